@@ -1,0 +1,108 @@
+//! Adding up the contributions to one value's cotangent.
+//!
+//! The transpose of a slice or a gather touches only part of its operand. Such parts are kept
+//! apart until the total is needed, so that slices which tile a value become one `concat`, and a
+//! scatter lands on the dense sum, with no zero-filled array for either.
+
+use super::Result;
+use crate::{BinaryOp, Builder, Op, Origin, Size, Type, Value};
+
+#[derive(Clone, Default)]
+pub(super) struct Cotangent {
+    dense: Option<Value>,
+    windows: Vec<Window>,
+    scatters: Vec<Scatter>,
+}
+
+#[derive(Clone)]
+struct Window {
+    dim: usize,
+    start: Size,
+    values: Value,
+}
+
+#[derive(Clone)]
+struct Scatter {
+    dim: usize,
+    index: Value,
+    updates: Value,
+    origin: Option<Origin>,
+}
+
+/// Windows that follow one another along `dim`, and the zeros between them.
+struct Run {
+    dim: usize,
+    end: Size,
+    pieces: Vec<Value>,
+}
+
+impl Cotangent {
+    /// Adds a contribution to every element.
+    pub fn add(&mut self, b: &mut Builder, values: Value) -> Result<()> {
+        self.dense = Some(match self.dense {
+            Some(sum) => b.binary(BinaryOp::Add, sum, values)?,
+            None => values,
+        });
+        Ok(())
+    }
+
+    /// Adds a contribution to the positions from `start` on, along `dim`.
+    pub fn add_at(&mut self, dim: usize, start: Size, values: Value) {
+        self.windows.push(Window { dim, start, values });
+    }
+
+    /// Adds a contribution to the positions that `index` names along `dim`.
+    pub fn add_indexed(
+        &mut self,
+        dim: usize,
+        index: Value,
+        updates: Value,
+        origin: Option<Origin>,
+    ) {
+        self.scatters.push(Scatter { dim, index, updates, origin });
+    }
+
+    /// The sum, of type `ty`, unless nothing was added.
+    pub fn total(mut self, b: &mut Builder, ty: &Type) -> Result<Option<Value>> {
+        for mut run in runs(b, std::mem::take(&mut self.windows), ty)? {
+            run.skip_to(b, &ty.shape[run.dim], ty)?;
+            let joined = b.push(Op::Concat(run.dim), &run.pieces)?;
+            self.add(b, joined)?;
+        }
+        for Scatter { dim, index, updates, origin } in self.scatters {
+            let base = self.dense.map_or_else(|| b.full(0.0, ty.clone()), Ok)?;
+            let outer_origin = b.set_origin(origin);
+            self.dense = Some(b.push(Op::ScatterAdd(dim), &[base, index, updates])?);
+            b.set_origin(outer_origin);
+        }
+        Ok(self.dense)
+    }
+}
+
+/// Lays the windows out in few runs. Windows that might overlap go into different ones.
+fn runs(b: &mut Builder, mut windows: Vec<Window>, ty: &Type) -> Result<Vec<Run>> {
+    // Any value of the symbols serves: a poor order only makes more runs.
+    windows.sort_by_key(|window| window.start.eval(&|_| Some(64)));
+    let mut runs: Vec<Run> = Vec::new();
+    for Window { dim, start, values } in windows {
+        let has_room = |run: &Run| run.dim == dim && (&start - &run.end).is_nonnegative();
+        let position = runs.iter().position(has_room).unwrap_or_else(|| {
+            runs.push(Run { dim, end: 0.into(), pieces: Vec::new() });
+            runs.len() - 1
+        });
+        let run = &mut runs[position];
+        run.skip_to(b, &start, ty)?;
+        run.end = start + &b.ty(values).shape[dim];
+        run.pieces.push(values);
+    }
+    Ok(runs)
+}
+
+impl Run {
+    fn skip_to(&mut self, b: &mut Builder, position: &Size, ty: &Type) -> Result<()> {
+        if *position != self.end {
+            self.pieces.push(b.full(0.0, ty.with_size(self.dim, position - &self.end))?);
+        }
+        Ok(())
+    }
+}

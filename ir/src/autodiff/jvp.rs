@@ -1,0 +1,235 @@
+//! Forward mode: the derivative of every primitive.
+//!
+//! A rule may use a tangent only through the linear primitives that `transpose` knows.
+
+use std::f64::consts::FRAC_2_SQRT_PI;
+
+use smallvec::SmallVec;
+
+use super::Result;
+use crate::BinaryOp::{self, Add, And, Div, Mul, Pow, Sub};
+use crate::CompareOp::{Eq, Le, Lt, Ne};
+use crate::{Builder, Graph, Op, ReduceOp, TypeError, UnaryOp, Value};
+
+/// A value, and its tangent unless that is zero.
+#[derive(Clone, Copy)]
+struct Dual {
+    primal: Value,
+    tangent: Option<Value>,
+}
+
+/// The graph that also takes a tangent for each parameter that `wrt` marks, and also gives one for
+/// each result that `of` marks. The masks are as for [`vjp`](super::vjp).
+pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
+    check_mask(graph, graph.params(), wrt)?;
+    check_mask(graph, graph.results(), of)?;
+
+    let mut b = Builder::new();
+    let types = || graph.params().iter().map(|&param| graph.ty(param).clone());
+    let primals: Vec<_> = types().map(|ty| b.param(ty)).collect();
+    let tangents: Vec<_> = types().zip(wrt).map(|(ty, &on)| on.then(|| b.param(ty))).collect();
+    let args = primals.into_iter().zip(tangents).map(|(primal, tangent)| Dual { primal, tangent });
+
+    let results = graph.replay(args, |inst, operands: &[Dual]| {
+        b.set_origin(inst.origin.clone());
+        let primals: SmallVec<[_; 3]> = operands.iter().map(|x| x.primal).collect();
+        let primal = b.push(inst.op.clone(), &primals)?;
+        let varies = b.ty(primal).dtype.is_float() && operands.iter().any(|x| x.tangent.is_some());
+        let tangent = if varies { rule(&mut b, &inst.op, operands, primal)? } else { None };
+        Ok(Dual { primal, tangent })
+    })?;
+
+    b.set_origin(None);
+    let chosen = results.iter().zip(of).filter(|(_, on)| **on);
+    let tangents = chosen.map(|(x, _)| tangent_or_zero(&mut b, x)).collect::<Result<Vec<_>>>()?;
+    Ok(b.finish(results.iter().map(|x| x.primal).chain(tangents)))
+}
+
+fn check_mask(graph: &Graph, values: &[Value], mask: &[bool]) -> Result<()> {
+    if mask.len() != values.len() {
+        return Err(TypeError::Malformed(format!(
+            "{} marks for {} values",
+            mask.len(),
+            values.len()
+        )));
+    }
+    let marked = values.iter().zip(mask).filter(|(_, on)| **on).map(|(&value, _)| graph.ty(value));
+    match marked.into_iter().find(|ty| !ty.dtype.is_float()) {
+        Some(ty) => Err(TypeError::DType(format!("only floats have derivatives, not {ty}"))),
+        None => Ok(()),
+    }
+}
+
+fn tangent_or_zero(b: &mut Builder, x: &Dual) -> Result {
+    x.tangent.map_or_else(|| b.full_like(0.0, x.primal), Ok)
+}
+
+/// The tangent of the float `y = op(operands)`, where some operand has one.
+fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<Value>> {
+    let tangent = match (op, operands) {
+        (Op::Detach, _) => return Ok(None),
+        (&Op::Unary(function), &[Dual { primal, tangent: Some(dx) }]) => {
+            return unary(b, function, primal, dx, y);
+        }
+        (&Op::Binary(function), &[p, q]) => binary(b, function, p, q, y)?,
+        (Op::Matmul, &[p, q]) => sum_of_partials(
+            b,
+            (p, |b, dp| b.push(Op::Matmul, &[dp, q.primal])),
+            (q, |b, dq| b.push(Op::Matmul, &[p.primal, dq])),
+        )?,
+        // The tangent is the mean over the elements that tie for the extreme.
+        (Op::Reduce(ReduceOp::Max | ReduceOp::Min, dims), [x]) => {
+            let ty = b.ty(x.primal).clone();
+            let sum = Op::Reduce(ReduceOp::Sum, dims.clone());
+            let extreme = b.push(Op::Broadcast(ty.shape), &[y])?;
+            let hits = b.compare(Eq, x.primal, extreme)?;
+            let hits = b.convert(hits, ty.dtype)?;
+            let dx = tangent_or_zero(b, x)?;
+            let chosen = b.binary(Mul, dx, hits)?;
+            let (total, count) = (b.push(sum.clone(), &[chosen])?, b.push(sum, &[hits])?);
+            b.binary(Div, total, count)?
+        }
+        (Op::ScatterAdd(_), [base, _, Dual { tangent: None, .. }]) => return Ok(base.tangent),
+        // The rest are linear in their float operands. Conditions and indices pass through.
+        _ => {
+            let operand = |x: &Dual| match b.ty(x.primal).dtype.is_float() {
+                true => tangent_or_zero(b, x),
+                false => Ok(x.primal),
+            };
+            let operands = operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
+            b.push(op.clone(), &operands)?
+        }
+    };
+    Ok(Some(tangent))
+}
+
+fn unary(b: &mut Builder, op: UnaryOp, x: Value, dx: Value, y: Value) -> Result<Option<Value>> {
+    use UnaryOp::*;
+    let slope = match op {
+        Floor | Ceil | Round | Trunc | Not => return Ok(None),
+        Neg => return b.unary(Neg, dx).map(Some),
+        Log => return b.binary(Div, dx, x).map(Some),
+        Log1p => {
+            let successor = constant_op(b, 1.0, Add, x)?;
+            return b.binary(Div, dx, successor).map(Some);
+        }
+        Abs => {
+            let zero = b.full_like(0.0, x)?;
+            let (one, minus_one) = (b.full_like(1.0, x)?, b.full_like(-1.0, x)?);
+            let (negative, positive) = (b.compare(Lt, x, zero)?, b.compare(Lt, zero, x)?);
+            let otherwise = b.select(negative, minus_one, zero)?;
+            b.select(positive, one, otherwise)?
+        }
+        Sqrt => constant_op(b, 0.5, Div, y)?,
+        Exp => y,
+        Expm1 => b.unary(Exp, x)?,
+        Sin => b.unary(Cos, x)?,
+        Cos => b.unary(Sin, x).and_then(|sine| b.unary(Neg, sine))?,
+        Tanh => b.binary(Mul, y, y).and_then(|square| constant_op(b, 1.0, Sub, square))?,
+        Sigmoid => constant_op(b, 1.0, Sub, y).and_then(|rest| b.binary(Mul, y, rest))?,
+        Erf => {
+            let square = b.binary(Mul, x, x)?;
+            let bell = b.unary(Neg, square).and_then(|exponent| b.unary(Exp, exponent))?;
+            constant_op(b, FRAC_2_SQRT_PI, Mul, bell)?
+        }
+    };
+    b.binary(Mul, dx, slope).map(Some)
+}
+
+fn binary(b: &mut Builder, op: BinaryOp, p: Dual, q: Dual, y: Value) -> Result {
+    match (op, p.tangent, q.tangent) {
+        (Add | Sub, Some(dp), Some(dq)) => b.binary(op, dp, dq),
+        (Add | Sub, Some(only), None) | (Add, None, Some(only)) => Ok(only),
+        (Sub, None, Some(dq)) => b.unary(UnaryOp::Neg, dq),
+        // Doubling last leaves the factor 2 on the cotangent, which is often a broadcast.
+        (Mul, Some(dp), _) if p.primal == q.primal && p.tangent == q.tangent => {
+            b.binary(Mul, dp, p.primal).and_then(|half| constant_op(b, 2.0, Mul, half))
+        }
+        (Mul, ..) => sum_of_partials(
+            b,
+            (p, |b, dp| b.binary(Mul, dp, q.primal)),
+            (q, |b, dq| b.binary(Mul, p.primal, dq)),
+        ),
+        (Div, ..) => {
+            let numerator = sum_of_partials(
+                b,
+                (p, |_, dp| Ok(dp)),
+                (q, |b, dq| {
+                    b.unary(UnaryOp::Neg, y).and_then(|minus_y| b.binary(Mul, dq, minus_y))
+                }),
+            )?;
+            b.binary(Div, numerator, q.primal)
+        }
+        (Pow, ..) => sum_of_partials(
+            b,
+            (p, |b, dp| slope_in_base(b, p.primal, q.primal).and_then(|s| b.binary(Mul, dp, s))),
+            (q, |b, dq| {
+                slope_in_exponent(b, p.primal, q.primal, y).and_then(|s| b.binary(Mul, dq, s))
+            }),
+        ),
+        (BinaryOp::Max, ..) => sum_of_partials(
+            b,
+            (p, |b, dp| unless_below(b, p.primal, q.primal, dp)),
+            (q, |b, dq| unless_below(b, q.primal, p.primal, dq)),
+        ),
+        (BinaryOp::Min, ..) => sum_of_partials(
+            b,
+            (p, |b, dp| unless_below(b, q.primal, p.primal, dp)),
+            (q, |b, dq| unless_below(b, p.primal, q.primal, dq)),
+        ),
+        _ => unreachable!("{op} has a float operand with a tangent"),
+    }
+}
+
+/// Adds up the contributions of those of two operands that have a tangent.
+fn sum_of_partials(
+    b: &mut Builder,
+    (p, by_p): (Dual, impl FnOnce(&mut Builder, Value) -> Result),
+    (q, by_q): (Dual, impl FnOnce(&mut Builder, Value) -> Result),
+) -> Result {
+    let first = p.tangent.map(|dp| by_p(b, dp)).transpose()?;
+    let second = q.tangent.map(|dq| by_q(b, dq)).transpose()?;
+    match (first, second) {
+        (Some(first), Some(second)) => b.binary(Add, first, second),
+        _ => Ok(first.or(second).expect("an operand has a tangent")),
+    }
+}
+
+/// `constant op x`.
+fn constant_op(b: &mut Builder, constant: f64, op: BinaryOp, x: Value) -> Result {
+    let constant = b.full_like(constant, x)?;
+    b.binary(op, constant, x)
+}
+
+/// `tangent`, halved where `x == limit` and dropped where `x < limit`.
+fn unless_below(b: &mut Builder, x: Value, limit: Value, tangent: Value) -> Result {
+    let (zero, half, one) = (b.full_like(0.0, x)?, b.full_like(0.5, x)?, b.full_like(1.0, x)?);
+    let (tie, below) = (b.compare(Eq, x, limit)?, b.compare(Lt, x, limit)?);
+    let share = b.select(tie, half, one)?;
+    let shared = b.binary(Mul, tangent, share)?;
+    b.select(below, zero, shared)
+}
+
+/// `n x^(n - 1)`, which is 0 for `n = 0` even where `1 / x` is not finite.
+fn slope_in_base(b: &mut Builder, x: Value, n: Value) -> Result {
+    let zero = b.full_like(0.0, x)?;
+    let inverse = constant_op(b, 1.0, Div, x)?;
+    let nan_unless_finite = b.binary(Sub, inverse, inverse)?;
+    let singular = b.compare(Ne, nan_unless_finite, zero)?;
+    let flat = b.compare(Eq, n, zero)?;
+    let degenerate = b.binary(And, flat, singular)?;
+    let lower = constant_op(b, -1.0, Add, n)?;
+    let lower = b.select(degenerate, zero, lower)?;
+    let power = b.binary(Pow, x, lower)?;
+    b.binary(Mul, n, power)
+}
+
+/// `y log x`, which is 0 for `x = 0` and `n >= 0`.
+fn slope_in_exponent(b: &mut Builder, x: Value, n: Value, y: Value) -> Result {
+    let (zero, one) = (b.full_like(0.0, x)?, b.full_like(1.0, x)?);
+    let (at_zero, bounded) = (b.compare(Eq, x, zero)?, b.compare(Le, zero, n)?);
+    let flat = b.binary(And, at_zero, bounded)?;
+    let base = b.select(flat, one, x)?;
+    let log = b.unary(UnaryOp::Log, base)?;
+    b.binary(Mul, y, log)
+}

@@ -1,0 +1,54 @@
+//! Differentiation, from IR to IR.
+//!
+//! Each primitive states its derivative once, as a JVP rule. The tangent part of a JVP is linear,
+//! so reverse mode only has to transpose the few linear primitives. The output is an ordinary
+//! graph: it can be differentiated again, and it fuses like any other code.
+//!
+//! A tangent or cotangent that is known to be zero is absent, and no instruction is built for it.
+
+mod cotangent;
+mod jvp;
+mod transpose;
+
+pub use jvp::jvp;
+
+use crate::{Builder, Graph, TypeError, Value};
+
+type Result<T = Value> = std::result::Result<T, TypeError>;
+
+/// A graph's reverse-mode derivative, in two halves that the residuals connect.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Vjp {
+    /// From the graph's parameters to its results, followed by the residuals.
+    pub forward: Graph,
+    /// From the chosen results' cotangents, followed by the residuals, to the chosen parameters'
+    /// gradients.
+    pub backward: Graph,
+    /// The number of residuals.
+    pub residuals: usize,
+}
+
+/// Differentiates the results that `of` marks with respect to the parameters that `wrt` marks.
+/// Each mask has one entry for each result or parameter, and marks only floats.
+pub fn vjp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
+    transpose::transpose(&jvp(graph, wrt, of)?, wrt.len(), of.len())
+}
+
+impl Vjp {
+    /// Both halves as one graph, from the parameters and the cotangents to the results and the
+    /// gradients.
+    pub fn joint(&self) -> Result<Graph> {
+        let mut builder = Builder::new();
+        let mut declare = |graph: &Graph, unused: usize| -> Vec<Value> {
+            let params = &graph.params()[..graph.params().len() - unused];
+            params.iter().map(|&param| builder.param(graph.ty(param).clone())).collect()
+        };
+        let params = declare(&self.forward, 0);
+        let cotangents = declare(&self.backward, self.residuals);
+        let mut results = builder.inline(&self.forward, &params)?;
+        let residuals = results.split_off(results.len() - self.residuals);
+        results.extend(builder.inline(&self.backward, &[cotangents, residuals].concat())?);
+        Ok(builder.finish(results))
+    }
+}

@@ -1,0 +1,178 @@
+//! Building graphs that are well typed by construction.
+
+use crate::graph::ValueData;
+use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
+use crate::{Condition, TypeError, UnaryOp, Value};
+
+type Result<T = Value> = std::result::Result<T, TypeError>;
+
+/// Appends to a [`Graph`], checking each instruction against its type rule.
+///
+/// ```
+/// use cranegrad_ir::{BinaryOp, Builder, DType, Type};
+///
+/// let mut builder = Builder::new();
+/// let x = builder.param(Type::new(DType::F32, [2, 3]));
+/// let doubled = builder.binary(BinaryOp::Add, x, x)?;
+/// let graph = builder.finish([doubled]);
+/// assert_eq!(graph.ty(doubled).to_string(), "f32[2, 3]");
+/// # Ok::<(), cranegrad_ir::TypeError>(())
+/// ```
+#[derive(Debug, Default)]
+pub struct Builder {
+    graph: Graph,
+    origin: Option<Origin>,
+}
+
+impl Builder {
+    /// A builder of an empty graph.
+    pub fn new() -> Builder {
+        Builder::default()
+    }
+
+    /// The graph so far. It has no results yet.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The type of `value`.
+    pub fn ty(&self, value: Value) -> &Type {
+        self.graph.ty(value)
+    }
+
+    /// Sets the origin of the instructions that follow, and gives the one that it replaces.
+    pub fn set_origin(&mut self, origin: Option<Origin>) -> Option<Origin> {
+        std::mem::replace(&mut self.origin, origin)
+    }
+
+    /// Adds a parameter after those added so far.
+    pub fn param(&mut self, ty: Type) -> Value {
+        let value = self.new_value(ty, None);
+        self.graph.params.push(value);
+        value
+    }
+
+    /// Appends an instruction.
+    pub fn push(&mut self, op: Op, operands: &[Value]) -> Result {
+        Ok(self.push_with_conditions(op, operands)?.0)
+    }
+
+    /// Appends an instruction, and also gives its [`Typing::conditions`](crate::Typing).
+    pub fn push_with_conditions(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+    ) -> Result<(Value, Vec<(Condition, &'static str)>)> {
+        let typing = self.graph.infer(&op, operands)?;
+        let result = self.new_value(typing.result, Some(self.graph.insts.len() as u32));
+        let origin = self.origin.clone();
+        self.graph.insts.push(Inst { op, operands: operands.into(), result, origin });
+        Ok((result, typing.conditions))
+    }
+
+    /// Appends a copy of `graph` applied to `args`, and gives its results.
+    pub fn inline(&mut self, graph: &Graph, args: &[Value]) -> Result<Vec<Value>> {
+        let arg_types = args.iter().map(|&arg| self.ty(arg));
+        if !arg_types.eq(graph.params().iter().map(|&param| graph.ty(param))) {
+            return Err(TypeError::Malformed("the arguments do not fit the parameters".into()));
+        }
+        let outer_origin = self.origin.take();
+        let results = graph.replay(args.iter().copied(), |inst, operands| {
+            self.set_origin(inst.origin.clone());
+            self.push(inst.op.clone(), operands)
+        });
+        self.origin = outer_origin;
+        results
+    }
+
+    /// The finished graph. If a parameter was added after an instruction, the values are
+    /// renumbered so that the parameters come first, as they do in the text form.
+    pub fn finish(self, results: impl IntoIterator<Item = Value>) -> Graph {
+        let mut graph = self.graph;
+        graph.results = results.into_iter().collect();
+        if graph.params.last().is_some_and(|last| last.index() >= graph.params.len()) {
+            renumber(&mut graph);
+        }
+        graph
+    }
+
+    fn new_value(&mut self, ty: Type, inst: Option<u32>) -> Value {
+        self.graph.values.push(ValueData { ty, inst });
+        Value(self.graph.values.len() as u32 - 1)
+    }
+}
+
+fn renumber(graph: &mut Graph) {
+    let order = graph.params.iter().copied().chain(graph.insts.iter().map(|inst| inst.result));
+    let mut renamed = vec![Value(0); graph.values.len()];
+    let mut values = Vec::with_capacity(renamed.len());
+    for old in order {
+        renamed[old.index()] = Value(values.len() as u32);
+        values.push(graph.values[old.index()].clone());
+    }
+    graph.values = values;
+    let in_insts =
+        graph.insts.iter_mut().flat_map(|i| i.operands.iter_mut().chain([&mut i.result]));
+    for value in in_insts.chain(&mut graph.params).chain(&mut graph.results) {
+        *value = renamed[value.index()];
+    }
+}
+
+/// Shorthands for [`Builder::push`].
+impl Builder {
+    /// A constant of type `ty`, with `value` rounded to its dtype.
+    pub fn full(&mut self, value: f64, ty: Type) -> Result {
+        self.push(Op::Const(Scalar::Float(value).convert(ty.dtype), ty), &[])
+    }
+
+    /// A constant of the type of `like`.
+    pub fn full_like(&mut self, value: f64, like: Value) -> Result {
+        self.full(value, self.ty(like).clone())
+    }
+
+    /// An [`Op::Unary`].
+    pub fn unary(&mut self, op: UnaryOp, x: Value) -> Result {
+        self.push(Op::Unary(op), &[x])
+    }
+
+    /// An [`Op::Binary`].
+    pub fn binary(&mut self, op: BinaryOp, a: Value, b: Value) -> Result {
+        self.push(Op::Binary(op), &[a, b])
+    }
+
+    /// An [`Op::Compare`].
+    pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Result {
+        self.push(Op::Compare(op), &[a, b])
+    }
+
+    /// An [`Op::Select`].
+    pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Result {
+        self.push(Op::Select, &[condition, a, b])
+    }
+
+    /// An [`Op::Convert`], unless `x` has that dtype already.
+    pub fn convert(&mut self, x: Value, dtype: DType) -> Result {
+        if self.ty(x).dtype == dtype { Ok(x) } else { self.push(Op::Convert(dtype), &[x]) }
+    }
+
+    /// An [`Op::Reshape`], unless `x` has that shape already.
+    pub fn reshape(&mut self, x: Value, shape: &[Size]) -> Result {
+        if self.ty(x).shape[..] == *shape {
+            Ok(x)
+        } else {
+            self.push(Op::Reshape(shape.into()), &[x])
+        }
+    }
+
+    /// An [`Op::Slice`] with step 1.
+    pub fn narrow(&mut self, x: Value, dim: usize, start: Size, len: Size) -> Result {
+        self.push(Op::Slice { dim, start, len, step: 1 }, &[x])
+    }
+
+    /// An [`Op::Permute`] that swaps the last two dims.
+    pub fn transpose(&mut self, x: Value) -> Result {
+        let rank = self.ty(x).rank();
+        let batch = rank.saturating_sub(2);
+        self.push(Op::Permute((0..batch).chain((batch..rank).rev()).collect()), &[x])
+    }
+}

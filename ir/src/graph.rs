@@ -1,0 +1,194 @@
+//! Graphs: parameters, instructions in dependency order, and results.
+
+use std::fmt;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use smallvec::SmallVec;
+
+use crate::{Condition, Op, Scalar, Size, Type, TypeError, Typing};
+
+/// A parameter, or the result of an instruction. It prints as `%3`.
+///
+/// A value means something only in the graph that it came from: the accessors of another graph may
+/// panic on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Value(pub(crate) u32);
+
+impl Value {
+    /// A dense number below [`Graph::value_count`], for side tables.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The name of the user-level operation that an instruction is part of, such as `layer_norm`.
+///
+/// It appears in errors and reports, and never changes what a graph computes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Origin(Arc<str>);
+
+impl Origin {
+    /// The origin with this name. What the text form cannot hold in a word becomes `_`.
+    pub fn new(name: &str) -> Origin {
+        let legal = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        match name {
+            "" => Origin("_".into()),
+            _ if name.chars().all(legal) => Origin(name.into()),
+            _ => Origin(name.replace(|c| !legal(c), "_").into()),
+        }
+    }
+
+    /// The name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// One application of a primitive.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Inst {
+    /// The primitive.
+    pub op: Op,
+    /// Its operands, all defined earlier.
+    pub operands: SmallVec<[Value; 3]>,
+    /// The value that it defines.
+    pub result: Value,
+    /// Where it came from, if that is known.
+    pub origin: Option<Origin>,
+}
+
+impl Inst {
+    /// What to call this instruction in front of a user: its origin, or else its primitive.
+    pub fn label(&self) -> &str {
+        self.origin.as_ref().map_or(self.op.name(), Origin::as_str)
+    }
+}
+
+/// A program in SSA form. Build one with a [`Builder`](crate::Builder), or parse its text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Graph {
+    pub(crate) values: Vec<ValueData>,
+    pub(crate) params: Vec<Value>,
+    pub(crate) insts: Vec<Inst>,
+    pub(crate) results: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ValueData {
+    pub ty: Type,
+    /// The position of the defining instruction; none for a parameter.
+    pub inst: Option<u32>,
+}
+
+impl Graph {
+    /// The parameters, in order.
+    pub fn params(&self) -> &[Value] {
+        &self.params
+    }
+
+    /// The instructions; each comes after those that define its operands.
+    pub fn insts(&self) -> &[Inst] {
+        &self.insts
+    }
+
+    /// The results, in order. A value may appear more than once.
+    pub fn results(&self) -> &[Value] {
+        &self.results
+    }
+
+    /// The number of values.
+    pub fn value_count(&self) -> usize {
+        self.values.len()
+    }
+
+    /// The type of `value`.
+    pub fn ty(&self, value: Value) -> &Type {
+        &self.values[value.index()].ty
+    }
+
+    /// The instruction that defines `value`; none for a parameter.
+    pub fn def(&self, value: Value) -> Option<&Inst> {
+        self.values[value.index()].inst.map(|inst| &self.insts[inst as usize])
+    }
+
+    /// The scalar that fills `value`, if it is a constant.
+    pub fn constant(&self, value: Value) -> Option<Scalar> {
+        match self.def(value)?.op {
+            Op::Const(scalar, _) => Some(scalar),
+            _ => None,
+        }
+    }
+
+    /// For each value, how many operands and results name it.
+    pub fn use_counts(&self) -> Vec<u32> {
+        let mut counts = vec![0; self.values.len()];
+        for value in self.insts.iter().flat_map(|inst| &inst.operands).chain(&self.results) {
+            counts[value.index()] += 1;
+        }
+        counts
+    }
+
+    /// One more than the highest symbol that the graph mentions.
+    pub fn symbol_count(&self) -> usize {
+        let attributes = self.insts.iter().filter_map(|inst| match &inst.op {
+            Op::Size(size) | Op::Slice { start: size, .. } => Some(size),
+            _ => None,
+        });
+        let sizes = self.values.iter().flat_map(|value| &value.ty.shape).chain(attributes);
+        let mut count = 0;
+        sizes.for_each(|size: &Size| size.for_each_var(|s| count = count.max(s.0 as usize + 1)));
+        count
+    }
+
+    /// What the symbols must satisfy for every instruction to be well typed.
+    pub fn conditions(&self) -> IndexSet<Condition> {
+        let typings =
+            self.insts.iter().filter_map(|inst| self.infer(&inst.op, &inst.operands).ok());
+        typings.flat_map(|typing| typing.conditions).map(|(condition, _)| condition).collect()
+    }
+
+    /// Evaluates the graph in any domain: `apply` maps an instruction and its operands to its
+    /// result. Each intermediate is dropped after its last use.
+    ///
+    /// # Panics
+    /// If there are fewer `args` than parameters.
+    pub fn replay<T: Clone, E>(
+        &self,
+        args: impl IntoIterator<Item = T>,
+        mut apply: impl FnMut(&Inst, &[T]) -> Result<T, E>,
+    ) -> Result<Vec<T>, E> {
+        let mut uses_left = self.use_counts();
+        let mut known: Vec<Option<T>> = vec![None; self.values.len()];
+        for (param, arg) in self.params.iter().zip(args) {
+            known[param.index()] = Some(arg);
+        }
+        let mut take = |known: &mut [Option<T>], value: &Value| {
+            uses_left[value.index()] -= 1;
+            let slot = &mut known[value.index()];
+            let taken = if uses_left[value.index()] == 0 { slot.take() } else { slot.clone() };
+            taken.expect("every value is defined before its use")
+        };
+        for inst in &self.insts {
+            let operands: SmallVec<[T; 3]> =
+                inst.operands.iter().map(|operand| take(&mut known, operand)).collect();
+            known[inst.result.index()] = Some(apply(inst, &operands)?);
+        }
+        Ok(self.results.iter().map(|result| take(&mut known, result)).collect())
+    }
+
+    pub(crate) fn infer(&self, op: &Op, operands: &[Value]) -> Result<Typing, TypeError> {
+        let types = operands.iter().map(|value| match self.values.get(value.index()) {
+            Some(data) => Ok(&data.ty),
+            None => Err(TypeError::Malformed(format!("{value} is not defined"))),
+        });
+        op.infer(&types.collect::<Result<SmallVec<[&Type; 4]>, _>>()?)
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}

@@ -1,0 +1,55 @@
+//! The typed IR of cranegrad.
+//!
+//! A [`Graph`] is a list of instructions in SSA form. Every [`Value`] has a [`Type`]: a [`DType`]
+//! and a list of [`Size`]s, which may be symbolic. This crate builds, verifies, prints, parses,
+//! interprets, differentiates and optimises graphs. It knows nothing of tensors, threads or back
+//! ends.
+//!
+//! ```
+//! use cranegrad_ir::{DType, Graph, Literal, Scalar, autodiff, interpret};
+//!
+//! let square: Graph = "
+//!     cranegrad-ir 1
+//!     graph(%x: f32[s0]) {
+//!       %y: f32[s0] = mul %x, %x
+//!       return %y
+//!     }"
+//! .parse()?;
+//!
+//! // The same program, with the result's cotangent as a parameter and the gradient as a result.
+//! let with_gradient = autodiff::vjp(&square, &[true], &[true])?.joint()?;
+//! let vector = |x: f64| Literal::new(DType::F32, &[1], [Scalar::Float(x)]);
+//! let results = interpret(&with_gradient, &[vector(3.0)?, vector(1.0)?])?;
+//! assert_eq!(results, [vector(9.0)?, vector(6.0)?]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+pub mod autodiff;
+mod builder;
+mod dtype;
+mod graph;
+mod interpret;
+mod named;
+mod op;
+pub mod passes;
+pub mod poly;
+mod scalar;
+mod size;
+mod text;
+mod types;
+mod typing;
+mod verify;
+
+pub use builder::Builder;
+pub use dtype::{DType, DTypeKind, FloatFormat};
+pub use graph::{Graph, Inst, Origin, Value};
+pub use interpret::{InterpretError, Literal, interpret, interpret_with_sizes};
+pub use op::{BinaryOp, CompareOp, Op, ReduceOp, UnaryOp};
+pub use scalar::Scalar;
+pub use size::{Condition, Size, Symbol};
+pub use text::{ParseError, TEXT_VERSION};
+pub use types::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
+pub use typing::{TypeError, Typing};
+pub use verify::VerifyError;

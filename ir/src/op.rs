@@ -1,0 +1,252 @@
+//! The primitives. `typing` gives each its type rule, and `interpret` its meaning.
+
+use smallvec::SmallVec;
+
+use crate::named::named_enum;
+use crate::{DType, DTypeKind, Scalar, Shape, Size, Type};
+
+/// A primitive operation, with its attributes.
+///
+/// Nothing is implicit: the operands of an elementwise primitive have one shape and one dtype.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Op {
+    /// A value of the given type whose elements all equal the scalar.
+    Const(Scalar, Type),
+    /// A size, as an `i64` of rank 0.
+    Size(Size),
+    /// The `i64` vector `0, 1, ..` of the given length.
+    Iota(Size),
+
+    /// An elementwise function of one operand.
+    Unary(UnaryOp),
+    /// An elementwise function of two operands.
+    Binary(BinaryOp),
+    /// An elementwise comparison, giving `bool`.
+    Compare(CompareOp),
+    /// Elementwise, the second operand where the first is true, and otherwise the third.
+    Select,
+    /// An elementwise change of dtype: see [`Scalar::convert`].
+    Convert(DType),
+    /// The operand, with no derivative.
+    Detach,
+
+    /// Repeats along new leading dims, and along dims of size 1, to reach the given shape.
+    Broadcast(Shape),
+    /// The same elements in row-major order, in the given shape.
+    Reshape(Shape),
+    /// Dim `i` of the result is dim `dims[i]` of the operand.
+    Permute(SmallVec<[usize; 4]>),
+    /// Evenly spaced positions along one dim.
+    Slice {
+        /// The dim to slice.
+        dim: usize,
+        /// The first position.
+        start: Size,
+        /// The number of positions.
+        len: Size,
+        /// The distance between positions, at least 1.
+        step: i64,
+    },
+    /// Reverses the given dim.
+    Flip(usize),
+
+    /// Joins one or more operands along the given dim.
+    Concat(usize),
+    /// Combines the elements along the given dims, in increasing order. Each is left with size 1.
+    Reduce(ReduceOp, SmallVec<[usize; 4]>),
+    /// Running sums along the given dim.
+    Cumsum(usize),
+    /// `[.., m, k]` times `[.., k, n]`, with equal batch dims.
+    Matmul,
+    /// Of `source` and `index`: each element of the result is `source` at the same position, except
+    /// that `index` gives its coordinate in the given dim.
+    Gather(usize),
+    /// Of `base`, `index` and `updates`: `base`, with each update added where [`Op::Gather`] would
+    /// read.
+    ScatterAdd(usize),
+}
+
+named_enum! {
+    /// The elementwise functions of one operand.
+    UnaryOp {
+        /// `-x`. Integers wrap.
+        Neg = "neg",
+        /// `|x|`. Integers wrap.
+        Abs = "abs",
+        /// The logical or bitwise complement.
+        Not = "not",
+        /// The square root.
+        Sqrt = "sqrt",
+        /// `e^x`.
+        Exp = "exp",
+        /// `e^x - 1`, accurate near 0.
+        Expm1 = "expm1",
+        /// The natural logarithm.
+        Log = "log",
+        /// `log(1 + x)`, accurate near 0.
+        Log1p = "log1p",
+        /// The sine.
+        Sin = "sin",
+        /// The cosine.
+        Cos = "cos",
+        /// The hyperbolic tangent.
+        Tanh = "tanh",
+        /// `1 / (1 + e^-x)`.
+        Sigmoid = "sigmoid",
+        /// The error function.
+        Erf = "erf",
+        /// Rounds down.
+        Floor = "floor",
+        /// Rounds up.
+        Ceil = "ceil",
+        /// Rounds to nearest, with ties to even.
+        Round = "round",
+        /// Rounds towards zero.
+        Trunc = "trunc",
+    }
+}
+
+named_enum! {
+    /// The elementwise functions of two operands. Integer arithmetic wraps.
+    BinaryOp {
+        /// `a + b`.
+        Add = "add",
+        /// `a - b`.
+        Sub = "sub",
+        /// `a * b`.
+        Mul = "mul",
+        /// `a / b`, of floats.
+        Div = "div",
+        /// `a` to the power `b`, of floats, as C's `pow`.
+        Pow = "pow",
+        /// The larger, or NaN if either is. Of two equal numbers, the first.
+        Max = "max",
+        /// The smaller, or NaN if either is. Of two equal numbers, the first.
+        Min = "min",
+        /// Logical or bitwise and.
+        And = "and",
+        /// Logical or bitwise or.
+        Or = "or",
+        /// Logical or bitwise exclusive or.
+        Xor = "xor",
+    }
+}
+
+named_enum! {
+    /// The comparisons. With a NaN, only `Ne` is true.
+    CompareOp {
+        /// `a == b`.
+        Eq = "eq",
+        /// `a != b`.
+        Ne = "ne",
+        /// `a < b`.
+        Lt = "lt",
+        /// `a <= b`.
+        Le = "le",
+    }
+}
+
+named_enum! {
+    /// The ways to combine many elements into one. The order of combining is unspecified.
+    ReduceOp {
+        /// The sum, of numbers.
+        Sum = "reduce.sum",
+        /// The largest, or NaN if any is. Of bools: whether any is true.
+        Max = "reduce.max",
+        /// The smallest, or NaN if any is. Of bools: whether all are true.
+        Min = "reduce.min",
+    }
+}
+
+impl UnaryOp {
+    /// Whether the function is defined on `dtype`.
+    pub fn accepts(self, dtype: DType) -> bool {
+        match self {
+            Self::Neg | Self::Abs => dtype != DType::Bool,
+            Self::Not => !dtype.is_float(),
+            _ => dtype.is_float(),
+        }
+    }
+}
+
+impl BinaryOp {
+    /// Whether the function is defined on `dtype`.
+    pub fn accepts(self, dtype: DType) -> bool {
+        match self {
+            Self::Add | Self::Sub | Self::Mul => dtype != DType::Bool,
+            Self::Div | Self::Pow => dtype.is_float(),
+            Self::Max | Self::Min => true,
+            Self::And | Self::Or | Self::Xor => !dtype.is_float(),
+        }
+    }
+}
+
+impl ReduceOp {
+    /// The function that combines two elements.
+    pub fn combiner(self) -> BinaryOp {
+        match self {
+            Self::Sum => BinaryOp::Add,
+            Self::Max => BinaryOp::Max,
+            Self::Min => BinaryOp::Min,
+        }
+    }
+
+    /// The result for no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        let (lowest, highest) = match dtype.kind() {
+            DTypeKind::Float => (Scalar::Float(f64::NEG_INFINITY), Scalar::Float(f64::INFINITY)),
+            _ if matches!(dtype, DType::Bool | DType::U8) => (Scalar::Int(0), Scalar::Int(255)),
+            _ => {
+                let highest = i64::MAX >> (64 - 8 * dtype.bytes());
+                (Scalar::Int(!highest), Scalar::Int(highest))
+            }
+        };
+        let identity = match self {
+            Self::Sum => Scalar::Int(0),
+            Self::Max => lowest,
+            Self::Min => highest,
+        };
+        identity.convert(dtype)
+    }
+}
+
+impl Op {
+    /// The name in the text form.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Const(..) => "const",
+            Self::Size(_) => "size",
+            Self::Iota(_) => "iota",
+            Self::Unary(op) => op.name(),
+            Self::Binary(op) => op.name(),
+            Self::Compare(op) => op.name(),
+            Self::Select => "select",
+            Self::Convert(_) => "convert",
+            Self::Detach => "detach",
+            Self::Broadcast(_) => "broadcast",
+            Self::Reshape(_) => "reshape",
+            Self::Permute(_) => "permute",
+            Self::Slice { .. } => "slice",
+            Self::Flip(_) => "flip",
+            Self::Concat(_) => "concat",
+            Self::Reduce(op, _) => op.name(),
+            Self::Cumsum(_) => "cumsum",
+            Self::Matmul => "matmul",
+            Self::Gather(_) => "gather",
+            Self::ScatterAdd(_) => "scatter_add",
+        }
+    }
+
+    /// Whether each element of the result depends only on the operands' elements at its position.
+    pub fn is_elementwise(&self) -> bool {
+        use Op::*;
+        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Convert(_) | Detach)
+    }
+
+    /// Whether each element of the result is an element of the one operand, chosen by position.
+    pub fn is_view(&self) -> bool {
+        use Op::*;
+        matches!(self, Broadcast(_) | Reshape(_) | Permute(_) | Slice { .. } | Flip(_))
+    }
+}

@@ -1,0 +1,37 @@
+//! Constant folding.
+
+use smallvec::SmallVec;
+
+use super::{Pass, rewrite};
+use crate::interpret::elementwise;
+use crate::{Graph, Op, Scalar, TypeError, Value};
+
+/// Replaces elementwise functions and views of constants, and constant sizes, with constants.
+pub struct FoldConstants;
+
+impl Pass for FoldConstants {
+    fn name(&self) -> &'static str {
+        "fold-constants"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
+        rewrite(graph, |b, inst, operands| match fold(b.graph(), &inst.op, operands) {
+            Some(value) => {
+                let ty = graph.ty(inst.result);
+                b.push(Op::Const(value.convert(ty.dtype), ty.clone()), &[])
+            }
+            None => b.push(inst.op.clone(), operands),
+        })
+    }
+}
+
+fn fold(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Scalar> {
+    let constants = operands.iter().map(|&operand| graph.constant(operand));
+    let constants: SmallVec<[Scalar; 3]> = constants.collect::<Option<_>>()?;
+    match op {
+        Op::Size(size) => size.as_const().map(Scalar::Int),
+        _ if op.is_view() => Some(constants[0]),
+        _ if op.is_elementwise() => Some(elementwise(op, &constants)),
+        _ => None,
+    }
+}

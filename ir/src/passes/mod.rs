@@ -1,0 +1,92 @@
+//! Passes from graph to graph.
+//!
+//! Ground rules:
+//! - A pass keeps the parameters and the results' types.
+//! - A rewrite keeps IEEE meaning: NaN, infinities and signed zeros come out as they went in. So
+//!   there is no `x * 0 → 0`, no `x + 0 → x` for floats, and no dropped cast.
+//! - Two things may change a float result. Sums may be regrouped, and [`WidenFloats`] rounds less.
+//! - An index that affects no result may go unchecked.
+//!
+//! Passes run after all differentiation: [`Simplify`] removes `detach`.
+
+mod cse;
+mod dce;
+mod fold;
+mod simplify;
+mod widen;
+
+pub use cse::MergeCommon;
+pub use dce::RemoveDead;
+pub use fold::FoldConstants;
+pub use simplify::Simplify;
+pub use widen::WidenFloats;
+
+use crate::{Builder, Graph, Inst, TypeError, Value};
+
+/// A transformation that keeps a graph's meaning.
+pub trait Pass {
+    /// The name in reports and errors.
+    fn name(&self) -> &'static str;
+
+    /// The transformed graph.
+    fn run(&self, graph: &Graph) -> Result<Graph, TypeError>;
+}
+
+/// The passes that every compiled program goes through, in order.
+pub const PIPELINE: &[&dyn Pass] =
+    &[&RemoveDead, &WidenFloats, &FoldConstants, &Simplify, &MergeCommon, &RemoveDead];
+
+/// A pass produced a graph that is invalid, or that has another signature.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the pass {pass} failed: {cause}")]
+#[non_exhaustive]
+pub struct PassError {
+    /// The name of the pass.
+    pub pass: &'static str,
+    /// What went wrong.
+    pub cause: String,
+}
+
+/// Runs `passes` in order, and shows `observe` the graph after each. With debug assertions on, as
+/// in tests, each graph is verified first.
+pub fn run(
+    passes: &[&dyn Pass],
+    graph: &Graph,
+    mut observe: impl FnMut(&'static str, &Graph),
+) -> Result<Graph, PassError> {
+    let mut current = None;
+    for pass in passes {
+        let blame = |cause: String| PassError { pass: pass.name(), cause };
+        let next = pass.run(current.as_ref().unwrap_or(graph)).map_err(|e| blame(e.to_string()))?;
+        if cfg!(debug_assertions) {
+            next.verify().map_err(|error| blame(error.to_string()))?;
+        }
+        if !same_signature(graph, &next) {
+            return Err(blame("the types of the parameters or results changed".into()));
+        }
+        observe(pass.name(), &next);
+        current = Some(next);
+    }
+    Ok(current.unwrap_or_else(|| graph.clone()))
+}
+
+fn same_signature(a: &Graph, b: &Graph) -> bool {
+    let same = |x: &[Value], y: &[Value]| x.iter().map(|&v| a.ty(v)).eq(y.iter().map(|&v| b.ty(v)));
+    same(a.params(), b.params()) && same(a.results(), b.results())
+}
+
+/// Builds a new graph in which `replace` stands in for each instruction. It gets the instruction
+/// and the new graph's values for its operands, and gives the new value for its result.
+pub fn rewrite(
+    graph: &Graph,
+    mut replace: impl FnMut(&mut Builder, &Inst, &[Value]) -> Result<Value, TypeError>,
+) -> Result<Graph, TypeError> {
+    let mut builder = Builder::new();
+    let params: Vec<_> =
+        graph.params().iter().map(|&p| builder.param(graph.ty(p).clone())).collect();
+    let results = graph.replay(params, |inst, operands| {
+        builder.set_origin(inst.origin.clone());
+        replace(&mut builder, inst, operands)
+    })?;
+    Ok(builder.finish(results))
+}

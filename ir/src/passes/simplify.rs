@@ -1,0 +1,175 @@
+//! Algebraic simplification. Every rule gives the same bits, except that the sum of the one
+//! element `-0.0` is left as it is.
+
+use smallvec::SmallVec;
+
+use super::{Pass, rewrite};
+use crate::BinaryOp::{Add, Div, Mul, Sub};
+use crate::{BinaryOp, Builder, DType, Graph, Op, Scalar, Type, TypeError, UnaryOp, Value};
+
+type Result<T = Value> = std::result::Result<T, TypeError>;
+
+/// Removes operations that do nothing, joins views, and moves work to where there is less of it.
+pub struct Simplify;
+
+impl Pass for Simplify {
+    fn name(&self) -> &'static str {
+        "simplify"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph> {
+        let uses = graph.use_counts();
+        rewrite(graph, |b, inst, operands| {
+            let is_sole_use = inst.operands.first().is_some_and(|x| uses[x.index()] == 1);
+            if is_sole_use && let Some(product) = transposed_product(b, &inst.op, operands[0])? {
+                return Ok(product);
+            }
+            push(b, inst.op.clone(), operands)
+        })
+    }
+}
+
+/// Appends `op(operands)`, or something simpler. Each rule recurses on less than it was given.
+fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
+    if let Some(value) = identity(b.graph(), &op, operands) {
+        return Ok(value);
+    }
+    if let Some((op, operands)) = shortcut(b.graph(), &op, operands) {
+        return push(b, op, &operands);
+    }
+    if let Some(product) = division_by_power_of_two(b, &op, operands)? {
+        return Ok(product);
+    }
+    match before_broadcast(b, &op, operands)? {
+        Some(value) => Ok(value),
+        None => b.push(op, operands),
+    }
+}
+
+/// The primitive and first operand that define `value`.
+fn definition(graph: &Graph, value: Value) -> Option<(&Op, Value)> {
+    graph.def(value).and_then(|inst| Some((&inst.op, *inst.operands.first()?)))
+}
+
+fn negated(graph: &Graph, value: Value) -> Option<Value> {
+    definition(graph, value).filter(|(op, _)| **op == Op::Unary(UnaryOp::Neg)).map(|(_, x)| x)
+}
+
+/// An existing value that equals `op(operands)`.
+fn identity(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Value> {
+    let &x = operands.first()?;
+    let ty = graph.ty(x);
+    let is_neutral =
+        |op, value| neutral(op, ty.dtype).is_some_and(|n| graph.constant(value) == Some(n));
+    match (op, operands) {
+        (Op::Detach, _) | (Op::Concat(_), [_]) => Some(x),
+        (Op::Unary(UnaryOp::Neg), _) => negated(graph, x),
+        (&Op::Binary(op), &[_, y]) if is_neutral(op, y) => Some(x),
+        (&Op::Binary(op @ (Add | Mul)), &[_, y]) if is_neutral(op, x) => Some(y),
+        (Op::Select, &[_, p, q]) => match graph.constant(x) {
+            Some(Scalar::Bool(condition)) => Some(if condition { p } else { q }),
+            _ => (p == q).then_some(p),
+        },
+        (Op::Convert(dtype), _) if *dtype == ty.dtype => Some(x),
+        // There and back through a wider float.
+        (Op::Convert(dtype), _)
+            if dtype.is_float() && [dtype.widened(), DType::F64].contains(&ty.dtype) =>
+        {
+            let (Op::Convert(_), source) = definition(graph, x)? else { return None };
+            (graph.ty(source).dtype == *dtype).then_some(source)
+        }
+        (Op::Broadcast(shape) | Op::Reshape(shape), _) => (*shape == ty.shape).then_some(x),
+        (Op::Permute(order), _) => order.is_sorted().then_some(x),
+        (Op::Slice { dim, start, len, step: 1 }, _) => {
+            (*start == 0 && *len == ty.shape[*dim]).then_some(x)
+        }
+        (Op::Reduce(_, dims), _) => dims.iter().all(|&dim| ty.shape[dim] == 1).then_some(x),
+        _ => None,
+    }
+}
+
+/// The `n` for which `x op n` is always `x`. For a float sum that is `-0.0`: `-0.0 + 0.0` is `0.0`.
+fn neutral(op: BinaryOp, dtype: DType) -> Option<Scalar> {
+    let neutral = match op {
+        Add => -0.0,
+        Sub => 0.0,
+        Mul | Div => 1.0,
+        _ => return None,
+    };
+    Some(Scalar::Float(neutral).convert(dtype))
+}
+
+/// One instruction that does the work of `op` and of the instruction before it.
+fn shortcut(graph: &Graph, op: &Op, operands: &[Value]) -> Option<(Op, SmallVec<[Value; 2]>)> {
+    let to = |op: Op, operands: &[Value]| Some((op, operands.into()));
+    match (op, operands) {
+        (Op::Binary(Add), &[p, q]) => match negated(graph, q) {
+            Some(q) => to(Op::Binary(Sub), &[p, q]),
+            None => to(Op::Binary(Sub), &[q, negated(graph, p)?]),
+        },
+        (Op::Binary(Sub), &[p, q]) => to(Op::Binary(Add), &[p, negated(graph, q)?]),
+        (_, &[x]) => match (op, definition(graph, x)?) {
+            (Op::Reshape(_), (Op::Reshape(_), source))
+            | (Op::Broadcast(_), (Op::Broadcast(_), source)) => to(op.clone(), &[source]),
+            (Op::Permute(outer), (Op::Permute(inner), source)) => {
+                to(Op::Permute(outer.iter().map(|&dim| inner[dim]).collect()), &[source])
+            }
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+/// `x / 2^n → x * 2^-n`, where the dtype holds `2^-n` exactly.
+fn division_by_power_of_two(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
+    let (Op::Binary(Div), &[x, divisor]) = (op, operands) else { return Ok(None) };
+    let Some(Scalar::Float(divisor)) = b.graph().constant(divisor) else { return Ok(None) };
+    let inverse = Scalar::Float(1.0 / divisor);
+    let is_power_of_two = divisor.is_normal() && divisor.to_bits() << 12 == 0;
+    if !is_power_of_two || inverse.convert(b.ty(x).dtype) != inverse {
+        return Ok(None);
+    }
+    let inverse = b.full_like(inverse.to_f64(), x)?;
+    push(b, Op::Binary(Mul), &[x, inverse]).map(Some)
+}
+
+/// `f(broadcast x, broadcast y, constant) → broadcast f(x, y, constant)`.
+fn before_broadcast(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
+    let graph = b.graph();
+    let source = |value| match definition(graph, value)? {
+        (Op::Broadcast(_), source) => Some(source),
+        _ => None,
+    };
+    let first = operands.iter().find_map(|&operand| source(operand));
+    let Some(first) = first.filter(|_| op.is_elementwise()) else { return Ok(None) };
+    let (small, full) = (graph.ty(first).shape.clone(), graph.ty(operands[0]).shape.clone());
+    let shrinks = |&operand: &Value| {
+        graph.constant(operand).is_some()
+            || source(operand).is_some_and(|x| graph.ty(x).shape == small)
+    };
+    if !operands.iter().all(shrinks) {
+        return Ok(None);
+    }
+    let sources: SmallVec<[_; 3]> = operands.iter().map(|&x| (x, source(x))).collect();
+    let shrink = |(operand, source): (Value, Option<Value>)| match b.graph().constant(operand) {
+        Some(value) => b.push(Op::Const(value, Type::new(b.ty(operand).dtype, &small)), &[]),
+        None => Ok(source.expect("an operand that is no constant is a broadcast")),
+    };
+    let operands = sources.into_iter().map(shrink).collect::<Result<SmallVec<[_; 3]>>>()?;
+    let result = push(b, op.clone(), &operands)?;
+    push(b, Op::Broadcast(full), &[result]).map(Some)
+}
+
+/// `(p q)ᵀ → qᵀ pᵀ`. A product reads any strides for free, while a transposed result, as a weight's
+/// gradient often is, would have to be copied.
+fn transposed_product(b: &mut Builder, op: &Op, x: Value) -> Result<Option<Value>> {
+    let (Op::Permute(order), Some(product)) = (op, b.graph().def(x)) else { return Ok(None) };
+    let batch = order.len().saturating_sub(2);
+    let swaps_last_two = order.iter().copied().eq((0..batch).chain([batch + 1, batch]));
+    let (Op::Matmul, &[p, q], true) = (&product.op, &product.operands[..], swaps_last_two) else {
+        return Ok(None);
+    };
+    b.set_origin(product.origin.clone());
+    let operands = [push(b, op.clone(), &[q])?, push(b, op.clone(), &[p])?];
+    b.push(Op::Matmul, &operands).map(Some)
+}

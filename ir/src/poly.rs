@@ -1,0 +1,465 @@
+//! Integer polynomials, in a normal form.
+//!
+//! One representation serves symbolic sizes and, in the back ends, index arithmetic. Equal
+//! polynomials are equal as values, so an index that is split into a quotient and a remainder and
+//! joined again *is* that index: the index maps of views
+//! that undo each other cancel without a rule for each pair.
+//!
+//! Invariants:
+//! - Every variable stands for an integer that is not negative.
+//! - Terms are sorted by their factors, the factors of a term are sorted, no two terms have the
+//!   same factors, and no coefficient is zero.
+//! - Coefficients saturate in place of overflowing. A type refuses sizes anywhere near that range.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::hash::Hash;
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
+
+/// What a [`Poly`] can range over.
+pub trait Variable: Copy + Ord + Hash {}
+
+impl<V: Copy + Ord + Hash> Variable for V {}
+
+/// A constant plus a sum of [`Term`]s.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Poly<V> {
+    terms: Option<Arc<[Term<V>]>>,
+    constant: i64,
+}
+
+/// A coefficient times a product of at least one [`Atom`].
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Term<V> {
+    factors: Factors<V>,
+    coefficient: i64,
+}
+
+type Factors<V> = SmallVec<[Atom<V>; 2]>;
+
+/// A factor that does not multiply out.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Atom<V> {
+    /// A variable.
+    Var(V),
+    /// A function of two polynomials.
+    Apply(Function, Arc<[Poly<V>; 2]>),
+}
+
+/// The functions that an [`Atom`] can apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Function {
+    /// The quotient rounded down. A divisor below 1 counts as 1: only empty shapes give one.
+    Div,
+    /// The smaller argument.
+    Min,
+    /// The larger argument.
+    Max,
+}
+
+impl Function {
+    fn eval(self, a: i64, b: i64) -> i64 {
+        match self {
+            Self::Div => a.div_euclid(b.max(1)),
+            Self::Min => a.min(b),
+            Self::Max => a.max(b),
+        }
+    }
+}
+
+impl<V: Variable> Atom<V> {
+    /// Whether a variable that `wanted` accepts occurs in this atom.
+    pub fn mentions(&self, wanted: &impl Fn(V) -> bool) -> bool {
+        match self {
+            Self::Var(var) => wanted(*var),
+            Self::Apply(_, args) => args.iter().any(|arg| arg.mentions(wanted)),
+        }
+    }
+
+    fn is_nonnegative(&self) -> bool {
+        match self {
+            Self::Var(_) => true,
+            Self::Apply(Function::Div, args) => args[0].is_nonnegative(),
+            Self::Apply(Function::Min, args) => args.iter().all(Poly::is_nonnegative),
+            Self::Apply(Function::Max, args) => args.iter().any(Poly::is_nonnegative),
+        }
+    }
+}
+
+impl<V: Variable> Term<V> {
+    /// The integer factor.
+    pub fn coefficient(&self) -> i64 {
+        self.coefficient
+    }
+
+    /// The other factors.
+    pub fn factors(&self) -> &[Atom<V>] {
+        &self.factors
+    }
+
+    /// Whether a variable that `wanted` accepts occurs in this term.
+    pub fn mentions(&self, wanted: &impl Fn(V) -> bool) -> bool {
+        self.factors.iter().any(|atom| atom.mentions(wanted))
+    }
+
+    fn times(&self, other: &Self) -> Self {
+        let mut factors: Factors<V> = self.factors.iter().chain(&other.factors).cloned().collect();
+        factors.sort_unstable();
+        Term { factors, coefficient: self.coefficient.saturating_mul(other.coefficient) }
+    }
+
+    fn divided_by(&self, divisor: &Self) -> Option<Self> {
+        if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
+            return None;
+        }
+        let mut factors = self.factors.clone();
+        for atom in &divisor.factors {
+            factors.remove(factors.iter().position(|own| own == atom)?);
+        }
+        Some(Term { factors, coefficient: self.coefficient / divisor.coefficient })
+    }
+
+    /// Degree first: long division needs an order that multiplying by a term preserves.
+    fn order(&self, other: &Self) -> Ordering {
+        (other.factors.len(), &self.factors).cmp(&(self.factors.len(), &other.factors))
+    }
+}
+
+impl<V: Variable> Poly<V> {
+    /// The polynomial that is just `var`.
+    pub fn var(var: V) -> Self {
+        Self::atom(Atom::Var(var))
+    }
+
+    fn atom(atom: Atom<V>) -> Self {
+        let term = Term { factors: smallvec![atom], coefficient: 1 };
+        Poly { terms: Some(Arc::new([term])), constant: 0 }
+    }
+
+    /// Normalises a sum. A term with no factors is a constant.
+    fn from_terms(terms: impl IntoIterator<Item = Term<V>>) -> Self {
+        let mut terms: SmallVec<[Term<V>; 8]> = terms.into_iter().collect();
+        terms.sort_unstable_by(Term::order);
+        terms.dedup_by(|next, kept| {
+            let alike = next.factors == kept.factors;
+            if alike {
+                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
+            }
+            alike
+        });
+        let constant = terms.last().filter(|term| term.factors.is_empty());
+        let constant = constant.map_or(0, |term| term.coefficient);
+        terms.retain(|term| term.coefficient != 0 && !term.factors.is_empty());
+        Poly { terms: (!terms.is_empty()).then(|| terms.into_iter().collect()), constant }
+    }
+
+    /// Every term, with the constant last as a term without factors.
+    fn all_terms(&self) -> impl Iterator<Item = Term<V>> + '_ {
+        let constant = Term { factors: Factors::new(), coefficient: self.constant };
+        self.terms().iter().cloned().chain((self.constant != 0).then_some(constant))
+    }
+
+    /// The terms, without the constant.
+    pub fn terms(&self) -> &[Term<V>] {
+        self.terms.as_deref().unwrap_or_default()
+    }
+
+    /// The constant term.
+    pub fn constant(&self) -> i64 {
+        self.constant
+    }
+
+    /// The value, if no variable occurs.
+    pub fn as_const(&self) -> Option<i64> {
+        self.terms.is_none().then_some(self.constant)
+    }
+
+    /// The variable, if this is nothing else.
+    pub fn as_var(&self) -> Option<V> {
+        match (self.terms(), self.constant) {
+            ([Term { factors, coefficient: 1 }], 0) => match factors[..] {
+                [Atom::Var(var)] => Some(var),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// Whether a variable that `wanted` accepts occurs anywhere.
+    pub fn mentions(&self, wanted: &impl Fn(V) -> bool) -> bool {
+        self.terms().iter().any(|term| term.mentions(wanted))
+    }
+
+    /// Calls `visit` on every atom, outer ones first.
+    pub fn for_each_atom(&self, visit: &mut impl FnMut(&Atom<V>)) {
+        for atom in self.terms().iter().flat_map(|term| &term.factors) {
+            visit(atom);
+            if let Atom::Apply(_, args) = atom {
+                args.iter().for_each(|arg| arg.for_each_atom(visit));
+            }
+        }
+    }
+
+    /// Calls `visit` on every occurrence of a variable.
+    pub fn for_each_var(&self, mut visit: impl FnMut(V)) {
+        self.for_each_atom(&mut |atom| {
+            if let Atom::Var(var) = atom {
+                visit(*var);
+            }
+        });
+    }
+
+    /// Whether this is provably never negative.
+    pub fn is_nonnegative(&self) -> bool {
+        let sound =
+            |term: &Term<V>| term.coefficient > 0 && term.factors.iter().all(Atom::is_nonnegative);
+        self.constant >= 0 && self.terms().iter().all(sound)
+    }
+
+    /// Splits the sum into the terms that `wanted` accepts and the rest, with the constant.
+    pub fn partition(&self, wanted: impl Fn(&Term<V>) -> bool) -> (Self, Self) {
+        let chosen = Self::from_terms(self.terms().iter().filter(|term| wanted(term)).cloned());
+        let rest = self - &chosen;
+        (chosen, rest)
+    }
+
+    /// How much the value grows when `var` grows by 1, if that does not depend on `var`.
+    pub fn slope(&self, var: V) -> Option<Self> {
+        let is_var = |other| other == var;
+        let unit = Term { factors: smallvec![Atom::Var(var)], coefficient: 1 };
+        let terms = self.terms().iter().filter(|term| term.mentions(&is_var));
+        let terms = terms.map(|term| term.divided_by(&unit).filter(|rest| !rest.mentions(&is_var)));
+        terms.collect::<Option<SmallVec<[_; 4]>>>().map(Self::from_terms)
+    }
+
+    /// Long division: `self == quotient * divisor + remainder`, for any value of the variables.
+    pub fn div_rem(&self, divisor: &Self) -> (Self, Self) {
+        let Some(lead) = divisor.all_terms().next() else { return (0.into(), self.clone()) };
+        if divisor.all_terms().count() == 1 {
+            let quotient = Self::from_terms(self.all_terms().filter_map(|t| t.divided_by(&lead)));
+            let remainder = self - &quotient * divisor;
+            return (quotient, remainder);
+        }
+        let (mut quotient, mut remainder) = (Self::from(0), self.clone());
+        // Saturated coefficients may not cancel, so the steps are counted.
+        for _ in 0..64 {
+            let Some(step) = remainder.all_terms().find_map(|t| t.divided_by(&lead)) else { break };
+            let step = Self::from_terms([step]);
+            remainder = remainder - &step * divisor;
+            quotient = quotient + step;
+        }
+        (quotient, remainder)
+    }
+
+    /// The quotient, if the division provably leaves nothing over.
+    pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
+        let (quotient, remainder) = self.div_rem(divisor);
+        (remainder == 0 && *divisor != 0).then_some(quotient)
+    }
+
+    /// The quotient rounded down.
+    pub fn floor_div(&self, divisor: impl Into<Self>) -> Self {
+        Self::apply(Function::Div, self.clone(), divisor.into())
+    }
+
+    /// The quotient rounded up.
+    pub fn ceil_div(&self, divisor: impl Into<Self>) -> Self {
+        let divisor = divisor.into();
+        (self + &divisor - 1).floor_div(divisor)
+    }
+
+    /// The smaller of the two.
+    pub fn at_most(&self, other: impl Into<Self>) -> Self {
+        Self::apply(Function::Min, self.clone(), other.into())
+    }
+
+    /// The larger of the two.
+    pub fn at_least(&self, other: impl Into<Self>) -> Self {
+        Self::apply(Function::Max, self.clone(), other.into())
+    }
+
+    /// `function(a, b)`, simplified where that needs no knowledge of the variables.
+    pub fn apply(function: Function, a: Self, b: Self) -> Self {
+        let opaque = |a, b| Self::atom(Atom::Apply(function, Arc::new([a, b])));
+        match (function, a.as_const(), b.as_const()) {
+            (_, Some(a), Some(b)) => function.eval(a, b).into(),
+            (Function::Div, Some(0), _) | (Function::Div, _, Some(..=1)) => a,
+            (Function::Div, _, Some(divisor)) => {
+                let (quotient, rest) = (&a - a.constant).div_rem(&b);
+                let whole = quotient + a.constant.div_euclid(divisor);
+                let rest = rest + a.constant.rem_euclid(divisor);
+                if rest.terms.is_none() { whole } else { whole + opaque(rest, b) }
+            }
+            (Function::Div, ..) => opaque(a, b),
+            (Function::Min | Function::Max, ..) => {
+                let (low, high) = if (&b - &a).is_nonnegative() {
+                    (a, b)
+                } else if (&a - &b).is_nonnegative() {
+                    (b, a)
+                } else {
+                    return if a < b { opaque(b, a) } else { opaque(a, b) };
+                };
+                if function == Function::Min { low } else { high }
+            }
+        }
+    }
+
+    /// Rebuilds the polynomial with `var` for each variable and `apply` for each function.
+    pub fn rebuild<W: Variable>(
+        &self,
+        var: &impl Fn(V) -> Poly<W>,
+        apply: &impl Fn(Function, Poly<W>, Poly<W>) -> Poly<W>,
+    ) -> Poly<W> {
+        let atom = |atom: &Atom<V>| match atom {
+            Atom::Var(v) => var(*v),
+            Atom::Apply(function, args) => {
+                apply(*function, args[0].rebuild(var, apply), args[1].rebuild(var, apply))
+            }
+        };
+        let term =
+            |term: &Term<V>| term.factors.iter().map(atom).product::<Poly<W>>() * term.coefficient;
+        self.terms().iter().map(term).sum::<Poly<W>>() + self.constant
+    }
+
+    /// Replaces each variable.
+    pub fn substitute<W: Variable>(&self, var: impl Fn(V) -> Poly<W>) -> Poly<W> {
+        self.rebuild(&var, &Poly::apply)
+    }
+
+    /// The value for the given variables. `None` if one is unknown or the arithmetic overflows.
+    pub fn eval(&self, var: &impl Fn(V) -> Option<i64>) -> Option<i64> {
+        let atom = |atom: &Atom<V>| match atom {
+            Atom::Var(v) => var(*v),
+            Atom::Apply(function, args) => {
+                Some(function.eval(args[0].eval(var)?, args[1].eval(var)?))
+            }
+        };
+        self.terms().iter().try_fold(self.constant, |sum, term| {
+            let mut factors = term.factors.iter();
+            sum.checked_add(factors.try_fold(term.coefficient, |p, a| p.checked_mul(atom(a)?))?)
+        })
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        if self.terms.is_some() && other.terms.is_some() {
+            return Self::from_terms(self.all_terms().chain(other.all_terms()));
+        }
+        let terms = self.terms.clone().or_else(|| other.terms.clone());
+        Poly { terms, constant: self.constant.saturating_add(other.constant) }
+    }
+
+    fn minus(&self, other: &Self) -> Self {
+        self.plus(&-other)
+    }
+
+    fn times(&self, other: &Self) -> Self {
+        match (self.as_const(), other.as_const()) {
+            (Some(a), Some(b)) => a.saturating_mul(b).into(),
+            (Some(1), _) => other.clone(),
+            (_, Some(1)) => self.clone(),
+            _ => Self::from_terms(
+                self.all_terms().flat_map(|a| other.all_terms().map(move |b| a.times(&b))),
+            ),
+        }
+    }
+}
+
+impl<V> From<i64> for Poly<V> {
+    fn from(constant: i64) -> Self {
+        Poly { terms: None, constant }
+    }
+}
+
+impl<V: Variable> From<&Poly<V>> for Poly<V> {
+    fn from(poly: &Poly<V>) -> Self {
+        poly.clone()
+    }
+}
+
+impl<V: Variable> PartialEq<i64> for Poly<V> {
+    fn eq(&self, other: &i64) -> bool {
+        self.as_const() == Some(*other)
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident :: $method:ident = $by_ref:ident),*) => {$(
+        impl<V: Variable, T: Into<Poly<V>>> $trait<T> for &Poly<V> {
+            type Output = Poly<V>;
+            fn $method(self, other: T) -> Poly<V> {
+                self.$by_ref(&other.into())
+            }
+        }
+
+        impl<V: Variable, T: Into<Poly<V>>> $trait<T> for Poly<V> {
+            type Output = Poly<V>;
+            fn $method(self, other: T) -> Poly<V> {
+                self.$by_ref(&other.into())
+            }
+        }
+    )*};
+}
+
+arithmetic!(Add::add = plus, Sub::sub = minus, Mul::mul = times);
+
+impl<V: Variable> Neg for &Poly<V> {
+    type Output = Poly<V>;
+    fn neg(self) -> Poly<V> {
+        self.times(&(-1).into())
+    }
+}
+
+impl<V: Variable, T: Into<Poly<V>>> std::iter::Sum<T> for Poly<V> {
+    fn sum<I: Iterator<Item = T>>(items: I) -> Self {
+        items.fold(0.into(), |sum, item| sum + item)
+    }
+}
+
+impl<V: Variable, T: Into<Poly<V>>> std::iter::Product<T> for Poly<V> {
+    fn product<I: Iterator<Item = T>>(items: I) -> Self {
+        items.fold(1.into(), |product, item| product * item)
+    }
+}
+
+impl<V: Variable + fmt::Display> fmt::Display for Atom<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, args) = match self {
+            Self::Var(var) => return write!(f, "{var}"),
+            Self::Apply(Function::Div, args) => ("div", args),
+            Self::Apply(Function::Min, args) => ("min", args),
+            Self::Apply(Function::Max, args) => ("max", args),
+        };
+        write!(f, "{name}({}, {})", args[0], args[1])
+    }
+}
+
+impl<V: Variable + fmt::Display> fmt::Display for Poly<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.terms.is_none() {
+            return write!(f, "{}", self.constant);
+        }
+        for (position, Term { factors, coefficient }) in self.all_terms().enumerate() {
+            f.write_str(match (position, coefficient < 0) {
+                (0, false) => "",
+                (0, true) => "-",
+                (_, false) => " + ",
+                (_, true) => " - ",
+            })?;
+            let magnitude = coefficient.unsigned_abs();
+            let shown = (magnitude != 1 || factors.is_empty()).then(|| magnitude.to_string());
+            let parts: Vec<_> =
+                shown.into_iter().chain(factors.iter().map(Atom::to_string)).collect();
+            f.write_str(&parts.join("*"))?;
+        }
+        Ok(())
+    }
+}
+
+impl<V: Variable + fmt::Display> fmt::Debug for Poly<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,108 @@
+//! Reading words and punctuation from text, and placing errors in it.
+
+use std::fmt::Display;
+
+/// Why a text is no graph, and where.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {message}")]
+#[non_exhaustive]
+pub struct ParseError {
+    /// The line, counted from 1.
+    pub line: usize,
+    /// The column in characters, counted from 1.
+    pub column: usize,
+    /// What is wrong there.
+    pub message: String,
+}
+
+pub(super) type Result<T> = std::result::Result<T, ParseError>;
+
+/// A place in a text. It always rests on the start of a token, or on the end.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor<'a> {
+    text: &'a str,
+    rest: &'a str,
+}
+
+impl<'a> Cursor<'a> {
+    pub fn new(text: &'a str) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let mut cursor = Cursor { text, rest: text };
+        cursor.advance(0);
+        cursor
+    }
+
+    /// Moves past `bytes` bytes, and then past spaces and comments.
+    fn advance(&mut self, bytes: usize) {
+        self.rest = self.rest[bytes..].trim_start();
+        while self.rest.starts_with(';') {
+            self.rest = self.rest.trim_start_matches(|c| c != '\n').trim_start();
+        }
+    }
+
+    pub fn at_end(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    pub fn starts_with(&self, token: &str) -> bool {
+        self.rest.starts_with(token)
+    }
+
+    /// Moves past `token`, if it is next.
+    pub fn eat(&mut self, token: &str) -> bool {
+        let found = self.starts_with(token);
+        if found {
+            self.advance(token.len());
+        }
+        found
+    }
+
+    pub fn expect(&mut self, token: &str) -> Result<()> {
+        if self.eat(token) { Ok(()) } else { Err(self.expected(&format!("`{token}`"))) }
+    }
+
+    /// Reads a run of letters, digits, `_` and `.` that `interpret` accepts.
+    pub fn word<T>(&mut self, what: &str, interpret: impl Fn(&'a str) -> Option<T>) -> Result<T> {
+        self.token("_.", what, interpret)
+    }
+
+    /// As [`Cursor::word`], for a number that may hold signs.
+    pub fn literal<T>(&mut self, what: &str, interpret: impl Fn(&str) -> Option<T>) -> Result<T> {
+        self.token(".+-", what, interpret)
+    }
+
+    fn token<T>(
+        &mut self,
+        marks: &str,
+        what: &str,
+        interpret: impl Fn(&'a str) -> Option<T>,
+    ) -> Result<T> {
+        let token = self.run(marks);
+        let value = Some(token).filter(|token| !token.is_empty()).and_then(interpret);
+        let value = value.ok_or_else(|| self.expected(what))?;
+        self.advance(token.len());
+        Ok(value)
+    }
+
+    fn run(&self, marks: &str) -> &'a str {
+        let end = self.rest.find(|c: char| !c.is_ascii_alphanumeric() && !marks.contains(c));
+        &self.rest[..end.unwrap_or(self.rest.len())]
+    }
+
+    pub fn expected(&self, what: &str) -> ParseError {
+        self.error(match (self.run("_."), self.rest.chars().next()) {
+            (_, None) => format!("expected {what}, found the end of the text"),
+            ("", Some(mark)) => format!("expected {what}, found `{mark}`"),
+            (word, _) => format!("expected {what}, found `{word}`"),
+        })
+    }
+
+    pub fn error(&self, message: impl Display) -> ParseError {
+        let before = &self.text[..self.text.len() - self.rest.len()];
+        ParseError {
+            line: before.matches('\n').count() + 1,
+            column: before.chars().rev().take_while(|&c| c != '\n').count() + 1,
+            message: message.to_string(),
+        }
+    }
+}
