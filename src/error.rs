@@ -1,0 +1,160 @@
+//! The one error type.
+
+use std::fmt;
+
+use cranegrad_ir::passes::PassError;
+use cranegrad_ir::{InterpretError, TypeError};
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, in which operation, and on which operands.
+///
+/// ```
+/// use cranegrad::{DType, ErrorKind, Tensor};
+///
+/// let (a, b) = (Tensor::zeros([3, 4], DType::F32)?, Tensor::zeros([5], DType::F32)?);
+/// let error = a.add(&b).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Shape);
+/// assert_eq!(
+///     error.to_string(),
+///     "add(f32[3, 4], f32[5]): the shapes do not broadcast: 4 against 5"
+/// );
+/// # Ok::<(), cranegrad::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    op: Option<String>,
+    operands: Vec<String>,
+    cause: String,
+}
+
+/// The sorts of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes do not fit the operation, or each other.
+    Shape,
+    /// A dtype does not fit the operation, or another operand.
+    DType,
+    /// An index or a dim is out of range.
+    Index,
+    /// Some other argument is illegal.
+    Argument,
+    /// The data of a traced tensor was asked for. It has none until the compiled program runs.
+    TracedData,
+    /// A traced value was used after its trace had ended, or on another thread.
+    TraceEnded,
+    /// Memory could not be allocated.
+    OutOfMemory,
+    /// A fault in cranegrad, or a machine that it cannot compile for.
+    Internal,
+}
+
+impl Error {
+    /// An error of your own, for a traced function to return.
+    pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
+        Error(Box::new(Details { kind, op: None, operands: Vec::new(), cause: cause.to_string() }))
+    }
+
+    /// The sort of fault.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The name of the operation that failed, if one did.
+    pub fn op(&self) -> Option<&str> {
+        self.0.op.as_deref()
+    }
+
+    /// Names the operation and its operands, unless an operation is named already.
+    pub(crate) fn in_op(
+        mut self,
+        op: &str,
+        operands: impl IntoIterator<Item = impl fmt::Display>,
+    ) -> Error {
+        if self.0.op.is_none() {
+            self.0.op = Some(op.into());
+            self.0.operands = operands.into_iter().map(|operand| operand.to_string()).collect();
+        }
+        self
+    }
+
+    /// An index, read from data while a program ran, was out of range.
+    pub(crate) fn bad_index(op: &str, index: i64, size: i64) -> Error {
+        let cause = format!("index {index} is out of range for size {size}");
+        Error::new(ErrorKind::Index, cause).in_op(op, None::<&str>)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Details { op, operands, cause, .. } = &*self.0;
+        match op {
+            Some(op) if operands.is_empty() => write!(f, "{op}: {cause}"),
+            Some(op) => write!(f, "{op}({}): {cause}", operands.join(", ")),
+            None => f.write_str(cause),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} error: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// The errors of `cranegrad-ir`, which `From` would make part of the public API.
+pub(crate) trait IrResult<T> {
+    fn lift(self) -> Result<T>;
+}
+
+impl<T> IrResult<T> for Result<T, TypeError> {
+    fn lift(self) -> Result<T> {
+        self.map_err(|error| match error {
+            TypeError::Shape(_) => Error::new(ErrorKind::Shape, error),
+            TypeError::DType(_) => Error::new(ErrorKind::DType, error),
+            _ => Error::new(ErrorKind::Argument, error),
+        })
+    }
+}
+
+impl<T> IrResult<T> for Result<T, InterpretError> {
+    fn lift(self) -> Result<T> {
+        self.map_err(|error| match error {
+            InterpretError::Index { op, index, size } => Error::bad_index(&op, index, size as i64),
+            InterpretError::OutOfMemory(_) => Error::new(ErrorKind::OutOfMemory, error),
+            _ => Error::new(ErrorKind::Shape, error),
+        })
+    }
+}
+
+impl<T> IrResult<T> for Result<T, PassError> {
+    fn lift(self) -> Result<T> {
+        self.map_err(|error| Error::new(ErrorKind::Internal, error))
+    }
+}
+
+/// An [`Error`] of the given kind, with a formatted cause.
+macro_rules! error {
+    ($kind:ident, $($cause:tt)*) => {
+        $crate::Error::new($crate::ErrorKind::$kind, format_args!($($cause)*))
+    };
+}
+
+/// Returns an [`error!`] unless the condition holds.
+macro_rules! ensure {
+    ($holds:expr, $($error:tt)*) => {
+        if !$holds {
+            return Err($crate::error::error!($($error)*));
+        }
+    };
+}
+
+pub(crate) use {ensure, error};

@@ -1,0 +1,229 @@
+//! Strided arrays in host memory.
+//!
+//! Invariants: every position within an array's dims lies inside the initialised part of its
+//! buffer, a `bool` is 0 or 1, and nothing writes to a buffer once an array holds it.
+
+use std::sync::Arc;
+
+use cranegrad_ir::{DType, Literal, Op, Scalar, Type};
+use smallvec::SmallVec;
+
+use super::Buffer;
+use crate::error::{IrResult, Result, ensure, error};
+
+pub(crate) type Dims = SmallVec<[usize; 4]>;
+
+/// Elements of one dtype, at `offset + Σ position[d] * strides[d]` in a shared buffer.
+#[derive(Clone)]
+pub(crate) struct Array {
+    buffer: Arc<Buffer>,
+    dtype: DType,
+    dims: Dims,
+    strides: Dims,
+    offset: usize,
+}
+
+/// As much of an array's strides as compiled code is specialised for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Layout {
+    RowMajor,
+    Strided(SmallVec<[Stride; 8]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Stride {
+    Zero,
+    One,
+    /// Read at run time.
+    Other,
+}
+
+impl Array {
+    /// A row-major array over the start of `buffer`.
+    ///
+    /// # Safety
+    /// `buffer` must hold that many initialised elements, with every `bool` 0 or 1, and must not
+    /// be written again.
+    pub unsafe fn from_buffer(buffer: Arc<Buffer>, dtype: DType, dims: Dims) -> Array {
+        Array { buffer, dtype, strides: row_major_strides(&dims), dims, offset: 0 }
+    }
+
+    /// A row-major array whose element `n` has the bits `bits(n)`. The dims must be a legal shape.
+    pub fn from_fn(dtype: DType, dims: &[usize], bits: impl Fn(usize) -> u64) -> Result<Array> {
+        let count = dims.iter().product::<usize>();
+        let buffer = Buffer::new(count * dtype.bytes())?;
+        let start = buffer.as_ptr();
+        // SAFETY: the buffer is aligned, and has room for the `count` elements that are written.
+        // That initialises all of the array, with bools as 0 or 1.
+        unsafe {
+            match dtype.bytes() {
+                _ if dtype == DType::Bool => fill(start, count, |n| u8::from(bits(n) != 0)),
+                1 => fill(start, count, |n| bits(n) as u8),
+                2 => fill(start, count, |n| bits(n) as u16),
+                4 => fill(start, count, |n| bits(n) as u32),
+                _ => fill(start, count, bits),
+            }
+            Ok(Array::from_buffer(Arc::new(buffer), dtype, dims.into()))
+        }
+    }
+
+    pub fn scalar(value: Scalar, dtype: DType) -> Result<Array> {
+        Array::from_fn(dtype, &[], |_| value.to_bits(dtype))
+    }
+
+    pub fn from_literal(literal: &Literal) -> Result<Array> {
+        let dtype = literal.dtype();
+        Array::from_fn(dtype, literal.dims(), |n| literal.elements()[n].to_bits(dtype))
+    }
+
+    pub fn to_literal(&self) -> Result<Literal> {
+        let elements = self.collect(|bits| Scalar::from_bits(bits, self.dtype))?;
+        Literal::new(self.dtype, &self.dims, elements).lift()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    pub fn dims(&self) -> &[usize] {
+        &self.dims
+    }
+
+    pub fn strides(&self) -> &[usize] {
+        &self.strides
+    }
+
+    pub fn ty(&self) -> Type {
+        Type::new(self.dtype, self.dims.iter().map(|&size| size as i64))
+    }
+
+    pub fn numel(&self) -> usize {
+        self.dims.iter().product()
+    }
+
+    /// The address of the first element.
+    pub fn as_ptr(&self) -> *const u8 {
+        self.buffer.as_ptr().wrapping_add(self.offset * self.dtype.bytes())
+    }
+
+    pub fn is_row_major(&self) -> bool {
+        let mut expected = 1;
+        let in_order = self.dims.iter().zip(&self.strides).rev().all(|(&size, &stride)| {
+            let fits = size == 1 || stride == expected;
+            expected *= size;
+            fits
+        });
+        in_order || self.dims.contains(&0)
+    }
+
+    pub fn layout(&self) -> Layout {
+        let kind = |stride: &usize| match stride {
+            0 => Stride::Zero,
+            1 => Stride::One,
+            _ => Stride::Other,
+        };
+        match self.is_row_major() {
+            true => Layout::RowMajor,
+            false => Layout::Strided(self.strides.iter().map(kind).collect()),
+        }
+    }
+
+    /// Applies `convert` to the bits of each element, in row-major order.
+    pub fn collect<T>(&self, convert: impl Fn(u64) -> T) -> Result<Vec<T>> {
+        let (count, mut elements) = (self.numel(), Vec::new());
+        let refused = |_| error!(OutOfMemory, "cannot allocate {count} elements");
+        elements.try_reserve_exact(count).map_err(refused)?;
+        let (len, stride, outer) = match self.dims.split_last() {
+            Some((&len, outer)) if !self.is_row_major() => (len, self.strides[outer.len()], outer),
+            _ => (count, 1, &[][..]),
+        };
+        for row in 0..count.checked_div(len).unwrap_or(0) {
+            let (mut rest, mut first) = (row, 0);
+            for (size, stride) in outer.iter().zip(&self.strides).rev() {
+                first += rest % size * stride;
+                rest /= size;
+            }
+            // SAFETY: each offset is that of a position within the dims.
+            elements.extend((0..len).map(|i| convert(unsafe { self.bits(first + i * stride) })));
+        }
+        Ok(elements)
+    }
+
+    /// # Safety
+    /// `offset` must be that of a position within the dims.
+    #[inline]
+    unsafe fn bits(&self, offset: usize) -> u64 {
+        let start = self.as_ptr();
+        // SAFETY: by the invariant, such an element is inside the buffer and initialised.
+        unsafe {
+            match self.dtype.bytes() {
+                1 => start.add(offset).read().into(),
+                2 => start.cast::<u16>().add(offset).read().into(),
+                4 => start.cast::<u32>().add(offset).read().into(),
+                _ => start.cast::<u64>().add(offset).read(),
+            }
+        }
+    }
+
+    /// Other dims and strides over this row-major array's elements. The dims must be a legal shape.
+    pub fn restride(&self, dims: &[usize], strides: &[usize], offset: usize) -> Result<Array> {
+        ensure!(self.is_row_major(), Argument, "the tensor must be contiguous");
+        let (rank, count) = (dims.len(), self.numel());
+        ensure!(strides.len() == rank, Shape, "{} strides for {rank} dims", strides.len());
+        if dims.contains(&0) {
+            return Ok(self.with(dims.into(), row_major_strides(dims), 0));
+        }
+        // The stride of a dim of size 1 is never used, so it may be anything: do not keep it.
+        let used =
+            dims.iter().zip(strides).map(|(&size, &stride)| if size > 1 { stride } else { 0 });
+        let strides: Dims = used.collect();
+        let mut spans = dims.iter().zip(&strides);
+        let last = spans.try_fold(offset, |last, (size, stride)| {
+            last.checked_add((size - 1).checked_mul(*stride)?)
+        });
+        let fits = last.is_some_and(|last| last < count);
+        ensure!(
+            fits,
+            Index,
+            "sizes {dims:?}, strides {strides:?} and offset {offset} reach past {count} elements"
+        );
+        Ok(self.with(dims.into(), strides, offset))
+    }
+
+    /// The result of the well-typed `op`, which has the dims `dims`, if strides can express it.
+    pub fn view(&self, op: &Op, dims: Dims) -> Option<Array> {
+        let (mut strides, mut offset) = (self.strides.clone(), 0);
+        match op {
+            Op::Detach => {}
+            Op::Reshape(_) if self.is_row_major() => strides = row_major_strides(&dims),
+            Op::Permute(order) => strides = order.iter().map(|&dim| self.strides[dim]).collect(),
+            Op::Broadcast(_) => {
+                strides.iter_mut().zip(&self.dims).filter(|d| *d.1 == 1).for_each(|d| *d.0 = 0);
+                strides.insert_many(0, std::iter::repeat_n(0, dims.len() - self.dims.len()));
+            }
+            Op::Slice { dim, start, step, .. } => {
+                offset = start.as_const()? as usize * strides[*dim];
+                strides[*dim] *= if dims[*dim] > 1 { *step as usize } else { 1 };
+            }
+            _ => return None,
+        }
+        Some(self.with(dims, strides, offset))
+    }
+
+    fn with(&self, dims: Dims, strides: Dims, offset: usize) -> Array {
+        Array { dims, strides, offset: self.offset + offset, ..self.clone() }
+    }
+}
+
+fn row_major_strides(dims: &[usize]) -> Dims {
+    let mut strides = Dims::from_elem(1, dims.len());
+    (1..dims.len()).rev().for_each(|dim| strides[dim - 1] = strides[dim] * dims[dim]);
+    strides
+}
+
+/// # Safety
+/// `start` must be aligned for `T`, and valid for writing `count` of them.
+unsafe fn fill<T>(start: *mut u8, count: usize, element: impl Fn(usize) -> T) {
+    // SAFETY: the caller vouches for every element below `count`.
+    (0..count).for_each(|n| unsafe { start.cast::<T>().add(n).write(element(n)) });
+}

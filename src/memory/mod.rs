@@ -1,0 +1,15 @@
+//! Host memory: pooled buffers, and strided arrays over them.
+
+mod array;
+mod buffer;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub(crate) use array::{Array, Dims, Layout, Stride};
+pub(crate) use buffer::Buffer;
+pub use buffer::release_memory;
+
+/// Locks `mutex`. No lock in this crate guards an invariant that a panic could break.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

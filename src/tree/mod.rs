@@ -1,0 +1,131 @@
+//! Trees of tensors: the arguments and results of [`jit`](crate::jit) and [`grad`](crate::grad).
+//!
+//! This is the one place that decides what is an input of a compiled program and what is part of
+//! its key. Tensors are inputs. Everything else in a tree is *structure*: lengths, map keys, enum
+//! variants, whether an `Option` is there, and static fields. A change of structure recompiles.
+
+pub(crate) mod containers;
+mod statics;
+
+use smallvec::SmallVec;
+
+pub use statics::Static;
+
+use crate::error::{Result, ensure};
+use crate::tensor::{Marks, Tensor};
+
+/// A value that is made of tensors and static data.
+///
+/// It is implemented for [`Tensor`], `bool`, tuples, arrays, `Vec`, `Box`, `Option` and maps, and
+/// can be derived for structs and enums:
+///
+/// ```
+/// use cranegrad::{Tensor, Tree};
+///
+/// #[derive(Tree)]
+/// struct Block {
+///     weight: Tensor,
+///     bias: Option<Tensor>,
+///     /// Gets no gradient and no optimiser state. `Tensor::frozen` does the same at run time.
+///     #[tree(frozen)]
+///     positions: Tensor,
+///     /// Visible to Rust code in a trace. Each value compiles a program of its own.
+///     #[tree(static)]
+///     heads: usize,
+///     training: bool,
+/// }
+/// ```
+#[diagnostic::on_unimplemented(
+    note = "derive `Tree` for a struct or enum; mark a plain field `#[tree(static)]`, or make it a \
+            `Tensor` if it changes from call to call"
+)]
+pub trait Tree: Sized + Send + Sync + 'static {
+    /// Shows `visitor` each tensor, and everything else that a traced function could depend on.
+    fn visit(&self, visitor: &mut Visitor);
+
+    /// A copy in which each tensor is replaced from `leaves`, in the order of [`Tree::visit`].
+    fn rebuild(&self, leaves: &mut Leaves) -> Self;
+}
+
+/// Takes a [`Tree`] apart.
+#[derive(Default)]
+pub struct Visitor {
+    pub(crate) leaves: Vec<Tensor>,
+    pub(crate) structure: Structure,
+    frozen: bool,
+}
+
+/// Everything in a tree but its tensors, written so that different trees of one type differ.
+pub(crate) type Structure = SmallVec<[u64; 32]>;
+
+impl Visitor {
+    /// Visits `tree`, with all of its tensors frozen.
+    pub fn frozen(&mut self, tree: &impl Tree) {
+        let outer = std::mem::replace(&mut self.frozen, true);
+        tree.visit(self);
+        self.frozen = outer;
+    }
+}
+
+/// The tensors to put into a [`Tree`].
+pub struct Leaves {
+    remaining: std::vec::IntoIter<Tensor>,
+    ran_out: bool,
+}
+
+impl Tree for Tensor {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.leaves.push(self.frozen(self.is_frozen() || visitor.frozen));
+    }
+
+    fn rebuild(&self, leaves: &mut Leaves) -> Tensor {
+        leaves.remaining.next().unwrap_or_else(|| {
+            leaves.ran_out = true;
+            self.clone()
+        })
+    }
+}
+
+/// The tensors of `tree`, in order. Those under a frozen field are frozen.
+pub fn leaves(tree: &impl Tree) -> Vec<Tensor> {
+    flatten(tree).leaves
+}
+
+/// A copy of `tree` with `function` applied to each tensor. A frozen tensor's result is frozen.
+pub fn map<T: Tree>(tree: &T, mut function: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<T> {
+    let map_leaf = |leaf: &Tensor| function(leaf).map(|new| keep_frozen(new, leaf));
+    with_leaves(tree, leaves(tree).iter().map(map_leaf).collect::<Result<_>>()?)
+}
+
+fn keep_frozen(new: Tensor, old: &Tensor) -> Tensor {
+    if old.is_frozen() { new.frozen(true) } else { new }
+}
+
+pub(crate) fn flatten(tree: &impl Tree) -> Visitor {
+    let mut visitor = Visitor::default();
+    tree.visit(&mut visitor);
+    visitor
+}
+
+/// A copy of `tree` that holds `leaves`.
+pub(crate) fn with_leaves<T: Tree>(tree: &T, leaves: Vec<Tensor>) -> Result<T> {
+    consume(leaves, |leaves| tree.rebuild(leaves))
+}
+
+/// Lets `rebuild` use up `leaves`, and checks that it did.
+pub(crate) fn consume<T>(leaves: Vec<Tensor>, rebuild: impl FnOnce(&mut Leaves) -> T) -> Result<T> {
+    let mut leaves = Leaves { remaining: leaves.into_iter(), ran_out: false };
+    let tree = rebuild(&mut leaves);
+    let fits = !leaves.ran_out && leaves.remaining.len() == 0;
+    ensure!(fits, Argument, "a tree's `visit` and `rebuild` disagree on its number of tensors");
+    Ok(tree)
+}
+
+/// Gives each of `tensors` the marks that outlast a call, from the leaf that it stands for.
+pub(crate) fn marked_like(
+    tensors: impl IntoIterator<Item = Tensor>,
+    leaves: &[Tensor],
+) -> Vec<Tensor> {
+    let marks = leaves.iter().map(|leaf| Marks { dynamic: 0, ..leaf.marks() });
+    tensors.into_iter().zip(marks).map(|(tensor, marks)| tensor.with_marks(marks)).collect()
+}
