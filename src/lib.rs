@@ -4,11 +4,16 @@
 extern crate self as cranegrad;
 
 mod cache;
+mod cpu;
 mod error;
+mod fusion;
 mod grad;
 mod jit;
+mod loops;
+mod math;
 mod memory;
 mod ops;
+mod plan;
 mod program;
 mod report;
 mod tensor;

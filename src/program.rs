@@ -1,10 +1,11 @@
 //! The way from a traced graph to something that runs.
 
-use cranegrad_ir::{Graph, interpret_with_sizes};
+use cranegrad_ir::{Graph, interpret_with_sizes, passes};
 
 use crate::error::{IrResult, Result};
 use crate::memory::{Array, Layout};
-use crate::report::Report;
+use crate::report::{PassReport, Report};
+use crate::{cpu, fusion};
 
 /// What runs a [`Jit`](crate::Jit) function's programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,28 +17,55 @@ pub enum Backend {
     Interpreter,
 }
 
-pub(crate) struct Program(Graph);
+pub(crate) enum Program {
+    Cpu(Box<cpu::Executable>),
+    Interpreted(Graph),
+}
 
 impl Program {
+    /// Compiles `graph` for inputs with these layouts, and records each stage in `report`.
     pub fn compile(
         graph: &Graph,
-        _: &[Layout],
-        _: Backend,
-        _: Option<&mut Report>,
+        layouts: &[Layout],
+        backend: Backend,
+        mut report: Option<&mut Report>,
     ) -> Result<Program> {
-        Ok(Program(graph.clone()))
+        let mut record = |name, graph: &Graph| {
+            if let Some(report) = &mut report {
+                let instructions = graph.insts().len();
+                report.passes.push(PassReport { name, instructions, ir: graph.to_string() });
+            }
+        };
+        record("trace", graph);
+        Ok(match backend {
+            Backend::Interpreter => Program::Interpreted(graph.clone()),
+            Backend::Cpu => {
+                let machine = cpu::Machine::host()?;
+                let graph = passes::run(passes::PIPELINE, graph, record).lift()?;
+                let plan = fusion::fuse(&graph, layouts, machine.target());
+                Program::Cpu(cpu::Executable::compile(plan, machine, report)?.into())
+            }
+        })
     }
 
+    /// Runs the program, with symbol `n` at `sizes[n]`. The results are row-major.
     pub fn run(&self, inputs: &[&Array], sizes: &[i64]) -> Result<Vec<Array>> {
-        let inputs = inputs.iter().map(|input| input.to_literal()).collect::<Result<Vec<_>>>()?;
-        interpret_with_sizes(&self.0, &inputs, sizes)
-            .lift()?
-            .iter()
-            .map(Array::from_literal)
-            .collect()
+        match self {
+            Program::Cpu(executable) => executable.run(inputs, sizes),
+            Program::Interpreted(graph) => {
+                let inputs = inputs.iter().map(|input| input.to_literal());
+                let results =
+                    interpret_with_sizes(graph, &inputs.collect::<Result<Vec<_>>>()?, sizes);
+                results.lift()?.iter().map(Array::from_literal).collect()
+            }
+        }
     }
 
-    pub fn planned_bytes(&self, _: &[&Array], _: &[i64]) -> Result<usize> {
-        Ok(0)
+    /// The size of the arena that such a run takes.
+    pub fn planned_bytes(&self, inputs: &[&Array], sizes: &[i64]) -> Result<usize> {
+        match self {
+            Program::Cpu(executable) => executable.planned_bytes(inputs, sizes),
+            Program::Interpreted(_) => Ok(0),
+        }
     }
 }

@@ -195,7 +195,7 @@ impl Array {
         let (mut strides, mut offset) = (self.strides.clone(), 0);
         match op {
             Op::Detach => {}
-            Op::Reshape(_) if self.is_row_major() => strides = row_major_strides(&dims),
+            Op::Reshape(_) => return self.reshaped(dims),
             Op::Permute(order) => strides = order.iter().map(|&dim| self.strides[dim]).collect(),
             Op::Broadcast(_) => {
                 strides.iter_mut().zip(&self.dims).filter(|d| *d.1 == 1).for_each(|d| *d.0 = 0);
@@ -208,6 +208,12 @@ impl Array {
             _ => return None,
         }
         Some(self.with(dims, strides, offset))
+    }
+
+    /// The same elements with other dims, if they are in row-major order and as many.
+    pub fn reshaped(&self, dims: Dims) -> Option<Array> {
+        let fits = self.is_row_major() && dims.iter().product::<usize>() == self.numel();
+        fits.then(|| self.with(dims.clone(), row_major_strides(&dims), 0))
     }
 
     fn with(&self, dims: Dims, strides: Dims, offset: usize) -> Array {

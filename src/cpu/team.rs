@@ -1,0 +1,134 @@
+//! The threads that share one call's tasks.
+//!
+//! A step can take microseconds, which is less than waking a thread does. So a call asks rayon's
+//! current pool for helpers once, and they spin between steps until the call ends. The caller takes
+//! tasks too, and never waits for a helper to arrive: a busy pool slows a call, but cannot block it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use smallvec::SmallVec;
+
+/// Runs a task. It gets the number of the member that runs it, and the number of the task.
+type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
+
+pub(super) struct Team {
+    board: Option<Arc<Board>>,
+    size: usize,
+}
+
+/// Where the caller posts each job.
+#[derive(Default)]
+struct Board {
+    /// Odd while a job is posted, and [`DISMISSED`] once the call is over.
+    round: AtomicUsize,
+    job: AtomicPtr<Job<'static>>,
+    /// How many helpers may be looking at the job.
+    busy: AtomicUsize,
+}
+
+const DISMISSED: usize = usize::MAX - 1;
+
+struct Job<'a> {
+    task: &'a Task<'a>,
+    /// Each member has a run of tasks, the same in each step, so that it finds its rows in its own
+    /// cache. When those are done, it takes from the others.
+    runs: SmallVec<[Run; 8]>,
+}
+
+#[repr(align(64))]
+struct Run {
+    next: AtomicUsize,
+    end: usize,
+}
+
+impl Team {
+    /// The caller, and if `is_wanted`, a helper for each other thread of the pool.
+    pub fn gather(is_wanted: bool) -> Team {
+        let size = if is_wanted { rayon::current_num_threads() } else { 1 };
+        let board = (size > 1).then(Arc::<Board>::default);
+        for (member, board) in (1..size).zip(board.iter().cycle().cloned()) {
+            rayon::spawn(move || board.help(member));
+        }
+        Team { board, size }
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Runs `task` once for each number below `tasks`, and returns when all are done.
+    pub fn run(&self, tasks: usize, task: &Task) {
+        let Some(board) = self.board.as_ref().filter(|_| tasks > 1) else {
+            return (0..tasks).for_each(|number| task(0, number));
+        };
+        let boundary = |member: usize| (member * tasks).div_ceil(self.size);
+        let run = |member| Run { next: boundary(member).into(), end: boundary(member + 1) };
+        let job = Job { task, runs: (0..self.size).map(run).collect() };
+
+        /// Takes the job down before it is dropped, also if a task panics.
+        struct Posted<'a>(&'a Board);
+        impl Drop for Posted<'_> {
+            fn drop(&mut self) {
+                self.0.round.fetch_add(1, SeqCst);
+                wait_for(|| (self.0.busy.load(SeqCst) == 0).then_some(()));
+            }
+        }
+
+        board.job.store((&raw const job).cast_mut().cast(), SeqCst);
+        board.round.fetch_add(1, SeqCst);
+        let _posted = Posted(board);
+        job.work(0);
+    }
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        if let Some(board) = &self.board {
+            board.round.store(DISMISSED, SeqCst);
+        }
+    }
+}
+
+impl Board {
+    fn help(&self, member: usize) {
+        let mut done = 0;
+        loop {
+            let is_news = |&round: &usize| round == DISMISSED || (round % 2 == 1 && round != done);
+            done = wait_for(|| Some(self.round.load(SeqCst)).filter(is_news));
+            if done == DISMISSED {
+                return;
+            }
+            self.busy.fetch_add(1, SeqCst);
+            if self.round.load(SeqCst) == done {
+                // SAFETY: the job was still posted after this helper counted itself busy, and the
+                // caller keeps a job alive until it has taken it down and nobody is busy.
+                unsafe { &*self.job.load(SeqCst) }.work(member);
+            }
+            self.busy.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+impl Job<'_> {
+    fn work(&self, member: usize) {
+        for run in self.runs[member..].iter().chain(&self.runs[..member]) {
+            let claim = || Some(run.next.fetch_add(1, Relaxed)).filter(|&task| task < run.end);
+            std::iter::from_fn(claim).for_each(|task| (self.task)(member, task));
+        }
+    }
+}
+
+/// Spins for a short wait, and lets other threads have the core during a long one.
+fn wait_for<T>(poll: impl Fn() -> Option<T>) -> T {
+    let mut spins = 0_u32;
+    loop {
+        match poll() {
+            Some(value) => return value,
+            None if spins < 1 << 10 => std::hint::spin_loop(),
+            None => std::thread::yield_now(),
+        }
+        spins = spins.saturating_add(1);
+    }
+}

@@ -1,0 +1,197 @@
+//! The code for one element of a value, down to loads from buffers.
+//!
+//! This is where views vanish: each only changes the position that is asked of its operand.
+
+use std::collections::HashMap;
+
+use cranegrad_ir::{BinaryOp, Inst, Op, Scalar, Shape, UnaryOp, Value};
+use indexmap::IndexSet;
+use smallvec::SmallVec;
+
+use super::lower::{Lowering, Place};
+use super::node::{Kind, Node};
+use crate::loops::{Access, Body, Class, Expr, Index, IndexExt, Memory, Ranges, Reg, Store, Var};
+use crate::loops::{flatten, unflatten};
+
+pub(super) type Position = Vec<Index>;
+
+/// Builds one [`Node`].
+pub(super) struct NodeBuilder<'a, 'g> {
+    lowering: &'a mut Lowering<'g>,
+    extents: Vec<Index>,
+    /// The value of each loop's variable.
+    pub at: Position,
+    pub body: Body,
+    ranges: Ranges,
+    known: HashMap<(Value, Position), Reg>,
+    ops: IndexSet<&'g str>,
+}
+
+pub(super) fn extents(shape: &Shape) -> Vec<Index> {
+    shape.iter().map(Index::of_size).collect()
+}
+
+/// `position`, with `coordinate` in `dim`.
+pub(super) fn moved(position: &[Index], dim: usize, coordinate: Index) -> Position {
+    let mut position = position.to_vec();
+    position[dim] = coordinate;
+    position
+}
+
+impl<'a, 'g> NodeBuilder<'a, 'g> {
+    pub fn new(lowering: &'a mut Lowering<'g>, extents: Vec<Index>) -> Self {
+        let mut ranges = Ranges::default();
+        let loops = (0..).map(Var::Loop).zip(&extents);
+        let at = loops.map(|(var, extent)| ranges.declare(var, extent.clone())).collect();
+        let (body, known, ops) = Default::default();
+        NodeBuilder { lowering, extents, at, body, ranges, known, ops }
+    }
+
+    pub fn finish(self, store: Store, kind: Kind) -> Node {
+        let ops = self.ops.into_iter().map(String::from).collect();
+        Node { extents: self.extents, body: self.body, store, kind, ops }
+    }
+
+    /// Counts `inst` among the operations of this node.
+    pub fn credit(&mut self, inst: &'g Inst) {
+        self.ops.extend(inst.origin.as_ref().map(|origin| origin.as_str()));
+    }
+
+    /// The element of `value` at `position`.
+    pub fn element(&mut self, value: Value, position: &[Index]) -> Reg {
+        let (value, position) = self.through_views(value, position.to_vec());
+        if let Some(access) = self.access(value, &position) {
+            return self
+                .body
+                .push(Class::of(self.lowering.graph.ty(value).dtype), Expr::Load(access));
+        }
+        let key = (value, position);
+        if let Some(&reg) = self.known.get(&key) {
+            return reg;
+        }
+        let reg = self.compute(self.lowering.graph.def(value).expect("inputs have places"), &key.1);
+        self.known.insert(key, reg);
+        reg
+    }
+
+    /// Where the element of `value` at `position` is in memory, if it is.
+    pub fn locate(&self, value: Value, position: &[Index]) -> Option<Access> {
+        let (value, position) = self.through_views(value, position.to_vec());
+        self.access(value, &position)
+    }
+
+    /// The coordinate that `index` holds at `position`, checked against `bound` on behalf of `inst`.
+    pub fn coordinate(
+        &mut self,
+        inst: &Inst,
+        index: Value,
+        position: &[Index],
+        bound: Index,
+    ) -> Index {
+        let index = self.element(index, position);
+        let site = self.lowering.sites.insert_full(inst.label().into()).0;
+        let checked =
+            self.body.push(Class::I64, Expr::Checked { index, bound: bound.clone(), site });
+        self.ranges.declare(Var::Data(checked), bound)
+    }
+
+    fn access(&self, value: Value, position: &[Index]) -> Option<Access> {
+        let Place { buffer, strides } = self.lowering.places[value.index()].as_ref()?;
+        let offset = match strides {
+            Some(strides) => position.iter().zip(strides).map(|(i, stride)| i * stride).sum(),
+            None => flatten(position, &extents(&self.lowering.graph.ty(value).shape)),
+        };
+        Some(Access { memory: Memory::Buffer(*buffer), offset })
+    }
+
+    /// The first value behind `value` that has a place or is no view, and the position in it.
+    fn through_views(&self, mut value: Value, mut position: Position) -> (Value, Position) {
+        let graph = self.lowering.graph;
+        while self.lowering.places[value.index()].is_none()
+            && let Some(inst) = graph.def(value).filter(|inst| inst.op.is_view())
+        {
+            let source = extents(&graph.ty(inst.operands[0]).shape);
+            position = self.view(&inst.op, position, &source);
+            value = inst.operands[0];
+        }
+        (value, position)
+    }
+
+    /// The position that the view `op` reads in an operand with the extents `source`.
+    fn view(&self, op: &Op, at: Position, source: &[Index]) -> Position {
+        match op {
+            Op::Broadcast(_) => {
+                let trailing = at[at.len() - source.len()..].iter().zip(source);
+                trailing
+                    .map(|(i, extent)| if *extent == 1 { 0.into() } else { i.clone() })
+                    .collect()
+            }
+            Op::Reshape(shape) => unflatten(&flatten(&at, &extents(shape)), source, &self.ranges),
+            Op::Permute(order) => {
+                let mut position = at.clone();
+                order.iter().zip(at).for_each(|(&dim, i)| position[dim] = i);
+                position
+            }
+            &Op::Slice { dim, ref start, step, .. } => {
+                moved(&at, dim, &at[dim] * step + Index::of_size(start))
+            }
+            &Op::Flip(dim) => moved(&at, dim, &source[dim] - 1 - &at[dim]),
+            _ => unreachable!("{} is no view", op.name()),
+        }
+    }
+
+    fn compute(&mut self, inst: &'g Inst, position: &[Index]) -> Reg {
+        let graph = self.lowering.graph;
+        self.credit(inst);
+        match (&inst.op, &inst.operands[..]) {
+            (Op::Const(value, ty), _) => self.body.constant(*value, ty.dtype),
+            (Op::Size(size), _) => self.body.push(Class::I64, Expr::Index(Index::of_size(size))),
+            (Op::Iota(_), _) => self.body.push(Class::I64, Expr::Index(position[0].clone())),
+            (&Op::Gather(dim), &[source, index]) => {
+                let bound = Index::of_size(&graph.ty(source).shape[dim]);
+                let coordinate = self.coordinate(inst, index, position, bound);
+                match graph.ty(source) {
+                    // The check fails, and there is nothing that a load could even aim at.
+                    ty if ty.numel() == 0 => self.body.constant(Scalar::Int(0), ty.dtype),
+                    _ => self.element(source, &moved(position, dim, coordinate)),
+                }
+            }
+            (op, operands) => self.mul_add(inst, position).unwrap_or_else(|| {
+                let regs: SmallVec<[_; 3]> =
+                    operands.iter().map(|&x| self.element(x, position)).collect();
+                self.body.elementwise(op, &regs, graph.ty(operands[operands.len() - 1]).dtype)
+            }),
+        }
+    }
+
+    /// `inst` as a fused multiply-add, if it adds or subtracts a product that has no other use.
+    /// Were there another, the two would see different roundings: `x*s - max(x*s)` could be positive.
+    fn mul_add(&mut self, inst: &Inst, position: &[Index]) -> Option<Reg> {
+        let lowering = &*self.lowering;
+        let (Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[p, q]) =
+            (&inst.op, &inst.operands[..])
+        else {
+            return None;
+        };
+        let dtype = lowering.graph.ty(p).dtype;
+        let factors = |value: Value| {
+            let is_private =
+                lowering.uses[value.index()] == 1 && lowering.places[value.index()].is_none();
+            let def =
+                lowering.graph.def(value).filter(|def| def.op == Op::Binary(BinaryOp::Mul))?;
+            (is_private && dtype.is_float() && lowering.target.has_mul_add)
+                .then(|| [def.operands[0], def.operands[1]])
+        };
+        // `negated` is the operand of the multiply-add that takes the sign of a subtraction.
+        let (operands, negated) = match (factors(p), factors(q)) {
+            (Some([a, b]), _) => ([a, b, q], 2),
+            (None, Some([a, b])) => ([a, b, p], 0),
+            (None, None) => return None,
+        };
+        let (class, mut regs) = (Class::of(dtype), operands.map(|x| self.element(x, position)));
+        if *op == BinaryOp::Sub {
+            regs[negated] = self.body.push(class, Expr::Unary(UnaryOp::Neg, regs[negated]));
+        }
+        Some(self.body.push(class, Expr::MulAdd(regs)))
+    }
+}

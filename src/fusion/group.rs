@@ -1,0 +1,252 @@
+//! Gathering nodes into kernels.
+//!
+//! Every item starts as a group of its own, and groups are merged in pairs. A merge needs:
+//! - a cut into rows that all the nodes have, under which they read each other only within a row;
+//! - rows that fit in cache, and enough of them to share among threads;
+//! - no third group that must run between the two.
+
+use std::collections::BTreeSet;
+
+use super::node::{Cuts, Item, Kind, Node, buffer_of};
+use crate::loops::{Index, IndexExt};
+use crate::plan::{BufferId, BufferType, Product};
+
+/// The most expressions in a kernel. Compile time grows faster than a function's size.
+const MAX_SIZE: usize = 512;
+/// The most elements in a row: several such rows still fit in a core's own cache.
+const MAX_ROW: i64 = 1 << 17;
+/// The fewest: below this, the work of starting a row outweighs the pass that is saved.
+const MIN_ROW: i64 = 8;
+/// The fewest rows that are worth sharing among threads.
+const MIN_ROWS: i64 = 8;
+/// A node with no more iterations than this is too small for any of that to matter.
+const SMALL: i64 = 1 << 13;
+/// How far apart in the order two groups may be. This keeps grouping linear in the program's size.
+const MAX_DISTANCE: usize = 1024;
+
+pub(super) enum Group<'a> {
+    Fused { nodes: Vec<&'a Node>, rows: Index },
+    Product(&'a Product),
+}
+
+/// The groups, in an order in which they can run.
+pub(super) fn group<'a>(items: &'a [Item], buffers: &[BufferType]) -> Vec<Group<'a>> {
+    let mut grouper = Grouper::new(items, buffers);
+    let edges: Vec<_> = (0..items.len())
+        .flat_map(|reader| {
+            grouper.producers[reader].iter().rev().map(move |&writer| (writer, reader))
+        })
+        .collect();
+
+    // A reduction across rows is complete only when its kernel ends. Merged early, it would keep
+    // its readers out of that kernel; merged last, it goes only where it is in nobody's way.
+    let (across, within): (Vec<_>, Vec<_>) =
+        edges.iter().partition(|edge| grouper.reduces_rows(edge.0) || grouper.reduces_rows(edge.1));
+    for &(writer, reader) in within.iter().chain(&across) {
+        grouper.try_merge(writer, reader, None);
+    }
+    // Groups that only read the same buffer still save a pass over it.
+    for buffer in 0..buffers.len() {
+        for pair in grouper.readers[buffer].clone().windows(2) {
+            grouper.try_merge(pair[0], pair[1], Some(buffer));
+        }
+    }
+    grouper.finish()
+}
+
+impl Group<'_> {
+    /// Every buffer that is read or written.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        match self {
+            Group::Product(product) => product.buffers().into(),
+            Group::Fused { nodes, .. } => nodes
+                .iter()
+                .flat_map(|node| node.reads().map(buffer_of).chain([node.target()]))
+                .collect(),
+        }
+    }
+}
+
+/// A group under construction. It is named by one of its items.
+#[derive(Default)]
+struct Cluster {
+    members: Vec<usize>,
+    /// None for a product.
+    cuts: Cuts,
+    size: usize,
+    /// Where it is in the order.
+    position: usize,
+    /// The items outside that it waits for.
+    producers: BTreeSet<usize>,
+}
+
+struct Grouper<'a, 'b> {
+    items: &'a [Item],
+    buffers: &'b [BufferType],
+    /// For each item, the earlier items that write what it reads.
+    producers: Vec<BTreeSet<usize>>,
+    /// For each buffer, the items that read it.
+    readers: Vec<Vec<usize>>,
+    cluster_of: Vec<usize>,
+    clusters: Vec<Cluster>,
+    /// The clusters in dependency order, with holes.
+    order: Vec<Option<usize>>,
+}
+
+impl<'a, 'b> Grouper<'a, 'b> {
+    fn new(items: &'a [Item], buffers: &'b [BufferType]) -> Self {
+        let mut writers = vec![Vec::new(); buffers.len()];
+        let mut readers = vec![Vec::new(); buffers.len()];
+        let mut clusters = Vec::new();
+        for (position, item) in items.iter().enumerate() {
+            let sources: BTreeSet<_> = item.sources().into_iter().collect();
+            let producers = sources.iter().flat_map(|&buffer| &writers[buffer]).copied().collect();
+            sources.iter().for_each(|&buffer| readers[buffer].push(position));
+            writers[item.target()].push(position);
+            let (cuts, size) = match item {
+                Item::Node(node) => (node.cuts(buffers), node.body.len()),
+                Item::Product(_) => Default::default(),
+            };
+            clusters.push(Cluster { members: vec![position], cuts, size, position, producers });
+        }
+        let producers = clusters.iter().map(|cluster| cluster.producers.clone()).collect();
+        let (cluster_of, order) = (0..items.len()).map(|item| (item, Some(item))).unzip();
+        Grouper { items, buffers, producers, readers, cluster_of, clusters, order }
+    }
+
+    fn node(&self, item: usize) -> Option<&'a Node> {
+        match &self.items[item] {
+            Item::Node(node) => Some(node),
+            Item::Product(_) => None,
+        }
+    }
+
+    fn nodes(&self, cluster: usize) -> impl Iterator<Item = &'a Node> {
+        self.clusters[cluster].members.iter().filter_map(|&item| self.node(item))
+    }
+
+    fn reduces_rows(&self, item: usize) -> bool {
+        self.node(item).is_some_and(|node| {
+            node.kind == Kind::Reduce
+                && node.local_cuts(&node.store.access, self.buffers).len() == 1
+        })
+    }
+
+    /// Merges the clusters of two items, if it may. If they are merged for both reading `shared`,
+    /// they must read the same part of it in each row.
+    fn try_merge(&mut self, a: usize, b: usize, shared: Option<BufferId>) {
+        let mut pair = [self.cluster_of[a], self.cluster_of[b]];
+        pair.sort_by_key(|&cluster| self.clusters[cluster].position);
+        let [first, second] = pair.map(|cluster| &self.clusters[cluster]);
+        let distance = second.position - first.position;
+        if !(1..=MAX_DISTANCE).contains(&distance) || first.size + second.size > MAX_SIZE {
+            return;
+        }
+        let mut cuts = self.common_cuts(pair);
+        if let Some(buffer) = shared {
+            [a, b].into_iter().for_each(|reader| self.keep_local(&mut cuts, reader, buffer));
+            cuts.retain(|rows| *rows != 1);
+        }
+        if cuts.last().is_some_and(|rows| self.is_worthwhile(pair, rows))
+            && self.bring_together(pair)
+        {
+            self.merge(pair, cuts);
+        }
+    }
+
+    fn common_cuts(&self, [first, second]: [usize; 2]) -> Cuts {
+        let mut cuts = self.clusters[first].cuts.clone();
+        cuts.retain(|rows| self.clusters[second].cuts.contains(rows));
+        for &reader in &self.clusters[second].members {
+            for &writer in self.producers[reader].iter().filter(|&&w| self.cluster_of[w] == first) {
+                let Some(writer) = self.node(writer).filter(|_| !cuts.is_empty()) else {
+                    return Cuts::new();
+                };
+                let written = writer.local_cuts(&writer.store.access, self.buffers);
+                cuts.retain(|rows| written.contains(rows));
+                self.keep_local(&mut cuts, reader, writer.target());
+            }
+        }
+        cuts
+    }
+
+    /// Keeps the cuts under which each row of `reader` reads only its own share of `buffer`.
+    fn keep_local(&self, cuts: &mut Cuts, reader: usize, buffer: BufferId) {
+        let Some(reader) = self.node(reader) else { return };
+        for access in reader.reads().filter(|access| buffer_of(access) == buffer) {
+            let local = reader.local_cuts(access, self.buffers);
+            cuts.retain(|rows| local.contains(rows));
+        }
+    }
+
+    fn is_worthwhile(&self, pair: [usize; 2], rows: &Index) -> bool {
+        let nodes = pair.into_iter().flat_map(|cluster| self.nodes(cluster));
+        let lengths: Vec<Index> = nodes.map(|node| node.cut(rows).1.iter().product()).collect();
+        let longest = lengths.iter().map(Index::nominal).max().unwrap_or(0);
+        // A dynamic size may be huge, and one huge row would leave all threads but one idle.
+        let is_static =
+            rows.as_const().is_some() && lengths.iter().all(|len| len.as_const().is_some());
+        let is_small = is_static && rows.nominal().saturating_mul(longest) <= SMALL;
+        is_small
+            || longest == 1
+            || (rows.nominal() >= MIN_ROWS && (MIN_ROW..=MAX_ROW).contains(&longest))
+    }
+
+    /// Reorders the clusters from `first` to `second` so that `first` stands where both can run,
+    /// and drops `second` from the order. Fails if one in between must run between them.
+    fn bring_together(&mut self, [first, second]: [usize; 2]) -> bool {
+        let (start, end) = (self.clusters[first].position, self.clusters[second].position);
+        // Whether the cluster at each position from `start` on waits for `first`.
+        let mut waits = vec![false; end - start];
+        let waits_for = |waits: &[bool], cluster: usize, from: usize| {
+            let mut producers = self.clusters[cluster].producers.iter();
+            producers.any(|&item| {
+                let position = self.clusters[self.cluster_of[item]].position;
+                position >= from && waits[position - start]
+            })
+        };
+        waits[0] = true;
+        let (mut before, mut after) = (Vec::new(), Vec::new());
+        for position in start + 1..end {
+            if let Some(cluster) = self.order[position] {
+                waits[position - start] = waits_for(&waits, cluster, start);
+                if waits[position - start] { &mut after } else { &mut before }.push(cluster);
+            }
+        }
+        if waits_for(&waits, second, start + 1) {
+            return false;
+        }
+        // The holes go first, so that a growing cluster stays close to the items that follow.
+        self.order[start..=end].fill(None);
+        let reordered = before.into_iter().chain([first]).chain(after);
+        for (cluster, position) in reordered.rev().zip((start..=end).rev()) {
+            self.order[position] = Some(cluster);
+            self.clusters[cluster].position = position;
+        }
+        true
+    }
+
+    fn merge(&mut self, [first, second]: [usize; 2], cuts: Cuts) {
+        let absorbed = std::mem::take(&mut self.clusters[second]);
+        absorbed.members.iter().for_each(|&item| self.cluster_of[item] = first);
+        let cluster = &mut self.clusters[first];
+        cluster.members.extend(absorbed.members);
+        cluster.members.sort_unstable();
+        cluster.producers.extend(absorbed.producers);
+        cluster.producers.retain(|&item| self.cluster_of[item] != first);
+        cluster.size += absorbed.size;
+        cluster.cuts = cuts;
+    }
+
+    fn finish(self) -> Vec<Group<'a>> {
+        let group =
+            |&cluster: &usize| match (&self.items[cluster], self.clusters[cluster].cuts.last()) {
+                (Item::Product(product), _) => Group::Product(product),
+                (Item::Node(_), rows) => Group::Fused {
+                    nodes: self.nodes(cluster).collect(),
+                    rows: rows.expect("every node has a cut").clone(),
+                },
+            };
+        self.order.iter().flatten().map(group).collect()
+    }
+}

@@ -1,0 +1,259 @@
+//! From a group of nodes to a kernel: a loop over a task's rows, around the stages.
+//!
+//! A reduction across rows would have tasks meet in one element. Each task then gets a partial
+//! result of its own, and a second kernel combines those in order.
+
+use cranegrad_ir::{DType, ReduceOp};
+use indexmap::{IndexMap, IndexSet};
+
+use super::node::{Kind, Node, buffer_of};
+use super::partition::{self, Bounds, Rows};
+use super::stage::{self, ROW, Stage};
+use crate::loops::{Access, Action, Body, Class, Def, Expr, Index, IndexExt, Kernel, Loop};
+use crate::loops::{Memory, Stmt, Store, Var};
+use crate::plan::{BufferId, BufferType, Launch, Plan, Step};
+
+/// The variable of a loop that fills a run of elements.
+const FILL: Var = Var::Loop(1);
+
+/// Adds to `plan` the kernel that computes `nodes`, cut into `rows`. A buffer that is not `shared`
+/// with other kernels gets no memory of its own.
+pub(super) fn add(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &[bool]) {
+    let finishing = Nest::new(plan, nodes, rows, shared, true).launch(plan, nodes, shared);
+    if let Some(first) = finishing.first() {
+        let are_alike = finishing.iter().all(|node| node.extents == first.extents);
+        let rows = if are_alike { first.iterations() } else { 1.into() };
+        let nodes: Vec<_> = finishing.iter().collect();
+        let shared = vec![true; plan.buffers.len()];
+        let left_over =
+            Nest::new(plan, &nodes, &rows, &shared, false).launch(plan, &nodes, &shared);
+        assert!(left_over.is_empty(), "partial results are combined column by column");
+    }
+}
+
+/// The stages of a kernel, and their place within its rows.
+struct Nest {
+    rows: Index,
+    stages: Vec<(Stage, Vec<Bounds>)>,
+    /// Roughly how many operations on elements a row takes.
+    row_work: Index,
+    /// The buffers that the kernel reduces into.
+    reductions: IndexMap<BufferId, (ReduceOp, Reach)>,
+}
+
+/// Which elements of a reduction's buffer one row contributes to.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// Its equal share of the buffer, and no other row does.
+    Share,
+    /// Those that the stage's inner loops count through, and no other row does.
+    Loops,
+    /// Any.
+    Any,
+}
+
+impl Nest {
+    fn new(plan: &Plan, nodes: &[&Node], rows: &Index, shared: &[bool], may_overlap: bool) -> Nest {
+        let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
+        let reductions = reducers.map(|node| {
+            let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
+            let op = node.store.combine.expect("a reduction combines");
+            (node.target(), (op, if is_local { Reach::Share } else { Reach::Any }))
+        });
+        let mut reductions: IndexMap<_, _> = reductions.collect();
+        let stages = stage::stages(nodes, rows, shared);
+
+        // One stage with one element to a row is a plain map: any of its loops can be the rows.
+        if matches!(&stages[..], [only] if only.loops.is_empty()) && *rows != 1 {
+            let mut stage = stage::stages(nodes, &1.into(), shared).remove(0);
+            let targets: Vec<_> =
+                stage.stores.iter().map(|store| buffer_of(&store.access)).collect();
+            let len = |buffer: &BufferId| {
+                reductions.contains_key(buffer).then(|| plan.buffers[*buffer].len.clone())
+            };
+            let lengths: Vec<_> = targets.iter().map(len).collect();
+            let Rows { count, inner, length, overlaps } =
+                partition::rows_from_loops(&mut stage, &lengths, may_overlap);
+            for (buffer, overlaps) in targets.iter().zip(overlaps) {
+                let reach = if overlaps { Reach::Any } else { Reach::Loops };
+                reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
+            }
+            let row_work = length * stage.cost();
+            return Nest { rows: count, stages: vec![(stage, inner)], row_work, reductions };
+        }
+
+        let work =
+            |stage: &Stage| stage.loops.iter().map(|l| &l.1).product::<Index>() * stage.cost();
+        let row_work = stages.iter().map(work).sum();
+        let bounded = |stage: Stage| (partition::whole(&stage.loops), stage);
+        let stages = stages.into_iter().map(bounded).map(|(loops, stage)| (stage, loops)).collect();
+        Nest { rows: rows.clone(), stages, row_work, reductions }
+    }
+
+    /// Adds the kernel to `plan`, and gives the nodes that combine its partial results.
+    fn launch(self, plan: &mut Plan, nodes: &[&Node], shared: &[bool]) -> Vec<Node> {
+        let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
+        let ops: Vec<_> = ops.into_iter().collect();
+        let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
+        let per_task =
+            partition::rows_per_task(&self.rows, &self.row_work, overlapping().next().is_some());
+        // Even with no rows, one task must fill in a reduction's identity.
+        let tasks = self.rows.ceil_div(&per_task).at_least(1);
+        let task = if tasks == 1 { 0.into() } else { Index::var(Var::Task) };
+
+        let mut memories = Memories {
+            plan,
+            shared,
+            rows: &self.rows,
+            moved: IndexMap::new(),
+            buffers: IndexSet::new(),
+            scratch: Vec::new(),
+        };
+        let (mut body, mut finishing) = (Vec::new(), Vec::new());
+        for (&buffer, &(op, _)) in overlapping() {
+            let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
+            if tasks != 1 {
+                finishing.push(memories.split_among_tasks(buffer, op, &tasks, &ops));
+            }
+            let access = memories.resolve(buffer, &Index::var(FILL));
+            body.push(fill(access, op, dtype, vec![(FILL, 0.into(), len)]));
+        }
+
+        let mut row_body = Vec::new();
+        for (stage, loops) in self.stages {
+            for store in &stage.stores {
+                let buffer = buffer_of(&store.access);
+                let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
+                let (op, offset, loops) = match self.reductions.get(&buffer) {
+                    Some(&(op, Reach::Share)) => {
+                        let share = memories.share(&len);
+                        let offset = memories.row() * &share + Index::var(FILL);
+                        (op, offset, vec![(FILL, 0.into(), share)])
+                    }
+                    Some(&(op, Reach::Loops)) => {
+                        let offset = store.access.offset.clone();
+                        let kept = loops.iter().filter(|l| offset.has(l.0)).cloned().collect();
+                        (op, offset, kept)
+                    }
+                    _ => continue,
+                };
+                row_body.push(fill(memories.resolve(buffer, &offset), op, dtype, loops));
+            }
+            let mut actions = stage.body.into_actions(stage.stores);
+            actions.iter_mut().for_each(|action| memories.resolve_in(action));
+            row_body.push(nest(loops, actions));
+        }
+        let first_row = &task * &per_task;
+        let last_row = if tasks == 1 {
+            self.rows.clone()
+        } else {
+            (&first_row + per_task).at_most(&self.rows)
+        };
+        body.push(Stmt::Loop(Loop { var: ROW, start: first_row, end: last_row, body: row_body }));
+
+        let Memories { buffers, scratch, .. } = memories;
+        let dtypes = buffers.iter().map(|&buffer| plan.buffers[buffer].dtype).collect();
+        let kernel = plan.kernels.insert_full(Kernel { buffers: dtypes, scratch, tasks, body }).0;
+        let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
+        plan.steps.push(Step::Launch(Launch { kernel, buffers, work, ops }));
+        finishing
+    }
+}
+
+/// Decides which of a kernel's memories stands for each buffer of the plan.
+struct Memories<'a> {
+    plan: &'a mut Plan,
+    shared: &'a [bool],
+    rows: &'a Index,
+    /// For each buffer met so far: its memory, and what to add to its offsets.
+    moved: IndexMap<BufferId, (Memory, Index)>,
+    buffers: IndexSet<BufferId>,
+    scratch: Vec<(DType, Index)>,
+}
+
+impl Memories<'_> {
+    fn row(&self) -> Index {
+        if *self.rows == 1 { 0.into() } else { Index::var(ROW) }
+    }
+
+    /// The elements that one row has of a buffer which the rows share out.
+    fn share(&self, len: &Index) -> Index {
+        len.exact_div(self.rows).unwrap_or_else(|| len.floor_div(self.rows))
+    }
+
+    fn argument(&mut self, buffer: BufferId) -> Memory {
+        Memory::Buffer(self.buffers.insert_full(buffer).0)
+    }
+
+    fn resolve(&mut self, buffer: BufferId, offset: &Index) -> Access {
+        if !self.moved.contains_key(&buffer) {
+            let place = if self.shared[buffer] {
+                (self.argument(buffer), 0.into())
+            } else {
+                // Only this kernel uses it, so only the current row's share is ever live.
+                let BufferType { dtype, len } = &self.plan.buffers[buffer];
+                let share = self.share(len);
+                self.scratch.push((*dtype, share.clone()));
+                (Memory::Scratch(self.scratch.len() - 1), -&(self.row() * share))
+            };
+            self.moved.insert(buffer, place);
+        }
+        let (memory, shift) = &self.moved[&buffer];
+        Access { memory: *memory, offset: offset + shift }
+    }
+
+    fn resolve_in(&mut self, action: &mut Action) {
+        if let Action::Store(Store { access, .. })
+        | Action::Let(_, Def { expr: Expr::Load(access), .. }) = action
+        {
+            *access = self.resolve(buffer_of(access), &access.offset);
+        }
+    }
+
+    /// Sends what goes to `buffer` to a partial result for each task, and gives the node that
+    /// combines those.
+    fn split_among_tasks(
+        &mut self,
+        buffer: BufferId,
+        op: ReduceOp,
+        tasks: &Index,
+        ops: &[String],
+    ) -> Node {
+        let BufferType { dtype, len } = self.plan.buffers[buffer].clone();
+        // Each task gets cache lines of its own.
+        let line = 64 / dtype.bytes() as i64;
+        let stride = len.ceil_div(line) * line;
+        self.plan.buffers.push(BufferType { dtype, len: tasks * &stride });
+        let partials = self.plan.buffers.len() - 1;
+        let memory = self.argument(partials);
+        self.moved.insert(buffer, (memory, Index::var(Var::Task) * &stride));
+
+        let task = Index::var(Var::Loop(0));
+        let element = if len == 1 { 0.into() } else { Index::var(Var::Loop(1)) };
+        let mut body = Body::default();
+        let partial = Access { memory: Memory::Buffer(partials), offset: task * stride + &element };
+        let value = body.push(Class::of(dtype), Expr::Load(partial));
+        let access = Access { memory: Memory::Buffer(buffer), offset: element };
+        let store = Store { access, value, combine: Some(op) };
+        Node {
+            extents: vec![tasks.clone(), len],
+            body,
+            store,
+            kind: Kind::Reduce,
+            ops: ops.to_vec(),
+        }
+    }
+}
+
+/// Sets `access` to the identity of `op`, in each iteration of `loops`.
+fn fill(access: Access, op: ReduceOp, dtype: DType, loops: Vec<Bounds>) -> Stmt {
+    let mut body = Body::default();
+    let value = body.constant(op.identity(dtype), dtype);
+    nest(loops, body.into_actions(vec![Store { access, value, combine: None }]))
+}
+
+fn nest(mut loops: Vec<Bounds>, body: Vec<Action>) -> Stmt {
+    let (var, start, end) = loops.pop().unwrap_or((FILL, 0.into(), 1.into()));
+    let wrap = |inner, (var, start, end)| Stmt::Loop(Loop { var, start, end, body: vec![inner] });
+    loops.into_iter().rev().fold(Stmt::Sweep(Loop { var, start, end, body }), wrap)
+}

@@ -1,0 +1,298 @@
+//! From a graph to items: the nodes or the library call that fill each stored value's buffer.
+
+use cranegrad_ir::{BinaryOp, DType, Graph, Inst, Op, ReduceOp, Symbol, Type, Value};
+use indexmap::IndexSet;
+
+use super::element::{NodeBuilder, Position, extents, moved};
+use super::node::{Item, Kind, buffer_of};
+use super::{Target, stored};
+use crate::loops::{Access, Class, Expr, Index, Memory, Reg, Store, Var, flatten};
+use crate::memory::{Layout, Stride};
+use crate::plan::{BufferId, BufferType, Product, Strided};
+
+pub(super) struct Lowering<'g> {
+    pub graph: &'g Graph,
+    pub target: Target,
+    pub uses: Vec<u32>,
+    /// For each value that is in memory by now, where.
+    pub places: Vec<Option<Place>>,
+    pub buffers: Vec<BufferType>,
+    pub items: Vec<Item>,
+    pub results: Vec<(BufferId, Type)>,
+    pub sites: IndexSet<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub buffer: BufferId,
+    /// Row-major if absent, as all but inputs are.
+    pub strides: Option<Vec<Index>>,
+}
+
+/// A buffer that is being filled, and the extents of the value that it holds.
+struct Output {
+    buffer: BufferId,
+    extents: Vec<Index>,
+}
+
+/// Lowers `graph`. The strides that `layouts` leave open become the symbols from `symbols` on.
+pub(super) fn lower<'g>(
+    graph: &'g Graph,
+    layouts: &[Layout],
+    symbols: usize,
+    target: Target,
+) -> Lowering<'g> {
+    let (buffers, items, results, sites) = Default::default();
+    let (uses, places) = (graph.use_counts(), vec![None; graph.value_count()]);
+    let mut lowering = Lowering { graph, target, uses, places, buffers, items, results, sites };
+
+    let mut open_strides = (symbols as u32..).map(|number| Index::var(Var::Size(Symbol(number))));
+    for (&param, layout) in graph.params().iter().zip(layouts) {
+        let stride = |kind: &Stride| match kind {
+            Stride::Zero => 0.into(),
+            Stride::One => 1.into(),
+            Stride::Other => open_strides.next().expect("an endless range"),
+        };
+        let strides = match layout {
+            Layout::RowMajor => None,
+            Layout::Strided(kinds) => Some(kinds.iter().map(stride).collect()),
+        };
+        lowering.places[param.index()] =
+            Some(Place { buffer: lowering.output(param).buffer, strides });
+    }
+
+    let stored = stored::choose(graph);
+    for inst in graph.insts() {
+        if let Some(sum) = lowering.product_added_in_place(inst) {
+            lowering.place(inst.result, sum);
+        } else if stored[inst.result.index()] {
+            let buffer = lowering.fill(inst);
+            lowering.place(inst.result, buffer);
+        }
+    }
+    for &result in graph.results() {
+        let buffer = lowering.row_major(stored::without_reshapes(graph, result));
+        lowering.results.push((buffer, graph.ty(result).clone()));
+    }
+    lowering.remove_dead_items();
+    lowering
+}
+
+impl<'g> Lowering<'g> {
+    fn place(&mut self, value: Value, buffer: BufferId) {
+        self.places[value.index()] = Some(Place { buffer, strides: None });
+    }
+
+    /// An empty value has no node, so what only it reads is not read at all. Later steps count on
+    /// each buffer having a reader.
+    fn remove_dead_items(&mut self) {
+        let mut live = vec![false; self.buffers.len()];
+        self.results.iter().for_each(|&(buffer, _)| live[buffer] = true);
+        self.items.reverse();
+        self.items.retain(|item| {
+            let is_live = live[item.target()];
+            item.sources().into_iter().for_each(|buffer| live[buffer] |= is_live);
+            is_live
+        });
+        self.items.reverse();
+    }
+
+    fn extents(&self, value: Value) -> Vec<Index> {
+        extents(&self.graph.ty(value).shape)
+    }
+
+    /// A new buffer for `value`.
+    fn output(&mut self, value: Value) -> Output {
+        let extents = self.extents(value);
+        self.buffers
+            .push(BufferType { dtype: self.graph.ty(value).dtype, len: extents.iter().product() });
+        Output { buffer: self.buffers.len() - 1, extents }
+    }
+
+    /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
+    /// at the position that it gives.
+    fn node(
+        &mut self,
+        out: &Output,
+        extents: Vec<Index>,
+        (kind, combine): (Kind, Option<ReduceOp>),
+        element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
+    ) {
+        if extents.iter().any(|extent| *extent == 0) {
+            return;
+        }
+        let mut builder = NodeBuilder::new(self, extents);
+        let at = builder.at.clone();
+        let (value, position) = element(&mut builder, at);
+        let access =
+            Access { memory: Memory::Buffer(out.buffer), offset: flatten(&position, &out.extents) };
+        let node = builder.finish(Store { access, value, combine }, kind);
+        self.items.push(Item::Node(node));
+    }
+
+    /// Computes `value` into a new buffer.
+    fn copy(&mut self, value: Value) -> BufferId {
+        let out = self.output(value);
+        self.node(&out, out.extents.clone(), (Kind::Map, None), |b, at| {
+            (b.element(value, &at), at)
+        });
+        out.buffer
+    }
+
+    /// A buffer that holds `value` in row-major order.
+    fn row_major(&mut self, value: Value) -> BufferId {
+        if let Some(Place { buffer, strides: None }) = self.places[value.index()] {
+            return buffer;
+        }
+        let buffer = self.copy(value);
+        self.place(value, buffer);
+        buffer
+    }
+
+    /// The buffer of `value`, if its one use may overwrite it.
+    fn expendable(&self, value: Value) -> Option<BufferId> {
+        let is_private = self.graph.def(value).is_some() && self.uses[value.index()] == 1;
+        self.places[value.index()].as_ref().filter(|_| is_private).map(|place| place.buffer)
+    }
+
+    /// Adds the items that compute the result of `inst`, and gives its buffer.
+    fn fill(&mut self, inst: &'g Inst) -> BufferId {
+        match (&inst.op, &inst.operands[..]) {
+            (&Op::Reduce(op, ref dims), &[x]) => self.reduce(inst, op, self.extents(x), |b, at| {
+                (b.element(x, &at), dims.iter().fold(at, |at, &dim| moved(&at, dim, 0.into())))
+            }),
+            (&Op::Cumsum(dim), &[x]) if self.graph.ty(x).shape[dim] != 1 => {
+                self.cumsum(inst, x, dim)
+            }
+            (Op::Cumsum(_), &[x]) => self.copy(x),
+            (&Op::Concat(dim), pieces) => {
+                let (out, mut start) = (self.output(inst.result), Index::from(0));
+                for &piece in pieces {
+                    self.node(&out, self.extents(piece), (Kind::Map, None), |b, at| {
+                        b.credit(inst);
+                        (b.element(piece, &at), moved(&at, dim, &at[dim] + &start))
+                    });
+                    start = start + &self.extents(piece)[dim];
+                }
+                out.buffer
+            }
+            (&Op::ScatterAdd(dim), &[base, index, updates]) => {
+                let buffer = self.expendable(base).unwrap_or_else(|| self.copy(base));
+                let out = Output { buffer, extents: self.extents(base) };
+                self.node(
+                    &out,
+                    self.extents(updates),
+                    (Kind::Scatter, Some(ReduceOp::Sum)),
+                    |b, at| {
+                        b.credit(inst);
+                        let coordinate = b.coordinate(inst, index, &at, out.extents[dim].clone());
+                        (b.element(updates, &at), moved(&at, dim, coordinate))
+                    },
+                );
+                buffer
+            }
+            (Op::Matmul, &[a, b]) if self.graph.ty(a).dtype.is_float() => {
+                self.product(inst, [a, b])
+            }
+            (Op::Matmul, &[a, b]) => self.product_in_loops(inst, [a, b]),
+            _ => self.copy(inst.result),
+        }
+    }
+
+    fn reduce(
+        &mut self,
+        inst: &'g Inst,
+        op: ReduceOp,
+        extents: Vec<Index>,
+        element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
+    ) -> BufferId {
+        let (out, dtype) = (self.output(inst.result), self.graph.ty(inst.result).dtype);
+        if extents.iter().any(|extent| *extent == 0) {
+            let identity =
+                |b: &mut NodeBuilder, at| (b.body.constant(op.identity(dtype), dtype), at);
+            self.node(&out, out.extents.clone(), (Kind::Map, None), identity);
+        }
+        self.node(&out, extents, (Kind::Reduce, Some(op)), |b, at| {
+            b.credit(inst);
+            element(b, at)
+        });
+        out.buffer
+    }
+
+    fn cumsum(&mut self, inst: &'g Inst, x: Value, dim: usize) -> BufferId {
+        let (out, dtype) = (self.output(inst.result), self.graph.ty(x).dtype);
+        let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
+        let mut extents = out.extents.clone();
+        extents[dim..].rotate_left(1);
+        self.node(&out, extents, (Kind::Scan, None), |b, mut at| {
+            b.credit(inst);
+            at[dim..].rotate_right(1);
+            let element = b.element(x, &at);
+            let element = b.body.convert(element, dtype, wide);
+            let sum = b.body.push(Class::of(wide), Expr::Running(element));
+            (b.body.convert(sum, wide, dtype), at)
+        });
+        out.buffer
+    }
+
+    /// The library has no integer products.
+    fn product_in_loops(&mut self, inst: &'g Inst, [p, q]: [Value; 2]) -> BufferId {
+        let (mut extents, dtype) = (self.extents(p), self.graph.ty(p).dtype);
+        let k = extents.len() - 1;
+        extents.push(self.extents(q)[k].clone());
+        self.reduce(inst, ReduceOp::Sum, extents, |b, at| {
+            let without = |dim: usize| [&at[..dim], &at[dim + 1..]].concat();
+            let factors = [b.element(p, &without(k + 1)), b.element(q, &without(k - 1))];
+            (b.body.elementwise(&Op::Binary(BinaryOp::Mul), &factors, dtype), without(k))
+        })
+    }
+
+    fn product(&mut self, inst: &Inst, operands: [Value; 2]) -> BufferId {
+        let Output { buffer: out, extents: mut batch } = self.output(inst.result);
+        let k = self.extents(operands[0]).swap_remove(batch.len() - 1);
+        let [m, n] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
+        let operands = operands.map(|operand| {
+            self.strided(operand).unwrap_or_else(|| {
+                self.row_major(operand);
+                self.strided(operand).expect("a buffer has strides")
+            })
+        });
+        self.items.push(Item::Product(Product {
+            batch,
+            m,
+            n,
+            k,
+            operands,
+            out,
+            accumulate: false,
+        }));
+        out
+    }
+
+    /// Where `value` is, if it is a strided view of a buffer.
+    fn strided(&mut self, value: Value) -> Option<Strided> {
+        let builder = NodeBuilder::new(self, extents(&self.graph.ty(value).shape));
+        let access = builder.locate(value, &builder.at)?;
+        let vars = (0..builder.at.len() as u32).map(Var::Loop);
+        let strides = vars.map(|var| access.offset.slope(var)).collect::<Option<Vec<_>>>()?;
+        let offset =
+            &access.offset - strides.iter().zip(&builder.at).map(|(s, i)| s * i).sum::<Index>();
+        Some(Strided { buffer: buffer_of(&access), offset, strides })
+    }
+
+    /// If `inst` adds the product that was lowered last to a buffer that nothing else reads, has
+    /// the library accumulate there. A weight that is used many times then has one gradient buffer.
+    fn product_added_in_place(&mut self, inst: &Inst) -> Option<BufferId> {
+        let (Op::Binary(BinaryOp::Add), &[p, q]) = (&inst.op, &inst.operands[..]) else {
+            return None;
+        };
+        let addends = [self.expendable(p)?, self.expendable(q)?];
+        let Some(Item::Product(product)) = self.items.last_mut() else { return None };
+        let sum = addends[1 - addends.iter().position(|&addend| addend == product.out)?];
+        if product.accumulate {
+            return None;
+        }
+        (product.out, product.accumulate) = (sum, true);
+        Some(sum)
+    }
+}

@@ -1,0 +1,126 @@
+//! Nodes: the units that are grouped into kernels.
+
+use smallvec::SmallVec;
+
+use crate::loops::{Access, Body, Expr, Index, Memory, Store, Var};
+use crate::plan::{BufferId, BufferType, Product};
+
+/// A piece of the program. The items of a program are in dependency order, and all that write to a
+/// buffer come before all that only read it.
+pub(super) enum Item {
+    Node(Node),
+    Product(Product),
+}
+
+/// A nest of loops around one store.
+pub(super) struct Node {
+    /// `Var::Loop(n)` runs over the `n`th, outermost first.
+    pub extents: Vec<Index>,
+    pub body: Body,
+    pub store: Store,
+    pub kind: Kind,
+    /// The user's operations that have a part in it.
+    pub ops: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    /// Each iteration sets an element of its own.
+    Map,
+    /// As `Map`, but the innermost loop carries a running sum, so it must stay as it is.
+    Scan,
+    /// Combines into a buffer, which must first be filled with the identity.
+    Reduce,
+    /// Combines into a buffer that earlier items have filled, at offsets from data.
+    Scatter,
+}
+
+/// The ways to cut some loops into rows, as the number of rows that each gives, coarsest first.
+pub(super) type Cuts = SmallVec<[Index; 5]>;
+
+pub(super) fn buffer_of(access: &Access) -> BufferId {
+    match access.memory {
+        Memory::Buffer(buffer) => buffer,
+        Memory::Scratch(_) => unreachable!("nodes use no scratch"),
+    }
+}
+
+impl Node {
+    pub fn target(&self) -> BufferId {
+        buffer_of(&self.store.access)
+    }
+
+    /// The accesses that see what other items wrote.
+    pub fn reads(&self) -> impl Iterator<Item = &Access> {
+        let loads = self.body.exprs().filter_map(|expr| match expr {
+            Expr::Load(access) => Some(access),
+            _ => None,
+        });
+        loads.chain((self.kind == Kind::Scatter).then_some(&self.store.access))
+    }
+
+    pub fn iterations(&self) -> Index {
+        self.extents.iter().product()
+    }
+
+    /// The cuts whose rows can run in any order, or at once.
+    pub fn cuts(&self, buffers: &[BufferType]) -> Cuts {
+        match self.kind {
+            Kind::Map | Kind::Reduce => self.cuts_up_to(self.extents.len()),
+            Kind::Scan => {
+                Cuts::from_elem(self.extents[..self.extents.len() - 1].iter().product(), 1)
+            }
+            Kind::Scatter => self.local_cuts(&self.store.access, buffers),
+        }
+    }
+
+    /// The cuts under which row `r` of the loops touches only the `r`th equal share of the buffer.
+    ///
+    /// It is enough that the outer loops step from share to share: the rest of the offset is then
+    /// within a share, or the first or the last row would leave the buffer.
+    pub fn local_cuts(&self, access: &Access, buffers: &[BufferType]) -> Cuts {
+        let mut rows = Index::from(1);
+        let steps_by_shares = |&(dim, extent): &(usize, &Index)| {
+            rows = &rows * extent;
+            let stride = access.offset.slope(Var::Loop(dim as u32));
+            *extent == 1
+                || stride.is_some_and(|stride| stride * &rows == buffers[buffer_of(access)].len)
+        };
+        self.cuts_up_to(self.extents.iter().enumerate().take_while(steps_by_shares).count())
+    }
+
+    fn cuts_up_to(&self, depth: usize) -> Cuts {
+        let mut cuts: Cuts =
+            (0..=depth).map(|depth| self.extents[..depth].iter().product()).collect();
+        cuts.dedup();
+        cuts
+    }
+
+    /// The extents outside and inside the cut that gives `rows`.
+    pub fn cut(&self, rows: &Index) -> (&[Index], &[Index]) {
+        let gives_rows = |&depth: &usize| self.extents[..depth].iter().product::<Index>() == *rows;
+        self.extents
+            .split_at((0..=self.extents.len()).find(gives_rows).expect("a cut of this node"))
+    }
+}
+
+impl Item {
+    pub fn target(&self) -> BufferId {
+        match self {
+            Item::Node(node) => node.target(),
+            Item::Product(product) => product.out,
+        }
+    }
+
+    /// The buffers whose earlier writers must have finished.
+    pub fn sources(&self) -> SmallVec<[BufferId; 4]> {
+        match self {
+            Item::Node(node) => node.reads().map(buffer_of).collect(),
+            Item::Product(Product { operands, out, accumulate, .. }) => operands
+                .iter()
+                .map(|operand| operand.buffer)
+                .chain(accumulate.then_some(*out))
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Dividing a kernel's work into rows, and its rows into tasks.
+//!
+//! Everything here depends on sizes alone. How many threads then run the tasks cannot change the
+//! order of any sum.
+
+use super::stage::{ROW, Stage};
+use crate::loops::{Index, IndexExt, Ranges, Store, Var, unflatten};
+
+/// The length of the pieces that a long innermost loop is cut into.
+const BLOCK: i64 = 4096;
+/// With this many rows, there is no need to cut the innermost loop for more.
+const PLENTY_OF_ROWS: i64 = 64;
+/// With this many, a reduction need not be split for the sake of threads.
+const ENOUGH_ROWS: i64 = 8;
+/// The most elements that are added to one accumulator in turn. Rounding errors grow with it.
+const MAX_CHAIN: i64 = 4096;
+/// The least work that is worth a task: a few microseconds.
+const MIN_TASK_WORK: i64 = 1 << 16;
+const MAX_TASKS: i64 = 128;
+/// Each task has partial results to fill and to combine; this many rows make that cheap.
+const ROWS_PER_PARTIAL: i64 = 64;
+
+/// A loop that has been given its bounds.
+pub(super) type Bounds = (Var, Index, Index);
+
+/// Which of a stage's loops are the rows.
+pub(super) struct Rows {
+    pub count: Index,
+    /// The loops that remain inside, outermost first.
+    pub inner: Vec<Bounds>,
+    /// Roughly how many iterations those make.
+    pub length: Index,
+    /// For each store, whether it is a reduction in which different rows meet in one element.
+    pub overlaps: Vec<bool>,
+}
+
+/// Takes rows out of the loops of a kernel's only stage, in which any order is legal. `targets`
+/// gives, for each store that is a reduction, the length of its buffer.
+pub(super) fn rows_from_loops(
+    stage: &mut Stage,
+    targets: &[Option<Index>],
+    may_overlap: bool,
+) -> Rows {
+    let mut loops = stage.loops.clone();
+    let (vector, length) = loops.pop().expect("the stage has a loop");
+    // Whether different values of `var` send `store` to different elements.
+    let separates = |store: &Store, target: &Option<Index>, var: Var| {
+        target
+            .as_ref()
+            .is_none_or(|len| is_affine_onto(stage, store, len) && store.access.offset.has(var))
+    };
+    let is_free =
+        |var| stage.stores.iter().zip(targets).all(|(store, target)| separates(store, target, var));
+    let count = |loops: &[(Var, Index)]| loops.iter().map(|(_, extent)| extent).product::<Index>();
+
+    let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
+    let blocks = length.ceil_div(BLOCK);
+    let free_rows = count(&free) * if is_free(vector) { blocks.clone() } else { 1.into() };
+    let chain = count(&bound).as_const().filter(|&chain| chain <= MAX_CHAIN);
+    let keeps_whole = !may_overlap || (free_rows.nominal() >= ENOUGH_ROWS && chain.is_some());
+    let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
+
+    let is_cut = blocks != 1
+        && count(&outer).nominal() < PLENTY_OF_ROWS
+        && (!keeps_whole || is_free(vector));
+    outer.extend(is_cut.then_some((vector, blocks)));
+    let overlaps = stage.stores.iter().zip(targets).map(|(store, target)| {
+        let is_affine = target.as_ref().is_none_or(|len| is_affine_onto(stage, store, len));
+        !is_affine || outer.iter().any(|(var, _)| !separates(store, target, *var))
+    });
+    let overlaps = overlaps.collect();
+
+    let (vars, extents): (Vec<_>, Vec<_>) = outer.iter().cloned().unzip();
+    let mut ranges = Ranges::default();
+    let mut position = unflatten(&ranges.declare(ROW, count(&outer)), &extents, &ranges);
+    let start = if is_cut { position.pop().expect("the blocks") * BLOCK } else { 0.into() };
+    let (end, piece) = match is_cut {
+        true => ((&start + BLOCK).at_most(&length), length.at_most(BLOCK)),
+        false => (length.clone(), length),
+    };
+    let value =
+        |var| vars.iter().zip(&position).find(|pair| *pair.0 == var).map(|pair| pair.1.clone());
+    stage
+        .map_indices(|index| index.substitute(|var| value(var).unwrap_or_else(|| Index::var(var))));
+
+    let length = count(&inner) * piece;
+    let inner = whole(&inner).into_iter().chain([(vector, start, end)]).collect();
+    Rows { count: count(&outer), inner, length, overlaps }
+}
+
+/// Each of `loops`, over its whole extent.
+pub(super) fn whole(loops: &[(Var, Index)]) -> Vec<Bounds> {
+    loops.iter().map(|(var, extent)| (*var, 0.into(), extent.clone())).collect()
+}
+
+/// Whether the loops that `store`'s offset mentions count through the `len` elements of its buffer,
+/// reaching each once.
+fn is_affine_onto(stage: &Stage, store: &Store, len: &Index) -> bool {
+    let offset = &store.access.offset;
+    let kept = || stage.loops.iter().filter(|(var, _)| offset.has(*var));
+    kept().all(|(var, _)| offset.slope(*var).is_some())
+        && kept().map(|(_, extent)| extent).product::<Index>() == *len
+}
+
+/// How many of `rows` a task takes, given the work of one, and whether tasks have partial results.
+pub(super) fn rows_per_task(rows: &Index, row_work: &Index, has_partials: bool) -> Index {
+    let worth_a_task = Index::from(MIN_TASK_WORK).ceil_div(row_work.at_least(1));
+    let share = rows.ceil_div(MAX_TASKS);
+    match has_partials {
+        true => {
+            let amortising = rows.ceil_div(ENOUGH_ROWS).at_most(ROWS_PER_PARTIAL);
+            share.at_least(amortising).at_least(worth_a_task).at_most(MAX_CHAIN).at_least(1)
+        }
+        false => share.at_least(worth_a_task).at_least(1),
+    }
+}

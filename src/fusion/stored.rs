@@ -1,0 +1,138 @@
+//! Choosing which values get a buffer.
+//!
+//! A value without one is computed again at each use. That is right for views, for values with one
+//! use, and for values that are cheaper to compute than to write and read back. A buffer may still
+//! come to nothing: if all its uses land in one kernel, it becomes scratch or a register.
+
+use cranegrad_ir::{BinaryOp, Graph, Inst, Op, UnaryOp, Value};
+
+use super::numeric;
+use crate::loops::{Index, IndexExt};
+
+/// The most that a value may cost and still be computed once for each use.
+const CHEAP: u32 = 4;
+/// The same, where a broadcast has it computed once for each copy.
+const TRIVIAL: u32 = 2;
+/// The longest chain that is computed without a buffer. Lowering recurses along it.
+const MAX_DEPTH: u32 = 32;
+
+/// How a value is used, directly or through views.
+#[derive(Clone, Copy, Default)]
+struct Demand {
+    uses: u32,
+    /// Its elements are read more often than there are of them.
+    repeated: bool,
+    /// Something needs it in memory.
+    in_memory: bool,
+}
+
+/// What it takes to compute one element of a value from buffers.
+#[derive(Clone, Copy, Default)]
+struct Effort {
+    cost: u32,
+    depth: u32,
+    reads: Reads,
+}
+
+/// The buffers that are read in full, and not as a broadcast.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Reads {
+    #[default]
+    None,
+    One(Value),
+    Several,
+}
+
+/// For each value, whether it has a buffer.
+pub(super) fn choose(graph: &Graph) -> Vec<bool> {
+    let demands = demands(graph);
+    let mut stored = vec![true; graph.value_count()];
+    let load = |value| Effort { reads: Reads::One(value), ..Effort::default() };
+    let mut efforts = vec![Effort::default(); graph.value_count()];
+    graph.params().iter().for_each(|&param| efforts[param.index()] = load(param));
+
+    for inst in graph.insts() {
+        let own = Effort { cost: cost(&inst.op), ..Effort::default() };
+        let mut effort = inst.operands.iter().fold(own, |sum, x| sum.with(efforts[x.index()]));
+        if repeats_operand(graph, inst) {
+            effort.reads = Reads::None;
+        }
+        let demand = demands[inst.result.index()];
+        let is_stored = match &inst.op {
+            _ if effort.depth > MAX_DEPTH => true,
+            op if op.is_view() => false,
+            Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
+            _ => {
+                let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;
+                demand.in_memory
+                    || (demand.uses > 1 && !is_cheap)
+                    || (demand.repeated && effort.cost > TRIVIAL)
+            }
+        };
+        stored[inst.result.index()] = is_stored;
+        efforts[inst.result.index()] = if is_stored { load(inst.result) } else { effort };
+    }
+    stored
+}
+
+fn demands(graph: &Graph) -> Vec<Demand> {
+    let mut demands = vec![Demand::default(); graph.value_count()];
+    for &result in graph.results() {
+        // A result can share the buffer of what it reshapes; any other view is copied.
+        let base = without_reshapes(graph, result);
+        demands[base.index()].uses += 1;
+        demands[base.index()].in_memory |= graph.def(base).is_some_and(|inst| !inst.op.is_view());
+    }
+    for inst in graph.insts().iter().rev() {
+        let mut passed_on = match inst.op.is_view() {
+            true => demands[inst.result.index()],
+            false => Demand { uses: 1, repeated: false, in_memory: inst.op == Op::Matmul },
+        };
+        passed_on.repeated |= repeats_operand(graph, inst);
+        for (position, &operand) in inst.operands.iter().enumerate() {
+            // The two operands of a square are one computation.
+            if position == 0 || operand != inst.operands[0] || !inst.op.is_elementwise() {
+                let demand = &mut demands[operand.index()];
+                demand.uses = demand.uses.saturating_add(passed_on.uses);
+                demand.repeated |= passed_on.repeated;
+                demand.in_memory |= passed_on.in_memory;
+            }
+        }
+    }
+    demands
+}
+
+pub(super) fn without_reshapes(graph: &Graph, mut value: Value) -> Value {
+    while let Some(Inst { op: Op::Reshape(_), operands, .. }) = graph.def(value) {
+        value = operands[0];
+    }
+    value
+}
+
+fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
+    let count = |value| Index::of_size(&graph.ty(value).numel()).nominal();
+    matches!(inst.op, Op::Broadcast(_) | Op::Gather(_))
+        && count(inst.result) > count(inst.operands[0])
+}
+
+fn cost(op: &Op) -> u32 {
+    match op {
+        Op::Unary(UnaryOp::Sqrt) | Op::Binary(BinaryOp::Div) | Op::Gather(_) => CHEAP + 1,
+        _ if numeric::function(op).is_some() => CHEAP + 1,
+        _ => op.is_elementwise().into(),
+    }
+}
+
+impl Effort {
+    fn with(self, operand: Effort) -> Effort {
+        Effort {
+            cost: self.cost.saturating_add(operand.cost),
+            depth: self.depth.max(operand.depth + 1),
+            reads: match (self.reads, operand.reads) {
+                (reads, Reads::None) | (Reads::None, reads) => reads,
+                (own, other) if own == other => own,
+                _ => Reads::Several,
+            },
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Buffer planning: where each buffer lives, for given sizes.
+//!
+//! Intermediates share one arena. Each occupies it from the first step that touches it to the last.
+
+use std::collections::BTreeMap;
+
+use super::{Plan, evaluate};
+use crate::error::{Result, error};
+
+/// A cache line.
+const ALIGNMENT: usize = 64;
+
+pub(crate) struct Arena {
+    /// For each buffer of the plan.
+    pub homes: Vec<Home>,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Home {
+    Input,
+    /// An allocation of this many bytes, which the caller gets.
+    Result(usize),
+    /// At this offset.
+    Arena(usize),
+    /// Fused away.
+    Nowhere,
+}
+
+impl Arena {
+    pub fn plan(plan: &Plan, symbols: &[i64]) -> Result<Arena> {
+        let bytes = |buffer: usize| -> Result<usize> {
+            let buffer = &plan.buffers[buffer];
+            Ok(evaluate(&(&buffer.len * buffer.dtype.bytes() as i64), symbols)? as usize)
+        };
+        let mut homes = vec![Home::Nowhere; plan.buffers.len()];
+        for &(buffer, _) in &plan.results {
+            homes[buffer] = Home::Result(bytes(buffer)?);
+        }
+        homes[..plan.interface.inputs.len()].fill(Home::Input);
+
+        let touched: Vec<_> = plan.steps.iter().map(|step| step.buffers()).collect();
+        let mut touches_left = vec![0_usize; homes.len()];
+        touched.iter().flatten().for_each(|&buffer| touches_left[buffer] += 1);
+
+        let mut space = Space::default();
+        for buffers in &touched {
+            for &buffer in buffers {
+                if homes[buffer] == Home::Nowhere {
+                    homes[buffer] = Home::Arena(space.take(bytes(buffer)?)?);
+                }
+            }
+            for &buffer in buffers {
+                touches_left[buffer] -= 1;
+                if let (Home::Arena(offset), 0) = (homes[buffer], touches_left[buffer]) {
+                    space.give_back(offset, bytes(buffer)?);
+                }
+            }
+        }
+        Ok(Arena { homes, bytes: space.end })
+    }
+}
+
+/// A best-fit allocator of offsets.
+#[derive(Default)]
+struct Space {
+    /// The start and length of each free range. No two touch.
+    gaps: BTreeMap<usize, usize>,
+    end: usize,
+}
+
+impl Space {
+    fn take(&mut self, bytes: usize) -> Result<usize> {
+        let bytes = rounded(bytes);
+        let gaps = || self.gaps.iter().map(|(&start, &len)| (start, len));
+        let best = gaps().filter(|&(_, len)| len >= bytes).min_by_key(|&(_, len)| len);
+        // If none fits, a gap at the very end can still be extended.
+        let last = || gaps().next_back().filter(|&(start, len)| start + len == self.end);
+        let (start, len) = best.or_else(last).unwrap_or((self.end, 0));
+        self.gaps.remove(&start);
+        if len > bytes {
+            self.gaps.insert(start + bytes, len - bytes);
+        }
+        let end = start.checked_add(bytes).filter(|&end| end < isize::MAX as usize);
+        self.end = self.end.max(end.ok_or_else(|| error!(OutOfMemory, "the arena is too large"))?);
+        Ok(start)
+    }
+
+    fn give_back(&mut self, mut start: usize, bytes: usize) {
+        let mut end = start + rounded(bytes);
+        end += self.gaps.remove(&end).unwrap_or(0);
+        if let Some((&before, &len)) = self.gaps.range(..start).next_back()
+            && before + len == start
+        {
+            start = before;
+        }
+        self.gaps.insert(start, end - start);
+    }
+}
+
+fn rounded(bytes: usize) -> usize {
+    bytes.max(1).next_multiple_of(ALIGNMENT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Space;
+
+    #[test]
+    fn freed_ranges_are_joined_and_reused() {
+        let mut space = Space::default();
+        let offsets = [64, 128, 64, 1].map(|bytes| space.take(bytes).unwrap());
+        assert_eq!(offsets, [0, 64, 192, 256]);
+        space.give_back(0, 64);
+        space.give_back(192, 64);
+        space.give_back(64, 128);
+        assert_eq!(space.take(256).unwrap(), 0);
+        space.give_back(256, 1);
+        assert_eq!((space.take(100).unwrap(), space.end), (256, 384));
+    }
+}

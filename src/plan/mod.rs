@@ -1,0 +1,135 @@
+//! A compiled program, before any back end: a flat list of kernels and library calls over buffers.
+
+mod arena;
+
+use cranegrad_ir::{Condition, DType, Type};
+use indexmap::IndexSet;
+
+pub(crate) use arena::{Arena, Home};
+
+use crate::error::{Result, ensure, error};
+use crate::loops::{Index, IndexExt, Kernel};
+use crate::memory::{Array, Layout, Stride};
+
+/// A position in [`Plan::buffers`]. The first are the inputs, in order.
+pub(crate) type BufferId = usize;
+
+pub(crate) struct Plan {
+    pub interface: Interface,
+    pub buffers: Vec<BufferType>,
+    /// No two are equal. Steps that do the same to different buffers share one.
+    pub kernels: IndexSet<Kernel>,
+    pub steps: Vec<Step>,
+    /// Each result is the whole of a buffer, in row-major order.
+    pub results: Vec<(BufferId, Type)>,
+    /// The operation to blame for each `Expr::Checked` site.
+    pub sites: IndexSet<String>,
+}
+
+#[derive(Clone)]
+pub(crate) struct BufferType {
+    pub dtype: DType,
+    pub len: Index,
+}
+
+pub(crate) enum Step {
+    Launch(Launch),
+    Product(Product),
+}
+
+pub(crate) struct Launch {
+    pub kernel: usize,
+    /// The plan's buffer for each of the kernel's.
+    pub buffers: Vec<BufferId>,
+    /// Roughly how many operations on elements it does.
+    pub work: Index,
+    /// The user's operations that have a part in it.
+    pub ops: Vec<String>,
+}
+
+/// A batch of matrix products, into a row-major `[batch.., m, n]`.
+#[derive(Clone)]
+pub(crate) struct Product {
+    pub batch: Vec<Index>,
+    pub m: Index,
+    pub n: Index,
+    pub k: Index,
+    pub operands: [Strided; 2],
+    pub out: BufferId,
+    /// Whether the product is added to what `out` holds.
+    pub accumulate: bool,
+}
+
+/// A view of a buffer.
+#[derive(Clone)]
+pub(crate) struct Strided {
+    pub buffer: BufferId,
+    pub offset: Index,
+    pub strides: Vec<Index>,
+}
+
+impl Product {
+    /// The operands' buffers, and the result's.
+    pub fn buffers(&self) -> [BufferId; 3] {
+        [self.operands[0].buffer, self.operands[1].buffer, self.out]
+    }
+}
+
+impl Step {
+    /// Every buffer that is read or written.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        match self {
+            Step::Launch(launch) => launch.buffers.clone(),
+            Step::Product(product) => product.buffers().into(),
+        }
+    }
+}
+
+/// What a plan assumes of its inputs and sizes. Its offsets are in bounds only if all of it holds.
+pub(crate) struct Interface {
+    pub inputs: Vec<(Type, Layout)>,
+    /// The graph's symbols. Further ones follow, for each [`Stride::Other`] of the inputs in turn.
+    pub symbols: usize,
+    pub conditions: IndexSet<Condition>,
+    /// The graph's dynamic types, which must all be legal.
+    pub types: IndexSet<Type>,
+}
+
+impl Interface {
+    /// Checks `inputs` against the types that `sizes` give, and gives the value of every symbol.
+    pub fn bind(&self, inputs: &[&Array], sizes: &[i64]) -> Result<Vec<i64>> {
+        let misfit =
+            || error!(Internal, "a program was run on inputs that it was not compiled for");
+        let sizes = sizes.get(..self.symbols).filter(|_| inputs.len() == self.inputs.len());
+        let mut symbols = sizes.ok_or_else(misfit)?.to_vec();
+        for (input, (ty, layout)) in inputs.iter().zip(&self.inputs) {
+            let dims = input.dims().iter().map(|&size| Some(size as i64));
+            let fits = dims.eq(ty.shape.iter().map(|size| size.at(&symbols)));
+            if !fits || input.dtype() != ty.dtype || input.layout() != *layout {
+                return Err(misfit());
+            }
+            if let Layout::Strided(kinds) = layout {
+                let strides = input.strides().iter().zip(kinds).filter(|s| *s.1 == Stride::Other);
+                symbols.extend(strides.map(|(&stride, _)| stride as i64));
+            }
+        }
+        Ok(symbols)
+    }
+
+    /// Checks what depends on the symbols alone.
+    pub fn check(&self, symbols: &[i64]) -> Result<()> {
+        for condition in &self.conditions {
+            ensure!(condition.holds(symbols), Shape, "the sizes {symbols:?} break {condition}");
+        }
+        for ty in &self.types {
+            let is_legal = ty.dims_at(symbols).is_some();
+            ensure!(is_legal, Shape, "with the sizes {symbols:?}, {ty} has over 2^48 elements");
+        }
+        Ok(())
+    }
+}
+
+/// The value of an index of a plan whose interface has been checked.
+pub(crate) fn evaluate(index: &Index, symbols: &[i64]) -> Result<i64> {
+    index.at(symbols).ok_or_else(|| error!(Shape, "the sizes {symbols:?} overflow {index}"))
+}
