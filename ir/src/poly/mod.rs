@@ -2,8 +2,8 @@
 //!
 //! One representation serves symbolic sizes and, in the back ends, index arithmetic. Equal
 //! polynomials are equal as values, so an index that is split into a quotient and a remainder and
-//! joined again *is* that index: the index maps of views
-//! that undo each other cancel without a rule for each pair.
+//! joined again *is* that index: the index maps of views that undo each other cancel without a rule
+//! for each pair.
 //!
 //! Invariants:
 //! - Every variable stands for an integer that is not negative.
@@ -11,10 +11,12 @@
 //!   same factors, and no coefficient is zero.
 //! - Coefficients saturate in place of overflowing. A type refuses sizes anywhere near that range.
 
+mod arithmetic;
+mod division;
+mod print;
+
 use std::cmp::Ordering;
-use std::fmt;
 use std::hash::Hash;
-use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -103,23 +105,6 @@ impl<V: Variable> Term<V> {
     /// Whether a variable that `wanted` accepts occurs in this term.
     pub fn mentions(&self, wanted: &impl Fn(V) -> bool) -> bool {
         self.factors.iter().any(|atom| atom.mentions(wanted))
-    }
-
-    fn times(&self, other: &Self) -> Self {
-        let mut factors: Factors<V> = self.factors.iter().chain(&other.factors).cloned().collect();
-        factors.sort_unstable();
-        Term { factors, coefficient: self.coefficient.saturating_mul(other.coefficient) }
-    }
-
-    fn divided_by(&self, divisor: &Self) -> Option<Self> {
-        if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
-            return None;
-        }
-        let mut factors = self.factors.clone();
-        for atom in &divisor.factors {
-            factors.remove(factors.iter().position(|own| own == atom)?);
-        }
-        Some(Term { factors, coefficient: self.coefficient / divisor.coefficient })
     }
 
     /// Degree first: long division needs an order that multiplying by a term preserves.
@@ -226,51 +211,6 @@ impl<V: Variable> Poly<V> {
         (chosen, rest)
     }
 
-    /// How much the value grows when `var` grows by 1, if that does not depend on `var`.
-    pub fn slope(&self, var: V) -> Option<Self> {
-        let is_var = |other| other == var;
-        let unit = Term { factors: smallvec![Atom::Var(var)], coefficient: 1 };
-        let terms = self.terms().iter().filter(|term| term.mentions(&is_var));
-        let terms = terms.map(|term| term.divided_by(&unit).filter(|rest| !rest.mentions(&is_var)));
-        terms.collect::<Option<SmallVec<[_; 4]>>>().map(Self::from_terms)
-    }
-
-    /// Long division: `self == quotient * divisor + remainder`, for any value of the variables.
-    pub fn div_rem(&self, divisor: &Self) -> (Self, Self) {
-        let Some(lead) = divisor.all_terms().next() else { return (0.into(), self.clone()) };
-        if divisor.all_terms().count() == 1 {
-            let quotient = Self::from_terms(self.all_terms().filter_map(|t| t.divided_by(&lead)));
-            let remainder = self - &quotient * divisor;
-            return (quotient, remainder);
-        }
-        let (mut quotient, mut remainder) = (Self::from(0), self.clone());
-        // Saturated coefficients may not cancel, so the steps are counted.
-        for _ in 0..64 {
-            let Some(step) = remainder.all_terms().find_map(|t| t.divided_by(&lead)) else { break };
-            let step = Self::from_terms([step]);
-            remainder = remainder - &step * divisor;
-            quotient = quotient + step;
-        }
-        (quotient, remainder)
-    }
-
-    /// The quotient, if the division provably leaves nothing over.
-    pub fn exact_div(&self, divisor: &Self) -> Option<Self> {
-        let (quotient, remainder) = self.div_rem(divisor);
-        (remainder == 0 && *divisor != 0).then_some(quotient)
-    }
-
-    /// The quotient rounded down.
-    pub fn floor_div(&self, divisor: impl Into<Self>) -> Self {
-        Self::apply(Function::Div, self.clone(), divisor.into())
-    }
-
-    /// The quotient rounded up.
-    pub fn ceil_div(&self, divisor: impl Into<Self>) -> Self {
-        let divisor = divisor.into();
-        (self + &divisor - 1).floor_div(divisor)
-    }
-
     /// The smaller of the two.
     pub fn at_most(&self, other: impl Into<Self>) -> Self {
         Self::apply(Function::Min, self.clone(), other.into())
@@ -283,28 +223,23 @@ impl<V: Variable> Poly<V> {
 
     /// `function(a, b)`, simplified where that needs no knowledge of the variables.
     pub fn apply(function: Function, a: Self, b: Self) -> Self {
-        let opaque = |a, b| Self::atom(Atom::Apply(function, Arc::new([a, b])));
-        match (function, a.as_const(), b.as_const()) {
-            (_, Some(a), Some(b)) => function.eval(a, b).into(),
-            (Function::Div, Some(0), _) | (Function::Div, _, Some(..=1)) => a,
-            (Function::Div, _, Some(divisor)) => {
-                let (quotient, rest) = (&a - a.constant).div_rem(&b);
-                let whole = quotient + a.constant.div_euclid(divisor);
-                let rest = rest + a.constant.rem_euclid(divisor);
-                if rest.terms.is_none() { whole } else { whole + opaque(rest, b) }
-            }
-            (Function::Div, ..) => opaque(a, b),
-            (Function::Min | Function::Max, ..) => {
-                let (low, high) = if (&b - &a).is_nonnegative() {
-                    (a, b)
-                } else if (&a - &b).is_nonnegative() {
-                    (b, a)
-                } else {
-                    return if a < b { opaque(b, a) } else { opaque(a, b) };
-                };
-                if function == Function::Min { low } else { high }
-            }
+        if let (Some(a), Some(b)) = (a.as_const(), b.as_const()) {
+            return function.eval(a, b).into();
         }
+        let (low, high) = if function == Function::Div {
+            return Self::quotient(a, b);
+        } else if (&b - &a).is_nonnegative() {
+            (a, b)
+        } else if (&a - &b).is_nonnegative() {
+            (b, a)
+        } else {
+            return if a < b { Self::opaque(function, b, a) } else { Self::opaque(function, a, b) };
+        };
+        if function == Function::Min { low } else { high }
+    }
+
+    fn opaque(function: Function, a: Self, b: Self) -> Self {
+        Self::atom(Atom::Apply(function, Arc::new([a, b])))
     }
 
     /// Rebuilds the polynomial with `var` for each variable and `apply` for each function.
@@ -341,125 +276,5 @@ impl<V: Variable> Poly<V> {
             let mut factors = term.factors.iter();
             sum.checked_add(factors.try_fold(term.coefficient, |p, a| p.checked_mul(atom(a)?))?)
         })
-    }
-
-    fn plus(&self, other: &Self) -> Self {
-        if self.terms.is_some() && other.terms.is_some() {
-            return Self::from_terms(self.all_terms().chain(other.all_terms()));
-        }
-        let terms = self.terms.clone().or_else(|| other.terms.clone());
-        Poly { terms, constant: self.constant.saturating_add(other.constant) }
-    }
-
-    fn minus(&self, other: &Self) -> Self {
-        self.plus(&-other)
-    }
-
-    fn times(&self, other: &Self) -> Self {
-        match (self.as_const(), other.as_const()) {
-            (Some(a), Some(b)) => a.saturating_mul(b).into(),
-            (Some(1), _) => other.clone(),
-            (_, Some(1)) => self.clone(),
-            _ => Self::from_terms(
-                self.all_terms().flat_map(|a| other.all_terms().map(move |b| a.times(&b))),
-            ),
-        }
-    }
-}
-
-impl<V> From<i64> for Poly<V> {
-    fn from(constant: i64) -> Self {
-        Poly { terms: None, constant }
-    }
-}
-
-impl<V: Variable> From<&Poly<V>> for Poly<V> {
-    fn from(poly: &Poly<V>) -> Self {
-        poly.clone()
-    }
-}
-
-impl<V: Variable> PartialEq<i64> for Poly<V> {
-    fn eq(&self, other: &i64) -> bool {
-        self.as_const() == Some(*other)
-    }
-}
-
-macro_rules! arithmetic {
-    ($($trait:ident :: $method:ident = $by_ref:ident),*) => {$(
-        impl<V: Variable, T: Into<Poly<V>>> $trait<T> for &Poly<V> {
-            type Output = Poly<V>;
-            fn $method(self, other: T) -> Poly<V> {
-                self.$by_ref(&other.into())
-            }
-        }
-
-        impl<V: Variable, T: Into<Poly<V>>> $trait<T> for Poly<V> {
-            type Output = Poly<V>;
-            fn $method(self, other: T) -> Poly<V> {
-                self.$by_ref(&other.into())
-            }
-        }
-    )*};
-}
-
-arithmetic!(Add::add = plus, Sub::sub = minus, Mul::mul = times);
-
-impl<V: Variable> Neg for &Poly<V> {
-    type Output = Poly<V>;
-    fn neg(self) -> Poly<V> {
-        self.times(&(-1).into())
-    }
-}
-
-impl<V: Variable, T: Into<Poly<V>>> std::iter::Sum<T> for Poly<V> {
-    fn sum<I: Iterator<Item = T>>(items: I) -> Self {
-        items.fold(0.into(), |sum, item| sum + item)
-    }
-}
-
-impl<V: Variable, T: Into<Poly<V>>> std::iter::Product<T> for Poly<V> {
-    fn product<I: Iterator<Item = T>>(items: I) -> Self {
-        items.fold(1.into(), |product, item| product * item)
-    }
-}
-
-impl<V: Variable + fmt::Display> fmt::Display for Atom<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, args) = match self {
-            Self::Var(var) => return write!(f, "{var}"),
-            Self::Apply(Function::Div, args) => ("div", args),
-            Self::Apply(Function::Min, args) => ("min", args),
-            Self::Apply(Function::Max, args) => ("max", args),
-        };
-        write!(f, "{name}({}, {})", args[0], args[1])
-    }
-}
-
-impl<V: Variable + fmt::Display> fmt::Display for Poly<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.terms.is_none() {
-            return write!(f, "{}", self.constant);
-        }
-        for (position, Term { factors, coefficient }) in self.all_terms().enumerate() {
-            f.write_str(match (position, coefficient < 0) {
-                (0, false) => "",
-                (0, true) => "-",
-                (_, false) => " + ",
-                (_, true) => " - ",
-            })?;
-            let magnitude = coefficient.unsigned_abs();
-            let shown = (magnitude != 1 || factors.is_empty()).then(|| magnitude.to_string());
-            let parts: Vec<_> =
-                shown.into_iter().chain(factors.iter().map(Atom::to_string)).collect();
-            f.write_str(&parts.join("*"))?;
-        }
-        Ok(())
-    }
-}
-
-impl<V: Variable + fmt::Display> fmt::Debug for Poly<V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -1,0 +1,95 @@
+//! Sums and products, and the operators that spell them.
+
+use std::ops::{Add, Mul, Neg, Sub};
+
+use super::{Factors, Poly, Term, Variable};
+
+impl<V: Variable> Term<V> {
+    fn times(&self, other: &Self) -> Self {
+        let mut factors: Factors<V> = self.factors.iter().chain(&other.factors).cloned().collect();
+        factors.sort_unstable();
+        Term { factors, coefficient: self.coefficient.saturating_mul(other.coefficient) }
+    }
+}
+
+impl<V: Variable> Poly<V> {
+    fn plus(&self, other: &Self) -> Self {
+        if self.terms.is_some() && other.terms.is_some() {
+            return Self::from_terms(self.all_terms().chain(other.all_terms()));
+        }
+        let terms = self.terms.clone().or_else(|| other.terms.clone());
+        Poly { terms, constant: self.constant.saturating_add(other.constant) }
+    }
+
+    fn minus(&self, other: &Self) -> Self {
+        self.plus(&-other)
+    }
+
+    fn times(&self, other: &Self) -> Self {
+        match (self.as_const(), other.as_const()) {
+            (Some(a), Some(b)) => a.saturating_mul(b).into(),
+            (Some(1), _) => other.clone(),
+            (_, Some(1)) => self.clone(),
+            _ => Self::from_terms(
+                self.all_terms().flat_map(|a| other.all_terms().map(move |b| a.times(&b))),
+            ),
+        }
+    }
+}
+
+impl<V> From<i64> for Poly<V> {
+    fn from(constant: i64) -> Self {
+        Poly { terms: None, constant }
+    }
+}
+
+impl<V: Variable> From<&Poly<V>> for Poly<V> {
+    fn from(poly: &Poly<V>) -> Self {
+        poly.clone()
+    }
+}
+
+impl<V: Variable> PartialEq<i64> for Poly<V> {
+    fn eq(&self, other: &i64) -> bool {
+        self.as_const() == Some(*other)
+    }
+}
+
+macro_rules! arithmetic {
+    ($($trait:ident :: $method:ident = $by_ref:ident),*) => {$(
+        impl<V: Variable, T: Into<Poly<V>>> $trait<T> for &Poly<V> {
+            type Output = Poly<V>;
+            fn $method(self, other: T) -> Poly<V> {
+                self.$by_ref(&other.into())
+            }
+        }
+
+        impl<V: Variable, T: Into<Poly<V>>> $trait<T> for Poly<V> {
+            type Output = Poly<V>;
+            fn $method(self, other: T) -> Poly<V> {
+                self.$by_ref(&other.into())
+            }
+        }
+    )*};
+}
+
+arithmetic!(Add::add = plus, Sub::sub = minus, Mul::mul = times);
+
+impl<V: Variable> Neg for &Poly<V> {
+    type Output = Poly<V>;
+    fn neg(self) -> Poly<V> {
+        self.times(&(-1).into())
+    }
+}
+
+impl<V: Variable, T: Into<Poly<V>>> std::iter::Sum<T> for Poly<V> {
+    fn sum<I: Iterator<Item = T>>(items: I) -> Self {
+        items.fold(0.into(), |sum, item| sum + item)
+    }
+}
+
+impl<V: Variable, T: Into<Poly<V>>> std::iter::Product<T> for Poly<V> {
+    fn product<I: Iterator<Item = T>>(items: I) -> Self {
+        items.fold(1.into(), |product, item| product * item)
+    }
+}
