@@ -29,6 +29,8 @@
 pub mod autodiff;
 mod builder;
 mod dtype;
+#[cfg(feature = "generate")]
+pub mod generate;
 mod graph;
 mod interpret;
 mod named;

@@ -197,6 +197,13 @@ impl<V: Variable> Poly<V> {
         });
     }
 
+    /// The number of atoms that the printed form shows, nested ones included.
+    pub(crate) fn atom_count(&self) -> usize {
+        let mut count = 0;
+        self.for_each_atom(&mut |_| count += 1);
+        count
+    }
+
     /// Whether this is provably never negative.
     pub fn is_nonnegative(&self) -> bool {
         let sound =

@@ -1,0 +1,39 @@
+//! Comparing two implementations' results for a generated program.
+
+use super::Program;
+use crate::{Literal, Scalar};
+
+/// The first difference between two lists of results.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Mismatch(String);
+
+impl Program {
+    /// Checks that `actual` is as near to `expected` as a correct implementation must come: the
+    /// same bits, with all NaNs alike, or for a smooth graph each result's own error bound.
+    pub fn compare(&self, expected: &[Literal], actual: &[Literal]) -> Result<(), Mismatch> {
+        let count = self.tolerances.len();
+        if expected.len() != count || actual.len() != count {
+            let (expected, actual) = (expected.len(), actual.len());
+            return Err(Mismatch(format!("{expected} and {actual} results, not {count}")));
+        }
+        (0..count).try_for_each(|result| {
+            compare_one(&expected[result], &actual[result], self.tolerances[result])
+                .map_err(|cause| Mismatch(format!("result {result}: {cause}")))
+        })
+    }
+}
+
+fn compare_one(expected: &Literal, actual: &Literal, tolerance: Option<f64>) -> Result<(), String> {
+    let ty = |literal: &Literal| format!("{}{:?}", literal.dtype(), literal.dims());
+    if ty(expected) != ty(actual) {
+        return Err(format!("expected {}, found {}", ty(expected), ty(actual)));
+    }
+    let agree = |a: Scalar, b: Scalar| {
+        tolerance.map_or(a == b, |tolerance| (a.to_f64() - b.to_f64()).abs() <= tolerance)
+    };
+    let mut pairs = expected.elements().iter().zip(actual.elements()).enumerate();
+    let Some((at, (a, b))) = pairs.find(|(_, (a, b))| !agree(**a, **b)) else { return Ok(()) };
+    let margin = tolerance.map(|tolerance| format!(" ± {tolerance:.1e}")).unwrap_or_default();
+    Err(format!("at element {at} of {}, expected {a}{margin}, found {b}", ty(expected)))
+}

@@ -1,0 +1,237 @@
+//! Growing a graph step by step.
+//!
+//! Invariants:
+//! - No size shrinks when a symbol grows, so a size is least at 0 and greatest at the limits.
+//! - Every instruction suits all those sizes, and keeps the promise of the graph's flavour.
+//!
+//! A step that would break a limit gives up. What it built so far stays as dead code.
+
+use super::inputs::Domain;
+use super::range::Range;
+use super::{Choices, Flavour, Options, Program};
+use crate::BinaryOp::{Add, Div, Max, Min, Mul, Pow, Sub};
+use crate::{BinaryOp, Builder, DType, Op, ReduceOp, Scalar, Size, Type, UnaryOp, Value};
+
+pub(super) const MAX_RANK: usize = 4;
+const MAX_ATOMS_IN_SIZE: usize = 12;
+const MAX_RESULTS: usize = 4;
+/// The most error in a smooth value, in machine epsilons, relative to its bound or else to 1.
+const MAX_ERROR: f64 = 2048.0;
+/// The bound of a value that [`Generator::tamed`] gives.
+const TAME_BOUND: f64 = 4.0;
+
+pub(super) struct Generator<'a> {
+    pub choices: &'a mut Choices,
+    pub options: &'a Options,
+    /// The results of the steps so far, oldest first.
+    pub pool: Vec<Value>,
+    pub size_limits: Vec<i64>,
+    builder: Builder,
+    /// By value.
+    ranges: Vec<Range>,
+    /// By parameter.
+    domains: Vec<Domain>,
+}
+
+impl<'a> Generator<'a> {
+    pub fn new(choices: &'a mut Choices, options: &'a Options) -> Self {
+        let (pool, size_limits, ranges, domains) = Default::default();
+        Generator { choices, options, pool, size_limits, builder: Builder::new(), ranges, domains }
+    }
+
+    /// The program, as yet without inputs.
+    pub fn program(mut self) -> Program {
+        let first = self.unrelated_param();
+        self.pool.push(first);
+        for _ in 0..self.choices.between(1, self.options.max_steps as i64) {
+            let value = (0..4).find_map(|_| self.step());
+            self.pool.extend(value);
+        }
+        let results = self.results();
+        let all_f64 = self.pool.iter().all(|&value| self.ty(value).dtype == DType::F64)
+            && self.builder.graph().insts().iter().all(|i| self.ty(i.result).dtype != DType::F32);
+        let epsilon = if all_f64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let tolerance = |x: &Value| (!self.is_exact()).then(|| self.range(*x).error * epsilon);
+        Program {
+            tolerances: results.iter().map(tolerance).collect(),
+            graph: self.builder.finish(results),
+            sizes: Vec::new(),
+            inputs: Vec::new(),
+            size_limits: self.size_limits,
+            domains: self.domains,
+        }
+    }
+
+    fn step(&mut self) -> Option<Value> {
+        let latest = self.pool[self.pool.len() - 1];
+        let x = if self.choices.one_in(4) { self.choices.pick(&self.pool) } else { latest };
+        match self.choices.below(32) {
+            0..=3 => self.unary(x),
+            4..=10 => self.binary(x),
+            11 => self.select(x),
+            12..=13 => self.convert(x),
+            14 => self.comparison(x),
+            15 => self.broadcast(x),
+            16..=17 => self.permute(x),
+            18 => self.reshape(x),
+            19 => self.permute(x).and_then(|permuted| self.reshape(permuted)),
+            20..=21 => self.slice(x),
+            22 => self.along_a_dim(x),
+            23 => self.concat(x),
+            24..=25 => self.reduce(x),
+            26..=27 => self.reduce_and_broadcast_back(x),
+            28 => self.matmul(x),
+            29 => self.gather(x),
+            30 => self.scatter(x),
+            _ => Some(self.unrelated_param()),
+        }
+    }
+
+    /// The latest values that nothing uses, and at times any other.
+    fn results(&mut self) -> Vec<Value> {
+        let uses = self.builder.graph().use_counts();
+        let unused = self.pool.iter().rev().copied().filter(|value| uses[value.index()] == 0);
+        let mut results: Vec<_> = unused.take(MAX_RESULTS).collect();
+        if results.is_empty() || self.choices.one_in(2) {
+            results.push(self.choices.pick(&self.pool));
+        }
+        results.into_iter().map(|result| self.with_definite_zeros(result)).collect()
+    }
+
+    pub fn is_exact(&self) -> bool {
+        self.options.flavour == Flavour::Exact
+    }
+
+    pub fn ty(&self, value: Value) -> Type {
+        self.builder.ty(value).clone()
+    }
+
+    fn range(&self, value: Value) -> Range {
+        self.ranges[value.index()]
+    }
+
+    pub fn largest(&self, size: &Size) -> i64 {
+        size.at(&self.size_limits).expect("every symbol has a limit")
+    }
+
+    pub fn may_be_zero(size: &Size) -> bool {
+        size.eval(&|_| Some(0)) == Some(0)
+    }
+
+    /// By what factor a value of type `ty` may still grow; 0 if it is too large already.
+    pub fn room(&self, ty: &Type) -> i64 {
+        let budget = self.options.max_elements.max(1) as i64;
+        ty.shape.iter().fold(budget, |room, size| room / self.largest(size).max(1))
+    }
+
+    pub fn param(&mut self, ty: Type, domain: Domain) -> Value {
+        self.ranges.push(Domain::range());
+        self.domains.push(domain);
+        self.builder.param(ty)
+    }
+
+    /// Appends an instruction, unless it is ill typed or breaks a limit. Operands that are too
+    /// large for it are tamed.
+    pub fn push(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
+        let ty = self.builder.graph().infer(&op, operands).ok()?.result;
+        let is_plain = ty.shape.iter().all(|size| size.atom_count() <= MAX_ATOMS_IN_SIZE);
+        if !is_plain || ty.rank() > MAX_RANK || self.room(&ty) == 0 {
+            return None;
+        }
+        self.push_if_comparable(&op, operands, ty.dtype).or_else(|| {
+            // Scaling could move an operand out of the safe domain that it was given.
+            if matches!(op, Op::Unary(_) | Op::Binary(Div | Pow)) {
+                return None;
+            }
+            let tamed: Vec<_> = operands.iter().map(|&x| self.tamed(x)).collect();
+            self.push_if_comparable(&op, &tamed, ty.dtype)
+        })
+    }
+
+    fn push_if_comparable(&mut self, op: &Op, operands: &[Value], dtype: DType) -> Option<Value> {
+        let range = self.range_after(op, operands, dtype);
+        let is_sum = matches!(op, Op::Binary(Add | Sub) | Op::Reduce(ReduceOp::Sum, _))
+            || matches!(op, Op::Cumsum(_) | Op::Matmul | Op::ScatterAdd(_));
+        let is_comparable = match self.options.flavour {
+            _ if !dtype.is_float() => true,
+            Flavour::Exact => !is_sum || range.fits(dtype.widened()),
+            Flavour::Smooth => range.error <= MAX_ERROR * range.bound.max(1.0) && range.bound < 1e7,
+        };
+        let value = is_comparable.then(|| self.append(op.clone(), operands))?;
+        let may_round = is_sum
+            || matches!(op, Op::Binary(Mul | Div) | Op::Unary(UnaryOp::Sqrt) | Op::Reduce(..));
+        if may_round && dtype != dtype.widened() && !range.fits(dtype) {
+            // A conversion is where every implementation has to round a narrow float.
+            let wide = self.append(Op::Convert(dtype.widened()), &[value]);
+            return Some(self.append(Op::Convert(dtype), &[wide]));
+        }
+        Some(value)
+    }
+
+    /// Appends an instruction that is known to be well typed and comparable.
+    fn append(&mut self, op: Op, operands: &[Value]) -> Value {
+        let value = self.builder.push(op.clone(), operands).expect("the instruction is well typed");
+        let dtype = self.ty(value).dtype;
+        let range = self.range_after(&op, operands, dtype);
+        self.ranges.push(match dtype {
+            DType::Bool => Range::of_constant(1.0),
+            _ if self.is_exact() && !range.fits(dtype) => range.unbounded(),
+            _ => range,
+        });
+        value
+    }
+
+    fn range_after(&self, op: &Op, operands: &[Value], dtype: DType) -> Range {
+        let size =
+            |operand: usize, dim: usize| self.largest(&self.ty(operands[operand]).shape[dim]);
+        let terms = match *op {
+            Op::Reduce(_, ref dims) => dims.iter().map(|&dim| size(0, dim)).product(),
+            Op::Cumsum(dim) => size(0, dim),
+            Op::ScatterAdd(dim) => size(1, dim),
+            Op::Matmul => size(0, self.ty(operands[0]).rank() - 1),
+            _ => 1,
+        };
+        let ranges: Vec<_> = operands.iter().map(|&operand| self.range(operand)).collect();
+        let range = Range::after(op, &ranges, terms.max(1) as f64);
+        let is_from_int = matches!(op, Op::Convert(_)) && self.ty(operands[0]).dtype.is_int();
+        // With no infinity to give, an overflow or an empty maximum gives the largest number.
+        let saturates = dtype == DType::F8E4M3 && matches!(op, Op::Convert(_) | Op::Reduce(..));
+        if is_from_int || saturates { range.unbounded() } else { range }
+    }
+
+    pub fn constant(&mut self, value: Scalar, ty: Type) -> Value {
+        self.append(Op::Const(value.convert(ty.dtype), ty), &[])
+    }
+
+    fn with_constant(&mut self, x: Value, op: BinaryOp, constant: f64) -> Value {
+        let constant = self.constant(Scalar::Float(constant), self.ty(x));
+        self.append(Op::Binary(op), &[x, constant])
+    }
+
+    /// A float made small again: clamped and rounded in an exact graph, and otherwise scaled.
+    pub fn tamed(&mut self, x: Value) -> Value {
+        let (dtype, range) = (self.ty(x).dtype, self.range(x));
+        let is_coarse = !self.is_exact() || range.fraction_bits <= 1;
+        if !dtype.is_float() || (range.bound <= TAME_BOUND && is_coarse) {
+            return x;
+        }
+        if !self.is_exact() {
+            return self.with_constant(x, Mul, 0.5 * TAME_BOUND / range.bound);
+        }
+        let raised = self.with_constant(x, Max, -TAME_BOUND);
+        let clamped = self.with_constant(raised, Min, TAME_BOUND);
+        let whole = self.append(Op::Unary(UnaryOp::Round), &[clamped]);
+        self.ranges[whole.index()].bound = TAME_BOUND;
+        whole
+    }
+
+    /// In an exact graph, `x` with each zero of unspecified sign made positive.
+    pub fn with_definite_zeros(&mut self, x: Value) -> Value {
+        if !(self.is_exact() && self.ty(x).dtype.is_float() && self.range(x).loose_zero) {
+            return x;
+        }
+        let definite = self.with_constant(x, Add, 0.0);
+        self.ranges[definite.index()].loose_zero = false;
+        definite
+    }
+}
