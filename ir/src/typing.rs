@@ -30,6 +30,9 @@ pub struct Typing {
     pub conditions: Vec<(Condition, &'static str)>,
 }
 
+/// The most terms in a value's number of elements. A product of sums grows exponentially.
+const MAX_TERMS: usize = 1024;
+
 type Result<T> = std::result::Result<T, TypeError>;
 
 macro_rules! ensure {
@@ -83,6 +86,9 @@ impl Rule {
             extent = extent.saturating_mul(largest.unwrap_or(1).max(1));
         }
         ensure!(extent <= MAX_ELEMENTS, Shape, "{ty} exceeds the limit of 2^48 elements");
+        let terms = ty.shape.iter().map(|size| size.term_count().max(1));
+        let terms = terms.fold(1, usize::saturating_mul);
+        ensure!(terms <= MAX_TERMS, Shape, "the number of elements of {ty} has too many terms");
         Ok(())
     }
 
@@ -92,7 +98,7 @@ impl Rule {
                 ensure!(value.convert(ty.dtype) == *value, DType, "{value} is no {}", ty.dtype);
                 ty.clone()
             }
-            (Op::Size(_), []) => Type::scalar(DType::I64),
+            (Op::Size(size), []) => unsaturated(size).map(|()| Type::scalar(DType::I64))?,
             (Op::Iota(len), []) => Type::new(DType::I64, [len]),
 
             (Op::Unary(function), &[x]) => accepted(op, x, function.accepts(x.dtype))?,
@@ -133,6 +139,7 @@ impl Rule {
             }
             (Op::Slice { dim, start, len, step }, &[x]) => {
                 ensure!((1..=MAX_ELEMENTS).contains(step), Malformed, "the step {step} is illegal");
+                unsaturated(start)?;
                 let end = start + ((len - 1) * *step + 1).at_least(0);
                 let end = if *step == 1 { start + len } else { end };
                 let outside = "the slice is out of range";
@@ -195,6 +202,11 @@ fn summable(op: &Op, ty: &Type) -> Result<Type> {
 
 fn size(ty: &Type, dim: usize) -> Result<&Size> {
     ty.shape.get(dim).ok_or_else(|| TypeError::Shape(format!("{ty} has no dim {dim}")))
+}
+
+fn unsaturated(size: &Size) -> Result<()> {
+    ensure!(size.magnitude().is_some(), Shape, "the size {size} has overflowed");
+    Ok(())
 }
 
 fn same_dtype(a: &Type, b: &Type) -> Result<()> {

@@ -30,7 +30,7 @@ impl<V: Variable> Poly<V> {
     /// Long division: `self == quotient * divisor + remainder`, for any value of the variables.
     pub fn div_rem(&self, divisor: &Self) -> (Self, Self) {
         let Some(lead) = divisor.all_terms().next() else { return (0.into(), self.clone()) };
-        if divisor.all_terms().count() == 1 {
+        if divisor.term_count() == 1 {
             let quotient = Self::from_terms(self.all_terms().filter_map(|t| t.divided_by(&lead)));
             let remainder = self - &quotient * divisor;
             return (quotient, remainder);
@@ -60,7 +60,7 @@ impl<V: Variable> Poly<V> {
     /// The quotient rounded up.
     pub fn ceil_div(&self, divisor: impl Into<Self>) -> Self {
         let divisor = divisor.into();
-        (self + &divisor - 1).floor_div(divisor)
+        (self + divisor.at_least(1) - 1).floor_div(divisor)
     }
 
     /// The normal form of `div(dividend, divisor)`. Multiples of a constant divisor move outside.

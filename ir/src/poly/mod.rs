@@ -197,6 +197,27 @@ impl<V: Variable> Poly<V> {
         });
     }
 
+    /// The number of terms, with the constant unless it is 0.
+    pub(crate) fn term_count(&self) -> usize {
+        self.terms().len() + usize::from(self.constant != 0)
+    }
+
+    /// The sum of the magnitudes of the coefficients and the constant. `None` if that reaches the
+    /// end of `i64`, here or in a function's argument: then something may have saturated.
+    pub(crate) fn magnitude(&self) -> Option<i64> {
+        let own = |poly: &Self| {
+            let parts = poly.terms().iter().map(Term::coefficient).chain([poly.constant]);
+            parts.map(i64::saturating_abs).fold(0, i64::saturating_add)
+        };
+        let mut largest = own(self);
+        self.for_each_atom(&mut |atom| {
+            if let Atom::Apply(_, args) = atom {
+                largest = args.iter().map(own).fold(largest, i64::max);
+            }
+        });
+        (largest < i64::MAX).then(|| own(self))
+    }
+
     /// The number of atoms that the printed form shows, nested ones included.
     pub(crate) fn atom_count(&self) -> usize {
         let mut count = 0;

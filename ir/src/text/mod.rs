@@ -15,6 +15,7 @@
 mod cursor;
 mod parse;
 mod print;
+mod size;
 
 pub use cursor::ParseError;
 

@@ -4,13 +4,9 @@ use std::collections::HashMap;
 use std::str::FromStr;
 
 use super::cursor::{Cursor, ParseError, Result};
-use super::{MAGIC, TEXT_VERSION};
-use crate::poly::Function;
+use super::{MAGIC, TEXT_VERSION, size};
 use crate::{BinaryOp, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
-use crate::{Scalar, Size, Symbol, Type, UnaryOp, Value};
-
-/// Sizes are parsed by recursion, which hostile text must not turn into a stack overflow.
-const MAX_SIZE_NESTING: usize = 64;
+use crate::{Scalar, Size, Type, UnaryOp, Value};
 
 impl FromStr for Graph {
     type Err = ParseError;
@@ -79,7 +75,7 @@ impl<'a> Parser<'a> {
         }
         Ok(Some(match name {
             "const" => Op::Const(self.scalar(result.dtype)?, result.clone()),
-            "size" => Op::Size(self.size(0)?),
+            "size" => Op::Size(self.size()?),
             "iota" => Op::Iota(size_of(0)),
             "select" => Op::Select,
             "convert" => Op::Convert(result.dtype),
@@ -89,7 +85,7 @@ impl<'a> Parser<'a> {
             "permute" => Op::Permute(self.dims()?.into()),
             "slice" => {
                 let dim = self.dim()?;
-                let start = self.attribute("start")?.size(0)?;
+                let start = self.attribute("start")?.size()?;
                 Op::Slice { dim, start, len: size_of(dim), step: self.attribute("step")?.number()? }
             }
             "flip" => Op::Flip(self.dim()?),
@@ -116,7 +112,7 @@ impl<'a> Parser<'a> {
         self.cursor.expect(":")?;
         let at_type = self.cursor;
         let dtype = self.cursor.word("a dtype", DType::from_name)?;
-        let ty = Type::new(dtype, self.list("[", "]", |parser| parser.size(0))?);
+        let ty = Type::new(dtype, self.list("[", "]", Self::size)?);
         ty.validate().map_err(|error| at_type.error(error))?;
         Ok((name, ty))
     }
@@ -167,38 +163,8 @@ impl<'a> Parser<'a> {
         })
     }
 
-    /// A sum of products.
-    fn size(&mut self, depth: usize) -> Result<Size> {
-        let mut sum = Size::from(0);
-        let mut sign = Some(if self.cursor.eat("-") { -1 } else { 1 });
-        while let Some(this_sign) = sign {
-            let mut product = self.factor(depth)? * this_sign;
-            while self.cursor.eat("*") {
-                product = product * self.factor(depth)?;
-            }
-            sum = sum + product;
-            sign = [("+", 1), ("-", -1)].into_iter().find(|s| self.cursor.eat(s.0)).map(|s| s.1);
-        }
-        Ok(sum)
-    }
-
-    fn factor(&mut self, depth: usize) -> Result<Size> {
-        if depth > MAX_SIZE_NESTING {
-            return Err(self.cursor.error("this size is nested too deeply"));
-        }
-        let functions = [("div", Function::Div), ("min", Function::Min), ("max", Function::Max)];
-        if let Some((_, function)) = functions.into_iter().find(|f| self.cursor.eat(f.0)) {
-            self.cursor.expect("(")?;
-            let first = self.size(depth + 1)?;
-            self.cursor.expect(",")?;
-            let second = self.size(depth + 1)?;
-            self.cursor.expect(")")?;
-            return Ok(Size::apply(function, first, second));
-        }
-        self.cursor.word("a size", |word| match word.strip_prefix('s') {
-            Some(number) => number.parse::<u16>().ok().map(|n| Size::var(Symbol(n.into()))),
-            None => word.parse::<i64>().ok().map(Size::from),
-        })
+    fn size(&mut self) -> Result<Size> {
+        size::parse(&mut self.cursor)
     }
 
     fn list<T>(
