@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::{Condition, Op, Scalar, Size, Type, TypeError, Typing};
+use crate::{Condition, Op, Scalar, Size, Symbol, Type, TypeError, Typing};
 
 /// A parameter, or the result of an instruction. It prints as `%3`.
 ///
@@ -132,14 +132,19 @@ impl Graph {
 
     /// One more than the highest symbol that the graph mentions.
     pub fn symbol_count(&self) -> usize {
+        let mut count = 0;
+        self.for_each_symbol(|symbol| count = count.max(symbol.0 as usize + 1));
+        count
+    }
+
+    /// Calls `visit` on every mention of a symbol.
+    pub(crate) fn for_each_symbol(&self, mut visit: impl FnMut(Symbol)) {
         let attributes = self.insts.iter().filter_map(|inst| match &inst.op {
             Op::Size(size) | Op::Slice { start: size, .. } => Some(size),
             _ => None,
         });
         let sizes = self.values.iter().flat_map(|value| &value.ty.shape).chain(attributes);
-        let mut count = 0;
-        sizes.for_each(|size: &Size| size.for_each_var(|s| count = count.max(s.0 as usize + 1)));
-        count
+        sizes.for_each(|size: &Size| size.for_each_var(&mut visit));
     }
 
     /// What the symbols must satisfy for every instruction to be well typed.

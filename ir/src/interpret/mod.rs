@@ -37,14 +37,23 @@ type Result<T> = std::result::Result<T, InterpretError>;
 
 /// Evaluates `graph`. Each symbol takes its value from a parameter's dim that is just that symbol.
 pub fn interpret(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
+    check_count(graph, inputs)?;
     let mut sizes = vec![None; graph.symbol_count()];
     for (&param, input) in graph.params().iter().zip(inputs) {
         for (size, &actual) in graph.ty(param).shape.iter().zip(input.dims()) {
             size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = Some(actual as i64));
         }
     }
-    let unbound = || InterpretError::Inputs("no parameter gives the value of every symbol".into());
-    let sizes = sizes.into_iter().collect::<Option<Vec<_>>>().ok_or_else(unbound)?;
+    let mut unbound = None;
+    graph.for_each_symbol(|symbol| {
+        if sizes[symbol.0 as usize].is_none() {
+            unbound = Some(symbol);
+        }
+    });
+    if let Some(symbol) = unbound {
+        return Err(InterpretError::Inputs(format!("no parameter gives the value of {symbol}")));
+    }
+    let sizes: Vec<_> = sizes.into_iter().map(Option::unwrap_or_default).collect();
     interpret_with_sizes(graph, inputs, &sizes)
 }
 
@@ -55,9 +64,7 @@ pub fn interpret_with_sizes(
     sizes: &[i64],
 ) -> Result<Vec<Literal>> {
     let refuse = |cause| Err(InterpretError::Inputs(cause));
-    if inputs.len() != graph.params().len() {
-        return refuse(format!("{} inputs for {} parameters", inputs.len(), graph.params().len()));
-    }
+    check_count(graph, inputs)?;
     if sizes.iter().any(|&size| size < 0) {
         return refuse(format!("the sizes {sizes:?} include a negative one"));
     }
@@ -75,6 +82,12 @@ pub fn interpret_with_sizes(
         interpreter.apply(inst, operands, graph.ty(inst.result))
     };
     graph.replay(inputs.iter().cloned(), apply)
+}
+
+fn check_count(graph: &Graph, inputs: &[Literal]) -> Result<()> {
+    let (given, wanted) = (inputs.len(), graph.params().len());
+    let miscount = || InterpretError::Inputs(format!("{given} inputs for {wanted} parameters"));
+    if given == wanted { Ok(()) } else { Err(miscount()) }
 }
 
 struct Interpreter<'a> {
