@@ -78,13 +78,20 @@ fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<
             (q, |b, dq| b.push(Op::Matmul, &[p.primal, dq])),
         )?,
         // The tangent is the mean over the elements that tie for the extreme.
-        (Op::Reduce(ReduceOp::Max | ReduceOp::Min, dims), [x]) => {
+        (Op::Reduce(reduction @ (ReduceOp::Max | ReduceOp::Min), dims), [x]) => {
             let ty = b.ty(x.primal).clone();
             let sum = Op::Reduce(ReduceOp::Sum, dims.clone());
             let extreme = b.push(Op::Broadcast(ty.shape), &[y])?;
             let hits = b.compare(Eq, x.primal, extreme)?;
             let hits = b.convert(hits, ty.dtype)?;
-            let dx = tangent_or_zero(b, x)?;
+            let beaten = match reduction {
+                ReduceOp::Max => b.compare(Lt, x.primal, extreme)?,
+                _ => b.compare(Lt, extreme, x.primal)?,
+            };
+            // The choice keeps out a beaten element's infinite tangent; the product lets a NaN
+            // extreme give NaN in both modes.
+            let (zero, dx) = (b.full_like(0.0, x.primal)?, tangent_or_zero(b, x)?);
+            let dx = b.select(beaten, zero, dx)?;
             let chosen = b.binary(Mul, dx, hits)?;
             let (total, count) = (b.push(sum.clone(), &[chosen])?, b.push(sum, &[hits])?);
             b.binary(Div, total, count)?
