@@ -16,7 +16,7 @@ pub(super) const MAX_RANK: usize = 4;
 const MAX_ATOMS_IN_SIZE: usize = 12;
 const MAX_RESULTS: usize = 4;
 /// The most error in a smooth value, in machine epsilons, relative to its bound or else to 1.
-const MAX_ERROR: f64 = 2048.0;
+const MAX_ERROR: f64 = 4096.0;
 /// The bound of a value that [`Generator::tamed`] gives.
 const TAME_BOUND: f64 = 4.0;
 

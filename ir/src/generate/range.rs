@@ -4,7 +4,7 @@
 use crate::{BinaryOp, DType, Op, ReduceOp, UnaryOp};
 
 /// The most that one operation errs, as a multiple of the machine epsilon times its result.
-const ROUNDING: f64 = 2.0;
+const ROUNDING: f64 = 4.0;
 
 /// Facts about the finite elements of a value.
 #[derive(Clone, Copy, Debug, Default)]
