@@ -82,7 +82,8 @@ mod tests {
 
     #[test]
     fn each_invariant_is_checked() {
-        let cases: [(fn(&mut Graph), &str); 5] = [
+        type Corruption = fn(&mut Graph);
+        let cases: [(Corruption, &str); 5] = [
             (|g| g.insts.swap(0, 1), "at %2: %1 is used before it is defined"),
             (|g| g.insts[1].result = g.insts[0].result, "at %1: %1 is defined twice"),
             (|g| g.values[2].ty.dtype = DType::F64, "at %2: add gives f32[2], not f64[2]"),
