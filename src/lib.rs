@@ -22,6 +22,7 @@ pub use grad::{Pullback, grad, value_and_grad, value_and_grad_with_aux, vjp, vjp
 pub use half::{bf16, f16};
 pub use jit::{Args, Jit, jit};
 pub use memory::release_memory;
+pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Reduction};
 pub use program::Backend;
 pub use report::{KernelReport, PassReport, Report};
 pub use tensor::{Element, Tensor};

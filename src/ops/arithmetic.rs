@@ -50,11 +50,6 @@ impl Tensor {
         })
     }
 
-    /// `self * self`.
-    pub fn square(&self) -> Result<Tensor> {
-        op("square", [self], || self.mul(self))
-    }
-
     fn arithmetic(
         &self,
         name: &str,

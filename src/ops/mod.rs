@@ -4,18 +4,29 @@
 //! IR. It reads sizes as expressions, and asks [`holds`](crate::trace::holds) only where the program
 //! must differ, since each answer about a dynamic size becomes a guard.
 
+mod activation;
 mod arithmetic;
+mod attention;
 mod broadcast;
+mod choose;
+mod compare;
 mod create;
+mod dims;
+mod extremes;
+mod index;
+mod join;
+mod loss;
+mod matmul;
+mod norm;
+mod power;
 mod promote;
 mod reduce;
 mod shape;
+mod slice;
+mod softmax;
+mod unary;
 
-use crate::error::{Result, ensure};
-
-/// `dim` counted from the front. A tensor of rank 0 accepts 0 and -1, as if it had one dim.
-pub(crate) fn axis(dim: i64, rank: usize) -> Result<usize> {
-    let count = rank.max(1) as i64;
-    ensure!((-count..count).contains(&dim), Index, "dim {dim} is out of range for rank {rank}");
-    Ok(dim.rem_euclid(count) as usize)
-}
+pub use activation::GeluApproximation;
+pub use attention::AttentionOptions;
+pub(crate) use dims::axis;
+pub use loss::{CrossEntropyOptions, Reduction};

@@ -47,7 +47,7 @@ pub(super) fn join(a: DType, b: DType) -> Result<DType> {
     })
 }
 
-fn all_numbers(operands: &[&Tensor]) -> bool {
+pub(super) fn all_numbers(operands: &[&Tensor]) -> bool {
     operands.iter().all(|operand| operand.marks().weak)
 }
 
@@ -74,7 +74,23 @@ pub(super) fn broadcast_and_apply(primitive: Op, operands: &[Tensor]) -> Result<
     apply(primitive, &operands.iter().collect::<SmallVec<[_; 3]>>())
 }
 
+/// Refuses two operands of an operation that does not promote.
+pub(super) fn same_dtype(a: &Tensor, b: &Tensor) -> Result<()> {
+    ensure!(a.dtype() == b.dtype(), DType, "the dtypes {} and {} differ", a.dtype(), b.dtype());
+    Ok(())
+}
+
 impl Tensor {
+    /// This tensor in the dtype that its arithmetic is done in.
+    pub(super) fn widened(&self) -> Result<Tensor> {
+        self.to(self.dtype().widened())
+    }
+
+    /// This tensor, as a float if it is none.
+    pub(super) fn floated(&self) -> Result<Tensor> {
+        self.to(float_result_dtype(&[self])?)
+    }
+
     /// Computes `body` on this float tensor in at least `f32`, and rounds once, at the end.
     pub(super) fn in_wide_float(
         &self,
@@ -82,6 +98,6 @@ impl Tensor {
     ) -> Result<Tensor> {
         let dtype = self.dtype();
         ensure!(dtype.kind() == DTypeKind::Float, DType, "the dtype must be a float, not {dtype}");
-        body(&self.to(dtype.widened())?)?.to(dtype)
+        body(&self.widened()?)?.to(dtype)
     }
 }

@@ -1,20 +1,20 @@
-//! Reductions along dims.
+//! Sums along dims, and the statistics made from them.
+//!
+//! A reduction removes `dims`, or with `keepdim` leaves each with size 1.
 
-use cranegrad_ir::{DType, Op, ReduceOp, Shape};
-use smallvec::SmallVec;
+use cranegrad_ir::{DType, Op, ReduceOp, Shape, Size as Extent};
 
-use super::axis;
-use crate::error::{Result, ensure};
+use super::dims::as_size;
+use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::trace::{apply, op};
 
 impl Tensor {
     /// The sum along `dims`. Integers and bools sum as `i64`.
+    ///
+    /// In every reduction, an empty `dims` reduces nothing.
     pub fn sum(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
-        op("sum", [self], || {
-            let dtype = if self.dtype().is_float() { self.dtype() } else { DType::I64 };
-            self.to(dtype)?.reduce(ReduceOp::Sum, &self.axes(dims)?, keepdim)
-        })
+        op("sum", [self], || self.summable()?.reduce(ReduceOp::Sum, &self.axes(dims)?, keepdim))
     }
 
     /// The sum of all elements.
@@ -22,18 +22,64 @@ impl Tensor {
         self.sum(&self.all_dims(), false)
     }
 
-    fn all_dims(&self) -> Vec<i64> {
-        (0..self.rank() as i64).collect()
+    /// The running sums along `dim`. Integers and bools sum as `i64`.
+    pub fn cumsum(&self, dim: i64) -> Result<Tensor> {
+        op("cumsum", [self], || match self.axes(&[dim])?[..] {
+            [axis] => apply(Op::Cumsum(axis), &[&self.summable()?]),
+            _ => self.summable(),
+        })
     }
 
-    /// `dims` counted from the front, in order. A tensor of rank 0 has none to give.
-    pub(super) fn axes(&self, dims: &[i64]) -> Result<SmallVec<[usize; 4]>> {
-        let axes = dims.iter().map(|&dim| axis(dim, self.rank()));
-        let mut axes = axes.collect::<Result<SmallVec<[usize; 4]>>>()?;
-        axes.sort_unstable();
-        ensure!(axes.is_sorted_by(|a, b| a < b), Argument, "{dims:?} names a dim twice");
-        axes.truncate(self.rank());
-        Ok(axes)
+    /// The mean of floats along `dims`. That of no elements is NaN.
+    pub fn mean(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
+        op("mean", [self], || self.in_wide_float(|x| x.sum(dims, keepdim)?.div(x.count(dims)?)))
+    }
+
+    /// The mean of all elements.
+    pub fn mean_all(&self) -> Result<Tensor> {
+        self.mean(&self.all_dims(), false)
+    }
+
+    /// The variance along `dims`: the squared deviations of `n` elements, over `n - correction`.
+    pub fn var(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
+        op("var", [self], || {
+            self.in_wide_float(|x| {
+                let freedom = x.count(dims)?.sub(correction)?.maximum(0)?;
+                x.centred(dims)?.square()?.sum(dims, keepdim)?.div(freedom)
+            })
+        })
+    }
+
+    /// The square root of [`var`](Tensor::var). Where it is 0, so is its gradient.
+    pub fn std(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
+        op("std", [self], || {
+            self.in_wide_float(|x| {
+                let variance = x.var(dims, correction, keepdim)?;
+                let is_flat = variance.eq(0)?;
+                is_flat.choose(0, is_flat.choose(1, variance)?.sqrt()?)
+            })
+        })
+    }
+
+    /// Whether any element along `dims` is not zero. The result is `bool`, or `u8` for `u8`.
+    pub fn any(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
+        op("any", [self], || self.reduce_truth(ReduceOp::Max, dims, keepdim))
+    }
+
+    /// Whether no element along `dims` is zero. The result is `bool`, or `u8` for `u8`.
+    pub fn all(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
+        op("all", [self], || self.reduce_truth(ReduceOp::Min, dims, keepdim))
+    }
+
+    /// The deviations from the mean along `dims`.
+    pub(super) fn centred(&self, dims: &[i64]) -> Result<Tensor> {
+        self.sub(self.mean(dims, true)?)
+    }
+
+    /// How many elements a reduction along `dims` combines, as a number.
+    pub(super) fn count(&self, dims: &[i64]) -> Result<Tensor> {
+        let count: Extent = self.axes(dims)?.iter().map(|&axis| &self.extents()[axis]).product();
+        as_size(count).to_tensor()
     }
 
     pub(super) fn reduce(
@@ -42,8 +88,21 @@ impl Tensor {
         axes: &[usize],
         keepdim: bool,
     ) -> Result<Tensor> {
-        let reduced = apply(Op::Reduce(reduction, axes.into()), &[self])?;
-        let kept = (0..self.rank()).filter(|dim| keepdim || !axes.contains(dim));
-        reduced.reshape_to(&kept.map(|dim| reduced.ty().shape[dim].clone()).collect::<Shape>())
+        apply(Op::Reduce(reduction, axes.into()), &[self])?.reduced_shape(axes, keepdim)
+    }
+
+    /// Drops `axes`, which a reduction has left with size 1, unless `keepdim` keeps them.
+    pub(super) fn reduced_shape(&self, axes: &[usize], keepdim: bool) -> Result<Tensor> {
+        let kept = (0..self.rank()).filter(|axis| keepdim || !axes.contains(axis));
+        self.reshape_to(&kept.map(|axis| self.extents()[axis].clone()).collect::<Shape>())
+    }
+
+    fn summable(&self) -> Result<Tensor> {
+        self.to(if self.dtype().is_float() { self.dtype() } else { DType::I64 })
+    }
+
+    fn reduce_truth(&self, reduction: ReduceOp, dims: &[i64], keepdim: bool) -> Result<Tensor> {
+        let truth = self.to(DType::Bool)?.reduce(reduction, &self.axes(dims)?, keepdim)?;
+        truth.to(if self.dtype() == DType::U8 { DType::U8 } else { DType::Bool })
     }
 }

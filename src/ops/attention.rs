@@ -1,0 +1,108 @@
+//! Scaled dot-product attention.
+
+use cranegrad_ir::{DType, Scalar};
+
+use super::broadcast::equal;
+use super::promote::same_dtype;
+use crate::error::{Result, ensure, error};
+use crate::tensor::Tensor;
+use crate::trace::op;
+
+/// The options of [`Tensor::scaled_dot_product_attention_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct AttentionOptions {
+    attn_mask: Option<Tensor>,
+    is_causal: bool,
+    scale: Option<f64>,
+    enable_gqa: bool,
+}
+
+impl AttentionOptions {
+    /// A mask that broadcasts to the scores, `[.., queries, keys]`. A bool mask keeps where it is
+    /// true, and a float mask is added. A query that is left with no key gives zeros.
+    pub fn attn_mask<'a>(self, attn_mask: impl Into<Option<&'a Tensor>>) -> Self {
+        Self { attn_mask: attn_mask.into().cloned(), ..self }
+    }
+
+    /// Whether query `i` sees only the keys up to `i`. It cannot be combined with a mask.
+    pub fn is_causal(self, is_causal: bool) -> Self {
+        Self { is_causal, ..self }
+    }
+
+    /// The factor of the scores. By default, one over the root of the queries' last size.
+    pub fn scale(self, scale: impl Into<Option<f64>>) -> Self {
+        Self { scale: scale.into(), ..self }
+    }
+
+    /// Whether keys and values may have fewer heads, in dim -3, each shared by a group of queries.
+    pub fn enable_gqa(self, enable_gqa: bool) -> Self {
+        Self { enable_gqa, ..self }
+    }
+}
+
+impl Tensor {
+    /// `softmax(self · keyᵀ / √d) · value`, of queries `[.., l, d]`, keys `[.., s, d]` and values
+    /// `[.., s, e]`.
+    pub fn scaled_dot_product_attention(&self, key: &Tensor, value: &Tensor) -> Result<Tensor> {
+        self.scaled_dot_product_attention_with(key, value, AttentionOptions::default())
+    }
+
+    /// [`scaled_dot_product_attention`](Tensor::scaled_dot_product_attention), with options.
+    pub fn scaled_dot_product_attention_with(
+        &self,
+        key: &Tensor,
+        value: &Tensor,
+        options: AttentionOptions,
+    ) -> Result<Tensor> {
+        let operands = [self, key, value];
+        op("scaled_dot_product_attention", operands.into_iter().chain(&options.attn_mask), || {
+            same_dtype(self, key).and(same_dtype(self, value))?;
+            ensure!(
+                operands.iter().all(|x| x.rank() >= 2),
+                Shape,
+                "each must have two dims or more"
+            );
+            self.in_wide_float(|query| {
+                let per_head = |x: &Tensor| match options.enable_gqa {
+                    true => x.widened()?.shared_by_heads_of(query),
+                    false => x.widened(),
+                };
+                let scale = match options.scale {
+                    Some(scale) => scale.into(),
+                    None => query.count(&[-1])?.maximum(1)?.rsqrt()?,
+                };
+                let scores = query.matmul(&per_head(key)?.transpose(-2, -1)?)?.mul(scale)?;
+                attention_weights(&scores, &options)?.matmul(&per_head(value)?)
+            })
+        })
+    }
+
+    /// Repeats each head for the consecutive heads of `query` that share it.
+    fn shared_by_heads_of(&self, query: &Tensor) -> Result<Tensor> {
+        let ((axis, own), (_, heads)) = (self.locate(-3)?, query.locate(-3)?);
+        let group = heads.exact_div(&own).unwrap_or_else(|| heads.floor_div(&own));
+        ensure!(equal(&heads, &group * &own), Shape, "{own} heads do not divide {heads}");
+        self.copies(axis + 1, &group)?.reshape_to(&self.ty().with_size(axis, heads).shape)
+    }
+}
+
+fn attention_weights(scores: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
+    let dtype = scores.dtype();
+    let bias =
+        |keep: &Tensor| keep.choose(Tensor::number(Scalar::Int(0), dtype), f64::NEG_INFINITY);
+    match (&options.attn_mask, options.is_causal) {
+        (None, false) => scores.softmax(-1),
+        // Every query sees the first key, so no row is fully masked.
+        (None, true) => scores.add(bias(&scores.diagonals()?.le(0)?)?)?.softmax(-1),
+        (Some(_), true) => Err(error!(Argument, "causal attention takes no mask")),
+        (Some(mask), false) => {
+            let bias = match mask.dtype() {
+                DType::Bool => bias(mask)?,
+                own if own == DType::F32 || own.widened() == dtype => mask.to(dtype)?,
+                own => return Err(error!(DType, "the mask must be bool or {dtype}, not {own}")),
+            };
+            scores.add(bias.broadcast_to(scores.extents())?)?.softmax_or_zeros()
+        }
+    }
+}

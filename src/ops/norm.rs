@@ -1,0 +1,81 @@
+//! Normalisation over the last dims.
+
+use cranegrad_ir::Size as Extent;
+
+use super::broadcast::equal;
+use super::create::shape_of;
+use crate::error::{Result, ensure};
+use crate::tensor::Tensor;
+use crate::trace::{Size, op};
+
+impl Tensor {
+    /// `(self - mean) / sqrt(variance + eps) * weight + bias`, with the statistics taken over the
+    /// last dims. Those dims, `weight` and `bias` have the shape `normalized_shape`.
+    pub fn layer_norm(
+        &self,
+        normalized_shape: impl IntoIterator<Item = impl Into<Size>>,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let shape = shape_of(normalized_shape);
+        op("layer_norm", [self].into_iter().chain(weight).chain(bias), || {
+            let norm = Norm::new(self, &shape?)?;
+            self.in_wide_float(|x| {
+                // Two passes: the mean of squares less the squared mean would cancel.
+                let scaled = norm.rescale(&x.centred(&norm.dims)?, weight, eps)?;
+                match bias {
+                    Some(bias) => scaled.add(norm.parameter(bias, "the bias")?),
+                    None => Ok(scaled),
+                }
+            })
+        })
+    }
+
+    /// `self / sqrt(mean(self²) + eps) * weight`, with the mean taken over the last dims. Those
+    /// dims and `weight` have the shape `normalized_shape`.
+    pub fn rms_norm(
+        &self,
+        normalized_shape: impl IntoIterator<Item = impl Into<Size>>,
+        weight: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        let shape = shape_of(normalized_shape);
+        op("rms_norm", [self].into_iter().chain(weight), || {
+            let norm = Norm::new(self, &shape?)?;
+            self.in_wide_float(|x| norm.rescale(x, weight, eps))
+        })
+    }
+}
+
+/// An input, and those of its dims that are normalised.
+struct Norm<'a> {
+    input: &'a Tensor,
+    dims: Vec<i64>,
+}
+
+impl<'a> Norm<'a> {
+    fn new(input: &'a Tensor, shape: &[Extent]) -> Result<Self> {
+        let mut pairs = input.extents().iter().rev().zip(shape.iter().rev());
+        let fits = (1..=input.rank()).contains(&shape.len()) && pairs.all(|(a, b)| equal(a, b));
+        ensure!(fits, Shape, "the normalized shape {shape:?} is not that of the last dims");
+        Ok(Norm { input, dims: (-(shape.len() as i64)..0).collect() })
+    }
+
+    /// Scales `x` to a mean square of 1, and then by `weight`.
+    fn rescale(&self, x: &Tensor, weight: Option<&Tensor>, eps: f64) -> Result<Tensor> {
+        let unit = x.mul(x.square()?.mean(&self.dims, true)?.add(eps)?.rsqrt()?)?;
+        match weight {
+            Some(weight) => unit.mul(self.parameter(weight, "the weight")?),
+            None => Ok(unit),
+        }
+    }
+
+    /// `parameter`, checked and widened. A narrow input may have `f32` parameters.
+    fn parameter(&self, parameter: &Tensor, what: &str) -> Result<Tensor> {
+        let (own, dtype) = (parameter.dtype(), self.input.dtype());
+        ensure!(own == dtype || own == dtype.widened(), DType, "{what} must be {dtype}, not {own}");
+        let shape = &self.input.extents()[self.input.rank() - self.dims.len()..];
+        parameter.with_shape(shape, what)?.widened()
+    }
+}

@@ -1,0 +1,142 @@
+//! Parts of a tensor along one dim.
+
+use cranegrad_ir::{MAX_ELEMENTS, Op, Size as Extent};
+
+use super::broadcast::equal;
+use super::create::shape_of;
+use super::dims::{as_size, at_most};
+use crate::error::{Result, ensure, error};
+use crate::tensor::Tensor;
+use crate::trace::{Size, apply, op};
+
+impl Tensor {
+    /// The `length` positions from `start` along `dim`. A negative `start` counts from the end.
+    pub fn narrow(
+        &self,
+        dim: i64,
+        start: impl Into<Size>,
+        length: impl Into<Size>,
+    ) -> Result<Tensor> {
+        op("narrow", [self], || {
+            let ((axis, size), start) = (self.locate(dim)?, start.into().expr()?);
+            let first = from_front(&start, &size);
+            let is_inside = at_most(0, &first) && at_most(&first, &size);
+            ensure!(is_inside, Index, "the start {start} is out of range for size {size}");
+            self.span(axis, first, length.into().expr()?)
+        })
+    }
+
+    /// Python's `start:end:step` along `dim`, with a positive `step`.
+    ///
+    /// A negative bound counts from the end, and one that is out of range is moved into it, so an
+    /// `end` of `i64::MAX` takes all that follows `start`.
+    pub fn slice(
+        &self,
+        dim: i64,
+        start: impl Into<Size>,
+        end: impl Into<Size>,
+        step: i64,
+    ) -> Result<Tensor> {
+        op("slice", [self], || {
+            ensure!(step > 0, Argument, "the step must be positive, not {step}");
+            let (dim, size) = self.locate(dim)?;
+            let start = slice_bound(start.into().expr()?, &size);
+            let end = slice_bound(end.into().expr()?, &size);
+            let step = step.min(size.as_const().unwrap_or(MAX_ELEMENTS).max(1));
+            let len = (end - &start).at_least(0).ceil_div(step);
+            apply(Op::Slice { dim, start, len, step }, &[self])
+        })
+    }
+
+    /// Position `index` of `dim`, without that dim. A negative `index` counts from the end.
+    pub fn select(&self, dim: i64, index: impl Into<Size>) -> Result<Tensor> {
+        op("select", [self], || {
+            let ((axis, size), index) = (self.locate(dim)?, index.into().expr()?);
+            let position = from_front(&index, &size);
+            let is_inside = at_most(0, &position) && at_most(&position + 1, &size);
+            ensure!(is_inside, Index, "index {index} is out of range for size {size}");
+            self.span(axis, position, 1)?.without_axis(axis)
+        })
+    }
+
+    /// Each position of `dim`, without that dim. In a trace, this ties the program to its size.
+    pub fn unbind(&self, dim: i64) -> Result<Vec<Tensor>> {
+        op("unbind", [self], || pieces(self.size(dim)?.get(), |index| self.select(dim, index)))
+    }
+
+    /// Consecutive pieces along `dim`, whose `sizes` must add up to its size.
+    pub fn split(
+        &self,
+        sizes: impl IntoIterator<Item = impl Into<Size>>,
+        dim: i64,
+    ) -> Result<Vec<Tensor>> {
+        let sizes = shape_of(sizes);
+        op("split", [self], || {
+            let (sizes, (axis, whole)) = (sizes?, self.locate(dim)?);
+            let total: Extent = sizes.iter().sum();
+            ensure!(equal(&whole, total), Shape, "{sizes:?} do not add up to {whole}");
+            let mut end = Extent::from(0);
+            let next = |len: &Extent| {
+                end = &end + len;
+                self.span(axis, &end - len, len)
+            };
+            sizes.iter().map(next).collect()
+        })
+    }
+
+    /// At most `chunks` consecutive pieces along `dim`. All but the last have the same size.
+    pub fn chunk(&self, chunks: i64, dim: i64) -> Result<Vec<Tensor>> {
+        op("chunk", [self], || {
+            ensure!(chunks > 0, Argument, "the number of chunks must be positive, not {chunks}");
+            let (axis, whole) = self.locate(dim)?;
+            let each = whole.ceil_div(chunks.min(MAX_ELEMENTS));
+            let count =
+                if equal(&whole, 0) { chunks } else { as_size(whole.ceil_div(&each)).get() };
+            pieces(count, |number| {
+                let start = &each * number;
+                let len = if number + 1 < count { each.clone() } else { &whole - &start };
+                self.span(axis, start, len)
+            })
+        })
+    }
+
+    /// The `len` positions from `start` along `axis`.
+    pub(super) fn span(
+        &self,
+        axis: usize,
+        start: impl Into<Extent>,
+        len: impl Into<Extent>,
+    ) -> Result<Tensor> {
+        let (start, len) = (start.into(), len.into());
+        if start == 0 && len == self.extents()[axis] {
+            return Ok(self.clone());
+        }
+        apply(Op::Slice { dim: axis, start, len, step: 1 }, &[self])
+    }
+}
+
+/// `position`, which counts from the end of `size` if it is negative.
+fn from_front(position: &Extent, size: &Extent) -> Extent {
+    if at_most(0, position) { position.clone() } else { position + size }
+}
+
+/// `bound`, moved into `0..=size` by an expression, so that no size of the dim needs a guard.
+fn slice_bound(bound: Extent, size: &Extent) -> Extent {
+    match bound.as_const() {
+        Some(MAX_ELEMENTS..) => size.clone(),
+        Some(far) if far <= -MAX_ELEMENTS => 0.into(),
+        _ if at_most(0, &bound) => bound.at_most(size),
+        _ => (bound + size).at_least(0),
+    }
+}
+
+/// Collects `count` pieces. An empty or broadcast tensor can have more than memory holds.
+fn pieces(count: i64, piece: impl Fn(i64) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    let mut pieces = Vec::new();
+    let reserved = pieces.try_reserve_exact(count as usize);
+    reserved.map_err(|_| error!(OutOfMemory, "out of memory for {count} pieces"))?;
+    for number in 0..count {
+        pieces.push(piece(number)?);
+    }
+    Ok(pieces)
+}
