@@ -1,2 +1,55 @@
-//! x
-fn main() {}
+//! Runs recorded cases through cranegrad's public API, and compares with PyTorch's answers.
+//!
+//! | module | job |
+//! | --- | --- |
+//! | [`cli`] | the command line |
+//! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
+//! | [`apply`], [`evaluate`] | one step, and a list of them, as calls into cranegrad |
+//! | [`trial`], [`compare`] | a case as one compiled function, and the verdict on its results |
+//! | [`check`], [`bench`], [`inspect`] | the three commands |
+
+mod apply;
+mod bench;
+mod case;
+mod check;
+mod cli;
+mod compare;
+mod evaluate;
+mod failure;
+mod inspect;
+mod op;
+mod recorded;
+mod step;
+mod suite;
+mod trial;
+
+use std::process::ExitCode;
+
+use cli::{Command, Options};
+use failure::Result;
+
+fn main() -> ExitCode {
+    match Options::parse(std::env::args().skip(1)).and_then(run) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(failure) => {
+            eprintln!("conformance: {failure}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Whether every result was right.
+fn run(Options { mode, command }: Options) -> Result<bool> {
+    match command {
+        Command::Check { paths, every } => check::run(&paths, every, mode),
+        Command::Bench { suite } => Ok(bench::run(&suite, mode)),
+        Command::Inspect { suite, folder } => {
+            inspect::run(&suite, folder.as_deref(), mode).map(|()| true)
+        }
+        Command::Help => {
+            println!("{}", cli::USAGE);
+            Ok(true)
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! Timing the first case of a suite.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use crate::check::surviving_panics;
+use crate::failure::Result;
+use crate::suite::Suite;
+use crate::trial::{Arguments, Mode, Trial};
+
+const WARM_UP: Duration = Duration::from_millis(300);
+const MEASURED: Duration = Duration::from_secs(1);
+const FEWEST_STEPS: usize = 5;
+
+/// Prints the timings as one line of JSON, and says whether the results were right.
+pub fn run(path: &Path, mode: Mode) -> bool {
+    let timings = surviving_panics(|| measure(path, mode));
+    match &timings {
+        Ok(timings) => println!("{timings}"),
+        Err(failure) => {
+            eprintln!("conformance: {failure}");
+            println!("{}", json!({ "ok": false }));
+        }
+    }
+    timings.is_ok()
+}
+
+fn measure(path: &Path, mode: Mode) -> Result<Value> {
+    let suite = Suite::load(path)?;
+    let trial = Trial::new(suite.first_case()?, &suite)?;
+    let function = trial.function(mode);
+    let step = || function.call::<&Arguments, _>(&trial.arguments);
+
+    let start = Instant::now();
+    let first = step();
+    let first_ms = milliseconds(start.elapsed());
+    trial.judge(first)?;
+
+    median_time(WARM_UP, || step().map(drop))?;
+    let median_ms = milliseconds(median_time(MEASURED, || step().map(drop))?);
+    // Warm calls reuse buffers, so they can go wrong where the first did not.
+    trial.judge(step())?;
+    Ok(json!({ "ok": true, "first_ms": first_ms, "median_ms": median_ms }))
+}
+
+fn median_time(period: Duration, step: impl Fn() -> cranegrad::Result<()>) -> Result<Duration> {
+    let (mut times, end) = (Vec::new(), Instant::now() + period);
+    while times.len() < FEWEST_STEPS || Instant::now() < end {
+        let start = Instant::now();
+        step()?;
+        times.push(start.elapsed());
+    }
+    times.sort_unstable();
+    Ok((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2)
+}
+
+fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}

@@ -1,0 +1,32 @@
+//! Showing how the first case of a suite is compiled.
+
+use std::fs;
+use std::path::Path;
+
+use cranegrad::Report;
+
+use crate::failure::{Context, Result};
+use crate::suite::Suite;
+use crate::trial::{Arguments, Mode, Trial};
+
+/// Prints the summary, and writes the text of each stage into `folder`.
+pub fn run(path: &Path, folder: Option<&Path>, mode: Mode) -> Result<()> {
+    let suite = Suite::load(path)?;
+    let trial = Trial::new(suite.first_case()?, &suite)?;
+    let report = trial.function(mode).inspect::<&Arguments, _>(&trial.arguments)?;
+    println!("{report}");
+    folder.map_or(Ok(()), |folder| write_stages(&report, folder))
+}
+
+fn write_stages(report: &Report, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder).about_file(folder)?;
+    let write = |name: String, text: &str| fs::write(folder.join(&name), text).about(name);
+    for (number, pass) in report.passes.iter().enumerate() {
+        write(format!("pass-{number:02}-{}.ir", pass.name), &pass.ir)?;
+    }
+    for (number, kernel) in report.kernels.iter().enumerate() {
+        write(format!("kernel-{number:03}.loops"), &kernel.loops)?;
+        write(format!("kernel-{number:03}.clif"), &kernel.clif)?;
+    }
+    Ok(())
+}

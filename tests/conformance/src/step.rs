@@ -1,0 +1,87 @@
+//! The steps of a program, and the values that their arguments hold.
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, json};
+
+use crate::op::Op;
+
+#[derive(Deserialize)]
+#[serde(try_from = "UntypedStep")]
+pub struct Step {
+    pub op: Op,
+    /// The names of the tensors among the arguments.
+    pub reads: Vec<String>,
+    /// The names of the results.
+    pub out: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct UntypedStep {
+    op: String,
+    args: Value,
+    out: Vec<String>,
+}
+
+impl TryFrom<UntypedStep> for Step {
+    type Error = String;
+
+    fn try_from(UntypedStep { op: name, args, out }: UntypedStep) -> Result<Step, String> {
+        let reads = references(&args);
+        match Op::deserialize(json!({ &name: args })) {
+            Ok(op) => Ok(Step { op, reads, out }),
+            // serde's own message would list every operation.
+            Err(error) if error.to_string().starts_with(&format!("unknown variant `{name}`")) => {
+                Err(format!("the op `{name}` is not supported"))
+            }
+            Err(error) => Err(format!("bad arguments for `{name}`: {error}")),
+        }
+    }
+}
+
+fn references(value: &Value) -> Vec<String> {
+    match value {
+        Value::Object(fields) => match fields.get("ref") {
+            Some(Value::String(name)) => vec![name.clone()],
+            _ => fields.values().flat_map(references).collect(),
+        },
+        Value::Array(items) => items.iter().flat_map(references).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// A tensor, by name.
+#[derive(Deserialize)]
+pub struct Ref {
+    #[serde(rename = "ref")]
+    pub name: String,
+}
+
+/// A tensor or a Python number.
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub enum Operand {
+    Tensor(Ref),
+    Bool(bool),
+    Int(i64),
+    Float(Float),
+}
+
+/// A number, which may be one that JSON lacks.
+#[derive(Clone, Copy)]
+pub struct Float(pub f64);
+
+impl<'de> Deserialize<'de> for Float {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Float, D::Error> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Written {
+            Finite(f64),
+            Named { float: String },
+        }
+
+        match Written::deserialize(deserializer)? {
+            Written::Finite(value) => Ok(Float(value)),
+            Written::Named { float } => float.parse().map(Float).map_err(de::Error::custom),
+        }
+    }
+}
