@@ -50,7 +50,7 @@ impl Tensor {
             // The selects only say which operand gets the gradient. With a NaN, none does.
             let is_inside = x.ge(min)?.logical_and(x.le(max)?)?;
             let is_below = x.lt(min)?.logical_and(min.lt(max)?)?;
-            let is_above = x.gt(max)?.logical_and(min.le(max)?)?.logical_or(max.lt(min)?)?;
+            let is_above = x.gt(max)?.logical_or(max.lt(min)?)?.logical_and(clamped.eq(max)?)?;
             is_inside.choose(x, is_below.choose(min, is_above.choose(max, clamped)?)?)
         })
     }

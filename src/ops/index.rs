@@ -17,7 +17,11 @@ impl Tensor {
     /// own position. `index` has the rank of this tensor, and gives the result its shape.
     pub fn gather(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
         op("gather", [self, index], || {
-            let (axis, positions) = (axis(dim, self.rank())?, index.as_index()?.with_a_dim()?);
+            let axis = axis(dim, self.rank())?;
+            if index.is_always_empty() {
+                return index.to(self.dtype())?.full_like(0);
+            }
+            let positions = index.as_index()?.with_a_dim()?;
             let source = self.with_a_dim()?.cropped_to(&positions, Some(axis))?;
             apply(Op::Gather(axis), &[&source, &positions])?.reshape_to(index.extents())
         })
@@ -27,7 +31,11 @@ impl Tensor {
     pub fn scatter_add(&self, dim: i64, index: &Tensor, src: &Tensor) -> Result<Tensor> {
         op("scatter_add", [self, index, src], || {
             same_dtype(self, src)?;
-            let (axis, index) = (axis(dim, self.rank())?, index.as_index()?.with_a_dim()?);
+            let axis = axis(dim, self.rank())?;
+            if index.is_always_empty() {
+                return Ok(self.clone());
+            }
+            let index = index.as_index()?.with_a_dim()?;
             let (base, updates) = (self.with_a_dim()?, src.with_a_dim()?.cropped_to(&index, None)?);
             base.check_covers(&index, Some(axis))?;
             base.scatter(axis, &index, &updates)?.reshape_to(self.extents())
@@ -71,6 +79,11 @@ impl Tensor {
             }
             rows.reshape_to(&[self.extents(), std::slice::from_ref(width)].concat())
         })
+    }
+
+    /// An index with no elements may have any shape and dtype, as in PyTorch.
+    fn is_always_empty(&self) -> bool {
+        self.ty().numel() == 0
     }
 
     fn as_index(&self) -> Result<Tensor> {

@@ -69,7 +69,7 @@ impl CrossEntropyOptions {
         Self { weight: weight.into().cloned(), ..self }
     }
 
-    /// The class index that marks examples with no loss, which the mean leaves out. By default -100.
+    /// The target of examples that have no loss and do not count in the mean. By default -100.
     pub fn ignore_index(self, ignore_index: i64) -> Self {
         Self { ignore_index, ..self }
     }
@@ -161,7 +161,7 @@ impl<'a> CrossEntropy<'a> {
         Ok(CrossEntropy { options, logits, class_dim, class_weights, peak, log_total })
     }
 
-    /// `-log_softmax` of some logits of each row. The peak goes first, so large logits cancel exactly.
+    /// `-log_softmax` of some logits of each row. The peak goes first, so large logits cancel.
     fn surprise(&self, logits: &Tensor) -> Result<Tensor> {
         self.log_total.sub(logits.sub(&self.peak)?)
     }
