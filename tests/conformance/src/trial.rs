@@ -69,7 +69,7 @@ impl<'a> Trial<'a> {
         Ok(Trial { case, suite, storages, arguments })
     }
 
-    /// The function to call with [`Trial::arguments`].
+    /// The function to call with [`Trial::arguments`]. Being opaque, it cannot infer their type.
     pub fn function(&self, mode: Mode) -> Jit<impl Fn(&Arguments) -> cranegrad::Result<Results>> {
         let backend = match mode {
             Mode::Jit => Backend::Cpu,

@@ -1,0 +1,131 @@
+//! The runner's verdicts, on tiny suites that the tests write.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use serde_json::{Value, json};
+
+/// The vectors that cases can name.
+const TENSORS: [(&str, [f32; 2]); 5] = [
+    ("x", [2.0, 3.0]),
+    ("ones", [1.0, 1.0]),
+    ("x²", [4.0, 9.0]),
+    ("2x", [4.0, 6.0]),
+    ("3x²", [12.0, 27.0]),
+];
+
+fn folder(name: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Writes a suite into a folder of its own.
+fn suite(name: &str, cases: &[Value]) -> PathBuf {
+    let path = folder(name).join("suite.jsonl");
+    fs::write(&path, cases.iter().map(|case| format!("{case}\n")).collect::<String>()).unwrap();
+    let bytes = TENSORS.map(|(key, values)| (key, values.map(f32::to_le_bytes).concat()));
+    let view = |bytes| TensorView::new(Dtype::F32, vec![2], bytes).unwrap();
+    let file = safetensors::serialize(bytes.iter().map(|(key, bytes)| (key, view(bytes))), None);
+    fs::write(path.with_extension("safetensors"), file.unwrap()).unwrap();
+    path
+}
+
+/// The exit code, and all that was printed.
+fn run(options: &[&str], path: &Path) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_conformance"));
+    let output = command.args(options).arg(path).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+fn case(steps: Value) -> Value {
+    json!({
+        "id": "case", "tol": 1e-6, "steps": steps,
+        "inputs": [{ "name": "x", "tensor": "x", "grad": true }],
+    })
+}
+
+/// A case that squares `x`, and expects the tensors with these keys.
+fn square(output: &str, gradient: &str) -> Value {
+    let mut case =
+        case(json!([{ "op": "square", "args": { "input": { "ref": "x" } }, "out": ["y"] }]));
+    case["outputs"] = json!([{ "name": "y", "tensor": output, "cotangent": "ones" }]);
+    case["grads"] = json!({ "x": gradient });
+    case
+}
+
+/// A case that expects an error from `op` along `dim` of the tensor named `input`.
+fn refusal(op: &str, input: &str, dim: i64) -> Value {
+    let args = json!({ "input": { "ref": input }, "dim": dim });
+    let mut case = case(json!([{ "op": op, "args": args, "out": ["y"] }]));
+    case["error"] = "index".into();
+    case
+}
+
+#[test]
+fn right_answers_pass_in_each_mode() {
+    let path = suite("right", &[square("x²", "2x"), refusal("softmax", "x", 1)]);
+    for mode in ["jit", "interpreter"] {
+        let outcome = run(&["--mode", mode], path.parent().unwrap());
+        assert_eq!(outcome, (0, "2 passed, 0 failed\n".into()));
+    }
+    assert_eq!(run(&["--every", "2"], &path), (0, "1 passed, 0 failed\n".into()));
+}
+
+#[test]
+fn wrong_values_are_named() {
+    let (code, text) = run(&[], &suite("wrong", &[square("2x", "2x"), square("x²", "x²")]));
+    let expected = "\
+        FAIL case: output y: element 1 is 9.0, want 6.0 (1 of 2 differ)\n\
+        FAIL case: gradient of x: element 1 is 6.0, want 9.0 (1 of 2 differ)\n\
+        0 passed, 2 failed\n";
+    assert_eq!((code, &*text), (1, expected));
+}
+
+#[test]
+fn only_the_engine_can_pass_an_error_case() {
+    let cases =
+        [refusal("levitate", "x", 1), refusal("softmax", "z", 1), refusal("softmax", "x", 0)];
+    let (code, text) = run(&[], &suite("refusals", &cases));
+    assert_eq!(code, 1);
+    for reason in
+        ["`levitate` is not supported", "z is not defined", "it ran", "0 passed, 3 failed"]
+    {
+        assert!(text.contains(reason), "{text}");
+    }
+}
+
+#[test]
+fn a_gradient_flows_through_another_input_of_the_same_step() {
+    let [x, y, z, total] = ["x", "y", "z", "total"].map(|name| json!({ "ref": name }));
+    let mut case = case(json!([
+        { "op": "square", "args": { "input": x }, "out": ["y"] },
+        { "op": "mul", "args": { "input": x, "other": y }, "out": ["z"] },
+        { "op": "sum", "args": { "input": z, "dims": [0], "keepdim": false }, "out": ["total"] },
+        { "op": "grad", "args": { "output": total, "inputs": [x, y] }, "out": ["dx", "dy"] },
+    ]));
+    case["outputs"] = json!([{ "name": "dx", "tensor": "3x²" }, { "name": "dy", "tensor": "x" }]);
+    assert_eq!(run(&[], &suite("grad", &[case])), (0, "1 passed, 0 failed\n".into()));
+}
+
+#[test]
+fn a_path_without_suites_is_an_error() {
+    let empty = folder("empty");
+    assert!(matches!(run(&[], &empty), (2, text) if text.contains("no suite")));
+    assert!(matches!(run(&[], &empty.join("absent")), (2, text) if text.contains("absent")));
+}
+
+#[test]
+fn a_benchmark_times_only_right_answers() {
+    let (code, text) = run(&["--bench"], &suite("bench", &[square("x²", "2x")]));
+    let answer: Value = serde_json::from_str(&text).unwrap();
+    assert!(code == 0 && answer["ok"] == true);
+    assert!(["first_ms", "median_ms"].iter().all(|key| answer[key].as_f64() > Some(0.0)));
+
+    let (code, text) = run(&["--bench"], &suite("bench-wrong", &[square("x", "2x")]));
+    assert!(code == 1 && text.starts_with("{\"ok\":false}\n"), "{text}");
+}
