@@ -74,7 +74,6 @@ pub fn vjp<T: Tree, R: Tree>(
 }
 
 /// [`vjp`], for a function that also returns a tree that is not differentiated.
-#[expect(clippy::type_complexity, reason = "an alias would hide what the caller gets")]
 pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
     params: &T,
     function: impl FnOnce(&T) -> Result<(R, Aux)>,

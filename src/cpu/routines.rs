@@ -58,8 +58,6 @@ trait InstructionSet<const FUSED: bool> {
             (Function::Erf, _) => Self::unary::<tile::Erf>(precision),
             (Function::Pow, Precision::Single) => Self::vectorised::<Lane<f32, FUSED>, tile::Pow>,
             (Function::Pow, Precision::Double) => pow_double,
-            (Function::Rem, Precision::Single) => rem_single,
-            (Function::Rem, Precision::Double) => rem_double,
         }
     }
 
@@ -104,16 +102,8 @@ instruction_set!(Avx512, fused: true, features: ["avx512f", "avx512dq", "avx512v
 instruction_set!(Avx2, fused: true, features: ["avx2", "fma"]);
 instruction_set!(Baseline, fused: cfg!(any(target_arch = "aarch64", target_feature = "fma")));
 
-macro_rules! per_element {
-    ($name:ident, $function:path) => {
-        unsafe extern "C" fn $name(out: *mut u8, first: *const u8, second: *const u8, len: usize) {
-            // SAFETY: the caller keeps the contract of `Routine`.
-            unsafe { Tile::new(out, first, second, len) }.map_each($function);
-        }
-    };
+/// The platform's `pow`, since `libm`'s is 200 ulp out for some huge powers of values near one.
+unsafe extern "C" fn pow_double(out: *mut u8, first: *const u8, second: *const u8, len: usize) {
+    // SAFETY: the caller keeps the contract of `Routine`.
+    unsafe { Tile::new(out, first, second, len) }.map_each(f64::powf);
 }
-
-// The platform's `pow`, since `libm`'s is 200 ulp out for some huge powers of values near one.
-per_element!(pow_double, f64::powf);
-per_element!(rem_single, libm::fmodf);
-per_element!(rem_double, libm::fmod);

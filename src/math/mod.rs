@@ -37,8 +37,6 @@ pub(crate) enum Function {
     Erf,
     /// C's `pow`.
     Pow,
-    /// C's `fmod`: the result has the sign of the dividend.
-    Rem,
 }
 
 /// An IEEE binary format: `f32` or `f64`.

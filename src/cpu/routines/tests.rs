@@ -7,12 +7,11 @@ use std::ptr;
 use super::*;
 use Function::*;
 
-const FUNCTIONS: [Function; 11] = [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Pow, Rem];
+const FUNCTIONS: [Function; 10] = [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Pow];
 
 /// The error bounds of `docs/accuracy.md`, in ulp.
 fn bound(function: Function) -> f64 {
     match function {
-        Rem => 0.0,
         Pow => 1.0,
         Exp | Log | Log1p => 1.5,
         Expm1 | Sin | Cos | Erf => 2.5,
@@ -23,7 +22,6 @@ fn bound(function: Function) -> f64 {
 /// The reference's own error, in ulp of `f64`.
 fn reference_error(function: Function) -> f64 {
     match function {
-        Rem => 0.0,
         Tanh | Sigmoid => 2.0,
         _ => 1.0,
     }
@@ -41,9 +39,8 @@ fn reference(function: Function, x: f64, y: f64) -> f64 {
         Sigmoid if x < 0.0 => libm::exp(x) / (1.0 + libm::exp(x)),
         Sigmoid => 1.0 / (1.0 + libm::exp(-x)),
         Erf => libm::erf(x),
-        // The platform's: libm's `pow` is not accurate enough, and its `fmod` is under test.
+        // The platform's: libm's `pow` is not accurate enough.
         Pow => x.powf(y),
-        Rem => x % y,
     }
 }
 

@@ -1,5 +1,8 @@
 //! The way from a traced graph to something that runs.
 
+#[cfg(test)]
+mod tests;
+
 use cranegrad_ir::{Graph, interpret_with_sizes, passes};
 
 use crate::error::{IrResult, Result};
