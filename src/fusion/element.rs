@@ -69,7 +69,9 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         if let Some(&reg) = self.known.get(&key) {
             return reg;
         }
-        let reg = self.compute(self.lowering.graph.def(value).expect("inputs have places"), &key.1);
+        let inst = self.lowering.graph.def(value).expect("inputs have places");
+        let reg = self.compute(inst, &key.1);
+        self.credit(inst);
         self.known.insert(key, reg);
         reg
     }
@@ -126,7 +128,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
                     .map(|(i, extent)| if *extent == 1 { 0.into() } else { i.clone() })
                     .collect()
             }
-            Op::Reshape(shape) => unflatten(&flatten(&at, &extents(shape)), source, &self.ranges),
+            Op::Reshape(shape) => self.unreshaped(&at, &extents(shape), source),
             Op::Permute(order) => {
                 let mut position = at.clone();
                 order.iter().zip(at).for_each(|(&dim, i)| position[dim] = i);
@@ -140,9 +142,26 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         }
     }
 
-    fn compute(&mut self, inst: &'g Inst, position: &[Index]) -> Reg {
+    /// The position in `source` that has the row-major offset of `at` in `result`. Runs of dims with
+    /// equal products are mapped one by one, which spares divisions that would only cancel.
+    fn unreshaped(&self, at: &[Index], result: &[Index], source: &[Index]) -> Position {
+        let count = |extents: &[Index]| extents.iter().product::<Index>();
+        let (mut position, mut from) = (Position::new(), 0);
+        for to in 1..=result.len() {
+            let (rest, wanted) = (&source[position.len()..], count(&result[from..to]));
+            let run = (0..=rest.len()).find(|&len| count(&rest[..len]) == wanted);
+            if let Some(len) = if to == result.len() { Some(rest.len()) } else { run } {
+                let offset = flatten(&at[from..to], &result[from..to]);
+                position.extend(unflatten(&offset, &rest[..len], &self.ranges));
+                from = to;
+            }
+        }
+        position.resize(source.len(), 0.into());
+        position
+    }
+
+    fn compute(&mut self, inst: &Inst, position: &[Index]) -> Reg {
         let graph = self.lowering.graph;
-        self.credit(inst);
         match (&inst.op, &inst.operands[..]) {
             (Op::Const(value, ty), _) => self.body.constant(*value, ty.dtype),
             (Op::Size(size), _) => self.body.push(Class::I64, Expr::Index(Index::of_size(size))),

@@ -38,18 +38,20 @@ pub(super) fn group<'a>(items: &'a [Item], buffers: &[BufferType]) -> Vec<Group<
         })
         .collect();
 
-    // A reduction across rows is complete only when its kernel ends. Merged early, it would keep
-    // its readers out of that kernel; merged last, it goes only where it is in nobody's way.
+    // Merges come in order of merit, since each may rule out later ones. A reduction across rows
+    // is complete only when its kernel ends, so it would keep its readers out of that kernel.
     let (across, within): (Vec<_>, Vec<_>) =
         edges.iter().partition(|edge| grouper.reduces_rows(edge.0) || grouper.reduces_rows(edge.1));
     for &(writer, reader) in within.iter().chain(&across) {
-        grouper.try_merge(writer, reader, None);
+        grouper.try_merge(writer, reader, Motive::Rows);
     }
-    // Groups that only read the same buffer still save a pass over it.
     for buffer in 0..buffers.len() {
         for pair in grouper.readers[buffer].clone().windows(2) {
-            grouper.try_merge(pair[0], pair[1], Some(buffer));
+            grouper.try_merge(pair[0], pair[1], Motive::SameSource(buffer));
         }
+    }
+    for &(writer, reader) in &edges {
+        grouper.try_merge(writer, reader, Motive::Launch);
     }
     grouper.finish()
 }
@@ -65,6 +67,17 @@ impl Group<'_> {
                 .collect(),
         }
     }
+}
+
+/// What a merge is meant to save.
+#[derive(Clone, Copy, PartialEq)]
+enum Motive {
+    /// The trip through memory of what one group writes and the other reads, row by row.
+    Rows,
+    /// A pass over a buffer that both read, row by row.
+    SameSource(BufferId),
+    /// The launch of a kernel, even if that leaves a single row.
+    Launch,
 }
 
 /// A group under construction. It is named by one of its items.
@@ -132,9 +145,8 @@ impl<'a, 'b> Grouper<'a, 'b> {
         })
     }
 
-    /// Merges the clusters of two items, if it may. If they are merged for both reading `shared`,
-    /// they must read the same part of it in each row.
-    fn try_merge(&mut self, a: usize, b: usize, shared: Option<BufferId>) {
+    /// Merges the clusters of two items, if it may.
+    fn try_merge(&mut self, a: usize, b: usize, motive: Motive) {
         let mut pair = [self.cluster_of[a], self.cluster_of[b]];
         pair.sort_by_key(|&cluster| self.clusters[cluster].position);
         let [first, second] = pair.map(|cluster| &self.clusters[cluster]);
@@ -143,13 +155,11 @@ impl<'a, 'b> Grouper<'a, 'b> {
             return;
         }
         let mut cuts = self.common_cuts(pair);
-        if let Some(buffer) = shared {
+        if let Motive::SameSource(buffer) = motive {
             [a, b].into_iter().for_each(|reader| self.keep_local(&mut cuts, reader, buffer));
-            cuts.retain(|rows| *rows != 1);
         }
-        if cuts.last().is_some_and(|rows| self.is_worthwhile(pair, rows))
-            && self.bring_together(pair)
-        {
+        let rows = cuts.last().filter(|rows| **rows != 1 || motive == Motive::Launch);
+        if rows.is_some_and(|rows| self.is_worthwhile(pair, rows)) && self.bring_together(pair) {
             self.merge(pair, cuts);
         }
     }

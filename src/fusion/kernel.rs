@@ -119,18 +119,19 @@ impl Nest {
             body.push(fill(access, op, dtype, vec![(FILL, 0.into(), len)]));
         }
 
-        let mut row_body = Vec::new();
+        // A scatter may go on to add to a reduction's buffer: only the first store fills it.
+        let (mut row_body, mut unfilled) = (Vec::new(), self.reductions.clone());
         for (stage, loops) in self.stages {
             for store in &stage.stores {
                 let buffer = buffer_of(&store.access);
                 let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
-                let (op, offset, loops) = match self.reductions.get(&buffer) {
-                    Some(&(op, Reach::Share)) => {
+                let (op, offset, loops) = match unfilled.swap_remove(&buffer) {
+                    Some((op, Reach::Share)) => {
                         let share = memories.share(&len);
                         let offset = memories.row() * &share + Index::var(FILL);
                         (op, offset, vec![(FILL, 0.into(), share)])
                     }
-                    Some(&(op, Reach::Loops)) => {
+                    Some((op, Reach::Loops)) => {
                         let offset = store.access.offset.clone();
                         let kept = loops.iter().filter(|l| offset.has(l.0)).cloned().collect();
                         (op, offset, kept)

@@ -12,8 +12,10 @@ const BLOCK: i64 = 4096;
 const PLENTY_OF_ROWS: i64 = 64;
 /// With this many, a reduction need not be split for the sake of threads.
 const ENOUGH_ROWS: i64 = 8;
-/// The most elements that are added to one accumulator in turn. Rounding errors grow with it.
-const MAX_CHAIN: i64 = 4096;
+/// How many rows may be added to one accumulator in turn: rounding errors grow with the number.
+const SHORT_CHAIN: i64 = 128;
+/// The same, once there are so many rows that the partial results make a long chain themselves.
+const LONG_CHAIN: i64 = 4096;
 /// The least work that is worth a task: a few microseconds.
 const MIN_TASK_WORK: i64 = 1 << 16;
 const MAX_TASKS: i64 = 128;
@@ -56,7 +58,7 @@ pub(super) fn rows_from_loops(
     let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
     let blocks = length.ceil_div(BLOCK);
     let free_rows = count(&free) * if is_free(vector) { blocks.clone() } else { 1.into() };
-    let chain = count(&bound).as_const().filter(|&chain| chain <= MAX_CHAIN);
+    let chain = count(&bound).as_const().filter(|&chain| chain <= SHORT_CHAIN);
     let keeps_whole = !may_overlap || (free_rows.nominal() >= ENOUGH_ROWS && chain.is_some());
     let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
 
@@ -109,7 +111,8 @@ pub(super) fn rows_per_task(rows: &Index, row_work: &Index, has_partials: bool) 
     match has_partials {
         true => {
             let amortising = rows.ceil_div(ENOUGH_ROWS).at_most(ROWS_PER_PARTIAL);
-            share.at_least(amortising).at_least(worth_a_task).at_most(MAX_CHAIN).at_least(1)
+            let worthwhile = amortising.at_least(worth_a_task).at_most(SHORT_CHAIN);
+            share.at_most(LONG_CHAIN).at_least(worthwhile).at_least(1)
         }
         false => share.at_least(worth_a_task).at_least(1),
     }

@@ -115,11 +115,26 @@ impl Block {
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| refused())?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refused)?;
+        #[cfg(target_os = "linux")]
+        advise_huge_pages(start.as_ptr(), bytes);
         Ok(Block { start, layout })
     }
 
     fn bytes(&self) -> usize {
         self.layout.size()
+    }
+}
+
+/// Asks for huge pages within a large block, which then takes far fewer faults and TLB misses.
+#[cfg(target_os = "linux")]
+fn advise_huge_pages(start: *mut u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = start.align_offset(HUGE_PAGE);
+    let whole_pages = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if whole_pages > 0 {
+        // SAFETY: the range lies inside the block, and the advice changes no byte. If it is
+        // refused, the block keeps its small pages.
+        unsafe { libc::madvise(start.add(skipped).cast(), whole_pages, libc::MADV_HUGEPAGE) };
     }
 }
 

@@ -5,14 +5,15 @@
 use cranegrad_ir::{DType, Op, ReduceOp, Shape, Size as Extent};
 
 use super::dims::as_size;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::{apply, op};
 
 impl Tensor {
     /// The sum along `dims`. Integers and bools sum as `i64`.
     ///
-    /// In every reduction, an empty `dims` reduces nothing.
+    /// No reduction takes an empty `dims`, unless the rank is 0: PyTorch reads that as all dims in
+    /// some, and as none in others. See [`Tensor::sum_all`].
     pub fn sum(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("sum", [self], || self.summable()?.reduce(ReduceOp::Sum, &self.axes(dims)?, keepdim))
     }
@@ -88,6 +89,7 @@ impl Tensor {
         axes: &[usize],
         keepdim: bool,
     ) -> Result<Tensor> {
+        ensure!(!axes.is_empty() || self.rank() == 0, Argument, "no dim is named to reduce");
         apply(Op::Reduce(reduction, axes.into()), &[self])?.reduced_shape(axes, keepdim)
     }
 
