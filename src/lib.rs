@@ -13,6 +13,7 @@ mod loops;
 mod math;
 mod memory;
 mod ops;
+pub mod optim;
 mod plan;
 mod program;
 mod report;
