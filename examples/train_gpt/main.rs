@@ -1,0 +1,65 @@
+//! Trains a small character-level GPT, and prints a sample of what it has learned.
+//!
+//! ```text
+//! cargo run --release --example train_gpt -- [FILE] [--steps N]
+//! ```
+//!
+//! `model.rs` has the network, and `train.rs` the compiled step.
+
+mod cli;
+mod corpus;
+mod model;
+mod random;
+mod sample;
+mod text;
+mod train;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use cli::Command;
+use corpus::Corpus;
+use model::Gpt;
+use random::Random;
+
+/// An error of cranegrad, of the output, or in what the user gave.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const SEED: u64 = 1;
+const SAMPLE_LENGTH: usize = 400;
+
+fn main() -> ExitCode {
+    let Err(error) = run(&mut io::stdout()) else { return ExitCode::SUCCESS };
+    // A reader such as `head` has seen all that it wants.
+    if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let _ = writeln!(io::stderr(), "error: {error}");
+    ExitCode::FAILURE
+}
+
+fn run(out: &mut impl Write) -> Result<()> {
+    let Command::Train { file, steps } = Command::parse(std::env::args_os().skip(1))? else {
+        return Ok(writeln!(out, "{}", cli::help())?);
+    };
+    let text = match file {
+        Some(path) => text::read(&path)?,
+        None => text::built_in(),
+    };
+    let corpus = Corpus::new(&text).map_err(|cause| format!("{}: {cause}", text.name))?;
+    writeln!(out, "{}: {corpus}", text.name)?;
+
+    let mut random = Random::new(SEED);
+    let model = Gpt::new(corpus.vocabulary.len(), &mut random)?;
+    writeln!(out, "{model}\n")?;
+    let model = train::train(model, &corpus, steps, &mut random, out)?;
+
+    let [training, held_out] = train::evaluate(&model, &corpus, &mut random)?;
+    writeln!(out, "\nnats a character:")?;
+    writeln!(out, "  unigram entropy  {:.3}", corpus.unigram_entropy())?;
+    writeln!(out, "  training loss    {training:.3}")?;
+    writeln!(out, "  held-out loss    {held_out:.3}")?;
+
+    let tokens = sample::generate(&model, corpus.held_out()[0], SAMPLE_LENGTH, &mut random)?;
+    Ok(writeln!(out, "\nsample:\n{}", corpus.vocabulary.decode(&tokens))?)
+}
