@@ -1,4 +1,23 @@
 //! A tracing compiled-autograd engine.
+//!
+//! Write a model with the operations of [`Tensor`]. [`grad`] differentiates it, and [`jit`] traces
+//! forward, backward and an [optimiser's](optim) update into one program of fused machine code.
+//! Both take a [`Tree`] of tensors, such as a struct of your own.
+//!
+//! ```
+//! use cranegrad::{Tensor, jit, value_and_grad};
+//!
+//! let step = jit(|(w, x): (&Tensor, &Tensor)| value_and_grad(w, |w| x.mul(w)?.square()?.sum_all()));
+//! let w = Tensor::from_slice(&[1.0_f32, 2.0], [2])?;
+//! let x = Tensor::from_slice(&[3.0_f32, 1.0], [2])?;
+//! let (loss, gradient) = step.call((&w, &x))?;
+//! assert_eq!(loss.item::<f32>()?, 13.0);
+//! assert_eq!(gradient.to_vec::<f32>()?, [18.0, 4.0]);
+//! # Ok::<(), cranegrad::Error>(())
+//! ```
+//!
+//! Whatever can fail gives an [`Error`] that names the operation, its operands and the cause.
+//! [`Jit::inspect`] shows what the compiler made of a function.
 
 // The derive macro names the crate, also where it is used inside it.
 extern crate self as cranegrad;
@@ -34,3 +53,7 @@ pub use report::{KernelReport, PassReport, Report};
 pub use tensor::{Element, Tensor};
 pub use trace::Size;
 pub use tree::Tree;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
