@@ -49,6 +49,14 @@ pub enum ErrorKind {
     TracedData,
     /// A traced value was used after its trace had ended, or on another thread.
     TraceEnded,
+    /// A write has no meaning: its target is expanded, needs a gradient, or is read-only.
+    Alias,
+    /// A gradient is needed that does not exist.
+    Gradient,
+    /// An opaque op was met where [`Jit::strict`](crate::Jit::strict) forbids them.
+    Opaque,
+    /// An opaque op panicked.
+    Panic,
     /// Memory could not be allocated.
     OutOfMemory,
     /// A fault in cranegrad, or a machine that it cannot compile for.
@@ -82,6 +90,20 @@ impl Error {
             self.0.operands = operands.into_iter().map(|operand| operand.to_string()).collect();
         }
         self
+    }
+
+    /// Names the custom op that this error came out of. An operation within it becomes part of the
+    /// cause.
+    pub(crate) fn within(
+        self,
+        op: &str,
+        operands: impl IntoIterator<Item = impl fmt::Display>,
+    ) -> Error {
+        if self.op() == Some(op) {
+            self
+        } else {
+            Error::new(self.kind(), &self).in_op(op, operands)
+        }
     }
 
     /// An index, read from data while a program ran, was out of range.
@@ -120,6 +142,10 @@ impl<T> IrResult<T> for Result<T, TypeError> {
         self.map_err(|error| match error {
             TypeError::Shape(_) => Error::new(ErrorKind::Shape, error),
             TypeError::DType(_) => Error::new(ErrorKind::DType, error),
+            TypeError::Alias(_) => Error::new(ErrorKind::Alias, error),
+            TypeError::Derivative { op, cause } => {
+                Error::new(ErrorKind::Gradient, cause).in_op(&op, None::<&str>)
+            }
             _ => Error::new(ErrorKind::Argument, error),
         })
     }
@@ -130,6 +156,13 @@ impl<T> IrResult<T> for Result<T, InterpretError> {
         self.map_err(|error| match error {
             InterpretError::Index { op, index, size } => Error::bad_index(&op, index, size as i64),
             InterpretError::OutOfMemory(_) => Error::new(ErrorKind::OutOfMemory, error),
+            InterpretError::Overlap { .. } => Error::new(ErrorKind::Alias, error),
+            InterpretError::Layout { .. } => Error::new(ErrorKind::Internal, error),
+            InterpretError::Call { ref cause, .. } => cause
+                .0
+                .downcast_ref()
+                .cloned()
+                .unwrap_or_else(|| Error::new(ErrorKind::Argument, error)),
             _ => Error::new(ErrorKind::Shape, error),
         })
     }

@@ -22,8 +22,11 @@
 // The derive macro names the crate, also where it is used inside it.
 extern crate self as cranegrad;
 
+mod activity;
 mod cache;
 mod cpu;
+pub mod custom;
+mod deferred;
 mod error;
 mod fusion;
 mod grad;
@@ -36,12 +39,15 @@ pub mod optim;
 mod plan;
 mod program;
 mod report;
+mod tape;
 mod tensor;
 mod trace;
 pub mod tree;
 
+pub use activity::{Counters, counters, take_recompiles};
 pub use cranegrad_derive::Tree;
 pub use cranegrad_ir::DType;
+pub use custom::checkpoint::checkpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use grad::{Pullback, grad, value_and_grad, value_and_grad_with_aux, vjp, vjp_with_aux};
 pub use half::{bf16, f16};
@@ -50,8 +56,9 @@ pub use memory::release_memory;
 pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Reduction};
 pub use program::Backend;
 pub use report::{KernelReport, PassReport, Report};
-pub use tensor::{Element, Tensor};
-pub use trace::Size;
+pub use tape::backward;
+pub use tensor::{Element, Elements, Tensor, eval};
+pub use trace::{Size, no_grad};
 pub use tree::Tree;
 
 #[cfg(doctest)]

@@ -1,6 +1,15 @@
 //! What the compiler did with a function.
 
+use std::cell::RefCell;
 use std::fmt;
+
+use cranegrad_ir::Graph;
+use cranegrad_ir::passes::Pass;
+
+thread_local! {
+    /// While a function is traced for a report: what has been inserted into its inner traces.
+    static INSERTIONS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
 
 /// A compiled program at each stage of its way, from [`Jit::inspect`](crate::Jit::inspect).
 ///
@@ -10,12 +19,19 @@ use std::fmt;
 pub struct Report {
     /// The graph as it was traced, and then after each pass.
     pub passes: Vec<PassReport>,
+    /// A line for each clone or contiguous copy that a pass inserted, saying where and why.
+    pub insertions: Vec<String>,
     /// The fused kernels that a call launches, in order.
     pub kernels: Vec<KernelReport>,
     /// How many kernels Cranelift compiled. Identical ones are compiled once.
     pub compiled_kernels: usize,
     /// How many matrix products a call hands to the library.
     pub matmuls: usize,
+    /// The names of the opaque ops that a call runs, in order.
+    pub opaque_calls: Vec<String>,
+    /// For the forward program of a [`Jit::vjp`](crate::Jit::vjp), the type of each value that it
+    /// saves for backward.
+    pub saved: Vec<String>,
     /// The size of the arena that holds the intermediates, for the sizes of this call.
     pub planned_bytes: usize,
 }
@@ -44,20 +60,58 @@ pub struct KernelReport {
     pub clif: String,
 }
 
+impl Report {
+    pub(crate) fn add_stage(&mut self, name: &'static str, graph: &Graph) {
+        self.passes.push(PassReport {
+            name,
+            instructions: graph.insts().len(),
+            ir: graph.to_string(),
+        });
+    }
+
+    pub(crate) fn add_insertions(&mut self, pass: &dyn Pass, before: &Graph) {
+        self.insertions.extend(insertions(pass, before));
+    }
+}
+
+/// Runs `trace`, and starts a report with what was inserted meanwhile.
+pub(crate) fn watch<T>(trace: impl FnOnce() -> T) -> (T, Report) {
+    struct Watching;
+    impl Drop for Watching {
+        fn drop(&mut self) {
+            INSERTIONS.set(None);
+        }
+    }
+    let _watching = (Watching, INSERTIONS.set(Some(Vec::new())));
+    (trace(), Report { insertions: INSERTIONS.take().unwrap_or_default(), ..Report::default() })
+}
+
+/// Tells [`watch`] that `pass` is run on the inner trace `graph`.
+pub(crate) fn note_insertions(pass: &dyn Pass, graph: &Graph) {
+    INSERTIONS
+        .with_borrow_mut(|lines| lines.as_mut().map(|lines| lines.extend(insertions(pass, graph))));
+}
+
+fn insertions(pass: &dyn Pass, graph: &Graph) -> impl Iterator<Item = String> {
+    pass.explain(graph).into_iter().map(|line| format!("{}: {line}", pass.name()))
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for pass in &self.passes {
-            writeln!(f, "{:<16}{:>6} instructions", pass.name, pass.instructions)?;
+            writeln!(f, "{:<18}{:>6} instructions", pass.name, pass.instructions)?;
         }
+        self.insertions.iter().try_for_each(|line| writeln!(f, "{line}"))?;
         for (number, kernel) in self.kernels.iter().enumerate() {
             writeln!(f, "kernel {number}: {}", kernel.ops.join(", "))?;
         }
         write!(
             f,
-            "{} kernels ({} compiled), {} matmuls, {} planned bytes",
+            "{} kernels ({} compiled), {} matmuls, {} opaque calls, {} planned bytes",
             self.kernels.len(),
             self.compiled_kernels,
             self.matmuls,
+            self.opaque_calls.len(),
             self.planned_bytes
         )
     }

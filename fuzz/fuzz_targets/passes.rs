@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 });
 
 fn check(program: &Program) -> Result<(), Box<dyn Error>> {
-    let optimised = passes::run(passes::PIPELINE, &program.graph, |_, _| {})?;
+    let optimised = passes::run(passes::PIPELINE, &program.graph, |_, _, _| {})?;
     optimised.verify()?;
     let expected = interpret(&program.graph, &program.inputs)?;
     Ok(program.compare(&expected, &interpret(&optimised, &program.inputs)?)?)

@@ -2,7 +2,7 @@
 
 use crate::graph::ValueData;
 use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
-use crate::{Condition, TypeError, UnaryOp, Value};
+use crate::{Conditions, Results, TypeError, UnaryOp, Value};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
@@ -52,8 +52,16 @@ impl Builder {
         value
     }
 
-    /// Appends an instruction.
+    /// Appends an instruction that has one result.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result {
+        match self.push_all(op, operands)?[..] {
+            [result] => Ok(result),
+            _ => Err(TypeError::Malformed("the instruction has not just one result".into())),
+        }
+    }
+
+    /// Appends an instruction, and gives its results.
+    pub fn push_all(&mut self, op: Op, operands: &[Value]) -> Result<Results<Value>> {
         Ok(self.push_with_conditions(op, operands)?.0)
     }
 
@@ -62,12 +70,14 @@ impl Builder {
         &mut self,
         op: Op,
         operands: &[Value],
-    ) -> Result<(Value, Vec<(Condition, &'static str)>)> {
+    ) -> Result<(Results<Value>, Conditions)> {
         let typing = self.graph.infer(&op, operands)?;
-        let result = self.new_value(typing.result, Some(self.graph.insts.len() as u32));
-        let origin = self.origin.clone();
-        self.graph.insts.push(Inst { op, operands: operands.into(), result, origin });
-        Ok((result, typing.conditions))
+        let position = Some(self.graph.insts.len() as u32);
+        let results: Results<_> =
+            typing.results.into_iter().map(|ty| self.new_value(ty, position)).collect();
+        let (operands, origin) = (operands.into(), self.origin.clone());
+        self.graph.insts.push(Inst { op, operands, results: results.clone(), origin });
+        Ok((results, typing.conditions))
     }
 
     /// Appends a copy of `graph` applied to `args`, and gives its results.
@@ -79,7 +89,7 @@ impl Builder {
         let outer_origin = self.origin.take();
         let results = graph.replay(args.iter().copied(), |inst, operands| {
             self.set_origin(inst.origin.clone());
-            self.push(inst.op.clone(), operands)
+            self.push_all(inst.op.clone(), operands)
         });
         self.origin = outer_origin;
         results
@@ -103,7 +113,7 @@ impl Builder {
 }
 
 fn renumber(graph: &mut Graph) {
-    let order = graph.params.iter().copied().chain(graph.insts.iter().map(|inst| inst.result));
+    let order = graph.params.iter().chain(graph.insts.iter().flat_map(|inst| &inst.results));
     let mut renamed = vec![Value(0); graph.values.len()];
     let mut values = Vec::with_capacity(renamed.len());
     for old in order {
@@ -111,8 +121,7 @@ fn renumber(graph: &mut Graph) {
         values.push(graph.values[old.index()].clone());
     }
     graph.values = values;
-    let in_insts =
-        graph.insts.iter_mut().flat_map(|i| i.operands.iter_mut().chain([&mut i.result]));
+    let in_insts = graph.insts.iter_mut().flat_map(|i| i.operands.iter_mut().chain(&mut i.results));
     for value in in_insts.chain(&mut graph.params).chain(&mut graph.results) {
         *value = renamed[value.index()];
     }
@@ -162,6 +171,11 @@ impl Builder {
         } else {
             self.push(Op::Reshape(shape.into()), &[x])
         }
+    }
+
+    /// Each of `views` in turn.
+    pub fn view(&mut self, x: Value, views: &[Op]) -> Result {
+        views.iter().try_fold(x, |x, view| self.push(view.clone(), &[x]))
     }
 
     /// An [`Op::Slice`] with step 1.

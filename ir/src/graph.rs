@@ -45,6 +45,9 @@ impl Origin {
     }
 }
 
+/// One item for each result of an instruction.
+pub type Results<T> = SmallVec<[T; 1]>;
+
 /// One application of a primitive.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -53,13 +56,22 @@ pub struct Inst {
     pub op: Op,
     /// Its operands, all defined earlier.
     pub operands: SmallVec<[Value; 3]>,
-    /// The value that it defines.
-    pub result: Value,
+    /// The values that it defines: one, unless it is a write or a call.
+    pub results: Results<Value>,
     /// Where it came from, if that is known.
     pub origin: Option<Origin>,
 }
 
 impl Inst {
+    /// The value that it defines.
+    ///
+    /// # Panics
+    /// Unless there is just one.
+    pub fn result(&self) -> Value {
+        assert!(self.results.len() == 1, "{} has {} results", self.op.name(), self.results.len());
+        self.results[0]
+    }
+
     /// What to call this instruction in front of a user: its origin, or else its primitive.
     pub fn label(&self) -> &str {
         self.origin.as_ref().map_or(self.op.name(), Origin::as_str)
@@ -98,6 +110,23 @@ impl Graph {
         &self.results
     }
 
+    /// The same instructions, with other results.
+    pub fn with_results(self, results: impl IntoIterator<Item = Value>) -> Graph {
+        Graph { results: results.into_iter().collect(), ..self }
+    }
+
+    /// Whether a write occurs, here or in a call. Such a graph is in the *traced* form; one with
+    /// none is *functional*.
+    pub fn has_writes(&self) -> bool {
+        let writes = |op: &Op| *op == Op::Write || op.body().is_some_and(Graph::has_writes);
+        self.insts.iter().any(|inst| writes(&inst.op))
+    }
+
+    /// Every value, the parameters first.
+    pub fn values(&self) -> impl Iterator<Item = Value> + Clone + use<> {
+        (0..self.values.len() as u32).map(Value)
+    }
+
     /// The number of values.
     pub fn value_count(&self) -> usize {
         self.values.len()
@@ -133,18 +162,20 @@ impl Graph {
     /// One more than the highest symbol that the graph mentions.
     pub fn symbol_count(&self) -> usize {
         let mut count = 0;
-        self.for_each_symbol(|symbol| count = count.max(symbol.0 as usize + 1));
+        self.for_each_symbol(&mut |symbol| count = count.max(symbol.0 as usize + 1));
         count
     }
 
     /// Calls `visit` on every mention of a symbol.
-    pub(crate) fn for_each_symbol(&self, mut visit: impl FnMut(Symbol)) {
-        let attributes = self.insts.iter().filter_map(|inst| match &inst.op {
-            Op::Size(size) | Op::Slice { start: size, .. } => Some(size),
-            _ => None,
-        });
-        let sizes = self.values.iter().flat_map(|value| &value.ty.shape).chain(attributes);
-        sizes.for_each(|size: &Size| size.for_each_var(&mut visit));
+    pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(Symbol)) {
+        let shapes = self.values.iter().flat_map(|value| &value.ty.shape);
+        shapes.for_each(|size| size.for_each_var(&mut *visit));
+        for Inst { op, .. } in &self.insts {
+            let saved = op.as_call().into_iter().flat_map(|call| &call.callee.sizes);
+            saved.for_each(|size| size.for_each_var(&mut *visit));
+            op.body().inspect(|body| body.for_each_symbol(visit));
+            op.map_sizes(&mut |size: &Size| (size.for_each_var(&mut *visit), size.clone()).1);
+        }
     }
 
     /// What the symbols must satisfy for every instruction to be well typed.
@@ -155,14 +186,14 @@ impl Graph {
     }
 
     /// Evaluates the graph in any domain: `apply` maps an instruction and its operands to its
-    /// result. Each intermediate is dropped after its last use.
+    /// results. Each intermediate is dropped after its last use.
     ///
     /// # Panics
     /// If there are fewer `args` than parameters.
     pub fn replay<T: Clone, E>(
         &self,
         args: impl IntoIterator<Item = T>,
-        mut apply: impl FnMut(&Inst, &[T]) -> Result<T, E>,
+        mut apply: impl FnMut(&Inst, &[T]) -> Result<Results<T>, E>,
     ) -> Result<Vec<T>, E> {
         let mut uses_left = self.use_counts();
         let mut known: Vec<Option<T>> = vec![None; self.values.len()];
@@ -178,7 +209,9 @@ impl Graph {
         for inst in &self.insts {
             let operands: SmallVec<[T; 3]> =
                 inst.operands.iter().map(|operand| take(&mut known, operand)).collect();
-            known[inst.result.index()] = Some(apply(inst, &operands)?);
+            for (result, value) in inst.results.iter().zip(apply(inst, &operands)?) {
+                known[result.index()] = Some(value);
+            }
         }
         Ok(self.results.iter().map(|result| take(&mut known, result)).collect())
     }

@@ -28,6 +28,7 @@
 
 pub mod autodiff;
 mod builder;
+mod call;
 mod dtype;
 #[cfg(feature = "generate")]
 pub mod generate;
@@ -39,19 +40,25 @@ pub mod passes;
 pub mod poly;
 mod scalar;
 mod size;
+pub mod strides;
 mod text;
 mod types;
 mod typing;
 mod verify;
 
 pub use builder::Builder;
+pub use call::{
+    Attribute, Attributes, Call, CallKind, Callee, Handler, HandlerError, Need, Registry,
+};
 pub use dtype::{DType, DTypeKind, FloatFormat};
-pub use graph::{Graph, Inst, Origin, Value};
-pub use interpret::{InterpretError, Literal, interpret, interpret_with_sizes};
+pub use graph::{Graph, Inst, Origin, Results, Value};
+pub use interpret::{
+    CallFailure, InterpretError, Literal, interpret, interpret_in_place, interpret_with_sizes,
+};
 pub use op::{BinaryOp, CompareOp, Op, ReduceOp, UnaryOp};
 pub use scalar::Scalar;
 pub use size::{Condition, Size, Symbol};
 pub use text::{ParseError, TEXT_VERSION};
 pub use types::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
-pub use typing::{TypeError, Typing};
+pub use typing::{Conditions, TypeError, Typing};
 pub use verify::VerifyError;

@@ -1,8 +1,11 @@
 //! The primitives. `typing` gives each its type rule, and `interpret` its meaning.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
 use crate::named::named_enum;
+use crate::{Call, CallKind, Graph};
 use crate::{DType, DTypeKind, Scalar, Shape, Size, Type};
 
 /// A primitive operation, with its attributes.
@@ -28,9 +31,13 @@ pub enum Op {
     Select,
     /// An elementwise change of dtype: see [`Scalar::convert`].
     Convert(DType),
+    /// The operand's elements, in a row-major storage of their own.
+    Copy,
+
     /// The operand, with no derivative.
     Detach,
-
+    /// The operand, under a name that no pass sees through. What follows is computed again.
+    Barrier,
     /// Repeats along new leading dims, and along dims of size 1, to reach the given shape.
     Broadcast(Shape),
     /// The same elements in row-major order, in the given shape.
@@ -65,6 +72,15 @@ pub enum Op {
     /// Of `base`, `index` and `updates`: `base`, with each update added where [`Op::Gather`] would
     /// read.
     ScatterAdd(usize),
+
+    /// Of `target` and `values`: overwrites `target`, and with it whatever shares its storage. It
+    /// has no result, and occurs only in the traced form.
+    Write,
+    /// Of `base` and `values`: `base`, with `values` in the part that these views of it pick out.
+    /// If one of them is [`Op::Detach`], the result has the derivative of `base`.
+    Update(Vec<Op>),
+    /// A user's operation, with any number of results.
+    Call(Arc<Call>),
 }
 
 named_enum! {
@@ -118,6 +134,9 @@ named_enum! {
         Mul = "mul",
         /// `a / b`, of floats.
         Div = "div",
+        /// What is left of `a` after dividing it by `b`, rounding towards zero. It has the sign of
+        /// `a`. Of integers, it is 0 if `b` is.
+        Rem = "rem",
         /// `a` to the power `b`, of floats, as C's `pow`.
         Pow = "pow",
         /// The larger, or NaN if either is. Of two equal numbers, the first.
@@ -174,7 +193,7 @@ impl BinaryOp {
     /// Whether the function is defined on `dtype`.
     pub fn accepts(self, dtype: DType) -> bool {
         match self {
-            Self::Add | Self::Sub | Self::Mul => dtype != DType::Bool,
+            Self::Add | Self::Sub | Self::Mul | Self::Rem => dtype != DType::Bool,
             Self::Div | Self::Pow => dtype.is_float(),
             Self::Max | Self::Min => true,
             Self::And | Self::Or | Self::Xor => !dtype.is_float(),
@@ -223,7 +242,9 @@ impl Op {
             Self::Compare(op) => op.name(),
             Self::Select => "select",
             Self::Convert(_) => "convert",
+            Self::Copy => "copy",
             Self::Detach => "detach",
+            Self::Barrier => "barrier",
             Self::Broadcast(_) => "broadcast",
             Self::Reshape(_) => "reshape",
             Self::Permute(_) => "permute",
@@ -235,18 +256,92 @@ impl Op {
             Self::Matmul => "matmul",
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
+            Self::Write => "write",
+            Self::Update(_) => "update",
+            Self::Call(call) => match call.kind {
+                CallKind::Traced { .. } => "call",
+                CallKind::Opaque { .. } => "opaque",
+                CallKind::Backward { .. } => "backward",
+            },
         }
     }
 
     /// Whether each element of the result depends only on the operands' elements at its position.
     pub fn is_elementwise(&self) -> bool {
         use Op::*;
-        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Convert(_) | Detach)
+        matches!(self, Unary(_) | Binary(_) | Compare(_) | Select | Convert(_) | Copy)
     }
 
-    /// Whether each element of the result is an element of the one operand, chosen by position.
+    /// Whether each element of the result is an element of the one operand, chosen by position. In
+    /// the traced form the two share storage.
     pub fn is_view(&self) -> bool {
         use Op::*;
-        matches!(self, Broadcast(_) | Reshape(_) | Permute(_) | Slice { .. } | Flip(_))
+        matches!(
+            self,
+            Detach | Barrier | Broadcast(_) | Reshape(_) | Permute(_) | Slice { .. } | Flip(_)
+        )
+    }
+
+    /// Whether the result comes from the attributes alone.
+    pub fn is_generator(&self) -> bool {
+        matches!(self, Self::Const(..) | Self::Size(_) | Self::Iota(_))
+    }
+
+    /// Whether it does more than give its results, so that it must run once and in order.
+    pub fn has_effects(&self) -> bool {
+        match self.as_call().map(|call| &call.kind) {
+            Some(CallKind::Traced { body, .. }) => body.insts().iter().any(|i| i.op.has_effects()),
+            Some(CallKind::Opaque { is_pure, .. }) => !is_pure,
+            Some(CallKind::Backward { .. }) => true,
+            None => *self == Self::Write,
+        }
+    }
+
+    /// The call, if this is one.
+    pub fn as_call(&self) -> Option<&Call> {
+        match self {
+            Self::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The body, if this is a traced call.
+    pub fn body(&self) -> Option<&Graph> {
+        self.as_call()?.body()
+    }
+
+    /// The shape of this view of an operand that it is well typed for.
+    ///
+    /// # Panics
+    /// If it names a dim that the operand lacks.
+    pub fn view_shape(&self, operand: &[Size]) -> Shape {
+        let mut shape = Shape::from(operand);
+        match self {
+            Self::Broadcast(target) | Self::Reshape(target) => shape.clone_from(target),
+            Self::Permute(order) => shape = order.iter().map(|&dim| operand[dim].clone()).collect(),
+            Self::Slice { dim, len, .. } => shape[*dim] = len.clone(),
+            _ => {}
+        }
+        shape
+    }
+
+    /// The same primitive, with each size among its attributes replaced. A call is left as it is.
+    pub fn map_sizes(&self, size: &mut impl FnMut(&Size) -> Size) -> Op {
+        match self {
+            Self::Const(value, ty) => {
+                Self::Const(*value, Type::new(ty.dtype, ty.shape.iter().map(size)))
+            }
+            Self::Size(value) => Self::Size(size(value)),
+            Self::Iota(len) => Self::Iota(size(len)),
+            Self::Broadcast(shape) => Self::Broadcast(shape.iter().map(size).collect()),
+            Self::Reshape(shape) => Self::Reshape(shape.iter().map(size).collect()),
+            &Self::Slice { dim, ref start, ref len, step } => {
+                Self::Slice { dim, start: size(start), len: size(len), step }
+            }
+            Self::Update(views) => {
+                Self::Update(views.iter().map(|op| op.map_sizes(size)).collect())
+            }
+            _ => self.clone(),
+        }
     }
 }

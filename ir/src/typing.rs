@@ -3,6 +3,9 @@
 //! Sizes that must match are compared as expressions. Bounds and element counts may also depend on
 //! the symbols' values; those come back as [`Condition`]s, to be checked when the values are known.
 
+use smallvec::smallvec;
+
+use crate::{Call, CallKind, Results, strides};
 use crate::{Condition, DType, MAX_ELEMENTS, MAX_RANK, Op, ReduceOp, Size, Type};
 
 /// Why a primitive cannot take its operands.
@@ -18,16 +21,30 @@ pub enum TypeError {
     /// The operands are too few, too many or not defined, or an attribute is illegal.
     #[error("{0}")]
     Malformed(String),
+    /// Storage is shared in a way that gives a write no meaning.
+    #[error("{0}")]
+    Alias(String),
+    /// A derivative is needed that does not exist.
+    #[error("{op}: {cause}")]
+    Derivative {
+        /// The operation that lacks it.
+        op: String,
+        /// Why.
+        cause: String,
+    },
 }
+
+/// What symbols must satisfy, each with the fault to report if they do not.
+pub type Conditions = Vec<(Condition, &'static str)>;
 
 /// The outcome of a type rule.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Typing {
-    /// The type of the result.
-    pub result: Type,
-    /// What the symbols must satisfy, each with the fault to report if they do not.
-    pub conditions: Vec<(Condition, &'static str)>,
+    /// The type of each result.
+    pub results: Results<Type>,
+    /// What the symbols must satisfy.
+    pub conditions: Conditions,
 }
 
 /// The most terms in a value's number of elements. A product of sums grows exponentially.
@@ -47,9 +64,13 @@ impl Op {
     /// Applies the type rule.
     pub fn infer(&self, operands: &[&Type]) -> Result<Typing> {
         let mut rule = Rule::default();
-        let result = rule.result(self, operands)?;
-        rule.legal(&result)?;
-        Ok(Typing { result, conditions: rule.conditions })
+        let results = match (self, operands) {
+            (Op::Call(call), _) => rule.call(call, operands)?,
+            (Op::Write, &[target, values]) => same_type(target, values).map(|()| Results::new())?,
+            _ => smallvec![rule.result(self, operands)?],
+        };
+        results.iter().try_for_each(|result| rule.legal(result))?;
+        Ok(Typing { results, conditions: rule.conditions })
     }
 }
 
@@ -62,7 +83,7 @@ impl Type {
 
 #[derive(Default)]
 struct Rule {
-    conditions: Vec<(Condition, &'static str)>,
+    conditions: Conditions,
 }
 
 impl Rule {
@@ -92,6 +113,41 @@ impl Rule {
         Ok(())
     }
 
+    fn call(&mut self, call: &Call, operands: &[&Type]) -> Result<Results<Type>> {
+        call.callee.sizes.iter().try_for_each(unsaturated)?;
+        let count = operands.len();
+        match &call.kind {
+            CallKind::Traced { body, outputs, saved } => {
+                let params = body.params().iter().map(|&param| body.ty(param));
+                ensure!(
+                    params.eq(operands.iter().copied()),
+                    Malformed,
+                    "the operands do not fit the body"
+                );
+                let results = body.results().len();
+                ensure!(*outputs <= results, Malformed, "{outputs} outputs of {results} results");
+                let exist = saved.iter().all(|&position| position < count + results);
+                ensure!(exist, Malformed, "{saved:?} are not all operands or results");
+                let conditions = body.conditions().into_iter();
+                self.conditions.extend(conditions.map(|c| (c, "the sizes do not fit the body")));
+                Ok(body.results().iter().map(|&result| body.ty(result).clone()).collect())
+            }
+            CallKind::Opaque { results, needs, .. } => {
+                ensure!(
+                    needs.len() == count,
+                    Malformed,
+                    "{} needs for {count} operands",
+                    needs.len()
+                );
+                Ok(results[..].into())
+            }
+            CallKind::Backward { wrt, results } => {
+                ensure!(wrt.len() == results.len(), Malformed, "{wrt:?} need a gradient each");
+                Ok(results[..].into())
+            }
+        }
+    }
+
     fn result(&mut self, op: &Op, operands: &[&Type]) -> Result<Type> {
         Ok(match (op, operands) {
             (Op::Const(value, ty), []) => {
@@ -116,7 +172,7 @@ impl Rule {
                 a.clone()
             }
             (Op::Convert(dtype), &[x]) => x.with_dtype(*dtype),
-            (Op::Detach, &[x]) => x.clone(),
+            (Op::Copy | Op::Detach | Op::Barrier, &[x]) => x.clone(),
 
             (Op::Broadcast(shape), &[x]) => {
                 let mut pairs = x.shape.iter().rev().zip(shape.iter().rev());
@@ -182,6 +238,17 @@ impl Rule {
             (Op::ScatterAdd(dim), &[base, index, updates]) => {
                 same_type(&indexed(base, index, *dim)?, updates)?;
                 summable(op, base)?
+            }
+            (Op::Update(views), &[base, values]) => {
+                let window = views.iter().try_fold(base.clone(), |ty, view| {
+                    ensure!(view.is_view(), Malformed, "{} is no view", view.name());
+                    let ty = self.result(view, &[&ty])?;
+                    self.legal(&ty).map(|()| ty)
+                })?;
+                same_type(&window, values)?;
+                let repeats = strides::may_repeat(&base.shape, views);
+                ensure!(!repeats, Alias, "several of the elements to write are one in memory");
+                base.clone()
             }
             _ => {
                 let (name, count) = (op.name(), operands.len());

@@ -3,17 +3,18 @@
 //! - every value is defined once, as a parameter or by one instruction;
 //! - every operand is defined before the instruction that uses it, and every result is defined;
 //! - every parameter's type is within the limits on rank and elements;
-//! - every instruction's result has the type that its primitive's rule gives.
+//! - every instruction's results have the types that its primitive's rule gives;
+//! - the body of every call is valid.
 
-use crate::{Graph, Inst, Value};
+use crate::{Graph, Inst, Type, Value};
 
 /// A broken invariant, and where it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("invalid IR at {value}: {cause}")]
+#[error("invalid IR at {place}: {cause}")]
 #[non_exhaustive]
 pub struct VerifyError {
-    /// The value whose definition or use is wrong.
-    pub value: Value,
+    /// The value whose definition or use is wrong, or an instruction that defines none.
+    pub place: String,
     /// What is wrong.
     pub cause: String,
 }
@@ -21,29 +22,50 @@ pub struct VerifyError {
 impl Graph {
     /// Checks the invariants that passes and back ends rely on.
     pub fn verify(&self) -> Result<(), VerifyError> {
-        let at = |value| move |cause| VerifyError { value, cause };
+        let at = |value: Value| move |cause| VerifyError { place: value.to_string(), cause };
         let mut defined = Defined(vec![false; self.values.len()]);
         for &param in &self.params {
             defined.define(param).map_err(at(param))?;
             self.ty(param).validate().map_err(|error| error.to_string()).map_err(at(param))?;
         }
         for inst in &self.insts {
-            self.verify_inst(inst, &mut defined).map_err(at(inst.result))?;
+            self.verify_inst(inst, &mut defined).map_err(|cause| {
+                let place = inst.results.first().map_or_else(|| inst.to_string(), Value::to_string);
+                VerifyError { place, cause }
+            })?;
         }
         self.results.iter().try_for_each(|&result| defined.check(result).map_err(at(result)))
     }
 
     fn verify_inst(&self, inst: &Inst, defined: &mut Defined) -> Result<(), String> {
         inst.operands.iter().try_for_each(|&operand| defined.check(operand))?;
-        defined.define(inst.result)?;
+        inst.results.iter().try_for_each(|&result| defined.define(result))?;
+        inst.op
+            .body()
+            .map_or(Ok(()), Graph::verify)
+            .map_err(|error| format!("its body has {error}"))?;
         let name = inst.op.name();
         let typing = self.infer(&inst.op, &inst.operands).map_err(|e| format!("{name}: {e}"))?;
-        let (inferred, declared) = (&typing.result, self.ty(inst.result));
-        if inferred != declared {
-            return Err(format!("{name} gives {inferred}, not {declared}"));
-        }
-        Ok(())
+        check_results(name, &typing.results, inst.results.iter().map(|&result| self.ty(result)))
     }
+}
+
+/// Checks that what the primitive `name` gives is what was declared.
+pub(crate) fn check_results<'a>(
+    name: &str,
+    inferred: impl IntoIterator<Item = &'a Type> + Clone,
+    declared: impl IntoIterator<Item = &'a Type> + Clone,
+) -> Result<(), String> {
+    if inferred.clone().into_iter().eq(declared.clone()) {
+        return Ok(());
+    }
+    let show =
+        |types: Vec<String>| if types.is_empty() { "nothing".into() } else { types.join(", ") };
+    let inferred = show(inferred.into_iter().map(Type::to_string).collect());
+    Err(format!(
+        "{name} gives {inferred}, not {}",
+        show(declared.into_iter().map(Type::to_string).collect())
+    ))
 }
 
 struct Defined(Vec<bool>);
@@ -85,7 +107,7 @@ mod tests {
         type Corruption = fn(&mut Graph);
         let cases: [(Corruption, &str); 5] = [
             (|g| g.insts.swap(0, 1), "at %2: %1 is used before it is defined"),
-            (|g| g.insts[1].result = g.insts[0].result, "at %1: %1 is defined twice"),
+            (|g| g.insts[1].results = g.insts[0].results.clone(), "at %1: %1 is defined twice"),
             (|g| g.values[2].ty.dtype = DType::F64, "at %2: add gives f32[2], not f64[2]"),
             (|g| g.insts[0].op = Op::Matmul, "at %1: matmul: matmul cannot take 1 operands"),
             (|g| g.insts.truncate(1), "at %2: %2 is used before it is defined"),

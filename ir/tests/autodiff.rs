@@ -61,7 +61,7 @@ fn check(graph: &Graph, inputs: &[Literal], order: usize, choices: &mut Choices)
     {
         derivative.verify().unwrap();
         let inputs = [inputs, seeds].concat();
-        let optimised = passes::run(passes::PIPELINE, &derivative, |_, _| {}).unwrap();
+        let optimised = passes::run(passes::PIPELINE, &derivative, |_, _, _| {}).unwrap();
         for version in [&derivative, &optimised] {
             let found = dot(&interpret(version, &inputs).unwrap()[results.len()..], dual);
             assert!((found - slope).abs() <= tolerance, "{found} is not {slope}\n{graph}{version}");
@@ -81,7 +81,7 @@ fn every_primitive_matches_finite_differences_to_second_order() {
         let choices = &mut Choices::from_seed(seed);
         let Program { graph, inputs, .. } = Program::generate(choices, &options);
         check(&graph, &inputs, 2, choices);
-        let live = passes::run(&[&passes::RemoveDead], &graph, |_, _| {}).unwrap();
+        let live = passes::run(&[&passes::RemoveDead], &graph, |_, _, _| {}).unwrap();
         reached.extend(live.insts().iter().map(|inst| inst.op.name()));
     }
     let differentiable = "neg abs sqrt exp expm1 log log1p sin cos tanh sigmoid erf add sub mul div \

@@ -29,7 +29,7 @@ fn apply(graph: Graph, step: &str) -> Result<Graph> {
         "pipeline" => PIPELINE,
         _ => &[*PIPELINE.iter().find(|pass| pass.name() == step).ok_or("no such step")?],
     };
-    Ok(passes::run(passes, &graph, |_, _| {})?)
+    Ok(passes::run(passes, &graph, |_, _, _| {})?)
 }
 
 fn parse(text: &str) -> Result<Graph> {

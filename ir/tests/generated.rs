@@ -20,22 +20,21 @@ fn run(graph: &Graph, program: &Program) -> Vec<Literal> {
 }
 
 fn types(graph: &Graph) -> impl Iterator<Item = &Type> {
-    let results = graph.insts().iter().map(|inst| &inst.result);
-    graph.params().iter().chain(results).map(|&value| graph.ty(value))
+    graph.values().map(|value| graph.ty(value))
 }
 
 #[test]
 fn live_code_reaches_every_primitive_dtype_and_rank() {
     let mut reached = BTreeSet::new();
     for program in programs(1000, 1500) {
-        let live = passes::run(&[&passes::RemoveDead], &program.graph, |_, _| {}).unwrap();
+        let live = passes::run(&[&passes::RemoveDead], &program.graph, |_, _, _| {}).unwrap();
         reached.extend(live.insts().iter().map(|inst| inst.op.name().to_string()));
         reached
             .extend(types(&live).flat_map(|t| [t.dtype.to_string(), format!("rank{}", t.rank())]));
         reached.extend(program.sizes.iter().filter(|&&size| size < 2).map(|n| format!("size{n}")));
     }
     let plain = "const size iota select convert detach broadcast reshape permute slice flip concat \
-        cumsum matmul gather scatter_add rank0 rank1 rank2 rank3 rank4 size0 size1";
+        copy barrier update cumsum matmul gather scatter_add rank0 rank1 rank2 rank3 rank4 size0 size1";
     let wanted = (plain.split(' '))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))
@@ -105,7 +104,8 @@ fn printing_and_parsing_give_an_equal_graph() {
 fn each_pass_and_the_pipeline_agree_with_the_interpreter() {
     for program in programs(600, 100) {
         let expected = run(&program.graph, &program);
-        let check = |pass: &str, graph: &Graph| {
+        let check = |pass: &dyn passes::Pass, _: &Graph, graph: &Graph| {
+            let pass = pass.name();
             graph.verify().unwrap();
             let outcome = program.compare(&expected, &run(graph, &program));
             outcome.unwrap_or_else(|fault| panic!("{pass}: {fault}\n{program}\n{graph}"));
@@ -121,7 +121,7 @@ fn each_pass_and_the_pipeline_agree_with_the_interpreter() {
 #[test]
 fn results_do_not_depend_on_the_order_of_a_sum() {
     for program in programs(600, 200) {
-        let widened = passes::run(&[&passes::WidenFloats], &program.graph, |_, _| {}).unwrap();
+        let widened = passes::run(&[&passes::WidenFloats], &program.graph, |_, _, _| {}).unwrap();
         let regrouped = passes::rewrite(&widened, |b, inst, operands| {
             let Op::Reduce(reduction, dims) = &inst.op else {
                 return b.push(inst.op.clone(), operands);

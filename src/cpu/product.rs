@@ -3,7 +3,7 @@
 
 use cranegrad_ir::DType;
 
-use super::Addresses;
+use super::run::Addresses;
 use crate::error::Result;
 use crate::plan::{Product, Strided, evaluate};
 

@@ -58,6 +58,8 @@ trait InstructionSet<const FUSED: bool> {
             (Function::Erf, _) => Self::unary::<tile::Erf>(precision),
             (Function::Pow, Precision::Single) => Self::vectorised::<Lane<f32, FUSED>, tile::Pow>,
             (Function::Pow, Precision::Double) => pow_double,
+            (Function::Rem, Precision::Single) => remainder::<f32>,
+            (Function::Rem, Precision::Double) => remainder::<f64>,
         }
     }
 
@@ -106,4 +108,14 @@ instruction_set!(Baseline, fused: cfg!(any(target_arch = "aarch64", target_featu
 unsafe extern "C" fn pow_double(out: *mut u8, first: *const u8, second: *const u8, len: usize) {
     // SAFETY: the caller keeps the contract of `Routine`.
     unsafe { Tile::new(out, first, second, len) }.map_each(f64::powf);
+}
+
+unsafe extern "C" fn remainder<T: Copy + std::ops::Rem<Output = T>>(
+    out: *mut u8,
+    first: *const u8,
+    second: *const u8,
+    len: usize,
+) {
+    // SAFETY: the caller keeps the contract of `Routine`.
+    unsafe { Tile::new(out, first, second, len) }.map_each(T::rem);
 }

@@ -44,18 +44,17 @@ struct Run {
 }
 
 impl Team {
-    /// The caller, and if `is_wanted`, a helper for each other thread of the pool.
-    pub fn gather(is_wanted: bool) -> Team {
-        let size = if is_wanted { rayon::current_num_threads() } else { 1 };
+    /// The caller, and if `is_parallel`, a helper for each other thread of the pool.
+    pub fn size(is_parallel: bool) -> usize {
+        if is_parallel { rayon::current_num_threads() } else { 1 }
+    }
+
+    pub fn gather(size: usize) -> Team {
         let board = (size > 1).then(Arc::<Board>::default);
         for (member, board) in (1..size).zip(board.iter().cycle().cloned()) {
             rayon::spawn(move || board.help(member));
         }
         Team { board, size }
-    }
-
-    pub fn size(&self) -> usize {
-        self.size
     }
 
     /// Runs `task` once for each number below `tasks`, and returns when all are done.

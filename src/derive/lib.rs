@@ -20,7 +20,8 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
         Data::Enum(data) => {
             let variant_arms = data.variants.iter().enumerate().map(|(number, variant)| {
                 let name = &variant.ident;
-                let tag = quote!(::cranegrad::tree::Static::visit_static(&#number, visitor););
+                let tag = quote!(::cranegrad::tree::Static::visit_static(&#number, visitor));
+                let tag = quote!(visitor.field(&".variant", |visitor| #tag););
                 arms(quote!(Self::#name), &variant.fields, tag)
             });
             variant_arms.collect::<Result<_>>()?
@@ -58,9 +59,10 @@ fn arms(
     let names: Vec<_> = (0..fields.len()).map(|number| format_ident!("field_{number}")).collect();
     let code = fields.iter().zip(&names).map(|(field, name)| field_code(field, name));
     let (visits, rebuilds): (Vec<_>, Vec<_>) = code.collect::<Result<_>>()?;
+    let steps = members.iter().map(|member| format!(".{}", quote!(#member)));
     let pattern = quote!(#path { #(#members: #names),* });
     Ok((
-        quote!(#pattern => { #tag #(#visits;)* }),
+        quote!(#pattern => { #tag #(visitor.field(&#steps, |visitor| #visits);)* }),
         quote!(#pattern => #path { #(#members: #rebuilds),* },),
     ))
 }

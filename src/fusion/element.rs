@@ -119,9 +119,21 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         (value, position)
     }
 
+    /// The position in `base` that its `views` have at `position`.
+    pub fn position_in(&self, base: Value, views: &[Op], position: Position) -> Position {
+        let mut shape = self.lowering.graph.ty(base).shape.clone();
+        let source = |view: &Op| {
+            let result = view.view_shape(&shape);
+            extents(&std::mem::replace(&mut shape, result))
+        };
+        let sources: Vec<_> = views.iter().map(source).collect();
+        views.iter().zip(&sources).rfold(position, |at, (view, source)| self.view(view, at, source))
+    }
+
     /// The position that the view `op` reads in an operand with the extents `source`.
     fn view(&self, op: &Op, at: Position, source: &[Index]) -> Position {
         match op {
+            Op::Detach | Op::Barrier => at,
             Op::Broadcast(_) => {
                 let trailing = at[at.len() - source.len()..].iter().zip(source);
                 trailing

@@ -3,13 +3,15 @@
 //! Every item starts as a group of its own, and groups are merged in pairs. A merge needs:
 //! - a cut into rows that all the nodes have, under which they read each other only within a row;
 //! - rows that fit in cache, and enough of them to share among threads;
+//! - that neither overwrites what the other reads;
 //! - no third group that must run between the two.
 
 use std::collections::BTreeSet;
 
+use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
 use crate::loops::{Index, IndexExt};
-use crate::plan::{BufferId, BufferType, Product};
+use crate::plan::{BufferId, BufferType, Opaque, Product};
 
 /// The most expressions in a kernel. Compile time grows faster than a function's size.
 const MAX_SIZE: usize = 512;
@@ -27,6 +29,7 @@ const MAX_DISTANCE: usize = 1024;
 pub(super) enum Group<'a> {
     Fused { nodes: Vec<&'a Node>, rows: Index },
     Product(&'a Product),
+    Call(&'a Opaque),
 }
 
 /// The groups, in an order in which they can run.
@@ -34,7 +37,7 @@ pub(super) fn group<'a>(items: &'a [Item], buffers: &[BufferType]) -> Vec<Group<
     let mut grouper = Grouper::new(items, buffers);
     let edges: Vec<_> = (0..items.len())
         .flat_map(|reader| {
-            grouper.producers[reader].iter().rev().map(move |&writer| (writer, reader))
+            grouper.dependencies.writers[reader].iter().rev().map(move |&writer| (writer, reader))
         })
         .collect();
 
@@ -46,7 +49,7 @@ pub(super) fn group<'a>(items: &'a [Item], buffers: &[BufferType]) -> Vec<Group<
         grouper.try_merge(writer, reader, Motive::Rows);
     }
     for buffer in 0..buffers.len() {
-        for pair in grouper.readers[buffer].clone().windows(2) {
+        for pair in grouper.dependencies.readers[buffer].clone().windows(2) {
             grouper.try_merge(pair[0], pair[1], Motive::SameSource(buffer));
         }
     }
@@ -61,6 +64,7 @@ impl Group<'_> {
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
             Group::Product(product) => product.buffers().into(),
+            Group::Call(call) => call.buffers(),
             Group::Fused { nodes, .. } => nodes
                 .iter()
                 .flat_map(|node| node.reads().map(buffer_of).chain([node.target()]))
@@ -84,7 +88,7 @@ enum Motive {
 #[derive(Default)]
 struct Cluster {
     members: Vec<usize>,
-    /// None for a product.
+    /// None for a product or a call.
     cuts: Cuts,
     size: usize,
     /// Where it is in the order.
@@ -96,10 +100,7 @@ struct Cluster {
 struct Grouper<'a, 'b> {
     items: &'a [Item],
     buffers: &'b [BufferType],
-    /// For each item, the earlier items that write what it reads.
-    producers: Vec<BTreeSet<usize>>,
-    /// For each buffer, the items that read it.
-    readers: Vec<Vec<usize>>,
+    dependencies: Dependencies,
     cluster_of: Vec<usize>,
     clusters: Vec<Cluster>,
     /// The clusters in dependency order, with holes.
@@ -108,29 +109,24 @@ struct Grouper<'a, 'b> {
 
 impl<'a, 'b> Grouper<'a, 'b> {
     fn new(items: &'a [Item], buffers: &'b [BufferType]) -> Self {
-        let mut writers = vec![Vec::new(); buffers.len()];
-        let mut readers = vec![Vec::new(); buffers.len()];
-        let mut clusters = Vec::new();
-        for (position, item) in items.iter().enumerate() {
-            let sources: BTreeSet<_> = item.sources().into_iter().collect();
-            let producers = sources.iter().flat_map(|&buffer| &writers[buffer]).copied().collect();
-            sources.iter().for_each(|&buffer| readers[buffer].push(position));
-            writers[item.target()].push(position);
+        let dependencies = Dependencies::of(items, buffers.len());
+        let cluster = |(position, item): (usize, &Item)| {
             let (cuts, size) = match item {
                 Item::Node(node) => (node.cuts(buffers), node.body.len()),
-                Item::Product(_) => Default::default(),
+                _ => Default::default(),
             };
-            clusters.push(Cluster { members: vec![position], cuts, size, position, producers });
-        }
-        let producers = clusters.iter().map(|cluster| cluster.producers.clone()).collect();
+            let producers = &dependencies.writers[position] | &dependencies.hazards[position];
+            Cluster { members: vec![position], cuts, size, position, producers }
+        };
+        let clusters = items.iter().enumerate().map(cluster).collect();
         let (cluster_of, order) = (0..items.len()).map(|item| (item, Some(item))).unzip();
-        Grouper { items, buffers, producers, readers, cluster_of, clusters, order }
+        Grouper { items, buffers, dependencies, cluster_of, clusters, order }
     }
 
     fn node(&self, item: usize) -> Option<&'a Node> {
         match &self.items[item] {
             Item::Node(node) => Some(node),
-            Item::Product(_) => None,
+            _ => None,
         }
     }
 
@@ -168,7 +164,13 @@ impl<'a, 'b> Grouper<'a, 'b> {
         let mut cuts = self.clusters[first].cuts.clone();
         cuts.retain(|rows| self.clusters[second].cuts.contains(rows));
         for &reader in &self.clusters[second].members {
-            for &writer in self.producers[reader].iter().filter(|&&w| self.cluster_of[w] == first) {
+            if self.dependencies.hazards[reader].iter().any(|&item| self.cluster_of[item] == first)
+            {
+                return Cuts::new();
+            }
+            for &writer in
+                self.dependencies.writers[reader].iter().filter(|&&w| self.cluster_of[w] == first)
+            {
                 let Some(writer) = self.node(writer).filter(|_| !cuts.is_empty()) else {
                     return Cuts::new();
                 };
@@ -252,6 +254,7 @@ impl<'a, 'b> Grouper<'a, 'b> {
         let group =
             |&cluster: &usize| match (&self.items[cluster], self.clusters[cluster].cuts.last()) {
                 (Item::Product(product), _) => Group::Product(product),
+                (Item::Call(call), _) => Group::Call(call),
                 (Item::Node(_), rows) => Group::Fused {
                     nodes: self.nodes(cluster).collect(),
                     rows: rows.expect("every node has a cut").clone(),

@@ -1,24 +1,30 @@
 //! From a graph to items: the nodes or the library call that fill each stored value's buffer.
 
-use cranegrad_ir::{BinaryOp, DType, Graph, Inst, Op, ReduceOp, Symbol, Type, Value};
+use std::collections::HashSet;
+
+use cranegrad_ir::{BinaryOp, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Type, Value};
 use indexmap::IndexSet;
 
 use super::element::{NodeBuilder, Position, extents, moved};
 use super::node::{Item, Kind, buffer_of};
 use super::{Target, stored};
-use crate::loops::{Access, Class, Expr, Index, Memory, Reg, Store, Var, flatten};
-use crate::memory::{Layout, Stride};
-use crate::plan::{BufferId, BufferType, Product, Strided};
+use crate::loops::{Access, Class, Expr, Index, Memory, Reg, Store, flatten};
+use crate::memory::Layout;
+use crate::plan::{BufferId, BufferType, Product, Strided, Window};
 
 pub(super) struct Lowering<'g> {
     pub graph: &'g Graph,
     pub target: Target,
     pub uses: Vec<u32>,
+    pub last_reads: Vec<usize>,
     /// For each value that is in memory by now, where.
     pub places: Vec<Option<Place>>,
     pub buffers: Vec<BufferType>,
+    /// The buffers that opaque calls have been lent or have returned, and may still hold.
+    pub shared_with_callees: HashSet<BufferId>,
     pub items: Vec<Item>,
     pub results: Vec<(BufferId, Type)>,
+    pub overwritten: Vec<Window>,
     pub sites: IndexSet<String>,
 }
 
@@ -30,9 +36,9 @@ pub(super) struct Place {
 }
 
 /// A buffer that is being filled, and the extents of the value that it holds.
-struct Output {
-    buffer: BufferId,
-    extents: Vec<Index>,
+pub(super) struct Output {
+    pub buffer: BufferId,
+    pub extents: Vec<Index>,
 }
 
 /// Lowers `graph`. The strides that `layouts` leave open become the symbols from `symbols` on.
@@ -42,33 +48,40 @@ pub(super) fn lower<'g>(
     symbols: usize,
     target: Target,
 ) -> Lowering<'g> {
-    let (buffers, items, results, sites) = Default::default();
-    let (uses, places) = (graph.use_counts(), vec![None; graph.value_count()]);
-    let mut lowering = Lowering { graph, target, uses, places, buffers, items, results, sites };
+    let stored = stored::choose(graph);
+    let mut lowering = Lowering {
+        graph,
+        target,
+        uses: graph.use_counts(),
+        last_reads: stored::last_reads(graph, &stored),
+        places: vec![None; graph.value_count()],
+        buffers: Vec::new(),
+        shared_with_callees: HashSet::new(),
+        items: Vec::new(),
+        results: Vec::new(),
+        overwritten: Vec::new(),
+        sites: IndexSet::new(),
+    };
 
-    let mut open_strides = (symbols as u32..).map(|number| Index::var(Var::Size(Symbol(number))));
+    let mut free_strides = (symbols as u32..).map(|number| Size::var(Symbol(number)));
     for (&param, layout) in graph.params().iter().zip(layouts) {
-        let stride = |kind: &Stride| match kind {
-            Stride::Zero => 0.into(),
-            Stride::One => 1.into(),
-            Stride::Other => open_strides.next().expect("an endless range"),
-        };
-        let strides = match layout {
-            Layout::RowMajor => None,
-            Layout::Strided(kinds) => Some(kinds.iter().map(stride).collect()),
-        };
+        let free = |_| free_strides.next().expect("an endless range");
+        let strides = layout.strides(&graph.ty(param).shape, free).as_ref().map(extents);
         lowering.places[param.index()] =
             Some(Place { buffer: lowering.output(param).buffer, strides });
     }
-
-    let stored = stored::choose(graph);
-    for inst in graph.insts() {
-        if let Some(sum) = lowering.product_added_in_place(inst) {
-            lowering.place(inst.result, sum);
-        } else if stored[inst.result.index()] {
-            let buffer = lowering.fill(inst);
-            lowering.place(inst.result, buffer);
-        }
+    for (position, inst) in graph.insts().iter().enumerate() {
+        let buffer = match &inst.op {
+            Op::Call(call) => {
+                lowering.opaque(inst, call);
+                continue;
+            }
+            Op::Update(views) => lowering.update(inst, position, views),
+            _ if let Some(sum) = lowering.product_added_in_place(inst) => sum,
+            _ if stored[inst.result().index()] => lowering.fill(inst),
+            _ => continue,
+        };
+        lowering.place(inst.result(), buffer);
     }
     for &result in graph.results() {
         let buffer = lowering.row_major(stored::without_reshapes(graph, result));
@@ -79,7 +92,7 @@ pub(super) fn lower<'g>(
 }
 
 impl<'g> Lowering<'g> {
-    fn place(&mut self, value: Value, buffer: BufferId) {
+    pub(super) fn place(&mut self, value: Value, buffer: BufferId) {
         self.places[value.index()] = Some(Place { buffer, strides: None });
     }
 
@@ -90,19 +103,19 @@ impl<'g> Lowering<'g> {
         self.results.iter().for_each(|&(buffer, _)| live[buffer] = true);
         self.items.reverse();
         self.items.retain(|item| {
-            let is_live = live[item.target()];
+            let is_live = item.has_effects() || item.targets().iter().any(|&buffer| live[buffer]);
             item.sources().into_iter().for_each(|buffer| live[buffer] |= is_live);
             is_live
         });
         self.items.reverse();
     }
 
-    fn extents(&self, value: Value) -> Vec<Index> {
+    pub(super) fn extents(&self, value: Value) -> Vec<Index> {
         extents(&self.graph.ty(value).shape)
     }
 
     /// A new buffer for `value`.
-    fn output(&mut self, value: Value) -> Output {
+    pub(super) fn output(&mut self, value: Value) -> Output {
         let extents = self.extents(value);
         self.buffers
             .push(BufferType { dtype: self.graph.ty(value).dtype, len: extents.iter().product() });
@@ -111,7 +124,7 @@ impl<'g> Lowering<'g> {
 
     /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
     /// at the position that it gives.
-    fn node(
+    pub(super) fn node(
         &mut self,
         out: &Output,
         extents: Vec<Index>,
@@ -131,7 +144,7 @@ impl<'g> Lowering<'g> {
     }
 
     /// Computes `value` into a new buffer.
-    fn copy(&mut self, value: Value) -> BufferId {
+    pub(super) fn copy(&mut self, value: Value) -> BufferId {
         let out = self.output(value);
         self.node(&out, out.extents.clone(), (Kind::Map, None), |b, at| {
             (b.element(value, &at), at)
@@ -151,8 +164,10 @@ impl<'g> Lowering<'g> {
 
     /// The buffer of `value`, if its one use may overwrite it.
     fn expendable(&self, value: Value) -> Option<BufferId> {
-        let is_private = self.graph.def(value).is_some() && self.uses[value.index()] == 1;
-        self.places[value.index()].as_ref().filter(|_| is_private).map(|place| place.buffer)
+        let buffer = self.places[value.index()].as_ref()?.buffer;
+        let is_own =
+            buffer >= self.graph.params().len() && !self.shared_with_callees.contains(&buffer);
+        (is_own && self.uses[value.index()] == 1).then_some(buffer)
     }
 
     /// Adds the items that compute the result of `inst`, and gives its buffer.
@@ -166,7 +181,7 @@ impl<'g> Lowering<'g> {
             }
             (Op::Cumsum(_), &[x]) => self.copy(x),
             (&Op::Concat(dim), pieces) => {
-                let (out, mut start) = (self.output(inst.result), Index::from(0));
+                let (out, mut start) = (self.output(inst.result()), Index::from(0));
                 for &piece in pieces {
                     self.node(&out, self.extents(piece), (Kind::Map, None), |b, at| {
                         b.credit(inst);
@@ -195,7 +210,7 @@ impl<'g> Lowering<'g> {
                 self.product(inst, [a, b])
             }
             (Op::Matmul, &[a, b]) => self.product_in_loops(inst, [a, b]),
-            _ => self.copy(inst.result),
+            _ => self.copy(inst.result()),
         }
     }
 
@@ -206,7 +221,7 @@ impl<'g> Lowering<'g> {
         extents: Vec<Index>,
         element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
     ) -> BufferId {
-        let (out, dtype) = (self.output(inst.result), self.graph.ty(inst.result).dtype);
+        let (out, dtype) = (self.output(inst.result()), self.graph.ty(inst.result()).dtype);
         if extents.iter().any(|extent| *extent == 0) {
             let identity =
                 |b: &mut NodeBuilder, at| (b.body.constant(op.identity(dtype), dtype), at);
@@ -220,7 +235,7 @@ impl<'g> Lowering<'g> {
     }
 
     fn cumsum(&mut self, inst: &'g Inst, x: Value, dim: usize) -> BufferId {
-        let (out, dtype) = (self.output(inst.result), self.graph.ty(x).dtype);
+        let (out, dtype) = (self.output(inst.result()), self.graph.ty(x).dtype);
         let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
         let mut extents = out.extents.clone();
         extents[dim..].rotate_left(1);
@@ -248,15 +263,11 @@ impl<'g> Lowering<'g> {
     }
 
     fn product(&mut self, inst: &Inst, operands: [Value; 2]) -> BufferId {
-        let Output { buffer: out, extents: mut batch } = self.output(inst.result);
+        let Output { buffer: out, extents: mut batch } = self.output(inst.result());
         let k = self.extents(operands[0]).swap_remove(batch.len() - 1);
         let [m, n] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
-        let operands = operands.map(|operand| {
-            self.strided(operand).unwrap_or_else(|| {
-                self.row_major(operand);
-                self.strided(operand).expect("a buffer has strides")
-            })
-        });
+        let operands =
+            operands.map(|x| self.strided(x).unwrap_or_else(|| self.stored_row_major(x)));
         self.items.push(Item::Product(Product {
             batch,
             m,
@@ -270,14 +281,16 @@ impl<'g> Lowering<'g> {
     }
 
     /// Where `value` is, if it is a strided view of a buffer.
-    fn strided(&mut self, value: Value) -> Option<Strided> {
+    pub(super) fn strided(&mut self, value: Value) -> Option<Strided> {
         let builder = NodeBuilder::new(self, extents(&self.graph.ty(value).shape));
         let access = builder.locate(value, &builder.at)?;
-        let vars = (0..builder.at.len() as u32).map(Var::Loop);
-        let strides = vars.map(|var| access.offset.slope(var)).collect::<Option<Vec<_>>>()?;
-        let offset =
-            &access.offset - strides.iter().zip(&builder.at).map(|(s, i)| s * i).sum::<Index>();
-        Some(Strided { buffer: buffer_of(&access), offset, strides })
+        Strided::of(buffer_of(&access), &access.offset, &builder.at)
+    }
+
+    /// Where `value` is, once it has a row-major buffer.
+    pub(super) fn stored_row_major(&mut self, value: Value) -> Strided {
+        self.row_major(value);
+        self.strided(value).expect("a buffer has strides")
     }
 
     /// If `inst` adds the product that was lowered last to a buffer that nothing else reads, has

@@ -1,15 +1,17 @@
 //! Fusion: from an optimised graph to a [`Plan`] of kernels.
 //!
 //! 1. `stored` picks the values that get a buffer. The rest are computed where they are used.
-//! 2. `lower` gives each stored value *nodes*: loops around one store. From here on there are no
-//!    primitives and no views, only offsets.
+//! 2. `lower` and `in_place` give each stored value *nodes*: loops around one store. From here on
+//!    there are no primitives and no views, only offsets.
 //! 3. `group` gathers nodes into kernels. A kernel's nodes share an outer loop over *rows*, and
 //!    read each other only within a row, while it is still in cache.
 //! 4. `stage` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
 //!    over rows and deals the rows out as tasks.
 
+mod dependencies;
 mod element;
 mod group;
+mod in_place;
 mod kernel;
 mod lower;
 mod node;
@@ -37,8 +39,7 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
     let lowered = lower::lower(graph, layouts, symbols, target);
     let groups = group::group(&lowered.items, &lowered.buffers);
 
-    let values = graph.params().iter().copied().chain(graph.insts().iter().map(|inst| inst.result));
-    let types = values.map(|value| graph.ty(value));
+    let types = graph.values().map(|value| graph.ty(value));
     let interface = Interface {
         inputs: types.clone().cloned().zip(layouts.iter().cloned()).collect(),
         symbols,
@@ -51,6 +52,7 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
         kernels: IndexSet::new(),
         steps: Vec::new(),
         results: lowered.results,
+        overwritten: lowered.overwritten,
         sites: lowered.sites,
     };
 
@@ -58,6 +60,7 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
     for group in groups {
         match group {
             Group::Product(product) => plan.steps.push(Step::Product(product.clone())),
+            Group::Call(call) => plan.steps.push(Step::Call(call.clone())),
             Group::Fused { nodes, rows } => kernel::add(&mut plan, &nodes, &rows, &shared),
         }
     }

@@ -1,15 +1,17 @@
 //! Nodes: the units that are grouped into kernels.
 
+use cranegrad_ir::Op;
 use smallvec::SmallVec;
 
 use crate::loops::{Access, Body, Expr, Index, Memory, Store, Var};
-use crate::plan::{BufferId, BufferType, Product};
+use crate::plan::{BufferId, BufferType, Opaque, Product};
 
 /// A piece of the program. The items of a program are in dependency order, and all that write to a
-/// buffer come before all that only read it.
+/// buffer come before all that only read it, up to the next [`Kind::Overwrite`] of it.
 pub(super) enum Item {
     Node(Node),
     Product(Product),
+    Call(Opaque),
 }
 
 /// A nest of loops around one store.
@@ -33,6 +35,8 @@ pub(super) enum Kind {
     Reduce,
     /// Combines into a buffer that earlier items have filled, at offsets from data.
     Scatter,
+    /// As `Map`, into part of a buffer that earlier items have filled and may have read.
+    Overwrite,
 }
 
 /// The ways to cut some loops into rows, as the number of rows that each gives, coarsest first.
@@ -50,13 +54,21 @@ impl Node {
         buffer_of(&self.store.access)
     }
 
-    /// The accesses that see what other items wrote.
-    pub fn reads(&self) -> impl Iterator<Item = &Access> {
-        let loads = self.body.exprs().filter_map(|expr| match expr {
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.body.exprs().filter_map(|expr| match expr {
             Expr::Load(access) => Some(access),
             _ => None,
-        });
-        loads.chain((self.kind == Kind::Scatter).then_some(&self.store.access))
+        })
+    }
+
+    /// Whether it changes what other items have put in its buffer.
+    pub fn amends(&self) -> bool {
+        matches!(self.kind, Kind::Scatter | Kind::Overwrite)
+    }
+
+    /// The accesses that must come after what other items write.
+    pub fn reads(&self) -> impl Iterator<Item = &Access> {
+        self.loads().chain(self.amends().then_some(&self.store.access))
     }
 
     pub fn iterations(&self) -> Index {
@@ -66,7 +78,7 @@ impl Node {
     /// The cuts whose rows can run in any order, or at once.
     pub fn cuts(&self, buffers: &[BufferType]) -> Cuts {
         match self.kind {
-            Kind::Map | Kind::Reduce => self.cuts_up_to(self.extents.len()),
+            Kind::Map | Kind::Reduce | Kind::Overwrite => self.cuts_up_to(self.extents.len()),
             Kind::Scan => {
                 Cuts::from_elem(self.extents[..self.extents.len() - 1].iter().product(), 1)
             }
@@ -105,11 +117,16 @@ impl Node {
 }
 
 impl Item {
-    pub fn target(&self) -> BufferId {
+    pub fn targets(&self) -> SmallVec<[BufferId; 1]> {
         match self {
-            Item::Node(node) => node.target(),
-            Item::Product(product) => product.out,
+            Item::Node(node) => [node.target()].into(),
+            Item::Product(product) => [product.out].into(),
+            Item::Call(step) => step.results[..].into(),
         }
+    }
+
+    pub fn has_effects(&self) -> bool {
+        matches!(self, Item::Call(step) if Op::Call(step.call.clone()).has_effects())
     }
 
     /// The buffers whose earlier writers must have finished.
@@ -121,6 +138,7 @@ impl Item {
                 .map(|operand| operand.buffer)
                 .chain(accumulate.then_some(*out))
                 .collect(),
+            Item::Call(step) => step.operands.iter().map(|window| window.view.buffer).collect(),
         }
     }
 }

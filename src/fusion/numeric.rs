@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::loops::{Body, Class, Expr, Reg, Shift};
 use crate::math::Function;
 
-/// The maths function that `op` is, if it is one.
+/// The maths function that `op` is on floats, if it is one.
 pub(super) fn function(op: &Op) -> Option<Function> {
     Some(match op {
         Op::Unary(UnaryOp::Exp) => Function::Exp,
@@ -23,6 +23,7 @@ pub(super) fn function(op: &Op) -> Option<Function> {
         Op::Unary(UnaryOp::Sigmoid) => Function::Sigmoid,
         Op::Unary(UnaryOp::Erf) => Function::Erf,
         Op::Binary(BinaryOp::Pow) => Function::Pow,
+        Op::Binary(BinaryOp::Rem) => Function::Rem,
         _ => return None,
     })
 }
@@ -41,7 +42,7 @@ impl Body {
     /// may only be converted: the pipeline has widened all other uses.
     pub(super) fn elementwise(&mut self, op: &Op, operands: &[Reg], dtype: DType) -> Reg {
         let class = Class::of(dtype);
-        if let Some(function) = function(op) {
+        if let Some(function) = function(op).filter(|_| dtype.is_float()) {
             return self.push(class, Expr::Call(function, SmallVec::from(operands)));
         }
         let unwrapped = match (op, operands) {
@@ -50,7 +51,7 @@ impl Body {
             (&Op::Compare(op), &[a, b]) => return self.compare(op, a, b),
             (Op::Select, &[condition, a, b]) => return self.select(condition, a, b),
             (&Op::Convert(to), &[x]) => return self.convert(x, dtype, to),
-            (Op::Detach, &[x]) => return x,
+            (Op::Copy, &[x]) => return x,
             _ => unreachable!("{} is not elementwise", op.name()),
         };
         self.wrap(unwrapped, dtype)

@@ -54,7 +54,7 @@ pub(super) fn stages(nodes: &[&Node], rows: &Index, shared: &[bool]) -> Vec<Stag
 
         let is_handed_on = |read: &Access, store: &Option<(Access, Reg)>| {
             store.as_ref().is_some_and(|(stored, _)| stored.offset == flattened(&read.offset))
-                && node.kind != Kind::Scatter
+                && !node.amends()
         };
         let earliest = node.reads().filter_map(|read| {
             let (stage, store) = written.get(&buffer_of(read))?;

@@ -52,16 +52,21 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
     graph.params().iter().for_each(|&param| efforts[param.index()] = load(param));
 
     for inst in graph.insts() {
+        if let Op::Call(_) = inst.op {
+            inst.results.iter().for_each(|&result| efforts[result.index()] = load(result));
+            continue;
+        }
         let own = Effort { cost: cost(&inst.op), ..Effort::default() };
         let mut effort = inst.operands.iter().fold(own, |sum, x| sum.with(efforts[x.index()]));
         if repeats_operand(graph, inst) {
             effort.reads = Reads::None;
         }
-        let demand = demands[inst.result.index()];
+        let demand = demands[inst.result().index()];
         let is_stored = match &inst.op {
             _ if effort.depth > MAX_DEPTH => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
+            Op::Update(_) => true,
             _ => {
                 let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;
                 demand.in_memory
@@ -69,8 +74,8 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
                     || (demand.repeated && effort.cost > TRIVIAL)
             }
         };
-        stored[inst.result.index()] = is_stored;
-        efforts[inst.result.index()] = if is_stored { load(inst.result) } else { effort };
+        stored[inst.result().index()] = is_stored;
+        efforts[inst.result().index()] = if is_stored { load(inst.result()) } else { effort };
     }
     stored
 }
@@ -85,8 +90,12 @@ fn demands(graph: &Graph) -> Vec<Demand> {
     }
     for inst in graph.insts().iter().rev() {
         let mut passed_on = match inst.op.is_view() {
-            true => demands[inst.result.index()],
-            false => Demand { uses: 1, repeated: false, in_memory: inst.op == Op::Matmul },
+            true => demands[inst.result().index()],
+            false => Demand {
+                uses: 1,
+                repeated: false,
+                in_memory: matches!(inst.op, Op::Matmul | Op::Call(_)),
+            },
         };
         passed_on.repeated |= repeats_operand(graph, inst);
         for (position, &operand) in inst.operands.iter().enumerate() {
@@ -102,6 +111,21 @@ fn demands(graph: &Graph) -> Vec<Demand> {
     demands
 }
 
+/// For each value, the position of the last instruction whose items read it. What has no buffer is
+/// computed, and so reads its operands, wherever it is used.
+pub(super) fn last_reads(graph: &Graph, stored: &[bool]) -> Vec<usize> {
+    let mut last_reads = vec![0; graph.value_count()];
+    graph.results().iter().for_each(|result| last_reads[result.index()] = usize::MAX);
+    for (position, inst) in graph.insts().iter().enumerate().rev() {
+        let time = match inst.results[..] {
+            [result] if !stored[result.index()] => last_reads[result.index()],
+            _ => position,
+        };
+        inst.operands.iter().for_each(|x| last_reads[x.index()] = time.max(last_reads[x.index()]));
+    }
+    last_reads
+}
+
 pub(super) fn without_reshapes(graph: &Graph, mut value: Value) -> Value {
     while let Some(Inst { op: Op::Reshape(_), operands, .. }) = graph.def(value) {
         value = operands[0];
@@ -112,7 +136,7 @@ pub(super) fn without_reshapes(graph: &Graph, mut value: Value) -> Value {
 fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
     let count = |value| Index::of_size(&graph.ty(value).numel()).nominal();
     matches!(inst.op, Op::Broadcast(_) | Op::Gather(_))
-        && count(inst.result) > count(inst.operands[0])
+        && count(inst.result()) > count(inst.operands[0])
 }
 
 fn cost(op: &Op) -> u32 {

@@ -1,8 +1,10 @@
 //! The arguments of a compiled function.
 
-use crate::Tensor;
+use cranegrad_ir::{DType, Op, Scalar, Size as Extent};
+
 use crate::tree::containers::{for_each_tuple, rebuild_slice, visit_slice};
 use crate::tree::{Leaves, Tree, Visitor};
+use crate::{Size, Tensor};
 
 /// What a [`Jit`](crate::Jit) function can be called with.
 ///
@@ -10,9 +12,10 @@ use crate::tree::{Leaves, Tree, Visitor};
 /// | --- | --- | --- |
 /// | `&T`, for a [`Tree`] `T`; or `&[T]` | the same, with traced tensors | recompiles if its structure, dtypes or static sizes change |
 /// | `f32`, `f64`, `i32`, `i64` | `&Tensor`, of rank 0, which promotes as a number does | never recompiles |
+/// | `usize` | a dynamic [`Size`], such as a position to slice at | recompiles only if a guard fails |
 /// | `bool` | the same | recompiles |
 /// | a tuple of these | a tuple of those | |
-pub trait Args: sealed::Parts<Owned: 'static> {
+pub trait Args: sealed::Parts<Owned: Tree> {
     /// What the function gets.
     type Traced<'a>;
 
@@ -81,11 +84,29 @@ macro_rules! scalars {
 
 scalars!(f32, f64, i32, i64);
 
+argument!(
+    [] usize => Tensor => Size,
+    |x, v| match size_carrier(*x) {
+        Ok(carrier) => carrier.visit(v),
+        Err(error) => v.fault = Some(error),
+    },
+    |l| Tensor::from(*x as i64).rebuild(l),
+    |carrier| carrier.sizes().swap_remove(0)
+);
+
+/// A size travels as a dynamic dim of a tensor that has no elements.
+fn size_carrier(size: usize) -> crate::Result<Tensor> {
+    let shape = [Extent::from(i64::try_from(size).unwrap_or(i64::MAX)), 0.into()];
+    Tensor::number(Scalar::Bool(false), DType::Bool)
+        .take_view(Op::Broadcast(shape[..].into()))?
+        .dynamic(0)
+}
+
 macro_rules! tuple {
     ($($name:ident $field:tt),*) => {
         argument!(
             [$($name: Args),*] ($($name,)*) => ($($name::Owned,)*) => ($($name::Traced<'a>,)*),
-            |x, v| { $(x.$field.visit_parts(v);)* },
+            |x, v| { $(v.field(&concat!(".", $field), |v| x.$field.visit_parts(v));)* },
             |l| ($(x.$field.rebuild_parts(l),)*),
             |owned| ($($name::lend(&owned.$field),)*)
         );

@@ -1,28 +1,31 @@
 //! Compiled functions: trace once, then check guards and run.
 
 mod args;
+mod explain;
+mod programs;
 mod signature;
+mod split;
+mod stage;
 
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use smallvec::SmallVec;
+use cranegrad_ir::Size;
+use cranegrad_ir::strides::Strides;
 
 pub use args::Args;
-use signature::{Call, Signature, Sizes};
+use programs::Programs;
+use signature::Signature;
+pub(crate) use stage::Stage;
 
-use crate::cache::Cache;
+use crate::deferred::Term;
 use crate::error::{Result, ensure};
-use crate::memory::Array;
-use crate::program::{Backend, Program};
-use crate::report::Report;
-use crate::tensor::{Source, Tensor, deferred};
-use crate::trace::{self, Recording, Symbols};
+use crate::program::Backend;
+use crate::report::{self, Report};
+use crate::tensor::{Node, Tensor, transaction};
+use crate::trace::{self, Mode, Outputs, Recording};
 use crate::tree::{self, Tree, Visitor};
-
-/// How many programs one function keeps. The one used least recently is freed first.
-const MAX_PROGRAMS: usize = 64;
 
 /// Wraps `function` so that calls run a fused, compiled program.
 ///
@@ -47,59 +50,89 @@ const MAX_PROGRAMS: usize = 64;
 /// # Ok::<(), cranegrad::Error>(())
 /// ```
 pub fn jit<F>(function: F) -> Jit<F> {
-    Jit { function, backend: Backend::Cpu, programs: Cache::new(MAX_PROGRAMS), compiles: 0.into() }
+    let (traces, splits) = (Programs::new(), Programs::new());
+    Jit {
+        function,
+        backend: Backend::Cpu,
+        is_strict: false,
+        traces,
+        splits,
+        compiles: Arc::default(),
+    }
 }
 
 /// A function and the programs compiled from it. Threads can share one. Made by [`jit`].
 pub struct Jit<F> {
     function: F,
     backend: Backend,
-    programs: Cache<Entry>,
-    compiles: AtomicUsize,
+    is_strict: bool,
+    traces: Programs<Trace>,
+    splits: Programs<split::Split>,
+    compiles: Arc<AtomicUsize>,
 }
 
-struct Entry {
-    signature: Signature,
-    program: Program,
-    captures: Vec<Array>,
-    /// What the function returned when it was traced, and the leaves of that. The program's results
-    /// take the places of the traced ones.
+struct Trace {
+    stage: Stage,
+    captures: Vec<Tensor>,
+    /// What the function returned when it was traced. Each call's outputs take its leaves' places.
     output: Box<dyn Any + Send + Sync>,
-    output_leaves: Vec<Tensor>,
+    outputs: Outputs,
 }
 
 impl<F> Jit<F> {
     /// The same function, with no programs yet, run by `backend`.
     pub fn backend(self, backend: Backend) -> Jit<F> {
-        Jit { backend, ..jit(self.function) }
+        Jit { backend, is_strict: self.is_strict, ..jit(self.function) }
     }
 
-    /// How many programs calls have compiled so far.
+    /// The same function, with no programs yet, for which an opaque op is an error that names it.
+    pub fn strict(self) -> Jit<F> {
+        Jit { backend: self.backend, is_strict: true, ..jit(self.function) }
+    }
+
+    /// How many programs calls have compiled so far. [`take_recompiles`](crate::take_recompiles)
+    /// says why.
     pub fn compiles(&self) -> usize {
         self.compiles.load(Ordering::Relaxed)
     }
 
-    /// Calls the function. Inside another trace, it becomes part of that one.
+    /// Calls the function. Its writes to arguments and captures all happen, or after an error, none.
+    ///
+    /// Inside another trace, the function becomes part of that one. If an input is on the tape, or
+    /// is written and shares its storage with another, the function runs as define-by-run code does.
     pub fn call<A: Args, R: Tree>(&self, args: A) -> Result<R>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        if trace::current_symbols().is_some() {
-            let mut visitor = Visitor::default();
-            args.visit_parts(&mut visitor);
-            return self.apply(&args, visitor.leaves);
+        let call = arguments(&args)?;
+        if trace::is_open() {
+            return self.apply(&args, call.leaves);
         }
-        with_call(&args, |call| {
-            let (entry, sizes) = match self.programs.find(|entry| entry.signature.bind(call)) {
-                Some(found) => found,
-                None => {
-                    let (entry, sizes) = self.compile(&args, call, None)?;
-                    self.compiles.fetch_add(1, Ordering::Relaxed);
-                    (self.programs.insert(entry), sizes)
-                }
-            };
-            entry.run(call.arrays, &sizes)
-        })
+        let by_run = |leaves| transaction(|| self.apply(&args, leaves));
+        let (entry, sizes) = match self.traces.find(&call) {
+            Some(found) => found,
+            None if Mode::current().records_grad
+                && call.leaves.iter().any(Tensor::requires_grad) =>
+            {
+                return by_run(call.leaves);
+            }
+            None => {
+                let (signature, trace) = self.trace(&args)?;
+                self.traces.insert(std::any::type_name::<F>(), signature, trace)
+            }
+        };
+        let (Trace { stage, captures, output, outputs }, count) = (&entry.1, call.leaves.len());
+        let mut inputs = call.leaves;
+        inputs.extend_from_slice(captures);
+        let results = stage.run(&inputs, &sizes);
+        self.compiles.fetch_add(stage.take_compiles(), Ordering::Relaxed);
+        let Some(results) = results? else {
+            inputs.truncate(count);
+            return by_run(inputs);
+        };
+        let leaves =
+            outputs.rebuild(&inputs, Tensor::clone, results, root_of, evaluated(&sizes))?;
+        tree::with_leaves(output.downcast_ref().expect("a function has one return type"), leaves)
     }
 
     /// Compiles the program that a call with `args` would compile now, and describes it. Nothing
@@ -108,15 +141,12 @@ impl<F> Jit<F> {
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        let is_outermost = trace::current_symbols().is_none();
-        ensure!(is_outermost, Argument, "a function cannot be inspected inside a trace");
-        with_call(&args, |call| {
-            let mut report = Report::default();
-            let (entry, sizes) = self.compile(&args, call, Some(&mut report))?;
-            report.planned_bytes =
-                entry.program.planned_bytes(&entry.inputs(call.arrays), &sizes)?;
-            Ok(report)
-        })
+        ensure!(!trace::is_open(), Argument, "a function cannot be inspected inside a trace");
+        let leaves = arguments(&args)?.leaves;
+        let (traced, mut report) = report::watch(|| self.trace(&args));
+        let (signature, Trace { stage, captures, .. }) = traced?;
+        stage.inspect(&[leaves, captures].concat(), &signature.examples, &mut report)?;
+        Ok(report)
     }
 
     /// Runs the function itself, on `args` with `leaves` for its tensors.
@@ -125,67 +155,43 @@ impl<F> Jit<F> {
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
         let owned = tree::consume(leaves, |leaves| args.rebuild_parts(leaves))?;
-        (self.function)(A::lend(&owned))
+        self.in_own_mode(|| (self.function)(A::lend(&owned)))
     }
 
-    fn compile<A: Args, R: Tree>(
-        &self,
-        args: &A,
-        call: &Call,
-        report: Option<&mut Report>,
-    ) -> Result<(Entry, Sizes)>
+    fn in_own_mode<R>(&self, body: impl FnOnce() -> R) -> R {
+        let mode = Mode::current();
+        Mode { is_strict: mode.is_strict || self.is_strict, ..mode }.run(body)
+    }
+
+    fn trace<A: Args, R: Tree>(&self, args: &A) -> Result<(Signature, Trace)>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        let entries = self.programs.entries();
-        let earlier: Vec<_> = entries.iter().map(|entry| &entry.signature).collect();
-        let (mut signature, sizes) = Signature::generalise(call, &earlier);
-
-        let symbols = Arc::new(Symbols::new(sizes.to_vec()));
-        let recording = trace::record(symbols.clone(), signature.types.clone(), |params| {
-            let output = self.apply(args, tree::marked_like(params, call.leaves))?;
-            let leaves = tree::leaves(&output);
-            Ok((leaves.iter().filter(|leaf| is_traced(leaf)).cloned().collect(), (output, leaves)))
-        });
-        let Recording { graph, captures, output: (output, output_leaves) } = recording?;
-        signature.guards = symbols.guards();
-
-        deferred::force_all(&captures)?;
-        let captures = captures.iter().map(|capture| Ok(capture.array()?.into_owned()));
-        let captures = captures.collect::<Result<Vec<_>>>()?;
-        let layouts: Vec<_> =
-            call.arrays.iter().copied().chain(&captures).map(Array::layout).collect();
-        let program = Program::compile(&graph, &layouts, self.backend, report)?;
-        Ok((Entry { signature, program, captures, output: Box::new(output), output_leaves }, sizes))
+        let (signature, recording) = self.traces.trace(args, |params| {
+            let count = params.len();
+            let output = self.apply(args, params)?;
+            let outputs = Outputs::new(tree::leaves(&output), count)?;
+            Ok((outputs.results.clone(), (output, outputs)))
+        })?;
+        let Recording { graph, captures, output: (output, outputs) } = recording;
+        let stage = Stage::new(graph, self.backend)?;
+        Ok((signature, Trace { stage, captures, output: Box::new(output), outputs }))
     }
 }
 
-impl Entry {
-    fn inputs<'a>(&'a self, args: &[&'a Array]) -> SmallVec<[&'a Array; 16]> {
-        args.iter().copied().chain(&self.captures).collect()
-    }
-
-    fn run<R: Tree>(&self, args: &[&Array], sizes: &[i64]) -> Result<R> {
-        let mut results = self.program.run(&self.inputs(args), sizes)?.into_iter();
-        let leaves = self.output_leaves.iter().map(|leaf| match is_traced(leaf) {
-            true => Tensor::from_array(results.next().expect("a result for each traced leaf")),
-            false => leaf.clone(),
-        });
-        let output = self.output.downcast_ref().expect("a function has one return type");
-        tree::with_leaves(output, tree::marked_like(leaves, &self.output_leaves))
-    }
-}
-
-fn is_traced(tensor: &Tensor) -> bool {
-    matches!(tensor.source(), Source::Traced(_))
-}
-
-/// Takes `args` apart, computing any that were deferred.
-fn with_call<R>(args: &impl Args, body: impl FnOnce(&Call) -> Result<R>) -> Result<R> {
+/// Takes `args` apart.
+fn arguments(args: &impl Args) -> Result<Visitor> {
     let mut visitor = Visitor::default();
     args.visit_parts(&mut visitor);
-    deferred::force_all(&visitor.leaves)?;
-    let arrays = visitor.leaves.iter().map(Tensor::array).collect::<Result<Vec<_>>>()?;
-    let arrays: SmallVec<[&Array; 16]> = arrays.iter().map(|array| &**array).collect();
-    body(&Call { structure: &visitor.structure, leaves: &visitor.leaves, arrays: &arrays })
+    visitor.leaves.iter().try_for_each(trace::check_live)?;
+    visitor.fault.take().map_or(Ok(visitor), Err)
+}
+
+fn root_of(term: Term, strides: Option<Strides>) -> Result<Tensor> {
+    Ok(Node::stored(term.into()).with_strides(strides).into())
+}
+
+/// Gives a size's value, with symbol `n` at `sizes[n]`.
+fn evaluated(sizes: &[i64]) -> impl Fn(&Size) -> Size {
+    |size| size.at(sizes).unwrap_or(i64::MAX).into()
 }

@@ -1,68 +1,73 @@
-//! Which calls a compiled program can serve.
+//! Which calls a trace can serve.
 
 use cranegrad_ir::{Condition, DType, Size, Symbol, Type};
 use smallvec::SmallVec;
 
 use crate::Tensor;
-use crate::memory::{Array, Layout};
-use crate::tree::Structure;
+use crate::memory::Layout;
+use crate::tensor::{Access, Marks};
+use crate::trace::Param;
+use crate::tree::{Names, Structure, Visitor};
 
 /// The value of each symbol.
 pub(super) type Sizes = SmallVec<[i64; 4]>;
 
-/// The arguments of one call, taken apart.
-pub(super) struct Call<'a> {
-    pub structure: &'a Structure,
-    pub leaves: &'a [Tensor],
-    pub arrays: &'a [&'a Array],
-}
-
-/// A program serves the calls that have its key, fit its types and pass its guards.
+/// A trace serves the calls that have its key, fit its types and pass its guards.
 pub(super) struct Signature {
-    structure: Structure,
-    keys: Vec<LeafKey>,
+    pub structure: Structure,
+    pub keys: Vec<LeafKey>,
     /// Each size is a constant or one symbol. Symbols are numbered as they first appear.
     pub types: Vec<Type>,
     pub guards: Vec<Condition>,
+    /// The symbols' values in the call that was traced.
+    pub examples: Sizes,
+    pub names: Names,
 }
 
-/// Everything about a leaf, but its sizes, that a trace or compiled code can depend on.
+/// Everything about a leaf, but its sizes, that a trace can depend on.
 #[derive(PartialEq)]
-struct LeafKey {
-    dtype: DType,
-    rank: usize,
-    weak: bool,
-    frozen: bool,
-    layout: Layout,
+pub(super) struct LeafKey {
+    pub dtype: DType,
+    pub rank: usize,
+    pub weak: bool,
+    pub frozen: bool,
+    pub layout: Layout,
+    /// Why it cannot be written, if it cannot.
+    pub fixed: Option<&'static str>,
 }
 
-impl Call<'_> {
-    fn keys(&self) -> impl Iterator<Item = LeafKey> {
-        self.leaves.iter().zip(self.arrays).map(|(leaf, array)| LeafKey {
+impl LeafKey {
+    fn of(leaf: &Tensor) -> LeafKey {
+        let (Marks { weak, frozen, .. }, layout) = (leaf.marks(), leaf.layout());
+        LeafKey {
             dtype: leaf.dtype(),
             rank: leaf.rank(),
-            weak: leaf.marks().weak,
-            frozen: leaf.is_frozen(),
-            layout: array.layout(),
-        })
+            weak,
+            frozen,
+            layout,
+            fixed: leaf.why_fixed(),
+        }
     }
 }
 
 impl Signature {
-    /// The signature to compile for `call`, still without guards, and the values of its symbols.
+    /// The signature to trace for `call`, still without guards.
     ///
-    /// A size is dynamic if it is declared so, or if it differs from that of an `earlier` program
+    /// A size is dynamic if it is declared so, or if it differs from that of an `earlier` trace
     /// with the same key. Dynamic sizes that are equal now share a symbol, so that the batch dims
     /// of different arguments are known to match.
-    pub fn generalise(call: &Call, earlier: &[&Signature]) -> (Signature, Sizes) {
-        let earlier: Vec<_> = earlier.iter().filter(|signature| signature.has_key(call)).collect();
-        let mut sizes = Sizes::new();
+    pub fn generalise<'a>(
+        call: Visitor,
+        earlier: impl Iterator<Item = &'a Signature>,
+    ) -> Signature {
+        let earlier: Vec<_> = earlier.filter(|signature| signature.has_key(&call)).collect();
+        let mut examples = Sizes::new();
         let mut symbol = |value: i64| {
-            let known = sizes.iter().position(|&size| size == value);
-            let number = known.unwrap_or_else(|| (sizes.len(), sizes.push(value)).0);
+            let known = examples.iter().position(|&size| size == value);
+            let number = known.unwrap_or_else(|| (examples.len(), examples.push(value)).0);
             Size::var(Symbol(number as u32))
         };
-        let mut types: Vec<_> = call.arrays.iter().map(|array| array.ty()).collect();
+        let mut types: Vec<_> = call.leaves.iter().map(|leaf| leaf.ty().clone()).collect();
         for (leaf, ty) in types.iter_mut().enumerate() {
             for (dim, size) in ty.shape.iter_mut().enumerate() {
                 let declared = call.leaves[leaf].marks().dynamic & 1 << dim != 0;
@@ -71,21 +76,32 @@ impl Signature {
                 }
             }
         }
-        let (structure, keys) = (call.structure.clone(), call.keys().collect());
-        (Signature { structure, keys, types, guards: Vec::new() }, sizes)
+        let (keys, names) =
+            (call.leaves.iter().map(LeafKey::of).collect(), call.names.unwrap_or_default());
+        Signature { structure: call.structure, keys, types, guards: Vec::new(), examples, names }
+    }
+
+    pub fn params(&self) -> impl Iterator<Item = Param> {
+        self.keys.iter().zip(&self.types).map(|(key, ty)| Param {
+            // Of a gap, a view can only tell that it is there.
+            strides: key.layout.strides(&ty.shape, |dense| dense * 2 + 1),
+            access: key.fixed.map_or(Access::Free, Access::Fixed),
+            marks: Marks { weak: key.weak, frozen: key.frozen, dynamic: 0 },
+            ..Param::new(ty.clone())
+        })
     }
 
     /// The values of the symbols, if this signature serves `call`.
-    pub fn bind(&self, call: &Call) -> Option<Sizes> {
+    pub fn bind(&self, call: &Visitor) -> Option<Sizes> {
         if !self.has_key(call) {
             return None;
         }
         let mut sizes = Sizes::new();
-        for (ty, array) in self.types.iter().zip(call.arrays) {
-            for (size, &actual) in ty.shape.iter().zip(array.dims()) {
+        for (ty, leaf) in self.types.iter().zip(&call.leaves) {
+            for (size, actual) in ty.shape.iter().zip(leaf.ty().shape.iter().map(Size::constant)) {
                 match size.at(&sizes) {
-                    None => sizes.push(actual as i64),
-                    Some(expected) if expected == actual as i64 => {}
+                    None => sizes.push(actual),
+                    Some(expected) if expected == actual => {}
                     Some(_) => return None,
                 }
             }
@@ -93,9 +109,9 @@ impl Signature {
         self.guards.iter().all(|guard| guard.holds(&sizes)).then_some(sizes)
     }
 
-    fn has_key(&self, call: &Call) -> bool {
-        self.structure == *call.structure
+    fn has_key(&self, call: &Visitor) -> bool {
+        self.structure == call.structure
             && self.keys.len() == call.leaves.len()
-            && call.keys().zip(&self.keys).all(|(key, own)| key == *own)
+            && call.leaves.iter().map(LeafKey::of).zip(&self.keys).all(|(key, own)| key == *own)
     }
 }

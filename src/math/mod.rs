@@ -37,6 +37,8 @@ pub(crate) enum Function {
     Erf,
     /// C's `pow`.
     Pow,
+    /// C's `fmod`, which is exact.
+    Rem,
 }
 
 /// An IEEE binary format: `f32` or `f64`.

@@ -1,14 +1,14 @@
 //! Strided arrays in host memory.
 //!
-//! Invariants: every position within an array's dims lies inside the initialised part of its
-//! buffer, a `bool` is 0 or 1, and nothing writes to a buffer once an array holds it.
+//! Invariants: every position within an array's dims lies inside the initialised start of its
+//! buffer, a `bool` is 0 or 1, and a buffer is written only while a single array is on it.
 
 use std::sync::Arc;
 
-use cranegrad_ir::{DType, Literal, Op, Scalar, Type};
+use cranegrad_ir::{DType, Literal, Op, Scalar, Size, Type, strides};
 use smallvec::SmallVec;
 
-use super::Buffer;
+use super::{Buffer, Layout, layout};
 use crate::error::{IrResult, Result, ensure, error};
 
 pub(crate) type Dims = SmallVec<[usize; 4]>;
@@ -16,26 +16,11 @@ pub(crate) type Dims = SmallVec<[usize; 4]>;
 /// Elements of one dtype, at `offset + Σ position[d] * strides[d]` in a shared buffer.
 #[derive(Clone)]
 pub(crate) struct Array {
-    buffer: Arc<Buffer>,
+    pub(super) buffer: Arc<Buffer>,
     dtype: DType,
     dims: Dims,
     strides: Dims,
     offset: usize,
-}
-
-/// As much of an array's strides as compiled code is specialised for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Layout {
-    RowMajor,
-    Strided(SmallVec<[Stride; 8]>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Stride {
-    Zero,
-    One,
-    /// Read at run time.
-    Other,
 }
 
 impl Array {
@@ -107,25 +92,42 @@ impl Array {
     }
 
     pub fn is_row_major(&self) -> bool {
-        let mut expected = 1;
-        let in_order = self.dims.iter().zip(&self.strides).rev().all(|(&size, &stride)| {
-            let fits = size == 1 || stride == expected;
-            expected *= size;
-            fits
-        });
-        in_order || self.dims.contains(&0)
+        layout::is_row_major(&self.dims, &self.strides)
     }
 
     pub fn layout(&self) -> Layout {
-        let kind = |stride: &usize| match stride {
-            0 => Stride::Zero,
-            1 => Stride::One,
-            _ => Stride::Other,
+        Layout::of(&self.dims, &self.strides)
+    }
+
+    /// Whether two positions might be one element.
+    pub fn may_overlap(&self) -> bool {
+        let mut dims: Vec<_> =
+            self.strides.iter().zip(&self.dims).filter(|(_, size)| **size > 1).collect();
+        dims.sort_unstable();
+        let step = |reach: usize, (&stride, &size): (&usize, &usize)| {
+            (stride > reach).then(|| reach + stride * (size - 1))
         };
-        match self.is_row_major() {
-            true => Layout::RowMajor,
-            false => Layout::Strided(self.strides.iter().map(kind).collect()),
+        !self.dims.contains(&0) && dims.into_iter().try_fold(0, step).is_none()
+    }
+
+    pub fn fits(&self, layout: &Layout) -> bool {
+        layout.fits(&self.dims, &self.strides)
+    }
+
+    /// The elements from the first to the last, with whatever lies between them.
+    ///
+    /// # Panics
+    /// Unless `T` is the dtype.
+    pub fn span<T: crate::Element>(&self) -> &[T] {
+        assert_eq!(T::DTYPE, self.dtype);
+        if self.dims.contains(&0) {
+            return &[];
         }
+        let last: usize =
+            self.dims.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride).sum();
+        // SAFETY: both ends are in the buffer, all of which up to there holds valid elements of the
+        // sealed type `T`, and nothing writes to it while this array is borrowed.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), last + 1) }
     }
 
     /// Applies `convert` to the bits of each element, in row-major order.
@@ -194,8 +196,14 @@ impl Array {
     pub fn view(&self, op: &Op, dims: Dims) -> Option<Array> {
         let (mut strides, mut offset) = (self.strides.clone(), 0);
         match op {
-            Op::Detach => {}
-            Op::Reshape(_) => return self.reshaped(dims),
+            Op::Detach | Op::Barrier => {}
+            Op::Copy | Op::Reshape(_) if self.is_row_major() => return self.reshaped(dims),
+            Op::Reshape(_) => {
+                let sizes =
+                    |dims: &Dims| dims.iter().map(|&n| Size::from(n as i64)).collect::<Vec<_>>();
+                let found = strides::of_view(op, &sizes(&self.dims), &sizes(&strides), &Size::eq)?;
+                strides = found.iter().map(|stride| stride.constant() as usize).collect();
+            }
             Op::Permute(order) => strides = order.iter().map(|&dim| self.strides[dim]).collect(),
             Op::Broadcast(_) => {
                 strides.iter_mut().zip(&self.dims).filter(|d| *d.1 == 1).for_each(|d| *d.0 = 0);
@@ -214,6 +222,14 @@ impl Array {
     pub fn reshaped(&self, dims: Dims) -> Option<Array> {
         let fits = self.is_row_major() && dims.iter().product::<usize>() == self.numel();
         fits.then(|| self.with(dims.clone(), row_major_strides(&dims), 0))
+    }
+
+    /// Other elements of the buffer, counted from this array's first.
+    ///
+    /// # Safety
+    /// Unless there are none, they must all be in the buffer's initialised start.
+    pub unsafe fn rearranged(&self, dims: Dims, strides: Dims, offset: usize) -> Array {
+        self.with(dims, strides, offset)
     }
 
     fn with(&self, dims: Dims, strides: Dims, offset: usize) -> Array {

@@ -26,6 +26,9 @@ pub(crate) struct Buffer(Option<Block>);
 impl Buffer {
     /// At least `bytes` bytes.
     pub fn new(bytes: usize) -> Result<Buffer> {
+        crate::activity::count(|counters| {
+            counters.allocated_bytes = counters.allocated_bytes.saturating_add(bytes as u64)
+        });
         if bytes < POOLED_BYTES {
             return Block::new(bytes.max(1)).map(|block| Buffer(Some(block)));
         }

@@ -5,11 +5,15 @@ use cranegrad_ir::{BinaryOp, DType, Op};
 use super::promote::{elementwise, float_result_dtype, result_dtype};
 use crate::error::{Result, ensure};
 use crate::tensor::{Marks, Tensor};
-use crate::trace::{apply, op};
+use crate::trace::{apply, named, op};
 
 impl Tensor {
-    /// The same values in another dtype. Floats round to nearest, or towards zero into integers.
+    /// The same values in another dtype, or this very tensor if it has that dtype. Floats round to
+    /// nearest, or towards zero into integers.
     pub fn to(&self, dtype: DType) -> Result<Tensor> {
+        if self.dtype() == dtype && !self.marks().weak {
+            return named("to", [self], || Ok(self.clone().with_marks(Marks::default())));
+        }
         op("to", [self], || match self.as_number() {
             Some(value) => Ok(Tensor::number(value, dtype)),
             None if self.dtype() == dtype => Ok(self.clone().with_marks(Marks::default())),
@@ -17,9 +21,13 @@ impl Tensor {
         })
     }
 
-    /// The same values, with no gradient flowing back through them.
+    /// A view of the same values, with no gradient flowing back through it.
     pub fn detach(&self) -> Result<Tensor> {
-        op("detach", [self], || elementwise(Op::Detach, &[self], self.dtype()))
+        named("detach", [self], || match self.as_number() {
+            Some(_) => Ok(self.clone()),
+            None => Ok(apply(Op::Detach, &[self])?
+                .with_marks(Marks { weak: self.marks().weak, ..Marks::default() })),
+        })
     }
 
     /// `self + other`. Of bools, whether either is true.
@@ -47,6 +55,20 @@ impl Tensor {
         let operands = [self, &other.into()];
         op("div", operands, || {
             elementwise(Op::Binary(BinaryOp::Div), &operands, float_result_dtype(&operands)?)
+        })
+    }
+
+    /// What is left after dividing by `other` and rounding down, so that it has the sign of `other`.
+    /// Of integers, it is 0 where `other` is.
+    pub fn remainder(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let operands = [self, &other.into()];
+        op("remainder", operands, || {
+            let dtype = result_dtype(&operands)?;
+            let [x, divisor] =
+                [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
+            let rest = elementwise(Op::Binary(BinaryOp::Rem), &[&x, &divisor], x.dtype())?;
+            let has_other_sign = rest.ne(0)?.logical_and(rest.lt(0)?.ne(divisor.lt(0)?)?)?;
+            has_other_sign.choose(rest.add(&divisor)?, &rest)?.to(dtype)
         })
     }
 

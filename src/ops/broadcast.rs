@@ -68,6 +68,17 @@ impl Tensor {
         self.reshape_to(shape)
     }
 
+    /// This tensor, which `what` names in the error, if it has the type `ty`. A number is converted.
+    pub(crate) fn with_type(&self, ty: &Type, what: &str) -> Result<Tensor> {
+        let (own, dtype) = (self.dtype(), ty.dtype);
+        ensure!(
+            own == dtype || self.marks().weak,
+            DType,
+            "{what} must have the dtype {dtype}, not {own}"
+        );
+        self.to(dtype)?.with_shape(&ty.shape, what)
+    }
+
     /// The same elements in `shape`, which has no -1.
     pub(crate) fn reshape_to(&self, shape: &[Size]) -> Result<Tensor> {
         match self.ty().shape[..] == *shape {

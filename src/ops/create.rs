@@ -49,6 +49,6 @@ impl Tensor {
     fn repeated(&self, shape: &[cranegrad_ir::Size], dtype: DType) -> Result<Tensor> {
         ensure!(self.rank() == 0, Shape, "the value must have rank 0");
         let repeated = self.to(dtype)?.broadcast_to(shape)?;
-        if self.as_number().is_some() { Ok(repeated) } else { repeated.contiguous() }
+        if self.as_number().is_some() { Ok(repeated) } else { apply(Op::Copy, &[&repeated]) }
     }
 }

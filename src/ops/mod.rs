@@ -1,7 +1,8 @@
 //! The operations on tensors, as compositions of the IR's primitives.
 //!
 //! Each public operation runs inside [`op`](crate::trace::op), which names it in errors and in the
-//! IR. It reads sizes as expressions, and asks [`holds`](crate::trace::holds) only where the program
+//! IR and makes its result fresh; a view or a write runs inside [`named`](crate::trace::named). It
+//! reads sizes as expressions, and asks [`holds`](crate::trace::holds) only where the program
 //! must differ, since each answer about a dynamic size becomes a guard.
 
 mod activation;
@@ -13,6 +14,7 @@ mod compare;
 mod create;
 mod dims;
 mod extremes;
+mod in_place;
 mod index;
 mod join;
 mod loss;

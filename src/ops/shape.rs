@@ -1,4 +1,4 @@
-//! Views: the same elements under other positions.
+//! The same elements under other positions. All but `repeat`, `flip` and `copied` give views.
 
 use cranegrad_ir::{Op, Shape, Size as Extent};
 
@@ -7,29 +7,64 @@ use super::broadcast::equal;
 use super::create::shape_of;
 use super::dims::at_most;
 use crate::error::{Result, ensure};
-use crate::tensor::Tensor;
-use crate::trace::{Size, apply, op};
+use crate::tensor::{Marks, Tensor};
+use crate::trace::{Size, apply, named, op};
 
 impl Tensor {
     /// The same elements, in row-major order, in another shape. One size may be -1, to be inferred.
+    /// It is a view if [`view`](Tensor::view) would give one, and otherwise a copy.
     pub fn reshape(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
-        op("reshape", [self], || {
-            let (mut shape, count) = (shape?, self.ty().numel());
-            let open: Vec<_> = (0..shape.len()).filter(|&dim| shape[dim] == -1).collect();
-            ensure!(open.len() <= 1, Shape, "only one size of {shape:?} can be inferred");
-            if let [dim] = open[..] {
-                let known: Extent = shape.iter().filter(|size| **size != -1).product();
-                ensure!(at_most(1, &known), Shape, "the -1 of {shape:?} cannot be inferred");
-                shape[dim] = count.exact_div(&known).unwrap_or_else(|| count.floor_div(known));
-            }
-            self.reshape_to(&shape)
+        named("reshape", [self], || self.reshape_to(&self.inferred(shape?)?))
+    }
+
+    /// As [`reshape`](Tensor::reshape), but an error where the strides allow no view.
+    pub fn view(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
+        let shape = shape_of(shape);
+        named("view", [self], || {
+            let shape = self.inferred(shape?)?;
+            let reshaped = self.reshape_to(&shape)?;
+            let is_view = reshaped.root().identity() == self.root().identity();
+            ensure!(
+                is_view,
+                Shape,
+                "the strides {:?} allow no view as {shape:?}; use `reshape`",
+                self.strides()
+            );
+            Ok(reshaped)
         })
+    }
+
+    /// This very tensor if it [is contiguous](Tensor::is_contiguous), and otherwise a copy that is.
+    /// No operation needs that: in a program, the compiler chooses the layouts.
+    pub fn contiguous(&self) -> Result<Tensor> {
+        named("contiguous", [self], || {
+            if self.is_contiguous() { Ok(self.clone()) } else { apply(Op::Copy, &[self]) }
+        })
+    }
+
+    /// PyTorch's `clone`: the same values in storage of their own. Data is copied only when one of
+    /// the two is written, if then.
+    pub fn copied(&self) -> Result<Tensor> {
+        op("copied", [self], || Ok(self.clone().with_marks(Marks::default())))
+    }
+
+    /// `shape`, with its -1 replaced.
+    fn inferred(&self, mut shape: Shape) -> Result<Shape> {
+        let open: Vec<_> = (0..shape.len()).filter(|&dim| shape[dim] == -1).collect();
+        ensure!(open.len() <= 1, Shape, "only one size of {shape:?} can be inferred");
+        if let [dim] = open[..] {
+            let (count, known) =
+                (self.ty().numel(), shape.iter().filter(|size| **size != -1).product::<Extent>());
+            ensure!(at_most(1, &known), Shape, "the -1 of {shape:?} cannot be inferred");
+            shape[dim] = count.exact_div(&known).unwrap_or_else(|| count.floor_div(known));
+        }
+        Ok(shape)
     }
 
     /// Merges the dims from `start_dim` to `end_dim`, both included. Rank 0 becomes rank 1.
     pub fn flatten(&self, start_dim: i64, end_dim: i64) -> Result<Tensor> {
-        op("flatten", [self], || {
+        named("flatten", [self], || {
             let (first, last) = (axis(start_dim, self.rank())?, axis(end_dim, self.rank())?);
             ensure!(first <= last, Argument, "dim {start_dim} comes after dim {end_dim}");
             let mut shape = self.with_a_dim()?.ty().shape.clone();
@@ -41,7 +76,7 @@ impl Tensor {
 
     /// Removes `dim` if its size is 1.
     pub fn squeeze(&self, dim: i64) -> Result<Tensor> {
-        op("squeeze", [self], || {
+        named("squeeze", [self], || {
             let axis = axis(dim, self.rank())?;
             match self.extents().get(axis) {
                 Some(size) if equal(size, 1) => self.without_axis(axis),
@@ -52,13 +87,13 @@ impl Tensor {
 
     /// Inserts a dim of size 1, which is `dim` of the result.
     pub fn unsqueeze(&self, dim: i64) -> Result<Tensor> {
-        op("unsqueeze", [self], || self.with_new_axis(axis(dim, self.rank() + 1)?))
+        named("unsqueeze", [self], || self.with_new_axis(axis(dim, self.rank() + 1)?))
     }
 
     /// Repeats along new leading dims and along dims of size 1. A size of -1 keeps a dim as it is.
     pub fn expand(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
-        op("expand", [self], || {
+        named("expand", [self], || {
             let mut shape = shape?;
             let pairs = shape.iter_mut().rev().zip(self.extents().iter().rev());
             pairs.filter(|(size, _)| **size == -1).for_each(|(size, own)| *size = own.clone());
@@ -83,7 +118,7 @@ impl Tensor {
 
     /// Reorders the dims: dim `i` of the result is dim `dims[i]` of this tensor.
     pub fn permute(&self, dims: &[i64]) -> Result<Tensor> {
-        op("permute", [self], || {
+        named("permute", [self], || {
             let order = dims.iter().map(|&dim| axis(dim, self.rank()));
             apply(Op::Permute(order.collect::<Result<_>>()?), &[self])
         })
@@ -91,7 +126,7 @@ impl Tensor {
 
     /// Swaps two dims.
     pub fn transpose(&self, dim0: i64, dim1: i64) -> Result<Tensor> {
-        op("transpose", [self], || {
+        named("transpose", [self], || {
             let (a, b) = (axis(dim0, self.rank())?, axis(dim1, self.rank())?);
             if a == b {
                 return Ok(self.clone());

@@ -1,4 +1,4 @@
-//! Parts of a tensor along one dim.
+//! Views of parts of a tensor along one dim.
 
 use cranegrad_ir::{MAX_ELEMENTS, Op, Size as Extent};
 
@@ -7,7 +7,7 @@ use super::create::shape_of;
 use super::dims::{as_size, at_most};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
-use crate::trace::{Size, apply, op};
+use crate::trace::{Size, apply, named};
 
 impl Tensor {
     /// The `length` positions from `start` along `dim`. A negative `start` counts from the end.
@@ -17,7 +17,7 @@ impl Tensor {
         start: impl Into<Size>,
         length: impl Into<Size>,
     ) -> Result<Tensor> {
-        op("narrow", [self], || {
+        named("narrow", [self], || {
             let ((axis, size), start) = (self.locate(dim)?, start.into().expr()?);
             let first = from_front(&start, &size);
             let is_inside = at_most(0, &first) && at_most(&first, &size);
@@ -37,7 +37,7 @@ impl Tensor {
         end: impl Into<Size>,
         step: i64,
     ) -> Result<Tensor> {
-        op("slice", [self], || {
+        named("slice", [self], || {
             ensure!(step > 0, Argument, "the step must be positive, not {step}");
             let (dim, size) = self.locate(dim)?;
             let start = slice_bound(start.into().expr()?, &size);
@@ -50,7 +50,7 @@ impl Tensor {
 
     /// Position `index` of `dim`, without that dim. A negative `index` counts from the end.
     pub fn select(&self, dim: i64, index: impl Into<Size>) -> Result<Tensor> {
-        op("select", [self], || {
+        named("select", [self], || {
             let ((axis, size), index) = (self.locate(dim)?, index.into().expr()?);
             let position = from_front(&index, &size);
             let is_inside = at_most(0, &position) && at_most(&position + 1, &size);
@@ -61,7 +61,7 @@ impl Tensor {
 
     /// Each position of `dim`, without that dim. In a trace, this ties the program to its size.
     pub fn unbind(&self, dim: i64) -> Result<Vec<Tensor>> {
-        op("unbind", [self], || pieces(self.size(dim)?.get(), |index| self.select(dim, index)))
+        named("unbind", [self], || pieces(self.size(dim)?.get(), |index| self.select(dim, index)))
     }
 
     /// Consecutive pieces along `dim`, whose `sizes` must add up to its size.
@@ -71,7 +71,7 @@ impl Tensor {
         dim: i64,
     ) -> Result<Vec<Tensor>> {
         let sizes = shape_of(sizes);
-        op("split", [self], || {
+        named("split", [self], || {
             let (sizes, (axis, whole)) = (sizes?, self.locate(dim)?);
             let total: Extent = sizes.iter().sum();
             ensure!(equal(&whole, total), Shape, "{sizes:?} do not add up to {whole}");
@@ -86,7 +86,7 @@ impl Tensor {
 
     /// At most `chunks` consecutive pieces along `dim`. All but the last have the same size.
     pub fn chunk(&self, chunks: i64, dim: i64) -> Result<Vec<Tensor>> {
-        op("chunk", [self], || {
+        named("chunk", [self], || {
             ensure!(chunks > 0, Argument, "the number of chunks must be positive, not {chunks}");
             let (axis, whole) = self.locate(dim)?;
             let each = whole.ceil_div(chunks.min(MAX_ELEMENTS));
@@ -107,11 +107,8 @@ impl Tensor {
         start: impl Into<Extent>,
         len: impl Into<Extent>,
     ) -> Result<Tensor> {
-        let (start, len) = (start.into(), len.into());
-        if start == 0 && len == self.extents()[axis] {
-            return Ok(self.clone());
-        }
-        apply(Op::Slice { dim: axis, start, len, step: 1 }, &[self])
+        // Even a whole dim is sliced, so that deferred work has one structure for all lengths.
+        apply(Op::Slice { dim: axis, start: start.into(), len: len.into(), step: 1 }, &[self])
     }
 }
 

@@ -3,7 +3,7 @@
 use super::slots::Slots;
 use super::{check_non_negative, checked_rate};
 use crate::error::{Result, ensure};
-use crate::trace::op;
+use crate::trace::named;
 use crate::{DType, Tensor, Tree};
 
 /// The options of [`AdamW`].
@@ -69,7 +69,7 @@ struct Moments {
 impl AdamW {
     /// An optimiser for the trainable leaves of `params`.
     pub fn new(params: &impl Tree, options: AdamWOptions) -> Result<AdamW> {
-        op("AdamW::new", [], || {
+        named("AdamW::new", [], || {
             options.check()?;
             let moments =
                 Slots::new(params, |zeros| Moments { mean: zeros.clone(), square: zeros })?;
@@ -86,7 +86,7 @@ impl AdamW {
     ) -> Result<(T, AdamW)> {
         let AdamWOptions { betas: (beta1, beta2), eps, weight_decay } = self.options;
         let rate = learning_rate.into();
-        op("AdamW::step", [], || {
+        named("AdamW::step", [], || {
             // The scalars are computed in f64: in f32, `1 - 0.999` keeps only five digits.
             let (rate, steps) = (checked_rate(&rate)?, self.steps.add(1)?);
             let bias = |beta| complement(Tensor::from(beta).pow(steps.to(DType::F64)?)?);

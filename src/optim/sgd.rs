@@ -3,7 +3,7 @@
 use super::slots::Slots;
 use super::{check_non_negative, checked_rate};
 use crate::error::{Result, ensure};
-use crate::trace::op;
+use crate::trace::named;
 use crate::{Tensor, Tree};
 
 /// The options of [`Sgd`].
@@ -51,7 +51,7 @@ pub struct Sgd {
 impl Sgd {
     /// An optimiser for the trainable leaves of `params`.
     pub fn new(params: &impl Tree, options: SgdOptions) -> Result<Sgd> {
-        op("Sgd::new", [], || {
+        named("Sgd::new", [], || {
             options.check()?;
             let velocities = Slots::new(params, |zeros| (options.momentum > 0.0).then_some(zeros))?;
             Ok(Sgd { options, velocities })
@@ -66,7 +66,7 @@ impl Sgd {
         learning_rate: impl Into<Tensor>,
     ) -> Result<(T, Sgd)> {
         let rate = learning_rate.into();
-        op("Sgd::step", [], || {
+        named("Sgd::step", [], || {
             let rate = checked_rate(&rate)?;
             let (params, velocities) =
                 self.velocities.update(params, grads, |p, g, velocity| {

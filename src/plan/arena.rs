@@ -19,8 +19,10 @@ pub(crate) struct Arena {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Home {
     Input,
-    /// An allocation of this many bytes, which the caller gets.
-    Result(usize),
+    /// An allocation of this many bytes, which the caller or an opaque call gets.
+    Own(usize),
+    /// Wherever the opaque call that returns it has put it.
+    Returned,
     /// At this offset.
     Arena(usize),
     /// Fused away.
@@ -34,9 +36,13 @@ impl Arena {
             Ok(evaluate(&(&buffer.len * buffer.dtype.bytes() as i64), symbols)? as usize)
         };
         let mut homes = vec![Home::Nowhere; plan.buffers.len()];
-        for &(buffer, _) in &plan.results {
-            homes[buffer] = Home::Result(bytes(buffer)?);
+        let lent = plan.calls().flat_map(|call| &call.operands).map(|window| window.view.buffer);
+        for buffer in plan.results.iter().map(|&(buffer, _)| buffer).chain(lent) {
+            homes[buffer] = Home::Own(bytes(buffer)?);
         }
+        plan.calls()
+            .flat_map(|call| &call.results)
+            .for_each(|&buffer| homes[buffer] = Home::Returned);
         homes[..plan.interface.inputs.len()].fill(Home::Input);
 
         let touched: Vec<_> = plan.steps.iter().map(|step| step.buffers()).collect();

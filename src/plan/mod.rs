@@ -1,15 +1,19 @@
-//! A compiled program, before any back end: a flat list of kernels and library calls over buffers.
+//! A compiled program, before any back end: a flat list of kernels and calls over buffers.
 
 mod arena;
+mod foreign;
 
-use cranegrad_ir::{Condition, DType, Type};
+use std::sync::Arc;
+
+use cranegrad_ir::{Call, Condition, DType, Type};
 use indexmap::IndexSet;
 
 pub(crate) use arena::{Arena, Home};
+pub(crate) use foreign::Foreign;
 
 use crate::error::{Result, ensure, error};
-use crate::loops::{Index, IndexExt, Kernel};
-use crate::memory::{Array, Layout, Stride};
+use crate::loops::{Index, IndexExt, Kernel, Var};
+use crate::memory::{Array, Dims, Layout};
 
 /// A position in [`Plan::buffers`]. The first are the inputs, in order.
 pub(crate) type BufferId = usize;
@@ -22,6 +26,8 @@ pub(crate) struct Plan {
     pub steps: Vec<Step>,
     /// Each result is the whole of a buffer, in row-major order.
     pub results: Vec<(BufferId, Type)>,
+    /// The parts of inputs that the steps write into. Those inputs are row-major.
+    pub overwritten: Vec<Window>,
     /// The operation to blame for each `Expr::Checked` site.
     pub sites: IndexSet<String>,
 }
@@ -35,6 +41,15 @@ pub(crate) struct BufferType {
 pub(crate) enum Step {
     Launch(Launch),
     Product(Product),
+    Call(Opaque),
+}
+
+/// An opaque call. The buffers that it is lent, or returns, are never written afterwards.
+#[derive(Clone)]
+pub(crate) struct Opaque {
+    pub call: Arc<Call>,
+    pub operands: Vec<Window>,
+    pub results: Vec<BufferId>,
 }
 
 pub(crate) struct Launch {
@@ -68,6 +83,67 @@ pub(crate) struct Strided {
     pub strides: Vec<Index>,
 }
 
+/// A view whose strides are not negative, and its extents.
+#[derive(Clone)]
+pub(crate) struct Window {
+    pub view: Strided,
+    pub extents: Vec<Index>,
+}
+
+impl Plan {
+    pub fn calls(&self) -> impl Iterator<Item = &Opaque> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    /// Whether a run can stop between its first step and its end.
+    pub fn can_fail(&self) -> bool {
+        !self.sites.is_empty() || self.calls().next().is_some()
+    }
+}
+
+impl Strided {
+    /// The view that has the element `at`, made of loop variables, at `offset`, if there is one.
+    pub fn of(buffer: BufferId, offset: &Index, at: &[Index]) -> Option<Strided> {
+        let vars = (0..at.len() as u32).map(Var::Loop);
+        let strides = vars.map(|var| offset.slope(var)).collect::<Option<Vec<_>>>()?;
+        let offset = offset - strides.iter().zip(at).map(|(s, i)| s * i).sum::<Index>();
+        Some(Strided { buffer, offset, strides })
+    }
+}
+
+impl Window {
+    /// The dims, the strides and the offset.
+    pub fn at(&self, symbols: &[i64]) -> Result<(Dims, Dims, usize)> {
+        let value = |index: &Index| {
+            let negative = |_| error!(Internal, "{index} is negative for the sizes {symbols:?}");
+            usize::try_from(evaluate(index, symbols)?).map_err(negative)
+        };
+        let dims: Dims = self.extents.iter().map(value).collect::<Result<_>>()?;
+        if dims.contains(&0) {
+            return Ok((dims.clone(), dims, 0));
+        }
+        Ok((
+            dims,
+            self.view.strides.iter().map(value).collect::<Result<_>>()?,
+            value(&self.view.offset)?,
+        ))
+    }
+}
+
+impl Opaque {
+    /// The operands' buffers, and the results'.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        self.operands
+            .iter()
+            .map(|window| window.view.buffer)
+            .chain(self.results.iter().copied())
+            .collect()
+    }
+}
+
 impl Product {
     /// The operands' buffers, and the result's.
     pub fn buffers(&self) -> [BufferId; 3] {
@@ -81,6 +157,7 @@ impl Step {
         match self {
             Step::Launch(launch) => launch.buffers.clone(),
             Step::Product(product) => product.buffers().into(),
+            Step::Call(call) => call.buffers(),
         }
     }
 }
@@ -88,7 +165,7 @@ impl Step {
 /// What a plan assumes of its inputs and sizes. Its offsets are in bounds only if all of it holds.
 pub(crate) struct Interface {
     pub inputs: Vec<(Type, Layout)>,
-    /// The graph's symbols. Further ones follow, for each [`Stride::Other`] of the inputs in turn.
+    /// The graph's symbols. Further ones follow, for each free stride of the inputs in turn.
     pub symbols: usize,
     pub conditions: IndexSet<Condition>,
     /// The graph's dynamic types, which must all be legal.
@@ -97,7 +174,7 @@ pub(crate) struct Interface {
 
 impl Interface {
     /// Checks `inputs` against the types that `sizes` give, and gives the value of every symbol.
-    pub fn bind(&self, inputs: &[&Array], sizes: &[i64]) -> Result<Vec<i64>> {
+    pub fn bind(&self, inputs: &[Array], sizes: &[i64]) -> Result<Vec<i64>> {
         let misfit =
             || error!(Internal, "a program was run on inputs that it was not compiled for");
         let sizes = sizes.get(..self.symbols).filter(|_| inputs.len() == self.inputs.len());
@@ -105,13 +182,10 @@ impl Interface {
         for (input, (ty, layout)) in inputs.iter().zip(&self.inputs) {
             let dims = input.dims().iter().map(|&size| Some(size as i64));
             let fits = dims.eq(ty.shape.iter().map(|size| size.at(&symbols)));
-            if !fits || input.dtype() != ty.dtype || input.layout() != *layout {
+            if !fits || input.dtype() != ty.dtype || !input.fits(layout) {
                 return Err(misfit());
             }
-            if let Layout::Strided(kinds) = layout {
-                let strides = input.strides().iter().zip(kinds).filter(|s| *s.1 == Stride::Other);
-                symbols.extend(strides.map(|(&stride, _)| stride as i64));
-            }
+            symbols.extend(layout.free_dims().map(|dim| input.strides()[dim] as i64));
         }
         Ok(symbols)
     }

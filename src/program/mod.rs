@@ -3,12 +3,13 @@
 #[cfg(test)]
 mod tests;
 
-use cranegrad_ir::{Graph, interpret_with_sizes, passes};
+use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous, Pass};
+use cranegrad_ir::{CallKind, Graph, Size, Symbol, interpret_in_place};
 
-use crate::error::{IrResult, Result};
+use crate::error::{IrResult, Result, ensure};
 use crate::memory::{Array, Layout};
-use crate::report::{PassReport, Report};
-use crate::{cpu, fusion};
+use crate::report::Report;
+use crate::{activity, cpu, fusion};
 
 /// What runs a [`Jit`](crate::Jit) function's programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,13 @@ pub enum Backend {
     Interpreter,
 }
 
-pub(crate) enum Program {
+pub(crate) struct Program {
+    engine: Engine,
+    /// The inputs that the graph writes. A run gives their final values after the graph's results.
+    written: Vec<usize>,
+}
+
+enum Engine {
     Cpu(Box<cpu::Executable>),
     Interpreted(Graph),
 }
@@ -33,42 +40,77 @@ impl Program {
         backend: Backend,
         mut report: Option<&mut Report>,
     ) -> Result<Program> {
-        let mut record = |name, graph: &Graph| {
-            if let Some(report) = &mut report {
-                let instructions = graph.insts().len();
-                report.passes.push(PassReport { name, instructions, ir: graph.to_string() });
+        activity::count(|counters| counters.compiles += u64::from(report.is_none()));
+        report.iter_mut().for_each(|report| report.add_stage("trace", graph));
+        let traced = run(&[&InsertClones], graph, &mut report)?;
+        let Functional { graph, written, .. } = passes::functionalise(&traced).lift()?;
+        let engine = match backend {
+            Backend::Interpreter => Engine::Interpreted(run(
+                &[&InlineCalls, &InsertContiguous::default()],
+                &traced,
+                &mut report,
+            )?),
+            Backend::Cpu => {
+                report.iter_mut().for_each(|report| report.add_stage("functionalise", &graph));
+                let graph = run(passes::PIPELINE, &graph, &mut report)?;
+                let graph = run(&[&insert_contiguous(&graph, layouts)], &graph, &mut report)?;
+                let mut calls = graph.insts().iter().filter_map(|inst| inst.op.as_call());
+                let are_opaque = calls.all(|call| matches!(call.kind, CallKind::Opaque { .. }));
+                ensure!(are_opaque, Argument, "the graph has a `backward` that was never put in");
+                let machine = cpu::Machine::host()?;
+                let plan = fusion::fuse(&graph, layouts, machine.target());
+                Engine::Cpu(cpu::Executable::compile(plan, machine, report)?.into())
             }
         };
-        record("trace", graph);
-        Ok(match backend {
-            Backend::Interpreter => Program::Interpreted(graph.clone()),
-            Backend::Cpu => {
-                let machine = cpu::Machine::host()?;
-                let graph = passes::run(passes::PIPELINE, graph, record).lift()?;
-                let plan = fusion::fuse(&graph, layouts, machine.target());
-                Program::Cpu(cpu::Executable::compile(plan, machine, report)?.into())
-            }
-        })
+        Ok(Program { engine, written })
     }
 
-    /// Runs the program, with symbol `n` at `sizes[n]`. The results are row-major.
-    pub fn run(&self, inputs: &[&Array], sizes: &[i64]) -> Result<Vec<Array>> {
-        match self {
-            Program::Cpu(executable) => executable.run(inputs, sizes),
-            Program::Interpreted(graph) => {
-                let inputs = inputs.iter().map(|input| input.to_literal());
-                let results =
-                    interpret_with_sizes(graph, &inputs.collect::<Result<Vec<_>>>()?, sizes);
-                results.lift()?.iter().map(Array::from_literal).collect()
+    /// Whether a run uses up this input, if no other array is on its buffer.
+    pub fn overwrites(&self, input: usize) -> bool {
+        matches!(&self.engine, Engine::Cpu(executable) if executable.overwrites(input))
+    }
+
+    /// Runs the program, with symbol `n` at `sizes[n]`. The results are row-major. After an error,
+    /// `inputs` hold what they held.
+    pub fn run(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {
+        match &self.engine {
+            Engine::Cpu(executable) => executable.run(inputs, sizes),
+            Engine::Interpreted(graph) => {
+                let mut inputs =
+                    inputs.iter().map(Array::to_literal).collect::<Result<Vec<_>>>()?;
+                let results = interpret_in_place(graph, &mut inputs, sizes).lift()?;
+                let written = self.written.iter().map(|&input| &inputs[input]);
+                results.iter().chain(written).map(Array::from_literal).collect()
             }
         }
     }
 
     /// The size of the arena that such a run takes.
-    pub fn planned_bytes(&self, inputs: &[&Array], sizes: &[i64]) -> Result<usize> {
-        match self {
-            Program::Cpu(executable) => executable.planned_bytes(inputs, sizes),
-            Program::Interpreted(_) => Ok(0),
+    pub fn planned_bytes(&self, inputs: &[Array], sizes: &[i64]) -> Result<usize> {
+        match &self.engine {
+            Engine::Cpu(executable) => executable.planned_bytes(inputs, sizes),
+            Engine::Interpreted(_) => Ok(0),
         }
+    }
+}
+
+fn run(passes: &[&dyn Pass], graph: &Graph, report: &mut Option<&mut Report>) -> Result<Graph> {
+    let record = |pass: &dyn Pass, before: &Graph, after: &Graph| {
+        if let Some(report) = report {
+            report.add_insertions(pass, before);
+            report.add_stage(pass.name(), after);
+        }
+    };
+    passes::run(passes, graph, record).lift()
+}
+
+fn insert_contiguous(graph: &Graph, layouts: &[Layout]) -> InsertContiguous {
+    let mut unused = graph.symbol_count() as u32..;
+    let mut free = |_| Size::var(Symbol(unused.next().expect("an endless range")));
+    let strides = |(position, (&param, layout)): (usize, (_, &Layout))| {
+        Some((position, layout.strides(&graph.ty(param).shape, &mut free)?))
+    };
+    InsertContiguous {
+        params: graph.params().iter().zip(layouts).enumerate().filter_map(strides).collect(),
     }
 }

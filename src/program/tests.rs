@@ -57,10 +57,10 @@ fn both(
     sizes: &[i64],
     choices: &mut Choices,
 ) -> [Vec<Literal>; 2] {
-    let arrays: Vec<_> = inputs.iter().map(|input| stored(input, choices)).collect();
+    let mut arrays: Vec<_> = inputs.iter().map(|input| stored(input, choices)).collect();
     let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
     let program = Program::compile(graph, &layouts, Backend::Cpu, None).unwrap();
-    let results = program.run(&arrays.iter().collect::<Vec<_>>(), sizes).unwrap();
+    let results = program.run(&mut arrays, sizes).unwrap();
     let compiled = results.iter().map(|result| result.to_literal().unwrap()).collect();
     [interpret_with_sizes(graph, inputs, sizes).unwrap(), compiled]
 }

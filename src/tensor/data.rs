@@ -1,12 +1,17 @@
 //! Moving data into tensors and out of them.
 
-use cranegrad_ir::{DType, Op, Type};
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use cranegrad_ir::{DType, Type};
 use half::{bf16, f16};
 
-use super::Tensor;
-use crate::error::{IrResult, Result, ensure, error};
-use crate::memory::{Array, Dims};
-use crate::trace::{self, op};
+use super::{Access, OVERLAPS, Tensor};
+use crate::deferred::{self, Term};
+use crate::error::{Error, IrResult, Result, ensure, error};
+use crate::memory::Array;
+use crate::trace::{self, named, op};
+use crate::tree::{self, Tree};
 
 /// A Rust type that is the element of a [`DType`].
 pub trait Element: Copy + sealed::Bits {
@@ -58,7 +63,8 @@ impl Tensor {
     pub fn from_slice<T: Element>(elements: &[T], shape: impl AsRef<[usize]>) -> Result<Tensor> {
         op("from_slice", [], || {
             let dims = holding(elements.len(), T::DTYPE, shape.as_ref())?;
-            Array::from_fn(T::DTYPE, dims, |n| elements[n].into_bits()).map(Tensor::from_array)
+            Array::from_fn(T::DTYPE, dims, |n| elements[n].into_bits())
+                .map(|array| Tensor::from_array(array, Access::Free))
         })
     }
 
@@ -73,53 +79,105 @@ impl Tensor {
                     .rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
             };
             let dims = holding(len / width, dtype, shape.as_ref())?;
-            Array::from_fn(dtype, dims, bits).map(Tensor::from_array)
+            Array::from_fn(dtype, dims, bits).map(|array| Tensor::from_array(array, Access::Free))
         })
     }
 
     /// The elements in row-major order. `T` must be the tensor's own dtype: see [`Tensor::to`].
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        op("to_vec", [self], || {
-            let array = self.array()?;
-            let (own, asked) = (self.dtype(), T::DTYPE);
-            ensure!(
-                own == asked,
-                DType,
-                "the dtype is {own}, not {asked}; convert with `to` first"
-            );
-            array.collect(T::of_bits)
-        })
+        named("to_vec", [self], || self.data::<T>()?.array()?.collect(T::of_bits))
     }
 
     /// The one element of a tensor that has only one. `T` must be the tensor's own dtype.
     pub fn item<T: Element>(&self) -> Result<T> {
-        op("item", [self], || {
-            let count = self.array()?.numel();
+        named("item", [self], || {
+            let (data, count) = (self.data::<T>()?, self.ty().numel());
             ensure!(count == 1, Shape, "there are {count} elements, not one");
-            Ok(self.to_vec()?[0])
+            Ok(data.array()?.collect(T::of_bits)?[0])
         })
     }
 
-    /// A view of this contiguous tensor's data, with strides and an offset counted in elements.
-    /// The view may repeat or skip elements, but not reach past them. A traced tensor has no data
-    /// to view.
-    pub fn as_strided(&self, shape: &[usize], strides: &[usize], offset: usize) -> Result<Tensor> {
-        op("as_strided", [self], || {
-            checked_type(self.dtype(), shape)?;
-            let view = self.array()?.restride(shape, strides, offset)?;
-            Ok(Tensor::from_source(view.ty(), super::Source::Stored(view)))
+    /// The elements in row-major order, as a slice. They are copied only if they do not lie so.
+    pub fn as_slice<T: Element>(&self) -> Result<Elements<T>> {
+        named("as_slice", [self], || {
+            Ok(Elements(deferred::row_major(&self.data::<T>()?)?.array()?, PhantomData))
         })
     }
 
-    /// The same values, stored in row-major order. In a trace the compiler chooses the layouts, and
-    /// this does nothing.
-    pub fn contiguous(&self) -> Result<Tensor> {
-        op("contiguous", [self], || match self.source() {
-            super::Source::Stored(array) if array.is_row_major() => Ok(self.clone()),
-            // A conversion is computed, never viewed.
-            _ => trace::apply(Op::Convert(self.dtype()), &[self]),
+    /// The elements as they lie, with no copy: see [`Elements::strides`].
+    pub fn as_strided_slice<T: Element>(&self) -> Result<Elements<T>> {
+        named("as_strided_slice", [self], || Ok(Elements(self.data::<T>()?.array()?, PhantomData)))
+    }
+
+    /// A tensor of the elements of the contiguous `storage` that these strides and this offset pick
+    /// out, both counted in elements. Nothing is copied, but a write to one of the two does not show
+    /// in the other. If elements may repeat, the result cannot be written.
+    pub fn from_strided(
+        storage: &Tensor,
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+    ) -> Result<Tensor> {
+        named("from_strided", [storage], || {
+            ensure!(!trace::is_open(), TracedData, "a trace has no data to pick from");
+            checked_type(storage.dtype(), shape)?;
+            ensure!(storage.is_contiguous(), Argument, "the storage must be contiguous");
+            let variable = storage.operand()?;
+            ensure!(
+                variable.link.is_none(),
+                Gradient,
+                "no gradient would reach the storage; detach it"
+            );
+            let array =
+                deferred::row_major(&variable.term)?.array()?.restride(shape, strides, offset)?;
+            let access = if array.may_overlap() { Access::Fixed(OVERLAPS) } else { Access::Free };
+            Ok(Tensor::from_array(array, access))
         })
     }
+
+    /// A program would not see a later write to a tensor that was read while it was traced.
+    fn data<T: Element>(&self) -> Result<Term> {
+        if trace::is_open() && self.as_number().is_none() {
+            return Err(no_data());
+        }
+        let (own, asked) = (self.dtype(), T::DTYPE);
+        ensure!(own == asked, DType, "the dtype is {own}, not {asked}; convert with `to` first");
+        Ok(self.variable()?.term)
+    }
+}
+
+/// Computes the tensors of `tree` now, in one program, if they are still deferred. Reading them one
+/// by one would take a program for each that the earlier ones do not depend on.
+pub fn eval(tree: &impl Tree) -> Result<()> {
+    ensure!(!trace::is_open(), TracedData, "nothing is computed while it is traced");
+    let terms = tree::leaves(tree).into_iter().map(|leaf| Ok(leaf.variable()?.term));
+    deferred::force_all(&terms.collect::<Result<Vec<_>>>()?)
+}
+
+/// A tensor's elements as they were when it was made, whatever is written to the tensor later. It
+/// derefs to a slice from the first element to the last.
+pub struct Elements<T>(Array, PhantomData<T>);
+
+impl<T> Elements<T> {
+    /// How far apart in the slice the neighbours along each dim are.
+    pub fn strides(&self) -> &[usize] {
+        self.0.strides()
+    }
+}
+
+impl<T: Element> Deref for Elements<T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        self.0.span()
+    }
+}
+
+pub(super) fn no_data() -> Error {
+    error!(
+        TracedData,
+        "a traced tensor has no data to read; return it from the traced function instead"
+    )
 }
 
 fn checked_type(dtype: DType, dims: &[usize]) -> Result<Type> {
@@ -132,9 +190,4 @@ fn holding(count: usize, dtype: DType, dims: &[usize]) -> Result<&[usize]> {
     let fits = checked_type(dtype, dims)?.numel() == count as i64;
     ensure!(fits, Shape, "{count} elements do not fill the shape {dims:?}");
     Ok(dims)
-}
-
-/// The dims of a type that mentions no symbol.
-pub(super) fn static_dims(ty: &Type) -> Result<Dims> {
-    ty.dims_at(&[]).ok_or_else(|| error!(TraceEnded, "the dynamic shape {ty} is outside its trace"))
 }

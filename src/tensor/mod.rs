@@ -1,22 +1,34 @@
 //! The tensor handle.
+//!
+//! A tensor is a *root*, which has elements of its own, or a view of one. A root is a Rust number, a
+//! storage, or a value of an open trace.
 
 mod data;
-pub(crate) mod deferred;
+mod marks;
+mod storage;
+mod view;
+mod write;
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use cranegrad_ir::strides::{self, Strides};
 use cranegrad_ir::{DType, Scalar, Type};
 
-pub use data::Element;
+pub use data::{Element, Elements, eval};
+pub(crate) use marks::Marks;
+pub(crate) use storage::{Locked, transaction, untracked_writes};
+pub(crate) use write::{Access, OVERLAPS};
 
+use crate::deferred::Term;
 use crate::error::{Result, error};
-use crate::memory::Array;
+use crate::memory::{Array, Layout};
 use crate::ops::axis;
-use crate::trace::{self, Size, Traced};
+use crate::tape::Variable;
+use crate::trace::{self, Mode, Size, Symbols, Traced};
 
-/// An immutable array of one dtype. It is cheap to clone, and can be shared between threads.
+/// An array of one dtype. It is a cheap handle that threads can share: a clone is the same tensor,
+/// and [`copied`](Tensor::copied) makes another.
 ///
 /// Inside [`jit`](crate::jit) or [`grad`](crate::grad) a tensor stands for a value of the program
 /// being traced, and has no data. Outside, operations are deferred until data is read, and are
@@ -24,13 +36,16 @@ use crate::trace::{self, Size, Traced};
 ///
 /// Operations have PyTorch's names and meanings, with its broadcasting and type promotion. Where
 /// one takes `impl Into<Tensor>`, a Rust number will do. As in Python, a number adapts to the other
-/// operand: a `bf16` tensor times `0.5` is `bf16`.
+/// operand: a `bf16` tensor times `0.5` is `bf16`. What is a view there is one here, and a method
+/// whose name ends in `_` writes through it.
 ///
 /// ```
 /// use cranegrad::Tensor;
 ///
 /// let x = Tensor::from_slice(&[1.0_f32, 2.0, 3.0, 4.0], [2, 2])?;
 /// let y = x.mul(0.5)?.add(&x)?.sum(&[-1], false)?;
+/// x.select(1, 0)?.fill_(0)?;
+/// assert_eq!(x.to_vec::<f32>()?, [0.0, 2.0, 0.0, 4.0]);
 /// assert_eq!(y.to_vec::<f32>()?, [4.5, 10.5]);
 /// # Ok::<(), cranegrad::Error>(())
 /// ```
@@ -40,32 +55,53 @@ pub struct Tensor {
     marks: Marks,
 }
 
-struct Node {
+pub(crate) struct Node {
     ty: Type,
     source: Source,
+    /// PyTorch's strides, unless they are row-major. They decide only what is a view of what.
+    strides: Option<Box<Strides>>,
+    /// Those of the trace, if a size is dynamic.
+    pub symbols: Option<Arc<Symbols>>,
+    pub access: Access,
+    /// The composite operation that made it.
+    maker: Option<u64>,
 }
 
 /// Where a tensor's elements come from.
 pub(crate) enum Source {
     /// A Rust number. A trace takes it as a constant.
     Number(Scalar),
-    Stored(Array),
-    Deferred(deferred::Deferred),
+    Stored(storage::Storage),
     Traced(Traced),
+    View(view::View),
 }
 
-/// What a handle says about its tensor, beyond the type.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Marks {
-    /// It stands for a Rust number, whose dtype yields to that of any tensor of its kind.
-    pub weak: bool,
-    pub frozen: bool,
-    /// One bit for each dim that is declared dynamic.
-    pub dynamic: u32,
+impl Node {
+    pub fn new(ty: Type, source: Source) -> Node {
+        Node {
+            ty,
+            source,
+            strides: None,
+            symbols: None,
+            access: Access::Free,
+            maker: trace::composite(),
+        }
+    }
+
+    pub fn stored(variable: Variable) -> Node {
+        Node::new(variable.term.ty().clone(), Source::Stored(storage::Storage::new(variable)))
+    }
+
+    pub fn with_strides(self, own: Option<Strides>) -> Node {
+        let own = own.filter(|own| *own != strides::row_major(&self.ty.shape));
+        Node { strides: own.map(Box::new), ..self }
+    }
 }
 
-impl Marks {
-    pub const NUMBER: Marks = Marks { weak: true, frozen: false, dynamic: 0 };
+impl From<Node> for Tensor {
+    fn from(node: Node) -> Tensor {
+        Tensor { node: Arc::new(node), marks: Marks::default() }
+    }
 }
 
 impl Tensor {
@@ -81,46 +117,26 @@ impl Tensor {
 
     /// The size of each dim.
     ///
-    /// In a trace, this ties the program to these very sizes. [`Tensor::size`] does not.
+    /// In a trace, this ties the program to these very sizes. [`Tensor::sizes`] does not.
     pub fn shape(&self) -> Vec<usize> {
-        self.ty().shape.iter().map(|size| self.own_size(size.clone()).get() as usize).collect()
+        self.sizes().iter().map(|size| size.get() as usize).collect()
+    }
+
+    /// The size of each dim. A dynamic size stays dynamic.
+    pub fn sizes(&self) -> Vec<Size> {
+        self.ty().shape.iter().map(|size| self.own_size(size.clone())).collect()
     }
 
     /// The size of one dim, counted from the end if negative. A dynamic size stays dynamic.
     pub fn size(&self, dim: i64) -> Result<Size> {
-        trace::op(
-            "size",
-            [self],
-            || Ok(self.own_size(self.ty().shape[self.existing(dim)?].clone())),
-        )
+        trace::named("size", [self], || {
+            Ok(self.own_size(self.ty().shape[self.existing(dim)?].clone()))
+        })
     }
 
     /// The number of elements. A dynamic size stays dynamic.
     pub fn numel(&self) -> Size {
         self.own_size(self.ty().numel())
-    }
-
-    /// The same tensor, with the size of `dim` declared dynamic: a [`jit`](crate::jit) function
-    /// that takes it compiles one program for every value of that size.
-    pub fn dynamic(&self, dim: i64) -> Result<Tensor> {
-        let dim = trace::op("dynamic", [self], || self.existing(dim))?;
-        Ok(self.clone().with_marks(Marks { dynamic: self.marks.dynamic | 1 << dim, ..self.marks }))
-    }
-
-    /// The same tensor, frozen or thawed. As a leaf of a [`Tree`](crate::Tree), a frozen tensor
-    /// gets no gradient and no optimiser state.
-    pub fn frozen(&self, frozen: bool) -> Tensor {
-        self.clone().with_marks(Marks { frozen, ..self.marks })
-    }
-
-    /// Whether this tensor is [frozen](Tensor::frozen).
-    pub fn is_frozen(&self) -> bool {
-        self.marks.frozen
-    }
-
-    /// Whether, as a leaf, this tensor gets a gradient.
-    pub(crate) fn is_trainable(&self) -> bool {
-        !self.marks.frozen && self.dtype().is_float()
     }
 
     fn existing(&self, dim: i64) -> Result<usize> {
@@ -131,24 +147,32 @@ impl Tensor {
     }
 
     fn own_size(&self, size: cranegrad_ir::Size) -> Size {
-        match self.source() {
-            Source::Traced(traced) => Size::new(size, Some(&traced.symbols)),
-            _ => Size::new(size, None),
-        }
+        Size::new(size, self.symbols())
     }
 
-    pub(crate) fn from_source(ty: Type, source: Source) -> Tensor {
-        Tensor { node: Arc::new(Node { ty, source }), marks: Marks::default() }
+    pub(crate) fn from_variable(variable: Variable) -> Tensor {
+        Node::stored(variable).into()
     }
 
-    pub(crate) fn from_array(array: Array) -> Tensor {
-        deferred::note_allocation(array.numel() * array.dtype().bytes());
-        Tensor::from_source(array.ty(), Source::Stored(array))
+    /// A tensor of `array`, with its strides.
+    pub(crate) fn from_array(array: Array, access: Access) -> Tensor {
+        let strides = array.strides().iter().map(|&stride| (stride as i64).into()).collect();
+        let strides = (!array.is_row_major()).then_some(strides);
+        Node { access, ..Node::stored(Term::allocated(array).into()) }.with_strides(strides).into()
+    }
+
+    /// A new root with this tensor's strides, which holds `variable`.
+    pub(crate) fn with_variable(&self, variable: Variable) -> Tensor {
+        let access =
+            if self.why_fixed() == Some(OVERLAPS) { Access::Fixed(OVERLAPS) } else { Access::Free };
+        let node = Node { access, strides: self.node.strides.clone(), ..Node::stored(variable) };
+        Tensor::from(node).with_marks(Marks { weak: false, ..self.marks })
     }
 
     /// `value` as a tensor of rank 0, rounded to `dtype`.
     pub(crate) fn number(value: Scalar, dtype: DType) -> Tensor {
-        Tensor::from_source(Type::scalar(dtype), Source::Number(value.convert(dtype)))
+        let node = Node::new(Type::scalar(dtype), Source::Number(value.convert(dtype)));
+        Node { access: Access::Fixed("it is a Rust number"), ..node }.into()
     }
 
     /// The value, if this tensor was made from a Rust number.
@@ -167,12 +191,25 @@ impl Tensor {
         &self.node.source
     }
 
-    pub(crate) fn marks(&self) -> Marks {
-        self.marks
+    pub(crate) fn symbols(&self) -> Option<&Arc<Symbols>> {
+        self.node.symbols.as_ref()
     }
 
-    pub(crate) fn with_marks(self, marks: Marks) -> Tensor {
-        Tensor { marks, ..self }
+    /// The strides, unless they are row-major.
+    pub(crate) fn own_strides(&self) -> Option<&Strides> {
+        self.node.strides.as_deref()
+    }
+
+    /// The pattern of the strides of a tensor whose sizes are static.
+    pub(crate) fn layout(&self) -> Layout {
+        let numbers =
+            |sizes: &Strides| sizes.iter().map(|size| size.constant() as usize).collect::<Vec<_>>();
+        self.own_strides()
+            .map_or(Layout::RowMajor, |own| Layout::of(&numbers(&self.ty().shape), &numbers(own)))
+    }
+
+    pub(crate) fn maker(&self) -> Option<u64> {
+        self.node.maker
     }
 
     /// The same for clones, and different for any other tensor that is alive.
@@ -180,23 +217,36 @@ impl Tensor {
         Arc::as_ptr(&self.node).addr()
     }
 
-    /// The data, computed first if it was deferred.
-    pub(crate) fn array(&self) -> Result<Cow<'_, Array>> {
-        match self.source() {
-            Source::Number(value) => Array::scalar(*value, self.dtype()).map(Cow::Owned),
-            Source::Stored(array) => Ok(Cow::Borrowed(array)),
-            Source::Deferred(work) => work.force(self).map(Cow::Borrowed),
-            Source::Traced(_) => trace::check_live(self).and(Err(error!(
-                TracedData,
-                "a traced tensor has no data to read; return it from the traced function instead"
-            ))),
+    /// The present value of a tensor that is not traced.
+    pub(crate) fn variable(&self) -> Result<Variable> {
+        self.seen_in(self.root_variable()?)
+    }
+
+    /// The same, as an operation takes it: off the tape under `no_grad`.
+    pub(crate) fn operand(&self) -> Result<Variable> {
+        let mut root = self.root_variable()?;
+        if !Mode::current().records_grad || self.is_detached() {
+            root.link = None;
+        } else if root.is_leaf() {
+            // A pending update would become part of the forward program, whose structure would then
+            // depend on what the step before had done.
+            root.term.array()?;
+        }
+        self.seen_in(root)
+    }
+
+    fn root_variable(&self) -> Result<Variable> {
+        match (self.root().as_number(), self.lock()?) {
+            (Some(value), _) => Ok(Term::known(Array::scalar(value, self.dtype())?).into()),
+            (_, Some(locked)) => Ok(locked.variable.clone()),
+            _ => trace::check_live(self).and(Err(data::no_data())),
         }
     }
 
     /// The type for a message, with the value of each dynamic size: `f32[s0=8, 4]`.
     pub(crate) fn describe(&self) -> String {
-        let size = |size: &cranegrad_ir::Size| match (size.as_const(), self.source()) {
-            (None, Source::Traced(traced)) => format!("{size}={}", traced.symbols.peek(size)),
+        let size = |size: &cranegrad_ir::Size| match (size.as_const(), self.symbols()) {
+            (None, Some(symbols)) => format!("{size}={}", symbols.peek(size)),
             _ => size.to_string(),
         };
         let sizes: Vec<_> = self.ty().shape.iter().map(size).collect();
@@ -207,7 +257,8 @@ impl Tensor {
 /// Shows the type, and computes nothing.
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let traced = if matches!(self.source(), Source::Traced(_)) { ", traced" } else { "" };
+        let traced =
+            if matches!(self.root().source(), Source::Traced(_)) { ", traced" } else { "" };
         write!(f, "Tensor({}{traced})", self.describe())
     }
 }

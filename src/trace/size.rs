@@ -1,10 +1,11 @@
 //! Sizes as users hold them.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::Arc;
 
-use cranegrad_ir::{self as ir, Op};
+use cranegrad_ir::{self as ir, Condition, Op};
 
 use super::{Symbols, apply, current_symbols, op};
 use crate::error::{Result, ensure};
@@ -13,7 +14,8 @@ use crate::{Tensor, tensor::Marks};
 /// A size, offset or length, which in a trace may be dynamic.
 ///
 /// Computing with sizes in place of integers lets one compiled program serve every value of them.
-/// Integers convert into sizes, and [`sizes!`](crate::sizes) lists the two side by side.
+/// Integers convert into sizes, and [`sizes!`](crate::sizes) lists the two side by side. To
+/// compare a dynamic size adds a guard: the program serves the calls where the answer is the same.
 ///
 /// ```
 /// use cranegrad::{DType, Tensor, sizes};
@@ -65,6 +67,23 @@ impl Size {
         Ok(self.expr.clone())
     }
 
+    fn compare(
+        &self,
+        other: &(impl Into<Size> + Clone),
+        test: fn(ir::Size, ir::Size) -> Condition,
+    ) -> bool {
+        let other: Size = other.clone().into();
+        match (&self.symbols, &other.symbols) {
+            (Some(own), Some(theirs)) if !Arc::ptr_eq(own, theirs) => {
+                test(self.get().into(), other.get().into()).holds(&[])
+            }
+            (Some(symbols), _) | (_, Some(symbols)) => {
+                symbols.holds(test(self.expr.clone(), other.expr.clone()))
+            }
+            (None, None) => test(self.expr.clone(), other.expr).holds(&[]),
+        }
+    }
+
     fn combine(&self, other: Size, function: fn(&ir::Size, ir::Size) -> ir::Size) -> Size {
         match (&self.symbols, &other.symbols) {
             // Sizes of two traces do not mix. The result belongs to none, so using it is an error.
@@ -76,6 +95,39 @@ impl Size {
                 Size::new(function(&self.expr, other.expr), own.as_ref().or(theirs.as_ref()))
             }
         }
+    }
+}
+
+impl<T: Into<Size> + Clone> PartialEq<T> for Size {
+    fn eq(&self, other: &T) -> bool {
+        self.compare(other, Condition::Equal)
+    }
+}
+
+/// Each operator has a guard of its own, which is weaker than that of `partial_cmp`.
+impl<T: Into<Size> + Clone> PartialOrd<T> for Size {
+    fn partial_cmp(&self, other: &T) -> Option<Ordering> {
+        Some(match () {
+            _ if self.lt(other) => Ordering::Less,
+            _ if self.le(other) => Ordering::Equal,
+            _ => Ordering::Greater,
+        })
+    }
+
+    fn lt(&self, other: &T) -> bool {
+        self.compare(other, |a, b| Condition::AtMost(a + 1, b))
+    }
+
+    fn le(&self, other: &T) -> bool {
+        self.compare(other, Condition::AtMost)
+    }
+
+    fn gt(&self, other: &T) -> bool {
+        !self.le(other)
+    }
+
+    fn ge(&self, other: &T) -> bool {
+        !self.lt(other)
     }
 }
 

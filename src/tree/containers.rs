@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 
+use super::statics::{visit_items, visit_option};
 use super::{Leaves, Static, Tree, Visitor};
 
 pub(crate) fn visit_slice<T: Tree>(items: &[T], visitor: &mut Visitor) {
-    items.len().visit_static(visitor);
-    items.iter().for_each(|item| item.visit(visitor));
+    visit_items(items, visitor, T::visit);
 }
 
 pub(crate) fn rebuild_slice<T: Tree>(items: &[T], leaves: &mut Leaves) -> Vec<T> {
@@ -36,7 +36,7 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
 
 impl<T: Tree> Tree for Option<T> {
     fn visit(&self, visitor: &mut Visitor) {
-        visit_slice(self.as_slice(), visitor);
+        visit_option(self, visitor, T::visit);
     }
 
     fn rebuild(&self, leaves: &mut Leaves) -> Self {
@@ -59,11 +59,11 @@ macro_rules! maps {
         /// The entries are visited in the order of their keys.
         impl<K: Static + Ord $(+ $bound)? + Send + Sync + 'static, T: Tree> Tree for $map<K, T> {
             fn visit(&self, visitor: &mut Visitor) {
-                self.len().visit_static(visitor);
-                for (key, tree) in self.iter().collect::<BTreeMap<_, _>>() {
-                    key.visit_static(visitor);
+                let in_order: Vec<_> = self.iter().collect::<BTreeMap<_, _>>().into_iter().collect();
+                visit_items(&in_order, visitor, |(key, tree), visitor| {
+                    visitor.field(&".key", |visitor| key.visit_static(visitor));
                     tree.visit(visitor);
-                }
+                });
             }
 
             fn rebuild(&self, leaves: &mut Leaves) -> Self {
@@ -102,7 +102,7 @@ macro_rules! tuple {
     ($($name:ident $field:tt),*) => {
         impl<$($name: Tree),*> Tree for ($($name,)*) {
             fn visit(&self, visitor: &mut Visitor) {
-                $(self.$field.visit(visitor);)*
+                $(visitor.field(&concat!(".", $field), |visitor| self.$field.visit(visitor));)*
             }
 
             fn rebuild(&self, leaves: &mut Leaves) -> Self {

@@ -7,12 +7,14 @@
 pub(crate) mod containers;
 mod statics;
 
+use std::fmt::{Debug, Display, Write};
+
 use smallvec::SmallVec;
 
 pub use statics::Static;
 
-use crate::error::{Result, ensure};
-use crate::tensor::{Marks, Tensor};
+use crate::error::{Error, Result, ensure};
+use crate::tensor::Tensor;
 
 /// A value that is made of tensors and static data.
 ///
@@ -52,13 +54,49 @@ pub trait Tree: Sized + Send + Sync + 'static {
 pub struct Visitor {
     pub(crate) leaves: Vec<Tensor>,
     pub(crate) structure: Structure,
+    /// Recorded only on request, since a warm call must be quick.
+    pub(crate) names: Option<Names>,
+    pub(crate) fault: Option<Error>,
     frozen: bool,
+}
+
+/// Where each part of a tree is, as a path such as `args.0.layers[2].bias`.
+#[derive(Default)]
+pub(crate) struct Names {
+    path: String,
+    pub leaves: Vec<String>,
+    /// The path and the value of each piece of structure.
+    pub statics: Vec<(String, String)>,
 }
 
 /// Everything in a tree but its tensors, written so that different trees of one type differ.
 pub(crate) type Structure = SmallVec<[u64; 32]>;
 
 impl Visitor {
+    /// Runs `visit` on a part of the tree. Its `step`, such as `.bias`, names it in explanations.
+    pub fn field(&mut self, step: &dyn Display, visit: impl FnOnce(&mut Visitor)) {
+        let Some(Names { path, .. }) = &mut self.names else { return visit(self) };
+        let outer = path.len();
+        write!(path, "{step}").expect("a string takes any text");
+        visit(self);
+        self.names.iter_mut().for_each(|names| names.path.truncate(outer));
+    }
+
+    /// What `visit` shows a visitor that records names.
+    pub(crate) fn naming(visit: impl FnOnce(&mut Visitor)) -> Visitor {
+        let mut visitor = Visitor { names: Some(Names::default()), ..Visitor::default() };
+        visitor.field(&"args", visit);
+        visitor
+    }
+
+    /// Adds `words` to the structure, for `value`.
+    fn describe(&mut self, words: impl IntoIterator<Item = u64>, value: &dyn Debug) {
+        self.structure.extend(words);
+        self.names
+            .iter_mut()
+            .for_each(|names| names.statics.push((names.path.clone(), format!("{value:?}"))));
+    }
+
     /// Visits `tree`, with all of its tensors frozen.
     pub fn frozen(&mut self, tree: &impl Tree) {
         let outer = std::mem::replace(&mut self.frozen, true);
@@ -75,6 +113,7 @@ pub struct Leaves {
 
 impl Tree for Tensor {
     fn visit(&self, visitor: &mut Visitor) {
+        visitor.names.iter_mut().for_each(|names| names.leaves.push(names.path.clone()));
         visitor.leaves.push(self.frozen(self.is_frozen() || visitor.frozen));
     }
 
@@ -126,6 +165,5 @@ pub(crate) fn marked_like(
     tensors: impl IntoIterator<Item = Tensor>,
     leaves: &[Tensor],
 ) -> Vec<Tensor> {
-    let marks = leaves.iter().map(|leaf| Marks { dynamic: 0, ..leaf.marks() });
-    tensors.into_iter().zip(marks).map(|(tensor, marks)| tensor.with_marks(marks)).collect()
+    tensors.into_iter().zip(leaves).map(|(tensor, leaf)| tensor.marked_like(leaf)).collect()
 }

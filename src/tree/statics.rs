@@ -18,7 +18,7 @@ macro_rules! one_word {
         impl Static for $type {
             fn visit_static(&self, visitor: &mut Visitor) {
                 let $value = *self;
-                visitor.structure.push($word);
+                visitor.describe([$word], self);
             }
         }
     )*};
@@ -30,25 +30,40 @@ one_word!(f32 => |x| x.to_bits().into());
 one_word!(f64 => |x| x.to_bits());
 
 fn visit_all<T: Static>(items: &[T], visitor: &mut Visitor) {
-    items.len().visit_static(visitor);
-    items.iter().for_each(|item| item.visit_static(visitor));
+    visit_items(items, visitor, T::visit_static);
+}
+
+pub(super) fn visit_items<T>(items: &[T], visitor: &mut Visitor, visit: impl Fn(&T, &mut Visitor)) {
+    visitor.field(&".len()", |visitor| items.len().visit_static(visitor));
+    for (number, item) in items.iter().enumerate() {
+        visitor.field(&format_args!("[{number}]"), |visitor| visit(item, visitor));
+    }
+}
+
+pub(super) fn visit_option<T>(
+    item: &Option<T>,
+    visitor: &mut Visitor,
+    visit: impl Fn(&T, &mut Visitor),
+) {
+    visitor.field(&".is_some()", |visitor| item.is_some().visit_static(visitor));
+    item.iter().for_each(|item| visit(item, visitor));
 }
 
 impl Static for &str {
     fn visit_static(&self, visitor: &mut Visitor) {
-        visit_all(self.as_bytes(), visitor);
+        visitor.describe([self.len() as u64].into_iter().chain(self.bytes().map(u64::from)), self);
     }
 }
 
 impl Static for String {
     fn visit_static(&self, visitor: &mut Visitor) {
-        visit_all(self.as_bytes(), visitor);
+        self.as_str().visit_static(visitor);
     }
 }
 
 impl<T: Static> Static for Option<T> {
     fn visit_static(&self, visitor: &mut Visitor) {
-        visit_all(self.as_slice(), visitor);
+        visit_option(self, visitor, T::visit_static);
     }
 }
 

@@ -4,12 +4,16 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use smallvec::SmallVec;
+use std::sync::Arc;
+
+use smallvec::{SmallVec, smallvec};
 
 use super::Result;
-use crate::BinaryOp::{self, Add, And, Div, Mul, Pow, Sub};
+use super::call::Tangent;
+use crate::BinaryOp::{self, Add, And, Div, Mul, Pow, Rem, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
-use crate::{Builder, Graph, Op, ReduceOp, TypeError, UnaryOp, Value};
+use crate::passes::check_functional;
+use crate::{Builder, Call, Graph, Op, ReduceOp, Results, TypeError, UnaryOp, Value};
 
 /// A value, and its tangent unless that is zero.
 #[derive(Clone, Copy)]
@@ -20,7 +24,20 @@ struct Dual {
 
 /// The graph that also takes a tangent for each parameter that `wrt` marks, and also gives one for
 /// each result that `of` marks. The masks are as for [`vjp`](super::vjp).
+///
+/// A call that a tangent reaches is an error: a hand-written backward gives no tangents.
 pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
+    let linearised = linearise(graph, wrt, of)?;
+    let Some(tangent) = linearised.insts().iter().find_map(|inst| Tangent::of(&inst.op)) else {
+        return Ok(linearised);
+    };
+    let op = tangent.call.callee.name.clone();
+    Err(TypeError::Derivative { op, cause: "it has no forward-mode derivative".into() })
+}
+
+/// [`jvp`], with a [`Tangent`] standing for that of each call.
+pub(super) fn linearise(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
+    check_functional(graph)?;
     check_mask(graph, graph.params(), wrt)?;
     check_mask(graph, graph.results(), of)?;
 
@@ -33,16 +50,39 @@ pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
     let results = graph.replay(args, |inst, operands: &[Dual]| {
         b.set_origin(inst.origin.clone());
         let primals: SmallVec<[_; 3]> = operands.iter().map(|x| x.primal).collect();
+        if let Op::Call(callee) = &inst.op {
+            return call(&mut b, callee, &primals, operands);
+        }
         let primal = b.push(inst.op.clone(), &primals)?;
         let varies = b.ty(primal).dtype.is_float() && operands.iter().any(|x| x.tangent.is_some());
         let tangent = if varies { rule(&mut b, &inst.op, operands, primal)? } else { None };
-        Ok(Dual { primal, tangent })
+        Ok(smallvec![Dual { primal, tangent }])
     })?;
 
     b.set_origin(None);
     let chosen = results.iter().zip(of).filter(|(_, on)| **on);
     let tangents = chosen.map(|(x, _)| tangent_or_zero(&mut b, x)).collect::<Result<Vec<_>>>()?;
     Ok(b.finish(results.iter().map(|x| x.primal).chain(tangents)))
+}
+
+fn call(
+    b: &mut Builder,
+    call: &Arc<Call>,
+    primals: &[Value],
+    operands: &[Dual],
+) -> Result<Results<Dual>> {
+    let results = b.push_all(Op::Call(call.clone()), primals)?;
+    let varying = operands.iter().enumerate().filter_map(|(at, x)| Some((at, x.tangent?)));
+    let (wrt, tangents): (Vec<_>, Vec<_>) = varying.unzip();
+    let mut duals: Results<_> =
+        results.iter().map(|&primal| Dual { primal, tangent: None }).collect();
+    if !wrt.is_empty() {
+        let tangents = Tangent { call: call.clone(), wrt }.push(b, primals, &results, &tangents)?;
+        for (dual, tangent) in duals.iter_mut().zip(tangents) {
+            dual.tangent = b.ty(tangent).dtype.is_float().then_some(tangent);
+        }
+    }
+    Ok(duals)
 }
 
 fn check_mask(graph: &Graph, values: &[Value], mask: &[bool]) -> Result<()> {
@@ -68,6 +108,13 @@ fn tangent_or_zero(b: &mut Builder, x: &Dual) -> Result {
 fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<Value>> {
     let tangent = match (op, operands) {
         (Op::Detach, _) => return Ok(None),
+        (Op::Copy | Op::Barrier, [x]) => return Ok(x.tangent),
+        (Op::Update(views), [base, values]) if views.contains(&Op::Detach) => {
+            let cause = "a value with a gradient is written through `detach`, which would drop it";
+            return values
+                .tangent
+                .map_or(Ok(base.tangent), |_| Err(TypeError::Alias(cause.into())));
+        }
         (&Op::Unary(function), &[Dual { primal, tangent: Some(dx) }]) => {
             return unary(b, function, primal, dx, y);
         }
@@ -167,6 +214,16 @@ fn binary(b: &mut Builder, op: BinaryOp, p: Dual, q: Dual, y: Value) -> Result {
             )?;
             b.binary(Div, numerator, q.primal)
         }
+        (Rem, ..) => sum_of_partials(
+            b,
+            (p, |_, dp| Ok(dp)),
+            (q, |b, dq| {
+                // `p - y` is a whole multiple of `q`, even where `p / q` would round up to the next.
+                let multiple =
+                    b.binary(Sub, y, p.primal).and_then(|x| b.binary(Div, x, q.primal))?;
+                b.unary(UnaryOp::Round, multiple).and_then(|slope| b.binary(Mul, dq, slope))
+            }),
+        ),
         (Pow, ..) => sum_of_partials(
             b,
             (p, |b, dp| slope_in_base(b, p.primal, q.primal).and_then(|s| b.binary(Mul, dp, s))),

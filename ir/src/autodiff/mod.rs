@@ -6,6 +6,7 @@
 //!
 //! A tangent or cotangent that is known to be zero is absent, and no instruction is built for it.
 
+mod call;
 mod cotangent;
 mod jvp;
 mod transpose;
@@ -30,12 +31,26 @@ pub struct Vjp {
 }
 
 /// Differentiates the results that `of` marks with respect to the parameters that `wrt` marks.
-/// Each mask has one entry for each result or parameter, and marks only floats.
+/// Each mask has one entry for each result or parameter, and marks only floats. The graph must be
+/// functional. Each hand-written backward is left as a [`CallKind::Backward`](crate::CallKind), so
+/// that it is only asked for if it is needed.
 pub fn vjp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
-    transpose::transpose(&jvp(graph, wrt, of)?, wrt.len(), of.len())
+    transpose::transpose(&jvp::linearise(graph, wrt, of)?, wrt.len(), of.len())
 }
 
 impl Vjp {
+    /// The derivative with these halves.
+    ///
+    /// Fails unless the last `residuals` results of `forward` fit the last parameters of `backward`.
+    pub fn new(forward: Graph, backward: Graph, residuals: usize) -> Result<Vjp> {
+        let given = forward.results().iter().rev().take(residuals).map(|&x| forward.ty(x));
+        let taken = backward.params().iter().rev().take(residuals).map(|&x| backward.ty(x));
+        match given.len() == residuals && given.eq(taken) {
+            true => Ok(Vjp { forward, backward, residuals }),
+            false => Err(TypeError::Malformed("the residuals do not fit both halves".into())),
+        }
+    }
+
     /// Both halves as one graph, from the parameters and the cotangents to the results and the
     /// gradients.
     pub fn joint(&self) -> Result<Graph> {

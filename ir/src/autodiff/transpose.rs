@@ -3,9 +3,10 @@
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
+use super::call::Tangent;
 use super::cotangent::Cotangent;
 use super::{Result, Vjp};
-use crate::{BinaryOp, Builder, Graph, Inst, Op, ReduceOp, Size, Type, UnaryOp, Value};
+use crate::{BinaryOp, Builder, Graph, Inst, Op, ReduceOp, Results, Size, Type, UnaryOp, Value};
 
 /// Transposes `jvp`, whose parameters and results after the given counts are tangents.
 pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize) -> Result<Vjp> {
@@ -15,7 +16,8 @@ pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize
     let mut linear = vec![false; jvp.value_count()];
     tangent_params.iter().for_each(|param| linear[param.index()] = true);
     for inst in jvp.insts() {
-        linear[inst.result.index()] = inst.operands.iter().any(|operand| linear[operand.index()]);
+        let is_linear = inst.operands.iter().any(|operand| linear[operand.index()]);
+        inst.results.iter().for_each(|result| linear[result.index()] = is_linear);
     }
 
     let mut reverse = Reverse {
@@ -31,8 +33,14 @@ pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize
     }
     for inst in jvp.insts().iter().rev() {
         reverse.b.set_origin(inst.origin.clone());
-        if let Some(cotangent) = reverse.total(inst.result)? {
-            reverse.rule(inst, cotangent)?;
+        let totals = inst.results.iter().map(|&result| reverse.total(result));
+        let cotangents = totals.collect::<Result<Results<_>>>()?;
+        match (Tangent::of(&inst.op), &cotangents[..]) {
+            (Some(tangent), _) if cotangents.iter().any(Option::is_some) => {
+                reverse.call(tangent, &inst.operands, &cotangents)?;
+            }
+            (None, &[Some(cotangent)]) => reverse.rule(inst, cotangent)?,
+            _ => {}
         }
     }
     reverse.b.set_origin(None);
@@ -60,10 +68,12 @@ fn primal_part<'a>(
         copies[param.index()] = Some(b.param(jvp.ty(param).clone()));
     }
     let copy = |copies: &[Option<Value>], value: &Value| copies[value.index()].expect("a primal");
-    for inst in jvp.insts().iter().filter(|inst| !linear[inst.result.index()]) {
+    for inst in jvp.insts().iter().filter(|inst| !inst.operands.iter().any(|x| linear[x.index()])) {
         let operands: SmallVec<[_; 3]> = inst.operands.iter().map(|x| copy(&copies, x)).collect();
         b.set_origin(inst.origin.clone());
-        copies[inst.result.index()] = Some(b.push(inst.op.clone(), &operands)?);
+        for (old, new) in inst.results.iter().zip(b.push_all(inst.op.clone(), &operands)?) {
+            copies[old.index()] = Some(new);
+        }
     }
     Ok(b.finish(results.map(|result| copy(&copies, result))))
 }
@@ -78,18 +88,22 @@ struct Reverse<'a> {
     residuals: IndexSet<Value>,
 }
 
+/// The primal `value` of `jvp`, as a value of the backward graph that `b` builds.
+fn residual(b: &mut Builder, jvp: &Graph, residuals: &mut IndexSet<Value>, value: Value) -> Result {
+    if let Some(Inst { op: op @ Op::Const(..), .. }) = jvp.def(value) {
+        return b.push(op.clone(), &[]);
+    }
+    let (position, is_new) = residuals.insert_full(value);
+    if is_new {
+        b.param(jvp.ty(value).clone());
+    }
+    let params = b.graph().params();
+    Ok(params[params.len() - residuals.len() + position])
+}
+
 impl Reverse<'_> {
-    /// The primal `value` of the JVP, as a value of the backward graph.
     fn residual(&mut self, value: Value) -> Result {
-        if let Some(Inst { op: op @ Op::Const(..), .. }) = self.jvp.def(value) {
-            return self.b.push(op.clone(), &[]);
-        }
-        let (position, is_new) = self.residuals.insert_full(value);
-        if is_new {
-            self.b.param(self.jvp.ty(value).clone());
-        }
-        let params = self.b.graph().params();
-        Ok(params[params.len() - self.residuals.len() + position])
+        residual(&mut self.b, self.jvp, &mut self.residuals, value)
     }
 
     fn total(&mut self, value: Value) -> Result<Option<Value>> {
@@ -117,6 +131,22 @@ impl Reverse<'_> {
     /// Adds `g op primal` to the cotangent of `operand`.
     fn add_scaled(&mut self, operand: Value, g: Value, op: BinaryOp, primal: Value) -> Result<()> {
         self.add(operand, |this| this.residual(primal).and_then(|x| this.b.binary(op, g, x)))
+    }
+
+    /// Passes the cotangents of the results of `tangent` on to its `operands`.
+    fn call(
+        &mut self,
+        tangent: &Tangent,
+        operands: &[Value],
+        cotangents: &[Option<Value>],
+    ) -> Result<()> {
+        let (primals, tangents) = operands.split_at(operands.len() - tangent.wrt.len());
+        let primal =
+            |b: &mut Builder, at: usize| residual(b, self.jvp, &mut self.residuals, primals[at]);
+        for gradients in tangent.transpose(&mut self.b, cotangents, primal)? {
+            tangents.iter().zip(gradients).try_for_each(|(&x, g)| self.add(x, |_| Ok(g)))?;
+        }
+        Ok(())
     }
 
     /// Passes `g`, the cotangent of the result of the linear `inst`, on to its operands.
@@ -196,6 +226,13 @@ impl Reverse<'_> {
                 let index = self.residual(index)?;
                 self.add(base, |_| Ok(g))?;
                 self.add_op(updates, Op::Gather(dim), &[g, index])
+            }
+            (Op::Update(views), &[base, values]) => {
+                self.add(base, |this| {
+                    let zeros = this.b.full(0.0, jvp.ty(values).clone())?;
+                    this.b.push(inst.op.clone(), &[g, zeros])
+                })?;
+                self.add(values, |this| this.b.view(g, views))
             }
             (op, _) => unreachable!("a JVP rule passed a tangent to {}", op.name()),
         }

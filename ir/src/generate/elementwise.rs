@@ -35,7 +35,8 @@ impl Generator<'_> {
         use BinaryOp::*;
         let (dtype, is_exact) = (self.ty(a).dtype, self.is_exact());
         let functions = BinaryOp::ALL.iter().copied().chain([Add, Sub, Mul, Mul]);
-        let allowed = functions.filter(|&f| f.accepts(dtype) && !(is_exact && f == Pow));
+        let allowed =
+            functions.filter(|&f| f.accepts(dtype) && f != if is_exact { Pow } else { Rem });
         let function = self.choices.pick_if_any(allowed)?;
         let operands = match function {
             Div if is_exact => [a, self.with_definite_zeros(b)],

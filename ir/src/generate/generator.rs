@@ -49,7 +49,7 @@ impl<'a> Generator<'a> {
         }
         let results = self.results();
         let all_f64 = self.pool.iter().all(|&value| self.ty(value).dtype == DType::F64)
-            && self.builder.graph().insts().iter().all(|i| self.ty(i.result).dtype != DType::F32);
+            && self.builder.graph().insts().iter().all(|i| self.ty(i.result()).dtype != DType::F32);
         let epsilon = if all_f64 { f64::EPSILON } else { f32::EPSILON.into() };
         let tolerance = |x: &Value| (!self.is_exact()).then(|| self.range(*x).error * epsilon);
         Program {
@@ -65,7 +65,7 @@ impl<'a> Generator<'a> {
     fn step(&mut self) -> Option<Value> {
         let latest = self.pool[self.pool.len() - 1];
         let x = if self.choices.one_in(4) { self.choices.pick(&self.pool) } else { latest };
-        match self.choices.below(32) {
+        match self.choices.below(35) {
             0..=3 => self.unary(x),
             4..=10 => self.binary(x),
             11 => self.select(x),
@@ -83,6 +83,8 @@ impl<'a> Generator<'a> {
             28 => self.matmul(x),
             29 => self.gather(x),
             30 => self.scatter(x),
+            31..=32 => self.update(x),
+            33 => self.identity(x),
             _ => Some(self.unrelated_param()),
         }
     }
@@ -104,6 +106,10 @@ impl<'a> Generator<'a> {
 
     pub fn ty(&self, value: Value) -> Type {
         self.builder.ty(value).clone()
+    }
+
+    pub fn op_of(&self, value: Value) -> Op {
+        self.builder.graph().def(value).expect("the value is no parameter").op.clone()
     }
 
     fn range(&self, value: Value) -> Range {
@@ -133,7 +139,7 @@ impl<'a> Generator<'a> {
     /// Appends an instruction, unless it is ill typed or breaks a limit. Operands that are too
     /// large for it are tamed.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
-        let ty = self.builder.graph().infer(&op, operands).ok()?.result;
+        let ty = self.builder.graph().infer(&op, operands).ok()?.results.pop()?;
         let is_plain = ty.shape.iter().all(|size| size.atom_count() <= MAX_ATOMS_IN_SIZE);
         if !is_plain || ty.rank() > MAX_RANK || self.room(&ty) == 0 {
             return None;

@@ -8,7 +8,7 @@
 //! use cranegrad_ir::{interpret, passes};
 //!
 //! let program = Program::generate(&mut Choices::from_seed(7), &Options::new(Flavour::Exact));
-//! let optimised = passes::run(passes::PIPELINE, &program.graph, |_, _| {})?;
+//! let optimised = passes::run(passes::PIPELINE, &program.graph, |_, _, _| {})?;
 //! let expected = interpret(&program.graph, &program.inputs)?;
 //! program.compare(&expected, &interpret(&optimised, &program.inputs)?)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())

@@ -69,6 +69,26 @@ impl Generator<'_> {
         self.push(Op::Slice { dim, start, len, step }, &[x])
     }
 
+    /// Overwrites part of `x`: with other values, or with a function of what is there.
+    pub fn update(&mut self, x: Value) -> Option<Value> {
+        let (mut window, mut views) = (x, Vec::new());
+        for _ in 0..self.choices.between(1, 3) {
+            let step = self.choices.pick(&[Self::slice, Self::slice, Self::permute, Self::reshape]);
+            window = step(self, window)?;
+            views.push(self.op_of(window));
+        }
+        let values = match self.choices.one_in(2) {
+            true => self.binary(window).filter(|&y| self.ty(y) == self.ty(window))?,
+            false => self.operand(&self.ty(window))?,
+        };
+        self.push(Op::Update(views), &[x, values])
+    }
+
+    pub fn identity(&mut self, x: Value) -> Option<Value> {
+        let op = self.choices.pick(&[Op::Copy, Op::Barrier]);
+        self.push(op, &[x])
+    }
+
     /// A position in the first half of a dim of this size.
     pub fn cut(&mut self, size: &Size) -> Size {
         match self.choices.one_in(2) {

@@ -12,7 +12,7 @@ pub(crate) fn elementwise(op: &Op, operands: &[Scalar]) -> Scalar {
         (&Op::Binary(op), &[a, b]) => binary(op, a, b),
         (&Op::Compare(op), &[a, b]) => Bool(compare(op, a, b)),
         (Op::Select, &[Bool(true), chosen, _] | &[Bool(false), _, chosen]) => chosen,
-        (Op::Convert(_) | Op::Detach, &[x]) => x,
+        (Op::Convert(_) | Op::Copy | Op::Detach | Op::Barrier, &[x]) => x,
         _ => unreachable!("{} is not elementwise on {operands:?}", op.name()),
     }
 }
@@ -55,10 +55,12 @@ pub(super) fn binary(op: BinaryOp, a: Scalar, b: Scalar) -> Scalar {
         (BinaryOp::Add, Int(a), Int(b)) => Int(a.wrapping_add(b)),
         (BinaryOp::Sub, Int(a), Int(b)) => Int(a.wrapping_sub(b)),
         (BinaryOp::Mul, Int(a), Int(b)) => Int(a.wrapping_mul(b)),
+        (BinaryOp::Rem, Int(a), Int(b)) => Int(a.checked_rem(b).unwrap_or(0)),
         (BinaryOp::Add, ..) => float(|a, b| a + b),
         (BinaryOp::Sub, ..) => float(|a, b| a - b),
         (BinaryOp::Mul, ..) => float(|a, b| a * b),
         (BinaryOp::Div, ..) => float(|a, b| a / b),
+        (BinaryOp::Rem, ..) => float(libm::fmod),
         (BinaryOp::Pow, ..) => float(f64::powf),
         (BinaryOp::Max, ..) => second_if(Ordering::Less),
         (BinaryOp::Min, ..) => second_if(Ordering::Greater),

@@ -56,6 +56,10 @@ impl Literal {
         Ok(Literal { dtype, dims: dims.to_vec(), elements: Arc::new(elements) })
     }
 
+    pub(super) fn elements_mut(&mut self) -> &mut [Scalar] {
+        Arc::make_mut(&mut self.elements).as_mut_slice()
+    }
+
     pub(super) fn at(&self, position: &[usize]) -> Scalar {
         self.elements[self.offset(position)]
     }
@@ -87,7 +91,7 @@ impl Accumulator {
 
     pub fn update(&mut self, position: &[usize], change: impl FnOnce(Scalar) -> Scalar) {
         let offset = self.0.offset(position);
-        let element = &mut Arc::make_mut(&mut self.0.elements)[offset];
+        let element = &mut self.0.elements_mut()[offset];
         *element = change(*element);
     }
 

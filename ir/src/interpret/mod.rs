@@ -2,14 +2,24 @@
 //!
 //! It is written to be read, not to be fast, and shares no code with the back ends. Float
 //! arithmetic, whole sums and products included, is done in `f64` and rounded once.
+//!
+//! It runs the traced form too: views share real storage, writes change it, and an opaque call
+//! refuses a layout that it cannot take. So it shows a missing clone or copy.
 
 mod element;
 mod literal;
+mod memory;
+mod primitive;
+mod run;
+
+use std::error::Error;
+use std::sync::Arc;
 
 pub(crate) use element::elementwise;
 pub use literal::Literal;
 
-use crate::{BinaryOp, Graph, Inst, Op, ReduceOp, Scalar, Size, Type};
+use crate::{Graph, Need, Size, Type};
+use memory::Reference;
 
 /// Why a graph could not be evaluated.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,7 +31,7 @@ pub enum InterpretError {
     /// An index read from data is out of range.
     #[error("{op}: index {index} is out of range for size {size}")]
     Index {
-        /// The [`Inst::label`] of the gather or scatter.
+        /// The [label](crate::Inst::label) of the gather or scatter.
         op: String,
         /// The index.
         index: i64,
@@ -31,7 +41,43 @@ pub enum InterpretError {
     /// A value with this many elements could not be allocated.
     #[error("out of memory for a value of {0} elements")]
     OutOfMemory(usize),
+    /// A write reached one element twice.
+    #[error("{op}: several of the elements to write are one in memory")]
+    Overlap {
+        /// The label of the write.
+        op: String,
+    },
+    /// An opaque call got a layout that it cannot take.
+    #[error("{op}: operand {position} is not {need}")]
+    Layout {
+        /// The callee's name.
+        op: String,
+        /// The position of the operand.
+        position: usize,
+        /// What the call needs.
+        need: Need,
+    },
+    /// A call failed.
+    #[error("{op}: {}", cause.0)]
+    Call {
+        /// The callee's name.
+        op: String,
+        /// Why.
+        cause: CallFailure,
+    },
 }
+
+/// The error of a call. Two are equal if they read the same.
+#[derive(Clone, Debug)]
+pub struct CallFailure(pub Arc<dyn Error + Send + Sync>);
+
+impl PartialEq for CallFailure {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_string() == other.0.to_string()
+    }
+}
+
+impl Eq for CallFailure {}
 
 type Result<T> = std::result::Result<T, InterpretError>;
 
@@ -45,7 +91,7 @@ pub fn interpret(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
         }
     }
     let mut unbound = None;
-    graph.for_each_symbol(|symbol| {
+    graph.for_each_symbol(&mut |symbol| {
         if sizes[symbol.0 as usize].is_none() {
             unbound = Some(symbol);
         }
@@ -63,13 +109,23 @@ pub fn interpret_with_sizes(
     inputs: &[Literal],
     sizes: &[i64],
 ) -> Result<Vec<Literal>> {
+    interpret_in_place(graph, &mut inputs.to_vec(), sizes)
+}
+
+/// As [`interpret_with_sizes`], and leaves in `inputs` what the graph has written to them. Each is
+/// a row-major storage of its own. After an error they are as they were.
+pub fn interpret_in_place(
+    graph: &Graph,
+    inputs: &mut [Literal],
+    sizes: &[i64],
+) -> Result<Vec<Literal>> {
     let refuse = |cause| Err(InterpretError::Inputs(cause));
     check_count(graph, inputs)?;
     if sizes.iter().any(|&size| size < 0) {
         return refuse(format!("the sizes {sizes:?} include a negative one"));
     }
     let interpreter = Interpreter { sizes };
-    for (&param, input) in graph.params().iter().zip(inputs) {
+    for (&param, input) in graph.params().iter().zip(&*inputs) {
         let ty = graph.ty(param);
         if ty.dtype != input.dtype() || interpreter.dims(ty)? != input.dims() {
             return refuse(format!("{}{:?} is no {ty}", input.dtype(), input.dims()));
@@ -78,10 +134,12 @@ pub fn interpret_with_sizes(
     if let Some(broken) = graph.conditions().iter().find(|condition| !condition.holds(sizes)) {
         return refuse(format!("the sizes {sizes:?} break the condition {broken}"));
     }
-    let apply = |inst: &Inst, operands: &[Literal]| {
-        interpreter.apply(inst, operands, graph.ty(inst.result))
-    };
-    graph.replay(inputs.iter().cloned(), apply)
+    let read =
+        |values: &[Reference]| values.iter().map(Reference::read).collect::<Result<Vec<_>>>();
+    let args: Vec<_> = inputs.iter().cloned().map(Reference::fresh).collect();
+    let results = read(&interpreter.run(graph, &args)?)?;
+    inputs.clone_from_slice(&read(&args)?);
+    Ok(results)
 }
 
 fn check_count(graph: &Graph, inputs: &[Literal]) -> Result<()> {
@@ -105,111 +163,5 @@ impl Interpreter<'_> {
 
     fn dims(&self, ty: &Type) -> Result<Vec<usize>> {
         Ok(ty.dims_at(self.sizes).ok_or_else(|| self.illegal(ty))?.to_vec())
-    }
-
-    fn apply(&self, inst: &Inst, operands: &[Literal], ty: &Type) -> Result<Literal> {
-        let (dtype, dims) = (ty.dtype, &self.dims(ty)?[..]);
-        // Defines the result by its element at each position.
-        let each = |element: &dyn Fn(&[usize]) -> Scalar| {
-            Literal::from_fn(dtype, dims, |at| Ok(element(at)))
-        };
-        let add = |a, b| element::binary(BinaryOp::Add, a, b);
-        let zero = ReduceOp::Sum.identity(dtype);
-
-        match (&inst.op, operands) {
-            (Op::Const(value, _), _) => each(&|_| *value),
-            (Op::Size(size), _) => Literal::new(dtype, dims, [Scalar::Int(self.size(size)?)]),
-            (Op::Iota(_), _) => each(&|at| Scalar::Int(at[0] as i64)),
-
-            (Op::Broadcast(_), [x]) => each(&|at| {
-                let trailing = at[at.len() - x.dims().len()..].iter().zip(x.dims());
-                x.at(&trailing.map(|(&i, &size)| i % size).collect::<Vec<_>>())
-            }),
-            (Op::Reshape(_), [x]) => Literal::new(dtype, dims, x.elements().iter().copied()),
-            (Op::Permute(order), [x]) => each(&|at| {
-                let mut source = at.to_vec();
-                order.iter().zip(at).for_each(|(&dim, &i)| source[dim] = i);
-                x.at(&source)
-            }),
-            (&Op::Slice { dim, ref start, step, .. }, [x]) => {
-                let (start, step) = (self.size(start)? as usize, step as usize);
-                each(&|at| x.at(&moved(at, dim, start + at[dim] * step)))
-            }
-            (&Op::Flip(dim), [x]) => each(&|at| x.at(&moved(at, dim, dims[dim] - 1 - at[dim]))),
-
-            (&Op::Concat(dim), pieces) => each(&|at| {
-                let (mut piece, mut i) = (0, at[dim]);
-                while i >= pieces[piece].dims()[dim] {
-                    i -= pieces[piece].dims()[dim];
-                    piece += 1;
-                }
-                pieces[piece].at(&moved(at, dim, i))
-            }),
-            (Op::Reduce(reduction, reduced), [x]) => {
-                let mut totals = each(&|_| reduction.identity(dtype))?.into_accumulator();
-                x.for_each(|at, value| {
-                    let target = reduced.iter().fold(at.to_vec(), |at, &dim| moved(&at, dim, 0));
-                    totals.update(&target, |total| {
-                        element::binary(reduction.combiner(), total, value)
-                    });
-                    Ok(())
-                })?;
-                totals.finish()
-            }
-            (&Op::Cumsum(dim), [x]) => {
-                let mut sums = x.clone().into_accumulator();
-                x.for_each(|at, value| {
-                    let before = at[dim].checked_sub(1).map(|i| sums.at(&moved(at, dim, i)));
-                    sums.update(at, |_| add(before.unwrap_or(zero), value));
-                    Ok(())
-                })?;
-                sums.finish()
-            }
-            (Op::Matmul, [a, b]) => each(&|at| {
-                let (row, column) = (at.len() - 2, at.len() - 1);
-                let products = (0..a.dims()[column]).map(|k| {
-                    let (a, b) = (a.at(&moved(at, column, k)), b.at(&moved(at, row, k)));
-                    element::binary(BinaryOp::Mul, a, b)
-                });
-                products.fold(zero, add)
-            }),
-            (&Op::Gather(dim), [source, index]) => Literal::from_fn(dtype, dims, |at| {
-                Ok(source.at(&indexed(inst, at, dim, index.at(at), source)?))
-            }),
-            (&Op::ScatterAdd(dim), [base, index, updates]) => {
-                let mut sums = base.clone().into_accumulator();
-                updates.for_each(|at, value| {
-                    let target = indexed(inst, at, dim, index.at(at), base)?;
-                    sums.update(&target, |sum| add(sum, value));
-                    Ok(())
-                })?;
-                sums.finish()
-            }
-            (op, _) => {
-                each(&|at| elementwise(op, &operands.iter().map(|x| x.at(at)).collect::<Vec<_>>()))
-            }
-        }
-    }
-}
-
-/// The position `at`, with `coordinate` in `dim`.
-fn moved(at: &[usize], dim: usize, coordinate: usize) -> Vec<usize> {
-    let mut at = at.to_vec();
-    at[dim] = coordinate;
-    at
-}
-
-/// As [`moved`], for a coordinate that was read from data and must lie within `target`.
-fn indexed(
-    inst: &Inst,
-    at: &[usize],
-    dim: usize,
-    index: Scalar,
-    target: &Literal,
-) -> Result<Vec<usize>> {
-    let (index, size) = (index.to_i64(), target.dims()[dim]);
-    match usize::try_from(index) {
-        Ok(coordinate) if coordinate < size => Ok(moved(at, dim, coordinate)),
-        _ => Err(InterpretError::Index { op: inst.label().into(), index, size }),
     }
 }

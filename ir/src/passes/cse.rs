@@ -5,8 +5,8 @@ use std::collections::hash_map::Entry;
 
 use smallvec::SmallVec;
 
-use super::{Pass, rewrite};
-use crate::{BinaryOp, Graph, Op, TypeError, Value};
+use super::{Pass, check_functional, rewrite_all};
+use crate::{BinaryOp, Graph, Op, Results, TypeError, Value};
 
 /// Computes each repeated instruction once. Constants compare by bits, so `0.0` is not `-0.0`.
 pub struct MergeCommon;
@@ -17,15 +17,21 @@ impl Pass for MergeCommon {
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
-        let mut seen: HashMap<(Op, SmallVec<[Value; 3]>), Value> = HashMap::new();
-        rewrite(graph, |b, inst, operands| {
+        let mut seen: HashMap<(Op, SmallVec<[Value; 3]>), Results<Value>> = HashMap::new();
+        check_functional(graph)?;
+        rewrite_all(graph, |b, inst, operands| {
+            if inst.op.has_effects() {
+                return b.push_all(inst.op.clone(), operands);
+            }
             let mut key = SmallVec::from(operands);
             if commutes(&inst.op) {
                 key.sort_unstable();
             }
             Ok(match seen.entry((inst.op.clone(), key)) {
-                Entry::Occupied(earlier) => *earlier.get(),
-                Entry::Vacant(first) => *first.insert(b.push(inst.op.clone(), operands)?),
+                Entry::Occupied(earlier) => earlier.get().clone(),
+                Entry::Vacant(first) => {
+                    first.insert(b.push_all(inst.op.clone(), operands)?).clone()
+                }
             })
         })
     }

@@ -1,9 +1,9 @@
 //! Dead-code removal.
 
-use super::{Pass, rewrite};
-use crate::{Graph, TypeError};
+use super::{Pass, check_functional, rewrite_all};
+use crate::{Graph, Inst, TypeError, Value};
 
-/// Removes the instructions that no result depends on.
+/// Removes the instructions that have no effect, and that no result or effect depends on.
 pub struct RemoveDead;
 
 impl Pass for RemoveDead {
@@ -12,17 +12,31 @@ impl Pass for RemoveDead {
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
-        let mut live = vec![false; graph.value_count()];
-        graph.results().iter().for_each(|result| live[result.index()] = true);
-        for inst in graph.insts().iter().rev() {
-            if live[inst.result.index()] {
-                inst.operands.iter().for_each(|operand| live[operand.index()] = true);
-            }
-        }
-        rewrite(graph, |b, inst, operands| match live[inst.result.index()] {
-            true => b.push(inst.op.clone(), operands),
-            // Only other dead instructions receive this stand-in.
-            false => Ok(inst.result),
-        })
+        check_functional(graph)?;
+        keep(graph, |inst| inst.op.has_effects())
     }
+}
+
+/// The part of the functional `graph` that computes `results`, without its other effects.
+pub(crate) fn needed_for(graph: &Graph, results: &[Value]) -> Result<Graph, TypeError> {
+    keep(&graph.clone().with_results(results.iter().copied()), |_| false)
+}
+
+/// The results, the instructions that `is_wanted` accepts, and all that those depend on.
+fn keep(graph: &Graph, is_wanted: impl Fn(&Inst) -> bool) -> Result<Graph, TypeError> {
+    let mut live = vec![false; graph.value_count()];
+    graph.results().iter().for_each(|result| live[result.index()] = true);
+    let is_live = |inst: &Inst, live: &[bool]| {
+        inst.results.iter().any(|result| live[result.index()]) || is_wanted(inst)
+    };
+    for inst in graph.insts().iter().rev() {
+        if is_live(inst, &live) {
+            inst.operands.iter().for_each(|operand| live[operand.index()] = true);
+        }
+    }
+    rewrite_all(graph, |b, inst, operands| match is_live(inst, &live) {
+        true => b.push_all(inst.op.clone(), operands),
+        // Only other dead instructions receive these stand-ins.
+        false => Ok(inst.results.clone()),
+    })
 }

@@ -17,7 +17,7 @@ impl Pass for FoldConstants {
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
         rewrite(graph, |b, inst, operands| match fold(b.graph(), &inst.op, operands) {
             Some(value) => {
-                let ty = graph.ty(inst.result);
+                let ty = graph.ty(inst.result());
                 b.push(Op::Const(value.convert(ty.dtype), ty.clone()), &[])
             }
             None => b.push(inst.op.clone(), operands),

@@ -6,22 +6,39 @@
 //!   there is no `x * 0 → 0`, no `x + 0 → x` for floats, and no dropped cast.
 //! - Two things may change a float result. Sums may be regrouped, and [`WidenFloats`] rounds less.
 //! - An index that affects no result may go unchecked.
+//! - What has an effect is never merged, dropped or reordered.
 //!
-//! Passes run after all differentiation: [`Simplify`] removes `detach`.
+//! [`InsertClones`] and [`functionalise`] take the traced form, before it is differentiated. The
+//! rest run after all differentiation: they remove calls and `detach`.
 
+mod aliasing;
+mod clones;
+mod contiguous;
 mod cse;
+mod cut;
 mod dce;
 mod fold;
+mod functionalise;
+mod inline;
+mod recompute;
 mod simplify;
 mod widen;
 
+pub use clones::InsertClones;
+pub use contiguous::InsertContiguous;
 pub use cse::MergeCommon;
 pub use dce::RemoveDead;
+pub(crate) use dce::needed_for;
 pub use fold::FoldConstants;
+pub use functionalise::{Functional, functionalise};
+pub use inline::InlineCalls;
+pub use recompute::save_or_recompute;
 pub use simplify::Simplify;
 pub use widen::WidenFloats;
 
-use crate::{Builder, Graph, Inst, TypeError, Value};
+use smallvec::smallvec;
+
+use crate::{Builder, Graph, Inst, Op, Results, TypeError, Value};
 
 /// A transformation that keeps a graph's meaning.
 pub trait Pass {
@@ -30,11 +47,24 @@ pub trait Pass {
 
     /// The transformed graph.
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError>;
+
+    /// A line for each thing that it would insert into `graph`, saying where and why.
+    fn explain(&self, graph: &Graph) -> Vec<String> {
+        let _ = graph;
+        Vec::new()
+    }
 }
 
-/// The passes that every compiled program goes through, in order.
-pub const PIPELINE: &[&dyn Pass] =
-    &[&RemoveDead, &WidenFloats, &FoldConstants, &Simplify, &MergeCommon, &RemoveDead];
+/// The passes that optimise a functional graph, in order.
+pub const PIPELINE: &[&dyn Pass] = &[
+    &InlineCalls,
+    &RemoveDead,
+    &WidenFloats,
+    &FoldConstants,
+    &Simplify,
+    &MergeCommon,
+    &RemoveDead,
+];
 
 /// A pass produced a graph that is invalid, or that has another signature.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -47,12 +77,12 @@ pub struct PassError {
     pub cause: String,
 }
 
-/// Runs `passes` in order, and shows `observe` the graph after each. With debug assertions on, as
+/// Runs `passes` in order, and shows `observe` each with the graphs before and after it. With debug assertions on, as
 /// in tests, each graph is verified first.
 pub fn run(
     passes: &[&dyn Pass],
     graph: &Graph,
-    mut observe: impl FnMut(&'static str, &Graph),
+    mut observe: impl FnMut(&dyn Pass, &Graph, &Graph),
 ) -> Result<Graph, PassError> {
     let mut current = None;
     for pass in passes {
@@ -64,7 +94,7 @@ pub fn run(
         if !same_signature(graph, &next) {
             return Err(blame("the types of the parameters or results changed".into()));
         }
-        observe(pass.name(), &next);
+        observe(*pass, current.as_ref().unwrap_or(graph), &next);
         current = Some(next);
     }
     Ok(current.unwrap_or_else(|| graph.clone()))
@@ -75,11 +105,29 @@ fn same_signature(a: &Graph, b: &Graph) -> bool {
     same(a.params(), b.params()) && same(a.results(), b.results())
 }
 
-/// Builds a new graph in which `replace` stands in for each instruction. It gets the instruction
-/// and the new graph's values for its operands, and gives the new value for its result.
+pub(crate) fn check_functional(graph: &Graph) -> Result<(), TypeError> {
+    let refusal = || TypeError::Malformed("the graph has writes; functionalise it first".into());
+    if graph.has_writes() { Err(refusal()) } else { Ok(()) }
+}
+
+/// Builds a new graph in which `replace` stands in for each instruction of the functional `graph`,
+/// calls aside. It gets the instruction and the new graph's values for its operands, and gives the
+/// new value for its result.
 pub fn rewrite(
     graph: &Graph,
     mut replace: impl FnMut(&mut Builder, &Inst, &[Value]) -> Result<Value, TypeError>,
+) -> Result<Graph, TypeError> {
+    check_functional(graph)?;
+    rewrite_all(graph, |b, inst, operands| match inst.op {
+        Op::Call(_) => b.push_all(inst.op.clone(), operands),
+        _ => Ok(smallvec![replace(b, inst, operands)?]),
+    })
+}
+
+/// As [`rewrite`], for any graph and every instruction of it.
+pub fn rewrite_all(
+    graph: &Graph,
+    mut replace: impl FnMut(&mut Builder, &Inst, &[Value]) -> Result<Results<Value>, TypeError>,
 ) -> Result<Graph, TypeError> {
     let mut builder = Builder::new();
     let params: Vec<_> =

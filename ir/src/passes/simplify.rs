@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Pass, rewrite};
 use crate::BinaryOp::{Add, Div, Mul, Sub};
-use crate::{BinaryOp, Builder, DType, Graph, Op, Scalar, Type, TypeError, UnaryOp, Value};
+use crate::{BinaryOp, Builder, DType, Graph, Op, Scalar, Size, Type, TypeError, UnaryOp, Value};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
@@ -37,6 +37,9 @@ fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
     if let Some((op, operands)) = shortcut(b.graph(), &op, operands) {
         return push(b, op, &operands);
     }
+    if let (Op::Update(views), &[base, values]) = (&op, operands) {
+        return update(b, views, base, values);
+    }
     if let Some(product) = division_by_power_of_two(b, &op, operands)? {
         return Ok(product);
     }
@@ -44,6 +47,38 @@ fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
         Some(value) => Ok(value),
         None => b.push(op, operands),
     }
+}
+
+/// An update, with the views at its end undone on `values` as far as they lose nothing. One that
+/// covers all of `base` is then gone.
+fn update(b: &mut Builder, views: &[Op], base: Value, mut values: Value) -> Result {
+    let mut steps = Vec::new();
+    let mut shape = b.ty(base).shape.clone();
+    for view in views {
+        let result = view.view_shape(&shape);
+        steps.push((view, std::mem::replace(&mut shape, result)));
+    }
+    while let Some((view, source)) = steps.last() {
+        let inverse = match view {
+            Op::Permute(order) => {
+                let position = |dim| order.iter().position(|&other| other == dim);
+                Op::Permute((0..order.len()).filter_map(position).collect())
+            }
+            Op::Flip(_) => (*view).clone(),
+            Op::Reshape(_) => Op::Reshape(source.clone()),
+            _ if source.iter().product::<Size>() == b.ty(values).numel() => {
+                Op::Reshape(source.clone())
+            }
+            _ => break,
+        };
+        values = push(b, inverse, &[values])?;
+        steps.pop();
+    }
+    if steps.is_empty() {
+        return Ok(values);
+    }
+    let views = steps.into_iter().map(|(view, _)| view.clone()).filter(|view| *view != Op::Detach);
+    b.push(Op::Update(views.collect()), &[base, values])
 }
 
 /// The primitive and first operand that define `value`.
@@ -62,7 +97,7 @@ fn identity(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Value> {
     let is_neutral =
         |op, value| neutral(op, ty.dtype).is_some_and(|n| graph.constant(value) == Some(n));
     match (op, operands) {
-        (Op::Detach, _) | (Op::Concat(_), [_]) => Some(x),
+        (Op::Detach | Op::Copy, _) | (Op::Concat(_), [_]) => Some(x),
         (Op::Unary(UnaryOp::Neg), _) => negated(graph, x),
         (&Op::Binary(op), &[_, y]) if is_neutral(op, y) => Some(x),
         (&Op::Binary(op @ (Add | Mul)), &[_, y]) if is_neutral(op, x) => Some(y),

@@ -10,8 +10,8 @@ type Result<T = Value> = std::result::Result<T, TypeError>;
 /// Leaves floats narrower than `f32` only where they are moved or converted.
 ///
 /// A chain of arithmetic stays in `f32` from one step to the next. A value is rounded to its own
-/// dtype where it is returned, converted, compared, rounded to an integer, gathered, joined or
-/// multiplied as a matrix. Deciding this here, and not by what happens to be stored, means that
+/// dtype where it is returned, converted, compared, rounded to an integer, gathered, joined, written
+/// into part of another, multiplied as a matrix or given to an opaque call. Deciding this here, and not by what happens to be stored, means that
 /// fusion cannot change a result, and that `x == max(x)` still finds the maximum.
 pub struct WidenFloats;
 
@@ -23,7 +23,7 @@ impl Pass for WidenFloats {
     fn run(&self, graph: &Graph) -> Result<Graph> {
         let mut widener = Widener::default();
         rewrite(graph, |b, inst, operands| {
-            widener.inst(b, inst, operands, graph.ty(inst.result).dtype)
+            widener.inst(b, inst, operands, graph.ty(inst.result()).dtype)
         })
     }
 }
@@ -38,10 +38,12 @@ impl Widener {
     fn inst(&mut self, b: &mut Builder, inst: &Inst, operands: &[Value], dtype: DType) -> Result {
         let op = &inst.op;
         let has_narrow = operands.iter().any(|&x| b.ty(x).dtype.narrow_format().is_some());
-        if !has_narrow || matches!(op, Op::Convert(_) | Op::Concat(_) | Op::Gather(_)) {
+        if !has_narrow
+            || matches!(op, Op::Convert(_) | Op::Concat(_) | Op::Gather(_) | Op::Update(_))
+        {
             return b.push(op.clone(), operands);
         }
-        if op.is_view() || *op == Op::Detach {
+        if op.is_view() || *op == Op::Copy {
             let narrow = b.push(op.clone(), operands)?;
             if let Some(&wide) = self.unrounded.get(&operands[0]) {
                 self.unrounded.insert(narrow, b.push(op.clone(), &[wide])?);

@@ -71,6 +71,26 @@ impl<'a> Cursor<'a> {
         self.token(".+-", what, interpret)
     }
 
+    /// Reads a string in quotes, in which `\u{..}` stands for a character.
+    pub fn string(&mut self) -> Result<String> {
+        let quoted = self.rest.strip_prefix('"').and_then(|rest| rest.split_once('"'));
+        let (quoted, _) = quoted.ok_or_else(|| self.expected("a string"))?;
+        let mut pieces = quoted.split('\\');
+        let mut text = String::from(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            let escape = piece.strip_prefix("u{").and_then(|piece| piece.split_once('}'));
+            let escape = escape.and_then(|(code, rest)| {
+                Some((char::from_u32(u32::from_str_radix(code, 16).ok()?)?, rest))
+            });
+            let (character, rest) =
+                escape.ok_or_else(|| self.error("this string has a bad escape"))?;
+            text.push(character);
+            text.push_str(rest);
+        }
+        self.advance(quoted.len() + 2);
+        Ok(text)
+    }
+
     fn token<T>(
         &mut self,
         marks: &str,

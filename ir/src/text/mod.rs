@@ -12,6 +12,7 @@
 //!
 //! An attribute that the result's type shows, such as the target of a `broadcast`, is not repeated.
 
+mod call;
 mod cursor;
 mod parse;
 mod print;

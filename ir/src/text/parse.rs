@@ -2,103 +2,181 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::cursor::{Cursor, ParseError, Result};
 use super::{MAGIC, TEXT_VERSION, size};
+use crate::verify::check_results;
 use crate::{BinaryOp, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
-use crate::{Scalar, Size, Type, UnaryOp, Value};
+use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, UnaryOp, Value};
 
+/// How deep calls may nest. Whatever walks a graph recurses that far.
+const MAX_NESTING: usize = 32;
+
+impl Graph {
+    /// Reads the text form. `registry` gives the opaque calls their code.
+    pub fn parse(text: &str, registry: &dyn Registry) -> Result<Graph> {
+        let mut cursor = Cursor::new(text);
+        cursor.expect(MAGIC)?;
+        let supported = |word: &str| word.parse().ok().filter(|v| (1..=TEXT_VERSION).contains(v));
+        cursor.word(&format!("a format version up to {TEXT_VERSION}"), supported)?;
+        let (builder, names) = Default::default();
+        let mut parser = Parser { cursor, registry, builder, names, depth: 0 };
+        let graph = parser.region()?;
+        if parser.cursor.at_end() {
+            Ok(graph)
+        } else {
+            Err(parser.cursor.expected("the end of the text"))
+        }
+    }
+}
+
+/// With no registry. Opaque calls can then be printed and optimised, but not run.
 impl FromStr for Graph {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Graph> {
-        Parser { cursor: Cursor::new(text), builder: Builder::new(), names: HashMap::new() }.graph()
+        struct NoCode;
+        impl Registry for NoCode {
+            fn handler(
+                &self,
+                _: &Callee,
+            ) -> std::result::Result<Option<Arc<dyn Handler>>, HandlerError> {
+                Ok(None)
+            }
+        }
+        Graph::parse(text, &NoCode)
     }
 }
 
-struct Parser<'a> {
-    cursor: Cursor<'a>,
+pub(super) struct Parser<'a> {
+    pub cursor: Cursor<'a>,
+    pub registry: &'a dyn Registry,
     builder: Builder,
     names: HashMap<&'a str, Value>,
+    depth: usize,
 }
 
 impl<'a> Parser<'a> {
-    fn graph(mut self) -> Result<Graph> {
-        self.cursor.expect(MAGIC)?;
-        let supported = |word: &str| word.parse().ok().filter(|v| (1..=TEXT_VERSION).contains(v));
-        self.cursor.word(&format!("a format version up to {TEXT_VERSION}"), supported)?;
-        self.cursor.expect("graph")?;
-        self.list("(", ")", |parser| {
+    /// Reads a graph, whose names are its own.
+    pub fn region(&mut self) -> Result<Graph> {
+        if self.depth > MAX_NESTING {
+            return Err(self.cursor.error("calls are nested too deeply"));
+        }
+        let (builder, names) = Default::default();
+        let mut inner = Parser { builder, names, depth: self.depth + 1, ..*self };
+        inner.cursor.expect("graph")?;
+        inner.list("(", ")", |parser| {
             let (name, ty) = parser.declaration()?;
             parser.names.insert(name, parser.builder.param(ty));
             Ok(())
         })?;
-        self.cursor.expect("{")?;
-        while self.cursor.starts_with("%") {
-            self.inst()?;
+        inner.cursor.expect("{")?;
+        while ["%", "write", "call", "opaque", "backward"]
+            .iter()
+            .any(|start| inner.cursor.starts_with(start))
+        {
+            inner.inst()?;
         }
-        self.cursor.word("an instruction or `return`", |word| (word == "return").then_some(()))?;
-        let results = self.operands()?;
-        self.cursor.expect("}")?;
-        if !self.cursor.at_end() {
-            return Err(self.cursor.expected("the end of the text"));
-        }
-        Ok(self.builder.finish(results))
+        inner.cursor.word("an instruction or `return`", |word| (word == "return").then_some(()))?;
+        let results = inner.operands()?;
+        inner.cursor.expect("}")?;
+        self.cursor = inner.cursor;
+        Ok(inner.builder.finish(results))
     }
 
     fn inst(&mut self) -> Result<()> {
-        let (name, declared) = self.declaration()?;
-        self.cursor.expect("=")?;
+        let (mut names, mut declared) = (Vec::new(), Vec::new());
+        while self.cursor.starts_with("%") {
+            let at_name = self.cursor;
+            let (name, ty) = self.declaration()?;
+            if names.contains(&name) {
+                return Err(at_name.error(format!("%{name} is defined twice")));
+            }
+            names.push(name);
+            declared.push(ty);
+            if !self.cursor.eat(",") {
+                self.cursor.expect("=")?;
+                break;
+            }
+        }
         let at_op = self.cursor;
         let op_name = self.cursor.word("a primitive", Some)?;
-        // An `iota` has nothing after its name, so the next `%` begins another instruction.
-        let operands = if op_name == "iota" { Vec::new() } else { self.operands()? };
-        let op = self.op(op_name, &declared)?;
-        let op = op.ok_or_else(|| at_op.expected("a primitive"))?;
+        let (op, operands) = match op_name {
+            "call" | "opaque" | "backward" => self.call(op_name, declared.clone())?,
+            _ => {
+                // An `iota` has nothing after its name, so the next `%` begins another instruction.
+                let operands = if op_name == "iota" { Vec::new() } else { self.operands()? };
+                let op = self.op(op_name, declared.first())?;
+                (op.ok_or_else(|| at_op.expected("a primitive"))?, operands)
+            }
+        };
         let origin = self.cursor.eat("@").then(|| self.cursor.word("an origin", Some));
         self.builder.set_origin(origin.transpose()?.map(Origin::new));
 
-        let result = self.builder.push(op, &operands).map_err(|error| at_op.error(error))?;
-        let inferred = self.builder.ty(result);
-        if *inferred != declared {
-            return Err(at_op.error(format!("{op_name} gives {inferred}, not {declared}")));
-        }
-        self.names.insert(name, result);
+        let results = self.builder.push_all(op, &operands).map_err(|error| at_op.error(error))?;
+        let inferred = results.iter().map(|&result| self.builder.ty(result));
+        check_results(op_name, inferred, &declared).map_err(|fault| at_op.error(fault))?;
+        self.names.extend(names.into_iter().zip(results));
         Ok(())
     }
 
     /// Reads the attributes of the primitive called `name`, if there is one.
-    fn op(&mut self, name: &str, result: &Type) -> Result<Option<Op>> {
-        let size_of = |dim: usize| result.shape.get(dim).cloned().unwrap_or(0.into());
+    fn op(&mut self, name: &str, result: Option<&Type>) -> Result<Option<Op>> {
         if let Some(reduction) = ReduceOp::from_name(name) {
             return Ok(Some(Op::Reduce(reduction, self.dims()?.into())));
         }
+        Ok(Some(match (name, result) {
+            ("const", Some(result)) => Op::Const(self.scalar(result.dtype)?, result.clone()),
+            ("size", _) => Op::Size(self.size()?),
+            ("iota", Some(result)) => Op::Iota(size_of(result, 0)),
+            ("select", _) => Op::Select,
+            ("convert", Some(result)) => Op::Convert(result.dtype),
+            ("copy", _) => Op::Copy,
+            ("concat", _) => Op::Concat(self.dim()?),
+            ("cumsum", _) => Op::Cumsum(self.dim()?),
+            ("matmul", _) => Op::Matmul,
+            ("gather", _) => Op::Gather(self.dim()?),
+            ("scatter_add", _) => Op::ScatterAdd(self.dim()?),
+            ("write", _) => Op::Write,
+            ("update", _) => Op::Update(self.attribute("through")?.list("[", "]", |parser| {
+                let at_view = parser.cursor;
+                let name = parser.cursor.word("a view", Some)?;
+                parser.view(name, None)?.ok_or_else(|| at_view.expected("a view"))
+            })?),
+            _ => {
+                return Ok((self.view(name, result)?)
+                    .or(UnaryOp::from_name(name).map(Op::Unary))
+                    .or(BinaryOp::from_name(name).map(Op::Binary))
+                    .or(CompareOp::from_name(name).map(Op::Compare)));
+            }
+        }))
+    }
+
+    /// The same for a view. With no `result` to show its sizes, it states them.
+    fn view(&mut self, name: &str, result: Option<&Type>) -> Result<Option<Op>> {
+        let mut shape = || match result {
+            Some(result) => Ok(result.shape.clone()),
+            None => self.attribute("shape")?.list("[", "]", Self::size).map(Shape::from),
+        };
         Ok(Some(match name {
-            "const" => Op::Const(self.scalar(result.dtype)?, result.clone()),
-            "size" => Op::Size(self.size()?),
-            "iota" => Op::Iota(size_of(0)),
-            "select" => Op::Select,
-            "convert" => Op::Convert(result.dtype),
             "detach" => Op::Detach,
-            "broadcast" => Op::Broadcast(result.shape.clone()),
-            "reshape" => Op::Reshape(result.shape.clone()),
+            "barrier" => Op::Barrier,
+            "broadcast" => Op::Broadcast(shape()?),
+            "reshape" => Op::Reshape(shape()?),
             "permute" => Op::Permute(self.dims()?.into()),
             "slice" => {
                 let dim = self.dim()?;
                 let start = self.attribute("start")?.size()?;
-                Op::Slice { dim, start, len: size_of(dim), step: self.attribute("step")?.number()? }
+                let step = self.attribute("step")?.number()?;
+                let len = match result {
+                    Some(result) => size_of(result, dim),
+                    None => self.attribute("len")?.size()?,
+                };
+                Op::Slice { dim, start, len, step }
             }
             "flip" => Op::Flip(self.dim()?),
-            "concat" => Op::Concat(self.dim()?),
-            "cumsum" => Op::Cumsum(self.dim()?),
-            "matmul" => Op::Matmul,
-            "gather" => Op::Gather(self.dim()?),
-            "scatter_add" => Op::ScatterAdd(self.dim()?),
-            _ => {
-                return Ok((UnaryOp::from_name(name).map(Op::Unary))
-                    .or(BinaryOp::from_name(name).map(Op::Binary))
-                    .or(CompareOp::from_name(name).map(Op::Compare)));
-            }
+            _ => return Ok(None),
         }))
     }
 
@@ -122,20 +200,26 @@ impl<'a> Parser<'a> {
         self.cursor.word("a value's name", Some)
     }
 
+    pub fn operand(&mut self) -> Result<Value> {
+        let at_name = self.cursor;
+        let name = self.name()?;
+        self.names
+            .get(name)
+            .copied()
+            .ok_or_else(|| at_name.error(format!("%{name} is not defined")))
+    }
+
     fn operands(&mut self) -> Result<Vec<Value>> {
         let mut operands = Vec::new();
         let mut more = self.cursor.starts_with("%");
         while more {
-            let at_name = self.cursor;
-            let name = self.name()?;
-            let value = self.names.get(name);
-            operands.push(*value.ok_or_else(|| at_name.error(format!("%{name} is not defined")))?);
+            operands.push(self.operand()?);
             more = self.cursor.eat(",");
         }
         Ok(operands)
     }
 
-    fn attribute(&mut self, name: &str) -> Result<&mut Self> {
+    pub fn attribute(&mut self, name: &str) -> Result<&mut Self> {
         self.cursor.word(&format!("`{name}=`"), |word| (word == name).then_some(()))?;
         self.cursor.expect("=")?;
         Ok(self)
@@ -149,7 +233,7 @@ impl<'a> Parser<'a> {
         self.attribute("dims")?.list("[", "]", Self::number)
     }
 
-    fn number<T: FromStr>(&mut self) -> Result<T> {
+    pub fn number<T: FromStr>(&mut self) -> Result<T> {
         self.cursor.word("a number", |word| word.parse().ok())
     }
 
@@ -163,11 +247,11 @@ impl<'a> Parser<'a> {
         })
     }
 
-    fn size(&mut self) -> Result<Size> {
+    pub fn size(&mut self) -> Result<Size> {
         size::parse(&mut self.cursor)
     }
 
-    fn list<T>(
+    pub fn list<T>(
         &mut self,
         open: &str,
         close: &str,
@@ -183,4 +267,9 @@ impl<'a> Parser<'a> {
         }
         Ok(items)
     }
+}
+
+/// The size of `dim`. If there is none, the type rule has the say.
+fn size_of(ty: &Type, dim: usize) -> Size {
+    ty.shape.get(dim).cloned().unwrap_or(0.into())
 }

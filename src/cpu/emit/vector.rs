@@ -109,6 +109,9 @@ impl Emitter<'_> {
 
     pub(super) fn binary(&mut self, op: BinaryOp, a: Pack, b: Pack) -> Pack {
         let (class, is_float) = (a.class, a.class.dtype().is_float());
+        if op == BinaryOp::Rem {
+            return self.remainder(a, b);
+        }
         self.by_halves(class, |this, half| {
             let (ins, a, b) = (this.b.ins(), a.halves[half], b.halves[half]);
             match (op, class) {
@@ -128,6 +131,16 @@ impl Emitter<'_> {
                 (BinaryOp::Min, _) => ins.smin(a, b),
                 _ => unreachable!("{op} is a call"),
             }
+        })
+    }
+
+    /// No machine divides vectors of integers. Cranelift's `srem` traps on 0, but not on -1.
+    fn remainder(&mut self, a: Pack, b: Pack) -> Pack {
+        self.by_lanes(a.class, |this, lane| {
+            let (dividend, divisor) = (this.lane(a, lane), this.lane(b, lane));
+            let one = this.b.ins().iconst(vector_type(a.class).lane_type(), 1);
+            let divisor = this.b.ins().select(divisor, divisor, one);
+            this.b.ins().srem(dividend, divisor)
         })
     }
 

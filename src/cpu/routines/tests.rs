@@ -7,11 +7,12 @@ use std::ptr;
 use super::*;
 use Function::*;
 
-const FUNCTIONS: [Function; 10] = [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Pow];
+const FUNCTIONS: [Function; 11] = [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Pow, Rem];
 
 /// The error bounds of `docs/accuracy.md`, in ulp.
 fn bound(function: Function) -> f64 {
     match function {
+        Rem => 0.0,
         Pow => 1.0,
         Exp | Log | Log1p => 1.5,
         Expm1 | Sin | Cos | Erf => 2.5,
@@ -41,6 +42,7 @@ fn reference(function: Function, x: f64, y: f64) -> f64 {
         Erf => libm::erf(x),
         // The platform's: libm's `pow` is not accurate enough.
         Pow => x.powf(y),
+        Rem => libm::fmod(x, y),
     }
 }
 

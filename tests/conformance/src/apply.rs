@@ -2,9 +2,10 @@
 
 use cranegrad::{AttentionOptions, CrossEntropyOptions, Result, Tensor};
 
+use crate::custom::Custom;
 use crate::evaluate::{Values, runner_fault};
-use crate::op::{Attention, CrossEntropy, Op, Scattered, Spread};
-use crate::step::{Operand, Step};
+use crate::op::{Attention, Clamp, CrossEntropy, Op, Scattered, Spread};
+use crate::step::Step;
 
 /// The results of `op`, which follows the steps `earlier`.
 pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> {
@@ -39,6 +40,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::LogicalNot(a) => get(&a.input)?.logical_not(),
         Op::Detach(a) => get(&a.input)?.detach(),
         Op::Contiguous(a) => get(&a.input)?.contiguous(),
+        Op::Clone(a) => get(&a.input)?.copied(),
         Op::Gelu { input, approximate } => get(input)?.gelu_with(approximate.parse()?),
         Op::LeakyRelu { input, negative_slope } => get(input)?.leaky_relu(negative_slope.0),
         Op::Elu { input, alpha } => get(input)?.elu(alpha.0),
@@ -50,6 +52,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Mul(a) => operand(&a.input)?.mul(operand(&a.other)?),
         Op::Div(a) => operand(&a.input)?.div(operand(&a.other)?),
         Op::Pow(a) => operand(&a.input)?.pow(operand(&a.other)?),
+        Op::Remainder(a) => operand(&a.input)?.remainder(operand(&a.other)?),
         Op::Eq(a) => operand(&a.input)?.eq(operand(&a.other)?),
         Op::Ne(a) => operand(&a.input)?.ne(operand(&a.other)?),
         Op::Lt(a) => operand(&a.input)?.lt(operand(&a.other)?),
@@ -65,9 +68,22 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Where { condition, input, other } => {
             operand(input)?.r#where(get(condition)?, operand(other)?)
         }
-        Op::Clamp { input, min, max } => clamp(values, get(input)?, min, max),
-        Op::MaskedFill { input, mask, value } => {
-            get(input)?.masked_fill(get(mask)?, operand(value)?)
+        Op::Clamp(a) => clamp(values, a, (Tensor::clamp, Tensor::clamp_min, Tensor::clamp_max)),
+        Op::MaskedFill(a) => get(&a.input)?.masked_fill(get(&a.mask)?, operand(&a.value)?),
+
+        Op::AddInto(a) => operand(&a.input)?.add_(operand(&a.other)?),
+        Op::SubInto(a) => operand(&a.input)?.sub_(operand(&a.other)?),
+        Op::MulInto(a) => operand(&a.input)?.mul_(operand(&a.other)?),
+        Op::DivInto(a) => operand(&a.input)?.div_(operand(&a.other)?),
+        Op::CopyInto(a) => operand(&a.input)?.copy_(operand(&a.other)?),
+        Op::FillInto { input, value } => get(input)?.fill_(operand(value)?),
+        Op::ReluInto(a) => get(&a.input)?.relu_(),
+        Op::ClampInto(a) => {
+            clamp(values, a, (Tensor::clamp_, Tensor::clamp_min_, Tensor::clamp_max_))
+        }
+        Op::MaskedFillInto(a) => get(&a.input)?.masked_fill_(get(&a.mask)?, operand(&a.value)?),
+        Op::IndexAddInto(Scattered { at, source }) => {
+            get(&at.input)?.index_add_(at.dim, get(&at.index)?, get(source)?)
         }
 
         Op::Sum(a) => get(&a.input)?.sum(&a.dims, a.keepdim),
@@ -94,6 +110,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Squeeze(a) => get(&a.input)?.squeeze(a.dim),
         Op::Unsqueeze(a) => get(&a.input)?.unsqueeze(a.dim),
         Op::Reshape { input, shape } => get(input)?.reshape(shape),
+        Op::View { input, shape } => get(input)?.view(shape),
         Op::Expand { input, shape } => get(input)?.expand(shape),
         Op::Permute { input, dims } => get(input)?.permute(dims),
         Op::Flip { input, dims } => get(input)?.flip(dims),
@@ -144,20 +161,27 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::ScaledDotProductAttention(a) => attention(values, a),
 
         Op::Grad { output, inputs } => return values.gradients(earlier, output, inputs),
+        Op::Custom { inputs, traceable, blocks } => {
+            return Custom { blocks: blocks.clone(), is_traceable: *traceable }
+                .apply(values.get_all(inputs)?);
+        }
     };
     Ok(vec![result?])
 }
 
+type OneLimit = fn(&Tensor, Tensor) -> Result<Tensor>;
+type TwoLimits = fn(&Tensor, Tensor, Tensor) -> Result<Tensor>;
+
 fn clamp(
     values: &Values,
-    x: &Tensor,
-    min: &Option<Operand>,
-    max: &Option<Operand>,
+    args: &Clamp,
+    (both, lower, upper): (TwoLimits, OneLimit, OneLimit),
 ) -> Result<Tensor> {
-    match (min, max) {
-        (Some(min), Some(max)) => x.clamp(values.operand(min)?, values.operand(max)?),
-        (Some(min), None) => x.clamp_min(values.operand(min)?),
-        (None, Some(max)) => x.clamp_max(values.operand(max)?),
+    let x = values.get(&args.input)?;
+    match (&args.min, &args.max) {
+        (Some(min), Some(max)) => both(x, values.operand(min)?, values.operand(max)?),
+        (Some(min), None) => lower(x, values.operand(min)?),
+        (None, Some(max)) => upper(x, values.operand(max)?),
         (None, None) => Err(runner_fault("the API has no clamp without a limit")),
     }
 }

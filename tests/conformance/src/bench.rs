@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::check::surviving_panics;
 use crate::failure::Result;
+use crate::mode::Mode;
 use crate::suite::Suite;
-use crate::trial::{Arguments, Mode, Trial};
+use crate::trial::Trial;
 
 const WARM_UP: Duration = Duration::from_millis(300);
 const MEASURED: Duration = Duration::from_secs(1);
@@ -29,9 +30,8 @@ pub fn run(path: &Path, mode: Mode) -> bool {
 
 fn measure(path: &Path, mode: Mode) -> Result<Value> {
     let suite = Suite::load(path)?;
-    let trial = Trial::new(suite.first_case()?, &suite)?;
-    let function = trial.function(mode);
-    let step = || function.call::<&Arguments, _>(&trial.arguments);
+    let trial = Trial::new(suite.first_case()?, &suite, mode)?;
+    let step = trial.runner();
 
     let start = Instant::now();
     let first = step();

@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use crate::case::Case;
 use crate::failure::{Result, fail};
+use crate::mode::Mode;
 use crate::suite::{self, Suite};
-use crate::trial::{Arguments, Mode, Trial};
+use crate::trial::Trial;
 
 /// Runs the first case below `paths` and each `every`th after it, and says whether all passed.
 pub fn run(paths: &[PathBuf], every: NonZeroUsize, mode: Mode) -> Result<bool> {
@@ -33,8 +34,8 @@ pub fn run(paths: &[PathBuf], every: NonZeroUsize, mode: Mode) -> Result<bool> {
 }
 
 fn run_case(line: &str, suite: &Suite, mode: Mode) -> Result<()> {
-    let trial = Trial::new(Case::parse(line)?, suite)?;
-    trial.judge(trial.function(mode).call::<&Arguments, _>(&trial.arguments))
+    let trial = Trial::new(Case::parse(line)?, suite, mode)?;
+    trial.judge(trial.runner()())
 }
 
 /// Runs `body`, with a panic turned into its failure.

@@ -6,16 +6,21 @@ use std::path::Path;
 use cranegrad::Report;
 
 use crate::failure::{Context, Result};
+use crate::mode::Mode;
 use crate::suite::Suite;
-use crate::trial::{Arguments, Mode, Trial};
+use crate::trial::Trial;
 
 /// Prints the summary, and writes the text of each stage into `folder`.
 pub fn run(path: &Path, folder: Option<&Path>, mode: Mode) -> Result<()> {
     let suite = Suite::load(path)?;
-    let trial = Trial::new(suite.first_case()?, &suite)?;
-    let report = trial.function(mode).inspect::<&Arguments, _>(&trial.arguments)?;
-    println!("{report}");
-    folder.map_or(Ok(()), |folder| write_stages(&report, folder))
+    let trial = Trial::new(suite.first_case()?, &suite, mode)?;
+    for (report, subfolder) in
+        mode.inspect(&trial.case, &trial.arguments)?.iter().zip(["", "backward"])
+    {
+        println!("{report}");
+        folder.map_or(Ok(()), |folder| write_stages(report, &folder.join(subfolder)))?;
+    }
+    Ok(())
 }
 
 fn write_stages(report: &Report, folder: &Path) -> Result<()> {

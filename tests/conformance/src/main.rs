@@ -4,9 +4,10 @@
 //! | --- | --- |
 //! | [`cli`] | the command line |
 //! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
-//! | [`apply`], [`evaluate`] | one step, and a list of them, as calls into cranegrad |
-//! | [`trial`], [`compare`] | a case as one compiled function, and the verdict on its results |
-//! | [`check`], [`bench`], [`inspect`] | the three commands |
+//! | [`apply`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
+//! | [`mode`] | the ways to run a case |
+//! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
+//! | [`check`], [`mod@bench`], [`inspect`] | the three commands |
 
 mod apply;
 mod bench;
@@ -14,9 +15,11 @@ mod case;
 mod check;
 mod cli;
 mod compare;
+mod custom;
 mod evaluate;
 mod failure;
 mod inspect;
+mod mode;
 mod op;
 mod recorded;
 mod step;

@@ -1,8 +1,11 @@
 //! The operations that steps name. One that is not listed here is not supported.
 
+use std::sync::Arc;
+
 use cranegrad::DType;
 use serde::{Deserialize, Deserializer, de};
 
+use crate::custom::Blocks;
 use crate::step::{Float, Operand, Ref};
 
 fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
@@ -19,6 +22,20 @@ pub struct Unary {
 pub struct Binary {
     pub input: Operand,
     pub other: Operand,
+}
+
+#[derive(Deserialize)]
+pub struct Clamp {
+    pub input: Ref,
+    pub min: Option<Operand>,
+    pub max: Option<Operand>,
+}
+
+#[derive(Deserialize)]
+pub struct MaskedFill {
+    pub input: Ref,
+    pub mask: Ref,
+    pub value: Operand,
 }
 
 #[derive(Deserialize)]
@@ -126,6 +143,7 @@ pub enum Op {
     LogicalNot(Unary),
     Detach(Unary),
     Contiguous(Unary),
+    Clone(Unary),
     Gelu { input: Ref, approximate: String },
     LeakyRelu { input: Ref, negative_slope: Float },
     Elu { input: Ref, alpha: Float },
@@ -137,6 +155,7 @@ pub enum Op {
     Mul(Binary),
     Div(Binary),
     Pow(Binary),
+    Remainder(Binary),
     Eq(Binary),
     Ne(Binary),
     Lt(Binary),
@@ -150,8 +169,19 @@ pub enum Op {
     Matmul(Binary),
     Outer(Binary),
     Where { condition: Ref, input: Operand, other: Operand },
-    Clamp { input: Ref, min: Option<Operand>, max: Option<Operand> },
-    MaskedFill { input: Ref, mask: Ref, value: Operand },
+    Clamp(Clamp),
+    MaskedFill(MaskedFill),
+
+    #[serde(rename = "add_")] AddInto(Binary),
+    #[serde(rename = "sub_")] SubInto(Binary),
+    #[serde(rename = "mul_")] MulInto(Binary),
+    #[serde(rename = "div_")] DivInto(Binary),
+    #[serde(rename = "copy_")] CopyInto(Binary),
+    #[serde(rename = "fill_")] FillInto { input: Ref, value: Operand },
+    #[serde(rename = "relu_")] ReluInto(Unary),
+    #[serde(rename = "clamp_")] ClampInto(Clamp),
+    #[serde(rename = "masked_fill_")] MaskedFillInto(MaskedFill),
+    #[serde(rename = "index_add_")] IndexAddInto(Scattered),
 
     Sum(OverDims),
     Mean(OverDims),
@@ -173,6 +203,7 @@ pub enum Op {
     Squeeze(AlongDim),
     Unsqueeze(AlongDim),
     Reshape { input: Ref, shape: Vec<i64> },
+    View { input: Ref, shape: Vec<i64> },
     Expand { input: Ref, shape: Vec<i64> },
     Permute { input: Ref, dims: Vec<i64> },
     Flip { input: Ref, dims: Vec<i64> },
@@ -206,4 +237,26 @@ pub enum Op {
     ScaledDotProductAttention(Attention),
 
     Grad { output: Ref, inputs: Vec<Ref> },
+    Custom { inputs: Vec<Ref>, traceable: bool, blocks: Arc<Blocks> },
+}
+
+impl Op {
+    /// Whether its results may be views of its `input`.
+    pub fn is_view(&self) -> bool {
+        use Op::*;
+        matches!(self, Detach(_) | Squeeze(_) | Unsqueeze(_) | Unbind(_))
+            || matches!(
+                self,
+                Reshape { .. } | View { .. } | Flatten { .. } | Expand { .. } | Permute { .. }
+            )
+            || matches!(
+                self,
+                Transpose { .. }
+                    | Narrow { .. }
+                    | Slice { .. }
+                    | Select { .. }
+                    | Split { .. }
+                    | Chunk { .. }
+            )
+    }
 }

@@ -11,6 +11,9 @@ pub struct Step {
     pub op: Op,
     /// The names of the tensors among the arguments.
     pub reads: Vec<String>,
+    /// The name of the argument `input`, and whether the step writes into it.
+    pub input: Option<String>,
+    pub writes: bool,
     /// The names of the results.
     pub out: Vec<String>,
 }
@@ -20,15 +23,24 @@ struct UntypedStep {
     op: String,
     args: Value,
     out: Vec<String>,
+    /// The blocks of a `custom` step.
+    #[serde(flatten)]
+    rest: Value,
 }
 
 impl TryFrom<UntypedStep> for Step {
     type Error = String;
 
-    fn try_from(UntypedStep { op: name, args, out }: UntypedStep) -> Result<Step, String> {
+    fn try_from(
+        UntypedStep { op: name, mut args, out, rest }: UntypedStep,
+    ) -> Result<Step, String> {
         let reads = references(&args);
+        let (input, writes) = (references(&args["input"]).pop(), name.ends_with('_'));
+        if let Some(args) = args.as_object_mut().filter(|_| name == "custom") {
+            args.insert("blocks".into(), rest);
+        }
         match Op::deserialize(json!({ &name: args })) {
-            Ok(op) => Ok(Step { op, reads, out }),
+            Ok(op) => Ok(Step { op, reads, input, writes, out }),
             // serde's own message would list every operation.
             Err(error) if error.to_string().starts_with(&format!("unknown variant `{name}`")) => {
                 Err(format!("the op `{name}` is not supported"))

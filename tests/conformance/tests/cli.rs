@@ -69,7 +69,7 @@ fn refusal(op: &str, input: &str, dim: i64) -> Value {
 #[test]
 fn right_answers_pass_in_each_mode() {
     let path = suite("right", &[square("x²", "2x"), refusal("softmax", "x", 1)]);
-    for mode in ["jit", "interpreter"] {
+    for mode in ["jit", "interpreter", "tape", "split"] {
         let outcome = run(&["--mode", mode], path.parent().unwrap());
         assert_eq!(outcome, (0, "2 passed, 0 failed\n".into()));
     }

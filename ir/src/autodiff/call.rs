@@ -1,0 +1,102 @@
+//! The derivative of a call.
+//!
+//! A hand-written backward is the transpose of a tangent map that nobody wrote. So the JVP holds a
+//! placeholder for that map, and transposing the placeholder gives the backward. A call that has no
+//! derivative gets a placeholder too: it is an error only once a cotangent reaches it.
+
+use std::sync::Arc;
+
+use super::{Result, vjp};
+use crate::passes::needed_for;
+use crate::{Builder, Call, CallKind, Callee, Graph, Handler, Need, Op, Results, TypeError, Value};
+
+/// The tangent map of `call`. Its operands are the call's operands and results, and then the
+/// tangents of the operands at `wrt`. It has a result for each of the call's.
+pub(super) struct Tangent {
+    pub call: Arc<Call>,
+    pub wrt: Vec<usize>,
+}
+
+impl Handler for Tangent {}
+
+impl Tangent {
+    pub fn of(op: &Op) -> Option<&Tangent> {
+        op.as_call()?.handler()
+    }
+
+    /// Appends the placeholder.
+    pub fn push(
+        self,
+        b: &mut Builder,
+        operands: &[Value],
+        results: &[Value],
+        tangents: &[Value],
+    ) -> Result<Results<Value>> {
+        let operands = [operands, results, tangents].concat();
+        let kind = CallKind::Opaque {
+            results: results.iter().map(|&result| b.ty(result).clone()).collect(),
+            needs: vec![Need::Strided; operands.len()],
+            is_pure: true,
+        };
+        let name = self.call.callee.name.clone();
+        let callee = Callee { name, handler: Some(Arc::new(self)), ..Callee::default() };
+        b.push_all(Op::Call(Arc::new(Call { callee, kind })), &operands)
+    }
+
+    /// Appends the transpose, and gives lists of gradients to add up, each in the order of `wrt`.
+    /// `primal` gives the call's operand or result at a position.
+    pub fn transpose(
+        &self,
+        b: &mut Builder,
+        cotangents: &[Option<Value>],
+        mut primal: impl FnMut(&mut Builder, usize) -> Result,
+    ) -> Result<Vec<Vec<Value>>> {
+        let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
+            return Err(self.refuse("it is opaque, so it cannot be differentiated to this order"));
+        };
+        let mut gradients = Vec::new();
+        if cotangents[..*outputs].iter().any(Option::is_some) {
+            let mut operands = saved.iter().map(|&at| primal(b, at)).collect::<Result<Vec<_>>>()?;
+            for (cotangent, &output) in cotangents[..*outputs].iter().zip(body.results()) {
+                operands.push(cotangent.map_or_else(|| b.full(0.0, body.ty(output).clone()), Ok)?);
+            }
+            let results = self.wrt.iter().map(|&at| body.ty(body.params()[at]).clone()).collect();
+            let kind = CallKind::Backward { wrt: self.wrt.clone(), results };
+            let backward = Call { callee: self.call.callee.clone(), kind };
+            gradients.push(b.push_all(Op::Call(backward.into()), &operands)?.into_vec());
+        }
+        let others = cotangents.iter().zip(body.results()).skip(*outputs);
+        let (seeds, results): (Vec<_>, Vec<_>) =
+            others.filter_map(|(g, &y)| Some(((*g)?, y))).unzip();
+        if !seeds.is_empty() {
+            gradients.push(self.recompute(b, &needed_for(body, &results)?, &seeds, primal)?);
+        }
+        Ok(gradients)
+    }
+
+    /// The gradients of `body`, run again from operands that no pass can tell are the same.
+    fn recompute(
+        &self,
+        b: &mut Builder,
+        body: &Graph,
+        seeds: &[Value],
+        mut primal: impl FnMut(&mut Builder, usize) -> Result,
+    ) -> Result<Vec<Value>> {
+        if let Some(effect) = body.insts().iter().find(|inst| inst.op.has_effects()) {
+            let name = effect.label();
+            return Err(
+                self.refuse(&format!("{name} would run again in backward, but is not pure"))
+            );
+        }
+        let positions = 0..body.params().len();
+        let wrt: Vec<_> = positions.clone().map(|at| self.wrt.contains(&at)).collect();
+        let joint = vjp(body, &wrt, &vec![true; seeds.len()])?.joint()?;
+        let args = positions.map(|at| primal(b, at).and_then(|x| b.push(Op::Barrier, &[x])));
+        let args = [&args.collect::<Result<Vec<_>>>()?, seeds].concat();
+        Ok(b.inline(&joint, &args)?.split_off(seeds.len()))
+    }
+
+    fn refuse(&self, cause: &str) -> TypeError {
+        TypeError::Derivative { op: self.call.callee.name.clone(), cause: cause.into() }
+    }
+}

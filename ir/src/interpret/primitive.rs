@@ -1,0 +1,120 @@
+//! The primitives that compute one array from others.
+
+use super::element::{self, elementwise};
+use super::{InterpretError, Interpreter, Literal, Result};
+use crate::{BinaryOp, Op, ReduceOp, Scalar, Type};
+
+impl Interpreter<'_> {
+    /// `op(operands)`, of the type `ty`. An error names `label`.
+    pub(super) fn apply(
+        &self,
+        op: &Op,
+        label: &str,
+        operands: &[Literal],
+        ty: &Type,
+    ) -> Result<Literal> {
+        let (dtype, dims) = (ty.dtype, &self.dims(ty)?[..]);
+        // Defines the result by its element at each position.
+        let each = |element: &dyn Fn(&[usize]) -> Scalar| {
+            Literal::from_fn(dtype, dims, |at| Ok(element(at)))
+        };
+        let add = |a, b| element::binary(BinaryOp::Add, a, b);
+        let zero = ReduceOp::Sum.identity(dtype);
+
+        match (op, operands) {
+            (Op::Const(value, _), _) => each(&|_| *value),
+            (Op::Size(size), _) => Literal::new(dtype, dims, [Scalar::Int(self.size(size)?)]),
+            (Op::Iota(_), _) => each(&|at| Scalar::Int(at[0] as i64)),
+
+            (Op::Broadcast(_), [x]) => each(&|at| {
+                let trailing = at[at.len() - x.dims().len()..].iter().zip(x.dims());
+                x.at(&trailing.map(|(&i, &size)| i % size).collect::<Vec<_>>())
+            }),
+            (Op::Reshape(_), [x]) => Literal::new(dtype, dims, x.elements().iter().copied()),
+            (Op::Permute(order), [x]) => each(&|at| {
+                let mut source = at.to_vec();
+                order.iter().zip(at).for_each(|(&dim, &i)| source[dim] = i);
+                x.at(&source)
+            }),
+            (&Op::Slice { dim, ref start, step, .. }, [x]) => {
+                let (start, step) = (self.size(start)? as usize, step as usize);
+                each(&|at| x.at(&moved(at, dim, start + at[dim] * step)))
+            }
+            (&Op::Flip(dim), [x]) => each(&|at| x.at(&moved(at, dim, dims[dim] - 1 - at[dim]))),
+
+            (&Op::Concat(dim), pieces) => each(&|at| {
+                let (mut piece, mut i) = (0, at[dim]);
+                while i >= pieces[piece].dims()[dim] {
+                    i -= pieces[piece].dims()[dim];
+                    piece += 1;
+                }
+                pieces[piece].at(&moved(at, dim, i))
+            }),
+            (Op::Reduce(reduction, reduced), [x]) => {
+                let mut totals = each(&|_| reduction.identity(dtype))?.into_accumulator();
+                x.for_each(|at, value| {
+                    let target = reduced.iter().fold(at.to_vec(), |at, &dim| moved(&at, dim, 0));
+                    totals.update(&target, |total| {
+                        element::binary(reduction.combiner(), total, value)
+                    });
+                    Ok(())
+                })?;
+                totals.finish()
+            }
+            (&Op::Cumsum(dim), [x]) => {
+                let mut sums = x.clone().into_accumulator();
+                x.for_each(|at, value| {
+                    let before = at[dim].checked_sub(1).map(|i| sums.at(&moved(at, dim, i)));
+                    sums.update(at, |_| add(before.unwrap_or(zero), value));
+                    Ok(())
+                })?;
+                sums.finish()
+            }
+            (Op::Matmul, [a, b]) => each(&|at| {
+                let (row, column) = (at.len() - 2, at.len() - 1);
+                let products = (0..a.dims()[column]).map(|k| {
+                    let (a, b) = (a.at(&moved(at, column, k)), b.at(&moved(at, row, k)));
+                    element::binary(BinaryOp::Mul, a, b)
+                });
+                products.fold(zero, add)
+            }),
+            (&Op::Gather(dim), [source, index]) => Literal::from_fn(dtype, dims, |at| {
+                Ok(source.at(&indexed(label, at, dim, index.at(at), source)?))
+            }),
+            (&Op::ScatterAdd(dim), [base, index, updates]) => {
+                let mut sums = base.clone().into_accumulator();
+                updates.for_each(|at, value| {
+                    let target = indexed(label, at, dim, index.at(at), base)?;
+                    sums.update(&target, |sum| add(sum, value));
+                    Ok(())
+                })?;
+                sums.finish()
+            }
+            (op, _) => {
+                each(&|at| elementwise(op, &operands.iter().map(|x| x.at(at)).collect::<Vec<_>>()))
+            }
+        }
+    }
+}
+
+/// The position `at`, with `coordinate` in `dim`.
+fn moved(at: &[usize], dim: usize, coordinate: usize) -> Vec<usize> {
+    let mut at = at.to_vec();
+    at[dim] = coordinate;
+    at
+}
+
+/// As [`moved`], for a coordinate that was read from data and must lie within `target`.
+fn indexed(
+    label: &str,
+    at: &[usize],
+    dim: usize,
+    index: Scalar,
+    target: &Literal,
+) -> Result<Vec<usize>> {
+    let (index, size) = (index.to_i64(), target.dims()[dim]);
+    match usize::try_from(index) {
+        Ok(coordinate) if coordinate < size => Ok(moved(at, dim, coordinate)),
+        _ => Err(InterpretError::Index { op: label.into(), index, size }),
+    }
+}

@@ -1,0 +1,108 @@
+//! Running a graph's instructions in order, on storage that views share and writes change.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::memory::Reference;
+use super::{CallFailure, InterpretError, Interpreter, Literal, Result};
+use crate::{Call, CallKind, Graph, Inst, Need, Op, Results, Type};
+
+impl Interpreter<'_> {
+    pub(super) fn run(&self, graph: &Graph, args: &[Reference]) -> Result<Vec<Reference>> {
+        graph.replay(args.iter().cloned(), |inst, operands| self.step(graph, inst, operands))
+    }
+
+    fn step(
+        &self,
+        graph: &Graph,
+        inst: &Inst,
+        operands: &[Reference],
+    ) -> Result<Results<Reference>> {
+        let result = match (&inst.op, operands) {
+            (Op::Call(call), _) => return self.call(call, operands).map(Into::into),
+            (Op::Write, [target, values]) => {
+                return target.write(&values.read()?, inst.label()).map(|()| Results::new());
+            }
+            (Op::Update(views), [base, values]) => {
+                let copy = Reference::fresh(base.read()?);
+                let window = self.view(&copy, graph.ty(inst.result()), views)?;
+                window.write(&values.read()?, inst.label())?;
+                copy
+            }
+            (op, [x]) if op.is_view() => {
+                self.view(x, graph.ty(inst.operands[0]), std::slice::from_ref(op))?
+            }
+            (op, _) => {
+                let operands = operands.iter().map(Reference::read).collect::<Result<Vec<_>>>()?;
+                Reference::fresh(self.apply(
+                    op,
+                    inst.label(),
+                    &operands,
+                    graph.ty(inst.result()),
+                )?)
+            }
+        };
+        Ok(smallvec![result])
+    }
+
+    /// The `views` of `x`, which has the type `ty`.
+    fn view(&self, x: &Reference, ty: &Type, views: &[Op]) -> Result<Reference> {
+        let mut shape = ty.shape.clone();
+        x.view(|offsets| {
+            views.iter().try_fold(offsets, |offsets, op| {
+                shape = op.view_shape(&shape);
+                let ty = Type::new(offsets.dtype(), &shape);
+                self.apply(op, op.name(), &[offsets], &ty)
+            })
+        })
+    }
+
+    fn call(&self, call: &Call, operands: &[Reference]) -> Result<Vec<Reference>> {
+        match &call.kind {
+            CallKind::Traced { body, .. } => self.run(body, operands),
+            CallKind::Opaque { results, needs, .. } => self.opaque(call, operands, needs, results),
+            CallKind::Backward { .. } => Err(failure(call, "its backward was never put in")),
+        }
+    }
+
+    fn opaque(
+        &self,
+        call: &Call,
+        operands: &[Reference],
+        needs: &[Need],
+        results: &[Type],
+    ) -> Result<Vec<Reference>> {
+        for (position, (operand, &need)) in operands.iter().zip(needs).enumerate() {
+            if !operand.meets(need)? {
+                return Err(InterpretError::Layout {
+                    op: call.callee.name.clone(),
+                    position,
+                    need,
+                });
+            }
+        }
+        let concrete = |dtype, dims: &[usize]| Type::new(dtype, dims.iter().map(|&n| n as i64));
+        let types = results.iter().map(|ty| Ok(concrete(ty.dtype, &self.dims(ty)?)));
+        let types = types.collect::<Result<Vec<_>>>()?;
+        let sizes = call.callee.sizes.iter().map(|size| self.size(size));
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        let operands = operands.iter().map(Reference::read).collect::<Result<Vec<Literal>>>()?;
+
+        let handler = call.callee.handler.as_ref();
+        let handler = handler.ok_or_else(|| failure(call, "no registry gave it any code"))?;
+        let found = handler.run(&operands, &sizes, &types).map_err(|cause| failure(call, cause))?;
+        let found_types: Vec<_> = found.iter().map(|x| concrete(x.dtype(), x.dims())).collect();
+        if found_types != types {
+            return Err(failure(call, format!("it gave {found_types:?}, not {types:?}")));
+        }
+        Ok(found.into_iter().map(Reference::fresh).collect())
+    }
+}
+
+fn failure(call: &Call, cause: impl Into<crate::HandlerError>) -> InterpretError {
+    InterpretError::Call {
+        op: call.callee.name.clone(),
+        cause: CallFailure(Arc::from(cause.into())),
+    }
+}

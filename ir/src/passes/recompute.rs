@@ -1,0 +1,106 @@
+//! Choosing what a forward program saves for a backward program that runs later.
+//!
+//! Whatever backward reads, it can load or compute again. Only views and elementwise work are
+//! computed again, since those fuse into what backward does anyway. The values that are saved are
+//! a minimum cut between the rest and the residuals, weighed by the bytes that they move.
+
+use super::aliasing::roots;
+use super::cut::{Network, UNCUTTABLE};
+use super::{InlineCalls, MergeCommon, Pass, RemoveDead};
+use crate::autodiff::Vjp;
+use crate::{Builder, Graph, Op, TypeError, Value};
+
+/// What a dynamic size is taken to be.
+const NOMINAL_SIZE: i64 = 256;
+
+/// The same derivative, with the residuals that cost least to keep. Neither half may be
+/// differentiated again.
+pub fn save_or_recompute(vjp: &Vjp) -> Result<Vjp, TypeError> {
+    let tidy = |graph| RemoveDead.run(&MergeCommon.run(&InlineCalls.run(graph)?)?);
+    let (forward, backward) = (tidy(&vjp.forward)?, tidy(&vjp.backward)?);
+    let (results, residuals) = forward.results().split_at(forward.results().len() - vjp.residuals);
+    let (others, residual_params) =
+        backward.params().split_at(backward.params().len() - vjp.residuals);
+
+    let uses = backward.use_counts();
+    let read = residuals.iter().zip(residual_params).filter(|(_, param)| uses[param.index()] > 0);
+    let fates = choose(&forward, results, read.map(|(&residual, _)| residual));
+    let saved: Vec<_> = forward.values().filter(|x| fates[x.index()] == Fate::Saved).collect();
+
+    let mut b = Builder::new();
+    let mut args: Vec<_> =
+        others.iter().map(|&param| b.param(backward.ty(param).clone())).collect();
+    let mut copies = vec![None; forward.value_count()];
+    saved.iter().for_each(|&x| copies[x.index()] = Some(b.param(forward.ty(x).clone())));
+    for inst in forward.insts() {
+        if inst.results.first().is_some_and(|result| fates[result.index()] == Fate::Recomputed) {
+            let operands: Option<Vec<_>> =
+                inst.operands.iter().map(|x| copies[x.index()]).collect();
+            b.set_origin(inst.origin.clone());
+            let operands = operands.expect("a cut leaves no operand out");
+            copies[inst.result().index()] = Some(b.push(inst.op.clone(), &operands)?);
+        }
+    }
+    for &residual in residuals {
+        let unread = || b.full(0.0, forward.ty(residual).clone());
+        args.push(copies[residual.index()].map_or_else(unread, Ok)?);
+    }
+    let gradients = b.inline(&backward, &args)?;
+    let results = [results, &saved].concat();
+    Ok(Vjp {
+        forward: RemoveDead.run(&forward.with_results(results))?,
+        backward: RemoveDead.run(&b.finish(gradients))?,
+        residuals: saved.len(),
+    })
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Unneeded,
+    Saved,
+    Recomputed,
+}
+
+/// Each value is two nodes, with its cost between them: one that computes it, and one that has it.
+fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>) -> Vec<Fate> {
+    let (computes, has) = (|x: Value| 2 * x.index(), |x: Value| 2 * x.index() + 1);
+    let (source, sink) = (2 * graph.value_count(), 2 * graph.value_count() + 1);
+    let mut network = Network::new(sink + 1);
+
+    // A product's operand is in memory in both programs, so computing it again would save nothing.
+    let (roots, mut is_fixed) = (roots(graph), vec![false; graph.value_count()]);
+    for inst in graph.insts().iter().filter(|inst| matches!(inst.op, Op::Matmul | Op::Call(_))) {
+        inst.operands.iter().for_each(|x| is_fixed[roots[x.index()].index()] = true);
+    }
+    for value in graph.values() {
+        let is_cheap = |op: &Op| op.is_view() || op.is_elementwise() || op.is_generator();
+        let def = graph.def(value).filter(|def| is_cheap(&def.op) && !is_fixed[value.index()]);
+        let ty = graph.ty(value);
+        let count = ty.numel().eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX);
+        let bytes = count.max(1) as u128 * ty.dtype.bytes() as u128;
+        let cost = match def {
+            None => bytes,
+            Some(def) if def.op.is_view() || def.op.is_generator() => UNCUTTABLE,
+            Some(_) if results.contains(&value) => bytes,
+            // Forward would have to write it, too.
+            Some(_) => 2 * bytes,
+        };
+        network.connect(computes(value), has(value), cost);
+        match def {
+            Some(def) => def
+                .operands
+                .iter()
+                .for_each(|&x| network.connect(has(x), computes(value), UNCUTTABLE)),
+            None => network.connect(source, computes(value), UNCUTTABLE),
+        }
+    }
+    needed.for_each(|value| network.connect(has(value), sink, UNCUTTABLE));
+
+    let in_backward = network.cut(source, sink);
+    let fate = |value| match (in_backward[computes(value)], in_backward[has(value)]) {
+        (true, _) => Fate::Recomputed,
+        (false, true) => Fate::Saved,
+        (false, false) => Fate::Unneeded,
+    };
+    graph.values().map(fate).collect()
+}

@@ -1,0 +1,106 @@
+//! The text of calls:
+//!
+//! ```text
+//! %y: f32[4] = opaque "Sort"(%x) {descending=true} sizes=[s0] needs=[contiguous] pure
+//! %y: f32[4] = call "Cube"(%x) outputs=1 saved=[0] graph(%x: f32[4]) { .. }
+//! %dx: f32[4] = backward "Cube"(%x, %dy) wrt=[0]
+//! ```
+
+use std::fmt::{self, Formatter};
+use std::sync::Arc;
+
+use super::cursor::Result;
+use super::parse::Parser;
+use super::print::{Region, list};
+use crate::{Attribute, Attributes, Call, CallKind, Callee, Need, Op, Scalar, Type, Value};
+
+pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> fmt::Result {
+    let Callee { name, attributes, sizes, .. } = &call.callee;
+    write!(f, " {}({})", quoted(name), list(operands))?;
+    if attributes.iter().next().is_some() {
+        let pair = |(name, value): (&str, &Attribute)| match value {
+            Attribute::Scalar(value) => format!("{name}={value}"),
+            Attribute::Text(text) => format!("{name}={}", quoted(text)),
+            Attribute::List(items) => format!("{name}={items:?}"),
+        };
+        write!(f, " {{{}}}", list(attributes.iter().map(pair)))?;
+    }
+    if !sizes.is_empty() {
+        write!(f, " sizes={sizes:?}")?;
+    }
+    match &call.kind {
+        CallKind::Traced { body, outputs, saved } => {
+            let body = Region(body).to_string().replace('\n', "\n  ");
+            write!(f, " outputs={outputs} saved={saved:?} {body}")
+        }
+        CallKind::Opaque { needs, is_pure, .. } => {
+            write!(f, " needs=[{}]{}", list(needs), if *is_pure { " pure" } else { "" })
+        }
+        CallKind::Backward { wrt, .. } => write!(f, " wrt={wrt:?}"),
+    }
+}
+
+/// `text` in quotes, with each character that is not plain written as `\u{..}`.
+fn quoted(text: &str) -> String {
+    let character = |c: char| match c {
+        '"' | '\\' | '\0'..' ' | '\x7f'.. => c.escape_unicode().to_string(),
+        _ => c.to_string(),
+    };
+    format!("\"{}\"", text.chars().map(character).collect::<String>())
+}
+
+impl Parser<'_> {
+    /// Reads what follows `keyword`, for a call that is declared to give `results`.
+    pub(super) fn call(&mut self, keyword: &str, results: Vec<Type>) -> Result<(Op, Vec<Value>)> {
+        let at_name = self.cursor;
+        let mut callee = Callee { name: self.cursor.string()?, ..Callee::default() };
+        let operands = self.list("(", ")", Self::operand)?;
+        if self.cursor.starts_with("{") {
+            let pairs = self.list("{", "}", |parser| {
+                let name = parser.cursor.word("an attribute's name", Some)?;
+                parser.cursor.expect("=")?;
+                Ok((name, parser.attribute_value()?))
+            })?;
+            let add = |all: Attributes, (name, value)| all.with(name, value);
+            callee.attributes = pairs.into_iter().fold(Attributes::default(), add);
+        }
+        if self.cursor.starts_with("sizes") {
+            callee.sizes = self.attribute("sizes")?.list("[", "]", Self::size)?;
+        }
+        let kind = match keyword {
+            "call" => {
+                let outputs = self.attribute("outputs")?.number()?;
+                let saved = self.attribute("saved")?.list("[", "]", Self::number)?;
+                CallKind::Traced { body: self.region()?, outputs, saved }
+            }
+            "opaque" => {
+                let need = |parser: &mut Self| parser.cursor.word("a layout", Need::from_name);
+                let needs = self.attribute("needs")?.list("[", "]", need)?;
+                callee.handler = self.registry.handler(&callee).map_err(|e| at_name.error(e))?;
+                CallKind::Opaque { results, needs, is_pure: self.cursor.eat("pure") }
+            }
+            _ => CallKind::Backward {
+                wrt: self.attribute("wrt")?.list("[", "]", Self::number)?,
+                results,
+            },
+        };
+        Ok((Op::Call(Arc::new(Call { callee, kind })), operands))
+    }
+
+    fn attribute_value(&mut self) -> Result<Attribute> {
+        if self.cursor.starts_with("\"") {
+            return self.cursor.string().map(Attribute::Text);
+        }
+        if self.cursor.starts_with("[") {
+            let integer =
+                |parser: &mut Self| parser.cursor.literal("an integer", |n| n.parse().ok());
+            return self.list("[", "]", integer).map(Attribute::List);
+        }
+        let scalar = |text: &str| {
+            (text.parse().ok().map(Scalar::Bool))
+                .or(text.parse().ok().map(Scalar::Int))
+                .or(text.parse().ok().map(Scalar::Float))
+        };
+        self.cursor.literal("an attribute's value", scalar).map(Attribute::Scalar)
+    }
+}

@@ -1,0 +1,179 @@
+//! One run of a plan: its memory, and its steps in order.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use smallvec::SmallVec;
+
+use super::code::{Code, Fault};
+use super::schedule::{Schedule, Work};
+use super::team::Team;
+use crate::activity;
+use crate::error::{Error, Result};
+use crate::memory::{Array, Buffer, Dims, lock};
+use crate::plan::{BufferId, Foreign, Home, Launch, Opaque, Plan, Step};
+
+/// The address of each buffer of a plan, during one run.
+pub(super) struct Addresses(SmallVec<[*mut u8; 64]>);
+
+// SAFETY: the addresses are only handed to tasks, and no task touches what another writes.
+unsafe impl Sync for Addresses {}
+
+struct Run<'a> {
+    plan: &'a Plan,
+    code: &'a Code,
+    schedule: &'a Schedule,
+    inputs: &'a [Array],
+    /// The buffers that outlive the run, or may.
+    own: SmallVec<[Option<Arc<Buffer>>; 64]>,
+    /// What opaque calls have returned.
+    returned: BTreeMap<BufferId, Array>,
+    /// After the buffers comes the scratch of the team's members.
+    addresses: Addresses,
+}
+
+/// # Safety
+/// `code` and `schedule` must be those of `plan`, `inputs` must have been bound to its interface
+/// with the schedule's symbols, and no other array may be on the buffer of one that it overwrites.
+pub(super) unsafe fn run(
+    plan: &Plan,
+    code: &Code,
+    schedule: &Schedule,
+    inputs: &[Array],
+) -> Result<Vec<Array>> {
+    let members = Team::size(schedule.is_parallel);
+    let scratch_bytes = schedule.scratch_bytes.saturating_mul(members);
+    let memory = Buffer::new(schedule.arena.bytes.saturating_add(scratch_bytes))?;
+    let (own, returned, addresses) = (SmallVec::new(), BTreeMap::new(), Addresses(SmallVec::new()));
+    let mut run = Run { plan, code, schedule, inputs, own, returned, addresses };
+    for (buffer, home) in schedule.arena.homes.iter().enumerate() {
+        let own = if let Home::Own(bytes) = *home { Some(Buffer::new(bytes)?) } else { None };
+        run.addresses.0.push(match (home, &own) {
+            (_, Some(own)) => own.as_ptr(),
+            (Home::Input, _) => inputs[buffer].as_ptr().cast_mut(),
+            (Home::Arena(offset), _) => memory.as_ptr().wrapping_add(*offset),
+            _ => std::ptr::null_mut(),
+        });
+        run.own.push(own.map(Arc::new));
+    }
+    run.addresses.0.push(memory.as_ptr().wrapping_add(schedule.arena.bytes));
+
+    let mut team = None;
+    for (step, work) in plan.steps.iter().zip(&schedule.steps) {
+        let gather = || Team::gather(members);
+        // SAFETY: the caller vouches for the inputs and the symbols, each address is that of a live
+        // buffer of the planned size, and the steps run in order.
+        unsafe {
+            match (step, work) {
+                (Step::Launch(launch), &Work::Tasks(tasks)) => {
+                    run.launch(launch, tasks, team.get_or_insert_with(gather))?;
+                }
+                (Step::Product(product), Work::Tiles(tiling)) => {
+                    let buffers = run.addresses.of(&product.buffers());
+                    let team = team.get_or_insert_with(gather);
+                    team.run(tiling.tasks(), &|_, task| tiling.run(task, &buffers));
+                }
+                (Step::Call(call), Work::Call) => {
+                    // The callee may want the pool's threads for itself.
+                    team = None;
+                    run.call(call)?;
+                }
+                _ => unreachable!("a schedule matches its plan"),
+            }
+        }
+    }
+    let results = plan.results.iter().zip(&schedule.result_dims);
+    // SAFETY: the steps wrote every element of each result, in row-major order, and have finished.
+    Ok(results.map(|(&(buffer, _), dims)| unsafe { run.row_major(buffer, dims.clone()) }).collect())
+}
+
+impl Run<'_> {
+    /// # Safety
+    /// `buffer` must be an input, an own or a returned one, whose last writer has finished, and the
+    /// dims must have as many elements as it has.
+    unsafe fn row_major(&self, buffer: BufferId, dims: Dims) -> Array {
+        match &self.own[buffer] {
+            // SAFETY: by the caller's promise, the buffer is full and is not written again.
+            Some(own) => unsafe {
+                Array::from_buffer(own.clone(), self.plan.buffers[buffer].dtype, dims)
+            },
+            None => self.given(buffer).reshaped(dims).expect("a row-major array"),
+        }
+    }
+
+    fn given(&self, buffer: BufferId) -> &Array {
+        self.inputs.get(buffer).unwrap_or_else(|| &self.returned[&buffer])
+    }
+
+    /// # Safety
+    /// All earlier steps must have finished.
+    unsafe fn call(&mut self, step: &Opaque) -> Result<()> {
+        let symbols = &self.schedule.symbols;
+        let mut operands = Vec::new();
+        for window in &step.operands {
+            let (buffer, (dims, strides, offset)) = (window.view.buffer, window.at(symbols)?);
+            // SAFETY: a plan writes to no buffer once it has lent it, and its views stay within
+            // their buffers.
+            operands.push(unsafe {
+                match self.own[buffer] {
+                    Some(_) => self
+                        .row_major(buffer, Dims::from_elem(0, 1))
+                        .rearranged(dims, strides, offset),
+                    None => self.given(buffer).rearranged(dims, strides, offset),
+                }
+            });
+        }
+        for (&buffer, result) in
+            step.results.iter().zip(Foreign::call(&step.call, &operands, symbols)?)
+        {
+            self.addresses.0[buffer] = result.as_ptr().cast_mut();
+            self.returned.insert(buffer, result);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// All earlier steps must have finished, and the scratch must have room for all of `team`.
+    unsafe fn launch(&self, launch: &Launch, tasks: usize, team: &Team) -> Result<()> {
+        activity::count(|counters| counters.kernels += 1);
+        let (entry, schedule) = (self.code.entry(launch.kernel), self.schedule);
+        let (buffers, all) = (self.addresses.of(&launch.buffers), &self.addresses);
+        // The fault of the lowest task is the one that a single thread would have met first.
+        let first_fault = Mutex::new(None::<(usize, Fault)>);
+        team.run(tasks, &|member, task| {
+            let scratch = all.last().wrapping_add(member * schedule.scratch_bytes);
+            let mut fault = Fault::NONE;
+            // SAFETY: the kernel stays within its buffers for these symbols, its tasks are
+            // independent, and a member runs one task at a time in its own scratch.
+            unsafe {
+                entry(buffers.as_ptr(), schedule.symbols.as_ptr(), scratch, task, &mut fault)
+            };
+            if fault.site().is_some() {
+                let mut first = lock(&first_fault);
+                *first = first.filter(|first| first.0 < task).or(Some((task, fault)));
+            }
+        });
+        let first_fault = lock(&first_fault).and_then(|(_, fault)| Some((fault.site()?, fault)));
+        first_fault.map_or(Ok(()), |(site, fault)| {
+            Err(Error::bad_index(&self.plan.sites[site], fault.index, fault.bound))
+        })
+    }
+}
+
+impl Addresses {
+    pub fn get(&self, position: usize) -> *mut u8 {
+        self.0[position]
+    }
+
+    fn of(&self, buffers: &[BufferId]) -> Addresses {
+        Addresses(buffers.iter().map(|&buffer| self.0[buffer]).collect())
+    }
+
+    fn last(&self) -> *mut u8 {
+        self.0[self.0.len() - 1]
+    }
+
+    fn as_ptr(&self) -> *const *mut u8 {
+        self.0.as_ptr()
+    }
+}

@@ -1,0 +1,147 @@
+//! Ops whose code runs while the program does.
+
+use std::sync::Arc;
+
+use cranegrad_ir::{self as ir, Call, CallKind, Callee, DType, Handler, Need, Op, Type};
+
+use super::CustomOp;
+use super::backward::needed;
+use super::context::Outline;
+use crate::deferred;
+use crate::error::{Result, ensure};
+use crate::memory::Array;
+use crate::plan::Foreign;
+use crate::tensor::{Access, Tensor, untracked_writes};
+use crate::trace::{self, Mode, Size};
+
+/// What an opaque op [declares](CustomOp::opaque): the types of its outputs, the layouts that it
+/// needs, and whether it is pure.
+///
+/// Its forward and backward get read-only tensors that have data, as [`Tensor::as_slice`] shows it,
+/// and may also use any operation on them. What they return is checked. An error or a panic fails
+/// the call, and leaves its arguments as they were.
+#[derive(Clone, Debug, Default)]
+pub struct Opaque {
+    outputs: Vec<(DType, Vec<Size>)>,
+    strided_inputs: Vec<usize>,
+    has_strided_backward: bool,
+    is_pure: bool,
+}
+
+impl Opaque {
+    /// Declares one more output.
+    pub fn output(
+        mut self,
+        dtype: DType,
+        shape: impl IntoIterator<Item = impl Into<Size>>,
+    ) -> Opaque {
+        self.outputs.push((dtype, shape.into_iter().map(Into::into).collect()));
+        self
+    }
+
+    /// Declares one more output, of the dtype and shape of `tensor`.
+    pub fn output_like(self, tensor: &Tensor) -> Opaque {
+        self.output(tensor.dtype(), tensor.sizes())
+    }
+
+    /// Declares that forward takes the input at this position with any strides. It gets the others
+    /// contiguous, copied if need be.
+    pub fn strided_input(mut self, input: usize) -> Opaque {
+        self.strided_inputs.push(input);
+        self
+    }
+
+    /// The same, for all that backward gets.
+    pub fn strided_backward(self) -> Opaque {
+        Opaque { has_strided_backward: true, ..self }
+    }
+
+    /// Declares that the op only computes its outputs, and that its name, its
+    /// [attributes](CustomOp::attributes) and its inputs decide them. Its calls may then be merged,
+    /// dropped or repeated. Otherwise each runs once, in order.
+    pub fn pure(self) -> Opaque {
+        Opaque { is_pure: true, ..self }
+    }
+}
+
+pub(super) fn backward_name(name: &str) -> String {
+    format!("{name}{BACKWARD}")
+}
+
+pub(super) const BACKWARD: &str = ".backward";
+
+/// Applies the forward of `op` as an opaque call.
+pub(super) fn forward(
+    op: &Arc<dyn CustomOp>,
+    declared: &Opaque,
+    inputs: &[Tensor],
+) -> Result<Vec<Tensor>> {
+    let ty = |(dtype, shape): &(DType, Vec<Size>)| {
+        Ok(Type { dtype: *dtype, shape: shape.iter().map(Size::expr).collect::<Result<_>>()? })
+    };
+    let results = declared.outputs.iter().map(ty).collect::<Result<_>>()?;
+    let needs =
+        (0..inputs.len()).map(|input| need(declared.strided_inputs.contains(&input))).collect();
+    let (name, handler) = (op.name().into(), Some(forward_handler(op.clone())));
+    let callee = Callee { name, attributes: op.attributes(), sizes: Vec::new(), handler };
+    apply(callee, CallKind::Opaque { results, needs, is_pure: declared.is_pure }, inputs)
+}
+
+/// Applies the backward of `op` as an opaque call, which gives gradients of the types `results`.
+pub(super) fn backward(
+    op: &Arc<dyn CustomOp>,
+    declared: &Opaque,
+    outline: Outline,
+    sizes: &[ir::Size],
+    operands: &[Tensor],
+    results: Vec<Type>,
+) -> Result<Vec<Tensor>> {
+    let (name, attributes) = (backward_name(op.name()), outline.write(op.attributes()));
+    let handler = Some(backward_handler(op.clone(), outline));
+    let needs = vec![need(declared.has_strided_backward); operands.len()];
+    let kind = CallKind::Opaque { results, needs, is_pure: declared.is_pure };
+    apply(Callee { name, attributes, sizes: sizes.into(), handler }, kind, operands)
+}
+
+fn need(is_strided: bool) -> Need {
+    if is_strided { Need::Strided } else { Need::Contiguous }
+}
+
+fn apply(callee: Callee, kind: CallKind, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let name = callee.name.clone();
+    trace::named(&name, operands, || {
+        ensure!(!Mode::current().is_strict, Opaque, "it is opaque, and the function is strict");
+        let op = Op::Call(Arc::new(Call { callee, kind }));
+        trace::apply_all(op, &operands.iter().collect::<Vec<_>>()).map(|results| results.into_vec())
+    })
+}
+
+pub(super) fn forward_handler(op: Arc<dyn CustomOp>) -> Arc<dyn Handler> {
+    handler(op.name().into(), move |inputs, _, _| op.forward(&inputs))
+}
+
+pub(super) fn backward_handler(op: Arc<dyn CustomOp>, outline: Outline) -> Arc<dyn Handler> {
+    handler(backward_name(op.name()), move |operands, sizes, types| {
+        let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
+        let (context, grads) = outline.fill(operands, &sizes)?;
+        needed(op.backward(&context, &grads)?, &outline.needs, types)
+    })
+}
+
+/// The code of an opaque call that runs `body` as ordinary tensor code, apart from its caller's.
+fn handler(
+    name: String,
+    body: impl Fn(Vec<Tensor>, &[i64], &[Type]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
+) -> Arc<dyn Handler> {
+    let on_arrays = move |operands: &[Array], sizes: &[i64], types: &[Type]| {
+        let access = Access::Fixed("it is an input of an opaque op");
+        let operands =
+            operands.iter().map(|array| Tensor::from_array(array.clone(), access)).collect();
+        let mode = Mode { records_grad: false, in_backward: false, is_strict: false };
+        let results =
+            untracked_writes(|| mode.run(|| trace::as_user(|| body(operands, sizes, types))))?;
+        let terms = results.into_iter().map(|result| deferred::row_major(&result.variable()?.term));
+        deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)
+    };
+    Arc::new(Foreign { name, body: Box::new(on_arrays) })
+}

@@ -1,0 +1,137 @@
+//! Computing terms: finding the work that they wait for, and running it as one program.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::sketch::{self, Draft};
+use super::{Recipe, State, Term};
+use crate::error::Result;
+use crate::memory::{Array, lock};
+
+/// Computes whichever of `terms` are pending, in one program.
+pub(crate) fn force_all<'a>(terms: impl IntoIterator<Item = &'a Term>) -> Result<()> {
+    let is_unknown = |term: &&Term| !matches!(*lock(&term.0.state), State::Known(_));
+    let roots: Vec<_> = terms.into_iter().filter(is_unknown).collect();
+    loop {
+        match Work::find(&roots) {
+            Some(work) => return work.run(&roots),
+            None => std::thread::yield_now(),
+        }
+    }
+}
+
+/// Terms by identity, each after its operands.
+struct Work(IndexMap<usize, (Term, State), FxBuildHasher>);
+
+impl Work {
+    /// All that `roots` wait for, and the known terms that it reads. Fails while another thread is
+    /// overwriting one of those: that thread is computing what reads it.
+    fn find(roots: &[&Term]) -> Option<Work> {
+        let mut terms = IndexMap::default();
+        // A pending term is met twice: to find its recipe, and again once its operands are listed.
+        let mut stack: Vec<_> = roots.iter().rev().map(|&root| (root.clone(), None)).collect();
+        while let Some((term, seen)) = stack.pop() {
+            if terms.contains_key(&term.identity()) {
+                continue;
+            }
+            let is_new = seen.is_none();
+            match seen.unwrap_or_else(|| lock(&term.0.state).clone()) {
+                State::Lent => return None,
+                State::Pending(recipe) if is_new => {
+                    stack.push((term, Some(State::Pending(recipe.clone()))));
+                    stack.extend(recipe.operands.iter().rev().map(|x| (x.clone(), None)));
+                }
+                state => drop(terms.insert(term.identity(), (term, state))),
+            }
+        }
+        Some(Work(terms))
+    }
+
+    fn position(&self, term: &Term) -> usize {
+        self.0.get_index_of(&term.identity()).expect("operands and roots are listed")
+    }
+
+    fn recipes(&self) -> impl DoubleEndedIterator<Item = (usize, &Term, &Recipe)> {
+        self.0.values().enumerate().filter_map(|(position, (term, state))| match state {
+            State::Pending(recipe) => Some((position, term, &**recipe)),
+            _ => None,
+        })
+    }
+
+    /// For each term, whether anything but this work can reach it afterwards. A view costs nothing
+    /// to take again, so to hold one is to hold its base.
+    fn held(&self) -> Vec<bool> {
+        let mut own_handles = vec![1; self.0.len()];
+        let operands = self.recipes().flat_map(|(.., recipe)| &recipe.operands);
+        operands.for_each(|operand| own_handles[self.position(operand)] += 1);
+        let handles = self.0.values().map(|(term, _)| Arc::strong_count(&term.0));
+        let mut held: Vec<_> = handles.zip(own_handles).map(|(all, own)| all > own).collect();
+        for (position, _, recipe) in self.recipes().rev().filter(|(.., recipe)| recipe.op.is_view())
+        {
+            held[self.position(&recipe.operands[0])] |= held[position];
+        }
+        held
+    }
+
+    fn run(mut self, roots: &[&Term]) -> Result<()> {
+        let held = self.held();
+        let is_work = |recipe: &Recipe| !recipe.op.is_view() && !recipe.op.is_generator();
+        let mut is_wanted = vec![false; held.len()];
+        self.recipes().for_each(|(at, _, recipe)| is_wanted[at] = held[at] && is_work(recipe));
+        roots.iter().for_each(|root| is_wanted[self.position(root)] = true);
+        let wanted: Vec<_> =
+            self.recipes().map(|(at, ..)| at).filter(|&at| is_wanted[at]).collect();
+        if wanted.is_empty() {
+            return Ok(());
+        }
+
+        let mut draft = Draft::default();
+        for (term, state) in self.0.values() {
+            match state {
+                State::Pending(recipe) => {
+                    let operands = recipe.operands.iter().map(|x| self.position(x));
+                    draft.step(&recipe.op, &recipe.origin, operands, term.ty())?;
+                }
+                State::Known(array) => draft.input(array.clone()),
+                State::Lent => unreachable!("`find` lists no such term"),
+            }
+        }
+        let (entry, sizes, mut inputs) = sketch::program(draft, &wanted)?;
+
+        let mut lent = Vec::new();
+        for (input, &position) in entry.input_positions.iter().enumerate() {
+            let (term, seen) = &mut self.0[position];
+            if matches!(seen, State::Known(_)) && !held[position] && entry.program.overwrites(input)
+            {
+                *seen = State::Lent;
+                let previous = std::mem::replace(&mut *lock(&term.0.state), State::Lent);
+                lent.extend(matches!(previous, State::Known(_)).then_some((position, input)));
+            }
+        }
+        let results = entry.program.run(&mut inputs, &sizes).inspect_err(|_| {
+            lent.iter()
+                .for_each(|&(position, input)| self.publish(position, inputs[input].clone()));
+        })?;
+        wanted.iter().zip(results).for_each(|(&position, array)| self.publish(position, array));
+        for (position, term, recipe) in
+            self.recipes().filter(|&(at, ..)| held[at] && !is_wanted[at])
+        {
+            if let Some(view) =
+                recipe.operands.first().and_then(|x| x.known_view(&recipe.op, term.ty()))
+            {
+                self.publish(position, view);
+            }
+        }
+        Ok(())
+    }
+
+    /// Another thread may have been quicker; it computed the same.
+    fn publish(&self, position: usize, array: Array) {
+        let mut state = lock(&self.0[position].0.0.state);
+        if !matches!(*state, State::Known(_)) {
+            *state = State::Known(array);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Work outside any trace. It waits until data is read, so that it can be fused, and then goes the
+//! way of a traced program: into a graph, through the compiler, and into a cache.
+//!
+//! A [`Term`] never changes its value. Writes and gradients are built on top of terms.
+
+mod force;
+mod sizes;
+mod sketch;
+
+use std::cell::Cell;
+use std::sync::{Arc, Mutex};
+
+use cranegrad_ir::{CallKind, Op, Origin, Results, Type};
+use smallvec::{SmallVec, smallvec};
+
+pub(crate) use force::force_all;
+
+use crate::error::{IrResult, Result, error};
+use crate::memory::{Array, Dims, lock};
+use crate::plan::Foreign;
+
+/// How far a thread's clock may run past a deferred operation before a use of it forces it. This
+/// bounds the size of a deferred graph, and the memory that it keeps alive.
+const MAX_AGE: u64 = 1 << 14;
+const BYTES_PER_TICK: usize = 16 << 10;
+
+thread_local! {
+    /// Ticks once for each deferred operation, and as data is allocated.
+    static CLOCK: Cell<u64> = const { Cell::new(0) };
+}
+
+/// An array, or until it is known, the recipe for it.
+#[derive(Clone)]
+pub(crate) struct Term(Arc<Inner>);
+
+struct Inner {
+    ty: Type,
+    state: Mutex<State>,
+}
+
+#[derive(Clone)]
+enum State {
+    Known(Array),
+    Pending(Arc<Recipe>),
+    /// A program is overwriting the array. If it succeeds, nothing leads to this term any more.
+    Lent,
+}
+
+struct Recipe {
+    op: Op,
+    operands: SmallVec<[Term; 2]>,
+    origin: Option<Origin>,
+    /// When the oldest work that it waits for was deferred. Constants, and views of them, are none.
+    since: Option<u64>,
+    /// Whether it waits for an index that has not been checked.
+    can_fail: bool,
+}
+
+impl Term {
+    pub fn known(array: Array) -> Term {
+        Term::new(array.ty(), State::Known(array))
+    }
+
+    /// As [`Term::known`], for data that has just been allocated.
+    pub fn allocated(array: Array) -> Term {
+        CLOCK.set(CLOCK.get() + (array.numel() * array.dtype().bytes() / BYTES_PER_TICK) as u64);
+        Term::known(array)
+    }
+
+    fn new(ty: Type, state: State) -> Term {
+        Term(Arc::new(Inner { ty, state: Mutex::new(state) }))
+    }
+
+    pub fn ty(&self) -> &Type {
+        &self.0.ty
+    }
+
+    /// The same for clones, and different for any other term that is alive.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// The data, computed first if need be.
+    pub fn array(&self) -> Result<Array> {
+        loop {
+            if let State::Known(array) = &*lock(&self.0.state) {
+                return Ok(array.clone());
+            }
+            force_all([self])?;
+        }
+    }
+
+    /// Computes this term if that could fail, so that the error comes now.
+    pub fn check(&self) -> Result<()> {
+        if self.recipe().is_some_and(|recipe| recipe.can_fail) { force_all([self]) } else { Ok(()) }
+    }
+
+    /// If nothing else holds this term, lets go of its array, so that a program may overwrite it.
+    /// The term must then be replaced.
+    pub fn release(&mut self) {
+        if let Some(inner) = Arc::get_mut(&mut self.0) {
+            *lock(&inner.state) = State::Lent;
+        }
+    }
+
+    fn recipe(&self) -> Option<Arc<Recipe>> {
+        match &*lock(&self.0.state) {
+            State::Pending(recipe) => Some(recipe.clone()),
+            _ => None,
+        }
+    }
+
+    /// The view `op`, of the type `ty`, if this term is known and strides can express it.
+    fn known_view(&self, op: &Op, ty: &Type) -> Option<Array> {
+        match &*lock(&self.0.state) {
+            State::Known(array) if op.is_view() || *op == Op::Copy => {
+                array.view(op, ty.dims_at(&[])?)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// `op(operands)`. A primitive is checked now and computed later; an opaque call runs at once.
+pub(crate) fn apply(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Result<Results<Term>> {
+    let Op::Call(call) = op else { return Ok(smallvec![defer(origin, op, operands)?]) };
+    if let CallKind::Traced { body, .. } = &call.kind {
+        let inline =
+            |inst: &cranegrad_ir::Inst, operands: &[Term]| apply(&inst.origin, &inst.op, operands);
+        return body.replay(operands.iter().cloned(), inline).map(Into::into);
+    }
+    let needs = if let CallKind::Opaque { needs, .. } = &call.kind { &needs[..] } else { &[] };
+    let is_strided = |at| needs.get(at) == Some(&cranegrad_ir::Need::Strided);
+    let laid_out =
+        |(at, x): (usize, &Term)| if is_strided(at) { Ok(x.clone()) } else { row_major(x) };
+    let operands = operands.iter().enumerate().map(laid_out).collect::<Result<Vec<_>>>()?;
+    let results = Foreign::call(call, &arrays(&operands)?, &[])?;
+    Ok(results.into_iter().map(Term::allocated).collect())
+}
+
+/// A term that equals `term`, and whose array will be row-major.
+pub(crate) fn row_major(term: &Term) -> Result<Term> {
+    match term.recipe() {
+        Some(recipe) if !recipe.op.is_view() => Ok(term.clone()),
+        _ => defer(&None, &Op::Copy, std::slice::from_ref(term)),
+    }
+}
+
+/// The data of `terms`, computed in one program.
+pub(crate) fn arrays(terms: &[Term]) -> Result<Vec<Array>> {
+    force_all(terms)?;
+    terms.iter().map(Term::array).collect()
+}
+
+/// The term `op(operands)`, for a primitive that has one result.
+pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Result<Term> {
+    let types: SmallVec<[_; 3]> = operands.iter().map(Term::ty).collect();
+    let ty = op.infer(&types).lift()?.results.remove(0);
+    static_dims(&ty)?;
+    if *op == Op::Detach {
+        return Ok(operands[0].clone());
+    }
+    if let Some(view) = operands.first().and_then(|x| x.known_view(op, &ty)) {
+        return Ok(Term::new(ty, State::Known(view)));
+    }
+
+    let now = CLOCK.replace(CLOCK.get() + 1);
+    let mut since = (!op.is_view() && !op.is_generator()).then_some(now);
+    let mut can_fail = matches!(op, Op::Gather(_) | Op::ScatterAdd(_));
+    for operand in operands {
+        let Some(recipe) = operand.recipe() else { continue };
+        // The clock is that of the thread that deferred it, so it may also be ahead.
+        if recipe.since.is_some_and(|since| now.abs_diff(since) > MAX_AGE) {
+            force_all([operand])?;
+        } else {
+            since = since.into_iter().chain(recipe.since).min();
+            can_fail |= recipe.can_fail;
+        }
+    }
+    let recipe = Recipe {
+        op: op.clone(),
+        operands: operands.into(),
+        origin: origin.clone(),
+        since,
+        can_fail,
+    };
+    Ok(Term::new(ty, State::Pending(recipe.into())))
+}
+
+/// The dims of a type that mentions no symbol.
+pub(crate) fn static_dims(ty: &Type) -> Result<Dims> {
+    ty.dims_at(&[]).ok_or_else(|| error!(TraceEnded, "the dynamic shape {ty} is outside its trace"))
+}
+
+/// Unlinks a chain of recipes in a loop, where the derived drop would recurse along it.
+impl Drop for Recipe {
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.operands);
+        while let Some(term) = orphans.pop() {
+            if let Some(State::Pending(recipe)) =
+                Arc::into_inner(term.0).and_then(|x| x.state.into_inner().ok())
+                && let Some(mut recipe) = Arc::into_inner(recipe)
+            {
+                orphans.append(&mut recipe.operands);
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A function, traced and differentiated, but not yet applied.
+
+use cranegrad_ir::Type;
+use cranegrad_ir::autodiff::{self, Vjp};
+
+use crate::error::{IrResult, Result};
+use crate::tensor::{Access, Tensor};
+use crate::trace::{self, Mode, Outputs, Param, Recording};
+use crate::tree::{self, Structure, Tree};
+
+/// The forward half gives the outputs' results, the values to write, and the residuals.
+/// The backward half gives a gradient for each trainable leaf.
+pub(crate) struct Linearised<R> {
+    pub halves: Vjp,
+    /// What forward takes: the trainable leaves, and then the roots that the function captured.
+    pub inputs: Vec<Tensor>,
+    pub written: Vec<usize>,
+    /// What the function returned, and how to make its leaves again.
+    pub output: R,
+    pub outputs: Outputs,
+    pub cotangents: Cotangents,
+}
+
+/// What the cotangents of a tree must be like.
+#[derive(Clone)]
+pub(crate) struct Cotangents {
+    pub structure: Structure,
+    /// For each leaf that is differentiated, its type.
+    pub types: Vec<Option<Type>>,
+}
+
+impl<R: Tree, Aux: Tree> Linearised<(R, Aux)> {
+    /// Traces `function`, which gets a tensor for each of `leaves`.
+    pub fn new(
+        leaves: &[Tensor],
+        function: impl FnOnce(Vec<Tensor>) -> Result<(R, Aux)>,
+    ) -> Result<Self> {
+        let trainable: Vec<_> = leaves.iter().filter(|leaf| leaf.is_trainable()).cloned().collect();
+        let param = |leaf| {
+            let param = Param::like(leaf)?;
+            Ok(if param.access == Access::Free {
+                Param { access: Access::Leaf, ..param }
+            } else {
+                param
+            })
+        };
+        let params = trainable.iter().map(param).collect::<Result<Vec<_>>>()?;
+
+        let body = |params: Vec<Tensor>| {
+            let mut params = params.into_iter();
+            let stand_in = |leaf: &Tensor| {
+                leaf.is_trainable().then(|| params.next()).flatten().unwrap_or_else(|| leaf.clone())
+            };
+            let output = function(leaves.iter().map(stand_in).collect())?;
+            let outputs = Outputs::new(tree::leaves(&output), trainable.len())?;
+            let primary = tree::flatten(&output.0);
+            let types = primary
+                .leaves
+                .iter()
+                .map(|leaf| leaf.is_trainable().then(|| leaf.ty().clone()))
+                .collect();
+            let seeded = primary.leaves.into_iter().filter(Tensor::is_trainable);
+            let results = outputs.results.iter().cloned().chain(seeded).collect();
+            Ok((results, (output, outputs, Cotangents { structure: primary.structure, types })))
+        };
+        let mode = Mode { records_grad: true, in_backward: false, ..Mode::current() };
+        let recording =
+            mode.run(|| trace::record(trace::current_symbols().unwrap_or_default(), params, body));
+        let Recording { graph, captures, output: (output, outputs, cotangents) } = recording?;
+
+        let seeded = outputs.results.len()..graph.results().len();
+        let wrt: Vec<_> = (0..graph.params().len()).map(|param| param < trainable.len()).collect();
+        let inputs = [trainable, captures].concat();
+        let functional = trace::functionalise(&graph, &inputs)?;
+        let of: Vec<_> =
+            (0..functional.graph.results().len()).map(|result| seeded.contains(&result)).collect();
+        let Vjp { forward, backward, residuals, .. } =
+            autodiff::vjp(&functional.graph, &wrt, &of).lift()?;
+
+        let results =
+            [&forward.results()[..seeded.start], &forward.results()[seeded.end..]].concat();
+        let halves = Vjp::new(forward.with_results(results), backward, residuals).lift()?;
+        Ok(Linearised { halves, inputs, written: functional.written, output, outputs, cotangents })
+    }
+}

@@ -1,0 +1,71 @@
+//! The backward half of a derivative, as users hold it.
+
+use std::marker::PhantomData;
+
+use cranegrad_ir::{Op, Scalar, Type};
+
+use super::Cotangents;
+use crate::error::{Result, ensure};
+use crate::tensor::{Tensor, transaction};
+use crate::trace;
+use crate::tree::{self, Tree};
+
+/// From a cotangent for each output that is differentiated, to a gradient for each trainable leaf.
+type Backward = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// The backward half of a [`vjp`](super::vjp) or a [`Jit::vjp`](crate::Jit::vjp). It holds what
+/// forward saved, and can be called any number of times.
+pub struct Pullback<T, R> {
+    backward: Box<Backward>,
+    params: T,
+    cotangents: Cotangents,
+    output: PhantomData<fn(&R)>,
+}
+
+impl<T: Tree, R: Tree> Pullback<T, R> {
+    pub(crate) fn new(params: T, cotangents: Cotangents, backward: Box<Backward>) -> Self {
+        Pullback { backward, params, cotangents, output: PhantomData }
+    }
+
+    /// The gradient of `Σ output · cotangent`, as [`grad`](super::grad) gives it. `cotangents` must
+    /// have the output's structure, shapes and dtypes. Those of outputs that are frozen, or are no
+    /// floats, are ignored.
+    pub fn call(&self, cotangents: &R) -> Result<T> {
+        let cotangents = tree::flatten(cotangents);
+        let seeds = trace::named("vjp", &cotangents.leaves, || {
+            let Cotangents { structure, types } = &self.cotangents;
+            let alike =
+                cotangents.structure == *structure && cotangents.leaves.len() == types.len();
+            ensure!(alike, Argument, "the cotangents do not have the structure of the output");
+            let pairs = cotangents.leaves.iter().zip(types);
+            pairs
+                .filter_map(|(seed, ty)| Some(seed.with_type(ty.as_ref()?, "a cotangent")))
+                .collect()
+        })?;
+        let mut gradients = (self.backward)(seeds)?.into_iter();
+        tree::map(&self.params, |param| match param.is_trainable() {
+            true => Ok(gradients.next().expect("a gradient for each trainable leaf")),
+            false => Ok(no_gradient(param.ty())?.frozen(true)),
+        })
+    }
+}
+
+/// Replays `graph` on the seeds and the `residuals`, in the trace that is open now, if one is.
+pub(super) fn replaying(graph: cranegrad_ir::Graph, residuals: Vec<Tensor>) -> Box<Backward> {
+    let symbols = trace::current_symbols();
+    Box::new(move |seeds| {
+        let is_open =
+            |own| trace::current_symbols().is_some_and(|open| std::sync::Arc::ptr_eq(&open, own));
+        ensure!(
+            symbols.as_ref().is_none_or(is_open),
+            TraceEnded,
+            "a pullback was used after its trace had ended"
+        );
+        transaction(|| trace::replay(&graph, &[&seeds[..], &residuals].concat()))
+    })
+}
+
+/// Zeros of type `ty`, all in one element.
+fn no_gradient(ty: &Type) -> Result<Tensor> {
+    Tensor::number(Scalar::Int(0), ty.dtype).take_view(Op::Broadcast(ty.shape.clone()))
+}

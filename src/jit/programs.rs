@@ -1,0 +1,65 @@
+//! The traces of one function, and the choice among them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::Args;
+use super::signature::{Signature, Sizes};
+use crate::activity;
+use crate::cache::Cache;
+use crate::error::Result;
+use crate::tensor::Tensor;
+use crate::trace::{self, Recording, Symbols};
+use crate::tree::Visitor;
+
+/// How many traces one function keeps. The one used least recently is freed first.
+const MAX_TRACES: usize = 64;
+
+pub(super) struct Programs<T> {
+    entries: Cache<(Signature, T)>,
+    has_evicted: AtomicBool,
+}
+
+pub(super) type Found<T> = (Arc<(Signature, T)>, Sizes);
+
+impl<T> Programs<T> {
+    pub fn new() -> Self {
+        Programs { entries: Cache::new(MAX_TRACES), has_evicted: false.into() }
+    }
+
+    /// What serves `call`, and the values of its symbols.
+    pub fn find(&self, call: &Visitor) -> Option<Found<T>> {
+        self.entries.find(|(signature, _)| signature.bind(call))
+    }
+
+    /// Runs `body` in a new outermost trace, for the widest signature that `args` call for.
+    pub fn trace<R>(
+        &self,
+        args: &impl Args,
+        body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+    ) -> Result<(Signature, Recording<R>)> {
+        let call = Visitor::naming(|visitor| args.visit_parts(visitor));
+        let entries = self.entries.entries();
+        let mut signature = Signature::generalise(call, entries.iter().map(|entry| &entry.0));
+        let symbols = Arc::new(Symbols::new(signature.examples.to_vec()));
+        let recording = trace::record(symbols.clone(), signature.params(), body)?;
+        signature.guards = symbols.guards();
+        Ok((signature, recording))
+    }
+
+    /// Keeps `value`, and notes why nothing served the calls of `signature`.
+    pub fn insert(&self, function: &str, signature: Signature, value: T) -> Found<T> {
+        let entries = self.entries.entries();
+        // Of equally near ones, this is the most recent.
+        let nearest =
+            entries.iter().rev().map(|entry| entry.0.changes_to(&signature)).min_by_key(Vec::len);
+        if let Some(changes) = nearest.filter(|changes| !changes.is_empty()) {
+            let was_full =
+                self.has_evicted.fetch_or(entries.len() == MAX_TRACES, Ordering::Relaxed);
+            let evicted = if was_full { " (older programs have been evicted)" } else { "" };
+            activity::note_recompile(format!("{function}: {}{evicted}", changes.join("; ")));
+        }
+        let sizes = signature.examples.clone();
+        (self.entries.insert((signature, value)), sizes)
+    }
+}

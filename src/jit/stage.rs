@@ -1,0 +1,172 @@
+//! A graph that runs on tensors: their locks, their writes, and a program for each layout.
+//!
+//! A call locks all its storages at once, in the order of their addresses, to read them, and keeps
+//! those that it writes until it ends. So another thread sees its writes wholly or not at all.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cranegrad_ir::passes::{self, InsertClones, Pass};
+use cranegrad_ir::{Graph, Op};
+use smallvec::SmallVec;
+
+use crate::activity;
+use crate::cache::Cache;
+use crate::deferred::{self, Term};
+use crate::error::{IrResult, Result};
+use crate::memory::{Array, Layout};
+use crate::program::{Backend, Program};
+use crate::report::Report;
+use crate::tape::{Link, Variable};
+use crate::tensor::{Locked, Tensor};
+use crate::trace::Mode;
+
+/// How many layouts in memory one graph keeps a program for.
+const MAX_LAYOUTS: usize = 8;
+
+pub(crate) struct Stage {
+    graph: Graph,
+    backend: Backend,
+    /// The inputs whose final values are the last of a program's results.
+    written: Vec<usize>,
+    programs: Cache<(Vec<Layout>, Program)>,
+    compiles: AtomicUsize,
+}
+
+impl Stage {
+    /// For a graph in the traced form.
+    pub fn new(graph: Graph, backend: Backend) -> Result<Stage> {
+        let written = match graph.has_writes() {
+            true => passes::functionalise(&InsertClones.run(&graph).lift()?).lift()?.written,
+            false => Vec::new(),
+        };
+        Ok(Stage::functional(graph, written, backend))
+    }
+
+    /// For a graph whose last results are to be written to these inputs.
+    pub fn functional(graph: Graph, written: Vec<usize>, backend: Backend) -> Stage {
+        Stage { graph, backend, written, programs: Cache::new(MAX_LAYOUTS), compiles: 0.into() }
+    }
+
+    /// How many programs it has compiled since it was last asked.
+    pub fn take_compiles(&self) -> usize {
+        if self.compiles.load(Ordering::Relaxed) == 0 {
+            0
+        } else {
+            self.compiles.swap(0, Ordering::Relaxed)
+        }
+    }
+
+    /// Compiles for `inputs`, and only describes the program.
+    pub fn inspect(&self, inputs: &[Tensor], sizes: &[i64], report: &mut Report) -> Result<()> {
+        let terms = inputs.iter().map(|input| Ok(input.variable()?.term));
+        let arrays = deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)?;
+        let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
+        let program = Program::compile(&self.graph, &layouts, self.backend, Some(report))?;
+        report.planned_bytes = program.planned_bytes(&arrays, sizes)?;
+        Ok(())
+    }
+
+    /// The graph's results, once its writes are done. There are none, and nothing has happened, if
+    /// the tape must see the call, or if an input that is written shares its storage with another.
+    pub fn run(&self, inputs: &[Tensor], sizes: &[i64]) -> Result<Option<Vec<Term>>> {
+        let Some(Snapshot { terms, mut locks }) = self.snapshot(inputs)? else { return Ok(None) };
+        let mut arrays = deferred::arrays(&terms)?;
+        drop(terms);
+        let program = self.program(&arrays)?;
+
+        // Only a whole storage is overwritten in place. A view's old values stay in its base.
+        let is_lent =
+            |input: usize| program.1.overwrites(input) && inputs[input].views().is_empty();
+        for (input, locked) in &mut locks {
+            locked.note_write();
+            if is_lent(*input) {
+                locked.variable.term.release();
+            }
+        }
+        let mut results = program.1.run(&mut arrays, sizes).inspect_err(|_| {
+            for (input, locked) in locks.iter_mut().filter(|(input, _)| is_lent(*input)) {
+                locked.variable.term = Term::known(arrays[*input].clone());
+            }
+        })?;
+
+        let written = results.split_off(results.len() - self.written.len());
+        for ((input, locked), array) in locks.iter_mut().zip(written) {
+            let (views, new, old) =
+                (inputs[*input].view_ops(), Term::known(array), &mut locked.variable.term);
+            *old = if views.is_empty() {
+                new
+            } else {
+                deferred::defer(&None, &Op::Update(views), &[old.clone(), new])?
+            };
+        }
+        Ok(Some(results.into_iter().map(Term::allocated).collect()))
+    }
+
+    fn snapshot<'a>(&self, inputs: &'a [Tensor]) -> Result<Option<Snapshot<'a>>> {
+        let root = |input: usize| inputs[input].root().identity();
+        let mut order: SmallVec<[usize; 16]> = (0..inputs.len()).collect();
+        order.sort_unstable_by_key(|&input| root(input));
+        let records_grad = Mode::current().records_grad;
+
+        let mut roots: SmallVec<[Option<Term>; 16]> = SmallVec::from_elem(None, inputs.len());
+        let mut locks = SmallVec::<[_; 16]>::new();
+        for sharers in order.chunk_by(|&a, &b| root(a) == root(b)) {
+            let Some(locked) = inputs[sharers[0]].lock()? else { continue };
+            let Variable { term, link } = &*locked.variable;
+            let is_written = sharers.iter().any(|input| self.written.binary_search(input).is_ok());
+            let is_tracked =
+                records_grad && link.is_some() && sharers.iter().any(|&x| !inputs[x].is_detached());
+            if is_tracked
+                || (is_written && (sharers.len() > 1 || matches!(link, Some(Link::Result(..)))))
+            {
+                return Ok(None);
+            }
+            sharers.iter().for_each(|&input| roots[input] = Some(term.clone()));
+            locks.push((is_written, sharers[0], locked));
+        }
+        let mut locks: Vec<_> = locks
+            .into_iter()
+            .filter(|lock| lock.0)
+            .map(|(_, input, locked)| (input, locked))
+            .collect();
+        locks.sort_unstable_by_key(|&(input, _)| input);
+
+        let term = |(input, root): (&Tensor, Option<Term>)| {
+            Ok(root.map_or_else(|| input.variable(), |root| input.seen_in(root.into()))?.term)
+        };
+        Ok(Some(Snapshot {
+            terms: inputs.iter().zip(roots).map(term).collect::<Result<_>>()?,
+            locks,
+        }))
+    }
+
+    fn program(&self, arrays: &[Array]) -> Result<std::sync::Arc<(Vec<Layout>, Program)>> {
+        let misfit = |layouts: &[Layout]| {
+            arrays.iter().zip(layouts).position(|(array, layout)| !array.fits(layout))
+        };
+        if let Some((found, ())) =
+            self.programs.find(|(layouts, _)| misfit(layouts).is_none().then_some(()))
+        {
+            return Ok(found);
+        }
+        if let Some((earlier, input)) =
+            self.programs.entries().pop().and_then(|e| misfit(&e.0).map(|at| (e, at)))
+        {
+            let (old, new) = (&earlier.0[input], arrays[input].layout());
+            activity::note_recompile(format!(
+                "the layout in memory of input {input} changed from {old} to {new}"
+            ));
+        }
+        let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
+        let program = Program::compile(&self.graph, &layouts, self.backend, None)?;
+        self.compiles.fetch_add(1, Ordering::Relaxed);
+        Ok(self.programs.insert((layouts, program)))
+    }
+}
+
+/// The inputs at one moment.
+struct Snapshot<'a> {
+    terms: Vec<Term>,
+    /// For each input that is written, in order.
+    locks: Vec<(usize, Locked<'a>)>,
+}

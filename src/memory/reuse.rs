@@ -1,0 +1,62 @@
+//! Writing into an array that nothing else holds, and undoing that.
+
+use std::sync::Arc;
+
+use super::{Array, Buffer, Dims};
+use crate::error::Result;
+
+/// What a part of a row-major array held before it was overwritten.
+pub(crate) struct Backup {
+    dims: Dims,
+    strides: Dims,
+    offset: usize,
+    bits: Vec<u64>,
+}
+
+impl Array {
+    /// Makes this row-major array the only one on its buffer, by copying it if it is not. Only
+    /// then may a program write into it.
+    pub fn make_exclusive(&mut self) -> Result<()> {
+        assert!(self.is_row_major(), "only a row-major array is written");
+        if Arc::get_mut(&mut self.buffer).is_some() {
+            return Ok(());
+        }
+        let bytes = self.numel() * self.dtype().bytes();
+        let buffer = Buffer::new(bytes)?;
+        // SAFETY: a row-major array is `bytes` initialised bytes, and the new buffer has room for
+        // them. The copy then initialises all of the new array.
+        *self = unsafe {
+            buffer.as_ptr().copy_from_nonoverlapping(self.as_ptr(), bytes);
+            Array::from_buffer(Arc::new(buffer), self.dtype(), self.dims().into())
+        };
+        Ok(())
+    }
+
+    pub fn back_up(&self, dims: Dims, strides: Dims, offset: usize) -> Result<Backup> {
+        let bits = self.restride(&dims, &strides, offset)?.collect(|bits| bits)?;
+        Ok(Backup { dims, strides, offset, bits })
+    }
+
+    /// Puts back what was backed up from this array.
+    pub fn restore(&mut self, Backup { dims, strides, offset, bits }: Backup) -> Result<()> {
+        self.make_exclusive()?;
+        let (window, width) = (self.restride(&dims, &strides, offset)?, self.dtype().bytes());
+        for (number, bits) in bits.into_iter().enumerate() {
+            let target = window.as_ptr().cast_mut().wrapping_add(window.offset_of(number) * width);
+            // SAFETY: the window was checked to lie within this array, no other array but the
+            // window is on its buffer, and the bits are those of an element, lowest byte first.
+            unsafe { target.copy_from_nonoverlapping(bits.to_le_bytes().as_ptr(), width) };
+        }
+        Ok(())
+    }
+
+    /// How far element `number`, counted in row-major order, is from the first.
+    fn offset_of(&self, mut number: usize) -> usize {
+        let term = |(size, stride): (&usize, &usize)| {
+            let coordinate = number % size;
+            number /= size;
+            coordinate * stride
+        };
+        self.dims().iter().zip(self.strides()).rev().map(term).sum()
+    }
+}

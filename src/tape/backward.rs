@@ -1,0 +1,153 @@
+//! Backward by tape: the tape becomes a graph, the IR differentiates that, and the backward half is
+//! replayed as deferred work, which is compiled and cached as any other is.
+
+use std::sync::Arc;
+
+use cranegrad_ir::{Builder, Graph, Results, Value, autodiff};
+use indexmap::IndexMap;
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::{Leaf, Link, Node, Operand, Variable, replay};
+use crate::deferred::{self, Term};
+use crate::error::{IrResult, Result};
+use crate::memory::lock;
+use crate::tensor::Tensor;
+
+/// Adds the gradient of `Σ output · cotangent` to each leaf. The caller undoes writes on failure.
+pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<()> {
+    let (graph, capture) = Capture::of(outputs)?;
+    let wrt: Vec<_> = capture.params.iter().map(|(leaf, _)| leaf.is_some()).collect();
+    let of: Vec<_> = (0..graph.results().len()).map(|result| result < cotangents.len()).collect();
+    let halves = autodiff::vjp(&graph, &wrt, &of).lift()?;
+
+    let residuals = capture.residuals(&halves.forward, cotangents.len())?;
+    let gradients = replay(&halves.backward, cotangents.into_iter().chain(residuals))?;
+    accumulate(capture.params.into_iter().filter_map(|(leaf, _)| leaf).zip(gradients))
+}
+
+/// What the graph of a tape was made from.
+#[derive(Default)]
+struct Capture {
+    params: Vec<(Option<Arc<Leaf>>, Term)>,
+    /// The terms of the graph's results after the outputs: those that nodes have kept.
+    kept: Vec<Term>,
+}
+
+impl Capture {
+    fn of(outputs: Vec<Variable>) -> Result<(Graph, Capture)> {
+        let as_node = |output: Variable| match output.rehomed().link {
+            Some(Link::Result(node, _)) => node,
+            _ => unreachable!("each output is on the tape"),
+        };
+        let outputs: Vec<_> = outputs.into_iter().map(as_node).collect();
+        let (mut b, mut capture, mut kept) = (Builder::new(), Capture::default(), Vec::new());
+        let mut results: FxHashMap<u64, Results<Value>> = FxHashMap::default();
+        let mut params = FxHashMap::default();
+        for node in ancestors(&outputs) {
+            let operand = |operand: &Operand| {
+                let (leaf, term) = match operand {
+                    Operand::Result(node, number) => return results[&node.serial][*number],
+                    Operand::Leaf(leaf, term) => (Some(leaf), term),
+                    Operand::Constant(term) => (None, term),
+                };
+                *params.entry((leaf.map(Arc::as_ptr), term.identity())).or_insert_with(|| {
+                    capture.params.push((leaf.cloned(), term.clone()));
+                    b.param(term.ty().clone())
+                })
+            };
+            let operands: SmallVec<[_; 3]> = node.operands.iter().map(operand).collect();
+            b.set_origin(node.origin.clone());
+            let mut values = b.push_all(node.op.clone(), &operands).lift()?;
+            for (value, output) in values.iter_mut().zip(&node.results) {
+                if let Some(term) = output.kept.get() {
+                    kept.push(*value);
+                    capture.kept.push(term.clone());
+                }
+                if let Some(hooks) = output.hooks.call(b.ty(*value)) {
+                    *value = b.push(hooks, &[*value]).lift()?;
+                }
+            }
+            results.insert(node.serial, values);
+        }
+        Ok((b.finish(outputs.iter().map(|node| results[&node.serial][0]).chain(kept)), capture))
+    }
+
+    /// The residuals of `forward`, computed from the nearest values that were kept.
+    fn residuals(&self, forward: &Graph, outputs: usize) -> Result<Vec<Variable>> {
+        let (kept, residuals) = forward.results()[outputs..].split_at(self.kept.len());
+        let mut terms: Vec<Option<Term>> = vec![None; forward.value_count()];
+        let params = forward.params().iter().zip(self.params.iter().map(|(_, term)| term));
+        for (value, term) in params.chain(kept.iter().zip(&self.kept)) {
+            terms[value.index()] = Some(term.clone());
+        }
+        let mut is_missing = vec![false; terms.len()];
+        let mut wanted = residuals.to_vec();
+        while let Some(value) = wanted.pop() {
+            if terms[value.index()].is_none()
+                && !std::mem::replace(&mut is_missing[value.index()], true)
+            {
+                wanted.extend(forward.def(value).into_iter().flat_map(|inst| &inst.operands));
+            }
+        }
+        let term =
+            |terms: &[Option<Term>], x: &Value| terms[x.index()].clone().expect("it came earlier");
+        for inst in
+            forward.insts().iter().filter(|inst| inst.results.iter().any(|x| is_missing[x.index()]))
+        {
+            let operands: SmallVec<[_; 3]> =
+                inst.operands.iter().map(|x| term(&terms, x)).collect();
+            for (value, new) in
+                inst.results.iter().zip(deferred::apply(&inst.origin, &inst.op, &operands)?)
+            {
+                terms[value.index()].get_or_insert(new);
+            }
+        }
+        Ok(residuals.iter().map(|x| term(&terms, x).into()).collect())
+    }
+}
+
+/// `roots` and all the nodes that they came from, oldest first.
+fn ancestors(roots: &[Arc<Node>]) -> Vec<&Node> {
+    let mut nodes: Vec<&Node> = roots.iter().map(|root| &**root).collect();
+    let (mut seen, mut next) = (FxHashSet::default(), 0);
+    while let Some(&node) = nodes.get(next) {
+        for operand in &node.operands {
+            if let Operand::Result(parent, _) = operand
+                && seen.insert(parent.serial)
+            {
+                nodes.push(parent);
+            }
+        }
+        next += 1;
+    }
+    nodes.sort_unstable_by_key(|node| node.serial);
+    nodes
+}
+
+/// A leaf that was written between its uses comes once for each value that it had.
+fn accumulate(gradients: impl Iterator<Item = (Arc<Leaf>, Variable)>) -> Result<()> {
+    let mut totals: IndexMap<_, (Arc<Leaf>, Tensor)> = IndexMap::new();
+    for (leaf, gradient) in gradients {
+        let mut total = Tensor::from_variable(gradient);
+        if let Some((_, earlier)) = totals.get(&Arc::as_ptr(&leaf)) {
+            total = earlier.add(total)?;
+        }
+        totals.insert(Arc::as_ptr(&leaf), (leaf, total));
+    }
+    let (mut leaves, mut terms) = (Vec::new(), Vec::new());
+    for (leaf, total) in totals.into_values() {
+        terms.push(deferred::row_major(&leaf.hooks.run(total)?.variable()?.term)?);
+        leaves.push(leaf);
+    }
+    // All that can fail comes before the first leaf changes.
+    deferred::force_all(&terms)?;
+    for (leaf, term) in leaves.iter().zip(terms) {
+        let (mut grad, new) = (lock(&leaf.grad), Tensor::from_variable(term.into()));
+        match &*grad {
+            Some(sum) => sum.add_(new).and_then(|_| sum.variable()?.term.array()).map(drop)?,
+            None => *grad = Some(new),
+        }
+    }
+    Ok(())
+}

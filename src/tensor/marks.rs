@@ -1,0 +1,56 @@
+//! What a handle says about its tensor, beyond the type.
+
+use super::Tensor;
+use crate::error::Result;
+use crate::trace;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Marks {
+    /// It stands for a Rust number, whose dtype yields to that of any tensor of its kind.
+    pub weak: bool,
+    pub frozen: bool,
+    /// One bit for each dim that is declared dynamic.
+    pub dynamic: u32,
+}
+
+impl Marks {
+    pub const NUMBER: Marks = Marks { weak: true, frozen: false, dynamic: 0 };
+}
+
+impl Tensor {
+    /// The same tensor, with the size of `dim` declared dynamic: a [`jit`](crate::jit) function
+    /// that takes it compiles one program for every value of that size.
+    pub fn dynamic(&self, dim: i64) -> Result<Tensor> {
+        let dim = trace::named("dynamic", [self], || self.existing(dim))?;
+        Ok(self.clone().with_marks(Marks { dynamic: self.marks.dynamic | 1 << dim, ..self.marks }))
+    }
+
+    /// The same tensor, frozen or thawed. As a leaf of a [`Tree`](crate::Tree), a frozen tensor
+    /// gets no gradient and no optimiser state.
+    pub fn frozen(&self, frozen: bool) -> Tensor {
+        self.clone().with_marks(Marks { frozen, ..self.marks })
+    }
+
+    /// Whether this tensor is [frozen](Tensor::frozen).
+    pub fn is_frozen(&self) -> bool {
+        self.marks.frozen
+    }
+
+    /// Whether, as a leaf, this tensor gets a gradient.
+    pub(crate) fn is_trainable(&self) -> bool {
+        !self.marks.frozen && self.dtype().is_float()
+    }
+
+    pub(crate) fn marks(&self) -> Marks {
+        self.marks
+    }
+
+    pub(crate) fn with_marks(self, marks: Marks) -> Tensor {
+        Tensor { marks, ..self }
+    }
+
+    /// This tensor, with the marks of `other` that outlast a call.
+    pub(crate) fn marked_like(self, other: &Tensor) -> Tensor {
+        self.with_marks(Marks { dynamic: 0, ..other.marks })
+    }
+}

@@ -1,0 +1,208 @@
+//! The open traces of each thread.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cranegrad_ir::strides::Strides;
+use cranegrad_ir::{Builder, Graph, Op, Type, Value};
+use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
+
+use super::{Mode, Symbols, as_user};
+use crate::error::{IrResult, Result, ensure};
+use crate::tensor::{Access, Marks, Node, Source, Tensor};
+
+thread_local! {
+    static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A root's place in a trace.
+pub(crate) struct Traced {
+    pub(super) frame: u64,
+    pub(super) value: Value,
+    /// For a parameter of an inner trace, the argument.
+    pub stands_for: Option<Tensor>,
+}
+
+/// One open trace.
+pub(super) struct Frame {
+    pub id: u64,
+    pub symbols: Arc<Symbols>,
+    pub builder: Builder,
+    /// The roots from outside, by identity, with the parameters that stand for them.
+    captures: IndexMap<usize, (Tensor, Value)>,
+    /// The views that have been taken, by identity. Holding each keeps that from being reused.
+    views: FxHashMap<usize, (Tensor, Value)>,
+}
+
+/// A parameter that a trace declares.
+pub(crate) struct Param {
+    pub ty: Type,
+    pub strides: Option<Strides>,
+    pub access: Access,
+    pub marks: Marks,
+    pub stands_for: Option<Tensor>,
+}
+
+impl Param {
+    /// A row-major parameter that stands for nothing in particular.
+    pub fn new(ty: Type) -> Param {
+        Param { ty, strides: None, access: Access::Free, marks: Marks::default(), stands_for: None }
+    }
+
+    /// The parameter of an inner trace for the argument `tensor`.
+    pub fn like(tensor: &Tensor) -> Result<Param> {
+        Ok(Param {
+            ty: tensor.ty().clone(),
+            strides: tensor.own_strides().cloned(),
+            access: tensor.access()?,
+            marks: Marks { dynamic: 0, ..tensor.marks() },
+            stands_for: Some(tensor.clone()),
+        })
+    }
+}
+
+/// A finished trace, in the traced form. The graph takes the declared parameters, and then the
+/// captures.
+pub(crate) struct Recording<R> {
+    pub graph: Graph,
+    pub captures: Vec<Tensor>,
+    pub output: R,
+}
+
+/// Traces `body`, within the open trace if there is one. It gets a tensor for each of `params`, and
+/// gives the graph's results and anything else that it wants to keep.
+pub(crate) fn record<R>(
+    symbols: Arc<Symbols>,
+    params: impl IntoIterator<Item = Param>,
+    body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<Recording<R>> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+    /// Closes the trace however `body` ends, a panic included.
+    struct Open(usize);
+    impl Drop for Open {
+        fn drop(&mut self) {
+            drop(FRAMES.with_borrow_mut(|frames| frames.split_off(self.0.min(frames.len()))));
+        }
+    }
+
+    let (id, (builder, captures, views)) =
+        (NEXT_ID.fetch_add(1, Ordering::Relaxed), Default::default());
+    let mut frame = Frame { id, symbols, builder, captures, views };
+    let params = params.into_iter().map(|param| frame.declare(param)).collect();
+    let _open = FRAMES.with_borrow_mut(|frames| {
+        frames.push(frame);
+        Open(frames.len() - 1)
+    });
+
+    let (results, output) = as_user(|| body(params))?;
+    results.iter().try_for_each(check_live)?;
+    let mut frame = FRAMES.with_borrow_mut(Vec::pop).expect("the trace is still open");
+    let results = results.iter().map(|result| frame.value(result)).collect::<Result<Vec<_>>>()?;
+    let captures = frame.captures.into_values().map(|(tensor, _)| tensor).collect();
+    Ok(Recording { graph: frame.builder.finish(results), captures, output })
+}
+
+/// Whether this thread is tracing.
+pub(crate) fn is_open() -> bool {
+    !FRAMES.with_borrow(Vec::is_empty)
+}
+
+/// The symbols of this thread's open traces, if it has any.
+pub(crate) fn current_symbols() -> Option<Arc<Symbols>> {
+    FRAMES.with_borrow(|frames| frames.last().map(|frame| frame.symbols.clone()))
+}
+
+/// Runs `body` on the innermost trace, which must be open.
+pub(super) fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
+    FRAMES.with_borrow_mut(|frames| body(frames.last_mut().expect("a trace is open")))
+}
+
+/// Refuses a traced tensor whose trace is not open on this thread.
+pub(crate) fn check_live(tensor: &Tensor) -> Result<()> {
+    let is_open =
+        |test: &dyn Fn(&Frame) -> bool| FRAMES.with_borrow(|frames| frames.iter().any(test));
+    let is_live = match (tensor.root().source(), tensor.symbols()) {
+        (Source::Traced(traced), _) => is_open(&|frame| frame.id == traced.frame),
+        (_, Some(symbols)) => is_open(&|frame| Arc::ptr_eq(&frame.symbols, symbols)),
+        _ => true,
+    };
+    ensure!(
+        is_live,
+        TraceEnded,
+        "a traced tensor was used after its trace had ended, or on another thread; \
+         return it from the traced function to keep it"
+    );
+    Ok(())
+}
+
+impl Tensor {
+    /// If this is a value of a trace, its number there: for a declared parameter, its position.
+    pub(crate) fn param_number(&self) -> Option<usize> {
+        if let Source::Traced(traced) = self.source() { Some(traced.value.index()) } else { None }
+    }
+}
+
+impl Frame {
+    fn declare(&mut self, Param { ty, strides, access, marks, stands_for }: Param) -> Tensor {
+        let value = self.builder.param(ty);
+        let mut node = self.root(value, stands_for).with_strides(strides);
+        node.access = access;
+        Tensor::from(node).with_marks(marks)
+    }
+
+    /// A root for `value`.
+    pub fn node(&self, value: Value) -> Node {
+        self.root(value, None)
+    }
+
+    fn root(&self, value: Value, stands_for: Option<Tensor>) -> Node {
+        let ty = self.builder.ty(value).clone();
+        let is_dynamic = ty.shape.iter().any(|size| size.as_const().is_none());
+        let mut node = Node::new(ty, Source::Traced(Traced { frame: self.id, value, stands_for }));
+        node.symbols = is_dynamic.then(|| self.symbols.clone());
+        node
+    }
+
+    /// The value that stands for the live `tensor` as an operand: detached, under `no_grad`.
+    pub fn operand(&mut self, tensor: &Tensor) -> Result<Value> {
+        let value = self.value(tensor)?;
+        match Mode::current().records_grad || !tensor.dtype().is_float() {
+            true => Ok(value),
+            false => self.builder.push(Op::Detach, &[value]).lift(),
+        }
+    }
+
+    /// The value that stands for the live `tensor`. Only roots are captured, and their views are
+    /// taken here, so that the graph shows all the sharing that there is.
+    pub fn value(&mut self, tensor: &Tensor) -> Result<Value> {
+        let (mut base, mut untaken) = (tensor, Vec::new());
+        let known = loop {
+            match base.source() {
+                Source::View(_) if let Some((_, value)) = self.views.get(&base.identity()) => {
+                    break *value;
+                }
+                Source::View(view) => {
+                    untaken.push((std::mem::replace(&mut base, view.base()), view))
+                }
+                Source::Traced(traced) if traced.frame == self.id => break traced.value,
+                Source::Number(value) => {
+                    break self.builder.push(Op::Const(*value, base.ty().clone()), &[]).lift()?;
+                }
+                _ => {
+                    let declare = || (base.clone(), self.builder.param(base.ty().clone()));
+                    break self.captures.entry(base.identity()).or_insert_with(declare).1;
+                }
+            }
+        };
+        untaken.into_iter().try_rfold(known, |base, (tensor, view)| {
+            let outer_origin = self.builder.set_origin(view.origin.clone());
+            let value = self.builder.push(view.op.clone(), &[base]).lift()?;
+            self.builder.set_origin(outer_origin);
+            self.views.insert(tensor.identity(), (tensor.clone(), value));
+            Ok(value)
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! The settings of each thread.
+
+use std::cell::Cell;
+
+thread_local! {
+    static MODE: Cell<Mode> = const { Cell::new(Mode { records_grad: true, in_backward: false, is_strict: false }) };
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Mode {
+    /// False under [`no_grad`].
+    pub records_grad: bool,
+    /// A hand-written backward is running, which may write to leaves.
+    pub in_backward: bool,
+    /// Opaque calls are refused.
+    pub is_strict: bool,
+}
+
+impl Mode {
+    pub fn current() -> Mode {
+        MODE.get()
+    }
+
+    pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        struct Outer(Mode);
+        impl Drop for Outer {
+            fn drop(&mut self) {
+                MODE.set(self.0);
+            }
+        }
+        let _outer = Outer(MODE.replace(self));
+        body()
+    }
+}
+
+/// Runs `body` on this thread with no gradient flowing through what it computes, by tape or in a
+/// trace. It may write to a leaf that requires a gradient. A [`grad`](crate::grad) within it works as
+/// it does anywhere.
+pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
+    Mode { records_grad: false, ..Mode::current() }.run(body)
+}

@@ -1,0 +1,93 @@
+//! Putting a finished inner trace back where it was called: into the open trace, or as deferred work.
+
+use cranegrad_ir::passes::{self, Functional, InsertClones, Pass};
+use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Value};
+
+use super::frame::with_frame;
+use super::{Mode, as_user, check_live, is_open};
+use crate::error::{IrResult, Result, ensure, error};
+use crate::tensor::Tensor;
+use crate::{report, tape};
+
+/// From the positions of the operands that need a gradient, and the saved values and cotangents, to
+/// those gradients.
+type Backward = dyn Fn(&[usize], Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
+
+/// The hand-written backward of a traced call.
+pub(crate) struct Derivative(pub Box<Backward>);
+
+impl Handler for Derivative {}
+
+/// The functional form of the traced `graph`, which is to be applied to `inputs`, if those are known.
+pub(crate) fn functionalise(graph: &Graph, inputs: &[Tensor]) -> Result<Functional> {
+    report::note_insertions(&InsertClones, graph);
+    let functional = passes::functionalise(&InsertClones.run(graph).lift()?).lift()?;
+    for written in functional.written.iter().filter_map(|&input| inputs.get(input)) {
+        let sharers = inputs.iter().filter(|x| x.root().identity() == written.root().identity());
+        ensure!(
+            sharers.count() == 1,
+            Alias,
+            "{written:?} is written, but another input shares its storage"
+        );
+    }
+    Ok(functional)
+}
+
+/// Writes the last of `results` to the `written` ones of `inputs`, and gives the rest.
+pub(crate) fn write_back(
+    mut results: Vec<Tensor>,
+    inputs: &[Tensor],
+    written: &[usize],
+) -> Result<Vec<Tensor>> {
+    let values = results.split_off(results.len() - written.len());
+    written
+        .iter()
+        .zip(&values)
+        .try_for_each(|(&input, values)| inputs[input].write_back(values))?;
+    Ok(results)
+}
+
+/// Applies the functional `graph`, whose symbols are those of the open trace, and puts in each
+/// hand-written backward. Each result has storage of its own, so a later write changes no other.
+pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
+    args.iter().try_for_each(check_live)?;
+    if !is_open() {
+        let args = args.iter().map(Tensor::operand).collect::<Result<Vec<_>>>()?;
+        let results = tape::replay(graph, args)?.into_iter();
+        return Ok(results.map(|result| Tensor::from_variable(result.rehomed())).collect());
+    }
+    let results =
+        graph.replay(values(args)?, |inst, operands: &[Value]| match inst.op.as_call() {
+            Some(call) if matches!(call.kind, CallKind::Backward { .. }) => {
+                values(&put_in_backward(call, copies(operands)?)?)
+            }
+            _ => with_frame(|frame| {
+                frame.builder.set_origin(inst.origin.clone());
+                frame.builder.push_all(inst.op.clone(), operands).lift()
+            }),
+        })?;
+    copies(&results)
+}
+
+/// Runs the hand-written backward that `call` stands for.
+pub(crate) fn put_in_backward(call: &Call, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let (CallKind::Backward { wrt, .. }, Some(Derivative(backward))) = (&call.kind, call.handler())
+    else {
+        return Err(error!(Gradient, "it has no backward").in_op(&call.callee.name, None::<&str>));
+    };
+    Mode { in_backward: true, ..Mode::current() }.run(|| as_user(|| backward(wrt, operands)))
+}
+
+fn values(tensors: &[Tensor]) -> Result<Results<Value>> {
+    with_frame(|frame| tensors.iter().map(|tensor| frame.operand(tensor)).collect())
+}
+
+fn copies(values: &[Value]) -> Result<Vec<Tensor>> {
+    with_frame(|frame| {
+        frame.builder.set_origin(None);
+        let copy = |&value| {
+            frame.builder.push(Op::Copy, &[value]).lift().map(|copy| frame.node(copy).into())
+        };
+        values.iter().map(copy).collect()
+    })
+}
