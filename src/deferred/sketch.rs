@@ -15,7 +15,7 @@ use crate::activity;
 use crate::cache::Cache;
 use crate::error::{IrResult, Result};
 use crate::memory::{Array, Layout};
-use crate::program::{Backend, Program};
+use crate::program::{Backend, Options, Program};
 
 static PROGRAMS: Cache<Entry> = Cache::new(256);
 
@@ -137,7 +137,8 @@ pub(super) fn program(
         activity::note_recompile(format!("deferred work ending in `{name}`: {change}"));
     }
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
-    let program = Program::compile(&graph, &layouts, Backend::Cpu, None)?;
+    let options = Options { backend: Backend::Cpu, is_repeatable: true };
+    let program = Program::compile(&graph, &layouts, options, None)?;
     let sizes = pattern.bind(&numbers).expect("a pattern fits the numbers that it was made for");
     Ok((
         PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions }),
@@ -163,7 +164,15 @@ impl Sketch {
                         (op.is_view() && operands.is_empty())
                             .then(|| b.param(Type::scalar(ty.dtype))),
                     );
-                    b.push(op, &operands)?
+                    let is_arithmetic = !op.is_view() && !matches!(op, Op::Update(_) | Op::Copy);
+                    let value = b.push(op, &operands)?;
+                    // A narrow float rounds at each step, so that no value depends on when it is
+                    // read, and the tape can compute it again.
+                    let wide = b.convert(
+                        value,
+                        if is_arithmetic { ty.dtype.widened() } else { ty.dtype },
+                    )?;
+                    b.convert(wide, ty.dtype)?
                 }
             };
             // The sum of two symbols, say, goes on under the name that its users know it by.

@@ -23,6 +23,9 @@ const MIN_ROW: i64 = 8;
 const MIN_ROWS: i64 = 8;
 /// A node with no more iterations than this is too small for any of that to matter.
 const SMALL: i64 = 1 << 13;
+/// The most terms that a row may add to one accumulator in turn. A kernel of its own splits a longer
+/// sum into partial ones, which round less.
+const MAX_CHAIN: i64 = 512;
 /// How far apart in the order two groups may be. This keeps grouping linear in the program's size.
 const MAX_DISTANCE: usize = 1024;
 
@@ -192,8 +195,12 @@ impl<'a, 'b> Grouper<'a, 'b> {
     }
 
     fn is_worthwhile(&self, pair: [usize; 2], rows: &Index) -> bool {
-        let nodes = pair.into_iter().flat_map(|cluster| self.nodes(cluster));
-        let lengths: Vec<Index> = nodes.map(|node| node.cut(rows).1.iter().product()).collect();
+        let nodes = || pair.into_iter().flat_map(|cluster| self.nodes(cluster));
+        if !nodes().all(|node| node.chain(rows).as_const().is_some_and(|chain| chain <= MAX_CHAIN))
+        {
+            return false;
+        }
+        let lengths: Vec<Index> = nodes().map(|node| node.cut(rows).1.iter().product()).collect();
         let longest = lengths.iter().map(Index::nominal).max().unwrap_or(0);
         // A dynamic size may be huge, and one huge row would leave all threads but one idle.
         let is_static =

@@ -1,9 +1,9 @@
 //! Nodes: the units that are grouped into kernels.
 
-use cranegrad_ir::Op;
+use cranegrad_ir::{Op, ReduceOp};
 use smallvec::SmallVec;
 
-use crate::loops::{Access, Body, Expr, Index, Memory, Store, Var};
+use crate::loops::{Access, Body, Expr, Index, IndexExt, Memory, Store, Var};
 use crate::plan::{BufferId, BufferType, Opaque, Product};
 
 /// A piece of the program. The items of a program are in dependency order, and all that write to a
@@ -99,6 +99,17 @@ impl Node {
                 || stride.is_some_and(|stride| stride * &rows == buffers[buffer_of(access)].len)
         };
         self.cuts_up_to(self.extents.iter().enumerate().take_while(steps_by_shares).count())
+    }
+
+    /// Under the cut that gives `rows`, how many times a row adds to one element of a sum in turn.
+    /// The innermost loop does not count: a back end sums that by lanes and tiles.
+    pub fn chain(&self, rows: &Index) -> Index {
+        let loops = (0..).map(Var::Loop).zip(&self.extents).skip(self.cut(rows).0.len());
+        let mut inside: Vec<_> = loops.filter(|(_, extent)| **extent != 1).collect();
+        inside.pop();
+        let is_sum = self.kind == Kind::Reduce && self.store.combine == Some(ReduceOp::Sum);
+        inside.retain(|(var, _)| is_sum && !self.store.access.offset.has(*var));
+        inside.into_iter().map(|(_, extent)| extent).product()
     }
 
     fn cuts_up_to(&self, depth: usize) -> Cuts {

@@ -16,6 +16,9 @@ const TRIVIAL: u32 = 2;
 /// The longest chain that is computed without a buffer. Lowering recurses along it.
 const MAX_DEPTH: u32 = 32;
 
+/// The most reshapes of rearranged elements in such a chain. Each multiplies the size of an index.
+const MAX_SHUFFLES: u32 = 2;
+
 /// How a value is used, directly or through views.
 #[derive(Clone, Copy, Default)]
 struct Demand {
@@ -31,6 +34,9 @@ struct Demand {
 struct Effort {
     cost: u32,
     depth: u32,
+    shuffles: u32,
+    /// Whether a view has changed the order of the elements since the last shuffle.
+    is_rearranged: bool,
     reads: Reads,
 }
 
@@ -61,9 +67,10 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
         if repeats_operand(graph, inst) {
             effort.reads = Reads::None;
         }
+        effort.follow(graph, inst);
         let demand = demands[inst.result().index()];
         let is_stored = match &inst.op {
-            _ if effort.depth > MAX_DEPTH => true,
+            _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
             Op::Update(_) => true,
@@ -148,10 +155,23 @@ fn cost(op: &Op) -> u32 {
 }
 
 impl Effort {
+    fn follow(&mut self, graph: &Graph, inst: &Inst) {
+        let dims = |value| graph.ty(value).shape.iter().filter(|size| **size != 1);
+        match inst.op {
+            Op::Permute(_) | Op::Slice { .. } | Op::Flip(_) => self.is_rearranged = true,
+            Op::Reshape(_) if dims(inst.result()).ne(dims(inst.operands[0])) => {
+                self.shuffles += u32::from(std::mem::take(&mut self.is_rearranged));
+            }
+            _ => {}
+        }
+    }
+
     fn with(self, operand: Effort) -> Effort {
         Effort {
             cost: self.cost.saturating_add(operand.cost),
             depth: self.depth.max(operand.depth + 1),
+            shuffles: self.shuffles.max(operand.shuffles),
+            is_rearranged: self.is_rearranged || operand.is_rearranged,
             reads: match (self.reads, operand.reads) {
                 (reads, Reads::None) | (Reads::None, reads) => reads,
                 (own, other) if own == other => own,

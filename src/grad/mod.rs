@@ -100,12 +100,15 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
         Linearised::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?));
     let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised?;
     let mut results = trace::replay(&halves.forward, &inputs)?;
-    let backward =
-        pullback::replaying(halves.backward, results.split_off(results.len() - halves.residuals));
+    let residuals = results.split_off(results.len() - halves.residuals);
+    let backward = move |seeds: Vec<Tensor>| {
+        transaction(|| trace::replay(&halves.backward, &[&seeds[..], &residuals].concat()))
+    };
     let results = transaction(|| trace::write_back(results, &inputs, &written))?;
 
     let outputs =
         outputs.rebuild(&inputs, Tensor::clone, results, trace::restrided, Clone::clone)?;
-    let pullback = Pullback::new(tree::with_leaves(params, leaves)?, cotangents, backward);
+    let pullback =
+        Pullback::new(tree::with_leaves(params, leaves)?, cotangents, Box::new(backward));
     Ok((tree::with_leaves(&output, outputs)?, pullback))
 }

@@ -1,13 +1,14 @@
 //! The backward half of a derivative, as users hold it.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use cranegrad_ir::{Op, Scalar, Type};
 
 use super::Cotangents;
 use crate::error::{Result, ensure};
-use crate::tensor::{Tensor, transaction};
-use crate::trace;
+use crate::tensor::Tensor;
+use crate::trace::{self, Symbols};
 use crate::tree::{self, Tree};
 
 /// From a cotangent for each output that is differentiated, to a gradient for each trainable leaf.
@@ -17,6 +18,8 @@ type Backward = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 /// forward saved, and can be called any number of times.
 pub struct Pullback<T, R> {
     backward: Box<Backward>,
+    /// Those of the trace that it was made in, if any.
+    symbols: Option<Arc<Symbols>>,
     params: T,
     cotangents: Cotangents,
     output: PhantomData<fn(&R)>,
@@ -24,7 +27,13 @@ pub struct Pullback<T, R> {
 
 impl<T: Tree, R: Tree> Pullback<T, R> {
     pub(crate) fn new(params: T, cotangents: Cotangents, backward: Box<Backward>) -> Self {
-        Pullback { backward, params, cotangents, output: PhantomData }
+        Pullback {
+            backward,
+            symbols: trace::current_symbols(),
+            params,
+            cotangents,
+            output: PhantomData,
+        }
     }
 
     /// The gradient of `Σ output · cotangent`, as [`grad`](super::grad) gives it. `cotangents` must
@@ -33,6 +42,13 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
     pub fn call(&self, cotangents: &R) -> Result<T> {
         let cotangents = tree::flatten(cotangents);
         let seeds = trace::named("vjp", &cotangents.leaves, || {
+            let is_open =
+                |own| trace::current_symbols().is_some_and(|open| Arc::ptr_eq(&open, own));
+            ensure!(
+                self.symbols.as_ref().is_none_or(is_open),
+                TraceEnded,
+                "a pullback was used after its trace had ended"
+            );
             let Cotangents { structure, types } = &self.cotangents;
             let alike =
                 cotangents.structure == *structure && cotangents.leaves.len() == types.len();
@@ -48,21 +64,6 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
             false => Ok(no_gradient(param.ty())?.frozen(true)),
         })
     }
-}
-
-/// Replays `graph` on the seeds and the `residuals`, in the trace that is open now, if one is.
-pub(super) fn replaying(graph: cranegrad_ir::Graph, residuals: Vec<Tensor>) -> Box<Backward> {
-    let symbols = trace::current_symbols();
-    Box::new(move |seeds| {
-        let is_open =
-            |own| trace::current_symbols().is_some_and(|open| std::sync::Arc::ptr_eq(&open, own));
-        ensure!(
-            symbols.as_ref().is_none_or(is_open),
-            TraceEnded,
-            "a pullback was used after its trace had ended"
-        );
-        transaction(|| trace::replay(&graph, &[&seeds[..], &residuals].concat()))
-    })
 }
 
 /// Zeros of type `ty`, all in one element.

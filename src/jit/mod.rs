@@ -20,7 +20,7 @@ use signature::Signature;
 pub(crate) use stage::Stage;
 
 use crate::deferred::Term;
-use crate::error::{Result, ensure};
+use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::program::Backend;
 use crate::report::{self, Report};
 use crate::tensor::{Node, Tensor, transaction};
@@ -99,7 +99,7 @@ impl<F> Jit<F> {
     /// Calls the function. Its writes to arguments and captures all happen, or after an error, none.
     ///
     /// Inside another trace, the function becomes part of that one. If an input is on the tape, or
-    /// is written and shares its storage with another, the function runs as define-by-run code does.
+    /// is written and shares storage with another or itself, the function runs as define-by-run code does.
     pub fn call<A: Args, R: Tree>(&self, args: A) -> Result<R>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
@@ -108,7 +108,7 @@ impl<F> Jit<F> {
         if trace::is_open() {
             return self.apply(&args, call.leaves);
         }
-        let by_run = |leaves| transaction(|| self.apply(&args, leaves));
+        let by_run = |leaves| transaction(|| self.apply(&args, leaves).and_then(checked));
         let (entry, sizes) = match self.traces.find(&call) {
             Some(found) => found,
             None if Mode::current().records_grad
@@ -116,10 +116,13 @@ impl<F> Jit<F> {
             {
                 return by_run(call.leaves);
             }
-            None => {
-                let (signature, trace) = self.trace(&args)?;
-                self.traces.insert(std::any::type_name::<F>(), signature, trace)
-            }
+            None => match self.trace(&args) {
+                Ok((signature, trace)) => {
+                    self.traces.insert(std::any::type_name::<F>(), signature, trace)
+                }
+                Err(error) if may_write_expanded(&error, &call) => return by_run(call.leaves),
+                Err(error) => return Err(error),
+            },
         };
         let (Trace { stage, captures, output, outputs }, count) = (&entry.1, call.leaves.len());
         let mut inputs = call.leaves;
@@ -185,6 +188,17 @@ fn arguments(args: &impl Args) -> Result<Visitor> {
     args.visit_parts(&mut visitor);
     visitor.leaves.iter().try_for_each(trace::check_live)?;
     visitor.fault.take().map_or(Ok(visitor), Err)
+}
+
+/// `output`, once any error that its deferred work holds has come out.
+fn checked<R: Tree>(output: R) -> Result<R> {
+    tree::leaves(&output).iter().try_for_each(|leaf| leaf.variable()?.term.check())?;
+    Ok(output)
+}
+
+/// Whether a trace may have failed only because it cannot see what an expanded argument is a view of.
+fn may_write_expanded(error: &Error, call: &Visitor) -> bool {
+    error.kind() == ErrorKind::Alias && call.leaves.iter().any(Tensor::is_expanded)
 }
 
 fn root_of(term: Term, strides: Option<Strides>) -> Result<Tensor> {

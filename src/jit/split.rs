@@ -8,15 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranegrad_ir::autodiff::Vjp;
-use cranegrad_ir::passes::{self, Functional};
+use cranegrad_ir::passes::{self, Functional, InlineCalls, WidenFloats};
 use cranegrad_ir::{Builder, Graph, Type};
 
 use super::signature::Signature;
 use super::stage::Stage;
-use super::{Args, Jit, arguments, evaluated, root_of};
+use super::{Args, Jit, arguments, evaluated, may_write_expanded, root_of};
 use crate::deferred::Term;
 use crate::error::{IrResult, Result, ensure, error};
 use crate::grad::{self, Cotangents, Linearised, Pullback};
+use crate::program::Options;
 use crate::report::{self, Report};
 use crate::tensor::Tensor;
 use crate::trace::{self, Outputs, Param, Recording};
@@ -75,10 +76,13 @@ impl<F> Jit<F> {
         }
         let (entry, sizes) = match self.splits.find(&call) {
             Some(found) => found,
-            None => {
-                let (signature, split) = self.trace_split(&args)?;
-                self.splits.insert(std::any::type_name::<F>(), signature, split)
-            }
+            None => match self.trace_split(&args) {
+                Ok((signature, split)) => {
+                    self.splits.insert(std::any::type_name::<F>(), signature, split)
+                }
+                Err(error) if may_write_expanded(&error, &call) => return inline(&params),
+                Err(error) => return Err(error),
+            },
         };
         let split = &entry.1;
         let Some(mut results) =
@@ -179,7 +183,10 @@ impl<F> Jit<F> {
         let seeds = halves.backward.params().len() - halves.residuals;
         let backward = moved_last(&graph, seeds..seeds + halves.residuals)?;
         let written_later = written_later.iter().map(|input| input - halves.residuals).collect();
-        let whole = Vjp::new(halves.forward, backward, halves.residuals).lift()?;
+        // Where a narrow float rounds is settled first, so that both halves agree on it.
+        let forward =
+            passes::run(&[&InlineCalls, &WidenFloats], &halves.forward, |_, _, _| {}).lift()?;
+        let whole = Vjp::new(forward, backward, halves.residuals).lift()?;
         let Vjp { forward, backward, residuals, .. } = passes::save_or_recompute(&whole).lift()?;
 
         // A stage wants the values to write last.
@@ -187,12 +194,13 @@ impl<F> Jit<F> {
         let saved =
             results[results.len() - residuals..].iter().map(|&x| forward.ty(x).clone()).collect();
         results[outputs.results.len()..].rotate_left(written.len());
+        let options = Options { backend: self.backend, is_repeatable: true };
         let half = |graph, written, inputs: Vec<Tensor>| {
             let input = |tensor: Tensor| {
                 tensor.param_number().map_or(Input::Captured(tensor), Input::Argument)
             };
             Half {
-                stage: Stage::functional(graph, written, self.backend),
+                stage: Stage::functional(graph, written, options),
                 inputs: inputs.into_iter().map(input).collect(),
             }
         };

@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use crate::deferred::{self, Term};
 use crate::error::{IrResult, Result};
 use crate::memory::{Array, Layout};
-use crate::program::{Backend, Program};
+use crate::program::{Backend, Options, Program};
 use crate::report::Report;
 use crate::tape::{Link, Variable};
 use crate::tensor::{Locked, Tensor};
@@ -25,7 +25,7 @@ const MAX_LAYOUTS: usize = 8;
 
 pub(crate) struct Stage {
     graph: Graph,
-    backend: Backend,
+    options: Options,
     /// The inputs whose final values are the last of a program's results.
     written: Vec<usize>,
     programs: Cache<(Vec<Layout>, Program)>,
@@ -39,12 +39,12 @@ impl Stage {
             true => passes::functionalise(&InsertClones.run(&graph).lift()?).lift()?.written,
             false => Vec::new(),
         };
-        Ok(Stage::functional(graph, written, backend))
+        Ok(Stage::functional(graph, written, Options { backend, is_repeatable: false }))
     }
 
     /// For a graph whose last results are to be written to these inputs.
-    pub fn functional(graph: Graph, written: Vec<usize>, backend: Backend) -> Stage {
-        Stage { graph, backend, written, programs: Cache::new(MAX_LAYOUTS), compiles: 0.into() }
+    pub fn functional(graph: Graph, written: Vec<usize>, options: Options) -> Stage {
+        Stage { graph, options, written, programs: Cache::new(MAX_LAYOUTS), compiles: 0.into() }
     }
 
     /// How many programs it has compiled since it was last asked.
@@ -61,7 +61,7 @@ impl Stage {
         let terms = inputs.iter().map(|input| Ok(input.variable()?.term));
         let arrays = deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)?;
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = Program::compile(&self.graph, &layouts, self.backend, Some(report))?;
+        let program = Program::compile(&self.graph, &layouts, self.options, Some(report))?;
         report.planned_bytes = program.planned_bytes(&arrays, sizes)?;
         Ok(())
     }
@@ -158,7 +158,7 @@ impl Stage {
             ));
         }
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = Program::compile(&self.graph, &layouts, self.backend, None)?;
+        let program = Program::compile(&self.graph, &layouts, self.options, None)?;
         self.compiles.fetch_add(1, Ordering::Relaxed);
         Ok(self.programs.insert((layouts, program)))
     }

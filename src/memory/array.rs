@@ -99,17 +99,6 @@ impl Array {
         Layout::of(&self.dims, &self.strides)
     }
 
-    /// Whether two positions might be one element.
-    pub fn may_overlap(&self) -> bool {
-        let mut dims: Vec<_> =
-            self.strides.iter().zip(&self.dims).filter(|(_, size)| **size > 1).collect();
-        dims.sort_unstable();
-        let step = |reach: usize, (&stride, &size): (&usize, &usize)| {
-            (stride > reach).then(|| reach + stride * (size - 1))
-        };
-        !self.dims.contains(&0) && dims.into_iter().try_fold(0, step).is_none()
-    }
-
     pub fn fits(&self, layout: &Layout) -> bool {
         layout.fits(&self.dims, &self.strides)
     }

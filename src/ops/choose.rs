@@ -27,7 +27,7 @@ impl Tensor {
         let value = value.into();
         op("masked_fill", [self, mask, &value], || {
             ensure!(value.rank() == 0, Shape, "the value must have rank 0");
-            mask.choose(value.to(self.dtype())?, self)
+            mask.choose(value.fitted(self.dtype())?, self)
         })
     }
 
@@ -118,7 +118,7 @@ fn promoted<const N: usize>(operands: [&Tensor; N]) -> Result<[Tensor; N]> {
     let dtype = result_dtype(&operands)?;
     let mut promoted = operands.map(Tensor::clone);
     for operand in &mut promoted {
-        *operand = operand.to(dtype)?;
+        *operand = operand.fitted(dtype)?;
     }
     Ok(promoted)
 }

@@ -48,7 +48,7 @@ impl Tensor {
 
     fn repeated(&self, shape: &[cranegrad_ir::Size], dtype: DType) -> Result<Tensor> {
         ensure!(self.rank() == 0, Shape, "the value must have rank 0");
-        let repeated = self.to(dtype)?.broadcast_to(shape)?;
+        let repeated = self.fitted(dtype)?.broadcast_to(shape)?;
         if self.as_number().is_some() { Ok(repeated) } else { apply(Op::Copy, &[&repeated]) }
     }
 }

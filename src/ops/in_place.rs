@@ -28,7 +28,6 @@ in_place! {
     clamp_min_ = clamp_min(min);
     clamp_max_ = clamp_max(max);
     masked_fill_ = masked_fill(mask, value);
-    fill_ = full_like(value);
 }
 
 impl Tensor {
@@ -44,6 +43,18 @@ impl Tensor {
             let extra = source.extents().iter().take(source.rank().saturating_sub(self.rank()));
             let kept = &source.extents()[extra.take_while(|size| **size == 1).count()..];
             source.reshape_to(kept)?.to(self.dtype())?.broadcast_to(self.extents())
+        })
+    }
+
+    /// Sets every element to `value`, a number or a tensor of rank 0. This tensor may be expanded.
+    pub fn fill_(&self, value: impl Into<Tensor>) -> Result<Tensor> {
+        let value = value.into();
+        named("fill_", [self, &value], || {
+            let strides = self.strides();
+            let mut repeated = (0..self.rank()).filter(|&dim| strides[dim] == 0);
+            let once = repeated
+                .try_fold(self.clone(), |x, dim| x.span(dim, 0, x.extents()[dim].at_most(1)))?;
+            once.assign("fill_", &[&value], || once.full_like(&value)).map(|_| self.clone())
         })
     }
 

@@ -1,11 +1,12 @@
 //! Reading and adding at positions that a tensor gives.
 //!
 //! Indices are `i64` or `i32`. One that is negative or too large is an error of the kind `Index`
-//! when the program runs.
+//! when the program runs, if a result depends on it.
 
 use cranegrad_ir::{DType, Op};
 
 use super::axis;
+use super::broadcast::equal;
 use super::dims::at_most;
 use super::promote::same_dtype;
 use crate::error::{Result, ensure};
@@ -18,12 +19,12 @@ impl Tensor {
     pub fn gather(&self, dim: i64, index: &Tensor) -> Result<Tensor> {
         op("gather", [self, index], || {
             let axis = axis(dim, self.rank())?;
-            if index.is_always_empty() {
-                return index.to(self.dtype())?.full_like(0);
-            }
-            let positions = index.as_index()?.with_a_dim()?;
-            let source = self.with_a_dim()?.cropped_to(&positions, Some(axis))?;
-            apply(Op::Gather(axis), &[&source, &positions])?.reshape_to(index.extents())
+            let gathered = || {
+                let positions = index.as_index()?.with_a_dim()?;
+                let source = self.with_a_dim()?.cropped_to(&positions, Some(axis))?;
+                apply(Op::Gather(axis), &[&source, &positions])?.reshape_to(index.extents())
+            };
+            index.unless_empty(gathered, || index.to(self.dtype())?.full_like(0))
         })
     }
 
@@ -32,13 +33,14 @@ impl Tensor {
         op("scatter_add", [self, index, src], || {
             same_dtype(self, src)?;
             let axis = axis(dim, self.rank())?;
-            if index.is_always_empty() {
-                return Ok(self.clone());
-            }
-            let index = index.as_index()?.with_a_dim()?;
-            let (base, updates) = (self.with_a_dim()?, src.with_a_dim()?.cropped_to(&index, None)?);
-            base.check_covers(&index, Some(axis))?;
-            base.scatter(axis, &index, &updates)?.reshape_to(self.extents())
+            let scattered = || {
+                let index = index.as_index()?.with_a_dim()?;
+                let (base, updates) =
+                    (self.with_a_dim()?, src.with_a_dim()?.cropped_to(&index, None)?);
+                base.check_covers(&index, Some(axis))?;
+                base.scatter(axis, &index, &updates)?.reshape_to(self.extents())
+            };
+            index.unless_empty(scattered, || Ok(self.clone()))
         })
     }
 
@@ -82,8 +84,18 @@ impl Tensor {
     }
 
     /// An index with no elements may have any shape and dtype, as in PyTorch.
-    fn is_always_empty(&self) -> bool {
-        self.ty().numel() == 0
+    /// A dynamic size gets a guard only if that matters.
+    fn unless_empty(
+        &self,
+        usual: impl FnOnce() -> Result<Tensor>,
+        empty: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let count = self.ty().numel();
+        if count == 0 {
+            empty()
+        } else {
+            usual().or_else(|error| if equal(&count, 0) { empty() } else { Err(error) })
+        }
     }
 
     fn as_index(&self) -> Result<Tensor> {

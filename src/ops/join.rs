@@ -2,6 +2,7 @@
 
 use cranegrad_ir::{Op, Size as Extent};
 
+use super::broadcast::equal;
 use super::create::shape_of;
 use super::dims::{as_size, at_most};
 use super::promote::result_dtype;
@@ -17,7 +18,8 @@ impl Tensor {
         op("cat", &tensors, || {
             ensure!(!tensors.is_empty(), Argument, "there are no tensors to join");
             let dtype = result_dtype(&tensors.iter().collect::<Vec<_>>())?;
-            let is_skipped = |x: &Tensor| matches!(x.extents(), [len] if *len == 0);
+            let has_matrix = tensors.iter().any(|x| x.rank() > 1);
+            let is_skipped = |x: &Tensor| matches!(x.extents(), [len] if *len == 0 || (has_matrix && equal(len, 0)));
             let kept: Vec<_> = tensors.iter().filter(|x| !is_skipped(x)).collect();
             let Some(first) = kept.first() else { return tensors[0].to(dtype) };
             let (axis, _) = first.locate(dim)?;

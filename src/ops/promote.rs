@@ -81,6 +81,21 @@ pub(super) fn same_dtype(a: &Tensor, b: &Tensor) -> Result<()> {
 }
 
 impl Tensor {
+    /// This tensor in `dtype`. A Rust number that would overflow there is an error.
+    pub(super) fn fitted(&self, dtype: DType) -> Result<Tensor> {
+        if let Some(number) = self.as_number() {
+            let (given, held) = (number.to_f64(), number.convert(dtype).to_f64());
+            let fits = match dtype.kind() {
+                DTypeKind::Bool => true,
+                DTypeKind::Float => held.is_finite() || !given.is_finite(),
+                // As in PyTorch, -1 stands for 255.
+                _ => held == given.trunc() || (dtype == DType::U8 && held - 256.0 == given),
+            };
+            ensure!(fits, Argument, "{dtype} cannot hold {number}");
+        }
+        self.to(dtype)
+    }
+
     /// This tensor in the dtype that its arithmetic is done in.
     pub(super) fn widened(&self) -> Result<Tensor> {
         self.to(self.dtype().widened())

@@ -40,10 +40,9 @@ impl Tensor {
         named("slice", [self], || {
             ensure!(step > 0, Argument, "the step must be positive, not {step}");
             let (dim, size) = self.locate(dim)?;
-            let start = slice_bound(start.into().expr()?, &size);
-            let end = slice_bound(end.into().expr()?, &size);
+            let (start, len) = slice_range(start.into().expr()?, end.into().expr()?, &size);
             let step = step.min(size.as_const().unwrap_or(MAX_ELEMENTS).max(1));
-            let len = (end - &start).at_least(0).ceil_div(step);
+            let len = len.ceil_div(step);
             apply(Op::Slice { dim, start, len, step }, &[self])
         })
     }
@@ -117,14 +116,24 @@ fn from_front(position: &Extent, size: &Extent) -> Extent {
     if at_most(0, position) { position.clone() } else { position + size }
 }
 
-/// `bound`, moved into `0..=size` by an expression, so that no size of the dim needs a guard.
-fn slice_bound(bound: Extent, size: &Extent) -> Extent {
-    match bound.as_const() {
-        Some(MAX_ELEMENTS..) => size.clone(),
-        Some(far) if far <= -MAX_ELEMENTS => 0.into(),
-        _ if at_most(0, &bound) => bound.at_most(size),
-        _ => (bound + size).at_least(0),
+/// The first position of `start:end` in `size`, and how many there are. These are expressions, so
+/// that no size needs a guard. The count names `size` once where it can: a slice of a slice would
+/// otherwise double it each time.
+fn slice_range(start: Extent, end: Extent, size: &Extent) -> (Extent, Extent) {
+    let limited = |bound: Extent| {
+        bound.as_const().map_or(bound, |n| n.clamp(-MAX_ELEMENTS, MAX_ELEMENTS).into())
+    };
+    let (start, end) = (limited(start), limited(end));
+    // Where the slice ends, as a distance from the end of the dim, if that is how it is given.
+    let short_by =
+        if end == MAX_ELEMENTS { Some(0.into()) } else { (!at_most(0, &end)).then(|| -&end) };
+    let stop = short_by.as_ref().map_or_else(|| end.at_most(size), |short_by| size - short_by);
+    if at_most(0, &start) {
+        return (start.at_most(size), (stop - start).at_least(0));
     }
+    let tail = if start == -MAX_ELEMENTS { size.clone() } else { (-&start).at_most(size) };
+    let len = short_by.map_or_else(|| stop - size + &tail, |short_by| &tail - short_by);
+    (size - tail, len.at_least(0))
 }
 
 /// Collects `count` pieces. An empty or broadcast tensor can have more than memory holds.

@@ -21,6 +21,16 @@ pub enum Backend {
     Interpreter,
 }
 
+/// How a program is to be compiled.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub backend: Backend,
+    /// Whether another program may compute its values again, and must get the same bits: a saved
+    /// maximum, say, has to equal one of them. Which products fuse into a multiply-add depends on
+    /// their other uses, so then none does.
+    pub is_repeatable: bool,
+}
+
 pub(crate) struct Program {
     engine: Engine,
     /// The inputs that the graph writes. A run gives their final values after the graph's results.
@@ -37,7 +47,7 @@ impl Program {
     pub fn compile(
         graph: &Graph,
         layouts: &[Layout],
-        backend: Backend,
+        Options { backend, is_repeatable }: Options,
         mut report: Option<&mut Report>,
     ) -> Result<Program> {
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
@@ -58,7 +68,8 @@ impl Program {
                 let are_opaque = calls.all(|call| matches!(call.kind, CallKind::Opaque { .. }));
                 ensure!(are_opaque, Argument, "the graph has a `backward` that was never put in");
                 let machine = cpu::Machine::host()?;
-                let plan = fusion::fuse(&graph, layouts, machine.target());
+                let has_mul_add = machine.target().has_mul_add && !is_repeatable;
+                let plan = fusion::fuse(&graph, layouts, fusion::Target { has_mul_add });
                 Engine::Cpu(cpu::Executable::compile(plan, machine, report)?.into())
             }
         };

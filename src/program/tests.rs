@@ -7,7 +7,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cranegrad_ir::generate::{self, Choices, Flavour, Options};
 use cranegrad_ir::{DType, Graph, Literal, Scalar, autodiff, interpret_with_sizes};
 
-use super::{Backend, Program};
+use super::{Backend, Options as Compilation, Program};
 use crate::memory::Array;
 
 /// Checks the programs of the first `count` seeds, and prints the first that fails.
@@ -59,7 +59,8 @@ fn both(
 ) -> [Vec<Literal>; 2] {
     let mut arrays: Vec<_> = inputs.iter().map(|input| stored(input, choices)).collect();
     let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-    let program = Program::compile(graph, &layouts, Backend::Cpu, None).unwrap();
+    let options = Compilation { backend: Backend::Cpu, is_repeatable: false };
+    let program = Program::compile(graph, &layouts, options, None).unwrap();
     let results = program.run(&mut arrays, sizes).unwrap();
     let compiled = results.iter().map(|result| result.to_literal().unwrap()).collect();
     [interpret_with_sizes(graph, inputs, sizes).unwrap(), compiled]

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use cranegrad_ir::{DType, Type};
 use half::{bf16, f16};
 
-use super::{Access, OVERLAPS, Tensor};
+use super::{Access, Tensor};
 use crate::deferred::{self, Term};
 use crate::error::{Error, IrResult, Result, ensure, error};
 use crate::memory::Array;
@@ -111,7 +111,8 @@ impl Tensor {
 
     /// A tensor of the elements of the contiguous `storage` that these strides and this offset pick
     /// out, both counted in elements. Nothing is copied, but a write to one of the two does not show
-    /// in the other. If elements may repeat, the result cannot be written.
+    /// in the other. A stride of 0 [expands](Tensor::expand); elements that are picked twice in any
+    /// other way are separate for a write.
     pub fn from_strided(
         storage: &Tensor,
         shape: &[usize],
@@ -120,7 +121,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         named("from_strided", [storage], || {
             ensure!(!trace::is_open(), TracedData, "a trace has no data to pick from");
-            checked_type(storage.dtype(), shape)?;
+            let ty = checked_type(storage.dtype(), shape)?;
             ensure!(storage.is_contiguous(), Argument, "the storage must be contiguous");
             let variable = storage.operand()?;
             ensure!(
@@ -128,10 +129,13 @@ impl Tensor {
                 Gradient,
                 "no gradient would reach the storage; detach it"
             );
-            let array =
-                deferred::row_major(&variable.term)?.array()?.restride(shape, strides, offset)?;
-            let access = if array.may_overlap() { Access::Fixed(OVERLAPS) } else { Access::Free };
-            Ok(Tensor::from_array(array, access))
+            let whole = deferred::row_major(&variable.term)?.array()?;
+            whole.restride(shape, strides, offset)?;
+            let kept =
+                |(&size, &stride): (&usize, &usize)| if stride == 0 { size.min(1) } else { size };
+            let unexpanded: Vec<_> = shape.iter().zip(strides).map(kept).collect();
+            Tensor::from_array(whole.restride(&unexpanded, strides, offset)?, Access::Free)
+                .broadcast_to(&ty.shape)
         })
     }
 

@@ -2,10 +2,15 @@
 
 #![allow(dead_code, reason = "each test file uses its own part")]
 
-use cranegrad::{DType, Element, ErrorKind, Result, Tensor, Tree, tree};
+use cranegrad::{Backend, DType, Element, ErrorKind, Result, Tensor, Tree, eval, jit, tree, vjp};
 
 pub fn vector<T: Element>(elements: &[T]) -> Tensor {
     Tensor::from_slice(elements, [elements.len()]).unwrap()
+}
+
+/// `[[1, 2, 3], [4, 5, 6]]`, in `f64`.
+pub fn matrix() -> Tensor {
+    Tensor::from_slice(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3]).unwrap()
 }
 
 /// An `f32` tensor of varied values between -1 and 1.
@@ -55,5 +60,64 @@ impl Classifier {
     pub fn loss(&self, features: &Tensor, labels: &Tensor) -> Result<Tensor> {
         let hidden = features.linear(&self.hidden, Some(&self.bias))?.gelu()?;
         hidden.layer_norm([12], None, None, 1e-5)?.linear(&self.output, None)?.cross_entropy(labels)
+    }
+}
+
+/// A function of some tensors, to be differentiated by those that are not frozen.
+pub type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Tensor>;
+
+/// The ways to run forward and backward.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    Jit,
+    Interpreter,
+    Split,
+    Tape,
+    /// `vjp` outside any trace.
+    Deferred,
+}
+
+impl Way {
+    pub const ALL: [Way; 5] = [Way::Jit, Way::Interpreter, Way::Split, Way::Tape, Way::Deferred];
+
+    /// The output, and the gradient of its sum by each argument. Writes reach `args`.
+    pub fn run(self, function: Function, args: &[Tensor]) -> Result<(Tensor, Vec<Tensor>)> {
+        let both = |args: &[Tensor]| {
+            let (output, pullback) = vjp(&args.to_vec(), |args| function(args))?;
+            let gradients = pullback.call(&output.full_like(1)?)?;
+            Ok((output, gradients))
+        };
+        match self {
+            Way::Jit => jit(both).call(args),
+            Way::Interpreter => jit(both).backend(Backend::Interpreter).call(args),
+            Way::Deferred => both(args).and_then(|results| eval(&results).map(|()| results)),
+            Way::Split => {
+                let (output, pullback) = jit(function).vjp(args)?;
+                let gradients = pullback.call(&output.full_like(1)?)?;
+                Ok((output, gradients))
+            }
+            Way::Tape => {
+                let leaf = |x: &Tensor| if x.is_frozen() { Ok(x.clone()) } else { x.with_grad() };
+                let leaves = args.iter().map(leaf).collect::<Result<Vec<_>>>()?;
+                let output = function(&leaves)?;
+                eval(&output)?;
+                output.sum_all()?.backward()?;
+                for (arg, leaf) in args.iter().zip(&leaves).filter(|(arg, _)| !arg.is_frozen()) {
+                    arg.copy_(leaf.detach()?)?;
+                }
+                let gradient = |x: &Tensor| x.grad().map_or_else(|| x.full_like(0), Ok);
+                Ok((output, leaves.iter().map(gradient).collect::<Result<_>>()?))
+            }
+        }
+    }
+}
+
+/// Asserts the output, and then the gradients, that `function` gives in each way, on copies of `args`.
+#[track_caller]
+pub fn assert_every_way(function: Function, args: &[Tensor], want: &[f64]) {
+    for way in Way::ALL {
+        let results = way.run(function, &tree::map(&args.to_vec(), Tensor::copied).unwrap());
+        eprintln!("{way:?}");
+        assert_close(&results.unwrap(), want, 1e-6);
     }
 }

@@ -1,10 +1,9 @@
 //! The optimisers, against values from PyTorch 2.13.
 
-mod support;
-
 use cranegrad::optim::{AdamW, AdamWOptions, Sgd, SgdOptions};
 use cranegrad::{DType, ErrorKind, Result, Tensor, Tree, bf16, grad, jit, tree, value_and_grad};
-use support::{Classifier, assert_close, assert_fails, values, vector, wave};
+
+use crate::support::{Classifier, assert_close, assert_fails, values, vector, wave};
 
 /// Asserts where three steps on `Σ w³` lead, both compiled and deferred.
 #[track_caller]

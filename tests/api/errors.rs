@@ -1,12 +1,11 @@
 //! Each misuse gives a typed error that says what went wrong, and does no further harm.
 
-mod support;
-
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 
 use cranegrad::{Backend, DType, Error, ErrorKind, Result, Tensor, grad, jit, vjp};
-use support::{assert_fails, values, vector, wave};
+
+use crate::support::{assert_fails, values, vector, wave};
 
 #[test]
 fn shapes_that_do_not_broadcast() -> Result<()> {

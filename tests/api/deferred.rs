@@ -1,12 +1,11 @@
 //! Operations outside any trace, which wait until their data is read.
 
-mod support;
-
 use std::thread;
 
 use cranegrad::optim::{Sgd, SgdOptions};
 use cranegrad::{ErrorKind, Result, Tensor, grad};
-use support::{assert_close, assert_fails, values, vector, wave};
+
+use crate::support::{assert_close, assert_fails, values, vector, wave};
 
 #[test]
 fn shape_and_dtype_errors_come_at_the_call() -> Result<()> {

@@ -200,3 +200,24 @@ fn sixteen_bit_floats_convert_as_the_half_crate_does() {
     check(bf16::from_bits, bf16::to_f32, bf16::from_f32);
     check(f16::from_bits, f16::to_f32, f16::from_f32);
 }
+
+#[test]
+fn a_long_sum_over_a_dynamic_middle_dim_is_accurate() -> Result<()> {
+    let elements: Vec<_> = (0..32 << 16).map(|n| 100.1 + (n / 4 % 2) as f32).collect();
+    let x = Tensor::from_slice(&elements, [8, 1 << 16, 4])?.dynamic(1)?;
+    let variances = jit(|x: &Tensor| x.var(&[1], 0.0, false)).call(&x)?.to_vec::<f32>()?;
+    assert!(variances.iter().all(|variance| (variance - 0.25).abs() < 1e-5), "{variances:?}");
+    Ok(())
+}
+
+#[test]
+fn repeated_shuffles_are_stored_before_their_indices_grow() -> Result<()> {
+    let shuffle = |x: &Tensor| {
+        (0..16).try_fold(x.clone(), |x, _| x.permute(&[3, 1, 0, 2])?.reshape([3, 4, 5, 7]))
+    };
+    let x = noise(&[3, 4, 5, 7]);
+    assert!(jit(shuffle).inspect(&x)?.kernels.iter().all(|kernel| kernel.loops.len() < 100_000));
+    let want = jit(shuffle).backend(Backend::Interpreter).call(&x)?;
+    assert_eq!(jit(shuffle).call(&x)?.to_vec::<f32>()?, want.to_vec::<f32>()?);
+    Ok(())
+}

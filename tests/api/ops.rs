@@ -7,20 +7,17 @@ use cranegrad::{
     Tensor, grad, jit, sizes,
 };
 
+use crate::support::{matrix, vector};
+
 const INF: f64 = f64::INFINITY;
 const NAN: f64 = f64::NAN;
 
 fn floats(values: &[f64]) -> Tensor {
-    Tensor::from_slice(values, [values.len()]).unwrap()
+    vector(values)
 }
 
 fn ints(values: &[i64]) -> Tensor {
-    Tensor::from_slice(values, [values.len()]).unwrap()
-}
-
-/// `[[1, 2, 3], [4, 5, 6]]`.
-fn matrix() -> Tensor {
-    Tensor::from_slice(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], [2, 3]).unwrap()
+    vector(values)
 }
 
 fn values(tensor: Result<Tensor>) -> Vec<f64> {
@@ -232,5 +229,70 @@ fn one_program_serves_every_dynamic_size() -> Result<()> {
         }
         assert_eq!(compiled.compiles(), 1, "function {number}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_remainder_has_the_sign_of_the_divisor_and_never_traps() {
+    check(
+        floats(&[5.5, -5.5, 5.5, -6.0]).remainder(floats(&[2.0, 2.0, -2.0, 2.0])),
+        &[1.5, 0.5, -0.5, 0.0],
+    );
+    check(ints(&[7, -7, 7, 7, i64::MIN]).remainder(ints(&[3, 3, -3, 0, -1])), &[1, 2, -2, 0, 0]);
+    check(slope(&floats(&[2.0, -2.0]), |divisor| Tensor::from(5.5).remainder(divisor)), &[-2, 3]);
+}
+
+#[test]
+fn a_number_that_the_dtype_cannot_hold_is_refused() {
+    let (bytes, mask) = (vector(&[10_u8, 200]), vector(&[true, false]));
+    let half = floats(&[1.0, 2.0]).to(DType::F16).unwrap();
+    for refused in [
+        bytes.clamp(0, 300),
+        bytes.fill_(-INF),
+        half.masked_fill(&mask, -1e9),
+        Tensor::full([1], 128, DType::I8),
+    ] {
+        assert!(refused.is_err_and(
+            |e| e.kind() == ErrorKind::Argument && e.to_string().contains("cannot hold")
+        ));
+    }
+    check(bytes.masked_fill(&mask, -1), &[255, 200]);
+    check(half.masked_fill(&mask, -INF), &[-INF, 2.0]);
+}
+
+#[test]
+fn a_dynamic_size_of_zero_is_taken_where_a_static_one_is() {
+    let empty = ints(&[]).dynamic(0).unwrap();
+    let all = [1, 2, 3, 4, 5, 6];
+    check(
+        jit(|(x, empty): (&Tensor, &Tensor)| Tensor::cat([x, empty], 0)).call((&matrix(), &empty)),
+        &all,
+    );
+    check(
+        jit(|(x, empty): (&Tensor, &Tensor)| x.scatter_add(0, empty, x)).call((&matrix(), &empty)),
+        &all,
+    );
+    check(
+        jit(|(x, empty): (&Tensor, &Tensor)| x.gather(0, empty)).call((&matrix(), &empty)),
+        &[0; 0],
+    );
+}
+
+#[test]
+fn slices_of_a_dynamic_dim_follow_python_and_keep_their_sizes_short() -> Result<()> {
+    let bounds = [i64::MIN, -5, -2, 0, 1, 4, i64::MAX];
+    for (start, end) in bounds.into_iter().flat_map(|start| bounds.map(|end| (start, end))) {
+        let slice = jit(|x: &Tensor| x.slice(0, start, end, 2)?.neg());
+        for len in [0, 1, 3, 6] {
+            let place = |bound: i64| if bound < 0 { (bound + len).max(0) } else { bound.min(len) };
+            let want: Vec<_> = (place(start)..place(end)).step_by(2).map(|n| -n as f64).collect();
+            check(slice.call(&Tensor::arange(len)?.dynamic(0)?), &want);
+        }
+        assert_eq!(slice.compiles(), 1);
+    }
+    let peel = jit(|x: &Tensor| (0..20).try_fold(x.clone(), |x, _| x.slice(0, 1, -1, 1)?.mul(1)));
+    let x = Tensor::arange(42)?.dynamic(0)?;
+    check(peel.call(&x), &[20, 21]);
+    assert!(peel.inspect(&x)?.passes[0].ir.parse::<cranegrad_ir::Graph>().is_ok());
     Ok(())
 }

@@ -1,12 +1,11 @@
 //! Gradients of trees, and how they nest with each other and with `jit`.
 
-mod support;
-
 use cranegrad::{
     Result, Tensor, Tree, grad, jit, tree, value_and_grad, value_and_grad_with_aux, vjp,
     vjp_with_aux,
 };
-use support::{values, vector};
+
+use crate::support::{values, vector};
 
 fn sum_of_cubes(x: &Tensor) -> Result<Tensor> {
     x.pow(3)?.sum_all()

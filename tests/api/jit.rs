@@ -1,12 +1,11 @@
 //! What a compiled function takes, and when it compiles again.
 
-mod support;
-
 use std::collections::{BTreeMap, HashMap};
 use std::thread;
 
 use cranegrad::{Backend, DType, Result, Tensor, Tree, bf16, jit, tree, value_and_grad};
-use support::{Classifier, assert_close, values, vector, wave};
+
+use crate::support::{Classifier, assert_close, values, vector, wave};
 
 fn ones(len: usize) -> Tensor {
     vector(&vec![1.0_f32; len])
@@ -167,7 +166,10 @@ fn inputs_may_have_any_strides() -> Result<()> {
         ([0, 1], 6, [13.0, 13.0, 76.0, 76.0]),
         ([1, 1], 0, [1.0, 3.0, 10.0, 21.0]),
     ] {
-        assert_eq!(values(&rows.call(&storage.as_strided(&[2, 2], &strides, offset)?)?), want);
+        assert_eq!(
+            values(&rows.call(&Tensor::from_strided(&storage, &[2, 2], &strides, offset)?)?),
+            want
+        );
     }
     Ok(())
 }

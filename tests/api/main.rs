@@ -1,0 +1,15 @@
+//! The public API, as a user calls it. These are one program because each takes long to link.
+
+mod custom;
+mod deferred;
+mod errors;
+mod fusion;
+mod grad;
+mod jit;
+mod ops;
+mod optim;
+mod split;
+#[path = "../support/mod.rs"]
+mod support;
+mod tape;
+mod writes;
