@@ -3,6 +3,8 @@
 //! A call's results must behave as fresh, whatever its body returns. Each is first taken to be so,
 //! to find when it is read and written. It may then really share a storage as long as no write to
 //! one sharer comes before a read of another.
+//!
+//! Once the clones are in, no more may be asked for: that is how `functionalise` checks its input.
 
 use std::collections::HashMap;
 
@@ -18,23 +20,47 @@ pub(super) struct Aliasing {
     storage: Vec<Value>,
     /// For each value, whether its elements may share storage with each other.
     repeats: Vec<bool>,
+    /// For each root, when it and its views are used.
+    uses: Vec<Uses>,
+    /// For each storage, the results of calls that have been let into it.
+    guests: HashMap<Value, Vec<Value>>,
 }
 
-/// When a storage is used, if every call's results are fresh.
-#[derive(Clone, Default)]
-struct Uses {
-    writes: Vec<usize>,
-    last_read: usize,
+/// A place in a graph's run: an instruction's position, and how far that has come.
+type Time = (usize, Phase);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    #[default]
+    Reading,
+    Writing,
+    /// A call may read an operand after it has written another.
+    Returning,
 }
 
 /// The time of a read by the caller, or by a backward.
-const AFTERWARDS: usize = usize::MAX;
+const AFTERWARDS: Time = (usize::MAX, Phase::Reading);
+
+#[derive(Clone, Default)]
+struct Uses {
+    writes: Vec<Time>,
+    last_read: Time,
+}
 
 impl Uses {
     /// Whether a write after `since` would be seen by a read of `other`, if they shared a storage.
-    fn disturbs(&self, other: &Uses, since: usize) -> bool {
+    fn disturbs(&self, other: &Uses, since: Time) -> bool {
         self.writes.iter().any(|time| (since..other.last_read).contains(time))
     }
+}
+
+/// An operand or an earlier result of a call, in whose storage a result lies.
+struct Host {
+    value: Value,
+    /// Such as `input 0`.
+    name: String,
+    /// Whether a view of that storage may be expanded, though the body cannot see it.
+    repeats: bool,
 }
 
 /// For each value, the one that it is a view of, or itself.
@@ -56,95 +82,113 @@ impl Aliasing {
             clones: HashMap::new(),
             storage: graph.values().collect(),
             repeats: vec![false; graph.value_count()],
+            uses,
+            guests: HashMap::new(),
         };
-        let mut sharers = HashMap::new();
         for (position, (inst, body)) in graph.insts().iter().zip(&bodies).enumerate() {
             if let Some(body) = body {
-                aliasing.call(inst, body, 2 * position + 2, &uses, &mut sharers);
+                aliasing.call(inst, body, (position, Phase::Returning));
             } else if inst.op.is_view() {
-                let (result, x) = (inst.result().index(), inst.operands[0].index());
-                aliasing.storage[result] = aliasing.storage[x];
-                aliasing.repeats[result] =
-                    aliasing.repeats[x] || matches!(inst.op, Op::Broadcast(_));
+                let (result, x) = (inst.result(), inst.operands[0]);
+                let expands = matches!(inst.op, Op::Broadcast(_))
+                    && graph.ty(result).numel() != graph.ty(x).numel();
+                aliasing.storage[result.index()] = aliasing.storage[x.index()];
+                aliasing.repeats[result.index()] = aliasing.repeats[x.index()] || expands;
             }
         }
         aliasing
     }
 
     /// Lets each result of the call `inst`, which ends at `time`, share its storage or get a clone.
-    fn call(
-        &mut self,
-        inst: &Inst,
-        inner: &Aliasing,
-        time: usize,
-        uses: &[Uses],
-        sharers: &mut HashMap<Value, Vec<Value>>,
-    ) {
+    fn call(&mut self, inst: &Inst, inner: &Aliasing, time: Time) {
         let body = inst.op.body().expect("a traced call");
-        // What each storage of the body is called out here, and how to describe it.
-        let inputs = body.params().iter().zip(&inst.operands).enumerate();
-        let mut known: HashMap<_, _> =
-            inputs.map(|(n, (&param, &x))| (param, (x, "input", n))).collect();
-        for (number, (&result, returned)) in inst.results.iter().zip(body.results()).enumerate() {
-            let inner_storage = inner.storage[returned.index()];
-            let twin = known.get(&inner_storage).copied();
-            let own = &uses[result.index()];
-            let repeats = inner.repeats[returned.index()]
-                || twin.is_some_and(|(twin, ..)| self.repeats[twin.index()]);
-            let storage = twin.map_or(result, |(twin, ..)| self.storage[twin.index()]);
-            let others = sharers.entry(storage).or_insert_with(|| vec![storage]);
-            let any = |test: &dyn Fn(&Uses) -> bool| others.iter().any(|x| test(&uses[x.index()]));
+        let inner_storage = |output: usize| inner.storage[body.results()[output].index()];
+        let saved_results = saved(inst).iter().filter_map(|at| at.checked_sub(inst.operands.len()));
 
-            let fault = match twin {
-                Some((_, role, n)) if any(&|other| own.disturbs(other, time)) => Some(format!(
-                    "it aliases {role} {n}, which is read after the output is written"
-                )),
-                Some((_, role, n)) if any(&|other| other.disturbs(own, time)) => Some(format!(
-                    "it aliases {role} {n}, which is written before the output is read"
-                )),
-                _ if repeats && !own.writes.is_empty() => {
-                    Some("it is expanded, and is written".into())
+        // By the storages of the body.
+        let mut hosts = HashMap::new();
+        for (input, (&param, &value)) in body.params().iter().zip(&inst.operands).enumerate() {
+            let repeats = self.repeats[value.index()];
+            hosts.insert(param, Host { value, name: format!("input {input}"), repeats });
+        }
+        for (output, (&result, returned)) in inst.results.iter().zip(body.results()).enumerate() {
+            let host = hosts.get(&inner_storage(output));
+            let is_written = !self.uses[result.index()].writes.is_empty();
+            let repeats = inner.repeats[returned.index()] || host.is_some_and(|host| host.repeats);
+            // Backward reads the call's own result, never its clone, so the writer has to move out.
+            let aliases_saved = (saved_results.clone())
+                .any(|other| other != output && inner_storage(other) == inner_storage(output));
+
+            let fault = match host.and_then(|host| self.conflict(result, host, time)) {
+                None if is_written && repeats => Some("it is expanded, and is written".into()),
+                None if is_written && aliases_saved => {
+                    Some("it aliases a saved value, and is written".into())
                 }
-                _ => None,
+                conflict => conflict,
             };
             if let Some(fault) = fault {
                 self.clones.insert(result, fault);
                 continue;
             }
-            others.extend(twin.map(|_| result));
-            (self.storage[result.index()], self.repeats[result.index()]) = (storage, repeats);
-            let is_output = matches!(&inst.op.as_call().expect("a call").kind,
-                CallKind::Traced { outputs, .. } if number < *outputs || *outputs == 0);
-            let role = if is_output { "output" } else { "saved result" };
-            known.entry(inner_storage).or_insert((result, role, number));
+            self.repeats[result.index()] = repeats;
+            if let Some(host) = host {
+                let storage = self.storage[host.value.index()];
+                self.storage[result.index()] = storage;
+                self.guests.entry(storage).or_default().push(result);
+            } else {
+                let host = Host { value: result, name: format!("output {output}"), repeats: false };
+                hosts.insert(inner_storage(output), host);
+            }
         }
+    }
+
+    /// How it would show if `result` lay in the storage of `host` from the time `since`.
+    fn conflict(&self, result: Value, host: &Host, since: Time) -> Option<String> {
+        let (own, storage) = (&self.uses[result.index()], self.storage[host.value.index()]);
+        let sharers = self.guests.get(&storage).into_iter().flatten().chain([&storage]);
+        let mut others = sharers.map(|sharer| &self.uses[sharer.index()]);
+        let what = if others.clone().any(|other| own.disturbs(other, since)) {
+            "read after the output is written"
+        } else if others.any(|other| other.disturbs(own, since)) {
+            "written before the output is read"
+        } else {
+            return None;
+        };
+        Some(format!("it aliases {}, which is {what}", host.name))
     }
 }
 
-/// Instruction `n` reads at the time `2n`, and writes at `2n + 1`. A call may also read after that.
+/// The positions of what `inst` saves for its backward, among its operands and then its results.
+fn saved(inst: &Inst) -> &[usize] {
+    match inst.op.as_call().map(|call| &call.kind) {
+        Some(CallKind::Traced { saved, .. }) => saved,
+        _ => &[],
+    }
+}
+
+/// For each root, when it is used, if every call's results are fresh.
 fn uses(graph: &Graph, bodies: &[Option<Aliasing>]) -> Vec<Uses> {
-    let roots = roots(graph);
-    let mut uses = vec![Uses::default(); graph.value_count()];
-    let mut reads: Vec<_> =
-        graph.params().iter().chain(graph.results()).map(|&x| (x, AFTERWARDS)).collect();
+    let (mut reads, mut writes) = (Vec::new(), Vec::new());
+    reads.extend(graph.params().iter().chain(graph.results()).map(|&x| (x, AFTERWARDS)));
     for (position, (inst, body)) in graph.insts().iter().zip(bodies).enumerate() {
-        let mut write = |x: Value| uses[roots[x.index()].index()].writes.push(2 * position + 1);
-        match (&inst.op, &inst.operands[..]) {
-            (Op::Write, &[target, values]) => {
-                write(target);
-                reads.push((values, 2 * position));
-            }
-            (Op::Call(call), operands)
-                if let (CallKind::Traced { saved, .. }, Some(body)) = (&call.kind, body) =>
-            {
-                operands.iter().zip(&body.written).filter(|x| *x.1).for_each(|(&x, _)| write(x));
-                reads.extend(operands.iter().map(|&x| (x, 2 * position + 2)));
-                let values = [operands, &inst.results].concat();
-                reads.extend(saved.iter().map(|&at| (values[at], AFTERWARDS)));
-            }
-            (op, _) if op.is_view() => {}
-            (_, operands) => reads.extend(operands.iter().map(|&x| (x, 2 * position))),
+        let operands = &inst.operands[..];
+        if let Some(body) = body {
+            let written = operands.iter().zip(&body.written).filter(|(_, is_written)| **is_written);
+            writes.extend(written.map(|(&x, _)| (x, (position, Phase::Writing))));
+            reads.extend(operands.iter().map(|&x| (x, (position, Phase::Returning))));
+            let saved = saved(inst).iter().filter_map(|&at| operands.get(at));
+            reads.extend(saved.map(|&x| (x, AFTERWARDS)));
+        } else if let (Op::Write, &[target, values]) = (&inst.op, operands) {
+            reads.push((values, (position, Phase::Reading)));
+            writes.push((target, (position, Phase::Writing)));
+        } else if !inst.op.is_view() {
+            reads.extend(operands.iter().map(|&x| (x, (position, Phase::Reading))));
         }
+    }
+
+    let (roots, mut uses) = (roots(graph), vec![Uses::default(); graph.value_count()]);
+    for (value, time) in writes {
+        uses[roots[value.index()].index()].writes.push(time);
     }
     for (value, time) in reads {
         let last_read = &mut uses[roots[value.index()].index()].last_read;
