@@ -72,9 +72,11 @@ impl Inst {
         self.results[0]
     }
 
-    /// What to call this instruction in front of a user: its origin, or else its primitive.
+    /// What to call this instruction in front of a user: its origin, or else its callee or its
+    /// primitive.
     pub fn label(&self) -> &str {
-        self.origin.as_ref().map_or(self.op.name(), Origin::as_str)
+        let name = self.op.as_call().map_or(self.op.name(), |call| &call.callee.name);
+        self.origin.as_ref().map_or(name, Origin::as_str)
     }
 }
 
@@ -174,7 +176,10 @@ impl Graph {
             let saved = op.as_call().into_iter().flat_map(|call| &call.callee.sizes);
             saved.for_each(|size| size.for_each_var(&mut *visit));
             op.body().inspect(|body| body.for_each_symbol(visit));
-            op.map_sizes(&mut |size: &Size| (size.for_each_var(&mut *visit), size.clone()).1);
+            op.map_sizes(&mut |size: &Size| {
+                size.for_each_var(&mut *visit);
+                size.clone()
+            });
         }
     }
 

@@ -1,8 +1,8 @@
 //! The contiguous copies that authors of custom ops otherwise add by hand.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
-use super::aliasing::roots;
 use super::{Pass, rewrite_all};
 use crate::strides::{self, Strides};
 use crate::{CallKind, Graph, Inst, Need, Op, Size, TypeError, Value};
@@ -25,36 +25,46 @@ impl Pass for InsertContiguous {
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
-        let strides = self.strides(graph);
-        // In the traced form, a write may come between two uses.
-        let (may_share, mut copies) = (!graph.has_writes(), HashMap::new());
+        if let Some(call) = graph.insts().iter().find(|inst| inst.op.body().is_some()) {
+            let cause = format!("{} is a traced call; inline it first", call.label());
+            return Err(TypeError::Malformed(cause));
+        }
+        let (strides, mut copies) = (self.strides(graph), HashMap::new());
         rewrite_all(graph, |b, inst, operands| {
+            // A copy serves later calls too, until a write may have made it stale.
+            if inst.op == Op::Write {
+                copies.clear();
+            }
             let mut operands = operands.to_vec();
             for (position, _) in misfits(graph, inst, &strides) {
-                let x = operands[position];
-                let earlier = copies.get(&x).copied().filter(|_| may_share);
-                operands[position] = earlier.map_or_else(|| b.push(Op::Copy, &[x]), Ok)?;
-                copies.insert(x, operands[position]);
+                operands[position] = match copies.entry(operands[position]) {
+                    Entry::Occupied(earlier) => *earlier.get(),
+                    Entry::Vacant(first) => *first.insert(b.push(Op::Copy, &[operands[position]])?),
+                };
             }
             b.push_all(inst.op.clone(), &operands)
         })
     }
 
     fn explain(&self, graph: &Graph) -> Vec<String> {
-        let (strides, uses, roots) = (self.strides(graph), graph.use_counts(), roots(graph));
-        let mut lines = Vec::new();
+        let (strides, uses) = (self.strides(graph), graph.use_counts());
+        let (mut lines, mut copied) = (Vec::new(), HashSet::new());
         for inst in graph.insts() {
+            if inst.op == Op::Write {
+                copied.clear();
+            }
+            let Some(call) = inst.op.as_call() else { continue };
             for (position, need) in misfits(graph, inst, &strides) {
-                let (x, name) =
-                    (inst.operands[position], inst.op.as_call().map(|c| &c.callee.name));
-                let (name, ty) = (name.expect("only a call has needs"), graph.ty(x));
+                let x = inst.operands[position];
+                if !copied.insert(x) {
+                    continue;
+                }
+                let (name, ty) = (&call.callee.name, graph.ty(x));
                 let found = match &strides[x.index()] {
                     Some(strides) => format!("has the strides {:?}", &strides[..]),
                     None => "has no strides".into(),
                 };
-                let root = roots[x.index()];
-                let producer = graph.def(root).filter(|def| def.op.is_elementwise());
-                let relief = match producer.filter(|_| uses[root.index()] == 1) {
+                let relief = match sole_producer(graph, x, &uses) {
                     Some(producer) => format!("; {} writes the copy itself", producer.label()),
                     None => String::new(),
                 };
@@ -101,4 +111,15 @@ fn misfits(graph: &Graph, inst: &Inst, strides: &[Option<Strides>]) -> Vec<(usiz
         })
     };
     needs.iter().copied().enumerate().filter(|&(at, need)| !fits(inst.operands[at], need)).collect()
+}
+
+/// The elementwise instruction that `x` is a view of, if nothing else reads its result.
+fn sole_producer<'g>(graph: &'g Graph, mut x: Value, uses: &[u32]) -> Option<&'g Inst> {
+    loop {
+        let def = graph.def(x).filter(|_| uses[x.index()] == 1)?;
+        if !def.op.is_view() {
+            return def.op.is_elementwise().then_some(def);
+        }
+        x = def.operands[0];
+    }
 }
