@@ -56,13 +56,7 @@ impl Parser<'_> {
         let mut callee = Callee { name: self.cursor.string()?, ..Callee::default() };
         let operands = self.list("(", ")", Self::operand)?;
         if self.cursor.starts_with("{") {
-            let pairs = self.list("{", "}", |parser| {
-                let name = parser.cursor.word("an attribute's name", Some)?;
-                parser.cursor.expect("=")?;
-                Ok((name, parser.attribute_value()?))
-            })?;
-            let add = |all: Attributes, (name, value)| all.with(name, value);
-            callee.attributes = pairs.into_iter().fold(Attributes::default(), add);
+            callee.attributes = self.attributes()?;
         }
         if self.cursor.starts_with("sizes") {
             callee.sizes = self.attribute("sizes")?.list("[", "]", Self::size)?;
@@ -85,6 +79,21 @@ impl Parser<'_> {
             },
         };
         Ok((Op::Call(Arc::new(Call { callee, kind })), operands))
+    }
+
+    fn attributes(&mut self) -> Result<Attributes> {
+        let mut all = Attributes::default();
+        self.list("{", "}", |parser| {
+            let at_name = parser.cursor;
+            let name = parser.cursor.word("an attribute's name", Some)?;
+            if all.get(name).is_some() {
+                return Err(at_name.error(format!("the attribute {name} is given twice")));
+            }
+            parser.cursor.expect("=")?;
+            all = std::mem::take(&mut all).with(name, parser.attribute_value()?);
+            Ok(())
+        })?;
+        Ok(all)
     }
 
     fn attribute_value(&mut self) -> Result<Attribute> {

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use super::cursor::{Cursor, ParseError, Result};
 use super::{MAGIC, TEXT_VERSION, size};
 use crate::verify::check_results;
@@ -12,6 +14,9 @@ use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, 
 
 /// How deep calls may nest. Whatever walks a graph recurses that far.
 const MAX_NESTING: usize = 32;
+
+/// An instruction starts with a result, or with a primitive that may have none.
+const INST_STARTS: [&str; 5] = ["%", "write", "call", "opaque", "backward"];
 
 impl Graph {
     /// Reads the text form. `registry` gives the opaque calls their code.
@@ -72,10 +77,7 @@ impl<'a> Parser<'a> {
             Ok(())
         })?;
         inner.cursor.expect("{")?;
-        while ["%", "write", "call", "opaque", "backward"]
-            .iter()
-            .any(|start| inner.cursor.starts_with(start))
-        {
+        while INST_STARTS.iter().any(|start| inner.cursor.starts_with(start)) {
             inner.inst()?;
         }
         inner.cursor.word("an instruction or `return`", |word| (word == "return").then_some(()))?;
@@ -86,20 +88,7 @@ impl<'a> Parser<'a> {
     }
 
     fn inst(&mut self) -> Result<()> {
-        let (mut names, mut declared) = (Vec::new(), Vec::new());
-        while self.cursor.starts_with("%") {
-            let at_name = self.cursor;
-            let (name, ty) = self.declaration()?;
-            if names.contains(&name) {
-                return Err(at_name.error(format!("%{name} is defined twice")));
-            }
-            names.push(name);
-            declared.push(ty);
-            if !self.cursor.eat(",") {
-                self.cursor.expect("=")?;
-                break;
-            }
-        }
+        let (names, declared) = self.results()?;
         let at_op = self.cursor;
         let op_name = self.cursor.word("a primitive", Some)?;
         let (op, operands) = match op_name {
@@ -119,6 +108,25 @@ impl<'a> Parser<'a> {
         check_results(op_name, inferred, &declared).map_err(|fault| at_op.error(fault))?;
         self.names.extend(names.into_iter().zip(results));
         Ok(())
+    }
+
+    /// The names and types before an instruction's `=`. One that has no results has no `=`.
+    fn results(&mut self) -> Result<(IndexSet<&'a str>, Vec<Type>)> {
+        let (mut names, mut types) = (IndexSet::new(), Vec::new());
+        let mut more = self.cursor.starts_with("%");
+        while more {
+            let at_name = self.cursor;
+            let (name, ty) = self.declaration()?;
+            if !names.insert(name) {
+                return Err(at_name.error(format!("%{name} is defined twice")));
+            }
+            types.push(ty);
+            more = self.cursor.eat(",");
+        }
+        if !names.is_empty() {
+            self.cursor.expect("=")?;
+        }
+        Ok((names, types))
     }
 
     /// Reads the attributes of the primitive called `name`, if there is one.
