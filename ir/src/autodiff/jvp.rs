@@ -3,7 +3,6 @@
 //! A rule may use a tangent only through the linear primitives that `transpose` knows.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
-
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -25,7 +24,8 @@ struct Dual {
 /// The graph that also takes a tangent for each parameter that `wrt` marks, and also gives one for
 /// each result that `of` marks. The masks are as for [`vjp`](super::vjp).
 ///
-/// A call that a tangent reaches is an error: a hand-written backward gives no tangents.
+/// A call that a tangent reaches is an error if it gives a float: a hand-written backward gives no
+/// tangents.
 pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
     let linearised = linearise(graph, wrt, of)?;
     let Some(tangent) = linearised.insts().iter().find_map(|inst| Tangent::of(&inst.op)) else {
@@ -76,7 +76,7 @@ fn call(
     let (wrt, tangents): (Vec<_>, Vec<_>) = varying.unzip();
     let mut duals: Results<_> =
         results.iter().map(|&primal| Dual { primal, tangent: None }).collect();
-    if !wrt.is_empty() {
+    if !wrt.is_empty() && results.iter().any(|&result| b.ty(result).dtype.is_float()) {
         let tangents = Tangent { call: call.clone(), wrt }.push(b, primals, &results, &tangents)?;
         for (dual, tangent) in duals.iter_mut().zip(tangents) {
             dual.tangent = b.ty(tangent).dtype.is_float().then_some(tangent);

@@ -77,8 +77,8 @@ pub struct PassError {
     pub cause: String,
 }
 
-/// Runs `passes` in order, and shows `observe` each with the graphs before and after it. With debug assertions on, as
-/// in tests, each graph is verified first.
+/// Runs `passes` in order, and shows `observe` each with the graphs before and after it. With
+/// debug assertions on, as in tests, each graph is verified first.
 pub fn run(
     passes: &[&dyn Pass],
     graph: &Graph,

@@ -73,8 +73,10 @@ fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>)
         inst.operands.iter().for_each(|x| is_fixed[roots[x.index()].index()] = true);
     }
     for value in graph.values() {
-        let is_cheap = |op: &Op| op.is_view() || op.is_elementwise() || op.is_generator();
-        let def = graph.def(value).filter(|def| is_cheap(&def.op) && !is_fixed[value.index()]);
+        let is_cheap = |op: &Op| {
+            op.is_view() || op.is_generator() || op.is_elementwise() && !is_fixed[value.index()]
+        };
+        let def = graph.def(value).filter(|def| is_cheap(&def.op));
         let ty = graph.ty(value);
         let count = ty.numel().eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX);
         let bytes = count.max(1) as u128 * ty.dtype.bytes() as u128;
@@ -87,10 +89,11 @@ fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>)
         };
         network.connect(computes(value), has(value), cost);
         match def {
-            Some(def) => def
-                .operands
-                .iter()
-                .for_each(|&x| network.connect(has(x), computes(value), UNCUTTABLE)),
+            Some(def) => {
+                for &operand in &def.operands {
+                    network.connect(has(operand), computes(value), UNCUTTABLE);
+                }
+            }
             None => network.connect(source, computes(value), UNCUTTABLE),
         }
     }

@@ -52,6 +52,7 @@ fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
 /// An update, with the views at its end undone on `values` as far as they lose nothing. One that
 /// covers all of `base` is then gone.
 fn update(b: &mut Builder, views: &[Op], base: Value, mut values: Value) -> Result {
+    // Each view, with the shape of its operand.
     let mut steps = Vec::new();
     let mut shape = b.ty(base).shape.clone();
     for view in views {
@@ -66,6 +67,7 @@ fn update(b: &mut Builder, views: &[Op], base: Value, mut values: Value) -> Resu
             }
             Op::Flip(_) => (*view).clone(),
             Op::Reshape(_) => Op::Reshape(source.clone()),
+            // Any other view that keeps the count keeps the order.
             _ if source.iter().product::<Size>() == b.ty(values).numel() => {
                 Op::Reshape(source.clone())
             }

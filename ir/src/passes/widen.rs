@@ -10,9 +10,10 @@ type Result<T = Value> = std::result::Result<T, TypeError>;
 /// Leaves floats narrower than `f32` only where they are moved or converted.
 ///
 /// A chain of arithmetic stays in `f32` from one step to the next. A value is rounded to its own
-/// dtype where it is returned, converted, compared, rounded to an integer, gathered, joined, written
-/// into part of another, multiplied as a matrix or given to an opaque call. Deciding this here, and not by what happens to be stored, means that
-/// fusion cannot change a result, and that `x == max(x)` still finds the maximum.
+/// dtype where it is returned, converted, compared, rounded to an integer, gathered, joined,
+/// written into part of another, multiplied as a matrix or given to an opaque call. Deciding this
+/// here, and not by what happens to be stored, means that fusion cannot change a result, and that
+/// `x == max(x)` still finds the maximum.
 pub struct WidenFloats;
 
 impl Pass for WidenFloats {
