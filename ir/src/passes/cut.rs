@@ -73,3 +73,44 @@ impl Network {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::{Network, UNCUTTABLE};
+
+    const NODES: usize = 7;
+    const SOURCE: usize = 0;
+    const SINK: usize = 1;
+
+    proptest! {
+        #[test]
+        fn the_cut_is_the_cheapest_and_of_those_the_nearest_the_sink(
+            edges in vec((0..NODES, 0..NODES, 0..6_u128), 0..24),
+        ) {
+            let mut network = Network::new(NODES);
+            edges.iter().for_each(|&(from, to, capacity)| network.connect(from, to, capacity));
+            let cost = |side: &[bool]| -> u128 {
+                edges.iter().filter(|edge| !side[edge.0] && side[edge.1]).map(|edge| edge.2).sum()
+            };
+            let side = |bits: usize| (0..NODES).map(|node| bits >> node & 1 == 1).collect::<Vec<_>>();
+            let best = (0..1 << NODES)
+                .map(side)
+                .filter(|side| side[SINK] && !side[SOURCE])
+                .min_by_key(|side| (cost(side), side.iter().filter(|&&is_in| is_in).count()));
+            prop_assert_eq!(Some(network.cut(SOURCE, SINK)), best);
+        }
+    }
+
+    #[test]
+    fn a_long_path_is_cut_at_its_one_weak_edge() {
+        let (nodes, weak) = (200_000, 1234);
+        let mut network = Network::new(nodes);
+        for node in 1..nodes {
+            network.connect(node - 1, node, if node == weak { 1 } else { UNCUTTABLE });
+        }
+        assert!(network.cut(0, nodes - 1).into_iter().eq((0..nodes).map(|node| node >= weak)));
+    }
+}
