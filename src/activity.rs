@@ -44,11 +44,11 @@ pub fn counters() -> Counters {
 /// them.
 ///
 /// ```
-/// use cranegrad::{DType, Tensor, jit, take_recompiles};
+/// use cranegrad::{Tensor, jit, take_recompiles};
 ///
 /// let double = jit(|x: &Tensor| x.mul(2));
-/// double.call(&Tensor::zeros([3], DType::F32)?)?;
-/// double.call(&Tensor::zeros([3], DType::F64)?)?;
+/// double.call(&Tensor::from_slice(&[1.0_f32], [1])?)?;
+/// double.call(&Tensor::from_slice(&[1.0_f64], [1])?)?;
 /// let why = take_recompiles().pop().unwrap();
 /// assert!(why.ends_with("the dtype of `args` changed from f32 to f64"), "{why}");
 /// # Ok::<(), cranegrad::Error>(())

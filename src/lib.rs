@@ -16,6 +16,9 @@
 //! # Ok::<(), cranegrad::Error>(())
 //! ```
 //!
+//! Where control flow depends on data, define by run instead: see [`Tensor::with_grad`]. An
+//! operation with a backward of your own is a [`custom`] op.
+//!
 //! Whatever can fail gives an [`Error`] that names the operation, its operands and the cause.
 //! [`Jit::inspect`] shows what the compiler made of a function.
 
@@ -63,4 +66,6 @@ pub use tree::Tree;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/autograd.md")]
+#[doc = include_str!("../docs/custom-ops.md")]
+struct Manual;

@@ -2,7 +2,7 @@
 
 use crate::graph::ValueData;
 use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
-use crate::{Conditions, Results, TypeError, UnaryOp, Value};
+use crate::{Results, TypeError, UnaryOp, Value};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
@@ -54,30 +54,26 @@ impl Builder {
 
     /// Appends an instruction that has one result.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result {
-        match self.push_all(op, operands)?[..] {
-            [result] => Ok(result),
-            _ => Err(TypeError::Malformed("the instruction has not just one result".into())),
+        let types = self.graph.infer(&op, operands)?.results;
+        match types.len() {
+            1 => Ok(self.append(op, operands, types)[0]),
+            count => Err(TypeError::Malformed(format!("{} has {count} results", op.name()))),
         }
     }
 
     /// Appends an instruction, and gives its results.
     pub fn push_all(&mut self, op: Op, operands: &[Value]) -> Result<Results<Value>> {
-        Ok(self.push_with_conditions(op, operands)?.0)
+        let types = self.graph.infer(&op, operands)?.results;
+        Ok(self.append(op, operands, types))
     }
 
-    /// Appends an instruction, and also gives its [`Typing::conditions`](crate::Typing).
-    pub fn push_with_conditions(
-        &mut self,
-        op: Op,
-        operands: &[Value],
-    ) -> Result<(Results<Value>, Conditions)> {
-        let typing = self.graph.infer(&op, operands)?;
+    fn append(&mut self, op: Op, operands: &[Value], types: Results<Type>) -> Results<Value> {
         let position = Some(self.graph.insts.len() as u32);
         let results: Results<_> =
-            typing.results.into_iter().map(|ty| self.new_value(ty, position)).collect();
+            types.into_iter().map(|ty| self.new_value(ty, position)).collect();
         let (operands, origin) = (operands.into(), self.origin.clone());
         self.graph.insts.push(Inst { op, operands, results: results.clone(), origin });
-        Ok((results, typing.conditions))
+        results
     }
 
     /// Appends a copy of `graph` applied to `args`, and gives its results.

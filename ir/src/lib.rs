@@ -30,6 +30,7 @@ pub mod autodiff;
 mod builder;
 mod call;
 mod dtype;
+mod function;
 #[cfg(feature = "generate")]
 pub mod generate;
 mod graph;
@@ -51,11 +52,12 @@ pub use call::{
     Attribute, Attributes, Call, CallKind, Callee, Handler, HandlerError, Need, Registry,
 };
 pub use dtype::{DType, DTypeKind, FloatFormat};
+pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub use graph::{Graph, Inst, Origin, Results, Value};
 pub use interpret::{
     CallFailure, InterpretError, Literal, interpret, interpret_in_place, interpret_with_sizes,
 };
-pub use op::{BinaryOp, CompareOp, Op, ReduceOp, UnaryOp};
+pub use op::Op;
 pub use scalar::Scalar;
 pub use size::{Condition, Size, Symbol};
 pub use text::{ParseError, TEXT_VERSION};

@@ -33,6 +33,9 @@ impl Backward {
         outline: Outline,
     ) -> Result<Backward> {
         let declared = op.opaque(inputs)?;
+        let is_input =
+            |x: &Tensor| inputs.iter().any(|input| input.identity() == x.root().identity());
+        ensure!(mutable.iter().all(is_input), Argument, "only an input can be saved to be written");
         ensure!(
             declared.is_none() || mutable.is_empty(),
             Alias,
@@ -78,9 +81,7 @@ impl Backward {
                 Ok((needed(gradients, &outline.needs, &types)?, ()))
             });
         let Recording { graph, captures, .. } = recording?;
-        let inputs = [operands, captures].concat();
-        let functional = trace::functionalise(&graph, &inputs)?;
-        trace::write_back(trace::replay(&functional.graph, &inputs)?, &inputs, &functional.written)
+        trace::inline(&graph, &[operands, captures].concat())
     }
 }
 

@@ -5,14 +5,14 @@
 
 use std::sync::Arc;
 
-use cranegrad_ir::passes::Functional;
+use cranegrad_ir::{Builder, passes};
 use cranegrad_ir::{Call, CallKind, Callee, Graph, Op, Value};
 
 use super::backward::Backward;
 use super::{Context, CustomOp, Direction, opaque};
-use crate::error::{Error, ErrorKind, Result, ensure, error};
-use crate::tensor::{Tensor, transaction};
-use crate::trace::{self, Derivative, Param, Recording};
+use crate::error::{Error, ErrorKind, IrResult, Result, error};
+use crate::tensor::Tensor;
+use crate::trace::{self, Derivative, Mode, Param, Recording};
 
 pub(super) fn call(op: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let described = || inputs.iter().map(Tensor::describe);
@@ -21,46 +21,42 @@ pub(super) fn call(op: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tenso
 }
 
 fn trace_and_apply(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    // A body's parameters are row-major in PyTorch's sense, so that `view` takes any input.
-    let param = |input: &Tensor| Ok(Param { strides: None, ..Param::like(input)? });
-    let params = inputs.iter().map(param).collect::<Result<Vec<_>>>()?;
-    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, |inputs| {
-        let (forward, backward) =
-            (routed(op, Direction::Forward, &inputs)?, routed(op, Direction::Backward, &inputs)?);
-        let outputs = match forward.opaque(&inputs)? {
-            Some(declared) => opaque::forward(&forward, &declared, &inputs)?,
-            None => forward.forward(&inputs).map_err(claimed_traceable)?,
-        };
-        let mut context = Context::default();
-        backward.save(&mut context, &inputs, &outputs).map_err(claimed_traceable)?;
-        let is_input =
-            |x: &Tensor| inputs.iter().any(|input| input.identity() == x.root().identity());
-        ensure!(
-            context.mutable.iter().all(is_input),
-            Argument,
-            "only an input can be saved to be written"
-        );
-
-        let (saved, sizes, outline) = context.unroll()?;
-        let mut attributes = op.attributes();
-        for (direction, route) in [("forward", &forward), ("backward", &backward)] {
-            if !Arc::ptr_eq(route, op) {
-                attributes = attributes.with(direction, route.name());
-            }
-        }
-        let callee =
-            Callee { name: op.name().into(), attributes, sizes: sizes.clone(), handler: None };
-        let backward = Backward::new(backward, &inputs, context.mutable, sizes, outline)?;
-        Ok(([&outputs[..], &saved].concat(), (callee, backward, outputs.len())))
-    });
-    let Recording { graph, captures, output: (callee, backward, outputs) } = recording?;
+    let params = inputs.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
+    let mode = Mode { in_custom_op: true, ..Mode::current() };
+    let body = |inputs: Vec<Tensor>| mode.run(|| trace_body(op, &inputs));
+    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, body);
+    let Recording { graph, captures, output: (callee, outputs) } = recording?;
 
     let (body, saved) = without_known_results(graph, outputs);
-    let handler = Derivative(Box::new(move |wrt, operands| backward.run(wrt, operands)));
-    let callee = Callee { handler: Some(Arc::new(handler)), ..callee };
-    let mut results = apply(callee, body, (outputs, saved), &[inputs, &captures].concat())?;
+    let call = Call { callee, kind: CallKind::Traced { body, outputs, saved } };
+    let mut results = apply(call, &[inputs, &captures].concat())?;
     results.truncate(outputs);
     Ok(results)
+}
+
+/// The outputs and then what is saved; the callee, and the number of outputs.
+fn trace_body(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<(Vec<Tensor>, (Callee, usize))> {
+    let forward = routed(op, Direction::Forward, inputs)?;
+    let backward = routed(op, Direction::Backward, inputs)?;
+    let mut attributes = op.attributes();
+    for (direction, route) in [("forward", &forward), ("backward", &backward)] {
+        if !Arc::ptr_eq(route, op) {
+            attributes = attributes.with(direction, route.name());
+        }
+    }
+    let outputs = match forward.opaque(inputs)? {
+        Some(declared) => opaque::forward(&forward, &declared, inputs)?,
+        None => forward.forward(inputs).map_err(claimed_traceable)?,
+    };
+    let mut context = Context::default();
+    backward.save(&mut context, inputs, &outputs).map_err(claimed_traceable)?;
+    let (saved, sizes, outline) = context.unroll()?;
+
+    let backward = Backward::new(backward, inputs, context.mutable, sizes.clone(), outline)?;
+    let handler = Derivative(Box::new(move |wrt, operands| backward.run(wrt, operands)));
+    let callee =
+        Callee { name: op.name().into(), attributes, sizes, handler: Some(Arc::new(handler)) };
+    Ok(([&outputs[..], &saved].concat(), (callee, outputs.len())))
 }
 
 fn routed(
@@ -80,26 +76,21 @@ fn routed(
 }
 
 pub(super) fn claimed_traceable(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::TracedData if error.op().is_some() => {
-            error!(
-                TracedData,
-                "it is traced, so it cannot read data (`{}`); declare it opaque",
-                error.op().unwrap_or_default()
-            )
-        }
-        _ => error,
-    }
+    let Some(read) = error.op().filter(|_| error.kind() == ErrorKind::TracedData) else {
+        return error;
+    };
+    error!(TracedData, "it is traced, so it cannot read data (`{read}`); declare it opaque")
 }
 
 /// `body` gives its outputs and then what it saves. This drops the saved values that are operands
 /// or outputs anyway, and gives the position of each among the call's operands and results.
 fn without_known_results(body: Graph, outputs: usize) -> (Graph, Vec<usize>) {
-    // If it writes, a parameter's value at the end may not be the operand's.
-    let params = if body.has_writes() { &[] } else { body.params() };
+    // What is saved of a parameter that is written is its value at the end, not the operand.
+    let written = passes::written_params(&body);
     let mut results = body.results()[..outputs].to_vec();
     let position = |saved: &Value| {
-        params.iter().position(|param| param == saved).unwrap_or_else(|| {
+        let param = body.params().iter().position(|param| param == saved);
+        param.filter(|param| !written.contains(param)).unwrap_or_else(|| {
             let known = results.iter().position(|result| result == saved);
             body.params().len() + known.unwrap_or_else(|| (results.len(), results.push(*saved)).0)
         })
@@ -109,20 +100,15 @@ fn without_known_results(body: Graph, outputs: usize) -> (Graph, Vec<usize>) {
 }
 
 /// Applies a traced call. Outside a trace, no pass would follow to take its writes out of it.
-pub(super) fn apply(
-    callee: Callee,
-    body: Graph,
-    (outputs, saved): (usize, Vec<usize>),
-    operands: &[Tensor],
-) -> Result<Vec<Tensor>> {
-    let call = |body| {
-        let op =
-            Op::Call(Arc::new(Call { callee, kind: CallKind::Traced { body, outputs, saved } }));
-        trace::apply_all(op, &operands.iter().collect::<Vec<_>>()).map(|results| results.into_vec())
-    };
-    if trace::is_open() {
-        return call(body);
+pub(super) fn apply(call: Call, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let has_writes = call.body().is_some_and(Graph::has_writes);
+    let op = Op::Call(Arc::new(call));
+    if trace::is_open() || !has_writes {
+        return Ok(trace::apply_all(op, &operands.iter().collect::<Vec<_>>())?.into_vec());
     }
-    let Functional { graph, written, .. } = trace::functionalise(&body, operands)?;
-    transaction(|| trace::write_back(call(graph)?, operands, &written))
+    let mut b = Builder::new();
+    let params: Vec<_> = operands.iter().map(|operand| b.param(operand.ty().clone())).collect();
+    b.set_origin(trace::origin());
+    let results = b.push_all(op, &params).lift()?;
+    trace::inline(&b.finish(results), operands)
 }

@@ -1,10 +1,9 @@
 //! Computing again in place of saving.
 
-use cranegrad_ir::Callee;
+use cranegrad_ir::{Call, CallKind, Callee};
 
 use super::call;
 use crate::error::Result;
-use crate::tensor::Tensor;
 use crate::trace::{self, Recording};
 use crate::tree::{self, Tree};
 
@@ -29,7 +28,8 @@ pub fn checkpoint<R: Tree>(function: impl FnOnce() -> Result<R>) -> Result<R> {
     });
     let Recording { graph, captures, output: (output, leaves) } = recording?;
     let callee = Callee { name: "checkpoint".into(), ..Callee::default() };
-    let apply = || call::apply(callee, graph, (0, Vec::new()), &captures);
-    let results: Vec<Tensor> = trace::named("checkpoint", &captures, apply)?;
+    let call =
+        Call { callee, kind: CallKind::Traced { body: graph, outputs: 0, saved: Vec::new() } };
+    let results = trace::named("checkpoint", &captures, || call::apply(call, &captures))?;
     tree::with_leaves(&output, tree::marked_like(results, &leaves))
 }

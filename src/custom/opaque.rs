@@ -137,7 +137,7 @@ fn handler(
         let access = Access::Fixed("it is an input of an opaque op");
         let operands =
             operands.iter().map(|array| Tensor::from_array(array.clone(), access)).collect();
-        let mode = Mode { records_grad: false, in_backward: false, is_strict: false };
+        let mode = Mode { records_grad: false, ..Mode::INITIAL };
         let results =
             untracked_writes(|| mode.run(|| trace::as_user(|| body(operands, sizes, types))))?;
         let terms = results.into_iter().map(|result| deferred::row_major(&result.variable()?.term));

@@ -47,7 +47,7 @@ impl Registry {
             let graph =
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
             let sizes = bind(&graph, inputs)?;
-            let results = Stage::new(graph, backend)?.run(inputs, &sizes)?;
+            let results = Stage::new(graph, backend).run(inputs, &sizes)?;
             let results = results.ok_or_else(|| {
                 error!(Alias, "the inputs must be off the tape, and share nothing that is written")
             })?;

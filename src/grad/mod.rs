@@ -104,7 +104,7 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
     let backward = move |seeds: Vec<Tensor>| {
         transaction(|| trace::replay(&halves.backward, &[&seeds[..], &residuals].concat()))
     };
-    let results = transaction(|| trace::write_back(results, &inputs, &written))?;
+    let results = trace::write_back(results, &inputs, &written)?;
 
     let outputs =
         outputs.rebuild(&inputs, Tensor::clone, results, trace::restrided, Clone::clone)?;

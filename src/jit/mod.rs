@@ -177,7 +177,7 @@ impl<F> Jit<F> {
             Ok((outputs.results.clone(), (output, outputs)))
         })?;
         let Recording { graph, captures, output: (output, outputs) } = recording;
-        let stage = Stage::new(graph, self.backend)?;
+        let stage = Stage::new(graph, self.backend);
         Ok((signature, Trace { stage, captures, output: Box::new(output), outputs }))
     }
 }

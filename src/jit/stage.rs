@@ -3,16 +3,16 @@
 //! A call locks all its storages at once, in the order of their addresses, to read them, and keeps
 //! those that it writes until it ends. So another thread sees its writes wholly or not at all.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cranegrad_ir::passes::{self, InsertClones, Pass};
-use cranegrad_ir::{Graph, Op};
+use cranegrad_ir::{Graph, Op, passes};
 use smallvec::SmallVec;
 
 use crate::activity;
 use crate::cache::Cache;
 use crate::deferred::{self, Term};
-use crate::error::{IrResult, Result};
+use crate::error::Result;
 use crate::memory::{Array, Layout};
 use crate::program::{Backend, Options, Program};
 use crate::report::Report;
@@ -34,12 +34,9 @@ pub(crate) struct Stage {
 
 impl Stage {
     /// For a graph in the traced form.
-    pub fn new(graph: Graph, backend: Backend) -> Result<Stage> {
-        let written = match graph.has_writes() {
-            true => passes::functionalise(&InsertClones.run(&graph).lift()?).lift()?.written,
-            false => Vec::new(),
-        };
-        Ok(Stage::functional(graph, written, Options { backend, is_repeatable: false }))
+    pub fn new(graph: Graph, backend: Backend) -> Stage {
+        let written = passes::written_params(&graph);
+        Stage::functional(graph, written, Options { backend, is_repeatable: false })
     }
 
     /// For a graph whose last results are to be written to these inputs.
@@ -140,7 +137,7 @@ impl Stage {
         }))
     }
 
-    fn program(&self, arrays: &[Array]) -> Result<std::sync::Arc<(Vec<Layout>, Program)>> {
+    fn program(&self, arrays: &[Array]) -> Result<Arc<(Vec<Layout>, Program)>> {
         let misfit = |layouts: &[Layout]| {
             arrays.iter().zip(layouts).position(|(array, layout)| !array.fits(layout))
         };

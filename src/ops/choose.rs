@@ -5,7 +5,7 @@ use cranegrad_ir::{BinaryOp, DType, Op};
 use super::promote::{all_numbers, broadcast_and_apply, elementwise, result_dtype};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
-use crate::trace::op;
+use crate::trace::{note_row_major, op};
 
 impl Tensor {
     /// `self` where the bool `condition` is true, and `other` elsewhere.
@@ -27,6 +27,7 @@ impl Tensor {
         let value = value.into();
         op("masked_fill", [self, mask, &value], || {
             ensure!(value.rank() == 0, Shape, "the value must have rank 0");
+            note_row_major();
             mask.choose(value.fitted(self.dtype())?, self)
         })
     }

@@ -38,12 +38,7 @@ impl Tensor {
     /// write to an expanded tensor, or outside [`no_grad`](crate::no_grad) to a leaf.
     pub fn copy_(&self, source: impl Into<Tensor>) -> Result<Tensor> {
         let source = source.into();
-        self.assign("copy_", &[&source], || {
-            // As in PyTorch, leading dims of size 1 do not count.
-            let extra = source.extents().iter().take(source.rank().saturating_sub(self.rank()));
-            let kept = &source.extents()[extra.take_while(|size| **size == 1).count()..];
-            source.reshape_to(kept)?.to(self.dtype())?.broadcast_to(self.extents())
-        })
+        self.assign("copy_", &[&source], || source.to(self.dtype())?.broadcast_to(self.extents()))
     }
 
     /// Sets every element to `value`, a number or a tensor of rank 0. This tensor may be expanded.

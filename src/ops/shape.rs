@@ -8,7 +8,7 @@ use super::create::shape_of;
 use super::dims::at_most;
 use crate::error::{Result, ensure};
 use crate::tensor::{Marks, Tensor};
-use crate::trace::{Size, apply, named, op};
+use crate::trace::{Mode, Size, apply, named, note_row_major, op, read_only};
 
 impl Tensor {
     /// The same elements, in row-major order, in another shape. One size may be -1, to be inferred.
@@ -18,20 +18,23 @@ impl Tensor {
         named("reshape", [self], || self.reshape_to(&self.inferred(shape?)?))
     }
 
-    /// As [`reshape`](Tensor::reshape), but an error where the strides allow no view.
+    /// As [`reshape`](Tensor::reshape), but an error where the strides allow no view. A
+    /// traceable custom op gets a read-only copy there, so that it need not know its inputs' strides.
     pub fn view(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
         named("view", [self], || {
             let shape = self.inferred(shape?)?;
             let reshaped = self.reshape_to(&shape)?;
-            let is_view = reshaped.root().identity() == self.root().identity();
+            if reshaped.root().identity() == self.root().identity() {
+                return Ok(reshaped);
+            }
+            let (strides, may_copy) = (self.strides(), Mode::current().in_custom_op);
             ensure!(
-                is_view,
+                may_copy,
                 Shape,
-                "the strides {:?} allow no view as {shape:?}; use `reshape`",
-                self.strides()
+                "the strides {strides:?} allow no view as {shape:?}; use `reshape`"
             );
-            Ok(reshaped)
+            read_only(&reshaped, "its base had strides that allowed no such view, so it is a copy")
         })
     }
 
@@ -106,6 +109,7 @@ impl Tensor {
         let repeats = shape_of(repeats);
         op("repeat", [self], || {
             let repeats = repeats?;
+            note_row_major();
             ensure!(repeats.len() >= self.rank(), Shape, "{repeats:?} lacks a count for some dim");
             let mut shape = Shape::from_elem(1.into(), repeats.len() - self.rank());
             shape.extend(self.extents().iter().cloned());

@@ -6,7 +6,7 @@ use cranegrad_ir::{Op, Size};
 use super::frame::with_frame;
 use super::{apply, is_open};
 use crate::error::Result;
-use crate::tensor::{Node, Source, Tensor};
+use crate::tensor::{Access, Marks, Node, Source, Tensor};
 
 /// What an operation can give.
 pub(crate) trait Outcome: Sized {
@@ -47,8 +47,15 @@ pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Res
         let variable = result.operand()?;
         Node::stored(if is_own { variable } else { variable.rehomed() })
     };
-    let marks = crate::tensor::Marks { weak: marks.weak, ..Default::default() };
+    let marks = Marks { weak: marks.weak, ..Default::default() };
     Ok(Tensor::from(node.with_strides(strides)).with_marks(marks))
+}
+
+/// The traced `tensor`, which cannot be written for this `reason`.
+pub(crate) fn read_only(tensor: &Tensor, reason: &'static str) -> Result<Tensor> {
+    let mut node = with_frame(|frame| frame.value(tensor).map(|value| frame.node(value)))?;
+    node.access = Access::Fixed(reason);
+    Ok(node.into())
 }
 
 /// Strides for `shape` with no gaps, whose dims are ordered as those of `guides` are. Where the

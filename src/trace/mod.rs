@@ -19,11 +19,12 @@ use smallvec::SmallVec;
 
 use frame::with_frame;
 pub(crate) use frame::{Param, Recording, Traced, check_live, current_symbols, is_open, record};
+pub(crate) use fresh::read_only;
 pub(crate) use mode::Mode;
 pub use mode::no_grad;
 pub(crate) use outputs::{Outputs, restrided};
-pub(crate) use replay::{Derivative, functionalise, put_in_backward, replay, write_back};
-pub(crate) use scope::{as_user, composite, is_in_composite, named, op, origin};
+pub(crate) use replay::{Derivative, functionalise, inline, put_in_backward, replay, write_back};
+pub(crate) use scope::{as_user, composite, is_in_composite, named, note_row_major, op, origin};
 pub use size::Size;
 pub(crate) use symbols::{Symbols, assume_equal, holds};
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 thread_local! {
-    static MODE: Cell<Mode> = const { Cell::new(Mode { records_grad: true, in_backward: false, is_strict: false }) };
+    static MODE: Cell<Mode> = const { Cell::new(Mode::INITIAL) };
 }
 
 #[derive(Clone, Copy)]
@@ -12,11 +12,16 @@ pub(crate) struct Mode {
     pub records_grad: bool,
     /// A hand-written backward is running, which may write to leaves.
     pub in_backward: bool,
+    /// A traceable custom op is running, which must take inputs of any strides.
+    pub in_custom_op: bool,
     /// Opaque calls are refused.
     pub is_strict: bool,
 }
 
 impl Mode {
+    pub const INITIAL: Mode =
+        Mode { records_grad: true, in_backward: false, in_custom_op: false, is_strict: false };
+
     pub fn current() -> Mode {
         MODE.get()
     }

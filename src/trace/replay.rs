@@ -6,7 +6,7 @@ use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Value};
 use super::frame::with_frame;
 use super::{Mode, as_user, check_live, is_open};
 use crate::error::{IrResult, Result, ensure, error};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, transaction};
 use crate::{report, tape};
 
 /// From the positions of the operands that need a gradient, and the saved values and cotangents, to
@@ -33,6 +33,12 @@ pub(crate) fn functionalise(graph: &Graph, inputs: &[Tensor]) -> Result<Function
     Ok(functional)
 }
 
+/// Applies the traced `graph` to `inputs`, and writes to those that it writes.
+pub(crate) fn inline(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let Functional { graph, written, .. } = functionalise(graph, inputs)?;
+    write_back(replay(&graph, inputs)?, inputs, &written)
+}
+
 /// Writes the last of `results` to the `written` ones of `inputs`, and gives the rest.
 pub(crate) fn write_back(
     mut results: Vec<Tensor>,
@@ -40,10 +46,8 @@ pub(crate) fn write_back(
     written: &[usize],
 ) -> Result<Vec<Tensor>> {
     let values = results.split_off(results.len() - written.len());
-    written
-        .iter()
-        .zip(&values)
-        .try_for_each(|(&input, values)| inputs[input].write_back(values))?;
+    let mut writes = written.iter().zip(&values);
+    transaction(|| writes.try_for_each(|(&input, values)| inputs[input].write_back(values)))?;
     Ok(results)
 }
 
@@ -75,7 +79,8 @@ pub(crate) fn put_in_backward(call: &Call, operands: Vec<Tensor>) -> Result<Vec<
     else {
         return Err(error!(Gradient, "it has no backward").in_op(&call.callee.name, None::<&str>));
     };
-    Mode { in_backward: true, ..Mode::current() }.run(|| as_user(|| backward(wrt, operands)))
+    Mode { in_backward: true, in_custom_op: true, ..Mode::current() }
+        .run(|| as_user(|| backward(wrt, operands)))
 }
 
 fn values(tensors: &[Tensor]) -> Result<Results<Value>> {

@@ -93,8 +93,13 @@ pub(super) fn note(primitive: &Op, operand: Option<&Type>) {
         _ => primitive.is_elementwise(),
     };
     if !is_pointwise {
-        COMPOSITE.set(COMPOSITE.get().map(|composite| Composite { is_pointwise, ..composite }));
+        note_row_major();
     }
+}
+
+/// Gives the operation's results row-major strides, as PyTorch does, whatever its operands have.
+pub(crate) fn note_row_major() {
+    COMPOSITE.set(COMPOSITE.get().map(|composite| Composite { is_pointwise: false, ..composite }));
 }
 
 pub(crate) fn origin() -> Option<Origin> {

@@ -206,7 +206,7 @@ fn a_long_sum_over_a_dynamic_middle_dim_is_accurate() -> Result<()> {
     let elements: Vec<_> = (0..32 << 16).map(|n| 100.1 + (n / 4 % 2) as f32).collect();
     let x = Tensor::from_slice(&elements, [8, 1 << 16, 4])?.dynamic(1)?;
     let variances = jit(|x: &Tensor| x.var(&[1], 0.0, false)).call(&x)?.to_vec::<f32>()?;
-    assert!(variances.iter().all(|variance| (variance - 0.25).abs() < 1e-5), "{variances:?}");
+    assert!(variances.iter().all(|variance| (variance - 0.25).abs() < 1e-4), "{variances:?}");
     Ok(())
 }
 

@@ -70,7 +70,10 @@ fn an_elementwise_result_keeps_the_order_of_its_operand() -> Result<()> {
         ErrorKind::Shape,
         "view(f64[3, 2]): the strides [1, 3] allow no view",
     );
-    assert!(doubled.softmax(0)?.is_contiguous());
+    assert!(
+        doubled.softmax(0)?.is_contiguous()
+            && doubled.masked_fill(&doubled.gt(0)?, 0)?.is_contiguous()
+    );
     Ok(())
 }
 

@@ -42,6 +42,12 @@ pub fn functionalise(graph: &Graph) -> Result<Functional> {
     Ok(Functional { graph: state.b.finish(results), written })
 }
 
+/// The positions of the parameters that `graph` writes, itself or in its calls.
+pub fn written_params(graph: &Graph) -> Vec<usize> {
+    let written = if graph.has_writes() { Aliasing::of(graph).written } else { Vec::new() };
+    (0..written.len()).filter(|&at| written[at]).collect()
+}
+
 struct State<'g> {
     graph: &'g Graph,
     roots: Vec<Value>,
@@ -67,16 +73,19 @@ impl<'g> State<'g> {
             }
             None => (inst.op.clone(), Vec::new()),
         };
-        let results = self.b.push_all(op, &operands)?;
+        let results = self.b.push_all(op.clone(), &operands)?;
         inst.results.iter().zip(&results).for_each(|(&old, &new)| self.set(old, new));
-        for (&at, &values) in written.iter().zip(&results[inst.results.len()..]) {
+        for (&at, result) in written.iter().zip(inst.results.len()..) {
             let root = |x: &Value| self.roots[x.index()];
             if inst.operands.iter().filter(|x| root(x) == root(&inst.operands[at])).count() > 1 {
                 let name = inst.label();
                 let cause = format!("{name} writes input {at}, which shares storage with another");
                 return Err(TypeError::Alias(cause));
             }
-            self.write(inst.operands[at], values)?;
+            // An operand that is also returned takes the hand-written backward of that output.
+            let returned = op.body().expect("only a body writes").results();
+            let first = returned.iter().position(|&other| other == returned[result]);
+            self.write(inst.operands[at], results[first.unwrap_or(result)])?;
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ pub use cse::MergeCommon;
 pub use dce::RemoveDead;
 pub(crate) use dce::needed_for;
 pub use fold::FoldConstants;
-pub use functionalise::{Functional, functionalise};
+pub use functionalise::{Functional, functionalise, written_params};
 pub use inline::InlineCalls;
 pub use recompute::save_or_recompute;
 pub use simplify::Simplify;
