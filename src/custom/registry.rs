@@ -8,7 +8,8 @@ use cranegrad_ir::{Attribute, Attributes, Callee, Graph, Handler, HandlerError};
 use super::context::Outline;
 use super::{CustomOp, opaque};
 use crate::error::{Result, ensure, error};
-use crate::jit::Stage;
+use crate::jit::{Settings, Stage};
+use crate::program::Options;
 use crate::{Backend, Tensor, trace};
 
 type Maker = dyn Fn(&Attributes) -> Result<Arc<dyn CustomOp>> + Send + Sync;
@@ -47,7 +48,9 @@ impl Registry {
             let graph =
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
             let sizes = bind(&graph, inputs)?;
-            let results = Stage::new(graph, backend).run(inputs, &sizes)?;
+            let options = Options { backend, is_repeatable: false };
+            let results = Stage::new(graph, Settings { options, compiles: Arc::default() })
+                .run(inputs, &sizes)?;
             let results = results.ok_or_else(|| {
                 error!(Alias, "the inputs must be off the tape, and share nothing that is written")
             })?;

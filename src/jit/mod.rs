@@ -17,11 +17,11 @@ use cranegrad_ir::strides::Strides;
 pub use args::Args;
 use programs::Programs;
 use signature::Signature;
-pub(crate) use stage::Stage;
+pub(crate) use stage::{Settings, Stage};
 
 use crate::deferred::Term;
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::program::Backend;
+use crate::program::{Backend, Options};
 use crate::report::{self, Report};
 use crate::tensor::{Node, Tensor, transaction};
 use crate::trace::{self, Mode, Outputs, Recording};
@@ -67,7 +67,7 @@ pub struct Jit<F> {
     backend: Backend,
     is_strict: bool,
     traces: Programs<Trace>,
-    splits: Programs<split::Split>,
+    splits: Programs<split::Halves>,
     compiles: Arc<AtomicUsize>,
 }
 
@@ -109,27 +109,17 @@ impl<F> Jit<F> {
             return self.apply(&args, call.leaves);
         }
         let by_run = |leaves| transaction(|| self.apply(&args, leaves).and_then(checked));
-        let (entry, sizes) = match self.traces.find(&call) {
-            Some(found) => found,
-            None if Mode::current().records_grad
-                && call.leaves.iter().any(Tensor::requires_grad) =>
-            {
-                return by_run(call.leaves);
-            }
-            None => match self.trace(&args) {
-                Ok((signature, trace)) => {
-                    self.traces.insert(std::any::type_name::<F>(), signature, trace)
-                }
-                Err(error) if may_write_expanded(&error, &call) => return by_run(call.leaves),
-                Err(error) => return Err(error),
-            },
+        if Mode::current().records_grad && call.leaves.iter().any(Tensor::requires_grad) {
+            return by_run(call.leaves);
+        }
+        let (entry, sizes) = match self.traces.find_or_insert::<F>(&call, || self.trace(&args)) {
+            Err(error) if may_write_expanded(&error, &call) => return by_run(call.leaves),
+            found => found?,
         };
         let (Trace { stage, captures, output, outputs }, count) = (&entry.1, call.leaves.len());
         let mut inputs = call.leaves;
         inputs.extend_from_slice(captures);
-        let results = stage.run(&inputs, &sizes);
-        self.compiles.fetch_add(stage.take_compiles(), Ordering::Relaxed);
-        let Some(results) = results? else {
+        let Some(results) = stage.run(&inputs, &sizes)? else {
             inputs.truncate(count);
             return by_run(inputs);
         };
@@ -161,6 +151,11 @@ impl<F> Jit<F> {
         self.in_own_mode(|| (self.function)(A::lend(&owned)))
     }
 
+    fn settings(&self, is_repeatable: bool) -> Settings {
+        let options = Options { backend: self.backend, is_repeatable };
+        Settings { options, compiles: self.compiles.clone() }
+    }
+
     fn in_own_mode<R>(&self, body: impl FnOnce() -> R) -> R {
         let mode = Mode::current();
         Mode { is_strict: mode.is_strict || self.is_strict, ..mode }.run(body)
@@ -177,7 +172,7 @@ impl<F> Jit<F> {
             Ok((outputs.results.clone(), (output, outputs)))
         })?;
         let Recording { graph, captures, output: (output, outputs) } = recording;
-        let stage = Stage::new(graph, self.backend);
+        let stage = Stage::new(graph, self.settings(false));
         Ok((signature, Trace { stage, captures, output: Box::new(output), outputs }))
     }
 }

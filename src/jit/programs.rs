@@ -1,5 +1,6 @@
 //! The traces of one function, and the choice among them.
 
+use std::any::type_name;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -20,16 +21,25 @@ pub(super) struct Programs<T> {
     has_evicted: AtomicBool,
 }
 
-pub(super) type Found<T> = (Arc<(Signature, T)>, Sizes);
+type Found<T> = (Arc<(Signature, T)>, Sizes);
 
 impl<T> Programs<T> {
     pub fn new() -> Self {
         Programs { entries: Cache::new(MAX_TRACES), has_evicted: false.into() }
     }
 
-    /// What serves `call`, and the values of its symbols.
-    pub fn find(&self, call: &Visitor) -> Option<Found<T>> {
-        self.entries.find(|(signature, _)| signature.bind(call))
+    /// What serves `call`, and the values of its symbols. `F` is the function, for explanations.
+    pub fn find_or_insert<F>(
+        &self,
+        call: &Visitor,
+        make: impl FnOnce() -> Result<(Signature, T)>,
+    ) -> Result<Found<T>> {
+        match self.entries.find(|(signature, _)| signature.bind(call)) {
+            Some(found) => Ok(found),
+            None => {
+                make().map(|(signature, value)| self.insert(type_name::<F>(), signature, value))
+            }
+        }
     }
 
     /// Runs `body` in a new outermost trace, for the widest signature that `args` call for.
@@ -48,7 +58,7 @@ impl<T> Programs<T> {
     }
 
     /// Keeps `value`, and notes why nothing served the calls of `signature`.
-    pub fn insert(&self, function: &str, signature: Signature, value: T) -> Found<T> {
+    fn insert(&self, function: &str, signature: Signature, value: T) -> Found<T> {
         let entries = self.entries.entries();
         // Of equally near ones, this is the most recent.
         let nearest =

@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use crate::deferred::{self, Term};
 use crate::error::Result;
 use crate::memory::{Array, Layout};
-use crate::program::{Backend, Options, Program};
+use crate::program::{Options, Program};
 use crate::report::Report;
 use crate::tape::{Link, Variable};
 use crate::tensor::{Locked, Tensor};
@@ -25,32 +25,29 @@ const MAX_LAYOUTS: usize = 8;
 
 pub(crate) struct Stage {
     graph: Graph,
-    options: Options,
+    settings: Settings,
     /// The inputs whose final values are the last of a program's results.
     written: Vec<usize>,
     programs: Cache<(Vec<Layout>, Program)>,
-    compiles: AtomicUsize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub options: Options,
+    /// Counts the programs that are compiled.
+    pub compiles: Arc<AtomicUsize>,
 }
 
 impl Stage {
     /// For a graph in the traced form.
-    pub fn new(graph: Graph, backend: Backend) -> Stage {
+    pub fn new(graph: Graph, settings: Settings) -> Stage {
         let written = passes::written_params(&graph);
-        Stage::functional(graph, written, Options { backend, is_repeatable: false })
+        Stage::functional(graph, written, settings)
     }
 
     /// For a graph whose last results are to be written to these inputs.
-    pub fn functional(graph: Graph, written: Vec<usize>, options: Options) -> Stage {
-        Stage { graph, options, written, programs: Cache::new(MAX_LAYOUTS), compiles: 0.into() }
-    }
-
-    /// How many programs it has compiled since it was last asked.
-    pub fn take_compiles(&self) -> usize {
-        if self.compiles.load(Ordering::Relaxed) == 0 {
-            0
-        } else {
-            self.compiles.swap(0, Ordering::Relaxed)
-        }
+    pub fn functional(graph: Graph, written: Vec<usize>, settings: Settings) -> Stage {
+        Stage { graph, settings, written, programs: Cache::new(MAX_LAYOUTS) }
     }
 
     /// Compiles for `inputs`, and only describes the program.
@@ -58,7 +55,7 @@ impl Stage {
         let terms = inputs.iter().map(|input| Ok(input.variable()?.term));
         let arrays = deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)?;
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = Program::compile(&self.graph, &layouts, self.options, Some(report))?;
+        let program = Program::compile(&self.graph, &layouts, self.settings.options, Some(report))?;
         report.planned_bytes = program.planned_bytes(&arrays, sizes)?;
         Ok(())
     }
@@ -155,8 +152,8 @@ impl Stage {
             ));
         }
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = Program::compile(&self.graph, &layouts, self.options, None)?;
-        self.compiles.fetch_add(1, Ordering::Relaxed);
+        let program = Program::compile(&self.graph, &layouts, self.settings.options, None)?;
+        self.settings.compiles.fetch_add(1, Ordering::Relaxed);
         Ok(self.programs.insert((layouts, program)))
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Leaf, Link, Variable};
 use crate::error::{Result, ensure, error};
 use crate::memory::lock;
-use crate::tensor::{Tensor, transaction};
+use crate::tensor::{Locked, Tensor, transaction};
 use crate::trace::{self, Mode};
 use crate::tree::{self, Tree};
 
@@ -43,7 +43,8 @@ impl Tensor {
 
     /// Whether this tensor is on the tape: a leaf, or computed from one. A traced tensor is not.
     pub fn requires_grad(&self) -> bool {
-        self.variable().is_ok_and(|variable| variable.link.is_some())
+        let is_linked = |locked: Locked| locked.variable.link.is_some();
+        !self.is_detached() && self.lock().is_ok_and(|locked| locked.is_some_and(is_linked))
     }
 
     /// The sum of the gradients that this leaf has had so far, if it has had any. A write to the

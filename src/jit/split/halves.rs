@@ -1,0 +1,162 @@
+//! The two programs of a split derivative.
+//!
+//! Both are traced within one outermost trace, which only holds the arguments and the symbols. Each
+//! input of either program is one of those arguments, or a tensor that the function captured.
+
+use std::any::Any;
+use std::ops::Range;
+
+use cranegrad_ir::autodiff::Vjp;
+use cranegrad_ir::passes::{self, InlineCalls, WidenFloats};
+use cranegrad_ir::{Builder, Graph, Type};
+
+use crate::error::{IrResult, Result};
+use crate::grad::{Cotangents, Linearised};
+use crate::jit::stage::{Settings, Stage};
+use crate::jit::{evaluated, root_of};
+use crate::report::Report;
+use crate::tensor::Tensor;
+use crate::trace::{self, Outputs, Param, Recording};
+use crate::tree::{self, Tree};
+
+pub(in crate::jit) struct Halves {
+    forward: Half,
+    /// It takes the cotangents, then its own inputs, and then what forward saved.
+    backward: Half,
+    /// The types of what forward gives after the outputs' results.
+    saved: Vec<Type>,
+    output: Box<dyn Any + Send + Sync>,
+    outputs: Outputs,
+    cotangents: Cotangents,
+}
+
+struct Half {
+    stage: Stage,
+    /// Parameters of the outermost trace, and captured tensors.
+    inputs: Vec<Tensor>,
+}
+
+/// One call of the function.
+pub(super) struct Arguments {
+    pub leaves: Vec<Tensor>,
+    pub sizes: Vec<i64>,
+}
+
+impl Halves {
+    pub(super) fn new<R: Tree>(
+        linearised: Linearised<(R, ())>,
+        settings: Settings,
+    ) -> Result<Halves> {
+        let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised;
+        let (backward, captures, written_later) = traced_backward(&halves)?;
+        // Where a narrow float rounds is settled first, so that both halves agree on it.
+        let forward = passes::run(&[&InlineCalls, &WidenFloats], &halves.forward, |_, _, _| {});
+        let whole = Vjp::new(forward.lift()?, backward, halves.residuals).lift()?;
+        let Vjp { forward, backward, residuals, .. } = passes::save_or_recompute(&whole).lift()?;
+
+        let mut results = forward.results().to_vec();
+        let saved = results.iter().skip(results.len() - residuals).map(|&x| forward.ty(x).clone());
+        let saved = saved.collect();
+        // A stage wants the values to write last.
+        results[outputs.results.len()..].rotate_left(written.len());
+        let forward = Stage::functional(forward.with_results(results), written, settings.clone());
+        let backward = Stage::functional(backward, written_later, settings);
+        Ok(Halves {
+            forward: Half { stage: forward, inputs },
+            backward: Half { stage: backward, inputs: captures },
+            saved,
+            output: Box::new(output.0),
+            outputs,
+            cotangents,
+        })
+    }
+
+    /// The function's output and what is saved for backward, unless [`Stage::run`] declines.
+    pub(super) fn forward<R: Tree>(&self, args: &Arguments) -> Result<Option<(R, Vec<Tensor>)>> {
+        let inputs = self.forward.inputs(&[], args, &[]);
+        let Some(mut results) = self.forward.stage.run(&inputs, &args.sizes)? else {
+            return Ok(None);
+        };
+        let saved = results.drain(self.outputs.results.len()..).map(|term| root_of(term, None));
+        let saved = saved.collect::<Result<_>>()?;
+        let (outer, size) = (|root: &Tensor| args.resolve(root), evaluated(&args.sizes));
+        let leaves = self.outputs.rebuild(&inputs, outer, results, root_of, size)?;
+        let output = self.output.downcast_ref().expect("a function has one return type");
+        Ok(Some((tree::with_leaves(output, leaves)?, saved)))
+    }
+
+    /// The gradients, unless [`Stage::run`] declines.
+    pub(super) fn backward(
+        &self,
+        seeds: &[Tensor],
+        args: &Arguments,
+        saved: &[Tensor],
+    ) -> Result<Option<Vec<Tensor>>> {
+        let results =
+            self.backward.stage.run(&self.backward.inputs(seeds, args, saved), &args.sizes)?;
+        results.map(|terms| terms.into_iter().map(|term| root_of(term, None)).collect()).transpose()
+    }
+
+    pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {
+        let types = self.cotangents.types.iter().map(|ty| ty.as_ref().map(|ty| args.concrete(ty)));
+        Cotangents { structure: self.cotangents.structure.clone(), types: types.collect() }
+    }
+
+    /// Completes the report on forward, and gives that on backward.
+    pub(super) fn inspect(&self, args: &Arguments, forward: &mut Report) -> Result<Report> {
+        let zeros =
+            |ty: &Type| Tensor::from(0).to(ty.dtype)?.broadcast_to(&args.concrete(ty).shape);
+        let seeds =
+            self.cotangents.types.iter().flatten().map(zeros).collect::<Result<Vec<_>>>()?;
+        let saved = self.saved.iter().map(zeros).collect::<Result<Vec<_>>>()?;
+        forward.saved = saved.iter().map(Tensor::describe).collect();
+        self.forward.stage.inspect(&self.forward.inputs(&[], args, &[]), &args.sizes, forward)?;
+
+        let (inputs, mut report) = (self.backward.inputs(&seeds, args, &saved), Report::default());
+        self.backward.stage.inspect(&inputs, &args.sizes, &mut report).map(|()| report)
+    }
+}
+
+impl Half {
+    fn inputs(&self, seeds: &[Tensor], args: &Arguments, saved: &[Tensor]) -> Vec<Tensor> {
+        let own = self.inputs.iter().map(|input| args.resolve(input));
+        seeds.iter().cloned().chain(own).chain(saved.iter().cloned()).collect()
+    }
+}
+
+impl Arguments {
+    /// What a root from outside the two programs is in this call.
+    fn resolve(&self, root: &Tensor) -> Tensor {
+        root.param_number().map_or(root, |number| &self.leaves[number]).clone()
+    }
+
+    fn concrete(&self, ty: &Type) -> Type {
+        Type::new(ty.dtype, ty.shape.iter().map(evaluated(&self.sizes)))
+    }
+}
+
+/// The backward half with each hand-written backward put in, what that captured, and which inputs it
+/// writes. The captures come between the cotangents and the residuals.
+fn traced_backward(halves: &Vjp) -> Result<(Graph, Vec<Tensor>, Vec<usize>)> {
+    let Vjp { backward, residuals, .. } = halves;
+    let params = backward.params().iter().map(|&param| Param::new(backward.ty(param).clone()));
+    let body = |args: Vec<Tensor>| Ok((trace::replay(backward, &args)?, ()));
+    let symbols = trace::current_symbols().unwrap_or_default();
+    let Recording { graph, captures, .. } = trace::record(symbols, params, body)?;
+
+    let declared = backward.params().len();
+    let functional =
+        trace::functionalise(&moved_last(&graph, declared - residuals..declared)?, &[])?;
+    Ok((functional.graph, captures, functional.written))
+}
+
+/// `graph`, with the parameters at `positions` after all the others.
+fn moved_last(graph: &Graph, positions: Range<usize>) -> Result<Graph> {
+    let mut order = graph.params().to_vec();
+    order[positions.start..].rotate_left(positions.len());
+    let mut b = Builder::new();
+    let mut args: Vec<_> = order.iter().map(|&param| b.param(graph.ty(param).clone())).collect();
+    args[positions.start..].rotate_right(positions.len());
+    let results = b.inline(graph, &args).lift()?;
+    Ok(b.finish(results))
+}
