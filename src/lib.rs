@@ -41,11 +41,13 @@ mod ops;
 pub mod optim;
 mod plan;
 mod program;
+mod random;
 mod report;
 mod tape;
 mod tensor;
 mod trace;
 pub mod tree;
+mod vmap;
 
 pub use activity::{Counters, counters, take_recompiles};
 pub use cranegrad_derive::Tree;
@@ -53,16 +55,19 @@ pub use cranegrad_ir::DType;
 pub use custom::checkpoint::checkpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use grad::{Pullback, grad, value_and_grad, value_and_grad_with_aux, vjp, vjp_with_aux};
+pub use grad::{hessian, jacobian, jvp};
 pub use half::{bf16, f16};
 pub use jit::{Args, Jit, jit};
 pub use memory::release_memory;
 pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Reduction};
 pub use program::Backend;
+pub use random::Generator;
 pub use report::{KernelReport, PassReport, Report};
 pub use tape::backward;
 pub use tensor::{Element, Elements, Tensor, eval};
 pub use trace::{Size, no_grad};
 pub use tree::Tree;
+pub use vmap::vmap;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

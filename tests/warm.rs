@@ -152,3 +152,20 @@ fn decoding_compiles_nothing_after_the_third_token_and_never_copies_the_cache() 
     }
     Ok(())
 }
+
+#[test]
+fn an_average_that_is_never_read_is_kept_up_to_date() -> Result<()> {
+    let (w, average) = (wave(&[3, 11]).with_grad()?, Tensor::zeros([3, 11], DType::F32)?);
+    for step in 0..50 {
+        let before = counters();
+        w.expm1()?.square()?.sum_all()?.backward()?;
+        descend(&[&w], 0.01)?;
+        no_grad(|| average.mul_(0.9)?.add_(w.mul(0.1)?))?;
+        assert!(step < 4 || (counters() - before).compiles == 0, "{:?}", take_recompiles());
+    }
+    // Had all the steps piled up, each would bring two scalars to a long program now.
+    let before = counters();
+    average.to_vec::<f32>()?;
+    assert!((counters() - before).allocated_bytes < 600, "{:?}", counters() - before);
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! Calls: the instructions that stand for a user's own operations.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::error::Error;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -41,14 +41,26 @@ pub enum CallKind {
         /// Unless it is pure, it runs once and in order: it is never merged, dropped or repeated.
         is_pure: bool,
     },
-    /// The hand-written backward of a traced call, which reverse mode leaves for its caller to put
-    /// in. The operands are the saved values, and then a cotangent for each output.
-    Backward {
-        /// The positions of the traced call's operands that need a gradient.
+    /// The hand-written derivative of a traced call, which differentiation leaves for its caller to
+    /// put in. The operands are the saved values, and then what `sweep` starts from.
+    Derivative {
+        /// Which derivative it is.
+        sweep: Sweep,
+        /// The positions of the traced call's operands that it is taken by.
         wrt: Vec<usize>,
-        /// The types of those gradients.
+        /// The types of what it gives.
         results: Vec<Type>,
     },
+}
+
+named_enum! {
+    /// The directions of a derivative.
+    Sweep {
+        /// From a cotangent for each output, to the operands' gradients.
+        Backward = "backward",
+        /// From the operands' tangents, to one for each output.
+        Tangent = "tangent",
+    }
 }
 
 named_enum! {
@@ -89,6 +101,12 @@ pub trait Handler: Any + Send + Sync {
     ) -> Result<Vec<Literal>, HandlerError> {
         let _ = (operands, sizes, results);
         Err("it has no code to run".into())
+    }
+
+    /// The type that defines the operation. Calls of two types are never merged, whatever their
+    /// names.
+    fn definition(&self) -> Option<TypeId> {
+        None
     }
 }
 

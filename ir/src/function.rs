@@ -54,6 +54,8 @@ named_enum! {
         Mul = "mul",
         /// `a / b`, of floats.
         Div = "div",
+        /// `a / b`, of integers, rounded towards zero. It is 0 if `b` is.
+        Quot = "quot",
         /// What is left of `a` after dividing it by `b`, rounding towards zero. It has the sign of
         /// `a`. Of integers, it is 0 if `b` is.
         Rem = "rem",
@@ -69,6 +71,12 @@ named_enum! {
         Or = "or",
         /// Logical or bitwise exclusive or.
         Xor = "xor",
+        /// `a << b`, of integers. It is 0 if `b` is negative, or shifts out every bit.
+        Shl = "shl",
+        /// `a >> b`, of integers. Only the sign is left if `b` is negative, or shifts out every bit.
+        Shr = "shr",
+        /// Random bits for the key `a` and the counter `b`, of `i64`: see [`threefry`](crate::threefry).
+        Threefry = "threefry",
     }
 }
 
@@ -115,6 +123,8 @@ impl BinaryOp {
         match self {
             Self::Add | Self::Sub | Self::Mul | Self::Rem => dtype != DType::Bool,
             Self::Div | Self::Pow => dtype.is_float(),
+            Self::Quot | Self::Shl | Self::Shr => dtype.is_int(),
+            Self::Threefry => dtype == DType::I64,
             Self::Max | Self::Min => true,
             Self::And | Self::Or | Self::Xor => !dtype.is_float(),
         }

@@ -27,6 +27,7 @@
 #![forbid(unsafe_code)]
 
 pub mod autodiff;
+mod batch;
 mod builder;
 mod call;
 mod dtype;
@@ -43,13 +44,14 @@ mod scalar;
 mod size;
 pub mod strides;
 mod text;
+pub mod threefry;
 mod types;
 mod typing;
 mod verify;
 
 pub use builder::Builder;
 pub use call::{
-    Attribute, Attributes, Call, CallKind, Callee, Handler, HandlerError, Need, Registry,
+    Attribute, Attributes, Call, CallKind, Callee, Handler, HandlerError, Need, Registry, Sweep,
 };
 pub use dtype::{DType, DTypeKind, FloatFormat};
 pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};

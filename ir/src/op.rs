@@ -64,6 +64,8 @@ pub enum Op {
     Reduce(ReduceOp, SmallVec<[usize; 4]>),
     /// Running sums along the given dim.
     Cumsum(usize),
+    /// The `i64` positions that put the given dim in increasing order. It is stable, and NaN is last.
+    Argsort(usize),
     /// `[.., m, k]` times `[.., k, n]`, with equal batch dims.
     Matmul,
     /// Of `source` and `index`: each element of the result is `source` at the same position, except
@@ -106,6 +108,7 @@ impl Op {
             Self::Concat(_) => "concat",
             Self::Reduce(op, _) => op.name(),
             Self::Cumsum(_) => "cumsum",
+            Self::Argsort(_) => "argsort",
             Self::Matmul => "matmul",
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
@@ -114,7 +117,7 @@ impl Op {
             Self::Call(call) => match call.kind {
                 CallKind::Traced { .. } => "call",
                 CallKind::Opaque { .. } => "opaque",
-                CallKind::Backward { .. } => "backward",
+                CallKind::Derivative { sweep, .. } => sweep.name(),
             },
         }
     }
@@ -145,7 +148,7 @@ impl Op {
         match self.as_call().map(|call| &call.kind) {
             Some(CallKind::Traced { body, .. }) => body.insts().iter().any(|i| i.op.has_effects()),
             Some(CallKind::Opaque { is_pure, .. }) => !is_pure,
-            Some(CallKind::Backward { .. }) => true,
+            Some(CallKind::Derivative { .. }) => true,
             None => *self == Self::Write,
         }
     }

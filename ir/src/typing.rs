@@ -5,7 +5,7 @@
 
 use smallvec::smallvec;
 
-use crate::{Call, CallKind, Results, strides};
+use crate::{Call, CallKind, Results, Sweep, strides};
 use crate::{Condition, DType, MAX_ELEMENTS, MAX_RANK, Op, ReduceOp, Size, Type};
 
 /// Why a primitive cannot take its operands.
@@ -141,8 +141,12 @@ impl Rule {
                 );
                 Ok(results[..].into())
             }
-            CallKind::Backward { wrt, results } => {
-                ensure!(wrt.len() == results.len(), Malformed, "{wrt:?} need a gradient each");
+            CallKind::Derivative { sweep, wrt, results } => {
+                ensure!(
+                    *sweep == Sweep::Tangent || wrt.len() == results.len(),
+                    Malformed,
+                    "{wrt:?} need a gradient each"
+                );
                 Ok(results[..].into())
             }
         }
@@ -224,6 +228,7 @@ impl Rule {
                 size(x, *dim)?;
                 summable(op, x)?
             }
+            (Op::Argsort(dim), &[x]) => size(x, *dim).map(|_| x.with_dtype(DType::I64))?,
             (Op::Matmul, &[a, b]) => {
                 same_dtype(a, b)?;
                 let ([batch @ .., _, k], [b_batch @ .., b_k, n]) = (&a.shape[..], &b.shape[..])

@@ -6,12 +6,14 @@ mod product;
 mod routines;
 mod run;
 mod schedule;
+mod sort;
 mod team;
 mod tile;
 
 use std::sync::Arc;
 
 pub(crate) use code::Machine;
+pub(crate) use sort::CallSort;
 
 use crate::cache::Cache;
 use crate::error::Result;

@@ -2,32 +2,33 @@
 
 use std::sync::Arc;
 
-use cranegrad_ir::{Size, Type};
+use cranegrad_ir::{Size, Sweep, Type};
 
-use super::CustomOp;
 use super::call::claimed_traceable;
 use super::context::Outline;
 use super::opaque::{self, Opaque};
-use crate::error::{Result, ensure};
+use super::{Context, CustomOp};
+use crate::error::{Result, ensure, error};
 use crate::tensor::{Access, Tensor};
 use crate::trace::{self, Param, Recording};
 
 const SAVED: &str = "it is what forward saved; use `Context::save_mut` to write to an input";
 
 pub(super) struct Backward {
-    op: Arc<dyn CustomOp>,
+    pub op: Arc<dyn CustomOp>,
     declared: Option<Opaque>,
-    inputs: Vec<Type>,
+    pub inputs: Vec<Type>,
+    pub outputs: Vec<Type>,
     /// Tensors of the forward's trace, which has ended: see [`Tensor::still_live`].
     mutable: Vec<Tensor>,
     sizes: Vec<Size>,
-    outline: Outline,
+    pub outline: Outline,
 }
 
 impl Backward {
     pub fn new(
         op: Arc<dyn CustomOp>,
-        inputs: &[Tensor],
+        [inputs, outputs]: [&[Tensor]; 2],
         mutable: Vec<Tensor>,
         sizes: Vec<Size>,
         outline: Outline,
@@ -41,47 +42,69 @@ impl Backward {
             Alias,
             "an opaque backward cannot write to an input"
         );
-        let inputs = inputs.iter().map(|input| input.ty().clone()).collect();
-        Ok(Backward { op, declared, inputs, mutable, sizes, outline })
+        let [inputs, outputs] =
+            [inputs, outputs].map(|all| all.iter().map(|x| x.ty().clone()).collect());
+        Ok(Backward { op, declared, inputs, outputs, mutable, sizes, outline })
     }
 
-    /// The gradients of the call's operands at `wrt`. `operands` are roots that nothing else holds.
-    pub fn run(&self, wrt: &[usize], operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let grads: Vec<_> = operands[self.outline.saved()..].iter().map(Tensor::describe).collect();
-        let name = opaque::backward_name(self.op.name());
-        self.gradients(wrt, operands).map_err(|error| error.within(&name, grads))
+    /// Does what a [`CallKind::Derivative`](cranegrad_ir::CallKind) stands for.
+    pub fn run(&self, sweep: Sweep, wrt: &[usize], operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let seeds: Vec<_> = operands[self.outline.saved()..].iter().map(Tensor::describe).collect();
+        let outcome = match sweep {
+            _ if wrt.iter().any(|&operand| operand >= self.inputs.len()) => Err(error!(
+                Gradient,
+                "forward used a tensor that needs a gradient, but is no input"
+            )),
+            Sweep::Tangent => self.tangents(wrt, operands),
+            _ => self.gradients(wrt, operands),
+        };
+        outcome.map_err(|error| error.within(&format!("{}.{sweep}", self.op.name()), seeds))
     }
 
-    fn gradients(&self, wrt: &[usize], operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-        let are_inputs = wrt.iter().all(|&operand| operand < self.inputs.len());
-        ensure!(
-            are_inputs,
-            Gradient,
-            "forward used a tensor that needs a gradient, but is no input"
-        );
-        let mut outline = self.outline.clone();
-        outline.needs = (0..self.inputs.len()).map(|input| wrt.contains(&input).into()).collect();
+    /// The gradients of the inputs at `wrt`, from what was saved and the outputs' gradients.
+    pub(super) fn gradients(&self, wrt: &[usize], operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        let outline = self.needing(wrt);
         let types: Vec<_> = wrt.iter().map(|&input| self.inputs[input].clone()).collect();
         if let Some(declared) = &self.declared {
             return opaque::backward(&self.op, declared, outline, &self.sizes, &operands, types);
         }
-        // It has a trace of its own even by tape, so that it fails in the same way everywhere.
+        self.traced(wrt, operands, |context, grads| {
+            needed(
+                self.op.backward(context, &grads).map_err(claimed_traceable)?,
+                &outline.needs,
+                &types,
+            )
+        })
+    }
+
+    /// Runs `body` on the context and on the rest of `operands`. It has a trace of its own even by
+    /// tape, so that it fails in the same way everywhere.
+    pub(super) fn traced(
+        &self,
+        wrt: &[usize],
+        operands: Vec<Tensor>,
+        body: impl FnOnce(&Context, Vec<Tensor>) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
         let param = |(position, operand): (usize, &Tensor)| {
-            let access =
-                if position < outline.saved() { Access::Fixed(SAVED) } else { Access::Free };
+            let is_saved = position < self.outline.saved();
+            let access = if is_saved { Access::Fixed(SAVED) } else { Access::Free };
             Param { access, ..Param::new(operand.ty().clone()) }
         };
-        let params = operands.iter().enumerate().map(param);
-        let recording =
-            trace::record(trace::current_symbols().unwrap_or_default(), params, |params| {
-                let (mut context, grads) = outline.fill(params, &self.sizes)?;
-                context.mutable =
-                    self.mutable.iter().map(Tensor::still_live).collect::<Result<_>>()?;
-                let gradients = self.op.backward(&context, &grads).map_err(claimed_traceable)?;
-                Ok((needed(gradients, &outline.needs, &types)?, ()))
-            });
-        let Recording { graph, captures, .. } = recording?;
+        let with_context = |params| {
+            let (mut context, rest) = self.needing(wrt).fill(params, &self.sizes)?;
+            context.mutable = self.mutable.iter().map(Tensor::still_live).collect::<Result<_>>()?;
+            Ok((body(&context, rest)?, ()))
+        };
+        let (symbols, params) = (trace::current_symbols(), operands.iter().enumerate().map(param));
+        let Recording { graph, captures, .. } =
+            trace::record(symbols.unwrap_or_default(), params, with_context)?;
         trace::inline(&graph, &[operands, captures].concat())
+    }
+
+    fn needing(&self, wrt: &[usize]) -> Outline {
+        let mut outline = self.outline.clone();
+        outline.needs = (0..self.inputs.len()).map(|input| wrt.contains(&input).into()).collect();
+        outline
     }
 }
 
@@ -96,7 +119,7 @@ pub(super) fn needed(
     let needed = gradients.into_iter().enumerate().filter(|&(input, _)| needs[input] == 1);
     let check = |((input, gradient), ty): ((usize, Option<Tensor>), &Type)| match gradient {
         Some(gradient) => gradient.with_type(ty, &format!("the gradient of input {input}")),
-        None => Tensor::from(0).to(ty.dtype)?.broadcast_to(&ty.shape),
+        None => Tensor::zeros_of(ty),
     };
     needed.zip(types).map(check).collect()
 }

@@ -52,8 +52,10 @@ fn trace_body(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<(Vec<Tensor>,
     backward.save(&mut context, inputs, &outputs).map_err(claimed_traceable)?;
     let (saved, sizes, outline) = context.unroll()?;
 
-    let backward = Backward::new(backward, inputs, context.mutable, sizes.clone(), outline)?;
-    let handler = Derivative(Box::new(move |wrt, operands| backward.run(wrt, operands)));
+    let backward =
+        Backward::new(backward, [inputs, &outputs], context.mutable, sizes.clone(), outline)?;
+    let handler =
+        Derivative(Box::new(move |sweep, wrt, operands| backward.run(sweep, wrt, operands)));
     let callee =
         Callee { name: op.name().into(), attributes, sizes, handler: Some(Arc::new(handler)) };
     Ok(([&outputs[..], &saved].concat(), (callee, outputs.len())))

@@ -36,7 +36,9 @@ pub(crate) mod checkpoint;
 mod context;
 mod opaque;
 mod registry;
+mod tangent;
 
+use std::any::Any;
 use std::sync::Arc;
 
 pub use context::Context;
@@ -49,8 +51,9 @@ use crate::{Result, Tensor};
 /// An operation with any number of inputs and outputs. Pass a list as consecutive inputs.
 ///
 /// The op's own fields are settings: a [`jit`](crate::jit) function reads them when it is traced.
-/// What changes from call to call should be an input, as a number can be.
-pub trait CustomOp: Send + Sync + 'static {
+/// What changes from call to call should be an input, as a number or a
+/// [size](crate::Size::to_tensor) can be.
+pub trait CustomOp: Any + Send + Sync {
     /// Computes the outputs. Unless the op is opaque, it may write to its inputs.
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 
@@ -76,6 +79,21 @@ pub trait CustomOp: Send + Sync + 'static {
     /// counts, and for backward, its `save`. Comparing a dynamic [`Size`](crate::Size) adds a guard.
     fn route(&self, direction: Direction, inputs: &[Tensor]) -> Result<Option<Box<dyn CustomOp>>> {
         let _ = (direction, inputs);
+        Ok(None)
+    }
+
+    /// Gives a tangent for each output from one for each input, for [`jvp`](crate::jvp). It is traced.
+    /// Without it, backward is transposed, which is an error unless that is traceable and linear.
+    fn jvp(&self, context: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        let _ = (context, tangents);
+        Ok(None)
+    }
+
+    /// Gives an opaque op's outputs for a whole batch, for [`vmap`](crate::vmap()): each input and
+    /// output has one more, leading, dim. It is traced. Without it, a pure op runs once for each
+    /// example, and any other is an error. A traceable op needs no rule.
+    fn vmap(&self, inputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        let _ = inputs;
         Ok(None)
     }
 

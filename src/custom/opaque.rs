@@ -1,5 +1,6 @@
 //! Ops whose code runs while the program does.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use cranegrad_ir::{self as ir, Call, CallKind, Callee, DType, Handler, Need, Op, Type};
@@ -12,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::memory::Array;
 use crate::plan::Foreign;
 use crate::tensor::{Access, Tensor, untracked_writes};
-use crate::trace::{self, Mode, Size};
+use crate::trace::{self, Mode, Size, VmapRule};
 
 /// What an opaque op [declares](CustomOp::opaque): the types of its outputs, the layouts that it
 /// needs, and whether it is pure.
@@ -117,31 +118,42 @@ fn apply(callee: Callee, kind: CallKind, operands: &[Tensor]) -> Result<Vec<Tens
 }
 
 pub(super) fn forward_handler(op: Arc<dyn CustomOp>) -> Arc<dyn Handler> {
-    handler(op.name().into(), move |inputs, _, _| op.forward(&inputs))
+    let mut foreign = foreign(op.name().into(), op.clone(), |op, inputs, _, _| op.forward(&inputs));
+    let vmap: VmapRule = Box::new(move |inputs| trace::as_user(|| op.vmap(inputs)));
+    foreign.vmap = Some(Box::new(vmap));
+    Arc::new(foreign)
 }
 
 pub(super) fn backward_handler(op: Arc<dyn CustomOp>, outline: Outline) -> Arc<dyn Handler> {
-    handler(backward_name(op.name()), move |operands, sizes, types| {
+    Arc::new(foreign(backward_name(op.name()), op, move |op, operands, sizes, types| {
         let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
         let (context, grads) = outline.fill(operands, &sizes)?;
         needed(op.backward(&context, &grads)?, &outline.needs, types)
-    })
+    }))
 }
 
-/// The code of an opaque call that runs `body` as ordinary tensor code, apart from its caller's.
-fn handler(
+/// The code of an opaque call that runs `body` as a thread of its own would: if it waits on rayon,
+/// this thread may run other jobs meanwhile, and they must not inherit the caller's settings.
+fn foreign(
     name: String,
-    body: impl Fn(Vec<Tensor>, &[i64], &[Type]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
-) -> Arc<dyn Handler> {
-    let on_arrays = move |operands: &[Array], sizes: &[i64], types: &[Type]| {
-        let access = Access::Fixed("it is an input of an opaque op");
-        let operands =
-            operands.iter().map(|array| Tensor::from_array(array.clone(), access)).collect();
-        let mode = Mode { records_grad: false, ..Mode::INITIAL };
-        let results =
-            untracked_writes(|| mode.run(|| trace::as_user(|| body(operands, sizes, types))))?;
-        let terms = results.into_iter().map(|result| deferred::row_major(&result.variable()?.term));
-        deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)
-    };
-    Arc::new(Foreign { name, body: Box::new(on_arrays) })
+    op: Arc<dyn CustomOp>,
+    body: impl Fn(&dyn CustomOp, Vec<Tensor>, &[i64], &[Type]) -> Result<Vec<Tensor>>
+    + Send
+    + Sync
+    + 'static,
+) -> Foreign {
+    let definition = (&*op as &dyn Any).type_id();
+    let mut foreign =
+        Foreign::new(name, move |operands: &[Array], sizes: &[i64], types: &[Type]| {
+            let access = Access::Fixed("it is an input of an opaque op");
+            let operands = operands.iter().map(|array| Tensor::from_array(array.clone(), access));
+            let run = || trace::as_user(|| body(&*op, operands.collect(), sizes, types));
+            let results =
+                trace::refusing_stale_sizes(|| untracked_writes(|| Mode::INITIAL.run(run)))?;
+            let terms =
+                results.into_iter().map(|result| deferred::row_major(&result.variable()?.term));
+            deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)
+        });
+    foreign.definition = Some(definition);
+    foreign
 }

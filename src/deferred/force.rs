@@ -62,6 +62,10 @@ impl Work {
 
     /// For each term, whether anything but this work can reach it afterwards. A view costs nothing
     /// to take again, so to hold one is to hold its base.
+    ///
+    /// This work has one handle on each term, and its recipes have one on each operand. Any other is
+    /// someone else's. A new one can come only from another thread's walk over the same recipes, and
+    /// that stops at a term which is lent. So a term that is not held is gone once the results are in.
     fn held(&self) -> Vec<bool> {
         let mut own_handles = vec![1; self.0.len()];
         let operands = self.recipes().flat_map(|(.., recipe)| &recipe.operands);
@@ -114,6 +118,8 @@ impl Work {
             lent.iter()
                 .for_each(|&(position, input)| self.publish(position, inputs[input].clone()));
         })?;
+        results.iter().for_each(super::note_allocation);
+        super::LAST_RUN.set(super::CLOCK.get());
         wanted.iter().zip(results).for_each(|(&position, array)| self.publish(position, array));
         for (position, term, recipe) in
             self.recipes().filter(|&(at, ..)| held[at] && !is_wanted[at])

@@ -27,6 +27,8 @@ const BYTES_PER_TICK: usize = 16 << 10;
 thread_local! {
     /// Ticks once for each deferred operation, and as data is allocated.
     static CLOCK: Cell<u64> = const { Cell::new(0) };
+    /// When deferred work last ran.
+    static LAST_RUN: Cell<u64> = const { Cell::new(0) };
 }
 
 /// An array, or until it is known, the recipe for it.
@@ -63,7 +65,7 @@ impl Term {
 
     /// As [`Term::known`], for data that has just been allocated.
     pub fn allocated(array: Array) -> Term {
-        CLOCK.set(CLOCK.get() + (array.numel() * array.dtype().bytes() / BYTES_PER_TICK) as u64);
+        note_allocation(&array);
         Term::known(array)
     }
 
@@ -95,6 +97,13 @@ impl Term {
         if self.recipe().is_some_and(|recipe| recipe.can_fail) { force_all([self]) } else { Ok(()) }
     }
 
+    /// Computes this term if a program has run without it since it was deferred. What is written at
+    /// each step and never read, as an average of weights is, then does not pile up.
+    pub fn settle(&self) -> Result<()> {
+        let since = self.recipe().and_then(|recipe| recipe.since);
+        if since.is_some_and(|since| since < LAST_RUN.get()) { force_all([self]) } else { Ok(()) }
+    }
+
     /// If nothing else holds this term, lets go of its array, so that a program may overwrite it.
     /// The term must then be replaced.
     pub fn release(&mut self) {
@@ -119,6 +128,10 @@ impl Term {
             _ => None,
         }
     }
+}
+
+fn note_allocation(array: &Array) {
+    CLOCK.set(CLOCK.get() + (array.numel() * array.dtype().bytes() / BYTES_PER_TICK) as u64);
 }
 
 /// `op(operands)`. A primitive is checked now and computed later; an opaque call runs at once.

@@ -8,6 +8,7 @@
 //! 4. `stage` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
 //!    over rows and deals the rows out as tasks.
 
+mod bits;
 mod dependencies;
 mod element;
 mod group;

@@ -47,6 +47,10 @@ impl Body {
         }
         let unwrapped = match (op, operands) {
             (&Op::Unary(op), &[x]) => self.push(class, Expr::Unary(op, x)),
+            (Op::Binary(BinaryOp::Threefry), &[key, counter]) => self.threefry(key, counter),
+            (&Op::Binary(op @ (BinaryOp::Shl | BinaryOp::Shr)), &[x, count]) => {
+                self.shifted(op, x, count, dtype)
+            }
             (&Op::Binary(op), &[a, b]) => self.binary(op, a, b),
             (&Op::Compare(op), &[a, b]) => return self.compare(op, a, b),
             (Op::Select, &[condition, a, b]) => return self.select(condition, a, b),

@@ -1,7 +1,10 @@
 //! A function, traced and differentiated, but not yet applied.
 
-use cranegrad_ir::Type;
+use std::ops::Range;
+
 use cranegrad_ir::autodiff::{self, Vjp};
+use cranegrad_ir::passes::Functional;
+use cranegrad_ir::{Graph, Type};
 
 use crate::error::{IrResult, Result};
 use crate::tensor::{Access, Tensor};
@@ -29,9 +32,45 @@ pub(crate) struct Cotangents {
     pub types: Vec<Option<Type>>,
 }
 
+/// A function, traced to be differentiated. The fields that [`Linearised`] has too mean the same.
+pub(super) struct Function<R> {
+    /// It gives the outputs' results, then the outputs that are differentiated, and then the values
+    /// to write.
+    pub graph: Graph,
+    pub wrt: Vec<bool>,
+    /// Where the outputs that are differentiated are.
+    pub seeded: Range<usize>,
+    pub inputs: Vec<Tensor>,
+    pub written: Vec<usize>,
+    pub output: R,
+    pub outputs: Outputs,
+    cotangents: Cotangents,
+}
+
 impl<R: Tree, Aux: Tree> Linearised<(R, Aux)> {
     /// Traces `function`, which gets a tensor for each of `leaves`.
     pub fn new(
+        leaves: &[Tensor],
+        function: impl FnOnce(Vec<Tensor>) -> Result<(R, Aux)>,
+    ) -> Result<Self> {
+        let traced = Function::trace(leaves, function)?;
+        let Vjp { forward, backward, residuals, .. } =
+            autodiff::vjp(&traced.graph, &traced.wrt, &traced.of()).lift()?;
+        let Function { seeded, inputs, written, output, outputs, cotangents, .. } = traced;
+        let mut results = forward.results().to_vec();
+        results.drain(seeded);
+        let halves = Vjp::new(forward.with_results(results), backward, residuals).lift()?;
+        Ok(Linearised { halves, inputs, written, output, outputs, cotangents })
+    }
+}
+
+impl<R: Tree, Aux: Tree> Function<(R, Aux)> {
+    /// For each result, whether it is differentiated.
+    pub fn of(&self) -> Vec<bool> {
+        (0..self.graph.results().len()).map(|result| self.seeded.contains(&result)).collect()
+    }
+
+    pub fn trace(
         leaves: &[Tensor],
         function: impl FnOnce(Vec<Tensor>) -> Result<(R, Aux)>,
     ) -> Result<Self> {
@@ -71,15 +110,7 @@ impl<R: Tree, Aux: Tree> Linearised<(R, Aux)> {
         let seeded = outputs.results.len()..graph.results().len();
         let wrt: Vec<_> = (0..graph.params().len()).map(|param| param < trainable.len()).collect();
         let inputs = [trainable, captures].concat();
-        let functional = trace::functionalise(&graph, &inputs)?;
-        let of: Vec<_> =
-            (0..functional.graph.results().len()).map(|result| seeded.contains(&result)).collect();
-        let Vjp { forward, backward, residuals, .. } =
-            autodiff::vjp(&functional.graph, &wrt, &of).lift()?;
-
-        let results =
-            [&forward.results()[..seeded.start], &forward.results()[seeded.end..]].concat();
-        let halves = Vjp::new(forward.with_results(results), backward, residuals).lift()?;
-        Ok(Linearised { halves, inputs, written: functional.written, output, outputs, cotangents })
+        let Functional { graph, written, .. } = trace::functionalise(&graph, &inputs)?;
+        Ok(Function { graph, wrt, seeded, inputs, written, output, outputs, cotangents })
     }
 }

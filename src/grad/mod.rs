@@ -3,9 +3,11 @@
 //! The function is traced into a graph of its own, `cranegrad_ir` differentiates that, and both
 //! halves are replayed where the call was made: into the enclosing trace, or as deferred work.
 
+mod forward;
 mod linear;
 mod pullback;
 
+pub use forward::{hessian, jacobian, jvp};
 pub(crate) use linear::{Cotangents, Linearised};
 pub use pullback::Pullback;
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use cranegrad_ir::{Op, Scalar, Type};
+use cranegrad_ir::{Op, Scalar};
 
 use super::Cotangents;
 use crate::error::{Result, ensure};
@@ -61,12 +61,13 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
         let mut gradients = (self.backward)(seeds)?.into_iter();
         tree::map(&self.params, |param| match param.is_trainable() {
             true => Ok(gradients.next().expect("a gradient for each trainable leaf")),
-            false => Ok(no_gradient(param.ty())?.frozen(true)),
+            false => no_gradient(param),
         })
     }
 }
 
-/// Zeros of type `ty`, all in one element.
-fn no_gradient(ty: &Type) -> Result<Tensor> {
-    Tensor::number(Scalar::Int(0), ty.dtype).take_view(Op::Broadcast(ty.shape.clone()))
+/// Frozen zeros like `leaf`, all in one element.
+pub(super) fn no_gradient(leaf: &Tensor) -> Result<Tensor> {
+    let zero = Tensor::number(Scalar::Int(0), leaf.dtype());
+    Ok(zero.take_view(Op::Broadcast(leaf.ty().shape.clone()))?.frozen(true))
 }

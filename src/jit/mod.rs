@@ -177,10 +177,18 @@ impl<F> Jit<F> {
     }
 }
 
+/// Shows `visitor` all that a trace depends on: the thread's settings, and the arguments.
+fn visit_call(args: &impl Args, visitor: &mut Visitor) {
+    let Mode { records_grad, is_strict, .. } = Mode::current();
+    visitor.field(&"no_grad", |visitor| (!records_grad).visit(visitor));
+    visitor.field(&"strict", |visitor| is_strict.visit(visitor));
+    visitor.field(&"args", |visitor| args.visit_parts(visitor));
+}
+
 /// Takes `args` apart.
 fn arguments(args: &impl Args) -> Result<Visitor> {
     let mut visitor = Visitor::default();
-    args.visit_parts(&mut visitor);
+    visit_call(args, &mut visitor);
     visitor.leaves.iter().try_for_each(trace::check_live)?;
     visitor.fault.take().map_or(Ok(visitor), Err)
 }

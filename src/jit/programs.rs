@@ -4,8 +4,8 @@ use std::any::type_name;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::Args;
 use super::signature::{Signature, Sizes};
+use super::{Args, visit_call};
 use crate::activity;
 use crate::cache::Cache;
 use crate::error::Result;
@@ -48,7 +48,7 @@ impl<T> Programs<T> {
         args: &impl Args,
         body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
     ) -> Result<(Signature, Recording<R>)> {
-        let call = Visitor::naming(|visitor| args.visit_parts(visitor));
+        let call = Visitor::naming(|visitor| visit_call(args, visitor));
         let entries = self.entries.entries();
         let mut signature = Signature::generalise(call, entries.iter().map(|entry| &entry.0));
         let symbols = Arc::new(Symbols::new(signature.examples.to_vec()));

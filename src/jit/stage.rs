@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::memory::{Array, Layout};
 use crate::program::{Options, Program};
 use crate::report::Report;
-use crate::tape::{Link, Variable};
+use crate::tape::Link;
 use crate::tensor::{Locked, Tensor};
 use crate::trace::Mode;
 
@@ -61,7 +61,7 @@ impl Stage {
     }
 
     /// The graph's results, once its writes are done. There are none, and nothing has happened, if
-    /// the tape must see the call, or if an input that is written shares its storage with another.
+    /// the tape must see the call, or if an input that is written shares storage or is read-only.
     pub fn run(&self, inputs: &[Tensor], sizes: &[i64]) -> Result<Option<Vec<Term>>> {
         let Some(Snapshot { terms, mut locks }) = self.snapshot(inputs)? else { return Ok(None) };
         let mut arrays = deferred::arrays(&terms)?;
@@ -100,38 +100,36 @@ impl Stage {
         let root = |input: usize| inputs[input].root().identity();
         let mut order: SmallVec<[usize; 16]> = (0..inputs.len()).collect();
         order.sort_unstable_by_key(|&input| root(input));
-        let records_grad = Mode::current().records_grad;
+        let groups: SmallVec<[_; 16]> = order.chunk_by(|&a, &b| root(a) == root(b)).collect();
+        let all_locks = Tensor::lock_all(groups.iter().map(|sharers| &inputs[sharers[0]]))?;
 
         let mut roots: SmallVec<[Option<Term>; 16]> = SmallVec::from_elem(None, inputs.len());
-        let mut locks = SmallVec::<[_; 16]>::new();
-        for sharers in order.chunk_by(|&a, &b| root(a) == root(b)) {
-            let Some(locked) = inputs[sharers[0]].lock()? else { continue };
-            let Variable { term, link } = &*locked.variable;
-            let is_written = sharers.iter().any(|input| self.written.binary_search(input).is_ok());
+        let is_written = |input: &usize| self.written.binary_search(input).is_ok();
+        let records_grad = Mode::current().records_grad;
+        let mut locks = Vec::new();
+        for (sharers, locked) in groups.iter().zip(all_locks) {
+            let link = locked.as_ref().and_then(|locked| locked.variable.link.as_ref());
             let is_tracked =
                 records_grad && link.is_some() && sharers.iter().any(|&x| !inputs[x].is_detached());
-            if is_tracked
-                || (is_written && (sharers.len() > 1 || matches!(link, Some(Link::Result(..)))))
-            {
+            let is_plain = || {
+                sharers.len() == 1
+                    && inputs[sharers[0]].why_fixed().is_none()
+                    && !matches!(link, Some(Link::Result(..)))
+            };
+            if is_tracked || (sharers.iter().any(is_written) && !is_plain()) {
                 return Ok(None);
             }
-            sharers.iter().for_each(|&input| roots[input] = Some(term.clone()));
-            locks.push((is_written, sharers[0], locked));
+            let Some(locked) = locked else { continue };
+            sharers.iter().for_each(|&input| roots[input] = Some(locked.variable.term.clone()));
+            locks.extend(is_written(&sharers[0]).then_some((sharers[0], locked)));
         }
-        let mut locks: Vec<_> = locks
-            .into_iter()
-            .filter(|lock| lock.0)
-            .map(|(_, input, locked)| (input, locked))
-            .collect();
         locks.sort_unstable_by_key(|&(input, _)| input);
 
         let term = |(input, root): (&Tensor, Option<Term>)| {
             Ok(root.map_or_else(|| input.variable(), |root| input.seen_in(root.into()))?.term)
         };
-        Ok(Some(Snapshot {
-            terms: inputs.iter().zip(roots).map(term).collect::<Result<_>>()?,
-            locks,
-        }))
+        let terms = inputs.iter().zip(roots).map(term).collect::<Result<_>>()?;
+        Ok(Some(Snapshot { terms, locks }))
     }
 
     fn program(&self, arrays: &[Array]) -> Result<Arc<(Vec<Layout>, Program)>> {

@@ -22,6 +22,11 @@ impl Body {
         self.0[reg.index()].class
     }
 
+    /// The bits of `reg`, if it is a constant.
+    pub fn constant_bits(&self, reg: Reg) -> Option<u64> {
+        if let Expr::Const(bits) = self.0[reg.index()].expr { Some(bits) } else { None }
+    }
+
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.0.iter().map(|def| &def.expr)
     }

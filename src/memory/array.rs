@@ -207,6 +207,12 @@ impl Array {
         Some(self.with(dims, strides, offset))
     }
 
+    /// Position `number` of dim 0, without that dim.
+    pub fn row(&self, number: usize) -> Array {
+        assert!(number < self.dims[0], "there is no such row");
+        self.with(self.dims[1..].into(), self.strides[1..].into(), number * self.strides[0])
+    }
+
     /// The same elements with other dims, if they are in row-major order and as many.
     pub fn reshaped(&self, dims: Dims) -> Option<Array> {
         let fits = self.is_row_major() && dims.iter().product::<usize>() == self.numel();

@@ -67,9 +67,35 @@ impl Tensor {
             let [x, divisor] =
                 [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
             let rest = elementwise(Op::Binary(BinaryOp::Rem), &[&x, &divisor], x.dtype())?;
-            let has_other_sign = rest.ne(0)?.logical_and(rest.lt(0)?.ne(divisor.lt(0)?)?)?;
-            has_other_sign.choose(rest.add(&divisor)?, &rest)?.to(dtype)
+            rest.has_other_sign(&divisor)?.choose(rest.add(&divisor)?, &rest)?.to(dtype)
         })
+    }
+
+    /// `self / other`, rounded down. Of integers, it is 0 where `other` is. Its gradient is zero.
+    pub fn floor_divide(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let operands = [self, &other.into()];
+        op("floor_divide", operands, || {
+            let dtype = result_dtype(&operands)?;
+            let [x, divisor] =
+                [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
+            let (x, divisor) = (x.detach()?, divisor.detach()?);
+            let apply = |function| elementwise(Op::Binary(function), &[&x, &divisor], x.dtype());
+            let rest = apply(BinaryOp::Rem)?;
+            let excess = rest.has_other_sign(&divisor)?.to(x.dtype())?;
+            if !dtype.is_float() {
+                return apply(BinaryOp::Quot)?.sub(excess);
+            }
+            // Without its remainder, `x` is a whole multiple, whatever the division rounds to.
+            let (plain, whole) =
+                (x.div(&divisor)?, x.sub(rest)?.div(&divisor)?.sub(excess)?.round()?);
+            let signed = whole.eq(0)?.choose(plain.mul(0)?, whole)?;
+            divisor.eq(0)?.choose(plain, signed)?.to(dtype)
+        })
+    }
+
+    /// Whether this remainder is not zero, and has not the sign of `divisor`.
+    fn has_other_sign(&self, divisor: &Tensor) -> Result<Tensor> {
+        self.ne(0)?.logical_and(self.lt(0)?.ne(divisor.lt(0)?)?)
     }
 
     fn arithmetic(

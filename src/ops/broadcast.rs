@@ -3,7 +3,7 @@
 //! The IR wants sizes that are equal as expressions. Two that are only equal in this call get a
 //! guard, and a `reshape` that renames one as the other.
 
-use cranegrad_ir::{Condition, Op, Shape, Size, Type};
+use cranegrad_ir::{Condition, Op, Scalar, Shape, Size, Type};
 
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
@@ -37,6 +37,10 @@ fn common_size<'a>(a: &'a Size, b: &'a Size) -> Result<&'a Size> {
 }
 
 impl Tensor {
+    pub(crate) fn zeros_of(ty: &Type) -> Result<Tensor> {
+        apply(Op::Const(Scalar::Int(0).convert(ty.dtype), ty.clone()), &[])
+    }
+
     /// This tensor, repeated to fill `shape`.
     pub(crate) fn broadcast_to(&self, shape: &[Size]) -> Result<Tensor> {
         let own = &self.ty().shape;

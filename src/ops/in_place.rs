@@ -1,6 +1,7 @@
 //! Writes. Each computes its new values from the old ones before it changes any, and gives back the
 //! tensor that it wrote.
 
+use super::dims::at_most;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::{named, op};
@@ -47,8 +48,9 @@ impl Tensor {
         named("fill_", [self, &value], || {
             let strides = self.strides();
             let mut repeated = (0..self.rank()).filter(|&dim| strides[dim] == 0);
-            let once = repeated
-                .try_fold(self.clone(), |x, dim| x.span(dim, 0, x.extents()[dim].at_most(1)))?;
+            let first =
+                |x: Tensor, dim: usize| x.span(dim, 0, i64::from(at_most(1, &x.extents()[dim])));
+            let once = repeated.try_fold(self.clone(), first)?;
             once.assign("fill_", &[&value], || once.full_like(&value)).map(|_| self.clone())
         })
     }

@@ -8,6 +8,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod bitwise;
 mod broadcast;
 mod choose;
 mod compare;
@@ -26,6 +27,7 @@ mod reduce;
 mod shape;
 mod slice;
 mod softmax;
+mod sort;
 mod unary;
 
 pub use activation::GeluApproximation;

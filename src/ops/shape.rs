@@ -8,7 +8,7 @@ use super::create::shape_of;
 use super::dims::at_most;
 use crate::error::{Result, ensure};
 use crate::tensor::{Marks, Tensor};
-use crate::trace::{Mode, Size, apply, named, note_row_major, op, read_only};
+use crate::trace::{Mode, Size, apply, named, note_row_major, op, read_only, show_sharing};
 
 impl Tensor {
     /// The same elements, in row-major order, in another shape. One size may be -1, to be inferred.
@@ -24,6 +24,7 @@ impl Tensor {
         let shape = shape_of(shape);
         named("view", [self], || {
             let shape = self.inferred(shape?)?;
+            show_sharing();
             let reshaped = self.reshape_to(&shape)?;
             if reshaped.root().identity() == self.root().identity() {
                 return Ok(reshaped);
@@ -42,7 +43,7 @@ impl Tensor {
     /// No operation needs that: in a program, the compiler chooses the layouts.
     pub fn contiguous(&self) -> Result<Tensor> {
         named("contiguous", [self], || {
-            if self.is_contiguous() { Ok(self.clone()) } else { apply(Op::Copy, &[self]) }
+            if self.is_row_major() { Ok(self.clone()) } else { apply(Op::Copy, &[self]) }
         })
     }
 

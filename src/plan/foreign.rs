@@ -1,5 +1,6 @@
 //! The code of opaque calls. Nothing that it does is trusted.
 
+use std::any::{Any, TypeId};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cranegrad_ir::{Call, CallKind, Handler, HandlerError, Literal, Type};
@@ -12,10 +13,20 @@ type Body = dyn Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Syn
 
 pub(crate) struct Foreign {
     pub name: String,
-    pub body: Box<Body>,
+    body: Box<Body>,
+    pub definition: Option<TypeId>,
+    /// How to trace it over a batch. A plan has no use for that.
+    pub vmap: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Foreign {
+    pub fn new(
+        name: String,
+        body: impl Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static,
+    ) -> Foreign {
+        Foreign { name, body: Box::new(body), definition: None, vmap: None }
+    }
+
     /// Runs the opaque `call`, with symbol `n` at `symbols[n]`.
     pub fn call(call: &Call, operands: &[Array], symbols: &[i64]) -> Result<Vec<Array>> {
         let name = &call.callee.name;
@@ -35,7 +46,7 @@ impl Foreign {
         foreign.checked(operands, &sizes.collect::<Result<Vec<_>>>()?, &types)
     }
 
-    fn checked(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
+    pub fn checked(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
         let run = AssertUnwindSafe(|| (self.body)(operands, sizes, types));
         let results = catch_unwind(run).unwrap_or_else(|panic| {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);
@@ -60,6 +71,10 @@ fn check(results: &[Array], types: &[Type]) -> Result<()> {
 }
 
 impl Handler for Foreign {
+    fn definition(&self) -> Option<TypeId> {
+        self.definition
+    }
+
     fn run(
         &self,
         operands: &[Literal],

@@ -63,10 +63,14 @@ impl Program {
             Backend::Cpu => {
                 report.iter_mut().for_each(|report| report.add_stage("functionalise", &graph));
                 let graph = run(passes::PIPELINE, &graph, &mut report)?;
-                let graph = run(&[&insert_contiguous(&graph, layouts)], &graph, &mut report)?;
+                let graph = run(
+                    &[&cpu::CallSort, &insert_contiguous(&graph, layouts)],
+                    &graph,
+                    &mut report,
+                )?;
                 let mut calls = graph.insts().iter().filter_map(|inst| inst.op.as_call());
                 let are_opaque = calls.all(|call| matches!(call.kind, CallKind::Opaque { .. }));
-                ensure!(are_opaque, Argument, "the graph has a `backward` that was never put in");
+                ensure!(are_opaque, Argument, "the graph has a derivative that was never put in");
                 let machine = cpu::Machine::host()?;
                 let has_mul_add = machine.target().has_mul_add && !is_repeatable;
                 let plan = fusion::fuse(&graph, layouts, fusion::Target { has_mul_add });

@@ -35,8 +35,9 @@ impl Hooks {
     pub fn call(&self, ty: &Type) -> Option<Op> {
         let hooks = Some(lock(&self.0).clone()).filter(|hooks| !hooks.is_empty())?;
         let hooks = Hooks(hooks.into());
-        let backward =
-            move |_: &[usize], mut operands: Vec<Tensor>| Ok(vec![hooks.run(operands.remove(0))?]);
+        let backward = move |_, _: &[usize], mut operands: Vec<Tensor>| {
+            Ok(vec![hooks.run(operands.remove(0))?])
+        };
         let handler = Arc::new(Derivative(Box::new(backward)));
         let callee = Callee { name: "hook".into(), handler: Some(handler), ..Callee::default() };
         let mut b = Builder::new();

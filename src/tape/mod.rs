@@ -132,15 +132,18 @@ pub(crate) fn apply(
         .collect())
 }
 
-/// Applies each instruction of the functional `graph`, and puts in each hand-written backward.
+/// Applies each instruction of the functional `graph`, and puts in each hand-written derivative.
 pub(crate) fn replay(
     graph: &Graph,
     args: impl IntoIterator<Item = Variable>,
 ) -> Result<Vec<Variable>> {
     graph.replay(args, |inst, operands: &[Variable]| match inst.op.as_call() {
-        Some(call) if matches!(call.kind, CallKind::Backward { .. }) => {
+        Some(call) if matches!(call.kind, CallKind::Derivative { .. }) => {
             let operands = operands.iter().map(|x| Tensor::from_variable(x.clone().rehomed()));
-            trace::put_in_backward(call, operands.collect())?.iter().map(Tensor::operand).collect()
+            trace::put_in_derivative(call, operands.collect())?
+                .iter()
+                .map(Tensor::operand)
+                .collect()
         }
         _ => apply(&inst.origin, &inst.op, operands),
     })
@@ -151,7 +154,12 @@ fn is_costly(op: &Op) -> bool {
         Some(body) => body.insts().iter().any(|inst| is_costly(&inst.op)),
         None => matches!(
             op,
-            Op::Matmul | Op::Reduce(..) | Op::Cumsum(_) | Op::ScatterAdd(_) | Op::Call(_)
+            Op::Matmul
+                | Op::Reduce(..)
+                | Op::Cumsum(_)
+                | Op::Argsort(_)
+                | Op::ScatterAdd(_)
+                | Op::Call(_)
         ),
     }
 }

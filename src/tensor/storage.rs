@@ -3,9 +3,10 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use cranegrad_ir::{Op, Origin};
+use smallvec::SmallVec;
 
 use super::{Source, Tensor};
 use crate::deferred;
@@ -40,19 +41,59 @@ impl Storage {
 impl Tensor {
     /// Locks the storage of this tensor, if it has one.
     pub(crate) fn lock(&self) -> Result<Option<Locked<'_>>> {
-        let root = self.root();
-        let Source::Stored(Storage { variable, holder }) = root.source() else { return Ok(None) };
-        let this_thread = JOURNAL.with(|journal| std::ptr::from_ref(journal).addr());
-        let is_free = holder.load(Ordering::Relaxed) != this_thread;
-        ensure!(
-            is_free,
-            Alias,
-            "the compiled call that is running writes this tensor; pass it as an input"
-        );
-        let variable = lock(variable);
-        holder.store(this_thread, Ordering::Relaxed);
-        Ok(Some(Locked { root, holder, variable }))
+        let Some(storage) = self.storage()? else { return Ok(None) };
+        Ok(Some(self.locked(storage, lock(&storage.variable))))
     }
+
+    /// Locks all of `tensors`, which share no storage. It holds none while it waits for one: the
+    /// call that has that one may be about to read another, in an opaque op.
+    pub(crate) fn lock_all<'a>(
+        tensors: impl Iterator<Item = &'a Tensor> + Clone,
+    ) -> Result<SmallVec<[Option<Locked<'a>>; 16]>> {
+        'attempt: loop {
+            let mut locks = SmallVec::new();
+            for tensor in tensors.clone() {
+                let Some(storage) = tensor.storage()? else {
+                    locks.push(None);
+                    continue;
+                };
+                locks.push(Some(match storage.variable.try_lock() {
+                    Ok(variable) => tensor.locked(storage, variable),
+                    Err(TryLockError::Poisoned(poisoned)) => {
+                        tensor.locked(storage, poisoned.into_inner())
+                    }
+                    Err(TryLockError::WouldBlock) => {
+                        drop(locks);
+                        drop(lock(&storage.variable));
+                        continue 'attempt;
+                    }
+                }));
+            }
+            return Ok(locks);
+        }
+    }
+
+    /// The storage, if there is one, unless this thread has it locked.
+    fn storage(&self) -> Result<Option<&Storage>> {
+        let Source::Stored(storage) = self.root().source() else { return Ok(None) };
+        let is_free = storage.holder.load(Ordering::Relaxed) != this_thread();
+        ensure!(is_free, Alias, "the running call writes this tensor; pass it as an input");
+        Ok(Some(storage))
+    }
+
+    fn locked<'a>(
+        &'a self,
+        storage: &'a Storage,
+        variable: MutexGuard<'a, Variable>,
+    ) -> Locked<'a> {
+        storage.holder.store(this_thread(), Ordering::Relaxed);
+        Locked { root: self.root(), holder: &storage.holder, variable }
+    }
+}
+
+/// Not 0, and different for each thread that is running.
+fn this_thread() -> usize {
+    JOURNAL.with(|journal| std::ptr::from_ref(journal).addr())
 }
 
 impl Locked<'_> {
@@ -84,14 +125,17 @@ impl Locked<'_> {
         if !matches!(old.link, Some(Link::Result(..))) {
             views.retain(|view| *view != Op::Detach);
         }
-        *self.variable = match (views.is_empty(), old.is_leaf()) {
-            (true, true) => Variable { term: values.term, ..old },
-            (true, false) => values.rehomed(),
-            (false, true) => {
-                let term = deferred::defer(origin, &Op::Update(views), &[old.term, values.term])?;
-                Variable { term, link: old.link }
-            }
-            (false, false) => tape::apply(origin, &Op::Update(views), &[old, values])?.remove(0),
+        old.term.settle()?;
+        let is_whole = views.is_empty();
+        *self.variable = if !old.is_leaf() && is_whole {
+            values.rehomed()
+        } else if !old.is_leaf() {
+            tape::apply(origin, &Op::Update(views), &[old, values])?.remove(0)
+        } else if is_whole {
+            Variable { term: values.term, ..old }
+        } else {
+            let term = deferred::defer(origin, &Op::Update(views), &[old.term, values.term])?;
+            Variable { term, link: old.link }
         };
         Ok(())
     }
@@ -103,36 +147,32 @@ impl Drop for Locked<'_> {
     }
 }
 
-/// Runs `body`, and if it fails, undoes the writes that it made outside any trace.
+/// Runs `body`, and if it fails or panics, undoes the writes that it made outside any trace.
 pub(crate) fn transaction<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
-    let (result, entries) = with_journal(Some(Vec::new()), body);
-    let entries = entries.unwrap_or_default();
-    if result.is_ok() {
-        JOURNAL.with_borrow_mut(|outer| outer.as_mut().map(|outer| outer.extend(entries)));
-        return result;
-    }
-    for (root, variable) in entries.into_iter().rev() {
-        if let Some(mut locked) = root.lock()? {
-            *locked.variable = variable;
-        }
-    }
-    result
+    let mut scope = Scope { outer: JOURNAL.replace(Some(Vec::new())) };
+    let result = body()?;
+    let entries = JOURNAL.take().unwrap_or_default();
+    scope.outer.iter_mut().zip([entries]).for_each(|(outer, entries)| outer.extend(entries));
+    Ok(result)
 }
 
 /// Runs `body` outside the open transaction, whose journal would keep each old value alive.
 pub(crate) fn untracked_writes<R>(body: impl FnOnce() -> R) -> R {
-    with_journal(None, body).0
+    let _scope = Scope { outer: JOURNAL.take() };
+    body()
 }
 
-type Journal = Option<Vec<(Tensor, Variable)>>;
+/// Goes back to the outer journal, and undoes whatever is still in the inner one.
+struct Scope {
+    outer: Option<Vec<(Tensor, Variable)>>,
+}
 
-fn with_journal<R>(journal: Journal, body: impl FnOnce() -> R) -> (R, Journal) {
-    struct Outer(Journal);
-    impl Drop for Outer {
-        fn drop(&mut self) {
-            JOURNAL.replace(self.0.take());
+impl Drop for Scope {
+    fn drop(&mut self) {
+        for (root, variable) in JOURNAL.replace(self.outer.take()).into_iter().flatten().rev() {
+            if let Ok(Some(mut locked)) = root.lock() {
+                *locked.variable = variable;
+            }
         }
     }
-    let _outer = Outer(JOURNAL.replace(journal));
-    (body(), JOURNAL.take())
 }

@@ -37,8 +37,8 @@ impl Tensor {
         if trace::is_in_composite() {
             return Ok(self.new_view(op, ty, None));
         }
-        let is_detached = Mode::current().records_grad || op == Op::Detach || self.is_detached();
-        let base = if is_detached { self.clone() } else { self.take_view(Op::Detach)? };
+        let must_detach = !Mode::current().records_grad && op != Op::Detach && !self.is_detached();
+        let base = if must_detach { self.take_view(Op::Detach)? } else { self.clone() };
         Ok(match base.view_strides(&op) {
             Some(strides) => base.new_view(op, ty, Some(strides)),
             None => trace::apply(Op::Copy, &[&base])?.new_view(op, ty, None),
@@ -80,6 +80,11 @@ impl Tensor {
     /// Whether the elements are in row-major order with no gaps, in PyTorch's sense: so that
     /// [`view`](Tensor::view) takes any shape, and [`contiguous`](Tensor::contiguous) does not copy.
     pub fn is_contiguous(&self) -> bool {
+        trace::show_sharing();
+        self.is_row_major()
+    }
+
+    pub(crate) fn is_row_major(&self) -> bool {
         self.node
             .strides
             .as_deref()

@@ -23,10 +23,12 @@ pub(crate) use fresh::read_only;
 pub(crate) use mode::Mode;
 pub use mode::no_grad;
 pub(crate) use outputs::{Outputs, restrided};
-pub(crate) use replay::{Derivative, functionalise, inline, put_in_backward, replay, write_back};
+pub(crate) use replay::{
+    Derivative, VmapRule, functionalise, inline, put_in_derivative, replay, write_back,
+};
 pub(crate) use scope::{as_user, composite, is_in_composite, named, note_row_major, op, origin};
 pub use size::Size;
-pub(crate) use symbols::{Symbols, assume_equal, holds};
+pub(crate) use symbols::{Symbols, assume_equal, holds, refusing_stale_sizes, show_sharing};
 
 use crate::error::{IrResult, Result, ensure};
 use crate::tape;
@@ -56,10 +58,10 @@ pub(crate) fn apply_all(op: Op, operands: &[&Tensor]) -> Result<Results<Tensor>>
     let types: SmallVec<[_; 3]> = operands.iter().map(|x| x.ty()).collect();
     let typing = op.infer(&types).lift()?;
     require(typing.conditions, &typing.results)?;
+    if op == Op::Write {
+        show_sharing();
+    }
     with_frame(|frame| {
-        if op == Op::Write {
-            frame.symbols.note_write();
-        }
         frame.builder.set_origin(origin());
         let operands =
             operands.iter().map(|x| frame.operand(x)).collect::<Result<SmallVec<[_; 3]>>>()?;

@@ -1,7 +1,7 @@
 //! Putting a finished inner trace back where it was called: into the open trace, or as deferred work.
 
 use cranegrad_ir::passes::{self, Functional, InsertClones, Pass};
-use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Value};
+use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Sweep, Value};
 
 use super::frame::with_frame;
 use super::{Mode, as_user, check_live, is_open};
@@ -9,12 +9,14 @@ use crate::error::{IrResult, Result, ensure, error};
 use crate::tensor::{Tensor, transaction};
 use crate::{report, tape};
 
-/// From the positions of the operands that need a gradient, and the saved values and cotangents, to
-/// those gradients.
-type Backward = dyn Fn(&[usize], Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
+/// Takes what a [`CallKind::Derivative`] does, and gives what it gives.
+type Rule = dyn Fn(Sweep, &[usize], Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 
-/// The hand-written backward of a traced call.
-pub(crate) struct Derivative(pub Box<Backward>);
+/// The hand-written derivatives of a traced call.
+pub(crate) struct Derivative(pub Box<Rule>);
+
+/// Gives an opaque call's results for a batch, from its operands for that, if it knows how.
+pub(crate) type VmapRule = Box<dyn Fn(&[Tensor]) -> Result<Option<Vec<Tensor>>> + Send + Sync>;
 
 impl Handler for Derivative {}
 
@@ -52,7 +54,7 @@ pub(crate) fn write_back(
 }
 
 /// Applies the functional `graph`, whose symbols are those of the open trace, and puts in each
-/// hand-written backward. Each result has storage of its own, so a later write changes no other.
+/// hand-written derivative. Each result has storage of its own, so a later write changes no other.
 pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
     args.iter().try_for_each(check_live)?;
     if !is_open() {
@@ -62,8 +64,8 @@ pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
     }
     let results =
         graph.replay(values(args)?, |inst, operands: &[Value]| match inst.op.as_call() {
-            Some(call) if matches!(call.kind, CallKind::Backward { .. }) => {
-                values(&put_in_backward(call, copies(operands)?)?)
+            Some(call) if matches!(call.kind, CallKind::Derivative { .. }) => {
+                values(&put_in_derivative(call, copies(operands)?)?)
             }
             _ => with_frame(|frame| {
                 frame.builder.set_origin(inst.origin.clone());
@@ -73,14 +75,15 @@ pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
     copies(&results)
 }
 
-/// Runs the hand-written backward that `call` stands for.
-pub(crate) fn put_in_backward(call: &Call, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
-    let (CallKind::Backward { wrt, .. }, Some(Derivative(backward))) = (&call.kind, call.handler())
+/// Runs the hand-written derivative that `call` stands for.
+pub(crate) fn put_in_derivative(call: &Call, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let (CallKind::Derivative { sweep, wrt, .. }, Some(Derivative(rule))) =
+        (&call.kind, call.handler())
     else {
-        return Err(error!(Gradient, "it has no backward").in_op(&call.callee.name, None::<&str>));
+        return Err(error!(Gradient, "it has no derivative").in_op(&call.callee.name, None::<&str>));
     };
     Mode { in_backward: true, in_custom_op: true, ..Mode::current() }
-        .run(|| as_user(|| backward(wrt, operands)))
+        .run(|| as_user(|| rule(*sweep, wrt, operands)))
 }
 
 fn values(tensors: &[Tensor]) -> Result<Results<Value>> {

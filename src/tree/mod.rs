@@ -85,7 +85,7 @@ impl Visitor {
     /// What `visit` shows a visitor that records names.
     pub(crate) fn naming(visit: impl FnOnce(&mut Visitor)) -> Visitor {
         let mut visitor = Visitor { names: Some(Names::default()), ..Visitor::default() };
-        visitor.field(&"args", visit);
+        visit(&mut visitor);
         visitor
     }
 

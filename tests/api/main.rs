@@ -8,8 +8,11 @@ mod grad;
 mod jit;
 mod ops;
 mod optim;
+mod random;
+mod sort;
 mod split;
 #[path = "../support/mod.rs"]
 mod support;
 mod tape;
+mod transforms;
 mod writes;

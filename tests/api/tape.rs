@@ -153,3 +153,23 @@ fn a_long_tape_runs_and_drops_on_a_small_stack() -> Result<()> {
     };
     thread::Builder::new().stack_size(2 << 20).spawn(run).unwrap().join().unwrap()
 }
+
+#[test]
+fn a_view_that_jit_returns_is_detached_only_under_no_grad() -> Result<()> {
+    let (first, buffer) = (jit(|x: &Tensor| x.narrow(0, 0, 1)), vector(&[0.0, 0.0]));
+    let (detached, view) = (no_grad(|| first.call(&buffer))?, first.call(&buffer)?);
+    buffer.copy_(leaf(&[1.0]))?;
+    assert!(view.requires_grad() && !detached.requires_grad());
+    Ok(())
+}
+
+#[test]
+fn a_hook_that_panics_leaves_nothing_written() -> Result<()> {
+    let (x, count) = (leaf(&[1.0]), vector(&[0.0]));
+    let (y, counted) = (x.neg()?, count.clone());
+    y.register_hook(move |_| counted.add_(1).map(|_| None))?;
+    x.register_hook(|_| panic!("in a hook"))?;
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| y.backward())).is_err());
+    assert_eq!((values(&count), x.grad().is_none()), (vec![0.0], true));
+    Ok(())
+}

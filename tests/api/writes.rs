@@ -253,3 +253,19 @@ fn another_thread_sees_a_call_s_writes_wholly_or_not_at_all() -> Result<()> {
     assert_eq!(values(&a.select(0, 1)?), [600.0]);
     Ok(())
 }
+
+#[test]
+fn what_a_trace_learns_of_strides_holds_for_every_call_that_it_serves() -> Result<()> {
+    let asks = jit(|x: &Tensor| x.sum_all()?.mul(i32::from(x.transpose(0, 1)?.is_contiguous())));
+    let views = jit(|x: &Tensor| x.transpose(0, 1)?.view([-1]));
+    let fills = jit(|(x, rows): (&Tensor, Size)| x.expand([rows, 2.into()])?.fill_(7).map(drop));
+    for rows in [1_usize, 3, 0, 4] {
+        let x = Tensor::ones([rows, 2], DType::F64)?.dynamic(0)?;
+        assert_eq!(values(&asks.call(&x)?), [if rows == 1 { 2.0 } else { 0.0 }]);
+        assert_eq!(views.call(&x).is_ok(), rows <= 1);
+        let pair = vector(&[1.0, 1.0]);
+        fills.call((&pair, rows))?;
+        assert_eq!(values(&pair), [if rows == 0 { 1.0 } else { 7.0 }; 2]);
+    }
+    Ok(())
+}

@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
-use super::{Result, vjp};
+use super::{Result, jvp, vjp};
 use crate::passes::needed_for;
-use crate::{Builder, Call, CallKind, Callee, Graph, Handler, Need, Op, Results, TypeError, Value};
+use crate::{
+    Builder, Call, CallKind, Callee, Graph, Handler, Need, Op, Results, Sweep, TypeError, Value,
+};
 
 /// The tangent map of `call`. Its operands are the call's operands and results, and then the
 /// tangents of the operands at `wrt`. It has a result for each of the call's.
@@ -43,6 +45,44 @@ impl Tangent {
         b.push_all(Op::Call(Arc::new(Call { callee, kind })), &operands)
     }
 
+    /// Appends the map itself, for forward mode. The arguments are those of [`Tangent::push`].
+    pub fn apply(
+        self,
+        b: &mut Builder,
+        operands: &[Value],
+        results: &[Value],
+        tangents: &[Value],
+    ) -> Result<Results<Value>> {
+        let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
+            return Err(self.refuse("it has no forward-mode derivative"));
+        };
+        let mut found = Results::new();
+        if *outputs > 0 {
+            let primals = [operands, results].concat();
+            let operands: Vec<_> =
+                saved.iter().map(|&at| primals[at]).chain(tangents.iter().copied()).collect();
+            let results = results[..*outputs].iter().map(|&result| b.ty(result).clone()).collect();
+            let kind =
+                CallKind::Derivative { sweep: Sweep::Tangent, wrt: self.wrt.clone(), results };
+            found = b.push_all(
+                Op::Call(Call { callee: self.call.callee.clone(), kind }.into()),
+                &operands,
+            )?;
+        }
+        let others = self.repeatable(needed_for(body, &body.results()[*outputs..])?)?;
+        let of: Vec<_> = others.results().iter().map(|&x| others.ty(x).dtype.is_float()).collect();
+        let both =
+            b.inline(&jvp(&others, &self.mask(&others), &of)?, &[operands, tangents].concat())?;
+        let mut slopes = both[of.len()..].iter();
+        // What stands for the tangent of an integer is never read.
+        found.extend(
+            both.iter()
+                .zip(of)
+                .map(|(x, is_float)| *is_float.then(|| slopes.next()).flatten().unwrap_or(x)),
+        );
+        Ok(found)
+    }
+
     /// Appends the transpose, and gives lists of gradients to add up, each in the order of `wrt`.
     /// `primal` gives the call's operand or result at a position.
     pub fn transpose(
@@ -61,7 +101,8 @@ impl Tangent {
                 operands.push(cotangent.map_or_else(|| b.full(0.0, body.ty(output).clone()), Ok)?);
             }
             let results = self.wrt.iter().map(|&at| body.ty(body.params()[at]).clone()).collect();
-            let kind = CallKind::Backward { wrt: self.wrt.clone(), results };
+            let kind =
+                CallKind::Derivative { sweep: Sweep::Backward, wrt: self.wrt.clone(), results };
             let backward = Call { callee: self.call.callee.clone(), kind };
             gradients.push(b.push_all(Op::Call(backward.into()), &operands)?.into_vec());
         }
@@ -69,7 +110,12 @@ impl Tangent {
         let (seeds, results): (Vec<_>, Vec<_>) =
             others.filter_map(|(g, &y)| Some(((*g)?, y))).unzip();
         if !seeds.is_empty() {
-            gradients.push(self.recompute(b, &needed_for(body, &results)?, &seeds, primal)?);
+            gradients.push(self.recompute(
+                b,
+                &self.repeatable(needed_for(body, &results)?)?,
+                &seeds,
+                primal,
+            )?);
         }
         Ok(gradients)
     }
@@ -82,18 +128,23 @@ impl Tangent {
         seeds: &[Value],
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
     ) -> Result<Vec<Value>> {
-        if let Some(effect) = body.insts().iter().find(|inst| inst.op.has_effects()) {
-            let name = effect.label();
-            return Err(
-                self.refuse(&format!("{name} would run again in backward, but is not pure"))
-            );
-        }
         let positions = 0..body.params().len();
-        let wrt: Vec<_> = positions.clone().map(|at| self.wrt.contains(&at)).collect();
-        let joint = vjp(body, &wrt, &vec![true; seeds.len()])?.joint()?;
+        let joint = vjp(body, &self.mask(body), &vec![true; seeds.len()])?.joint()?;
         let args = positions.map(|at| primal(b, at).and_then(|x| b.push(Op::Barrier, &[x])));
         let args = [&args.collect::<Result<Vec<_>>>()?, seeds].concat();
         Ok(b.inline(&joint, &args)?.split_off(seeds.len()))
+    }
+
+    fn repeatable(&self, body: Graph) -> Result<Graph> {
+        let Some(effect) = body.insts().iter().find(|inst| inst.op.has_effects()) else {
+            return Ok(body);
+        };
+        Err(self
+            .refuse(&format!("{} would run again in backward, but is not pure", effect.label())))
+    }
+
+    fn mask(&self, body: &Graph) -> Vec<bool> {
+        (0..body.params().len()).map(|at| self.wrt.contains(&at)).collect()
     }
 
     fn refuse(&self, cause: &str) -> TypeError {

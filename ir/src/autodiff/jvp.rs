@@ -24,19 +24,20 @@ struct Dual {
 /// The graph that also takes a tangent for each parameter that `wrt` marks, and also gives one for
 /// each result that `of` marks. The masks are as for [`vjp`](super::vjp).
 ///
-/// A call that a tangent reaches is an error if it gives a float: a hand-written backward gives no
-/// tangents.
+/// The tangents of a call's outputs are left as a [`CallKind::Derivative`](crate::CallKind).
 pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
-    let linearised = linearise(graph, wrt, of)?;
-    let Some(tangent) = linearised.insts().iter().find_map(|inst| Tangent::of(&inst.op)) else {
-        return Ok(linearised);
-    };
-    let op = tangent.call.callee.name.clone();
-    Err(TypeError::Derivative { op, cause: "it has no forward-mode derivative".into() })
+    linearise(graph, wrt, of, Tangent::apply)
 }
 
-/// [`jvp`], with a [`Tangent`] standing for that of each call.
-pub(super) fn linearise(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
+/// Appends a call's tangents, given its operands, its results and its operands' tangents.
+type CallRule = fn(Tangent, &mut Builder, &[Value], &[Value], &[Value]) -> Result<Results<Value>>;
+
+pub(super) fn linearise(
+    graph: &Graph,
+    wrt: &[bool],
+    of: &[bool],
+    on_call: CallRule,
+) -> Result<Graph> {
     check_functional(graph)?;
     check_mask(graph, graph.params(), wrt)?;
     check_mask(graph, graph.results(), of)?;
@@ -51,7 +52,7 @@ pub(super) fn linearise(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Grap
         b.set_origin(inst.origin.clone());
         let primals: SmallVec<[_; 3]> = operands.iter().map(|x| x.primal).collect();
         if let Op::Call(callee) = &inst.op {
-            return call(&mut b, callee, &primals, operands);
+            return call(&mut b, callee, &primals, operands, on_call);
         }
         let primal = b.push(inst.op.clone(), &primals)?;
         let varies = b.ty(primal).dtype.is_float() && operands.iter().any(|x| x.tangent.is_some());
@@ -70,6 +71,7 @@ fn call(
     call: &Arc<Call>,
     primals: &[Value],
     operands: &[Dual],
+    rule: CallRule,
 ) -> Result<Results<Dual>> {
     let results = b.push_all(Op::Call(call.clone()), primals)?;
     let varying = operands.iter().enumerate().filter_map(|(at, x)| Some((at, x.tangent?)));
@@ -77,7 +79,7 @@ fn call(
     let mut duals: Results<_> =
         results.iter().map(|&primal| Dual { primal, tangent: None }).collect();
     if !wrt.is_empty() && results.iter().any(|&result| b.ty(result).dtype.is_float()) {
-        let tangents = Tangent { call: call.clone(), wrt }.push(b, primals, &results, &tangents)?;
+        let tangents = rule(Tangent { call: call.clone(), wrt }, b, primals, &results, &tangents)?;
         for (dual, tangent) in duals.iter_mut().zip(tangents) {
             dual.tangent = b.ty(tangent).dtype.is_float().then_some(tangent);
         }

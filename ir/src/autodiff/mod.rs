@@ -32,10 +32,10 @@ pub struct Vjp {
 
 /// Differentiates the results that `of` marks with respect to the parameters that `wrt` marks.
 /// Each mask has one entry for each result or parameter, and marks only floats. The graph must be
-/// functional. Each hand-written backward is left as a [`CallKind::Backward`](crate::CallKind), so
+/// functional. Each hand-written backward is left as a [`CallKind::Derivative`](crate::CallKind), so
 /// that it is only asked for if it is needed.
 pub fn vjp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
-    transpose::transpose(&jvp::linearise(graph, wrt, of)?, wrt.len(), of.len())
+    transpose::transpose(&jvp::linearise(graph, wrt, of, call::Tangent::push)?, wrt.len(), of.len())
 }
 
 impl Vjp {

@@ -97,10 +97,12 @@ impl Generator<'_> {
         }
     }
 
-    /// A flip or a running sum.
+    /// A flip, a sort or a running sum.
     pub fn along_a_dim(&mut self, x: Value) -> Option<Value> {
         let dim = self.dim(x)?;
-        let op = self.choices.pick(&[Op::Flip(dim), Op::Flip(dim), Op::Cumsum(dim)]);
+        // Which of two close numbers is the larger may differ in a smooth graph.
+        let other = if self.is_exact() { Op::Argsort(dim) } else { Op::Flip(dim) };
+        let op = self.choices.pick(&[Op::Flip(dim), other, Op::Cumsum(dim)]);
         self.push(op, &[x])
     }
 }

@@ -66,6 +66,10 @@ pub(super) fn binary(op: BinaryOp, a: Scalar, b: Scalar) -> Scalar {
         (BinaryOp::Min, ..) => second_if(Ordering::Greater),
         (BinaryOp::And, ..) => bitwise(|a, b| a & b),
         (BinaryOp::Or, ..) => bitwise(|a, b| a | b),
+        (BinaryOp::Quot, ..) => bitwise(|a, b| if b == 0 { 0 } else { a.wrapping_div(b) }),
+        (BinaryOp::Shl, ..) => bitwise(|a, b| if (0..64).contains(&b) { a << b } else { 0 }),
+        (BinaryOp::Shr, ..) => bitwise(|a, b| a >> (b as u64).min(63)),
+        (BinaryOp::Threefry, ..) => bitwise(crate::threefry::of_integers),
         (BinaryOp::Xor, ..) => bitwise(|a, b| a ^ b),
     }
 }
@@ -78,6 +82,11 @@ fn compare(op: CompareOp, a: Scalar, b: Scalar) -> bool {
         CompareOp::Lt => order.is_some_and(Ordering::is_lt),
         CompareOp::Le => order.is_some_and(Ordering::is_le),
     }
+}
+
+/// The order of a sort, in which NaN is the largest.
+pub(super) fn rank(a: Scalar, b: Scalar) -> Ordering {
+    order(a, b).unwrap_or_else(|| a.to_f64().is_nan().cmp(&b.to_f64().is_nan()))
 }
 
 fn order(a: Scalar, b: Scalar) -> Option<Ordering> {

@@ -70,6 +70,20 @@ impl Interpreter<'_> {
                 })?;
                 sums.finish()
             }
+            (&Op::Argsort(dim), [x]) => {
+                let mut positions = each(&|_| zero)?.into_accumulator();
+                x.for_each(|at, _| {
+                    let mut order: Vec<_> = (0..dims[dim]).filter(|_| at[dim] == 0).collect();
+                    order.sort_by(|&i, &j| {
+                        element::rank(x.at(&moved(at, dim, i)), x.at(&moved(at, dim, j)))
+                    });
+                    for (place, &i) in order.iter().enumerate() {
+                        positions.update(&moved(at, dim, place), |_| Scalar::Int(i as i64));
+                    }
+                    Ok(())
+                })?;
+                positions.finish()
+            }
             (Op::Matmul, [a, b]) => each(&|at| {
                 let (row, column) = (at.len() - 2, at.len() - 1);
                 let products = (0..a.dims()[column]).map(|k| {

@@ -62,7 +62,9 @@ impl Interpreter<'_> {
         match &call.kind {
             CallKind::Traced { body, .. } => self.run(body, operands),
             CallKind::Opaque { results, needs, .. } => self.opaque(call, operands, needs, results),
-            CallKind::Backward { .. } => Err(failure(call, "its backward was never put in")),
+            CallKind::Derivative { sweep, .. } => {
+                Err(failure(call, format!("its {sweep} was never put in")))
+            }
         }
     }
 

@@ -17,17 +17,19 @@ impl Pass for MergeCommon {
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
-        let mut seen: HashMap<(Op, SmallVec<[Value; 3]>), Results<Value>> = HashMap::new();
+        let mut seen: HashMap<_, Results<Value>> = HashMap::new();
         check_functional(graph)?;
         rewrite_all(graph, |b, inst, operands| {
             if inst.op.has_effects() {
                 return b.push_all(inst.op.clone(), operands);
             }
-            let mut key = SmallVec::from(operands);
+            let handler = inst.op.as_call().and_then(|call| call.callee.handler.as_ref());
+            let definition = handler.and_then(|handler| handler.definition());
+            let mut key = SmallVec::<[_; 3]>::from(operands);
             if commutes(&inst.op) {
                 key.sort_unstable();
             }
-            Ok(match seen.entry((inst.op.clone(), key)) {
+            Ok(match seen.entry((inst.op.clone(), definition, key)) {
                 Entry::Occupied(earlier) => earlier.get().clone(),
                 Entry::Vacant(first) => {
                     first.insert(b.push_all(inst.op.clone(), operands)?).clone()

@@ -10,7 +10,7 @@ type Result<T = Value> = std::result::Result<T, TypeError>;
 /// Leaves floats narrower than `f32` only where they are moved or converted.
 ///
 /// A chain of arithmetic stays in `f32` from one step to the next. A value is rounded to its own
-/// dtype where it is returned, converted, compared, rounded to an integer, gathered, joined,
+/// dtype where it is returned, converted, compared, sorted, rounded to an integer, gathered, joined,
 /// written into part of another, multiplied as a matrix or given to an opaque call. Deciding this
 /// here, and not by what happens to be stored, means that fusion cannot change a result, and that
 /// `x == max(x)` still finds the maximum.
@@ -67,5 +67,8 @@ impl Widener {
 
 fn needs_rounded_operands(op: &Op) -> bool {
     use UnaryOp::*;
-    matches!(op, Op::Compare(_) | Op::Matmul | Op::Unary(Floor | Ceil | Round | Trunc))
+    matches!(
+        op,
+        Op::Compare(_) | Op::Argsort(_) | Op::Matmul | Op::Unary(Floor | Ceil | Round | Trunc)
+    )
 }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use super::cursor::Result;
 use super::parse::Parser;
 use super::print::{Region, list};
-use crate::{Attribute, Attributes, Call, CallKind, Callee, Need, Op, Scalar, Type, Value};
+use crate::{Attribute, Attributes, Call, CallKind, Callee, Need, Op, Scalar, Sweep, Type, Value};
 
 pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> fmt::Result {
     let Callee { name, attributes, sizes, .. } = &call.callee;
@@ -36,7 +36,7 @@ pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> f
         CallKind::Opaque { needs, is_pure, .. } => {
             write!(f, " needs=[{}]{}", list(needs), if *is_pure { " pure" } else { "" })
         }
-        CallKind::Backward { wrt, .. } => write!(f, " wrt={wrt:?}"),
+        CallKind::Derivative { wrt, .. } => write!(f, " wrt={wrt:?}"),
     }
 }
 
@@ -73,7 +73,8 @@ impl Parser<'_> {
                 callee.handler = self.registry.handler(&callee).map_err(|e| at_name.error(e))?;
                 CallKind::Opaque { results, needs, is_pure: self.cursor.eat("pure") }
             }
-            _ => CallKind::Backward {
+            _ => CallKind::Derivative {
+                sweep: Sweep::from_name(keyword).expect("the keyword of a call"),
                 wrt: self.attribute("wrt")?.list("[", "]", Self::number)?,
                 results,
             },

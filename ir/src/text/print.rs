@@ -53,6 +53,7 @@ fn attributes(op: &Op) -> String {
         Op::Flip(dim)
         | Op::Concat(dim)
         | Op::Cumsum(dim)
+        | Op::Argsort(dim)
         | Op::Gather(dim)
         | Op::ScatterAdd(dim) => format!(" dim={dim}"),
         Op::Update(views) => format!(" through=[{}]", list(views.iter().map(view))),

@@ -4,6 +4,7 @@
 //! innermost loop into unrolled vector loops and a tail, and `memory` moves elements in and out.
 
 mod index;
+mod integer;
 mod memory;
 mod sweep;
 mod vector;

@@ -8,7 +8,7 @@ use cranelift::codegen::ir::{ConstantData, Endianness};
 use cranelift::prelude::types::{F32X4, F64X2, I8X16, I32X4, I64X2};
 use cranelift::prelude::{FloatCC, FunctionBuilder, InstBuilder, IntCC, MemFlagsData, Type, Value};
 
-use super::Emitter;
+use super::{Emitter, integer};
 use crate::loops::{Class, Reg, Shift};
 
 pub(super) const LANES: usize = 4;
@@ -109,8 +109,11 @@ impl Emitter<'_> {
 
     pub(super) fn binary(&mut self, op: BinaryOp, a: Pack, b: Pack) -> Pack {
         let (class, is_float) = (a.class, a.class.dtype().is_float());
-        if op == BinaryOp::Rem {
-            return self.remainder(a, b);
+        if matches!(op, BinaryOp::Quot | BinaryOp::Rem | BinaryOp::Shl | BinaryOp::Shr) {
+            return self.by_lanes(class, |this, lane| {
+                let operands = [this.lane(a, lane), this.lane(b, lane)];
+                integer::binary(&mut this.b, op, operands)
+            });
         }
         self.by_halves(class, |this, half| {
             let (ins, a, b) = (this.b.ins(), a.halves[half], b.halves[half]);
@@ -131,16 +134,6 @@ impl Emitter<'_> {
                 (BinaryOp::Min, _) => ins.smin(a, b),
                 _ => unreachable!("{op} is a call"),
             }
-        })
-    }
-
-    /// No machine divides vectors of integers. Cranelift's `srem` traps on 0, but not on -1.
-    fn remainder(&mut self, a: Pack, b: Pack) -> Pack {
-        self.by_lanes(a.class, |this, lane| {
-            let (dividend, divisor) = (this.lane(a, lane), this.lane(b, lane));
-            let one = this.b.ins().iconst(vector_type(a.class).lane_type(), 1);
-            let divisor = this.b.ins().select(divisor, divisor, one);
-            this.b.ins().srem(dividend, divisor)
         })
     }
 
@@ -181,13 +174,14 @@ impl Emitter<'_> {
     }
 
     pub(super) fn shift(&mut self, shift: Shift, x: Pack, amount: u32) -> Pack {
-        let (ins, x, amount) = (self.b.ins(), x.halves[0], i64::from(amount));
-        let shifted = match shift {
-            Shift::Left => ins.ishl_imm_s(x, amount),
-            Shift::Right => ins.ushr_imm_s(x, amount),
-            Shift::RightSigned => ins.sshr_imm_s(x, amount),
-        };
-        Pack::of(Class::I32, shifted)
+        self.by_halves(x.class, |this, half| {
+            let (ins, x, amount) = (this.b.ins(), x.halves[half], i64::from(amount));
+            match shift {
+                Shift::Left => ins.ishl_imm_s(x, amount),
+                Shift::Right => ins.ushr_imm_s(x, amount),
+                Shift::RightSigned => ins.sshr_imm_s(x, amount),
+            }
+        })
     }
 
     pub(super) fn convert(&mut self, x: Pack, to: Class) -> Pack {

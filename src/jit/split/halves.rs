@@ -104,8 +104,7 @@ impl Halves {
 
     /// Completes the report on forward, and gives that on backward.
     pub(super) fn inspect(&self, args: &Arguments, forward: &mut Report) -> Result<Report> {
-        let zeros =
-            |ty: &Type| Tensor::from(0).to(ty.dtype)?.broadcast_to(&args.concrete(ty).shape);
+        let zeros = |ty: &Type| Tensor::zeros_of(&args.concrete(ty));
         let seeds =
             self.cotangents.types.iter().flatten().map(zeros).collect::<Result<Vec<_>>>()?;
         let saved = self.saved.iter().map(zeros).collect::<Result<Vec<_>>>()?;

@@ -4,6 +4,7 @@ mod copies;
 mod faults;
 mod opaque;
 mod traceable;
+mod transforms;
 
 use std::sync::{Arc, Mutex};
 

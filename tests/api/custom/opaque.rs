@@ -119,3 +119,85 @@ fn a_checkpoint_repeats_only_an_opaque_op_that_is_pure() {
         );
     }
 }
+
+#[test]
+fn pure_ops_of_two_types_are_not_merged_for_their_name() -> Result<()> {
+    struct Times<const N: i32>;
+    impl<const N: i32> CustomOp for Times<N> {
+        fn forward(&self, x: &[Tensor]) -> Result<Vec<Tensor>> {
+            Ok(vec![x[0].mul(N)?])
+        }
+        fn backward(&self, context: &Context, g: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+            PASS(context, g)
+        }
+        fn opaque(&self, x: &[Tensor]) -> Result<Option<Opaque>> {
+            Ok(OPAQUE(x).map(Opaque::pure))
+        }
+    }
+    let both = jit(|x: &Tensor| Ok((apply(Times::<2>, x)?, apply(Times::<3>, x)?)));
+    assert_eq!(values(&both.call(&vector(&[1.0]))?), [2.0, 3.0]);
+    Ok(())
+}
+
+#[test]
+fn a_dynamic_size_that_an_opaque_op_has_kept_is_refused() -> Result<()> {
+    static KEPT: Mutex<Option<cranegrad::Size>> = Mutex::new(None);
+    let times_size: Forward = |x| Ok(vec![x[0].mul(KEPT.lock().unwrap().as_ref().unwrap().get())?]);
+    let function = jit(|x: &Tensor| {
+        *KEPT.lock().unwrap() = Some(x.size(0)?);
+        apply(Op(times_size, PASS, OPAQUE), x)
+    });
+    assert_eq!(values(&function.call(&vector(&[1.0, 1.0]))?), [2.0, 2.0]);
+    assert_fails(
+        function.call(&vector(&[1.0])),
+        ErrorKind::TraceEnded,
+        "Op(f64[1]): it read a dynamic",
+    );
+    Ok(())
+}
+
+#[test]
+fn an_opaque_op_can_use_the_tape_whatever_its_caller_does() -> Result<()> {
+    let slope: Forward = |x| {
+        let leaf = x[0].with_grad()?;
+        leaf.square()?.backward().map(|()| leaf.grad().into_iter().collect())
+    };
+    let y = cranegrad::no_grad(|| apply(Op(slope, PASS, OPAQUE), &vector(&[3.0])))?;
+    assert_eq!(values(&y), [6.0]);
+    Ok(())
+}
+
+#[test]
+fn a_call_that_waits_for_a_tensor_does_not_keep_an_opaque_op_from_another() {
+    static TABLES: Mutex<Vec<Tensor>> = Mutex::new(Vec::new());
+    let read_tables: Forward = |x| {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        Ok(vec![TABLES.lock().unwrap().iter().try_fold(x[0].clone(), |sum, table| sum.add(table))?])
+    };
+    // Wherever the allocator puts them, some table comes before the state.
+    let mut tensors: Vec<_> = (0..9).map(|_| vector(&[1.0])).collect();
+    let state = tensors.remove(4);
+    *TABLES.lock().unwrap() = tensors.clone();
+    let step =
+        jit(|state: &Tensor| state.copy_(apply(Op(read_tables, PASS, OPAQUE), state)?).map(drop));
+    let read = jit(|(state, tables): (&Tensor, &[Tensor])| state.add(Tensor::cat(tables, 0)?));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| (0..5).try_for_each(|_| step.call(&state)));
+        while !writer.is_finished() {
+            read.call((&state, &tensors[..])).unwrap();
+        }
+    });
+    assert_eq!(values(&state), [41.0]);
+}
+
+#[test]
+fn a_printed_program_that_writes_refuses_what_cannot_be_written() -> Result<()> {
+    let function = jit(|(a, b): (&Tensor, &Tensor)| a.add_(1).and(b.add_(1)).map(drop));
+    let b = vector(&[1.0, 2.0]);
+    let report = function.inspect((&b.sum_all()?, &b))?;
+    let outcome =
+        Registry::default().run(&report.passes[0].ir, &[7.0.into(), b.clone()], Backend::Cpu);
+    assert_fails(outcome, ErrorKind::Alias, "Registry::run");
+    assert_eq!(values(&b), [1.0, 2.0]);
+    Ok(())
+}

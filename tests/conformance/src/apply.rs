@@ -53,6 +53,12 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Div(a) => operand(&a.input)?.div(operand(&a.other)?),
         Op::Pow(a) => operand(&a.input)?.pow(operand(&a.other)?),
         Op::Remainder(a) => operand(&a.input)?.remainder(operand(&a.other)?),
+        Op::FloorDivide(a) => operand(&a.input)?.floor_divide(operand(&a.other)?),
+        Op::BitwiseAnd(a) => operand(&a.input)?.bitwise_and(operand(&a.other)?),
+        Op::BitwiseOr(a) => operand(&a.input)?.bitwise_or(operand(&a.other)?),
+        Op::BitwiseXor(a) => operand(&a.input)?.bitwise_xor(operand(&a.other)?),
+        Op::BitwiseLeftShift(a) => operand(&a.input)?.bitwise_left_shift(operand(&a.other)?),
+        Op::BitwiseRightShift(a) => operand(&a.input)?.bitwise_right_shift(operand(&a.other)?),
         Op::Eq(a) => operand(&a.input)?.eq(operand(&a.other)?),
         Op::Ne(a) => operand(&a.input)?.ne(operand(&a.other)?),
         Op::Lt(a) => operand(&a.input)?.lt(operand(&a.other)?),
@@ -103,6 +109,12 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Argmin(a) => get(&a.input)?.argmin(a.dim, a.keepdim),
         Op::Max(a) => return get(&a.input)?.max(a.dim, a.keepdim).map(both),
         Op::Min(a) => return get(&a.input)?.min(a.dim, a.keepdim).map(both),
+        Op::Sort { input, dim, descending } => {
+            return get(input)?.sort(*dim, *descending).map(both);
+        }
+        Op::Topk { input, k, dim, largest } => {
+            return get(input)?.topk(*k, *dim, *largest).map(both);
+        }
         Op::Cumsum(a) => get(&a.input)?.cumsum(a.dim),
         Op::Softmax(a) => get(&a.input)?.softmax(a.dim),
         Op::LogSoftmax(a) => get(&a.input)?.log_softmax(a.dim),

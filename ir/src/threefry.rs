@@ -1,0 +1,78 @@
+//! Threefry-2x32 with 20 rounds: the counter-based generator of Salmon, Moraes, Dror and Shaw,
+//! "Parallel random numbers: as easy as 1, 2, 3". It needs only 32-bit additions, rotations and
+//! exclusive ors, which every vector unit has.
+
+/// Arithmetic on 32-bit words. A back end runs [`threefry`] on symbolic ones to emit it.
+pub trait Words {
+    /// One word.
+    type Word: Copy;
+
+    /// A constant.
+    fn word(&mut self, value: u32) -> Self::Word;
+    /// The wrapping sum.
+    fn add(&mut self, a: Self::Word, b: Self::Word) -> Self::Word;
+    /// The exclusive or.
+    fn xor(&mut self, a: Self::Word, b: Self::Word) -> Self::Word;
+    /// A rotation to the left by 1 to 31 bits.
+    fn rotate(&mut self, x: Self::Word, bits: u32) -> Self::Word;
+}
+
+const ROTATIONS: [[u32; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
+const PARITY: u32 = 0x1bd1_1bda;
+
+/// The two random words for a key and a counter.
+pub fn threefry<W: Words>(w: &mut W, key: [W::Word; 2], counter: [W::Word; 2]) -> [W::Word; 2] {
+    let (both, parity) = (w.xor(key[0], key[1]), w.word(PARITY));
+    let keys = [key[0], key[1], w.xor(both, parity)];
+    let [mut a, mut b] = [w.add(counter[0], key[0]), w.add(counter[1], key[1])];
+    for group in 1..=5 {
+        for bits in ROTATIONS[(group - 1) % 2] {
+            a = w.add(a, b);
+            b = w.rotate(b, bits);
+            b = w.xor(a, b);
+        }
+        let number = w.word(group as u32);
+        let tweaked = w.add(keys[(group + 1) % 3], number);
+        [a, b] = [w.add(a, keys[group % 3]), w.add(b, tweaked)];
+    }
+    [a, b]
+}
+
+/// [`threefry`] on integers whose low half is the first word.
+pub(crate) fn of_integers(key: i64, counter: i64) -> i64 {
+    struct Plain;
+    impl Words for Plain {
+        type Word = u32;
+
+        fn word(&mut self, value: u32) -> u32 {
+            value
+        }
+
+        fn add(&mut self, a: u32, b: u32) -> u32 {
+            a.wrapping_add(b)
+        }
+
+        fn xor(&mut self, a: u32, b: u32) -> u32 {
+            a ^ b
+        }
+
+        fn rotate(&mut self, x: u32, bits: u32) -> u32 {
+            x.rotate_left(bits)
+        }
+    }
+    let halves = |x: i64| [x as u32, (x >> 32) as u32];
+    let [low, high] = threefry(&mut Plain, halves(key), halves(counter));
+    i64::from(high) << 32 | i64::from(low)
+}
+
+#[cfg(test)]
+mod tests {
+    /// The answers are those of JAX's `threefry_2x32`.
+    #[test]
+    fn known_answers() {
+        assert_eq!(super::of_integers(0, 0) as u64, 0x99ba_4efe_6b20_0159);
+        assert_eq!(super::of_integers(-1, -1) as u64, 0xbb00_2be7_1cb9_96fc);
+        let (key, counter) = (0x0370_7344_1319_8a2e, 0x85a3_08d3_243f_6a88_u64 as i64);
+        assert_eq!(super::of_integers(key, counter) as u64, 0x483d_f7a0_c492_3a9c);
+    }
+}

@@ -1,0 +1,103 @@
+//! Custom ops over a batch. Every operand and result of the new call has the batch dim.
+
+use std::sync::Arc;
+
+use cranegrad_ir::{Call, CallKind, Callee, Graph, Handler, Op, Size, Type};
+
+use super::map_leaves;
+use super::replay::{Item, apply, replay};
+use crate::error::{Result, ensure, error};
+use crate::memory::Array;
+use crate::plan::Foreign;
+use crate::tensor::Tensor;
+use crate::trace::{self, Derivative, Param, Recording};
+
+pub(super) fn batched(call: &Arc<Call>, operands: &[Tensor], size: &Size) -> Result<Vec<Tensor>> {
+    let prefixed = |ty: &Type| Type::new(ty.dtype, [size].into_iter().chain(&ty.shape));
+    let (kind, handler) = match &call.kind {
+        CallKind::Traced { body, outputs, saved } => {
+            let body = batched_body(body, operands, size)?;
+            let kind = CallKind::Traced { body, outputs: *outputs, saved: saved.clone() };
+            (kind, call.handler::<Derivative>().map(|_| batched_derivative(call.clone())))
+        }
+        CallKind::Opaque { results, needs, is_pure } => {
+            let results: Vec<_> = results.iter().map(prefixed).collect();
+            if let Some(rule) =
+                call.handler::<Foreign>().and_then(|foreign| foreign.vmap.as_deref())
+                && let Some(outputs) =
+                    rule.downcast_ref::<trace::VmapRule>().expect("a rule")(operands)?
+            {
+                return checked(outputs, &results);
+            }
+            ensure!(
+                *is_pure,
+                Opaque,
+                "it is opaque and not pure, so it needs a `vmap` rule of its own"
+            );
+            (
+                CallKind::Opaque { results, needs: needs.clone(), is_pure: true },
+                Some(in_a_loop(call.clone())),
+            )
+        }
+        _ => return Err(error!(Internal, "a derivative was never put in")),
+    };
+    let callee =
+        Callee { handler, name: format!("vmap({})", call.callee.name), ..call.callee.clone() };
+    Ok(apply(Op::Call(Arc::new(Call { callee, kind })), operands)?.into_vec())
+}
+
+fn batched_body(body: &Graph, operands: &[Tensor], size: &Size) -> Result<Graph> {
+    let params = operands.iter().map(|operand| Param::new(operand.ty().clone()));
+    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, |params| {
+        let args = params.into_iter().map(|tensor| Item { tensor, is_batched: true });
+        let results = replay(body, args, size)?.into_iter().map(|item| item.batched(size));
+        Ok((results.collect::<Result<_>>()?, ()))
+    });
+    let Recording { graph, captures, .. } = recording?;
+    ensure!(captures.is_empty(), Argument, "a `vmap` rule may use no tensor but its inputs");
+    Ok(graph)
+}
+
+fn batched_derivative(call: Arc<Call>) -> Arc<dyn Handler> {
+    Arc::new(Derivative(Box::new(move |sweep, wrt, operands| {
+        let Derivative(rule) = call.handler().expect("it was checked");
+        Ok(map_leaves(&operands, |examples| Ok((rule(sweep, wrt, examples)?, ())))?.0)
+    })))
+}
+
+fn checked(outputs: Vec<Tensor>, types: &[Type]) -> Result<Vec<Tensor>> {
+    let (given, declared) = (outputs.len(), types.len());
+    ensure!(given == declared, Argument, "its `vmap` rule gave {given} outputs, not {declared}");
+    outputs
+        .iter()
+        .zip(types)
+        .map(|(output, ty)| output.with_type(ty, "an output of its `vmap` rule"))
+        .collect()
+}
+
+/// The code that runs the opaque `call` on each example in turn.
+fn in_a_loop(call: Arc<Call>) -> Arc<dyn Handler> {
+    let name = format!("vmap({})", call.callee.name);
+    let definition = call.handler::<Foreign>().and_then(|foreign| foreign.definition);
+    let body = move |operands: &[Array], sizes: &[i64], types: &[Type]| {
+        let foreign =
+            call.handler::<Foreign>().ok_or_else(|| error!(Argument, "the call has no code"))?;
+        let examples: Vec<_> = types.iter().map(|ty| Type::new(ty.dtype, &ty.shape[1..])).collect();
+        let mut pieces = vec![Vec::new(); types.len()];
+        for example in 0..operands[0].dims()[0] {
+            let operands: Vec<_> = operands.iter().map(|operand| operand.row(example)).collect();
+            for (bits, result) in
+                pieces.iter_mut().zip(foreign.checked(&operands, sizes, &examples)?)
+            {
+                bits.extend(result.collect(|bits| bits)?);
+            }
+        }
+        let stack = |(bits, ty): (&Vec<u64>, &Type)| {
+            Array::from_fn(ty.dtype, &crate::deferred::static_dims(ty)?, |n| bits[n])
+        };
+        pieces.iter().zip(types).map(stack).collect()
+    };
+    let mut foreign = Foreign::new(name, body);
+    foreign.definition = definition;
+    Arc::new(foreign)
+}

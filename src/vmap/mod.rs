@@ -1,0 +1,91 @@
+//! Mapping a function over a batch, as one computation.
+//!
+//! The function is traced on one example. Its graph is then replayed with a leading dim on each value
+//! that depends on the batch.
+
+mod calls;
+mod replay;
+
+use cranegrad_ir::{Size, Type};
+
+use crate::error::{Result, ensure, error};
+use crate::tensor::{Marks, Tensor};
+use crate::trace::{self, Param, Recording};
+use crate::tree::{self, Tree};
+use replay::Item;
+
+/// Applies `function` to each position of dim 0 of the tensors of `batch`, and stacks the results.
+///
+/// What all the examples share, it should capture. It is traced once, and may write to its argument;
+/// to what it captures, it may write only values that are the same for every example. So a random
+/// draw from a captured generator is shared too. Its results are fresh tensors.
+///
+/// ```
+/// use cranegrad::{Tensor, grad, vmap};
+///
+/// let w = Tensor::from_slice(&[1.0_f32, 2.0], [2])?;
+/// let xs = Tensor::from_slice(&[1.0_f32, 0.0, 1.0, 1.0], [2, 2])?;
+/// let per_example = vmap(&xs, |x| grad(&w, |w| w.matmul(x)?.square()))?;
+/// assert_eq!(per_example.to_vec::<f32>()?, [2.0, 0.0, 6.0, 6.0]);
+/// # Ok::<(), cranegrad::Error>(())
+/// ```
+pub fn vmap<T: Tree, R: Tree>(batch: &T, function: impl FnOnce(&T) -> Result<R>) -> Result<R> {
+    let (leaves, output) = map_leaves(&tree::leaves(batch), |examples| {
+        let output = function(&tree::with_leaves(batch, examples)?)?;
+        Ok((tree::leaves(&output), output))
+    })?;
+    let like = |(new, old): (Tensor, Tensor)| new.frozen(old.is_frozen());
+    tree::with_leaves(&output, leaves.into_iter().zip(tree::leaves(&output)).map(like).collect())
+}
+
+/// [`vmap`] over a list, for a function that also gives something else.
+fn map_leaves<R>(
+    leaves: &[Tensor],
+    function: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<(Vec<Tensor>, R)> {
+    let (size, mut inputs) = trace::named("vmap", leaves, || with_one_size(leaves))?;
+    let param = |leaf: &Tensor| {
+        let Param { ty, access, marks, .. } = Param::like(leaf)?;
+        let example = Type::new(ty.dtype, &ty.shape[1..]);
+        Ok(Param { access, marks: Marks { weak: false, ..marks }, ..Param::new(example) })
+    };
+    let params = leaves.iter().map(param).collect::<Result<Vec<_>>>()?;
+    let symbols = trace::current_symbols().unwrap_or_default();
+    let Recording { graph, captures, output } = trace::record(symbols, params, function)?;
+
+    inputs.extend(captures);
+    let functional = trace::functionalise(&graph, &inputs)?;
+    let item = |(position, tensor): (usize, &Tensor)| Item {
+        tensor: tensor.clone(),
+        is_batched: position < leaves.len(),
+    };
+    let items = replay::replay(&functional.graph, inputs.iter().enumerate().map(item), &size)?;
+
+    let targets =
+        std::iter::repeat_n(None, graph.results().len()).chain(functional.written.iter().map(Some));
+    let result = |(item, target): (Item, Option<&usize>)| match target {
+        Some(&input) if input >= leaves.len() && item.is_batched => {
+            let cause =
+                error!(Alias, "a captured tensor is written with values that differ by example");
+            Err(cause.in_op("vmap", [inputs[input].describe()]))
+        }
+        Some(&input) if input >= leaves.len() => item.tensor.copied(),
+        _ => item.batched(&size)?.copied()?.contiguous(),
+    };
+    let results = items.into_iter().zip(targets).map(result).collect::<Result<_>>()?;
+    Ok((trace::write_back(results, &inputs, &functional.written)?, output))
+}
+
+/// The size of the batch, and `leaves` with that very expression for it.
+fn with_one_size(leaves: &[Tensor]) -> Result<(Size, Vec<Tensor>)> {
+    ensure!(
+        leaves.iter().all(|leaf| leaf.rank() > 0),
+        Shape,
+        "a tensor of rank 0 has no batch dim"
+    );
+    let first = leaves.first().ok_or_else(|| error!(Argument, "there is no tensor to map over"))?;
+    let size = first.ty().shape[0].clone();
+    let conform =
+        |leaf: &Tensor| leaf.with_shape(&leaf.ty().with_size(0, &size).shape, "each tensor");
+    Ok((size.clone(), leaves.iter().map(conform).collect::<Result<_>>()?))
+}
