@@ -1,8 +1,9 @@
 //! Naming dims, and reading their sizes without pinning them.
 
-use cranegrad_ir::{Condition, Shape, Size as Extent};
+use cranegrad_ir::{Condition, MAX_ELEMENTS, Shape, Size as Extent};
 use smallvec::SmallVec;
 
+use super::broadcast::equal;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::{Size, current_symbols, holds};
@@ -17,6 +18,26 @@ pub(crate) fn axis(dim: i64, rank: usize) -> Result<usize> {
 /// Whether `a <= b` in this call.
 pub(super) fn at_most(a: impl Into<Extent>, b: impl Into<Extent>) -> bool {
     holds(Condition::AtMost(a.into(), b.into()))
+}
+
+/// The size of each of `groups` equal groups of `channels`.
+pub(super) fn per_group(channels: &Extent, groups: i64) -> Result<Extent> {
+    ensure!(groups > 0, Argument, "the number of groups must be positive, not {groups}");
+    let each = channels.floor_div(groups);
+    ensure!(
+        equal(channels, &each * groups),
+        Shape,
+        "{groups} groups do not divide {channels} channels"
+    );
+    Ok(each)
+}
+
+/// Enough doublings to take 1 to `size`. For a dynamic size they come in eights, since each answer
+/// needs a program of its own.
+pub(super) fn doublings(size: &Extent) -> u32 {
+    let most = MAX_ELEMENTS.ilog2();
+    let (least, step) = if size.as_const().is_some() { (0, 1) } else { (8, 8) };
+    (least..most).step_by(step).find(|count| at_most(size, 1_i64 << count)).unwrap_or(most)
 }
 
 /// An expression of the open trace, as users hold it.

@@ -98,7 +98,7 @@ impl Tensor {
         }
     }
 
-    fn as_index(&self) -> Result<Tensor> {
+    pub(super) fn as_index(&self) -> Result<Tensor> {
         let dtype = self.dtype();
         let is_index = matches!(dtype, DType::I64 | DType::I32);
         ensure!(is_index, DType, "an index must be i64 or i32, not {dtype}");

@@ -78,7 +78,22 @@ impl Tensor {
         })
     }
 
-    fn pad_axis(&self, axis: usize, amounts: &[Extent; 2], value: &Tensor) -> Result<Tensor> {
+    /// This tensor, with `value` appended along `axis` to reach the size `len`.
+    pub(super) fn extended(
+        &self,
+        axis: usize,
+        len: &Extent,
+        value: impl Into<Tensor>,
+    ) -> Result<Tensor> {
+        self.pad_axis(axis, &[0.into(), len - &self.extents()[axis]], &value.into())
+    }
+
+    pub(super) fn pad_axis(
+        &self,
+        axis: usize,
+        amounts: &[Extent; 2],
+        value: &Tensor,
+    ) -> Result<Tensor> {
         let [before, after] = amounts.each_ref().map(|amount| match at_most(0, amount) {
             true => Margin { added: amount.clone(), cropped: 0.into() },
             false => Margin { added: 0.into(), cropped: -amount },

@@ -38,7 +38,7 @@ impl FromStr for Reduction {
 }
 
 impl Reduction {
-    fn apply(self, losses: Tensor) -> Result<Tensor> {
+    pub(super) fn apply(self, losses: Tensor) -> Result<Tensor> {
         match self {
             Self::None => Ok(losses),
             Self::Mean => losses.mean_all(),

@@ -46,6 +46,18 @@ impl Tensor {
             self.in_wide_float(|x| norm.rescale(x, weight, eps))
         })
     }
+
+    /// This parameter of a norm of `input`, checked and widened. That of a narrow input may be `f32`.
+    pub(super) fn parameter_of(
+        &self,
+        input: &Tensor,
+        shape: &[Extent],
+        what: &str,
+    ) -> Result<Tensor> {
+        let (own, dtype) = (self.dtype(), input.dtype());
+        ensure!(own == dtype || own == dtype.widened(), DType, "{what} must be {dtype}, not {own}");
+        self.with_shape(shape, what)?.widened()
+    }
 }
 
 /// An input, and those of its dims that are normalised.
@@ -71,11 +83,8 @@ impl<'a> Norm<'a> {
         }
     }
 
-    /// `parameter`, checked and widened. A narrow input may have `f32` parameters.
     fn parameter(&self, parameter: &Tensor, what: &str) -> Result<Tensor> {
-        let (own, dtype) = (parameter.dtype(), self.input.dtype());
-        ensure!(own == dtype || own == dtype.widened(), DType, "{what} must be {dtype}, not {own}");
         let shape = &self.input.extents()[self.input.rank() - self.dims.len()..];
-        parameter.with_shape(shape, what)?.widened()
+        parameter.parameter_of(self.input, shape, what)
     }
 }

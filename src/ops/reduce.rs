@@ -99,7 +99,7 @@ impl Tensor {
         self.reshape_to(&kept.map(|axis| self.extents()[axis].clone()).collect::<Shape>())
     }
 
-    fn summable(&self) -> Result<Tensor> {
+    pub(super) fn summable(&self) -> Result<Tensor> {
         self.to(if self.dtype().is_float() { self.dtype() } else { DType::I64 })
     }
 

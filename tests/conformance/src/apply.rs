@@ -1,10 +1,10 @@
 //! Each operation, as a call into cranegrad.
 
-use cranegrad::{AttentionOptions, CrossEntropyOptions, Result, Tensor};
+use cranegrad::{Result, Tensor};
 
 use crate::custom::Custom;
 use crate::evaluate::{Values, runner_fault};
-use crate::op::{Attention, Clamp, CrossEntropy, Op, Scattered, Spread};
+use crate::op::{Clamp, Op, Scattered, Spread};
 use crate::step::Step;
 
 /// The results of `op`, which follows the steps `earlier`.
@@ -17,8 +17,10 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Abs(a) => get(&a.input)?.abs(),
         Op::Sign(a) => get(&a.input)?.sign(),
         Op::Exp(a) => get(&a.input)?.exp(),
+        Op::Exp2(a) => get(&a.input)?.exp2(),
         Op::Expm1(a) => get(&a.input)?.expm1(),
         Op::Log(a) => get(&a.input)?.log(),
+        Op::Log2(a) => get(&a.input)?.log2(),
         Op::Log1p(a) => get(&a.input)?.log1p(),
         Op::Sqrt(a) => get(&a.input)?.sqrt(),
         Op::Rsqrt(a) => get(&a.input)?.rsqrt(),
@@ -70,6 +72,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         }
         Op::Clamp(a) => clamp(values, a, (Tensor::clamp, Tensor::clamp_min, Tensor::clamp_max)),
         Op::MaskedFill(a) => get(&a.input)?.masked_fill(get(&a.mask)?, operand(&a.value)?),
+        Op::Lerp { input, end, weight } => get(input)?.lerp(get(end)?, operand(weight)?),
 
         Op::AddInto(a) => operand(&a.input)?.add_(operand(&a.other)?),
         Op::SubInto(a) => operand(&a.input)?.sub_(operand(&a.other)?),
@@ -99,6 +102,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Std(Spread { over, correction }) => {
             get(&over.input)?.std(&over.dims, correction.0, over.keepdim)
         }
+        Op::Prod(a) => get(&a.input)?.prod(a.dim, a.keepdim),
         Op::Argmax(a) => get(&a.input)?.argmax(a.dim, a.keepdim),
         Op::Argmin(a) => get(&a.input)?.argmin(a.dim, a.keepdim),
         Op::Max(a) => return get(&a.input)?.max(a.dim, a.keepdim).map(both),
@@ -143,7 +147,9 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::Embedding { input, weight, padding_idx } => {
             get(input)?.embedding(get(weight)?, *padding_idx)
         }
+        Op::EmbeddingBag(a) => a.apply(values),
 
+        Op::Einsum { equation, operands } => Tensor::einsum(equation, values.get_all(operands)?),
         Op::Linear { input, weight, bias } => {
             get(input)?.linear(get(weight)?, values.optional(bias)?)
         }
@@ -154,11 +160,21 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::RmsNorm(a) => {
             get(&a.input)?.rms_norm(&a.normalized_shape, values.optional(&a.weight)?, a.eps.0)
         }
-        Op::CrossEntropy(a) => cross_entropy(values, a),
+        Op::GroupNorm { input, num_groups, weight, bias, eps } => {
+            let (weight, bias) = (values.optional(weight)?, values.optional(bias)?);
+            get(input)?.group_norm(*num_groups, weight, bias, eps.0)
+        }
+        Op::BatchNorm(a) => a.apply(values),
+        Op::BinaryCrossEntropyWithLogits(a) => a.apply(values),
+        Op::CrossEntropy(a) => a.apply(values),
         Op::MseLoss { input, target, reduction } => {
             get(input)?.mse_loss_with(get(target)?, reduction.parse()?)
         }
-        Op::ScaledDotProductAttention(a) => attention(values, a),
+        Op::ScaledDotProductAttention(a) => a.apply(values),
+        Op::Conv1d(a) => a.apply(values, Tensor::conv1d_with),
+        Op::Conv2d(a) => a.apply(values, Tensor::conv2d_with),
+        Op::MaxPool2d(a) => a.apply(values),
+        Op::AvgPool2d(a) => a.apply(values),
 
         Op::Grad { output, inputs } => return values.gradients(earlier, output, inputs),
         Op::Custom { inputs, traceable, blocks } => {
@@ -184,23 +200,4 @@ fn clamp(
         (None, Some(max)) => upper(x, values.operand(max)?),
         (None, None) => Err(runner_fault("the API has no clamp without a limit")),
     }
-}
-
-fn cross_entropy(values: &Values, args: &CrossEntropy) -> Result<Tensor> {
-    let options = CrossEntropyOptions::default()
-        .weight(values.optional(&args.weight)?)
-        .ignore_index(args.ignore_index)
-        .reduction(args.reduction.parse()?)
-        .label_smoothing(args.label_smoothing.0);
-    values.get(&args.input)?.cross_entropy_with(values.get(&args.target)?, options)
-}
-
-fn attention(values: &Values, args: &Attention) -> Result<Tensor> {
-    let options = AttentionOptions::default()
-        .attn_mask(values.optional(&args.attn_mask)?)
-        .is_causal(args.is_causal)
-        .scale(args.scale.map(|scale| scale.0))
-        .enable_gqa(args.enable_gqa);
-    let (key, value) = (values.get(&args.key)?, values.get(&args.value)?);
-    values.get(&args.query)?.scaled_dot_product_attention_with(key, value, options)
 }

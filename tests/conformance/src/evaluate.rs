@@ -28,6 +28,11 @@ impl Values {
         Ok(())
     }
 
+    /// Whether the steps have run before, and now run again for a `grad` step.
+    pub fn is_rerun(&self) -> bool {
+        !self.nudges.is_empty()
+    }
+
     pub fn named(&self, name: &str) -> Result<&Tensor> {
         self.tensors.get(name).ok_or_else(|| runner_fault(format_args!("{name} is not defined")))
     }

@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | [`cli`] | the command line |
 //! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
-//! | [`apply`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
+//! | [`apply`], [`layer`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
 //! | [`mode`] | the ways to run a case |
 //! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
 //! | [`check`], [`mod@bench`], [`inspect`] | the three commands |
@@ -19,6 +19,7 @@ mod custom;
 mod evaluate;
 mod failure;
 mod inspect;
+mod layer;
 mod mode;
 mod op;
 mod recorded;

@@ -6,6 +6,9 @@ use cranegrad::DType;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::custom::Blocks;
+use crate::layer::{
+    Attention, AvgPool, BatchNorm, BinaryCrossEntropy, Conv, CrossEntropy, EmbeddingBag, MaxPool,
+};
 use crate::step::{Float, Operand, Ref};
 
 fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
@@ -89,27 +92,6 @@ pub struct Norm {
     pub eps: Float,
 }
 
-#[derive(Deserialize)]
-pub struct CrossEntropy {
-    pub input: Ref,
-    pub target: Ref,
-    pub weight: Option<Ref>,
-    pub ignore_index: i64,
-    pub reduction: String,
-    pub label_smoothing: Float,
-}
-
-#[derive(Deserialize)]
-pub struct Attention {
-    pub query: Ref,
-    pub key: Ref,
-    pub value: Ref,
-    pub attn_mask: Option<Ref>,
-    pub is_causal: bool,
-    pub scale: Option<Float>,
-    pub enable_gqa: bool,
-}
-
 /// An operation with its arguments. Options that cases write as strings stay strings, since it is
 /// the engine that must refuse a bad one.
 #[derive(Deserialize)]
@@ -120,8 +102,10 @@ pub enum Op {
     Abs(Unary),
     Sign(Unary),
     Exp(Unary),
+    Exp2(Unary),
     Expm1(Unary),
     Log(Unary),
+    Log2(Unary),
     Log1p(Unary),
     Sqrt(Unary),
     Rsqrt(Unary),
@@ -171,6 +155,7 @@ pub enum Op {
     Where { condition: Ref, input: Operand, other: Operand },
     Clamp(Clamp),
     MaskedFill(MaskedFill),
+    Lerp { input: Ref, end: Ref, weight: Operand },
 
     #[serde(rename = "add_")] AddInto(Binary),
     #[serde(rename = "sub_")] SubInto(Binary),
@@ -192,6 +177,7 @@ pub enum Op {
     All(OverDims),
     Var(Spread),
     Std(Spread),
+    Prod(OverDim),
     Argmax(OverDim),
     Argmin(OverDim),
     Max(OverDim),
@@ -228,13 +214,22 @@ pub enum Op {
     ScatterAdd(Scattered),
     IndexAdd(Scattered),
     Embedding { input: Ref, weight: Ref, padding_idx: Option<i64> },
+    EmbeddingBag(EmbeddingBag),
 
+    Einsum { equation: String, operands: Vec<Ref> },
     Linear { input: Ref, weight: Ref, bias: Option<Ref> },
     LayerNorm(Norm),
     RmsNorm(Norm),
+    GroupNorm { input: Ref, num_groups: i64, weight: Option<Ref>, bias: Option<Ref>, eps: Float },
+    BatchNorm(BatchNorm),
+    BinaryCrossEntropyWithLogits(BinaryCrossEntropy),
     CrossEntropy(CrossEntropy),
     MseLoss { input: Ref, target: Ref, reduction: String },
     ScaledDotProductAttention(Attention),
+    Conv1d(Conv),
+    Conv2d(Conv),
+    MaxPool2d(MaxPool),
+    AvgPool2d(AvgPool),
 
     Grad { output: Ref, inputs: Vec<Ref> },
     Custom { inputs: Vec<Ref>, traceable: bool, blocks: Arc<Blocks> },

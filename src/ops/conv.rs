@@ -1,0 +1,145 @@
+//! Convolutions, as one matrix product of the filters with the patches of the whole batch.
+
+use cranegrad_ir::{Shape, Size as Extent};
+
+use super::broadcast::equal;
+use super::dims::{at_most, per_group};
+use super::promote::same_dtype;
+use super::window::Sliding;
+use crate::error::{Result, ensure};
+use crate::tensor::Tensor;
+use crate::trace::op;
+
+/// The options of [`Tensor::conv1d_with`] and [`Tensor::conv2d_with`]. Each list has one entry for
+/// each spatial dim, or one for all.
+#[derive(Clone, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct ConvOptions {
+    sliding: Sliding,
+    groups: i64,
+}
+
+impl Default for ConvOptions {
+    fn default() -> Self {
+        Self { sliding: Sliding::default(), groups: 1 }
+    }
+}
+
+impl ConvOptions {
+    /// How far the filter moves from one output to the next. By default 1.
+    pub fn stride(mut self, stride: &[i64]) -> Self {
+        self.sliding.stride = stride.into();
+        self
+    }
+
+    /// How many zeros are added at each end of the input. By default 0.
+    pub fn padding(mut self, padding: &[i64]) -> Self {
+        self.sliding.padding = padding.into();
+        self
+    }
+
+    /// The distance between the elements that the filter reads. By default 1.
+    pub fn dilation(mut self, dilation: &[i64]) -> Self {
+        self.sliding.dilation = dilation.into();
+        self
+    }
+
+    /// Splits the input and output channels into this many groups, each convolved on its own. The
+    /// weight then has the input channels of one group. By default 1.
+    pub fn groups(self, groups: i64) -> Self {
+        Self { groups, ..self }
+    }
+}
+
+impl Tensor {
+    /// The cross-correlation of `[batch, in, length]` with the filters `[out, in, taps]`, plus a
+    /// `bias` of `[out]`. The batch dim may be left out. The dtypes must be the same.
+    pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        self.conv1d_with(weight, bias, ConvOptions::default())
+    }
+
+    /// [`conv1d`](Tensor::conv1d), with options.
+    pub fn conv1d_with(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv1d", [self, weight].into_iter().chain(bias), || {
+            self.convolve(1, weight, bias, &options)
+        })
+    }
+
+    /// The cross-correlation of `[batch, in, height, width]` with the filters
+    /// `[out, in, rows, columns]`, plus a `bias` of `[out]`. The batch dim may be left out. The
+    /// dtypes must be the same.
+    pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
+        self.conv2d_with(weight, bias, ConvOptions::default())
+    }
+
+    /// [`conv2d`](Tensor::conv2d), with options.
+    ///
+    /// ```
+    /// use cranegrad::{ConvOptions, DType, Tensor};
+    ///
+    /// let images = Tensor::ones([8, 3, 32, 32], DType::F32)?;
+    /// let filters = Tensor::ones([16, 3, 3, 3], DType::F32)?;
+    /// let options = ConvOptions::default().stride(&[2]).padding(&[1]);
+    /// assert_eq!(images.conv2d_with(&filters, None, options)?.shape(), [8, 16, 16, 16]);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn conv2d_with(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv2d", [self, weight].into_iter().chain(bias), || {
+            self.convolve(2, weight, bias, &options)
+        })
+    }
+
+    /// The convolution over `dims` spatial dims.
+    fn convolve(
+        &self,
+        dims: usize,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: &ConvOptions,
+    ) -> Result<Tensor> {
+        let rank = dims + 2;
+        if self.rank() == rank - 1 {
+            return self.with_new_axis(0)?.convolve(dims, weight, bias, options)?.without_axis(0);
+        }
+        ensure!(self.rank() == rank, Shape, "the input must have rank {} or {rank}", rank - 1);
+        ensure!(weight.rank() == rank, Shape, "the weight must have rank {rank}");
+        [weight].into_iter().chain(bias).try_for_each(|other| same_dtype(self, other))?;
+
+        let (groups, outputs) = (options.groups, &weight.extents()[0]);
+        let filters_each = per_group(outputs, groups)?;
+        ensure!(at_most(1, outputs), Shape, "the weight holds no filter");
+        let (batch, channels) = (&self.extents()[0], &self.extents()[1]);
+        let expected = &weight.extents()[1] * groups;
+        let fits = equal(channels, &expected);
+        ensure!(fits, Shape, "the weight is for {expected} channels, not {channels}");
+        let has_area = self.extents()[2..].iter().all(|len| at_most(1, len));
+        ensure!(has_area || equal(batch, 0), Shape, "a spatial dim is empty");
+        let windows = options.sliding.windows(self, &weight.extents()[2..])?;
+
+        let inner: Extent = weight.extents()[1..].iter().product();
+        let mut shape = Shape::from(&[outputs.clone(), batch.clone()][..]);
+        shape.extend(windows.iter().map(|window| window.count.clone()));
+        let filters =
+            weight.widened()?.reshape_to(&[groups.into(), filters_each, inner.clone()])?;
+        // With the channels first, the batch joins the columns of the product.
+        let patches = self.widened()?.transpose(0, 1)?.patches(&windows, 1, 0)?;
+        let columns = patches.reshape_to(&[groups.into(), inner, shape[1..].iter().product()])?;
+        let mut result = filters.matmul(&columns)?.reshape_to(&shape)?.transpose(0, 1)?;
+        if let Some(bias) = bias {
+            let bias = bias.with_shape(&shape[..1], "the bias")?;
+            result = result.add(bias.widened()?.along(1, rank)?)?;
+        }
+        result.to(self.dtype())
+    }
+}
