@@ -6,6 +6,7 @@ mod errors;
 mod fusion;
 mod grad;
 mod jit;
+mod layers;
 mod ops;
 mod optim;
 mod split;
