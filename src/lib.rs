@@ -59,7 +59,11 @@ pub use grad::{hessian, jacobian, jvp};
 pub use half::{bf16, f16};
 pub use jit::{Args, Jit, jit};
 pub use memory::release_memory;
-pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Reduction};
+pub use ops::{
+    AttentionOptions, AvgPoolOptions, BagMode, BatchNormOptions, BinaryCrossEntropyOptions,
+    ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, MaxPoolOptions,
+    Reduction,
+};
 pub use program::Backend;
 pub use random::Generator;
 pub use report::{KernelReport, PassReport, Report};
