@@ -23,6 +23,7 @@ mod norm;
 mod power;
 mod promote;
 mod reduce;
+mod sequence;
 mod shape;
 mod slice;
 mod softmax;

@@ -68,6 +68,12 @@ impl Tensor {
         })
     }
 
+    /// As [`Tensor::from_slice`]. The elements are still copied, into memory that is aligned for
+    /// kernels.
+    pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        op("from_vec", [], || Tensor::from_slice(&elements, shape))
+    }
+
     /// A tensor with a copy of the little-endian elements in `bytes`, in row-major order.
     pub fn from_bytes(bytes: &[u8], dtype: DType, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         op("from_bytes", [], || {

@@ -1,5 +1,6 @@
 //! The public API, as a user calls it. These are one program because each takes long to link.
 
+mod create;
 mod custom;
 mod deferred;
 mod errors;
