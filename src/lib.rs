@@ -56,7 +56,7 @@ pub use grad::{Pullback, grad, value_and_grad, value_and_grad_with_aux, vjp, vjp
 pub use half::{bf16, f16};
 pub use jit::{Args, Jit, jit};
 pub use memory::release_memory;
-pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Reduction};
+pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Indices, Reduction};
 pub use program::Backend;
 pub use report::{KernelReport, PassReport, Report};
 pub use tape::backward;

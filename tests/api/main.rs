@@ -9,6 +9,7 @@ mod grad;
 mod jit;
 mod ops;
 mod optim;
+mod ranges;
 mod split;
 #[path = "../support/mod.rs"]
 mod support;
