@@ -20,6 +20,7 @@ mod join;
 mod loss;
 mod matmul;
 mod norm;
+mod operators;
 mod power;
 mod promote;
 mod ranges;
