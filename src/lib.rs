@@ -40,6 +40,7 @@ mod memory;
 mod ops;
 pub mod optim;
 mod plan;
+mod print;
 mod program;
 mod report;
 mod tape;

@@ -10,6 +10,7 @@ mod jit;
 mod operators;
 mod ops;
 mod optim;
+mod print;
 mod ranges;
 mod split;
 #[path = "../support/mod.rs"]
