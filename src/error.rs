@@ -59,6 +59,10 @@ pub enum ErrorKind {
     Panic,
     /// Memory could not be allocated.
     OutOfMemory,
+    /// A file could not be read or written.
+    Io,
+    /// A file is truncated or inconsistent, or in an unknown version of its format.
+    Format,
     /// A fault in cranegrad, or a machine that it cannot compile for.
     Internal,
 }

@@ -43,6 +43,8 @@ mod plan;
 mod print;
 mod program;
 mod report;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 mod tape;
 mod tensor;
 mod trace;

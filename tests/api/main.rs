@@ -12,6 +12,7 @@ mod ops;
 mod optim;
 mod print;
 mod ranges;
+mod safetensors;
 mod split;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,55 @@
+//! Named tensors in [safetensors](https://github.com/huggingface/safetensors) files. This needs the
+//! feature `safetensors`.
+//!
+//! ```
+//! use cranegrad::{Tensor, safetensors};
+//!
+//! let path = std::env::temp_dir().join(format!("weights-{}.safetensors", std::process::id()));
+//! let weight = Tensor::from_slice(&[1.0_f32, 2.0], [2])?;
+//! safetensors::save(&path, [("weight", &weight)])?;
+//! assert_eq!(safetensors::load(&path)?["weight"].to_vec::<f32>()?, [1.0, 2.0]);
+//! # std::fs::remove_file(path).unwrap();
+//! # Ok::<(), cranegrad::Error>(())
+//! ```
+
+mod load;
+mod replace;
+mod save;
+
+use ::safetensors::Dtype;
+pub use load::load;
+pub use save::save;
+
+use crate::DType;
+use crate::error::{Error, error};
+
+/// The entry of the metadata that says how to read the file. Other writers leave it out.
+const VERSION_KEY: &str = "cranegrad_format_version";
+const VERSION: &str = "1";
+
+/// The longest header that the format allows.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+const DTYPES: [(DType, Dtype); 12] = [
+    (DType::Bool, Dtype::BOOL),
+    (DType::U8, Dtype::U8),
+    (DType::I8, Dtype::I8),
+    (DType::I16, Dtype::I16),
+    (DType::I32, Dtype::I32),
+    (DType::I64, Dtype::I64),
+    (DType::F8E4M3, Dtype::F8_E4M3),
+    (DType::F8E5M2, Dtype::F8_E5M2),
+    (DType::F16, Dtype::F16),
+    (DType::BF16, Dtype::BF16),
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+];
+
+fn io_error(cause: std::io::Error) -> Error {
+    error!(Io, "{cause}")
+}
+
+/// `error`, said of the tensor `name`.
+fn of_tensor(name: &str, error: Error) -> Error {
+    Error::new(error.kind(), format_args!("tensor `{name}`: {error}"))
+}
