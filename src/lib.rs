@@ -37,6 +37,7 @@ mod jit;
 mod loops;
 mod math;
 mod memory;
+pub mod nn;
 mod ops;
 pub mod optim;
 mod plan;

@@ -7,6 +7,7 @@ mod errors;
 mod fusion;
 mod grad;
 mod jit;
+mod nn;
 mod operators;
 mod ops;
 mod optim;

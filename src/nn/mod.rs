@@ -1,0 +1,23 @@
+//! The few layers that most models have, and gradient clipping.
+//!
+//! A layer is a plain struct and a [`Tree`](crate::Tree). Its fields are public, with PyTorch's
+//! names and shapes, so it is built from any tensors. `forward` checks that they fit.
+//!
+//! ```
+//! use cranegrad::nn::{Linear, clip_grad_norm};
+//! use cranegrad::{DType, Tensor, grad};
+//!
+//! let layer = Linear { weight: Tensor::eye(2, DType::F32)?, bias: None };
+//! let x = Tensor::from_slice(&[3.0_f32, 4.0], [2])?;
+//! let grads = grad(&layer, |layer| layer.forward(&x)?.i(0))?;
+//! let (grads, norm) = clip_grad_norm(&grads, 1.0)?;
+//! assert_eq!(norm.item::<f32>()?, 5.0);
+//! assert_eq!(format!("{:.3}", grads.weight), "[[0.6 0.8]\n [0.  0. ]]");
+//! # Ok::<(), cranegrad::Error>(())
+//! ```
+
+mod clip;
+mod layers;
+
+pub use clip::clip_grad_norm;
+pub use layers::{Embedding, LayerNorm, Linear, RmsNorm};
