@@ -72,4 +72,5 @@ pub use tree::Tree;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/tensors.md")]
 struct Manual;
