@@ -37,12 +37,16 @@ mod jit;
 mod loops;
 mod math;
 mod memory;
+pub mod nn;
 mod ops;
 pub mod optim;
 mod plan;
+mod print;
 mod program;
 mod random;
 mod report;
+#[cfg(feature = "safetensors")]
+pub mod safetensors;
 mod tape;
 mod tensor;
 mod trace;
@@ -64,6 +68,7 @@ pub use ops::{
     ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, MaxPoolOptions,
     Reduction,
 };
+pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Indices, Reduction};
 pub use program::Backend;
 pub use random::Generator;
 pub use report::{KernelReport, PassReport, Report};
@@ -77,4 +82,5 @@ pub use vmap::vmap;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/tensors.md")]
 struct Manual;

@@ -1,5 +1,6 @@
 //! The public API, as a user calls it. These are one program because each takes long to link.
 
+mod create;
 mod custom;
 mod deferred;
 mod errors;
@@ -7,9 +8,16 @@ mod fusion;
 mod grad;
 mod jit;
 mod layers;
+mod nn;
+mod operators;
+mod ops;
 mod ops;
 mod optim;
+mod optim;
+mod print;
 mod random;
+mod ranges;
+mod safetensors;
 mod sort;
 mod split;
 #[path = "../support/mod.rs"]
