@@ -6,7 +6,7 @@
 //! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
 //! | [`apply`], [`evaluate`] | one step, and a list of them, as calls into cranegrad |
 //! | [`trial`], [`compare`] | a case as one compiled function, and the verdict on its results |
-//! | [`check`], [`bench`], [`inspect`] | the three commands |
+//! | [`check`], [`mod@bench`], [`inspect`] | the three commands |
 
 mod apply;
 mod bench;
