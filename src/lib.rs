@@ -65,10 +65,9 @@ pub use jit::{Args, Jit, jit};
 pub use memory::release_memory;
 pub use ops::{
     AttentionOptions, AvgPoolOptions, BagMode, BatchNormOptions, BinaryCrossEntropyOptions,
-    ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, MaxPoolOptions,
-    Reduction,
+    ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, Indices,
+    MaxPoolOptions, Reduction,
 };
-pub use ops::{AttentionOptions, CrossEntropyOptions, GeluApproximation, Indices, Reduction};
 pub use program::Backend;
 pub use random::Generator;
 pub use report::{KernelReport, PassReport, Report};

@@ -11,8 +11,6 @@ mod layers;
 mod nn;
 mod operators;
 mod ops;
-mod ops;
-mod optim;
 mod optim;
 mod print;
 mod random;
