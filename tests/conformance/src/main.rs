@@ -4,14 +4,9 @@
 //! | --- | --- |
 //! | [`cli`] | the command line |
 //! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
-<<<<<<< HEAD
 //! | [`apply`], [`layer`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
 //! | [`mode`] | the ways to run a case |
 //! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
-=======
-//! | [`apply`], [`evaluate`] | one step, and a list of them, as calls into cranegrad |
-//! | [`trial`], [`compare`] | a case as one compiled function, and the verdict on its results |
->>>>>>> main
 //! | [`check`], [`mod@bench`], [`inspect`] | the three commands |
 
 mod apply;
