@@ -47,6 +47,7 @@ mod random;
 mod report;
 #[cfg(feature = "safetensors")]
 pub mod safetensors;
+mod scan;
 mod tape;
 mod tensor;
 mod trace;
@@ -71,6 +72,7 @@ pub use ops::{
 pub use program::Backend;
 pub use random::Generator;
 pub use report::{KernelReport, PassReport, Report};
+pub use scan::scan;
 pub use tape::backward;
 pub use tensor::{Element, Elements, Tensor, eval};
 pub use trace::{Size, no_grad};

@@ -27,7 +27,7 @@ pub struct Report {
     pub compiled_kernels: usize,
     /// How many matrix products a call hands to the library.
     pub matmuls: usize,
-    /// The names of the opaque ops that a call runs, in order.
+    /// The names of the opaque ops, sorts and scans that a call runs, in order.
     pub opaque_calls: Vec<String>,
     /// For the forward program of a [`Jit::vjp`](crate::Jit::vjp), the type of each value that it
     /// saves for backward.

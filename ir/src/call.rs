@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::named::named_enum;
-use crate::{Graph, Literal, Origin, Scalar, Size, Type};
+use crate::{Graph, Literal, Origin, Scalar, Scan, Size, Type};
 
 /// A user's operation, applied.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +41,8 @@ pub enum CallKind {
         /// Unless it is pure, it runs once and in order: it is never merged, dropped or repeated.
         is_pure: bool,
     },
+    /// A loop.
+    Scan(Scan),
     /// The hand-written derivative of a traced call, which differentiation leaves for its caller to
     /// put in. The operands are the saved values, and then what `sweep` starts from.
     Derivative {
@@ -192,6 +194,11 @@ impl Call {
             CallKind::Traced { body, .. } => Some(body),
             _ => None,
         }
+    }
+
+    /// The graph of a traced call or of a scan.
+    pub fn region(&self) -> Option<&Graph> {
+        if let CallKind::Scan(scan) = &self.kind { Some(&scan.body) } else { self.body() }
     }
 
     /// The same traced call, with another body.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::{Condition, Op, Scalar, Size, Symbol, Type, TypeError, Typing};
+use crate::{Call, Condition, Op, Scalar, Size, Symbol, Type, TypeError, Typing};
 
 /// A parameter, or the result of an instruction. It prints as `%3`.
 ///
@@ -124,6 +124,17 @@ impl Graph {
         self.insts.iter().any(|inst| writes(&inst.op))
     }
 
+    /// Whether an instruction [has effects](Op::has_effects).
+    pub fn has_effects(&self) -> bool {
+        self.insts.iter().any(|inst| inst.op.has_effects())
+    }
+
+    /// Whether a call that `wanted` accepts occurs, here or within another.
+    pub fn has_call(&self, wanted: &dyn Fn(&Call) -> bool) -> bool {
+        let mut calls = self.insts.iter().filter_map(|inst| inst.op.as_call());
+        calls.any(|call| wanted(call) || call.region().is_some_and(|body| body.has_call(wanted)))
+    }
+
     /// Every value, the parameters first.
     pub fn values(&self) -> impl Iterator<Item = Value> + Clone + use<> {
         (0..self.values.len() as u32).map(Value)
@@ -175,7 +186,8 @@ impl Graph {
         for Inst { op, .. } in &self.insts {
             let saved = op.as_call().into_iter().flat_map(|call| &call.callee.sizes);
             saved.for_each(|size| size.for_each_var(&mut *visit));
-            op.body().inspect(|body| body.for_each_symbol(visit));
+            op.as_call().and_then(Call::region).inspect(|body| body.for_each_symbol(visit));
+            op.as_scan().inspect(|scan| scan.length.for_each_var(&mut *visit));
             op.map_sizes(&mut |size: &Size| {
                 size.for_each_var(&mut *visit);
                 size.clone()

@@ -41,6 +41,7 @@ mod op;
 pub mod passes;
 pub mod poly;
 mod scalar;
+mod scan;
 mod size;
 pub mod strides;
 mod text;
@@ -61,6 +62,7 @@ pub use interpret::{
 };
 pub use op::Op;
 pub use scalar::Scalar;
+pub use scan::Scan;
 pub use size::{Condition, Size, Symbol};
 pub use text::{ParseError, TEXT_VERSION};
 pub use types::{MAX_ELEMENTS, MAX_RANK, Shape, Type};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
-use crate::{Call, CallKind, Graph};
+use crate::{Call, CallKind, Graph, Scan};
 use crate::{DType, Scalar, Shape, Size, Type};
 
 /// A primitive operation, with its attributes.
@@ -117,6 +117,7 @@ impl Op {
             Self::Call(call) => match call.kind {
                 CallKind::Traced { .. } => "call",
                 CallKind::Opaque { .. } => "opaque",
+                CallKind::Scan(_) => "scan",
                 CallKind::Derivative { sweep, .. } => sweep.name(),
             },
         }
@@ -146,7 +147,9 @@ impl Op {
     /// Whether it does more than give its results, so that it must run once and in order.
     pub fn has_effects(&self) -> bool {
         match self.as_call().map(|call| &call.kind) {
-            Some(CallKind::Traced { body, .. }) => body.insts().iter().any(|i| i.op.has_effects()),
+            Some(CallKind::Traced { body, .. } | CallKind::Scan(Scan { body, .. })) => {
+                body.has_effects()
+            }
             Some(CallKind::Opaque { is_pure, .. }) => !is_pure,
             Some(CallKind::Derivative { .. }) => true,
             None => *self == Self::Write,
@@ -159,6 +162,11 @@ impl Op {
             Self::Call(call) => Some(call),
             _ => None,
         }
+    }
+
+    /// The loop, if this is one.
+    pub fn as_scan(&self) -> Option<&Scan> {
+        if let CallKind::Scan(scan) = &self.as_call()?.kind { Some(scan) } else { None }
     }
 
     /// The body, if this is a traced call.

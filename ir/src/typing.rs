@@ -5,7 +5,7 @@
 
 use smallvec::smallvec;
 
-use crate::{Call, CallKind, Results, Sweep, strides};
+use crate::{Call, CallKind, Graph, Results, Sweep, strides};
 use crate::{Condition, DType, MAX_ELEMENTS, MAX_RANK, Op, ReduceOp, Size, Type};
 
 /// Why a primitive cannot take its operands.
@@ -115,8 +115,14 @@ impl Rule {
 
     fn call(&mut self, call: &Call, operands: &[&Type]) -> Result<Results<Type>> {
         call.callee.sizes.iter().try_for_each(unsaturated)?;
+        let conditions = call.region().into_iter().flat_map(Graph::conditions);
+        self.conditions.extend(conditions.map(|c| (c, "the sizes do not fit the body")));
         let count = operands.len();
         match &call.kind {
+            CallKind::Scan(scan) => {
+                self.legal(&Type::new(DType::I64, [&scan.length]))?;
+                scan.results(operands)
+            }
             CallKind::Traced { body, outputs, saved } => {
                 let params = body.params().iter().map(|&param| body.ty(param));
                 ensure!(
@@ -128,8 +134,6 @@ impl Rule {
                 ensure!(*outputs <= results, Malformed, "{outputs} outputs of {results} results");
                 let exist = saved.iter().all(|&position| position < count + results);
                 ensure!(exist, Malformed, "{saved:?} are not all operands or results");
-                let conditions = body.conditions().into_iter();
-                self.conditions.extend(conditions.map(|c| (c, "the sizes do not fit the body")));
                 Ok(body.results().iter().map(|&result| body.ty(result).clone()).collect())
             }
             CallKind::Opaque { results, needs, .. } => {

@@ -6,7 +6,7 @@
 //! - every instruction's results have the types that its primitive's rule gives;
 //! - the body of every call is valid.
 
-use crate::{Graph, Inst, Type, Value};
+use crate::{Call, Graph, Inst, Type, Value};
 
 /// A broken invariant, and where it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,7 +41,8 @@ impl Graph {
         inst.operands.iter().try_for_each(|&operand| defined.check(operand))?;
         inst.results.iter().try_for_each(|&result| defined.define(result))?;
         inst.op
-            .body()
+            .as_call()
+            .and_then(Call::region)
             .map_or(Ok(()), Graph::verify)
             .map_err(|error| format!("its body has {error}"))?;
         let name = inst.op.name();

@@ -18,11 +18,15 @@ pub(crate) use force::force_all;
 use crate::error::{IrResult, Result, error};
 use crate::memory::{Array, Dims, lock};
 use crate::plan::Foreign;
+use crate::program::{Backend, Options, scan};
 
 /// How far a thread's clock may run past a deferred operation before a use of it forces it. This
 /// bounds the size of a deferred graph, and the memory that it keeps alive.
 const MAX_AGE: u64 = 1 << 14;
 const BYTES_PER_TICK: usize = 16 << 10;
+
+/// The tape may compute any value again.
+const OPTIONS: Options = Options { backend: Backend::Cpu, is_repeatable: true };
 
 thread_local! {
     /// Ticks once for each deferred operation, and as data is allocated.
@@ -134,13 +138,18 @@ fn note_allocation(array: &Array) {
     CLOCK.set(CLOCK.get() + (array.numel() * array.dtype().bytes() / BYTES_PER_TICK) as u64);
 }
 
-/// `op(operands)`. A primitive is checked now and computed later; an opaque call runs at once.
+/// `op(operands)`. A primitive is checked now and computed later; an opaque call or a scan runs
+/// at once.
 pub(crate) fn apply(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Result<Results<Term>> {
     let Op::Call(call) = op else { return Ok(smallvec![defer(origin, op, operands)?]) };
     if let CallKind::Traced { body, .. } = &call.kind {
         let inline =
             |inst: &cranegrad_ir::Inst, operands: &[Term]| apply(&inst.origin, &inst.op, operands);
         return body.replay(operands.iter().cloned(), inline).map(Into::into);
+    }
+    if let Some(scan) = op.as_scan() {
+        let typing = op.infer(&operands.iter().map(Term::ty).collect::<Vec<_>>()).lift()?;
+        return apply(origin, &scan::compile(scan, typing.results.into_vec(), OPTIONS)?, operands);
     }
     let needs = if let CallKind::Opaque { needs, .. } = &call.kind { &needs[..] } else { &[] };
     let is_strided = |at| needs.get(at) == Some(&cranegrad_ir::Need::Strided);

@@ -15,7 +15,7 @@ use crate::activity;
 use crate::cache::Cache;
 use crate::error::{IrResult, Result};
 use crate::memory::{Array, Layout};
-use crate::program::{Backend, Options, Program};
+use crate::program::Program;
 
 static PROGRAMS: Cache<Entry> = Cache::new(256);
 
@@ -137,8 +137,7 @@ pub(super) fn program(
         activity::note_recompile(format!("deferred work ending in `{name}`: {change}"));
     }
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
-    let options = Options { backend: Backend::Cpu, is_repeatable: true };
-    let program = Program::compile(&graph, &layouts, options, None)?;
+    let program = Program::compile(&graph, &layouts, super::OPTIONS, None)?;
     let sizes = pattern.bind(&numbers).expect("a pattern fits the numbers that it was made for");
     Ok((
         PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions }),

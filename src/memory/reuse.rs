@@ -32,6 +32,17 @@ impl Array {
         Ok(())
     }
 
+    /// Overwrites position `number` of dim 0 of this row-major array with the row-major `row`.
+    pub fn set_row(&mut self, number: usize, row: &Array) -> Result<()> {
+        self.make_exclusive()?;
+        let target = self.row(number);
+        assert!(row.is_row_major() && row.ty() == target.ty(), "the row must fit");
+        let bytes = row.numel() * row.dtype().bytes();
+        // SAFETY: both are that many bytes of one dtype, and only `target` shares this array's buffer.
+        unsafe { target.as_ptr().cast_mut().copy_from_nonoverlapping(row.as_ptr(), bytes) };
+        Ok(())
+    }
+
     pub fn back_up(&self, dims: Dims, strides: Dims, offset: usize) -> Result<Backup> {
         let bits = self.restride(&dims, &strides, offset)?.collect(|bits| bits)?;
         Ok(Backup { dims, strides, offset, bits })

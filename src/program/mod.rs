@@ -1,10 +1,11 @@
 //! The way from a traced graph to something that runs.
 
+pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
 
 use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous, Pass};
-use cranegrad_ir::{CallKind, Graph, Size, Symbol, interpret_in_place};
+use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, interpret_in_place};
 
 use crate::error::{IrResult, Result, ensure};
 use crate::memory::{Array, Layout};
@@ -22,7 +23,7 @@ pub enum Backend {
 }
 
 /// How a program is to be compiled.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Options {
     pub backend: Backend,
     /// Whether another program may compute its values again, and must get the same bits: a saved
@@ -47,35 +48,19 @@ impl Program {
     pub fn compile(
         graph: &Graph,
         layouts: &[Layout],
-        Options { backend, is_repeatable }: Options,
+        options: Options,
         mut report: Option<&mut Report>,
     ) -> Result<Program> {
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
         report.iter_mut().for_each(|report| report.add_stage("trace", graph));
         let traced = run(&[&InsertClones], graph, &mut report)?;
         let Functional { graph, written, .. } = passes::functionalise(&traced).lift()?;
-        let engine = match backend {
-            Backend::Interpreter => Engine::Interpreted(run(
-                &[&InlineCalls, &InsertContiguous::default()],
-                &traced,
-                &mut report,
-            )?),
-            Backend::Cpu => {
-                report.iter_mut().for_each(|report| report.add_stage("functionalise", &graph));
-                let graph = run(passes::PIPELINE, &graph, &mut report)?;
-                let graph = run(
-                    &[&cpu::CallSort, &insert_contiguous(&graph, layouts)],
-                    &graph,
-                    &mut report,
-                )?;
-                let mut calls = graph.insts().iter().filter_map(|inst| inst.op.as_call());
-                let are_opaque = calls.all(|call| matches!(call.kind, CallKind::Opaque { .. }));
-                ensure!(are_opaque, Argument, "the graph has a derivative that was never put in");
-                let machine = cpu::Machine::host()?;
-                let has_mul_add = machine.target().has_mul_add && !is_repeatable;
-                let plan = fusion::fuse(&graph, layouts, fusion::Target { has_mul_add });
-                Engine::Cpu(cpu::Executable::compile(plan, machine, report)?.into())
+        let engine = match options.backend {
+            Backend::Interpreter => {
+                let passes: [&dyn Pass; 2] = [&InlineCalls, &InsertContiguous::default()];
+                Engine::Interpreted(run(&passes, &traced, &mut report)?)
             }
+            Backend::Cpu => Engine::Cpu(for_cpu(&graph, layouts, options, report)?.into()),
         };
         Ok(Program { engine, written })
     }
@@ -107,6 +92,29 @@ impl Program {
             Engine::Interpreted(_) => Ok(0),
         }
     }
+}
+
+fn for_cpu(
+    graph: &Graph,
+    layouts: &[Layout],
+    options: Options,
+    mut report: Option<&mut Report>,
+) -> Result<cpu::Executable> {
+    report.iter_mut().for_each(|report| report.add_stage("functionalise", graph));
+    let is_pending = |call: &Call| matches!(call.kind, CallKind::Derivative { .. });
+    ensure!(
+        !graph.has_call(&is_pending),
+        Argument,
+        "the graph has a derivative that was never put in"
+    );
+    let graph = run(passes::PIPELINE, graph, &mut report)?;
+    let graph = run(&[&insert_contiguous(&graph, layouts)], &graph, &mut report)?;
+
+    let graph = scan::compile_all(cpu::CallSort.run(&graph).lift()?, options)?;
+    let machine = cpu::Machine::host()?;
+    let has_mul_add = machine.target().has_mul_add && !options.is_repeatable;
+    let plan = fusion::fuse(&graph, layouts, fusion::Target { has_mul_add });
+    cpu::Executable::compile(plan, machine, report)
 }
 
 fn run(passes: &[&dyn Pass], graph: &Graph, report: &mut Option<&mut Report>) -> Result<Graph> {

@@ -10,7 +10,7 @@ mod hook;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cranegrad_ir::{CallKind, Graph, Op, Origin, Results};
+use cranegrad_ir::{Graph, Op, Origin, Results};
 use smallvec::SmallVec;
 
 pub use api::backward;
@@ -138,7 +138,7 @@ pub(crate) fn replay(
     args: impl IntoIterator<Item = Variable>,
 ) -> Result<Vec<Variable>> {
     graph.replay(args, |inst, operands: &[Variable]| match inst.op.as_call() {
-        Some(call) if matches!(call.kind, CallKind::Derivative { .. }) => {
+        Some(call) if trace::has_pending_derivative(call) => {
             let operands = operands.iter().map(|x| Tensor::from_variable(x.clone().rehomed()));
             trace::put_in_derivative(call, operands.collect())?
                 .iter()

@@ -24,7 +24,8 @@ pub(crate) use mode::Mode;
 pub use mode::no_grad;
 pub(crate) use outputs::{Outputs, restrided};
 pub(crate) use replay::{
-    Derivative, VmapRule, functionalise, inline, put_in_derivative, replay, write_back,
+    Derivative, VmapRule, functionalise, has_pending_derivative, inline, put_in_derivative, replay,
+    write_back,
 };
 pub(crate) use scope::{as_user, composite, is_in_composite, named, note_row_major, op, origin};
 pub use size::Size;

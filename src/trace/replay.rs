@@ -64,7 +64,7 @@ pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
     }
     let results =
         graph.replay(values(args)?, |inst, operands: &[Value]| match inst.op.as_call() {
-            Some(call) if matches!(call.kind, CallKind::Derivative { .. }) => {
+            Some(call) if has_pending_derivative(call) => {
                 values(&put_in_derivative(call, copies(operands)?)?)
             }
             _ => with_frame(|frame| {
@@ -75,8 +75,20 @@ pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
     copies(&results)
 }
 
-/// Runs the hand-written derivative that `call` stands for.
+/// Whether `call` stands for a hand-written derivative, or is a scan that holds one.
+pub(crate) fn has_pending_derivative(call: &Call) -> bool {
+    let is_derivative = |call: &Call| matches!(call.kind, CallKind::Derivative { .. });
+    match &call.kind {
+        CallKind::Scan(scan) => scan.body.has_call(&is_derivative),
+        _ => is_derivative(call),
+    }
+}
+
+/// Applies such a call, and runs each derivative that is pending in it.
 pub(crate) fn put_in_derivative(call: &Call, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    if let CallKind::Scan(scan) = &call.kind {
+        return crate::scan::retraced(scan, &operands);
+    }
     let (CallKind::Derivative { sweep, wrt, .. }, Some(Derivative(rule))) =
         (&call.kind, call.handler())
     else {

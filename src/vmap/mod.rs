@@ -76,14 +76,14 @@ fn map_leaves<R>(
     Ok((trace::write_back(results, &inputs, &functional.written)?, output))
 }
 
-/// The size of the batch, and `leaves` with that very expression for it.
-fn with_one_size(leaves: &[Tensor]) -> Result<(Size, Vec<Tensor>)> {
+/// The size of dim 0, and `leaves` with that very expression for it.
+pub(crate) fn with_one_size(leaves: &[Tensor]) -> Result<(Size, Vec<Tensor>)> {
     ensure!(
         leaves.iter().all(|leaf| leaf.rank() > 0),
         Shape,
-        "a tensor of rank 0 has no batch dim"
+        "a tensor of rank 0 has no dim to go along"
     );
-    let first = leaves.first().ok_or_else(|| error!(Argument, "there is no tensor to map over"))?;
+    let first = leaves.first().ok_or_else(|| error!(Argument, "there is no tensor to go along"))?;
     let size = first.ty().shape[0].clone();
     let conform =
         |leaf: &Tensor| leaf.with_shape(&leaf.ty().with_size(0, &size).shape, "each tensor");

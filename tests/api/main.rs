@@ -16,6 +16,7 @@ mod print;
 mod random;
 mod ranges;
 mod safetensors;
+mod scan;
 mod sort;
 mod split;
 #[path = "../support/mod.rs"]

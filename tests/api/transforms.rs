@@ -61,7 +61,7 @@ fn vmap_writes_to_its_argument_but_not_differently_to_a_capture() -> Result<()> 
         ErrorKind::Shape,
         "vmap(f64[2, 3], f64[1])",
     );
-    assert_fails(vmap(&count.sum_all()?, |_| Ok(())), ErrorKind::Shape, "has no batch dim");
+    assert_fails(vmap(&count.sum_all()?, |_| Ok(())), ErrorKind::Shape, "has no dim to go along");
     Ok(())
 }
 

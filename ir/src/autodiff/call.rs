@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::scan::Differentiated;
 use super::{Result, jvp, vjp};
 use crate::passes::needed_for;
 use crate::{
@@ -53,6 +54,9 @@ impl Tangent {
         results: &[Value],
         tangents: &[Value],
     ) -> Result<Results<Value>> {
+        if let Some(scan) = self.scan()? {
+            return scan.tangents(b, operands, tangents).map(Into::into);
+        }
         let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
             return Err(self.refuse("it has no forward-mode derivative"));
         };
@@ -91,6 +95,11 @@ impl Tangent {
         cotangents: &[Option<Value>],
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
     ) -> Result<Vec<Vec<Value>>> {
+        if let (Some(scan), Some(body)) = (self.scan()?, self.call.region()) {
+            let operands =
+                (0..body.params().len()).map(|at| primal(b, at)).collect::<Result<Vec<_>>>()?;
+            return Ok(vec![scan.gradients(b, &operands, cotangents)?]);
+        }
         let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
             return Err(self.refuse("it is opaque, so it cannot be differentiated to this order"));
         };
@@ -133,6 +142,12 @@ impl Tangent {
         let args = positions.map(|at| primal(b, at).and_then(|x| b.push(Op::Barrier, &[x])));
         let args = [&args.collect::<Result<Vec<_>>>()?, seeds].concat();
         Ok(b.inline(&joint, &args)?.split_off(seeds.len()))
+    }
+
+    fn scan(&self) -> Result<Option<Differentiated<'_>>> {
+        let CallKind::Scan(scan) = &self.call.kind else { return Ok(None) };
+        self.repeatable(scan.body.clone())?;
+        Ok(Some(Differentiated::new(scan, &self.wrt)))
     }
 
     fn repeatable(&self, body: Graph) -> Result<Graph> {

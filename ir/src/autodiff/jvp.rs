@@ -81,7 +81,7 @@ fn call(
     if !wrt.is_empty() && results.iter().any(|&result| b.ty(result).dtype.is_float()) {
         let tangents = rule(Tangent { call: call.clone(), wrt }, b, primals, &results, &tangents)?;
         for (dual, tangent) in duals.iter_mut().zip(tangents) {
-            dual.tangent = b.ty(tangent).dtype.is_float().then_some(tangent);
+            dual.tangent = b.ty(dual.primal).dtype.is_float().then_some(tangent);
         }
     }
     Ok(duals)

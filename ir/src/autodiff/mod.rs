@@ -9,6 +9,7 @@
 mod call;
 mod cotangent;
 mod jvp;
+mod scan;
 mod transpose;
 
 pub use jvp::jvp;

@@ -56,6 +56,16 @@ impl Literal {
         Ok(Literal { dtype, dims: dims.to_vec(), elements: Arc::new(elements) })
     }
 
+    /// Position `number` of dim 0, without that dim.
+    pub(super) fn row(&self, number: usize) -> Result<Literal> {
+        let len = self.dims[1..].iter().product();
+        Literal::new(
+            self.dtype,
+            &self.dims[1..],
+            self.elements[number * len..][..len].iter().copied(),
+        )
+    }
+
     pub(super) fn elements_mut(&mut self) -> &mut [Scalar] {
         Arc::make_mut(&mut self.elements).as_mut_slice()
     }

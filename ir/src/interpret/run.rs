@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::memory::Reference;
 use super::{CallFailure, InterpretError, Interpreter, Literal, Result};
-use crate::{Call, CallKind, Graph, Inst, Need, Op, Results, Type};
+use crate::{Call, CallKind, Graph, Inst, Need, Op, Results, Scan, Type};
 
 impl Interpreter<'_> {
     pub(super) fn run(&self, graph: &Graph, args: &[Reference]) -> Result<Vec<Reference>> {
@@ -61,11 +61,41 @@ impl Interpreter<'_> {
     fn call(&self, call: &Call, operands: &[Reference]) -> Result<Vec<Reference>> {
         match &call.kind {
             CallKind::Traced { body, .. } => self.run(body, operands),
+            CallKind::Scan(scan) => self.scan(scan, operands),
             CallKind::Opaque { results, needs, .. } => self.opaque(call, operands, needs, results),
             CallKind::Derivative { sweep, .. } => {
                 Err(failure(call, format!("its {sweep} was never put in")))
             }
         }
+    }
+
+    fn scan(&self, scan: &Scan, operands: &[Reference]) -> Result<Vec<Reference>> {
+        let read =
+            |values: &[Reference]| values.iter().map(Reference::read).collect::<Result<Vec<_>>>();
+        let (operands, length) = (read(operands)?, self.size(&scan.length)? as usize);
+        let [first, xs, shared] = scan.parts(&operands);
+        let (mut carries, mut steps) = (first.to_vec(), Vec::new());
+        for step in 0..length {
+            let position = if scan.is_reversed { length - 1 - step } else { step };
+            let rows = xs.iter().map(|x| x.row(position)).collect::<Result<Vec<_>>>()?;
+            let args: Vec<_> =
+                [&carries, &rows, shared].concat().into_iter().map(Reference::fresh).collect();
+            carries = read(&self.run(&scan.body, &args)?)?;
+            steps.push(carries.split_off(scan.carries));
+        }
+        if scan.is_reversed {
+            steps.reverse();
+        }
+        for (output, &result) in scan.body.results()[scan.carries..].iter().enumerate() {
+            let ty = scan.body.ty(result);
+            let elements = steps.iter().flat_map(|step| step[output].elements()).copied();
+            carries.push(Literal::new(
+                ty.dtype,
+                &[vec![length], self.dims(ty)?].concat(),
+                elements,
+            )?);
+        }
+        Ok(carries.into_iter().map(Reference::fresh).collect())
     }
 
     fn opaque(

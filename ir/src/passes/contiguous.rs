@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
-use super::{Pass, rewrite_all};
+use super::{Pass, in_scan, rewrite_all};
 use crate::strides::{self, Strides};
 use crate::{CallKind, Graph, Inst, Need, Op, Size, TypeError, Value};
 
@@ -42,7 +42,7 @@ impl Pass for InsertContiguous {
                     Entry::Vacant(first) => *first.insert(b.push(Op::Copy, &[operands[position]])?),
                 };
             }
-            b.push_all(inst.op.clone(), &operands)
+            b.push_all(in_scan(&Self::default(), &inst.op)?, &operands)
         })
     }
 

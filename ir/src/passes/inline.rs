@@ -1,6 +1,6 @@
 //! Inlining traced calls, once nothing will be differentiated again.
 
-use super::{Pass, rewrite_all};
+use super::{Pass, in_scan, rewrite_all};
 use crate::{Graph, TypeError};
 
 /// Replaces each traced call with its body, which then fuses with its neighbours.
@@ -14,7 +14,7 @@ impl Pass for InlineCalls {
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
         rewrite_all(graph, |b, inst, operands| match inst.op.body() {
             Some(body) => b.inline(&self.run(body)?, operands).map(Into::into),
-            None => b.push_all(inst.op.clone(), operands),
+            None => b.push_all(in_scan(self, &inst.op)?, operands),
         })
     }
 }

@@ -38,7 +38,7 @@ pub use widen::WidenFloats;
 
 use smallvec::smallvec;
 
-use crate::{Builder, Graph, Inst, Op, Results, TypeError, Value};
+use crate::{Builder, Graph, Inst, Op, Results, Scan, TypeError, Value};
 
 /// A transformation that keeps a graph's meaning.
 pub trait Pass {
@@ -103,6 +103,12 @@ pub fn run(
 fn same_signature(a: &Graph, b: &Graph) -> bool {
     let same = |x: &[Value], y: &[Value]| x.iter().map(|&v| a.ty(v)).eq(y.iter().map(|&v| b.ty(v)));
     same(a.params(), b.params()) && same(a.results(), b.results())
+}
+
+/// `op`, with `pass` run on its body if it is a scan.
+fn in_scan(pass: &dyn Pass, op: &Op) -> Result<Op, TypeError> {
+    let Some(scan) = op.as_scan() else { return Ok(op.clone()) };
+    Ok(Scan { body: pass.run(&scan.body)?, length: scan.length.clone(), ..*scan }.into_op())
 }
 
 pub(crate) fn check_functional(graph: &Graph) -> Result<(), TypeError> {

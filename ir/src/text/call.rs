@@ -12,7 +12,10 @@ use std::sync::Arc;
 use super::cursor::Result;
 use super::parse::Parser;
 use super::print::{Region, list};
-use crate::{Attribute, Attributes, Call, CallKind, Callee, Need, Op, Scalar, Sweep, Type, Value};
+use crate::{
+    Attribute, Attributes, Call, CallKind, Callee, Graph, Need, Op, Scalar, Scan, Sweep, Type,
+    Value,
+};
 
 pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> fmt::Result {
     let Callee { name, attributes, sizes, .. } = &call.callee;
@@ -30,14 +33,21 @@ pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> f
     }
     match &call.kind {
         CallKind::Traced { body, outputs, saved } => {
-            let body = Region(body).to_string().replace('\n', "\n  ");
-            write!(f, " outputs={outputs} saved={saved:?} {body}")
+            write!(f, " outputs={outputs} saved={saved:?} {}", indented(body))
+        }
+        CallKind::Scan(Scan { body, length, carries, xs, is_reversed }) => {
+            let direction = if *is_reversed { " reversed" } else { "" };
+            write!(f, " length={length} carries={carries} xs={xs}{direction} {}", indented(body))
         }
         CallKind::Opaque { needs, is_pure, .. } => {
             write!(f, " needs=[{}]{}", list(needs), if *is_pure { " pure" } else { "" })
         }
         CallKind::Derivative { wrt, .. } => write!(f, " wrt={wrt:?}"),
     }
+}
+
+fn indented(body: &Graph) -> String {
+    Region(body).to_string().replace('\n', "\n  ")
 }
 
 /// `text` in quotes, with each character that is not plain written as `\u{..}`.
@@ -67,6 +77,13 @@ impl Parser<'_> {
                 let saved = self.attribute("saved")?.list("[", "]", Self::number)?;
                 CallKind::Traced { body: self.region()?, outputs, saved }
             }
+            "scan" => CallKind::Scan(Scan {
+                length: self.attribute("length")?.size()?,
+                carries: self.attribute("carries")?.number()?,
+                xs: self.attribute("xs")?.number()?,
+                is_reversed: self.cursor.eat("reversed"),
+                body: self.region()?,
+            }),
             "opaque" => {
                 let need = |parser: &mut Self| parser.cursor.word("a layout", Need::from_name);
                 let needs = self.attribute("needs")?.list("[", "]", need)?;

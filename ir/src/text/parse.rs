@@ -16,7 +16,7 @@ use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, 
 const MAX_NESTING: usize = 32;
 
 /// An instruction starts with a result, or with a primitive that may have none.
-const INST_STARTS: [&str; 6] = ["%", "write", "call", "opaque", "backward", "tangent"];
+const INST_STARTS: [&str; 7] = ["%", "write", "call", "opaque", "backward", "tangent", "scan"];
 
 impl Graph {
     /// Reads the text form. `registry` gives the opaque calls their code.
@@ -92,7 +92,9 @@ impl<'a> Parser<'a> {
         let at_op = self.cursor;
         let op_name = self.cursor.word("a primitive", Some)?;
         let (op, operands) = match op_name {
-            "call" | "opaque" | "backward" | "tangent" => self.call(op_name, declared.clone())?,
+            "call" | "opaque" | "backward" | "tangent" | "scan" => {
+                self.call(op_name, declared.clone())?
+            }
             _ => {
                 // An `iota` has nothing after its name, so the next `%` begins another instruction.
                 let operands = if op_name == "iota" { Vec::new() } else { self.operands()? };

@@ -1,0 +1,93 @@
+//! Loops over sequences.
+
+use std::sync::Arc;
+
+use crate::{Builder, Call, CallKind, Callee, Graph, Op, Results, Size, Type, TypeError, Value};
+
+type Result<T> = std::result::Result<T, TypeError>;
+
+/// A loop that carries values from each position of some sequences to the next.
+///
+/// Its operands are the first carries, the sequences, and shared values. Its results are the last
+/// carries, and the body's other results stacked along a new dim 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Scan {
+    /// From the carries, one position of each sequence, and the shared values, to the next carries
+    /// and one position of each output. It is functional, and shares its caller's symbols.
+    pub body: Graph,
+    /// The size of dim 0 of each sequence and output.
+    pub length: Size,
+    /// The number of carries.
+    pub carries: usize,
+    /// The number of sequences.
+    pub xs: usize,
+    /// Whether it runs from the last position to the first.
+    pub is_reversed: bool,
+}
+
+impl Scan {
+    /// The carries, the sequences and the shared values among `items`, which has one for each operand.
+    ///
+    /// # Panics
+    /// If there are too few.
+    pub fn parts<'a, T>(&self, items: &'a [T]) -> [&'a [T]; 3] {
+        let (carries, rest) = items.split_at(self.carries);
+        let (xs, shared) = rest.split_at(self.xs);
+        [carries, xs, shared]
+    }
+
+    /// The instruction that runs this loop.
+    pub fn into_op(self) -> Op {
+        let callee = Callee { name: "scan".into(), ..Callee::default() };
+        Op::Call(Arc::new(Call { callee, kind: CallKind::Scan(self) }))
+    }
+
+    /// The types of the results, if the loop can take `operands`.
+    pub(crate) fn results(&self, operands: &[&Type]) -> Result<Results<Type>> {
+        let Scan { body, length, carries, xs, .. } = self;
+        let refuse = |cause: &str| Err(TypeError::Malformed(cause.into()));
+        if carries.saturating_add(*xs) > body.params().len() || body.has_writes() {
+            return refuse("the body must take each carry and sequence, and be functional");
+        }
+        let types =
+            |values: &[Value]| values.iter().map(|&x| body.ty(x).clone()).collect::<Vec<_>>();
+        let stacked = |ty: Type| Type::new(ty.dtype, [length].into_iter().chain(&ty.shape));
+        let [carried, positions, shared] = self.parts(body.params()).map(types);
+        let expected =
+            [carried.clone(), positions.into_iter().map(stacked).collect(), shared].concat();
+        if !expected.iter().eq(operands.iter().copied()) {
+            return refuse("the operands do not fit the body");
+        }
+        let mut results = types(body.results());
+        if !results.starts_with(&carried) {
+            return refuse("the body must give carries of the types that it takes");
+        }
+        Ok(carried
+            .into_iter()
+            .chain(results.split_off(*carries).into_iter().map(stacked))
+            .collect())
+    }
+}
+
+impl Builder {
+    /// Appends a loop of this `length` over the operands `parts`. `step` builds its body from the
+    /// parts of that one's parameters.
+    pub(crate) fn scan(
+        &mut self,
+        (length, is_reversed): (&Size, bool),
+        parts: [&[Value]; 3],
+        step: impl FnOnce(&mut Builder, [Vec<Value>; 3]) -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        let mut inner = Builder::new();
+        // One position of a sequence lacks its dim 0.
+        let params = [(parts[0], 0), (parts[1], 1), (parts[2], 0)].map(|(operands, dropped)| {
+            let param =
+                |&x: &Value| inner.param(Type::new(self.ty(x).dtype, &self.ty(x).shape[dropped..]));
+            operands.iter().map(param).collect()
+        });
+        let results = step(&mut inner, params)?;
+        let (body, length) = (inner.finish(results), length.clone());
+        let scan = Scan { body, length, carries: parts[0].len(), xs: parts[1].len(), is_reversed };
+        Ok(self.push_all(scan.into_op(), &parts.concat())?.into_vec())
+    }
+}

@@ -1,0 +1,91 @@
+//! Scans on the CPU: the body is a program of its own, which an opaque call runs for each position.
+
+use std::sync::Arc;
+
+use cranegrad_ir::passes::rewrite_all;
+use cranegrad_ir::{Call, CallKind, Callee, Graph, Need, Op, Scan, Size, Symbol, Type};
+
+use super::{Options, Program};
+use crate::cache::Cache;
+use crate::deferred::static_dims;
+use crate::error::{IrResult, Result};
+use crate::memory::{Array, Layout};
+use crate::plan::Foreign;
+
+/// So that a body is compiled once, whatever the length, outside a trace too.
+static BODIES: Cache<(Graph, Options, Arc<Program>)> = Cache::new(64);
+
+/// `graph`, with each scan compiled into an opaque call.
+pub(super) fn compile_all(graph: Graph, options: Options) -> Result<Graph> {
+    let mut calls = Vec::new();
+    for inst in graph.insts() {
+        let Some(scan) = inst.op.as_scan() else { continue };
+        let results = inst.results.iter().map(|&result| graph.ty(result).clone()).collect();
+        calls.push(compile(scan, results, options)?);
+    }
+    if calls.is_empty() {
+        return Ok(graph);
+    }
+    let mut calls = calls.into_iter();
+    let rewritten = rewrite_all(&graph, |b, inst, operands| {
+        b.push_all(
+            inst.op.as_scan().and_then(|_| calls.next()).unwrap_or_else(|| inst.op.clone()),
+            operands,
+        )
+    });
+    rewritten.lift()
+}
+
+/// The opaque call that runs `scan`, whose results have these types.
+pub(crate) fn compile(scan: &Scan, results: Vec<Type>, options: Options) -> Result<Op> {
+    let (program, own) = (body_program(&scan.body, options)?, scan.clone());
+    let symbols = (0..scan.body.symbol_count() as u32).map(|number| Size::var(Symbol(number)));
+    let run = move |operands: &[Array], sizes: &[i64], types: &[Type]| {
+        run(&own, &program, operands, sizes, types)
+    };
+    let handler = Arc::new(Foreign::new("scan".into(), run));
+    let sizes = symbols.chain([scan.length.clone()]).collect();
+    let callee = Callee { name: "scan".into(), sizes, handler: Some(handler), ..Callee::default() };
+    let needs = vec![Need::Contiguous; scan.body.params().len()];
+    let kind = CallKind::Opaque { results, needs, is_pure: !scan.body.has_effects() };
+    Ok(Op::Call(Arc::new(Call { callee, kind })))
+}
+
+fn body_program(body: &Graph, options: Options) -> Result<Arc<Program>> {
+    let compile = || {
+        Program::compile(body, &vec![Layout::RowMajor; body.params().len()], options, None)
+            .map(Arc::new)
+    };
+    // Equal graphs may call different code.
+    if body.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. })) {
+        return compile();
+    }
+    let entry = match BODIES.find(|entry| (entry.1 == options && entry.0 == *body).then_some(())) {
+        Some((entry, ())) => entry,
+        None => BODIES.insert((body.clone(), options, compile()?)),
+    };
+    Ok(entry.2.clone())
+}
+
+/// `sizes` are the values of the body's symbols, and then the length.
+fn run(
+    scan: &Scan,
+    body: &Program,
+    operands: &[Array],
+    sizes: &[i64],
+    types: &[Type],
+) -> Result<Vec<Array>> {
+    let ([first, xs, shared], length) = (scan.parts(operands), sizes[sizes.len() - 1] as usize);
+    let outputs =
+        types[first.len()..].iter().map(|ty| Array::from_fn(ty.dtype, &static_dims(ty)?, |_| 0));
+    let (mut outputs, mut carries) = (outputs.collect::<Result<Vec<_>>>()?, first.to_vec());
+    for step in 0..length {
+        let position = if scan.is_reversed { length - 1 - step } else { step };
+        carries.extend(xs.iter().map(|x| x.row(position)).chain(shared.iter().cloned()));
+        carries = body.run(&mut carries, sizes)?;
+        for (output, row) in outputs.iter_mut().zip(carries.drain(first.len()..)) {
+            output.set_row(position, &row)?;
+        }
+    }
+    Ok([carries, outputs].concat())
+}

@@ -1,0 +1,129 @@
+//! Loops whose body is traced once.
+
+use cranegrad_ir::passes::Functional;
+use cranegrad_ir::{Builder, Graph, Scan, Size, Type};
+
+use crate::error::{IrResult, Result, ensure};
+use crate::tensor::{Access, Marks, Tensor};
+use crate::trace::{self, Param, Recording};
+use crate::tree::{self, Tree};
+use crate::vmap::with_one_size;
+
+/// Runs `step` on each position of dim 0 of the tensors of `xs`, in order. It maps a carry and that
+/// position to the next carry and an output. The results are the last carry, and the outputs stacked.
+///
+/// `step` is traced and compiled once, whatever the length; [`Tensor::arange`] makes a sequence to
+/// count with. The carry must keep its structure, shapes and dtypes. The step may write to its carry
+/// and to what it captures, so a captured [`Generator`](crate::Generator) draws anew each time.
+/// Backward stores each carry and runs the steps again, so an opaque op must then be pure.
+///
+/// ```
+/// use cranegrad::{Tensor, scan};
+///
+/// let xs = Tensor::from_slice(&[1.0_f32, 2.0, 3.0], [3])?;
+/// let zero = Tensor::from_slice(&[0.0_f32], [])?;
+/// let (last, earlier) = scan(&zero, &xs, |sum, x| Ok((sum.mul(10)?.add(x)?, sum.clone())))?;
+/// assert_eq!(last.item::<f32>()?, 123.0);
+/// assert_eq!(earlier.to_vec::<f32>()?, [0.0, 1.0, 12.0]);
+/// # Ok::<(), cranegrad::Error>(())
+/// ```
+pub fn scan<C: Tree, X: Tree, Y: Tree>(
+    init: &C,
+    xs: &X,
+    step: impl FnOnce(&C, &X) -> Result<(C, Y)>,
+) -> Result<(C, Y)> {
+    let (first, sequences) = (tree::flatten(init), tree::leaves(xs));
+    let (length, sequences) = trace::named("scan", &sequences, || with_one_size(&sequences))?;
+    let (results, output) =
+        over_leaves(&first.leaves, &sequences, (&length, false), |carry, x| {
+            let output = step(&tree::with_leaves(init, carry)?, &tree::with_leaves(xs, x)?)?;
+            let next = tree::flatten(&output.0);
+            let alike = || {
+                Ok(ensure!(
+                    next.structure == first.structure,
+                    Argument,
+                    "the carry's structure changed"
+                ))
+            };
+            trace::named("scan", &first.leaves, alike)?;
+            Ok((tree::leaves(&output), output))
+        })?;
+    let like = |(new, old): (Tensor, Tensor)| new.frozen(old.is_frozen());
+    tree::with_leaves(&output, results.into_iter().zip(tree::leaves(&output)).map(like).collect())
+}
+
+/// [`scan`] over lists, in either direction. `step` gives the carries and then the outputs, and
+/// anything else that it wants to keep.
+pub(crate) fn over_leaves<R>(
+    first: &[Tensor],
+    xs: &[Tensor],
+    (length, is_reversed): (&Size, bool),
+    step: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<(Vec<Tensor>, R)> {
+    let marks = |x: &Tensor| Marks { frozen: x.is_frozen(), ..Marks::default() };
+    let carry = |x: &Tensor| Param { marks: marks(x), ..Param::new(x.ty().clone()) };
+    let position = |x: &Tensor| Param {
+        access: Access::Fixed("it is a position of a sequence that is being scanned"),
+        marks: marks(x),
+        ..Param::new(Type::new(x.dtype(), &x.ty().shape[1..]))
+    };
+    let params = first.iter().map(carry).chain(xs.iter().map(position));
+    let recording =
+        trace::record(trace::current_symbols().unwrap_or_default(), params, |mut carries| {
+            let positions = carries.split_off(first.len());
+            let (mut results, kept) = step(carries, positions)?;
+            for (next, first) in results.iter_mut().zip(first) {
+                *next =
+                    trace::named("scan", [first], || next.with_type(first.ty(), "the next carry"))?;
+            }
+            Ok((results, kept))
+        });
+    let Recording { graph, captures, output } = recording?;
+
+    // The carries are the loop's own, so only a write to a capture shows outside.
+    let own = first.iter().map(Tensor::copied).collect::<Result<Vec<_>>>()?;
+    let inputs = [&own, xs, &captures].concat();
+    let functional = trace::functionalise(&graph, &inputs)?;
+    let written: Vec<_> =
+        functional.written.iter().copied().filter(|&at| at >= first.len()).collect();
+    let unwritten = (first.len()..inputs.len()).filter(|at| !written.contains(at));
+    let order: Vec<_> = (0..first.len()).chain(written.iter().copied()).chain(unwritten).collect();
+
+    let body = carrying_writes(&functional, &order, first.len(), written.len())?;
+    let scan = Scan {
+        body,
+        length: length.clone(),
+        carries: first.len() + written.len(),
+        xs: xs.len(),
+        is_reversed,
+    };
+    let operands: Vec<_> = order.iter().map(|&at| &inputs[at]).collect();
+    let mut results =
+        trace::named("scan", first, || trace::apply_all(scan.into_op(), &operands))?.into_vec();
+    results[first.len()..].rotate_left(written.len());
+    Ok((trace::write_back(results, &inputs, &written)?, output))
+}
+
+/// The step, with its parameters in this `order`, and its last `written` results among the carries.
+fn carrying_writes(
+    step: &Functional,
+    order: &[usize],
+    carries: usize,
+    written: usize,
+) -> Result<Graph> {
+    let (graph, mut b) = (&step.graph, Builder::new());
+    let mut args = graph.params().to_vec();
+    order.iter().for_each(|&at| args[at] = b.param(graph.ty(graph.params()[at]).clone()));
+    let results = b.inline(graph, &args).lift()?;
+    let outputs = &results[carries..results.len() - step.written.len()];
+    Ok(b.finish([&results[..carries], &results[results.len() - written..], outputs].concat()))
+}
+
+/// Applies `scan` by tracing its body again, which puts in the derivatives that are pending there.
+pub(crate) fn retraced(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let [first, xs, shared] = scan.parts(operands);
+    let step = |carries: Vec<Tensor>, positions: Vec<Tensor>| {
+        Ok((trace::replay(&scan.body, &[&carries, &positions, shared].concat())?, ()))
+    };
+    Ok(over_leaves(first, xs, (&scan.length, scan.is_reversed), step)?.0)
+}
