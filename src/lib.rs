@@ -83,5 +83,6 @@ pub use vmap::vmap;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/transforms.md")]
 #[doc = include_str!("../docs/tensors.md")]
 struct Manual;
