@@ -133,6 +133,8 @@ impl Tensor {
                 channels.affine(x.sub(mean)?.mul(variance.add(eps)?.rsqrt()?)?, weight, bias)
             };
             let result = op("batch_norm", operands, || self.in_wide_float(normalise))?;
+            // Neither statistic may move unless both can.
+            writes.iter().try_for_each(|(running, _)| running.check_writable())?;
             for (running, values) in writes {
                 running.copy_(values)?;
             }

@@ -40,8 +40,17 @@ impl Tensor {
         })
     }
 
+    /// Fails if this tensor may not be written now.
+    pub(crate) fn check_writable(&self) -> Result<()> {
+        self.writing_mode().map(drop)
+    }
+
     /// Overwrites this tensor with `values`, which have its type.
     pub(crate) fn write(&self, values: &Tensor) -> Result<()> {
+        self.writing_mode()?.run(|| self.write_back(values))
+    }
+
+    fn writing_mode(&self) -> Result<Mode> {
         let mode = Mode::current();
         let is_leaf = match self.access()? {
             Access::Fixed(reason) => {
@@ -55,7 +64,7 @@ impl Tensor {
             Alias,
             "a leaf that requires a gradient can be written only under `no_grad`"
         );
-        Mode { records_grad: mode.records_grad && !is_leaf, ..mode }.run(|| self.write_back(values))
+        Ok(Mode { records_grad: mode.records_grad && !is_leaf, ..mode })
     }
 
     /// As [`Tensor::write`], for a write that was allowed when it was traced.

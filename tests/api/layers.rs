@@ -88,6 +88,25 @@ fn group_norm_shares_statistics_within_a_group() -> Result<()> {
 }
 
 #[test]
+fn batch_norm_moves_neither_statistic_if_one_cannot_be_written() -> Result<()> {
+    let x = shaped(&[8.0, 1.0, 12.0, 3.0], &[2, 2]);
+    let refused = |(mean, var): (&Tensor, &Tensor)| {
+        let result = x.batch_norm(Some(mean), Some(var), None, None, true);
+        assert_fails(result, ErrorKind::Alias, "written");
+        Ok(())
+    };
+    for unwritable in [vector(&[1.0]).expand([2])?, vector(&[1.0, 1.0]).with_grad()?] {
+        let other = vector(&[1.0, 1.0]);
+        for pair in [(&other, &unwritable), (&unwritable, &other)] {
+            refused(pair)?;
+            cranegrad::jit(refused).call(pair)?;
+            assert_close(&other, &[1.0, 1.0], 0.0);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn batch_norm_writes_its_statistics_once_and_only_in_training() -> Result<()> {
     let step = |x: &Tensor, mean: &Tensor, var: &Tensor, training: bool| {
         let options = BatchNormOptions::default().training(training).momentum(0.5).eps(1e-12);
