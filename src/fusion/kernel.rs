@@ -1,7 +1,8 @@
 //! From a group of nodes to a kernel: a loop over a task's rows, around the stages.
 //!
 //! A reduction across rows would have tasks meet in one element. Each task then gets a partial
-//! result of its own, and a second kernel combines those in order.
+//! result of its own, and a second kernel combines those in order. Where they may be many, it adds
+//! `f32` results in `f64`.
 
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
@@ -19,16 +20,25 @@ const FILL: Var = Var::Loop(1);
 /// Adds to `plan` the kernel that computes `nodes`, cut into `rows`. A buffer that is not `shared`
 /// with other kernels gets no memory of its own.
 pub(super) fn add(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &[bool]) {
-    let finishing = Nest::new(plan, nodes, rows, shared, true).launch(plan, nodes, shared);
+    let Finishing { nodes: finishing, narrowed } =
+        Nest::new(plan, nodes, rows, shared, true).launch(plan, nodes, shared, IndexMap::new());
     if let Some(first) = finishing.first() {
         let are_alike = finishing.iter().all(|node| node.extents == first.extents);
         let rows = if are_alike { first.iterations() } else { 1.into() };
         let nodes: Vec<_> = finishing.iter().collect();
         let shared = vec![true; plan.buffers.len()];
         let left_over =
-            Nest::new(plan, &nodes, &rows, &shared, false).launch(plan, &nodes, &shared);
-        assert!(left_over.is_empty(), "partial results are combined column by column");
+            Nest::new(plan, &nodes, &rows, &shared, false).launch(plan, &nodes, &shared, narrowed);
+        assert!(left_over.nodes.is_empty(), "partial results are combined column by column");
     }
+}
+
+/// What combines a kernel's partial results.
+#[derive(Default)]
+struct Finishing {
+    nodes: Vec<Node>,
+    /// For each `f64` buffer that the nodes add into, the `f32` buffer that gets the totals.
+    narrowed: IndexMap<BufferId, BufferId>,
 }
 
 /// The stages of a kernel, and their place within its rows.
@@ -90,13 +100,21 @@ impl Nest {
         Nest { rows: rows.clone(), stages, row_work, reductions }
     }
 
-    /// Adds the kernel to `plan`, and gives the nodes that combine its partial results.
-    fn launch(self, plan: &mut Plan, nodes: &[&Node], shared: &[bool]) -> Vec<Node> {
+    /// Adds the kernel to `plan`, and gives what combines its partial results. The reductions in
+    /// `narrowed` are rounded into their other buffers once they are complete.
+    fn launch(
+        self,
+        plan: &mut Plan,
+        nodes: &[&Node],
+        shared: &[bool],
+        mut narrowed: IndexMap<BufferId, BufferId>,
+    ) -> Finishing {
         let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
         let ops: Vec<_> = ops.into_iter().collect();
         let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
-        let per_task =
-            partition::rows_per_task(&self.rows, &self.row_work, overlapping().next().is_some());
+        let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
+        let partials = lengths.reduce(|a, b| a + b);
+        let per_task = partition::rows_per_task(&self.rows, &self.row_work, partials);
         // Even with no rows, one task must fill in a reduction's identity.
         let tasks = self.rows.ceil_div(&per_task).at_least(1);
         let task = if tasks == 1 { 0.into() } else { Index::var(Var::Task) };
@@ -109,11 +127,11 @@ impl Nest {
             buffers: IndexSet::new(),
             scratch: Vec::new(),
         };
-        let (mut body, mut finishing) = (Vec::new(), Vec::new());
+        let (mut body, mut finishing) = (Vec::new(), Finishing::default());
         for (&buffer, &(op, _)) in overlapping() {
             let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
             if tasks != 1 {
-                finishing.push(memories.split_among_tasks(buffer, op, &tasks, &ops));
+                memories.split_among_tasks(buffer, op, &tasks, &ops, &mut finishing);
             }
             let access = memories.resolve(buffer, &Index::var(FILL));
             body.push(fill(access, op, dtype, vec![(FILL, 0.into(), len)]));
@@ -121,6 +139,7 @@ impl Nest {
 
         // A scatter may go on to add to a reduction's buffer: only the first store fills it.
         let (mut row_body, mut unfilled) = (Vec::new(), self.reductions.clone());
+        let mut roundings = Vec::new();
         for (stage, loops) in self.stages {
             for store in &stage.stores {
                 let buffer = buffer_of(&store.access);
@@ -138,12 +157,19 @@ impl Nest {
                     }
                     _ => continue,
                 };
-                row_body.push(fill(memories.resolve(buffer, &offset), op, dtype, loops));
+                let access = memories.resolve(buffer, &offset);
+                if let Some(narrow) = narrowed.swap_remove(&buffer) {
+                    let narrow = memories.resolve(narrow, &offset);
+                    roundings.push(round(access.clone(), narrow, loops.clone()));
+                }
+                row_body.push(fill(access, op, dtype, loops));
             }
             let mut actions = stage.body.into_actions(stage.stores);
             actions.iter_mut().for_each(|action| memories.resolve_in(action));
             row_body.push(nest(loops, actions));
         }
+        assert!(narrowed.is_empty(), "one row completes each total");
+        row_body.extend(roundings);
         let first_row = &task * &per_task;
         let last_row = if tasks == 1 {
             self.rows.clone()
@@ -211,15 +237,16 @@ impl Memories<'_> {
         }
     }
 
-    /// Sends what goes to `buffer` to a partial result for each task, and gives the node that
-    /// combines those.
+    /// Sends what goes to `buffer` to a partial result for each task, and has `finishing`
+    /// combine those.
     fn split_among_tasks(
         &mut self,
         buffer: BufferId,
         op: ReduceOp,
         tasks: &Index,
         ops: &[String],
-    ) -> Node {
+        finishing: &mut Finishing,
+    ) {
         let BufferType { dtype, len } = self.plan.buffers[buffer].clone();
         // Each task gets cache lines of its own.
         let line = 64 / dtype.bytes() as i64;
@@ -233,17 +260,27 @@ impl Memories<'_> {
         let element = if len == 1 { 0.into() } else { Index::var(Var::Loop(1)) };
         let mut body = Body::default();
         let partial = Access { memory: Memory::Buffer(partials), offset: task * stride + &element };
-        let value = body.push(Class::of(dtype), Expr::Load(partial));
-        let access = Access { memory: Memory::Buffer(buffer), offset: element };
-        let store = Store { access, value, combine: Some(op) };
-        Node {
-            extents: vec![tasks.clone(), len],
-            body,
-            store,
-            kind: Kind::Reduce,
-            ops: ops.to_vec(),
+        let mut value = body.push(Class::of(dtype), Expr::Load(partial));
+        let mut total = buffer;
+        if (op, dtype) == (ReduceOp::Sum, DType::F32) && !partition::is_short_chain(tasks) {
+            self.plan.buffers.push(BufferType { dtype: DType::F64, len: len.clone() });
+            total = self.plan.buffers.len() - 1;
+            finishing.narrowed.insert(total, buffer);
+            value = body.convert(value, dtype, DType::F64);
         }
+        let access = Access { memory: Memory::Buffer(total), offset: element };
+        let store = Store { access, value, combine: Some(op) };
+        let extents = vec![tasks.clone(), len];
+        finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, ops: ops.to_vec() });
     }
+}
+
+/// Copies the `f64` at `wide` to the `f32` at `narrow`, in each iteration of `loops`.
+fn round(wide: Access, narrow: Access, loops: Vec<Bounds>) -> Stmt {
+    let mut body = Body::default();
+    let total = body.push(Class::of(DType::F64), Expr::Load(wide));
+    let value = body.convert(total, DType::F64, DType::F32);
+    nest(loops, body.into_actions(vec![Store { access: narrow, value, combine: None }]))
 }
 
 /// Sets `access` to the identity of `op`, in each iteration of `loops`.

@@ -14,8 +14,12 @@ const PLENTY_OF_ROWS: i64 = 64;
 const ENOUGH_ROWS: i64 = 8;
 /// How many rows may be added to one accumulator in turn: rounding errors grow with the number.
 const SHORT_CHAIN: i64 = 128;
-/// The same, once there are so many rows that the partial results make a long chain themselves.
-const LONG_CHAIN: i64 = 4096;
+/// The same, once there are so many rows that short chains would make too many tasks.
+const LONG_CHAIN: i64 = 512;
+/// The same, where partial results are so large beside a row that more of them would cost too much.
+const LONGEST_CHAIN: i64 = 4096;
+/// The work that makes one element of a partial result cheap.
+const WORK_PER_PARTIAL_ELEMENT: i64 = 256;
 /// The least work that is worth a task: a few microseconds.
 const MIN_TASK_WORK: i64 = 1 << 16;
 const MAX_TASKS: i64 = 128;
@@ -104,16 +108,24 @@ fn is_affine_onto(stage: &Stage, store: &Store, len: &Index) -> bool {
         && kept().map(|(_, extent)| extent).product::<Index>() == *len
 }
 
-/// How many of `rows` a task takes, given the work of one, and whether tasks have partial results.
-pub(super) fn rows_per_task(rows: &Index, row_work: &Index, has_partials: bool) -> Index {
+/// Whether the partial results of so many tasks are few enough to add in their own precision.
+pub(super) fn is_short_chain(tasks: &Index) -> bool {
+    tasks.as_const().is_some_and(|tasks| tasks <= SHORT_CHAIN)
+}
+
+/// How many of `rows` a task takes, given the work of one, and the length of a task's partial
+/// results if it has any.
+pub(super) fn rows_per_task(rows: &Index, row_work: &Index, partials: Option<Index>) -> Index {
     let worth_a_task = Index::from(MIN_TASK_WORK).ceil_div(row_work.at_least(1));
     let share = rows.ceil_div(MAX_TASKS);
-    match has_partials {
-        true => {
+    match partials {
+        Some(len) => {
             let amortising = rows.ceil_div(ENOUGH_ROWS).at_most(ROWS_PER_PARTIAL);
             let worthwhile = amortising.at_least(worth_a_task).at_most(SHORT_CHAIN);
-            share.at_most(LONG_CHAIN).at_least(worthwhile).at_least(1)
+            let affordable = (len * WORK_PER_PARTIAL_ELEMENT).ceil_div(row_work.at_least(1));
+            let chain = affordable.at_least(LONG_CHAIN).at_most(LONGEST_CHAIN);
+            share.at_most(chain).at_least(worthwhile).at_least(1)
         }
-        false => share.at_least(worth_a_task).at_least(1),
+        None => share.at_least(worth_a_task).at_least(1),
     }
 }
