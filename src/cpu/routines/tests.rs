@@ -6,6 +6,10 @@ use std::ptr;
 
 use super::*;
 use Function::*;
+use precise::Precise;
+
+#[path = "../../../tests/support/precise.rs"]
+mod precise;
 
 const FUNCTIONS: [Function; 11] = [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Pow, Rem];
 
@@ -20,14 +24,7 @@ fn bound(function: Function) -> f64 {
     }
 }
 
-/// The reference's own error, in ulp of `f64`.
-fn reference_error(function: Function) -> f64 {
-    match function {
-        Tanh | Sigmoid => 2.0,
-        _ => 1.0,
-    }
-}
-
+/// Precise enough to judge an `f32` result, and right wherever the result is special.
 fn reference(function: Function, x: f64, y: f64) -> f64 {
     match function {
         Exp => libm::exp(x),
@@ -44,6 +41,43 @@ fn reference(function: Function, x: f64, y: f64) -> f64 {
         Pow => x.powf(y),
         Rem => libm::fmod(x, y),
     }
+}
+
+/// The result to about 80 bits or more, where `reference` has to round it.
+fn precise_reference(function: Function, x: f64, y: f64) -> Option<Precise> {
+    let rough = reference(function, x, y);
+    let is_ordinary = |value: f64| value.is_finite() && value != 0.0;
+    if !is_ordinary(x) || !is_ordinary(rough) || (function == Pow && !is_ordinary(y)) {
+        return None;
+    }
+    let of = Precise::from;
+    // Below this, two terms of a series are better than a difference that cancels.
+    let is_tiny = |x: f64| x.abs() < 1e-12;
+    let expm1 = |x: f64| if is_tiny(x) { of(x) * x / 2.0 + x } else { of(x).exp() - 1.0 };
+    // The clamps are where the function is at its limit, to all those bits.
+    Some(match function {
+        Exp => of(x).exp(),
+        Expm1 => expm1(x.max(-100.0)),
+        Log => of(x).ln(),
+        Log1p if is_tiny(x) => of(x) * x / -2.0 + x,
+        Log1p => (of(x) + 1.0).ln(),
+        Sin => of(x).sin(),
+        Cos => of(x).cos(),
+        Tanh => {
+            let t = expm1(2.0 * x.clamp(-50.0, 50.0));
+            t.clone() / (t + 2.0)
+        }
+        Sigmoid => of(1.0) / (of(-x.min(100.0)).exp() + 1.0),
+        Erf if x.abs() > 8.0 => of(x.signum()),
+        Erf => {
+            // `e^x² erf x` has a series whose terms are all of one sign.
+            let (square, terms) = (of(x) * x, 25 + (25.0 * x.abs()) as u32);
+            let nest = |sum: Precise, n| sum * square.clone() / (f64::from(n) + 0.5) + 1.0;
+            (1..terms).rev().fold(of(1.0), nest) * x * 2.0 / square.exp() / Precise::root_of_pi()
+        }
+        Pow => (of(x.abs()).ln() * y).exp() * rough.signum(),
+        Rem => return None,
+    })
 }
 
 trait Element: Copy + Debug + Into<f64> {
@@ -123,17 +157,49 @@ fn ulp_error<T: Element>(actual: f64, expected: f64) -> f64 {
     (actual - expected).abs() / (binade * T::EPSILON)
 }
 
+/// The precise reference is slow, so it judges this many arguments as they come, and as many again
+/// of those whose results are furthest from the rough reference.
+const PRECISE_COUNT: usize = 2000;
+
 fn check_accuracy<T: Element>(function: Function, xs: &[T], ys: &[T]) {
-    let allowed = bound(function) + reference_error(function) * f64::EPSILON / T::EPSILON;
-    let expected: Vec<f64> =
+    let results: Vec<_> = routines::<T>(function)
+        .into_iter()
+        .map(|(label, routine)| (label, run(routine, xs, ys)))
+        .collect();
+    let rough: Vec<f64> =
         xs.iter().zip(ys).map(|(&x, &y)| reference(function, x.into(), y.into())).collect();
-    for (label, routine) in routines::<T>(function) {
-        for (i, actual) in run(routine, xs, ys).into_iter().enumerate() {
-            let (x, y, expected) = (xs[i], ys[i], expected[i]);
-            let error = ulp_error::<T>(actual, expected);
-            assert!(error <= allowed, "{label}({x:?}, {y:?}) = {actual:?}, not {expected:?}");
+    let distance = |i: usize| {
+        let errors = results.iter().map(|(_, actual)| ulp_error::<T>(actual[i], rough[i]));
+        errors.map(|error| if error.is_nan() { f64::INFINITY } else { error }).fold(0.0, f64::max)
+    };
+    let is_double = T::PRECISION == Precision::Double;
+    let mut chosen: Vec<_> = (0..xs.len()).map(|i| (i, distance(i))).collect();
+    if is_double && chosen.len() > 2 * PRECISE_COUNT {
+        chosen[PRECISE_COUNT..].sort_by(|a, b| b.1.total_cmp(&a.1));
+        chosen.truncate(2 * PRECISE_COUNT);
+    }
+
+    let mut worst = 0.0_f64;
+    for (i, distance) in chosen {
+        let (x, y, rough) = (xs[i], ys[i], rough[i]);
+        // An infinite distance is a wrong sign or special value, which needs no closer look.
+        let precise = (is_double && distance.is_finite())
+            .then(|| precise_reference(function, x.into(), y.into()))
+            .flatten();
+        for (label, actual) in &results {
+            let actual = actual[i];
+            let error = match &precise {
+                Some(precise) => precise.ulps_to(actual),
+                None => ulp_error::<T>(actual, rough),
+            };
+            assert!(
+                error <= bound(function),
+                "{label}({x:?}, {y:?}) = {actual:?}, which is {error} ulp from about {rough:?}"
+            );
+            worst = worst.max(error);
         }
     }
+    println!("{:?} {function:?}: {worst:.2} ulp", T::PRECISION);
 }
 
 /// Seeded arguments, from a mixture that reaches every path.
@@ -184,7 +250,10 @@ fn special_values_are_within_bounds<T: Element>() {
     let (xs, ys): (Vec<T>, Vec<T>) =
         values.iter().flat_map(|&x| values.iter().map(move |&y| (x, y))).unzip();
     for function in FUNCTIONS {
-        check_accuracy(function, &xs, &ys);
+        match function {
+            Pow | Rem => check_accuracy(function, &xs, &ys),
+            _ => check_accuracy(function, &values, &values),
+        }
     }
 }
 
