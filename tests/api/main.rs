@@ -1,5 +1,6 @@
 //! The public API, as a user calls it. These are one program because each takes long to link.
 
+mod accuracy;
 mod create;
 mod custom;
 mod deferred;
@@ -12,6 +13,8 @@ mod nn;
 mod operators;
 mod ops;
 mod optim;
+#[path = "../support/precise.rs"]
+mod precise;
 mod print;
 mod random;
 mod ranges;
