@@ -1,6 +1,6 @@
 //! Structs that hold the parameters of one operation.
 
-use crate::{DType, Result, Tensor, Tree};
+use crate::{DType, Generator, Result, Tensor, Tree};
 
 /// An affine map of the last dim: see [`Tensor::linear`].
 #[derive(Clone, Debug, Tree)]
@@ -12,6 +12,18 @@ pub struct Linear {
 }
 
 impl Linear {
+    /// With a weight and a bias that are uniform between `±1 / sqrt(inputs)`, as in PyTorch. With no
+    /// inputs, the bias is 0.
+    pub fn new(inputs: usize, outputs: usize, dtype: DType, random: &Generator) -> Result<Linear> {
+        let bound = if inputs == 0 { 0.0 } else { (inputs as f64).sqrt().recip() };
+        // The fractions of a narrow float are so few that their mean is well below a half.
+        let draw = |shape: &[usize]| {
+            let fractions = random.uniform(shape.iter().copied(), dtype.widened())?;
+            fractions.mul(2.0 * bound)?.sub(bound)?.to(dtype)
+        };
+        Ok(Linear { weight: draw(&[outputs, inputs])?, bias: Some(draw(&[outputs])?) })
+    }
+
     /// Maps `[.., inputs]` to `[.., outputs]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.linear(&self.weight, self.bias.as_ref())
@@ -26,6 +38,11 @@ pub struct Embedding {
 }
 
 impl Embedding {
+    /// With a weight from the standard normal distribution, as in PyTorch.
+    pub fn new(count: usize, width: usize, dtype: DType, random: &Generator) -> Result<Embedding> {
+        Ok(Embedding { weight: random.normal([count, width], dtype)? })
+    }
+
     /// Maps integers of the shape `[..]` to their rows, `[.., width]`.
     pub fn forward(&self, indices: &Tensor) -> Result<Tensor> {
         indices.embedding(&self.weight, None)

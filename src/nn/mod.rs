@@ -1,7 +1,8 @@
 //! The few layers that most models have, and gradient clipping.
 //!
 //! A layer is a plain struct and a [`Tree`](crate::Tree). Its fields are public, with PyTorch's
-//! names and shapes, so it is built from any tensors. `forward` checks that they fit.
+//! names and shapes, so it is built from any tensors, or by `new` as PyTorch initialises it.
+//! `forward` checks that they fit.
 //!
 //! ```
 //! use cranegrad::nn::{Linear, clip_grad_norm};

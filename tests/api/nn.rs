@@ -1,7 +1,7 @@
 //! Layers and gradient clipping.
 
 use cranegrad::nn::{Embedding, LayerNorm, Linear, RmsNorm, clip_grad_norm};
-use cranegrad::{DType, ErrorKind, Result, Tensor, grad, jit};
+use cranegrad::{DType, ErrorKind, Generator, Result, Tensor, grad, jit};
 
 use crate::support::{assert_close, assert_fails, matrix, values, vector};
 
@@ -18,6 +18,46 @@ fn layers_compose_and_their_gradients_are_layers() -> Result<()> {
     assert_eq!(values(&embedding), [0.0, 0.0, 0.0, 5.0, 7.0, 9.0]);
     assert_eq!(values(&linear), [4.0, 5.0, 6.0, 4.0, 5.0, 6.0, 1.0, 1.0]);
     assert_fails(model.1.forward(&vector(&[1.0, 2.0])), ErrorKind::Shape, "linear");
+    Ok(())
+}
+
+/// The mean, the variance and the largest magnitude.
+fn statistics(x: &Tensor) -> [f64; 3] {
+    let x = values(x);
+    let mean = x.iter().sum::<f64>() / x.len() as f64;
+    let variance = x.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / x.len() as f64;
+    [mean, variance, x.iter().fold(0.0, |most, x| x.abs().max(most))]
+}
+
+#[test]
+fn new_layers_have_the_distributions_of_pytorch() -> Result<()> {
+    let random = Generator::new(0)?;
+    for dtype in [DType::F64, DType::BF16] {
+        let Linear { weight, bias } = Linear::new(4, 5000, dtype, &random)?;
+        for (x, shape) in [(weight, &[5000, 4][..]), (bias.unwrap(), &[5000])] {
+            assert_eq!((x.dtype(), &x.shape()[..]), (dtype, shape));
+            let [mean, variance, most] = statistics(&x);
+            assert!(mean.abs() < 0.02 && (12.0 * variance - 1.0).abs() < 0.06, "{mean} {variance}");
+            assert!((0.49..=0.5).contains(&most), "{most}");
+        }
+    }
+    let Embedding { weight } = Embedding::new(5000, 4, DType::F32, &random)?;
+    assert_eq!((weight.dtype(), &weight.shape()[..]), (DType::F32, &[5000, 4][..]));
+    let [mean, variance, most] = statistics(&weight);
+    assert!(mean.abs() < 0.03 && (variance - 1.0).abs() < 0.05 && most > 3.0);
+    Ok(())
+}
+
+#[test]
+fn new_layers_follow_the_seed_and_need_a_float() -> Result<()> {
+    let draw = |random: &Generator| Linear::new(2, 2, DType::F32, random).map(|x| values(&x));
+    let random = Generator::new(0)?;
+    let first = draw(&random)?;
+    assert_ne!(draw(&random)?, first);
+    assert_eq!(draw(&Generator::new(0)?)?, first);
+    assert_eq!(values(&Linear::new(0, 2, DType::F32, &random)?), [0.0, 0.0]);
+    assert_fails(Linear::new(2, 2, DType::I32, &random), ErrorKind::DType, "must be a float");
+    assert_fails(Embedding::new(2, 2, DType::I32, &random), ErrorKind::DType, "must be a float");
     Ok(())
 }
 
