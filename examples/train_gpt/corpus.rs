@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 
-use cranegrad::{Tensor, Tree};
+use cranegrad::{DType, Generator, Tensor, Tree};
 
 use crate::model::CONTEXT;
-use crate::random::Random;
 use crate::text::Text;
 
 /// The token of U+FFFD, and of every character that is too rare to have its own.
@@ -105,10 +104,11 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn draw(tokens: &[i64], rows: usize, random: &mut Random) -> cranegrad::Result<Batch> {
-        let starts: Vec<_> = (0..rows).map(|_| random.below(tokens.len() - CONTEXT)).collect();
+    pub fn draw(tokens: &[i64], rows: usize, random: &Generator) -> cranegrad::Result<Batch> {
+        let starts = random.uniform([rows], DType::F64)?.mul((tokens.len() - CONTEXT) as f64)?;
+        let starts = starts.to_vec::<f64>()?;
         let windows = |shift: usize| {
-            let windows = starts.iter().map(|start| &tokens[start + shift..][..CONTEXT]);
+            let windows = starts.iter().map(|&start| &tokens[start as usize + shift..][..CONTEXT]);
             Tensor::from_slice(&windows.collect::<Vec<_>>().concat(), [rows, CONTEXT])
         };
         Ok(Batch { inputs: windows(0)?, targets: windows(1)? })
@@ -153,7 +153,7 @@ mod tests {
     #[test]
     fn the_shortest_text_fills_a_batch() -> cranegrad::Result<()> {
         let corpus = corpus("abcde".repeat(130)).unwrap();
-        let batch = Batch::draw(corpus.held_out(), 2, &mut Random::new(0))?;
+        let batch = Batch::draw(corpus.held_out(), 2, &Generator::new(0)?)?;
         assert_eq!(batch.inputs.to_vec::<i64>()?, corpus.held_out()[..CONTEXT].repeat(2));
         assert_eq!(batch.targets.to_vec::<i64>()?, corpus.held_out()[1..].repeat(2));
         Ok(())

@@ -9,7 +9,6 @@
 mod cli;
 mod corpus;
 mod model;
-mod random;
 mod sample;
 mod text;
 mod train;
@@ -17,10 +16,11 @@ mod train;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use cranegrad::Generator;
+
 use cli::Command;
 use corpus::Corpus;
 use model::Gpt;
-use random::Random;
 
 /// An error of cranegrad, of the output, or in what the user gave.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -49,17 +49,17 @@ fn run(out: &mut impl Write) -> Result<()> {
     let corpus = Corpus::new(&text).map_err(|cause| format!("{}: {cause}", text.name))?;
     writeln!(out, "{}: {corpus}", text.name)?;
 
-    let mut random = Random::new(SEED);
-    let model = Gpt::new(corpus.vocabulary.len(), &mut random)?;
+    let random = Generator::new(SEED)?;
+    let model = Gpt::new(corpus.vocabulary.len(), &random)?;
     writeln!(out, "{model}\n")?;
-    let model = train::train(model, &corpus, steps, &mut random, out)?;
+    let model = train::train(model, &corpus, steps, &random, out)?;
 
-    let [training, held_out] = train::evaluate(&model, &corpus, &mut random)?;
+    let [training, held_out] = train::evaluate(&model, &corpus, &random)?;
     writeln!(out, "\nnats a character:")?;
     writeln!(out, "  unigram entropy  {:.3}", corpus.unigram_entropy())?;
     writeln!(out, "  training loss    {training:.3}")?;
     writeln!(out, "  held-out loss    {held_out:.3}")?;
 
-    let tokens = sample::generate(&model, corpus.held_out()[0], SAMPLE_LENGTH, &mut random)?;
+    let tokens = sample::generate(&model, corpus.held_out()[0], SAMPLE_LENGTH, &random)?;
     Ok(writeln!(out, "\nsample:\n{}", corpus.vocabulary.decode(&tokens))?)
 }

@@ -4,10 +4,10 @@
 
 use std::fmt;
 
-use cranegrad::{AttentionOptions, DType, Result, Tensor, Tree, sizes, tree};
+use cranegrad::nn::{LayerNorm, Linear};
+use cranegrad::{AttentionOptions, DType, Generator, Result, Tensor, Tree, sizes, tree};
 
 use crate::corpus::Batch;
-use crate::random::Random;
 
 /// How many tokens the model sees at once.
 pub const CONTEXT: usize = 64;
@@ -25,13 +25,13 @@ pub struct Gpt {
 }
 
 impl Gpt {
-    pub fn new(vocabulary: usize, random: &mut Random) -> Result<Gpt> {
+    pub fn new(vocabulary: usize, random: &Generator) -> Result<Gpt> {
         Ok(Gpt {
             token_embedding: normal([vocabulary, WIDTH], random)?,
             position_embedding: normal([CONTEXT, WIDTH], random)?,
             blocks: (0..LAYERS).map(|_| Block::new(random)).collect::<Result<_>>()?,
-            norm: LayerNorm::new()?,
-            head: Linear::new(WIDTH, vocabulary, random)?,
+            norm: layer_norm()?,
+            head: linear(WIDTH, vocabulary, random)?,
         })
     }
 
@@ -70,11 +70,11 @@ struct Block {
 }
 
 impl Block {
-    fn new(random: &mut Random) -> Result<Block> {
+    fn new(random: &Generator) -> Result<Block> {
         Ok(Block {
-            attention_norm: LayerNorm::new()?,
+            attention_norm: layer_norm()?,
             attention: Attention::new(random)?,
-            mlp_norm: LayerNorm::new()?,
+            mlp_norm: layer_norm()?,
             mlp: Mlp::new(random)?,
         })
     }
@@ -94,9 +94,9 @@ struct Attention {
 }
 
 impl Attention {
-    fn new(random: &mut Random) -> Result<Attention> {
-        let mut linear = || Linear::new(WIDTH, WIDTH, random);
-        Ok(Attention { query: linear()?, key: linear()?, value: linear()?, output: linear()? })
+    fn new(random: &Generator) -> Result<Attention> {
+        let square = || linear(WIDTH, WIDTH, random);
+        Ok(Attention { query: square()?, key: square()?, value: square()?, output: square()? })
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
@@ -116,11 +116,8 @@ struct Mlp {
 }
 
 impl Mlp {
-    fn new(random: &mut Random) -> Result<Mlp> {
-        Ok(Mlp {
-            up: Linear::new(WIDTH, 4 * WIDTH, random)?,
-            down: Linear::new(4 * WIDTH, WIDTH, random)?,
-        })
+    fn new(random: &Generator) -> Result<Mlp> {
+        Ok(Mlp { up: linear(WIDTH, 4 * WIDTH, random)?, down: linear(4 * WIDTH, WIDTH, random)? })
     }
 
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
@@ -128,47 +125,18 @@ impl Mlp {
     }
 }
 
-#[derive(Tree)]
-struct Linear {
-    weight: Tensor,
-    bias: Tensor,
+fn layer_norm() -> Result<LayerNorm> {
+    LayerNorm::new(WIDTH, 1e-5, DType::F32)
 }
 
-impl Linear {
-    fn new(inputs: usize, outputs: usize, random: &mut Random) -> Result<Linear> {
-        Ok(Linear {
-            weight: normal([outputs, inputs], random)?,
-            bias: Tensor::zeros([outputs], DType::F32)?,
-        })
-    }
-
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.linear(&self.weight, Some(&self.bias))
-    }
-}
-
-#[derive(Tree)]
-struct LayerNorm {
-    weight: Tensor,
-    bias: Tensor,
-}
-
-impl LayerNorm {
-    fn new() -> Result<LayerNorm> {
-        Ok(LayerNorm {
-            weight: Tensor::ones([WIDTH], DType::F32)?,
-            bias: Tensor::zeros([WIDTH], DType::F32)?,
-        })
-    }
-
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.layer_norm([WIDTH], Some(&self.weight), Some(&self.bias), 1e-5)
-    }
+/// As in GPT-2, and unlike in `Linear::new`, the weights start normal and the biases at 0.
+fn linear(inputs: usize, outputs: usize, random: &Generator) -> Result<Linear> {
+    let bias = Some(Tensor::zeros([outputs], DType::F32)?);
+    Ok(Linear { weight: normal([outputs, inputs], random)?, bias })
 }
 
 /// A matrix of initial weights.
-fn normal([rows, columns]: [usize; 2], random: &mut Random) -> Result<Tensor> {
-    const STD: f32 = 0.04;
-    let weights: Vec<_> = (0..rows * columns).map(|_| STD * random.normal()).collect();
-    Tensor::from_slice(&weights, [rows, columns])
+fn normal(shape: [usize; 2], random: &Generator) -> Result<Tensor> {
+    const STD: f64 = 0.04;
+    random.normal(shape, DType::F32)?.mul(STD)
 }

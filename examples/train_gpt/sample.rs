@@ -1,16 +1,15 @@
 //! Writing new text, one token at a time.
 
-use cranegrad::{Result, Tensor, jit};
+use cranegrad::{DType, Generator, Result, Tensor, jit};
 
 use crate::corpus::UNKNOWN;
 use crate::model::{CONTEXT, Gpt};
-use crate::random::Random;
 
 /// Below 1, the likelier tokens gain on the others.
 const TEMPERATURE: f64 = 0.7;
 
 /// `count` tokens that could follow the token `first`.
-pub fn generate(model: &Gpt, first: i64, count: usize, random: &mut Random) -> Result<Vec<i64>> {
+pub fn generate(model: &Gpt, first: i64, count: usize, random: &Generator) -> Result<Vec<i64>> {
     // The largest logit, after adding Gumbel noise, is a draw from the softmax.
     let next_token = jit(|(model, window, noise): (&Gpt, &Tensor, &Tensor)| {
         let logits = model.forward(window)?.select(1, -1)?;
@@ -30,10 +29,10 @@ pub fn generate(model: &Gpt, first: i64, count: usize, random: &mut Random) -> R
 }
 
 /// Gumbel noise for each token but the unknown one, which is ruled out.
-fn noise(vocabulary: usize, random: &mut Random) -> Result<Tensor> {
-    let mut noise: Vec<_> = (0..vocabulary).map(|_| random.gumbel()).collect();
-    noise[UNKNOWN as usize] = f32::NEG_INFINITY;
-    Tensor::from_slice(&noise, [vocabulary])
+fn noise(vocabulary: usize, random: &Generator) -> Result<Tensor> {
+    let noise = random.uniform([vocabulary], DType::F64)?.log()?.neg()?.log()?.neg()?;
+    noise.i(UNKNOWN)?.fill_(f64::NEG_INFINITY)?;
+    Ok(noise)
 }
 
 #[cfg(test)]
@@ -42,8 +41,8 @@ mod tests {
 
     #[test]
     fn one_program_samples_past_the_context_and_never_the_unknown() -> Result<()> {
-        let mut random = Random::new(0);
-        let tokens = generate(&Gpt::new(3, &mut random)?, 1, CONTEXT + 2, &mut random)?;
+        let random = Generator::new(0)?;
+        let tokens = generate(&Gpt::new(3, &random)?, 1, CONTEXT + 2, &random)?;
         assert_eq!(tokens.len(), CONTEXT + 2);
         assert!(tokens.contains(&1) && tokens.contains(&2) && !tokens.contains(&UNKNOWN));
         Ok(())

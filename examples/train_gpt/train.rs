@@ -5,12 +5,11 @@ use std::io::Write;
 use std::time::Instant;
 
 use cranegrad::optim::{AdamW, AdamWOptions};
-use cranegrad::{Tensor, jit, value_and_grad};
+use cranegrad::{Generator, Tensor, jit, value_and_grad};
 
 use crate::Result;
 use crate::corpus::{Batch, Corpus};
 use crate::model::{CONTEXT, Gpt};
-use crate::random::Random;
 
 const BATCH_ROWS: usize = 16;
 const PEAK_RATE: f64 = 4e-3;
@@ -21,7 +20,7 @@ pub fn train(
     mut model: Gpt,
     corpus: &Corpus,
     steps: usize,
-    random: &mut Random,
+    random: &Generator,
     out: &mut impl Write,
 ) -> Result<Gpt> {
     // Forward, backward and the update are one program. The rate is an input like any other.
@@ -62,9 +61,9 @@ fn learning_rate(step: usize, steps: usize) -> f64 {
 }
 
 /// The mean loss on the training text, and on the held-out text.
-pub fn evaluate(model: &Gpt, corpus: &Corpus, random: &mut Random) -> Result<[f32; 2]> {
+pub fn evaluate(model: &Gpt, corpus: &Corpus, random: &Generator) -> Result<[f32; 2]> {
     let loss = jit(|(model, batch): (&Gpt, &Batch)| model.loss(batch));
-    let mut mean_loss = |tokens| -> Result<f32> {
+    let mean_loss = |tokens| -> Result<f32> {
         let mut total = 0.0;
         for _ in 0..EVALUATION_BATCHES {
             total +=
