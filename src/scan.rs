@@ -39,11 +39,9 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
             let output = step(&tree::with_leaves(init, carry)?, &tree::with_leaves(xs, x)?)?;
             let next = tree::flatten(&output.0);
             let alike = || {
-                Ok(ensure!(
-                    next.structure == first.structure,
-                    Argument,
-                    "the carry's structure changed"
-                ))
+                let is_alike = next.structure == first.structure;
+                ensure!(is_alike, Argument, "the carry's structure changed");
+                Ok(())
             };
             trace::named("scan", &first.leaves, alike)?;
             Ok((tree::leaves(&output), output))
