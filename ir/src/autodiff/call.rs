@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::flow::{Sources, through_call};
 use super::scan::Differentiated;
 use super::{Result, jvp, vjp};
 use crate::passes::needed_for;
@@ -18,11 +19,29 @@ use crate::{
 pub(super) struct Tangent {
     pub call: Arc<Call>,
     pub wrt: Vec<usize>,
+    /// For each of the call's results, the operands that it varies with.
+    sources: Vec<Sources>,
 }
 
 impl Handler for Tangent {}
 
 impl Tangent {
+    /// The map of `call`, which has this many `operands` and `results`.
+    pub fn new(call: Arc<Call>, wrt: Vec<usize>, operands: usize, results: usize) -> Tangent {
+        Tangent { sources: through_call(&call, operands, results), call, wrt }
+    }
+
+    /// Whether a tangent reaches the call's result at this position.
+    pub fn varies(&self, result: usize) -> bool {
+        self.wrt.iter().any(|at| self.sources[result].contains(at))
+    }
+
+    /// Whether one of `cotangents`, which are the results', reaches the operand at this position.
+    pub fn reaches(&self, cotangents: &[Option<Value>], operand: usize) -> bool {
+        let mut pairs = cotangents.iter().zip(&self.sources);
+        pairs.any(|(cotangent, sources)| cotangent.is_some() && sources.contains(&operand))
+    }
+
     pub fn of(op: &Op) -> Option<&Tangent> {
         op.as_call()?.handler()
     }
@@ -87,18 +106,18 @@ impl Tangent {
         Ok(found)
     }
 
-    /// Appends the transpose, and gives lists of gradients to add up, each in the order of `wrt`.
+    /// Appends the transpose, and gives gradients to add up, each with the position of its operand.
     /// `primal` gives the call's operand or result at a position.
     pub fn transpose(
         &self,
         b: &mut Builder,
         cotangents: &[Option<Value>],
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
-    ) -> Result<Vec<Vec<Value>>> {
+    ) -> Result<Vec<(usize, Value)>> {
         if let (Some(scan), Some(body)) = (self.scan()?, self.call.region()) {
             let operands =
                 (0..body.params().len()).map(|at| primal(b, at)).collect::<Result<Vec<_>>>()?;
-            return Ok(vec![scan.gradients(b, &operands, cotangents)?]);
+            return scan.gradients(b, &operands, cotangents);
         }
         let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
             return Err(self.refuse("it is opaque, so it cannot be differentiated to this order"));
@@ -113,18 +132,16 @@ impl Tangent {
             let kind =
                 CallKind::Derivative { sweep: Sweep::Backward, wrt: self.wrt.clone(), results };
             let backward = Call { callee: self.call.callee.clone(), kind };
-            gradients.push(b.push_all(Op::Call(backward.into()), &operands)?.into_vec());
+            let found = b.push_all(Op::Call(backward.into()), &operands)?;
+            gradients.extend(self.wrt.iter().copied().zip(found));
         }
         let others = cotangents.iter().zip(body.results()).skip(*outputs);
         let (seeds, results): (Vec<_>, Vec<_>) =
             others.filter_map(|(g, &y)| Some(((*g)?, y))).unzip();
         if !seeds.is_empty() {
-            gradients.push(self.recompute(
-                b,
-                &self.repeatable(needed_for(body, &results)?)?,
-                &seeds,
-                primal,
-            )?);
+            let part = self.repeatable(needed_for(body, &results)?)?;
+            let found = self.wrt.iter().copied().zip(self.recompute(b, &part, &seeds, primal)?);
+            gradients.extend(found.filter(|&(at, _)| self.reaches(cotangents, at)));
         }
         Ok(gradients)
     }
@@ -147,7 +164,7 @@ impl Tangent {
     fn scan(&self) -> Result<Option<Differentiated<'_>>> {
         let CallKind::Scan(scan) = &self.call.kind else { return Ok(None) };
         self.repeatable(scan.body.clone())?;
-        Ok(Some(Differentiated::new(scan, &self.wrt)))
+        Ok(Some(Differentiated { scan, map: self }))
     }
 
     fn repeatable(&self, body: Graph) -> Result<Graph> {

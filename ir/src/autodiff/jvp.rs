@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::Result;
 use super::call::Tangent;
+use super::flow::is_flat;
 use crate::BinaryOp::{self, Add, And, Div, Mul, Pow, Rem, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
 use crate::passes::check_functional;
@@ -55,7 +56,9 @@ pub(super) fn linearise(
             return call(&mut b, callee, &primals, operands, on_call);
         }
         let primal = b.push(inst.op.clone(), &primals)?;
-        let varies = b.ty(primal).dtype.is_float() && operands.iter().any(|x| x.tangent.is_some());
+        let varies = b.ty(primal).dtype.is_float()
+            && !is_flat(&inst.op)
+            && operands.iter().any(|x| x.tangent.is_some());
         let tangent = if varies { rule(&mut b, &inst.op, operands, primal)? } else { None };
         Ok(smallvec![Dual { primal, tangent }])
     })?;
@@ -78,10 +81,16 @@ fn call(
     let (wrt, tangents): (Vec<_>, Vec<_>) = varying.unzip();
     let mut duals: Results<_> =
         results.iter().map(|&primal| Dual { primal, tangent: None }).collect();
-    if !wrt.is_empty() && results.iter().any(|&result| b.ty(result).dtype.is_float()) {
-        let tangents = rule(Tangent { call: call.clone(), wrt }, b, primals, &results, &tangents)?;
-        for (dual, tangent) in duals.iter_mut().zip(tangents) {
-            dual.tangent = b.ty(dual.primal).dtype.is_float().then_some(tangent);
+    if wrt.is_empty() {
+        return Ok(duals);
+    }
+    let map = Tangent::new(call.clone(), wrt, primals.len(), results.len());
+    let has_tangent = |(at, &result)| map.varies(at) && b.ty(result).dtype.is_float();
+    let varies: Vec<_> = results.iter().enumerate().map(has_tangent).collect();
+    if varies.contains(&true) {
+        let tangents = rule(map, b, primals, &results, &tangents)?;
+        for ((dual, tangent), varies) in duals.iter_mut().zip(tangents).zip(varies) {
+            dual.tangent = varies.then_some(tangent);
         }
     }
     Ok(duals)
@@ -109,7 +118,6 @@ fn tangent_or_zero(b: &mut Builder, x: &Dual) -> Result {
 /// The tangent of the float `y = op(operands)`, where some operand has one.
 fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<Value>> {
     let tangent = match (op, operands) {
-        (Op::Detach, _) => return Ok(None),
         (Op::Copy | Op::Barrier, [x]) => return Ok(x.tangent),
         (Op::Update(views), [base, values]) if views.contains(&Op::Detach) => {
             let cause = "a value with a gradient is written through `detach`, which would drop it";
@@ -118,7 +126,7 @@ fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<
                 .map_or(Ok(base.tangent), |_| Err(TypeError::Alias(cause.into())));
         }
         (&Op::Unary(function), &[Dual { primal, tangent: Some(dx) }]) => {
-            return unary(b, function, primal, dx, y);
+            unary(b, function, primal, dx, y)?
         }
         (&Op::Binary(function), &[p, q]) => binary(b, function, p, q, y)?,
         (Op::Matmul, &[p, q]) => sum_of_partials(
@@ -159,15 +167,15 @@ fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<
     Ok(Some(tangent))
 }
 
-fn unary(b: &mut Builder, op: UnaryOp, x: Value, dx: Value, y: Value) -> Result<Option<Value>> {
+fn unary(b: &mut Builder, op: UnaryOp, x: Value, dx: Value, y: Value) -> Result {
     use UnaryOp::*;
     let slope = match op {
-        Floor | Ceil | Round | Trunc | Not => return Ok(None),
-        Neg => return b.unary(Neg, dx).map(Some),
-        Log => return b.binary(Div, dx, x).map(Some),
+        Floor | Ceil | Round | Trunc | Not => unreachable!("{op} is flat"),
+        Neg => return b.unary(Neg, dx),
+        Log => return b.binary(Div, dx, x),
         Log1p => {
             let successor = constant_op(b, 1.0, Add, x)?;
-            return b.binary(Div, dx, successor).map(Some);
+            return b.binary(Div, dx, successor);
         }
         Abs => {
             let zero = b.full_like(0.0, x)?;
@@ -189,7 +197,7 @@ fn unary(b: &mut Builder, op: UnaryOp, x: Value, dx: Value, y: Value) -> Result<
             constant_op(b, FRAC_2_SQRT_PI, Mul, bell)?
         }
     };
-    b.binary(Mul, dx, slope).map(Some)
+    b.binary(Mul, dx, slope)
 }
 
 fn binary(b: &mut Builder, op: BinaryOp, p: Dual, q: Dual, y: Value) -> Result {

@@ -8,6 +8,7 @@
 
 mod call;
 mod cotangent;
+mod flow;
 mod jvp;
 mod scan;
 mod transpose;

@@ -143,8 +143,10 @@ impl Reverse<'_> {
         let (primals, tangents) = operands.split_at(operands.len() - tangent.wrt.len());
         let primal =
             |b: &mut Builder, at: usize| residual(b, self.jvp, &mut self.residuals, primals[at]);
-        for gradients in tangent.transpose(&mut self.b, cotangents, primal)? {
-            tangents.iter().zip(gradients).try_for_each(|(&x, g)| self.add(x, |_| Ok(g)))?;
+        for (operand, gradient) in tangent.transpose(&mut self.b, cotangents, primal)? {
+            if let Ok(n) = tangent.wrt.binary_search(&operand) {
+                self.add(tangents[n], |_| Ok(gradient))?;
+            }
         }
         Ok(())
     }
