@@ -29,7 +29,11 @@ bitwise! {
     /// `self ^ other`, of integers or bools.
     bitwise_xor = Xor;
     /// `self << other`, of integers. A count that is negative or too large gives 0.
+    ///
+    /// As in PyTorch, a Rust number first wraps to the tensor's dtype: for a `u8`, 256 is 0.
     bitwise_left_shift = Shl;
     /// `self >> other`, of integers. A count that is negative or too large leaves only the sign.
+    ///
+    /// A Rust number wraps first, as for [`bitwise_left_shift`](Tensor::bitwise_left_shift).
     bitwise_right_shift = Shr;
 }

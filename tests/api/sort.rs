@@ -37,6 +37,12 @@ fn integer_division_and_shifts_never_trap() -> Result<()> {
     let (x, y) = (vector(&[7, -7, 7, i64::MIN, 5]), vector(&[2_i64, 2, -2, -1, 0]));
     assert_eq!(x.floor_divide(&y)?.to_vec::<i64>()?, [3, -4, -4, i64::MIN, 0]);
     let (x, counts) = (vector(&[-3_i8; 5]), vector(&[1_i8, 7, 8, 40, -1]));
+    // As in PyTorch 2.13, a number wraps to the tensor's dtype before it is used as a count.
+    for (count, left, right) in [(8, 0, 0), (-1, 0, 0), (256, 100, 100), (257, 200, 50)] {
+        let byte = vector(&[100_u8]);
+        assert_eq!(byte.bitwise_left_shift(count)?.item::<u8>()?, left);
+        assert_eq!(byte.bitwise_right_shift(count)?.item::<u8>()?, right);
+    }
     assert_eq!(x.bitwise_left_shift(&counts)?.to_vec::<i8>()?, [-6, -128, 0, 0, 0]);
     assert_eq!(x.bitwise_right_shift(&counts)?.to_vec::<i8>()?, [-2, -1, -1, -1, -1]);
     assert_eq!(values(&vector(&[1.0, -1.0]).floor_divide(0.1)?), [9.0, -10.0]);
