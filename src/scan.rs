@@ -6,16 +6,20 @@ use cranegrad_ir::{Builder, Graph, Scan, Size, Type};
 use crate::error::{IrResult, Result, ensure};
 use crate::tensor::{Access, Marks, Tensor};
 use crate::trace::{self, Param, Recording};
-use crate::tree::{self, Tree};
+use crate::tree::{self, Tree, Visitor};
 use crate::vmap::with_one_size;
 
 /// Runs `step` on each position of dim 0 of the tensors of `xs`, in order. It maps a carry and that
 /// position to the next carry and an output. The results are the last carry, and the outputs stacked.
 ///
-/// `step` is traced and compiled once, whatever the length; [`Tensor::arange`] makes a sequence to
-/// count with. The carry must keep its structure, shapes and dtypes. The step may write to its carry
-/// and to what it captures, so a captured [`Generator`](crate::Generator) draws anew each time.
-/// Backward stores each carry and runs the steps again, so an opaque op must then be pure.
+/// `step` is compiled once, whatever the length; [`Tensor::arange`] makes a sequence to count with.
+/// The step may write to its carry and to what it captures, so a captured
+/// [`Generator`](crate::Generator) draws anew each time. Backward stores each carry and runs the
+/// steps again, so an opaque op must then be pure.
+///
+/// The carry must keep its structure, shapes and dtypes. But a Rust number in it takes the dtype that
+/// the step gives it, and a [frozen](Tensor::frozen) tensor is thawed if its successor is not frozen.
+/// `step` is then traced again, with that carry; otherwise it is traced once.
 ///
 /// ```
 /// use cranegrad::{Tensor, scan};
@@ -30,24 +34,55 @@ use crate::vmap::with_one_size;
 pub fn scan<C: Tree, X: Tree, Y: Tree>(
     init: &C,
     xs: &X,
-    step: impl FnOnce(&C, &X) -> Result<(C, Y)>,
+    mut step: impl FnMut(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
-    let (first, sequences) = (tree::flatten(init), tree::leaves(xs));
+    let Visitor { leaves: mut first, structure, .. } = tree::flatten(init);
+    let sequences = tree::leaves(xs);
     let (length, sequences) = trace::named("scan", &sequences, || with_one_size(&sequences))?;
-    let (results, output) =
-        over_leaves(&first.leaves, &sequences, (&length, false), |carry, x| {
-            let output = step(&tree::with_leaves(init, carry)?, &tree::with_leaves(xs, x)?)?;
+    let Recording { graph, captures, output } = loop {
+        let recording = record_step(&first, &sequences, |carry, x| {
+            let output =
+                step(&tree::with_leaves(init, carry.clone())?, &tree::with_leaves(xs, x)?)?;
             let next = tree::flatten(&output.0);
-            let alike = || {
-                let is_alike = next.structure == first.structure;
-                ensure!(is_alike, Argument, "the carry's structure changed");
+            trace::named("scan", &first, || {
+                ensure!(next.structure == structure, Argument, "the carry's structure changed");
                 Ok(())
-            };
-            trace::named("scan", &first.leaves, alike)?;
-            Ok((tree::leaves(&output), output))
+            })?;
+            let is_final = !first.iter().zip(&next.leaves).any(|(first, next)| yields(first, next));
+            Ok((if is_final { tree::leaves(&output) } else { carry }, (output, is_final)))
         })?;
-    let like = |(new, old): (Tensor, Tensor)| new.frozen(old.is_frozen());
-    tree::with_leaves(&output, results.into_iter().zip(tree::leaves(&output)).map(like).collect())
+        let ((next, _), false) = &recording.output else { break recording };
+        let pairs = first.iter().zip(tree::leaves(next));
+        first = pairs.map(|(first, next)| adapted(first, &next)).collect::<Result<_>>()?;
+    };
+    let mut results = apply(&graph, [&first, &sequences, &captures], (&length, false))?;
+    let (output, _) = output;
+    for ((last, first), next) in results.iter_mut().zip(&first).zip(tree::leaves(&output.0)) {
+        let marks = Marks { frozen: next.is_frozen(), dynamic: 0, ..first.marks() };
+        *last = last.clone().with_marks(marks);
+    }
+    tree::with_leaves(&output, results)
+}
+
+/// Whether the `first` carry has to become more like the `next`, so that one trace serves every step.
+/// It only ever loses a mark or widens its kind, so this ends.
+fn yields(first: &Tensor, next: &Tensor) -> bool {
+    (first.is_frozen() && !next.is_frozen()) || takes_dtype(first, next)
+}
+
+fn takes_dtype(first: &Tensor, next: &Tensor) -> bool {
+    let (own, other) = (first.dtype().kind(), next.dtype().kind());
+    first.marks().weak && (other > own || (other == own && !next.marks().weak))
+}
+
+/// `first`, having [yielded](yields) to `next`.
+fn adapted(first: &Tensor, next: &Tensor) -> Result<Tensor> {
+    let frozen = first.is_frozen() && next.is_frozen();
+    if !takes_dtype(first, next) {
+        return Ok(first.frozen(frozen));
+    }
+    let converted = trace::named("scan", [first], || first.fitted(next.dtype()))?;
+    Ok(converted.with_marks(Marks { weak: next.marks().weak, frozen, dynamic: 0 }))
 }
 
 /// [`scan`] over lists, in either direction. `step` gives the carries and then the outputs, and
@@ -55,33 +90,55 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
 pub(crate) fn over_leaves<R>(
     first: &[Tensor],
     xs: &[Tensor],
-    (length, is_reversed): (&Size, bool),
+    course: (&Size, bool),
     step: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
 ) -> Result<(Vec<Tensor>, R)> {
-    let marks = |x: &Tensor| Marks { frozen: x.is_frozen(), ..Marks::default() };
-    let carry = |x: &Tensor| Param { marks: marks(x), ..Param::new(x.ty().clone()) };
+    let Recording { graph, captures, output } = record_step(first, xs, step)?;
+    Ok((apply(&graph, [first, xs, &captures], course)?, output))
+}
+
+fn record_step<R>(
+    first: &[Tensor],
+    xs: &[Tensor],
+    step: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<Recording<R>> {
+    let marks = |x: &Tensor| Marks { dynamic: 0, ..x.marks() };
+    let carry = |x: &Tensor| Param {
+        access: if x.marks().weak { Access::Fixed("it is a Rust number") } else { Access::Free },
+        marks: marks(x),
+        ..Param::new(x.ty().clone())
+    };
     let position = |x: &Tensor| Param {
         access: Access::Fixed("it is a position of a sequence that is being scanned"),
         marks: marks(x),
         ..Param::new(Type::new(x.dtype(), &x.ty().shape[1..]))
     };
     let params = first.iter().map(carry).chain(xs.iter().map(position));
-    let recording =
-        trace::record(trace::current_symbols().unwrap_or_default(), params, |mut carries| {
-            let positions = carries.split_off(first.len());
-            let (mut results, kept) = step(carries, positions)?;
-            for (next, first) in results.iter_mut().zip(first) {
-                *next =
-                    trace::named("scan", [first], || next.with_type(first.ty(), "the next carry"))?;
-            }
-            Ok((results, kept))
-        });
-    let Recording { graph, captures, output } = recording?;
+    trace::record(trace::current_symbols().unwrap_or_default(), params, |mut carries| {
+        let positions = carries.split_off(first.len());
+        let (mut results, kept) = step(carries, positions)?;
+        for (next, first) in results.iter_mut().zip(first) {
+            *next = trace::named("scan", [first], || {
+                let (own, dtype) = (next.dtype(), first.dtype());
+                let fits = own.kind() <= dtype.kind();
+                ensure!(fits, DType, "the next carry must have the dtype {dtype}, not {own}");
+                next.with_type(first.ty(), "the next carry")
+            })?;
+        }
+        Ok((results, kept))
+    })
+}
 
+/// Runs the loop whose step was traced into `graph`.
+fn apply(
+    graph: &Graph,
+    [first, xs, captures]: [&[Tensor]; 3],
+    (length, is_reversed): (&Size, bool),
+) -> Result<Vec<Tensor>> {
     // The carries are the loop's own, so only a write to a capture shows outside.
     let own = first.iter().map(Tensor::copied).collect::<Result<Vec<_>>>()?;
-    let inputs = [&own, xs, &captures].concat();
-    let functional = trace::functionalise(&graph, &inputs)?;
+    let inputs = [&own, xs, captures].concat();
+    let functional = trace::functionalise(graph, &inputs)?;
     let written: Vec<_> =
         functional.written.iter().copied().filter(|&at| at >= first.len()).collect();
     let unwritten = (first.len()..inputs.len()).filter(|at| !written.contains(at));
@@ -99,7 +156,7 @@ pub(crate) fn over_leaves<R>(
     let mut results =
         trace::named("scan", first, || trace::apply_all(scan.into_op(), &operands))?.into_vec();
     results[first.len()..].rotate_left(written.len());
-    Ok((trace::write_back(results, &inputs, &written)?, output))
+    trace::write_back(results, &inputs, &written)
 }
 
 /// The step, with its parameters in this `order`, and its last `written` results among the carries.

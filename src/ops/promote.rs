@@ -82,7 +82,7 @@ pub(super) fn same_dtype(a: &Tensor, b: &Tensor) -> Result<()> {
 
 impl Tensor {
     /// This tensor in `dtype`. A Rust number that would overflow there is an error.
-    pub(super) fn fitted(&self, dtype: DType) -> Result<Tensor> {
+    pub(crate) fn fitted(&self, dtype: DType) -> Result<Tensor> {
         if let Some(number) = self.as_number() {
             let (given, held) = (number.to_f64(), number.convert(dtype).to_f64());
             let fits = match dtype.kind() {

@@ -3,7 +3,7 @@
 use cranegrad::custom::{Context, CustomOp, Registry};
 use cranegrad::{
     Backend, DType, ErrorKind, Generator, Result, Tensor, checkpoint, counters, grad, hessian, jit,
-    jvp, scan, vjp, vmap,
+    jvp, scan, value_and_grad, vjp, vmap,
 };
 
 use crate::support::{assert_close, assert_every_way, assert_fails, values, vector, wave};
@@ -155,4 +155,137 @@ fn a_step_that_does_not_fit_is_a_typed_error() {
         ErrorKind::Argument,
         "there is no tensor",
     );
+}
+
+#[test]
+fn a_frozen_first_carry_stays_frozen_only_if_the_step_keeps_it_so() -> Result<()> {
+    let (zero, three) = (vector(&[0.0]).frozen(true), vector(&[3.0]).frozen(true));
+    let xs = vector(&[1.0, 2.0, 4.0]).unsqueeze(1)?;
+    let earlier = |xs: &Tensor| Ok(scan(&zero, xs, |sum, x| Ok((sum.add(x)?, sum.clone())))?.1);
+    assert_eq!(values(&jvp(&xs, &xs, earlier)?.1), [0.0, 1.0, 3.0]);
+    assert_every_way(&|x| earlier(&x[0]), &[xs.copied()?], &[0.0, 1.0, 3.0, 2.0, 1.0, 0.0]);
+
+    // The second leaf takes the first's values a step late, and the third is only passed on.
+    let first = [zero.clone(), zero.clone(), three];
+    let (last, slopes) = scan(&first, &xs, |carry, x| {
+        let slopes = grad(carry, |[a, b, c]| a.add(b)?.mul(c))?;
+        Ok(([carry[0].add(x)?, carry[0].clone(), carry[2].clone()], slopes))
+    })?;
+    assert_eq!(last.each_ref().map(Tensor::is_frozen), [false, false, true]);
+    assert_eq!(values(&slopes), [3.0, 3.0, 3.0, 3.0, 3.0, 3.0, 0.0, 0.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn what_no_derivative_reaches_may_have_an_infinite_slope() -> Result<()> {
+    let (w, zero, steps) = (vector(&[2.0]), vector(&[0.0]), Tensor::arange(2)?);
+    // `w^3`, beside a clock that starts at 0, a constant output, and a carry that nothing reads.
+    let cube = |w: &Tensor| {
+        let nothing = w.sub(2)?.sqrt()?;
+        let first = [w.clone(), zero.clone(), nothing.clone()];
+        let ([power, clock, _], times) = scan(&first, &steps, |[power, clock, unread], _| {
+            let next = power.mul(w)?.add(clock.sqrt()?)?;
+            Ok(([next, clock.mul(2)?, unread.sqrt()?.add(&nothing)?], clock.clone()))
+        })?;
+        power.add(clock.sqrt()?)?.add(times.sqrt()?.sum_all()?)?.sum_all()
+    };
+    assert_every_way(&|w| cube(&w[0]), &[w.copied()?], &[8.0, 12.0]);
+    assert_eq!(values(&jvp(&w, &w, cube)?), [8.0, 24.0]);
+    assert_eq!(values(&hessian(&w, cube)?), [12.0]);
+    assert_eq!(values(&jvp(&w, &w, |w| grad(w, cube))?), [12.0, 24.0]);
+
+    let square = |w: &Tensor| {
+        let nothing = w.sub(2)?.sqrt()?;
+        let [square, flat, _] =
+            checkpoint(|| Ok([w.square()?, w.sub(2)?.floor()?, nothing.neg()?]))?;
+        square.add(flat.sqrt()?)
+    };
+    assert_every_way(&|w| square(&w[0]), &[w.copied()?], &[4.0, 4.0]);
+    assert_eq!(values(&jvp(&w, &w, square)?), [4.0, 8.0]);
+    Ok(())
+}
+
+#[test]
+fn a_tangent_may_take_several_steps_to_reach_a_carry() -> Result<()> {
+    let delayed = |x: &[Tensor]| {
+        let first = [(); 3].map(|()| vector(&[0.0]));
+        let shift =
+            |[a, b, _]: &[Tensor; 3], x: &Tensor| Ok(([x.mul(5)?, a.clone(), b.clone()], ()));
+        Ok(scan(&first, &x[0].unsqueeze(1)?, shift)?.0[2].clone())
+    };
+    let xs = vec![vector(&[1.0, 2.0, 3.0, 4.0])];
+    assert_every_way(&delayed, &xs, &[10.0, 0.0, 5.0, 0.0, 0.0]);
+    assert_eq!(values(&jvp(&xs, &xs, |x| delayed(x))?), [10.0, 10.0]);
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_a_shared_narrow_float_is_summed_in_f32() -> Result<()> {
+    for dtype in [DType::BF16, DType::F16] {
+        let xs = Tensor::ones([4096], dtype)?;
+        let total = |w: &[Tensor]| scan(&(), &xs, |(), x| Ok(((), x.mul(&w[0])?)))?.1.sum_all();
+        assert_every_way(&total, &[Tensor::ones([1], dtype)?], &[4096.0, 4096.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_number_in_the_carry_takes_the_dtype_that_the_step_gives_it() -> Result<()> {
+    let xs = vector(&[1.0_f32, 2.0]);
+    let run = |(xs, start): (&Tensor, &Tensor)| {
+        let first = [start.clone(), 0.into(), 0.into()];
+        let ([sum, late, count], earlier) = scan(&first, xs, |[sum, late, count], x| {
+            Ok(([sum.add(x)?, late.add(sum)?, count.add(0.5)?], sum.clone()))
+        })?;
+        Ok([sum, late, xs.sum_all()?.mul(count)?, earlier])
+    };
+    for results in [run((&xs, &0.5.into()))?, jit(run).call((&xs, 0.5))?] {
+        assert_eq!(results.each_ref().map(Tensor::dtype), [DType::F32; 4]);
+        assert_eq!(values(&results), [3.5, 2.0, 3.0, 0.5, 1.5]);
+    }
+    let add = |sum: &Tensor, x: &Tensor| Ok((sum.add(x)?, ()));
+    assert_fails(scan(&300.into(), &vector(&[1_u8]), add), ErrorKind::Argument, "cannot hold 300");
+    let halves = scan(&Tensor::arange(1)?.sum_all()?, &xs, |_, _| Ok((0.5.into(), ())));
+    assert_fails(halves, ErrorKind::DType, "must have the dtype i64, not f64");
+    Ok(())
+}
+
+/// A function of a state `[3]`.
+type Layer<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+
+/// Applies `layer` inside a transform; or, if `is_plain`, does the same with Rust's loops.
+fn wrapped(kind: usize, is_plain: bool, layer: Layer, x: &Tensor) -> Result<Tensor> {
+    let rows = double(&[2, 3]);
+    match (kind, is_plain) {
+        (0, true) => layer(x),
+        (0, false) => checkpoint(|| layer(x)),
+        (1, true) => layer(&rows.select(0, 0)?.mul(x)?)?.add(layer(&rows.select(0, 1)?.mul(x)?)?),
+        (1, false) => vmap(&rows, |row| layer(&row.mul(x)?))?.sum(&[0], false),
+        (2, true) => {
+            layer(&layer(&x.add(rows.select(0, 0)?.mul(x)?)?)?.add(rows.select(0, 1)?.mul(x)?)?)
+        }
+        (2, false) => Ok(scan(x, &rows, |y, row| Ok((layer(&y.add(row.mul(x)?)?)?, ())))?.0),
+        (3, _) => grad(x, |x| layer(x)?.square()?.sum_all()),
+        _ => Ok(jvp(x, &x.cos()?, layer)?.1),
+    }
+}
+
+#[test]
+fn any_three_transforms_nest_around_a_custom_op() -> Result<()> {
+    let (x, w) = (double(&[3]), double(&[3, 3]));
+    let core = |x: &Tensor| Damp.call([w.matmul(x)?])?[0].sin()?.mul(x);
+    for number in 0..125 {
+        let kinds = [number / 25, number / 5 % 5, number % 5];
+        let run = |is_plain| {
+            let inner = |x: &Tensor| wrapped(kinds[2], is_plain, &core, x);
+            let middle = |x: &Tensor| wrapped(kinds[1], is_plain, &inner, x);
+            let outer = |x: &Tensor| {
+                value_and_grad(x, |x| wrapped(kinds[0], is_plain, &middle, x)?.sum_all())
+            };
+            jit(outer).backend(Backend::Interpreter).call(&x)
+        };
+        eprintln!("{kinds:?}");
+        assert_close(&run(false)?, &values(&run(true)?), 1e-9);
+    }
+    Ok(())
 }
