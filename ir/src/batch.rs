@@ -22,6 +22,7 @@ impl Op {
                 Op::Slice { dim: dim + 1, start: start.clone(), len: len.clone(), step: *step }
             }
             Op::Flip(dim) => Op::Flip(dim + 1),
+            Op::PermuteBlocks(_) => self.clone(),
             Op::Concat(dim) => Op::Concat(dim + 1),
             Op::Reduce(reduction, dims) => Op::Reduce(*reduction, shifted(dims).into()),
             Op::Cumsum(dim) => Op::Cumsum(dim + 1),

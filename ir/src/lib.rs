@@ -28,6 +28,7 @@
 
 pub mod autodiff;
 mod batch;
+mod blocks;
 mod builder;
 mod call;
 mod dtype;
@@ -50,6 +51,7 @@ mod types;
 mod typing;
 mod verify;
 
+pub use blocks::Blocks;
 pub use builder::Builder;
 pub use call::{
     Attribute, Attributes, Call, CallKind, Callee, Handler, HandlerError, Need, Registry, Sweep,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
-use crate::{Call, CallKind, Graph, Scan};
+use crate::{Blocks, Call, CallKind, Graph, Scan};
 use crate::{DType, Scalar, Shape, Size, Type};
 
 /// A primitive operation, with its attributes.
@@ -57,6 +57,8 @@ pub enum Op {
     },
     /// Reverses the given dim.
     Flip(usize),
+    /// Takes the last dim as consecutive row-major blocks, and permutes the dims of each.
+    PermuteBlocks(Arc<Blocks>),
 
     /// Joins one or more operands along the given dim.
     Concat(usize),
@@ -105,6 +107,7 @@ impl Op {
             Self::Permute(_) => "permute",
             Self::Slice { .. } => "slice",
             Self::Flip(_) => "flip",
+            Self::PermuteBlocks(_) => "permute_blocks",
             Self::Concat(_) => "concat",
             Self::Reduce(op, _) => op.name(),
             Self::Cumsum(_) => "cumsum",
@@ -135,7 +138,14 @@ impl Op {
         use Op::*;
         matches!(
             self,
-            Detach | Barrier | Broadcast(_) | Reshape(_) | Permute(_) | Slice { .. } | Flip(_)
+            Detach
+                | Barrier
+                | Broadcast(_)
+                | Reshape(_)
+                | Permute(_)
+                | Slice { .. }
+                | Flip(_)
+                | PermuteBlocks(_)
         )
     }
 
@@ -201,6 +211,10 @@ impl Op {
             Self::Reshape(shape) => Self::Reshape(shape.iter().map(size).collect()),
             &Self::Slice { dim, ref start, ref len, step } => {
                 Self::Slice { dim, start: size(start), len: size(len), step }
+            }
+            Self::PermuteBlocks(blocks) => {
+                let shapes = blocks.shapes.iter().map(|own| own.iter().map(&mut *size).collect());
+                Blocks { shapes: shapes.collect(), order: blocks.order.clone() }.into_op()
             }
             Self::Update(views) => {
                 Self::Update(views.iter().map(|op| op.map_sizes(size)).collect())

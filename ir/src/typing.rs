@@ -212,6 +212,18 @@ impl Rule {
                 x.with_size(*dim, len)
             }
             (Op::Flip(dim), &[x]) => size(x, *dim).map(|_| x.clone())?,
+            (Op::PermuteBlocks(blocks), &[x]) => {
+                let (last, permute) = (x.rank().max(1) - 1, Op::Permute(blocks.order.clone()));
+                ensure!(!blocks.shapes.is_empty(), Malformed, "there are no blocks");
+                for block in blocks.shapes.iter().map(|shape| Type::new(x.dtype, shape)) {
+                    self.legal(&Type::new(x.dtype, x.shape[..last].iter().chain(&block.shape)))?;
+                    self.result(&permute, &[&block])?;
+                }
+                let total: Size = blocks.lengths().sum();
+                let fill = Condition::Equal(size(x, last)?.clone(), total.clone());
+                self.require(fill, "the blocks do not fill the last dim")?;
+                self.legal(&x.with_size(last, total)).map(|()| x.clone())?
+            }
 
             (Op::Concat(dim), &[first, ..]) => {
                 let lengths = operands.iter().map(|piece| {

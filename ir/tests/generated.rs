@@ -34,7 +34,7 @@ fn live_code_reaches_every_primitive_dtype_and_rank() {
         reached.extend(program.sizes.iter().filter(|&&size| size < 2).map(|n| format!("size{n}")));
     }
     let plain = "const size iota select convert detach broadcast reshape permute slice flip concat \
-        copy barrier update argsort cumsum matmul gather scatter_add rank0 rank1 rank2 rank3 rank4 size0 size1";
+        permute_blocks copy barrier update argsort cumsum matmul gather scatter_add rank0 rank1 rank2 rank3 rank4 size0 size1";
     let wanted = (plain.split(' '))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))

@@ -19,9 +19,14 @@ impl Tensor {
             ensure!(!tensors.is_empty(), Argument, "there are no tensors to join");
             let dtype = result_dtype(&tensors.iter().collect::<Vec<_>>())?;
             let has_matrix = tensors.iter().any(|x| x.rank() > 1);
-            let is_skipped = |x: &Tensor| matches!(x.extents(), [len] if *len == 0 || (has_matrix && equal(len, 0)));
+            if tensors.iter().all(|x| matches!(x.extents(), [len] if *len == 0)) {
+                return tensors[0].to(dtype);
+            }
+            // Among vectors none is, so that deferred work has one structure for all lengths.
+            let is_skipped =
+                |x: &Tensor| has_matrix && matches!(x.extents(), [len] if equal(len, 0));
             let kept: Vec<_> = tensors.iter().filter(|x| !is_skipped(x)).collect();
-            let Some(first) = kept.first() else { return tensors[0].to(dtype) };
+            let first = kept[0];
             let (axis, _) = first.locate(dim)?;
             let conform = |piece: &&Tensor| {
                 ensure!(piece.rank() == first.rank(), Shape, "the ranks differ");

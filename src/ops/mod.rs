@@ -11,6 +11,7 @@ mod attention;
 mod base_two;
 mod binary_cross_entropy;
 mod bitwise;
+mod blocks;
 mod broadcast;
 mod channel_norm;
 mod choose;

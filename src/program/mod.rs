@@ -4,7 +4,8 @@ pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
 
-use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous, Pass};
+use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous};
+use cranegrad_ir::passes::{JoinBlocks, Pass};
 use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, interpret_in_place};
 
 use crate::error::{IrResult, Result, ensure};
@@ -109,6 +110,8 @@ fn for_cpu(
     );
     let graph = run(passes::PIPELINE, graph, &mut report)?;
     let graph = run(&[&insert_contiguous(&graph, layouts)], &graph, &mut report)?;
+    let has_blocks = JoinBlocks.applies_to(&graph);
+    let graph = if has_blocks { run(&[&JoinBlocks], &graph, &mut report)? } else { graph };
 
     let graph = scan::compile_all(cpu::CallSort.run(&graph).lift()?, options)?;
     let machine = cpu::Machine::host()?;

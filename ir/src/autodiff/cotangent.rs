@@ -82,7 +82,9 @@ impl Cotangent {
 /// Lays the windows out in few runs. Windows that might overlap go into different ones.
 fn runs(b: &mut Builder, mut windows: Vec<Window>, ty: &Type) -> Result<Vec<Run>> {
     // Any value of the symbols serves: a poor order only makes more runs.
-    windows.sort_by_key(|window| window.start.eval(&|_| Some(64)));
+    let place =
+        |w: &Window| [&w.start, &b.ty(w.values).shape[w.dim]].map(|n| n.eval(&|_| Some(64)));
+    windows.sort_by_cached_key(place);
     let mut runs: Vec<Run> = Vec::new();
     for Window { dim, start, values } in windows {
         let has_room = |run: &Run| run.dim == dim && (&start - &run.end).is_nonnegative();

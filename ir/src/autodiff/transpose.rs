@@ -191,6 +191,7 @@ impl Reverse<'_> {
                 Ok(())
             }
             (Op::Flip(_), &[x]) => self.add_op(x, inst.op.clone(), &[g]),
+            (Op::PermuteBlocks(blocks), &[x]) => self.add_op(x, blocks.inverse().into_op(), &[g]),
 
             (&Op::Concat(dim), pieces) => {
                 let mut start = Size::from(0);

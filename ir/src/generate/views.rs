@@ -1,7 +1,7 @@
 //! The steps that rearrange one value.
 
 use super::generator::{Generator, MAX_RANK};
-use crate::{Op, Shape, Size, Symbol, Value};
+use crate::{Blocks, Op, Shape, Size, Symbol, Value};
 
 impl Generator<'_> {
     /// Stretches dims of size 1, and may add a leading dim.
@@ -25,6 +25,15 @@ impl Generator<'_> {
             order.reverse();
         }
         (order.len() > 1).then(|| self.push(Op::Permute(order.into()), &[x]))?
+    }
+
+    /// Cuts the last dim in two, and transposes each part as a matrix of its own shape.
+    pub fn permute_blocks(&mut self, x: Value) -> Option<Value> {
+        let size = self.ty(x).shape.pop()?;
+        let cut = self.cut(&size);
+        let mut shapes = [size - &cut, cut].map(|len| Shape::from_elem(len, 1));
+        shapes.iter_mut().for_each(|shape| self.split_a_dim(shape));
+        self.push(Blocks { shapes: shapes.into(), order: [1, 0][..].into() }.into_op(), &[x])
     }
 
     /// Merges neighbouring dims, splits dims, or both, which regroups them.
@@ -73,7 +82,13 @@ impl Generator<'_> {
     pub fn update(&mut self, x: Value) -> Option<Value> {
         let (mut window, mut views) = (x, Vec::new());
         for _ in 0..self.choices.between(1, 3) {
-            let step = self.choices.pick(&[Self::slice, Self::slice, Self::permute, Self::reshape]);
+            let step = self.choices.pick(&[
+                Self::slice,
+                Self::slice,
+                Self::permute,
+                Self::reshape,
+                Self::permute_blocks,
+            ]);
             window = step(self, window)?;
             views.push(self.op_of(window));
         }

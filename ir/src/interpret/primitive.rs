@@ -2,7 +2,7 @@
 
 use super::element::{self, elementwise};
 use super::{InterpretError, Interpreter, Literal, Result};
-use crate::{BinaryOp, Op, ReduceOp, Scalar, Type};
+use crate::{BinaryOp, DType, Op, ReduceOp, Scalar, Type};
 
 impl Interpreter<'_> {
     /// `op(operands)`, of the type `ty`. An error names `label`.
@@ -41,6 +41,19 @@ impl Interpreter<'_> {
                 each(&|at| x.at(&moved(at, dim, start + at[dim] * step)))
             }
             (&Op::Flip(dim), [x]) => each(&|at| x.at(&moved(at, dim, dims[dim] - 1 - at[dim]))),
+            (Op::PermuteBlocks(blocks), [x]) => {
+                let (last, mut sources) = (dims.len() - 1, Vec::new());
+                for shape in &blocks.shapes {
+                    let (own, start) = (self.dims(&Type::new(DType::I64, shape))?, sources.len());
+                    let positions = (start..start + own.iter().product::<usize>())
+                        .map(|n| Scalar::Int(n as i64));
+                    let positions = Literal::new(DType::I64, &own, positions)?;
+                    let permute = Op::Permute(blocks.order.clone());
+                    let ty = Type::new(DType::I64, permute.view_shape(shape));
+                    sources.extend(self.apply(&permute, label, &[positions], &ty)?.elements());
+                }
+                each(&|at| x.at(&moved(at, last, Scalar::to_i64(sources[at[last]]) as usize)))
+            }
 
             (&Op::Concat(dim), pieces) => each(&|at| {
                 let (mut piece, mut i) = (0, at[dim]);

@@ -3,11 +3,14 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexMap;
+
 use super::{Pass, in_scan, rewrite_all};
 use crate::strides::{self, Strides};
 use crate::{CallKind, Graph, Inst, Need, Op, Size, TypeError, Value};
 
-/// Copies each operand of an opaque call whose strides that call cannot take.
+/// Copies each operand of an opaque call whose strides that call cannot take, and permuted blocks
+/// that a matrix product reads, since those have no strides.
 ///
 /// Nothing else minds strides, and whatever is no view lies in row-major order. If the operand is
 /// computed element by element, fusion has its producer write the copy, at no cost. Traced calls
@@ -29,7 +32,8 @@ impl Pass for InsertContiguous {
             let cause = format!("{} is a traced call; inline it first", call.label());
             return Err(TypeError::Malformed(cause));
         }
-        let (strides, mut copies) = (self.strides(graph), HashMap::new());
+        let multiplied = multiplied_blocks(graph);
+        let (strides, mut copies) = (self.strides(graph, &multiplied), HashMap::new());
         rewrite_all(graph, |b, inst, operands| {
             // A copy serves later calls too, until a write may have made it stale.
             if inst.op == Op::Write {
@@ -42,13 +46,25 @@ impl Pass for InsertContiguous {
                     Entry::Vacant(first) => *first.insert(b.push(Op::Copy, &[operands[position]])?),
                 };
             }
-            b.push_all(in_scan(&Self::default(), &inst.op)?, &operands)
+            let results = b.push_all(in_scan(&Self::default(), &inst.op)?, &operands)?;
+            match inst.results[..] {
+                [x] if multiplied.contains_key(&x) => b.push_all(Op::Copy, &results),
+                _ => Ok(results),
+            }
         })
     }
 
     fn explain(&self, graph: &Graph) -> Vec<String> {
-        let (strides, uses) = (self.strides(graph), graph.use_counts());
-        let (mut lines, mut copied) = (Vec::new(), HashSet::new());
+        let multiplied = multiplied_blocks(graph);
+        let (strides, uses) = (self.strides(graph, &multiplied), graph.use_counts());
+        let line = |&(product, position): &(&Inst, usize)| {
+            let (name, ty) = (product.label(), graph.ty(product.operands[position]));
+            format!(
+                "copied operand {position} of {name}: it must be strided, and {ty} is made of permuted blocks"
+            )
+        };
+        let (mut lines, mut copied) =
+            (Vec::from_iter(multiplied.values().map(line)), HashSet::new());
         for inst in graph.insts() {
             if inst.op == Op::Write {
                 copied.clear();
@@ -79,7 +95,7 @@ impl Pass for InsertContiguous {
 
 impl InsertContiguous {
     /// The strides of each value, if it has any. Only an opaque call makes them worth finding.
-    fn strides(&self, graph: &Graph) -> Vec<Option<Strides>> {
+    fn strides(&self, graph: &Graph, copied: &Multiplied) -> Vec<Option<Strides>> {
         if !graph.insts().iter().any(|inst| inst.op.as_call().is_some()) {
             return Vec::new();
         }
@@ -91,13 +107,33 @@ impl InsertContiguous {
                     Some(given.clone()).filter(|s| s.len() == graph.ty(*param).rank());
             }
         }
-        for inst in graph.insts().iter().filter(|inst| inst.op.is_view()) {
+        let stays_view = |inst: &&Inst| inst.op.is_view() && !copied.contains_key(&inst.result());
+        for inst in graph.insts().iter().filter(stays_view) {
             let (x, shape) = (inst.operands[0], &graph.ty(inst.operands[0]).shape);
             let of_view = |own: &Strides| strides::of_view(&inst.op, shape, own, &Size::eq);
             all[inst.result().index()] = all[x.index()].as_ref().and_then(of_view);
         }
         all
     }
+}
+
+/// For each `permute_blocks` that a product reads, the first such product and the operand's position.
+type Multiplied<'g> = IndexMap<Value, (&'g Inst, usize)>;
+
+/// The copy takes the view's place, so that one serves both products of a backward pass. A graph
+/// with writes could tell the two apart, but is only ever interpreted.
+fn multiplied_blocks(graph: &Graph) -> Multiplied<'_> {
+    let (mut found, view) = (IndexMap::new(), |x| graph.def(x).filter(|def| def.op.is_view()));
+    let is_functional = !graph.has_writes();
+    for product in graph.insts().iter().filter(|inst| is_functional && inst.op == Op::Matmul) {
+        for (position, &operand) in product.operands.iter().enumerate() {
+            let mut views = std::iter::successors(view(operand), |def| view(def.operands[0]));
+            if let Some(blocks) = views.find(|def| matches!(def.op, Op::PermuteBlocks(_))) {
+                found.entry(blocks.result()).or_insert((product, position));
+            }
+        }
+    }
+    found
 }
 
 /// The positions of the operands that `inst` cannot take as they lie, and what it needs of them.

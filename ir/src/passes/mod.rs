@@ -12,6 +12,7 @@
 //! rest run after all differentiation: they remove calls and `detach`.
 
 mod aliasing;
+mod blocks;
 mod clones;
 mod contiguous;
 mod cse;
@@ -24,6 +25,7 @@ mod recompute;
 mod simplify;
 mod widen;
 
+pub use blocks::JoinBlocks;
 pub use clones::InsertClones;
 pub use contiguous::InsertContiguous;
 pub use cse::MergeCommon;

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 
 use super::{Pass, rewrite};
 use crate::BinaryOp::{Add, Div, Mul, Sub};
+use crate::blocks::part_at;
 use crate::{BinaryOp, Builder, DType, Graph, Op, Scalar, Size, Type, TypeError, UnaryOp, Value};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
@@ -30,7 +31,7 @@ impl Pass for Simplify {
 }
 
 /// Appends `op(operands)`, or something simpler. Each rule recurses on less than it was given.
-fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
+pub(super) fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
     if let Some(value) = identity(b.graph(), &op, operands) {
         return Ok(value);
     }
@@ -39,6 +40,9 @@ fn push(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
     }
     if let (Op::Update(views), &[base, values]) = (&op, operands) {
         return update(b, views, base, values);
+    }
+    if let Some(part) = whole_part(b, &op, operands)? {
+        return Ok(part);
     }
     if let Some(product) = division_by_power_of_two(b, &op, operands)? {
         return Ok(product);
@@ -66,6 +70,7 @@ fn update(b: &mut Builder, views: &[Op], base: Value, mut values: Value) -> Resu
                 Op::Permute((0..order.len()).filter_map(position).collect())
             }
             Op::Flip(_) => (*view).clone(),
+            Op::PermuteBlocks(blocks) => blocks.inverse().into_op(),
             Op::Reshape(_) => Op::Reshape(source.clone()),
             // Any other view that keeps the count keeps the order.
             _ if source.iter().product::<Size>() == b.ty(values).numel() => {
@@ -81,6 +86,32 @@ fn update(b: &mut Builder, views: &[Op], base: Value, mut values: Value) -> Resu
     }
     let views = steps.into_iter().map(|(view, _)| view.clone()).filter(|view| *view != Op::Detach);
     b.push(Op::Update(views.collect()), &[base, values])
+}
+
+/// A slice that is one piece of a `concat` or one block of a `permute_blocks`, without the others.
+fn whole_part(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Value>> {
+    let (&Op::Slice { dim, ref start, ref len, step: 1 }, &[x]) = (op, operands) else {
+        return Ok(None);
+    };
+    let (graph, rank) = (b.graph(), b.ty(x).rank());
+    // A reshape of a vector into a vector only renames its length.
+    let x = match definition(graph, x) {
+        Some((Op::Reshape(_), source)) if rank == 1 && graph.ty(source).rank() == 1 => source,
+        _ => x,
+    };
+    match graph.def(x).map(|def| (&def.op, &def.operands[..])) {
+        Some((Op::Concat(joined), pieces)) if *joined == dim => {
+            let lengths = pieces.iter().map(|&piece| graph.ty(piece).shape[dim].clone());
+            Ok(part_at(lengths, start, len).map(|number| pieces[number]))
+        }
+        Some((Op::PermuteBlocks(blocks), &[source])) if dim + 1 == rank => {
+            let Some(number) = part_at(blocks.lengths(), start, len) else { return Ok(None) };
+            let views = blocks.views_of(number, &graph.ty(x).shape[..dim]);
+            let mut views = std::iter::once(op.clone()).chain(views);
+            views.try_fold(source, |x, view| push(b, view, &[x])).map(Some)
+        }
+        _ => Ok(None),
+    }
 }
 
 /// The primitive and first operand that define `value`.
@@ -117,6 +148,10 @@ fn identity(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Value> {
         }
         (Op::Broadcast(shape) | Op::Reshape(shape), _) => (*shape == ty.shape).then_some(x),
         (Op::Permute(order), _) => order.is_sorted().then_some(x),
+        (Op::PermuteBlocks(blocks), _) => match definition(graph, x) {
+            Some((Op::PermuteBlocks(inner), source)) if **inner == blocks.inverse() => Some(source),
+            _ => blocks.order.is_sorted().then_some(x),
+        },
         (Op::Slice { dim, start, len, step: 1 }, _) => {
             (*start == 0 && *len == ty.shape[*dim]).then_some(x)
         }

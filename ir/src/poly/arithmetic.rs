@@ -84,7 +84,9 @@ impl<V: Variable> Neg for &Poly<V> {
 
 impl<V: Variable, T: Into<Poly<V>>> std::iter::Sum<T> for Poly<V> {
     fn sum<I: Iterator<Item = T>>(items: I) -> Self {
-        items.fold(0.into(), |sum, item| sum + item)
+        let mut terms = Vec::new();
+        items.for_each(|item| terms.extend(item.into().all_terms()));
+        Self::from_terms(terms)
     }
 }
 

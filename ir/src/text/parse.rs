@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use super::cursor::{Cursor, ParseError, Result};
 use super::{MAGIC, TEXT_VERSION, size};
 use crate::verify::check_results;
-use crate::{BinaryOp, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
+use crate::{BinaryOp, Blocks, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
 use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, UnaryOp, Value};
 
 /// How deep calls may nest. Whatever walks a graph recurses that far.
@@ -187,6 +187,11 @@ impl<'a> Parser<'a> {
                 Op::Slice { dim, start, len, step }
             }
             "flip" => Op::Flip(self.dim()?),
+            "permute_blocks" => {
+                let block = |parser: &mut Self| parser.list("[", "]", Self::size).map(Shape::from);
+                let shapes = self.attribute("shapes")?.list("[", "]", block)?;
+                Blocks { shapes, order: self.dims()?.into() }.into_op()
+            }
             _ => return Ok(None),
         }))
     }

@@ -56,6 +56,10 @@ fn attributes(op: &Op) -> String {
         | Op::Argsort(dim)
         | Op::Gather(dim)
         | Op::ScatterAdd(dim) => format!(" dim={dim}"),
+        Op::PermuteBlocks(blocks) => {
+            let shapes = blocks.shapes.iter().map(|shape| format!("{:?}", &shape[..]));
+            format!(" shapes=[{}] dims={:?}", list(shapes), &blocks.order[..])
+        }
         Op::Update(views) => format!(" through=[{}]", list(views.iter().map(view))),
         _ => String::new(),
     }
