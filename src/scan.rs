@@ -6,7 +6,7 @@ use cranegrad_ir::{Builder, Graph, Scan, Size, Type};
 use crate::error::{IrResult, Result, ensure};
 use crate::tensor::{Access, Marks, Tensor};
 use crate::trace::{self, Param, Recording};
-use crate::tree::{self, Tree, Visitor};
+use crate::tree::{self, Tree};
 use crate::vmap::with_one_size;
 
 /// Runs `step` on each position of dim 0 of the tensors of `xs`, in order. It maps a carry and that
@@ -36,8 +36,8 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     xs: &X,
     mut step: impl FnMut(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
-    let Visitor { leaves: mut first, structure, .. } = tree::flatten(init);
-    let sequences = tree::leaves(xs);
+    let (initial, sequences) = (tree::flatten(init), tree::leaves(xs));
+    let mut first = initial.leaves.clone();
     let (length, sequences) = trace::named("scan", &sequences, || with_one_size(&sequences))?;
     let Recording { graph, captures, output } = loop {
         let recording = record_step(&first, &sequences, |carry, x| {
@@ -45,7 +45,7 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
                 step(&tree::with_leaves(init, carry.clone())?, &tree::with_leaves(xs, x)?)?;
             let next = tree::flatten(&output.0);
             trace::named("scan", &first, || {
-                ensure!(next.structure == structure, Argument, "the carry's structure changed");
+                ensure!(next.is_like(&initial), Argument, "the carry's structure changed");
                 Ok(())
             })?;
             let is_final = !first.iter().zip(&next.leaves).any(|(first, next)| yields(first, next));
@@ -58,7 +58,7 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     let mut results = apply(&graph, [&first, &sequences, &captures], (&length, false))?;
     let (output, _) = output;
     for ((last, first), next) in results.iter_mut().zip(&first).zip(tree::leaves(&output.0)) {
-        let marks = Marks { frozen: next.is_frozen(), dynamic: 0, ..first.marks() };
+        let marks = Marks { frozen: next.is_frozen(), ..first.marks().lasting() };
         *last = last.clone().with_marks(marks);
     }
     tree::with_leaves(&output, results)
@@ -82,7 +82,7 @@ fn adapted(first: &Tensor, next: &Tensor) -> Result<Tensor> {
         return Ok(first.frozen(frozen));
     }
     let converted = trace::named("scan", [first], || first.fitted(next.dtype()))?;
-    Ok(converted.with_marks(Marks { weak: next.marks().weak, frozen, dynamic: 0 }))
+    Ok(converted.with_marks(Marks { weak: next.marks().weak, frozen, ..Marks::default() }))
 }
 
 /// [`scan`] over lists, in either direction. `step` gives the carries and then the outputs, and

@@ -31,7 +31,7 @@ pub fn jvp<T: Tree, R: Tree>(
 ) -> Result<(R, R)> {
     let (primals, tangents) = (tree::flatten(params), tree::flatten(tangents));
     let seeds = trace::named("jvp", &tangents.leaves, || {
-        let alike = tangents.structure == primals.structure;
+        let alike = tangents.is_like(&primals);
         ensure!(alike, Argument, "the tangents do not have the structure of the parameters");
         let pairs = primals.leaves.iter().zip(&tangents.leaves).filter(|(x, _)| x.is_trainable());
         pairs.map(|(x, tangent)| tangent.with_type(x.ty(), "a tangent")).collect::<Result<Vec<_>>>()

@@ -8,7 +8,7 @@ use cranegrad_ir::{Graph, Type};
 
 use crate::error::{IrResult, Result};
 use crate::tensor::{Access, Tensor};
-use crate::trace::{self, Mode, Outputs, Param, Recording};
+use crate::trace::{self, Mode, Outputs, Param, Recording, Size};
 use crate::tree::{self, Structure, Tree};
 
 /// The forward half gives the outputs' results, the values to write, and the residuals.
@@ -28,6 +28,7 @@ pub(crate) struct Linearised<R> {
 #[derive(Clone)]
 pub(crate) struct Cotangents {
     pub structure: Structure,
+    pub sizes: Vec<Size>,
     /// For each leaf that is differentiated, its type.
     pub types: Vec<Option<Type>>,
 }
@@ -91,7 +92,7 @@ impl<R: Tree, Aux: Tree> Function<(R, Aux)> {
                 leaf.is_trainable().then(|| params.next()).flatten().unwrap_or_else(|| leaf.clone())
             };
             let output = function(leaves.iter().map(stand_in).collect())?;
-            let outputs = Outputs::new(tree::leaves(&output), trainable.len())?;
+            let outputs = Outputs::new(&output, trainable.len())?;
             let primary = tree::flatten(&output.0);
             let types = primary
                 .leaves
@@ -100,7 +101,9 @@ impl<R: Tree, Aux: Tree> Function<(R, Aux)> {
                 .collect();
             let seeded = primary.leaves.into_iter().filter(Tensor::is_trainable);
             let results = outputs.results.iter().cloned().chain(seeded).collect();
-            Ok((results, (output, outputs, Cotangents { structure: primary.structure, types })))
+            let cotangents =
+                Cotangents { structure: primary.structure, sizes: primary.sizes, types };
+            Ok((results, (output, outputs, cotangents)))
         };
         let mode = Mode { records_grad: true, in_backward: false, ..Mode::current() };
         let recording =

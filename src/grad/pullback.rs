@@ -49,9 +49,10 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
                 TraceEnded,
                 "a pullback was used after its trace had ended"
             );
-            let Cotangents { structure, types } = &self.cotangents;
-            let alike =
-                cotangents.structure == *structure && cotangents.leaves.len() == types.len();
+            let Cotangents { structure, sizes, types } = &self.cotangents;
+            let alike = cotangents.structure == *structure
+                && cotangents.sizes == *sizes
+                && cotangents.leaves.len() == types.len();
             ensure!(alike, Argument, "the cotangents do not have the structure of the output");
             let pairs = cotangents.leaves.iter().zip(types);
             pairs

@@ -1,7 +1,5 @@
 //! The arguments of a compiled function.
 
-use cranegrad_ir::{DType, Op, Scalar, Size as Extent};
-
 use crate::tree::containers::{for_each_tuple, rebuild_slice, visit_slice};
 use crate::tree::{Leaves, Tree, Visitor};
 use crate::{Size, Tensor};
@@ -10,7 +8,7 @@ use crate::{Size, Tensor};
 ///
 /// | you pass | the function gets | a new value |
 /// | --- | --- | --- |
-/// | `&T`, for a [`Tree`] `T`; or `&[T]` | the same, with traced tensors | recompiles if its structure, dtypes or static sizes change |
+/// | `&T`, for a [`Tree`] `T`; or `&[T]` | the same, with traced tensors and dynamic sizes | recompiles if its structure, dtypes or static sizes change |
 /// | `f32`, `f64`, `i32`, `i64` | `&Tensor`, of rank 0, which promotes as a number does | never recompiles |
 /// | `usize` | a dynamic [`Size`], such as a position to slice at | recompiles only if a guard fails |
 /// | `bool` | the same | recompiles |
@@ -84,23 +82,7 @@ macro_rules! scalars {
 
 scalars!(f32, f64, i32, i64);
 
-argument!(
-    [] usize => Tensor => Size,
-    |x, v| match size_carrier(*x) {
-        Ok(carrier) => carrier.visit(v),
-        Err(error) => v.fault = Some(error),
-    },
-    |l| Tensor::from(*x as i64).rebuild(l),
-    |carrier| carrier.sizes().swap_remove(0)
-);
-
-/// A size travels as a dynamic dim of a tensor that has no elements.
-fn size_carrier(size: usize) -> crate::Result<Tensor> {
-    let shape = [Extent::from(i64::try_from(size).unwrap_or(i64::MAX)), 0.into()];
-    Tensor::number(Scalar::Bool(false), DType::Bool)
-        .take_view(Op::Broadcast(shape[..].into()))?
-        .dynamic(0)
-}
+argument!([] usize => Size => Size, |x, v| Size::from(x).visit(v), |l| Size::from(x).rebuild(l), |size| size.clone());
 
 macro_rules! tuple {
     ($($name:ident $field:tt),*) => {

@@ -52,6 +52,8 @@ impl Signature {
                 }
             }
         }
+        values.extend(&new.examples[new.examples.len() - new.size_count..]);
+        owners.extend(new.names.sizes.iter().map(|name| format!("`{name}`")));
         for guard in self.guards.iter().filter(|guard| !guard.holds(&values)) {
             let symbols = owners.iter().zip(self.examples.iter().zip(&values)).enumerate();
             let moved = symbols.filter_map(|(n, (owner, (old, now)))| {

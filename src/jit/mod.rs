@@ -11,8 +11,8 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cranegrad_ir::Size;
 use cranegrad_ir::strides::Strides;
+use cranegrad_ir::{MAX_ELEMENTS, Size};
 
 pub use args::Args;
 use programs::Programs;
@@ -106,9 +106,9 @@ impl<F> Jit<F> {
     {
         let call = arguments(&args)?;
         if trace::is_open() {
-            return self.apply(&args, call.leaves);
+            return self.apply(&args, call.leaves, None);
         }
-        let by_run = |leaves| transaction(|| self.apply(&args, leaves).and_then(checked));
+        let by_run = |leaves| transaction(|| self.apply(&args, leaves, None).and_then(checked));
         if Mode::current().records_grad && call.leaves.iter().any(Tensor::requires_grad) {
             return by_run(call.leaves);
         }
@@ -125,7 +125,8 @@ impl<F> Jit<F> {
         };
         let leaves =
             outputs.rebuild(&inputs, Tensor::clone, results, root_of, evaluated(&sizes))?;
-        tree::with_leaves(output.downcast_ref().expect("a function has one return type"), leaves)
+        let output = output.downcast_ref().expect("a function has one return type");
+        tree::with_parts(output, leaves, outputs.sizes(&sizes))
     }
 
     /// Compiles the program that a call with `args` would compile now, and describes it. Nothing
@@ -142,12 +143,17 @@ impl<F> Jit<F> {
         Ok(report)
     }
 
-    /// Runs the function itself, on `args` with `leaves` for its tensors.
-    fn apply<A: Args, R>(&self, args: &A, leaves: Vec<Tensor>) -> Result<R>
+    /// Runs the function itself, on `args` with `leaves` for its tensors, and any other `sizes`.
+    fn apply<A: Args, R>(
+        &self,
+        args: &A,
+        leaves: Vec<Tensor>,
+        sizes: Option<Vec<trace::Size>>,
+    ) -> Result<R>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        let owned = tree::consume(leaves, |leaves| args.rebuild_parts(leaves))?;
+        let owned = tree::consume(leaves, sizes, |leaves| args.rebuild_parts(leaves))?;
         self.in_own_mode(|| (self.function)(A::lend(&owned)))
     }
 
@@ -165,10 +171,10 @@ impl<F> Jit<F> {
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        let (signature, recording) = self.traces.trace(args, |params| {
+        let (signature, recording) = self.traces.trace(args, |params, sizes| {
             let count = params.len();
-            let output = self.apply(args, params)?;
-            let outputs = Outputs::new(tree::leaves(&output), count)?;
+            let output = self.apply(args, params, Some(sizes))?;
+            let outputs = Outputs::new(&output, count)?;
             Ok((outputs.results.clone(), (output, outputs)))
         })?;
         let Recording { graph, captures, output: (output, outputs) } = recording;
@@ -190,7 +196,11 @@ fn arguments(args: &impl Args) -> Result<Visitor> {
     let mut visitor = Visitor::default();
     visit_call(args, &mut visitor);
     visitor.leaves.iter().try_for_each(trace::check_live)?;
-    visitor.fault.take().map_or(Ok(visitor), Err)
+    for size in &visitor.sizes {
+        let is_legal = size.expr()?.as_const().is_none_or(|n| (0..=MAX_ELEMENTS).contains(&n));
+        ensure!(is_legal, Shape, "the size {size:?} among the arguments is not from 0 to 2^48");
+    }
+    Ok(visitor)
 }
 
 /// `output`, once any error that its deferred work holds has come out.

@@ -10,7 +10,7 @@ use crate::activity;
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::tensor::Tensor;
-use crate::trace::{self, Recording, Symbols};
+use crate::trace::{self, Recording, Size, Symbols};
 use crate::tree::Visitor;
 
 /// How many traces one function keeps. The one used least recently is freed first.
@@ -46,13 +46,15 @@ impl<T> Programs<T> {
     pub fn trace<R>(
         &self,
         args: &impl Args,
-        body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+        body: impl FnOnce(Vec<Tensor>, Vec<Size>) -> Result<(Vec<Tensor>, R)>,
     ) -> Result<(Signature, Recording<R>)> {
         let call = Visitor::naming(|visitor| visit_call(args, visitor));
         let entries = self.entries.entries();
         let mut signature = Signature::generalise(call, entries.iter().map(|entry| &entry.0));
         let symbols = Arc::new(Symbols::new(signature.examples.to_vec()));
-        let recording = trace::record(symbols.clone(), signature.params(), body)?;
+        let sizes = signature.sizes().map(|size| Size::new(size, Some(&symbols))).collect();
+        let recording =
+            trace::record(symbols.clone(), signature.params(), |params| body(params, sizes))?;
         signature.guards = symbols.guards();
         Ok((signature, recording))
     }

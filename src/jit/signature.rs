@@ -1,12 +1,13 @@
 //! Which calls a trace can serve.
 
 use cranegrad_ir::{Condition, DType, Size, Symbol, Type};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::Tensor;
 use crate::memory::Layout;
 use crate::tensor::{Access, Marks};
-use crate::trace::Param;
+use crate::trace::{self, Param};
 use crate::tree::{Names, Structure, Visitor};
 
 /// The value of each symbol.
@@ -18,6 +19,8 @@ pub(super) struct Signature {
     pub keys: Vec<LeafKey>,
     /// Each size is a constant or one symbol. Symbols are numbered as they first appear.
     pub types: Vec<Type>,
+    /// How many of the arguments are sizes. They have the last symbols, one each.
+    pub size_count: usize,
     pub guards: Vec<Condition>,
     /// The symbols' values in the call that was traced.
     pub examples: Sizes,
@@ -54,31 +57,43 @@ impl Signature {
     /// The signature to trace for `call`, still without guards.
     ///
     /// A size is dynamic if it is declared so, or if it differs from that of an `earlier` trace
-    /// with the same key. Dynamic sizes that are equal now share a symbol, so that the batch dims
-    /// of different arguments are known to match.
+    /// with the same key. Dynamic sizes share a symbol if they are equal now and were in each of
+    /// those, so that the batch dims of different arguments are known to match; but not if they are
+    /// declared independent.
     pub fn generalise<'a>(
         call: Visitor,
         earlier: impl Iterator<Item = &'a Signature>,
     ) -> Signature {
         let earlier: Vec<_> = earlier.filter(|signature| signature.has_key(&call)).collect();
-        let mut examples = Sizes::new();
-        let mut symbol = |value: i64| {
-            let known = examples.iter().position(|&size| size == value);
-            let number = known.unwrap_or_else(|| (examples.len(), examples.push(value)).0);
-            Size::var(Symbol(number as u32))
-        };
+        let (mut examples, mut shared) = (Sizes::new(), FxHashMap::default());
         let mut types: Vec<_> = call.leaves.iter().map(|leaf| leaf.ty().clone()).collect();
         for (leaf, ty) in types.iter_mut().enumerate() {
+            let Marks { dynamic, independent, .. } = call.leaves[leaf].marks();
             for (dim, size) in ty.shape.iter_mut().enumerate() {
-                let declared = call.leaves[leaf].marks().dynamic & 1 << dim != 0;
-                if declared || earlier.iter().any(|other| other.types[leaf].shape[dim] != *size) {
-                    *size = symbol(size.constant());
+                let before: Vec<_> =
+                    earlier.iter().map(|other| &other.types[leaf].shape[dim]).collect();
+                if dynamic & 1 << dim == 0 && before.iter().all(|old| *old == size) {
+                    continue;
                 }
+                let value = size.constant();
+                let mut new = || Symbol((examples.len() as u32, examples.push(value)).0);
+                *size = Size::var(match independent & 1 << dim {
+                    0 => *shared.entry((value, before)).or_insert_with(new),
+                    _ => new(),
+                });
             }
         }
+        examples.extend(call.sizes.iter().map(trace::Size::get));
+        let (structure, size_count) = (call.structure, call.sizes.len());
         let (keys, names) =
             (call.leaves.iter().map(LeafKey::of).collect(), call.names.unwrap_or_default());
-        Signature { structure: call.structure, keys, types, guards: Vec::new(), examples, names }
+        Signature { structure, keys, types, size_count, guards: Vec::new(), examples, names }
+    }
+
+    /// The symbol of each size among the arguments.
+    pub fn sizes(&self) -> impl Iterator<Item = Size> {
+        let count = self.examples.len();
+        (count - self.size_count..count).map(|number| Size::var(Symbol(number as u32)))
     }
 
     pub fn params(&self) -> impl Iterator<Item = Param> {
@@ -86,7 +101,7 @@ impl Signature {
             // Of a gap, a view can only tell that it is there.
             strides: key.layout.strides(&ty.shape, |dense| dense * 2 + 1),
             access: key.fixed.map_or(Access::Free, Access::Fixed),
-            marks: Marks { weak: key.weak, frozen: key.frozen, dynamic: 0 },
+            marks: Marks { weak: key.weak, frozen: key.frozen, ..Marks::default() },
             ..Param::new(ty.clone())
         })
     }
@@ -106,11 +121,13 @@ impl Signature {
                 }
             }
         }
+        sizes.extend(call.sizes.iter().map(trace::Size::get));
         self.guards.iter().all(|guard| guard.holds(&sizes)).then_some(sizes)
     }
 
     fn has_key(&self, call: &Visitor) -> bool {
         self.structure == call.structure
+            && self.size_count == call.sizes.len()
             && self.keys.len() == call.leaves.len()
             && call.leaves.iter().map(LeafKey::of).zip(&self.keys).all(|(key, own)| key == *own)
     }

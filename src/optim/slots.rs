@@ -43,7 +43,7 @@ impl<State> Slots<State> {
             let own = self.0.len();
             ensure!(count == own, Argument, "there are {count} {what}, but state for {own}");
         }
-        let alike = grads.structure == old.structure;
+        let alike = grads.is_like(&old);
         ensure!(alike, Argument, "the gradients do not have the structure of the parameters");
 
         let (mut new, mut slots) = (Vec::new(), Vec::new());

@@ -103,7 +103,7 @@ pub fn backward<T: Tree>(outputs: &T, cotangents: &T) -> Result<()> {
     let (outputs, cotangents) = (tree::flatten(outputs), tree::flatten(cotangents));
     let (outputs, seeds) = trace::named("backward", &outputs.leaves, || {
         outside_traces()?;
-        let alike = outputs.structure == cotangents.structure;
+        let alike = outputs.is_like(&cotangents);
         ensure!(alike, Argument, "the cotangents do not have the structure of the outputs");
         let pairs =
             outputs.leaves.iter().zip(&cotangents.leaves).filter(|(y, _)| y.requires_grad());

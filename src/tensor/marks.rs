@@ -11,10 +11,17 @@ pub(crate) struct Marks {
     pub frozen: bool,
     /// One bit for each dim that is declared dynamic.
     pub dynamic: u32,
+    /// The same, for those that never share a symbol.
+    pub independent: u32,
 }
 
 impl Marks {
-    pub const NUMBER: Marks = Marks { weak: true, frozen: false, dynamic: 0 };
+    pub const NUMBER: Marks = Marks { weak: true, frozen: false, dynamic: 0, independent: 0 };
+
+    /// Those that outlast a call.
+    pub fn lasting(self) -> Marks {
+        Marks { dynamic: 0, independent: 0, ..self }
+    }
 }
 
 impl Tensor {
@@ -23,6 +30,15 @@ impl Tensor {
     pub fn dynamic(&self, dim: i64) -> Result<Tensor> {
         let dim = trace::named("dynamic", [self], || self.existing(dim))?;
         Ok(self.clone().with_marks(Marks { dynamic: self.marks.dynamic | 1 << dim, ..self.marks }))
+    }
+
+    /// As [`dynamic`](Tensor::dynamic), for a size that equals another only by chance, as the
+    /// lengths of sequences do. Other dynamic sizes that are equal when a function is traced are
+    /// taken to be one, and recompile if they come apart.
+    pub fn independent(&self, dim: i64) -> Result<Tensor> {
+        let bit = 1 << trace::named("independent", [self], || self.existing(dim))?;
+        let (dynamic, independent) = (self.marks.dynamic | bit, self.marks.independent | bit);
+        Ok(self.clone().with_marks(Marks { dynamic, independent, ..self.marks }))
     }
 
     /// The same tensor, frozen or thawed. As a leaf of a [`Tree`](crate::Tree), a frozen tensor
@@ -51,6 +67,6 @@ impl Tensor {
 
     /// This tensor, with the marks of `other` that outlast a call.
     pub(crate) fn marked_like(self, other: &Tensor) -> Tensor {
-        self.with_marks(Marks { dynamic: 0, ..other.marks })
+        self.with_marks(other.marks.lasting())
     }
 }

@@ -57,7 +57,7 @@ impl Param {
             ty: tensor.ty().clone(),
             strides: tensor.own_strides().cloned(),
             access: tensor.access()?,
-            marks: Marks { dynamic: 0, ..tensor.marks() },
+            marks: tensor.marks().lasting(),
             stands_for: Some(tensor.clone()),
         })
     }

@@ -11,12 +11,15 @@ use super::check_live;
 use super::frame::with_frame;
 use crate::error::Result;
 use crate::tensor::{Source, Tensor};
+use crate::tree::{self, Tree, Visitor};
 
 pub(crate) struct Outputs {
     /// The tensors that the function returned, and what each is found in.
     leaves: Vec<(Tensor, Place)>,
     /// The tensors that the graph must give.
     pub results: Vec<Tensor>,
+    /// The sizes that the function returned.
+    sizes: Vec<super::Size>,
 }
 
 #[derive(Clone, Copy)]
@@ -32,8 +35,10 @@ enum Place {
 }
 
 impl Outputs {
-    /// The outputs `leaves` of the innermost trace, which has declared this many `params`.
-    pub fn new(leaves: Vec<Tensor>, params: usize) -> Result<Outputs> {
+    /// The `output` of the innermost trace, which has declared this many `params`.
+    pub fn new(output: &impl Tree, params: usize) -> Result<Outputs> {
+        let Visitor { leaves, sizes, .. } = tree::flatten(output);
+        sizes.iter().try_for_each(|size| size.expr().map(drop))?;
         leaves.iter().try_for_each(check_live)?;
         let frame = with_frame(|frame| frame.id);
         let mut sharers = IndexMap::<_, usize>::new();
@@ -56,7 +61,12 @@ impl Outputs {
             .map(|leaf| (place(&leaf), leaf))
             .map(|(p, leaf)| (leaf, p))
             .collect();
-        Ok(Outputs { leaves, results: results.into_values().collect() })
+        Ok(Outputs { leaves, results: results.into_values().collect(), sizes })
+    }
+
+    /// The sizes that the function returned, with symbol `n` at `symbols[n]`.
+    pub fn sizes(&self, symbols: &[i64]) -> Vec<super::Size> {
+        self.sizes.iter().map(|size| size.at(symbols)).collect()
     }
 
     /// The outputs of a call with the arguments `params`. `outer` gives what a root from outside the

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::iter::{Product, Sum};
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::Arc;
 
@@ -51,6 +52,16 @@ impl Size {
         self.symbols.as_ref().map_or(self.expr.constant(), |symbols| symbols.pin(&self.expr))
     }
 
+    /// The larger of the two. Unlike a comparison, it adds no guard.
+    pub fn max(&self, other: impl Into<Size>) -> Size {
+        self.combine(other.into(), |a, b| a.at_least(b))
+    }
+
+    /// The smaller of the two. Unlike a comparison, it adds no guard.
+    pub fn min(&self, other: impl Into<Size>) -> Size {
+        self.combine(other.into(), |a, b| a.at_most(b))
+    }
+
     /// The size as a run-time scalar, which takes part in arithmetic as a Rust integer does.
     pub fn to_tensor(&self) -> Result<Tensor> {
         op("to_tensor", [], || match self.expr.as_const() {
@@ -65,6 +76,11 @@ impl Size {
         let is_live = self.symbols.as_ref().is_none_or(is_open);
         ensure!(is_live, TraceEnded, "a dynamic size was used after its trace had ended");
         Ok(self.expr.clone())
+    }
+
+    /// The value with symbol `n` at `symbols[n]`, once the trace has ended.
+    pub(crate) fn at(&self, symbols: &[i64]) -> Size {
+        self.expr.at(symbols).unwrap_or(i64::MAX).into()
     }
 
     fn compare(
@@ -157,6 +173,18 @@ arithmetic! {
     Mul::mul = |a, b| a * b;
     /// Rounds down. A divisor below 1 counts as 1.
     Div::div = |a, b| a.floor_div(b);
+}
+
+impl<T: Into<Size>> Sum<T> for Size {
+    fn sum<I: Iterator<Item = T>>(sizes: I) -> Size {
+        sizes.fold(0.into(), Size::add)
+    }
+}
+
+impl<T: Into<Size>> Product<T> for Size {
+    fn product<I: Iterator<Item = T>>(sizes: I) -> Size {
+        sizes.fold(1.into(), Size::mul)
+    }
 }
 
 macro_rules! from_integer {

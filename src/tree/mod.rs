@@ -1,8 +1,9 @@
 //! Trees of tensors: the arguments and results of [`jit`](crate::jit) and [`grad`](crate::grad).
 //!
 //! This is the one place that decides what is an input of a compiled program and what is part of
-//! its key. Tensors are inputs. Everything else in a tree is *structure*: lengths, map keys, enum
-//! variants, whether an `Option` is there, and static fields. A change of structure recompiles.
+//! its key. Tensors and [`Size`]s are inputs. Everything else in a tree is *structure*: lengths, map
+//! keys, enum variants, whether an `Option` is there, and static fields. A change of structure
+//! recompiles.
 
 pub(crate) mod containers;
 mod statics;
@@ -13,13 +14,14 @@ use smallvec::SmallVec;
 
 pub use statics::Static;
 
-use crate::error::{Error, Result, ensure};
+use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
+use crate::trace::Size;
 
 /// A value that is made of tensors and static data.
 ///
-/// It is implemented for [`Tensor`], `bool`, tuples, arrays, `Vec`, `Box`, `Option` and maps, and
-/// can be derived for structs and enums:
+/// It is implemented for [`Tensor`], [`Size`], `bool`, tuples, arrays, `Vec`, `Box`, `Option` and
+/// maps, and can be derived for structs and enums:
 ///
 /// ```
 /// use cranegrad::{Tensor, Tree};
@@ -53,10 +55,10 @@ pub trait Tree: Sized + Send + Sync + 'static {
 #[derive(Default)]
 pub struct Visitor {
     pub(crate) leaves: Vec<Tensor>,
+    pub(crate) sizes: Vec<Size>,
     pub(crate) structure: Structure,
     /// Recorded only on request, since a warm call must be quick.
     pub(crate) names: Option<Names>,
-    pub(crate) fault: Option<Error>,
     frozen: bool,
 }
 
@@ -65,11 +67,12 @@ pub struct Visitor {
 pub(crate) struct Names {
     path: String,
     pub leaves: Vec<String>,
+    pub sizes: Vec<String>,
     /// The path and the value of each piece of structure.
     pub statics: Vec<(String, String)>,
 }
 
-/// Everything in a tree but its tensors, written so that different trees of one type differ.
+/// Everything in a tree but its tensors and sizes, written so that different trees of one type differ.
 pub(crate) type Structure = SmallVec<[u64; 32]>;
 
 impl Visitor {
@@ -87,6 +90,11 @@ impl Visitor {
         let mut visitor = Visitor { names: Some(Names::default()), ..Visitor::default() };
         visit(&mut visitor);
         visitor
+    }
+
+    /// Whether the two trees differ in their tensors alone.
+    pub(crate) fn is_like(&self, other: &Visitor) -> bool {
+        self.structure == other.structure && self.sizes == other.sizes
     }
 
     /// Adds `words` to the structure, for `value`.
@@ -108,6 +116,8 @@ impl Visitor {
 /// The tensors to put into a [`Tree`].
 pub struct Leaves {
     remaining: std::vec::IntoIter<Tensor>,
+    /// Without these, a tree keeps its own.
+    sizes: Option<std::vec::IntoIter<Size>>,
     ran_out: bool,
 }
 
@@ -122,6 +132,21 @@ impl Tree for Tensor {
             leaves.ran_out = true;
             self.clone()
         })
+    }
+}
+
+/// In the arguments of a [`jit`](crate::jit) function, a size is dynamic, and must not be negative.
+/// In its results, it has the value of that call. A cotangent must have the sizes of its output.
+impl Tree for Size {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.names.iter_mut().for_each(|names| names.sizes.push(names.path.clone()));
+        visitor.sizes.push(self.clone());
+    }
+
+    fn rebuild(&self, leaves: &mut Leaves) -> Size {
+        let next = leaves.sizes.as_mut().map(Iterator::next);
+        leaves.ran_out |= matches!(next, Some(None));
+        next.flatten().unwrap_or_else(|| self.clone())
     }
 }
 
@@ -148,14 +173,26 @@ pub(crate) fn flatten(tree: &impl Tree) -> Visitor {
 
 /// A copy of `tree` that holds `leaves`.
 pub(crate) fn with_leaves<T: Tree>(tree: &T, leaves: Vec<Tensor>) -> Result<T> {
-    consume(leaves, |leaves| tree.rebuild(leaves))
+    consume(leaves, None, |leaves| tree.rebuild(leaves))
 }
 
-/// Lets `rebuild` use up `leaves`, and checks that it did.
-pub(crate) fn consume<T>(leaves: Vec<Tensor>, rebuild: impl FnOnce(&mut Leaves) -> T) -> Result<T> {
-    let mut leaves = Leaves { remaining: leaves.into_iter(), ran_out: false };
+/// A copy of `tree` that holds `leaves` and `sizes`.
+pub(crate) fn with_parts<T: Tree>(tree: &T, leaves: Vec<Tensor>, sizes: Vec<Size>) -> Result<T> {
+    consume(leaves, Some(sizes), |leaves| tree.rebuild(leaves))
+}
+
+/// Lets `rebuild` use up `leaves` and any `sizes`, and checks that it did.
+pub(crate) fn consume<T>(
+    leaves: Vec<Tensor>,
+    sizes: Option<Vec<Size>>,
+    rebuild: impl FnOnce(&mut Leaves) -> T,
+) -> Result<T> {
+    let (remaining, sizes) = (leaves.into_iter(), sizes.map(Vec::into_iter));
+    let mut leaves = Leaves { remaining, sizes, ran_out: false };
     let tree = rebuild(&mut leaves);
-    let fits = !leaves.ran_out && leaves.remaining.len() == 0;
+    let fits = !leaves.ran_out
+        && leaves.remaining.len() == 0
+        && leaves.sizes.is_none_or(|sizes| sizes.len() == 0);
     ensure!(fits, Argument, "a tree's `visit` and `rebuild` disagree on its number of tensors");
     Ok(tree)
 }

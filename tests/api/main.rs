@@ -1,6 +1,7 @@
 //! The public API, as a user calls it. These are one program because each takes long to link.
 
 mod accuracy;
+mod blocks;
 mod create;
 mod custom;
 mod deferred;
@@ -20,6 +21,7 @@ mod random;
 mod ranges;
 mod safetensors;
 mod scan;
+mod sizes;
 mod sort;
 mod split;
 #[path = "../support/mod.rs"]

@@ -82,7 +82,7 @@ impl Halves {
         let (outer, size) = (|root: &Tensor| args.resolve(root), evaluated(&args.sizes));
         let leaves = self.outputs.rebuild(&inputs, outer, results, root_of, size)?;
         let output = self.output.downcast_ref().expect("a function has one return type");
-        Ok(Some((tree::with_leaves(output, leaves)?, saved)))
+        Ok(Some((tree::with_parts(output, leaves, self.outputs.sizes(&args.sizes))?, saved)))
     }
 
     /// The gradients, unless [`Stage::run`] declines.
@@ -99,7 +99,8 @@ impl Halves {
 
     pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {
         let types = self.cotangents.types.iter().map(|ty| ty.as_ref().map(|ty| args.concrete(ty)));
-        Cotangents { structure: self.cotangents.structure.clone(), types: types.collect() }
+        let sizes = self.cotangents.sizes.iter().map(|size| size.at(&args.sizes)).collect();
+        Cotangents { structure: self.cotangents.structure.clone(), sizes, types: types.collect() }
     }
 
     /// Completes the report on forward, and gives that on backward.

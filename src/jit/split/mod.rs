@@ -37,7 +37,7 @@ impl<F> Jit<F> {
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
         let call = arguments(&args)?;
-        let params = tree::consume(call.leaves.clone(), |leaves| args.rebuild_parts(leaves))?;
+        let params = tree::consume(call.leaves.clone(), None, |leaves| args.rebuild_parts(leaves))?;
         let inline = || grad::vjp(&params, |p| self.in_own_mode(|| (self.function)(A::lend(p))));
         if trace::is_open() {
             return inline();
@@ -78,9 +78,10 @@ impl<F> Jit<F> {
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        let (signature, recording) = self.splits.trace(args, |leaves| {
-            let linearised =
-                Linearised::new(&leaves, |leaves| Ok((self.apply(args, leaves)?, ())))?;
+        let (signature, recording) = self.splits.trace(args, |leaves, sizes| {
+            let linearised = Linearised::new(&leaves, |leaves| {
+                Ok((self.apply(args, leaves, Some(sizes))?, ()))
+            })?;
             let halves = self.in_own_mode(|| Halves::new(linearised, self.settings(true)))?;
             Ok((Vec::new(), halves))
         })?;
