@@ -65,8 +65,8 @@ pub(super) unsafe fn run(
         // buffer of the planned size, and the steps run in order.
         unsafe {
             match (step, work) {
-                (Step::Launch(launch), &Work::Tasks(tasks)) => {
-                    run.launch(launch, tasks, team.get_or_insert_with(gather))?;
+                (Step::Launch(launch), Work::Tasks(tasks, sizes)) => {
+                    run.launch(launch, *tasks, sizes, team.get_or_insert_with(gather))?;
                 }
                 (Step::Product(product), Work::Tiles(tiling)) => {
                     let buffers = run.addresses.of(&product.buffers());
@@ -133,8 +133,15 @@ impl Run<'_> {
     }
 
     /// # Safety
-    /// All earlier steps must have finished, and the scratch must have room for all of `team`.
-    unsafe fn launch(&self, launch: &Launch, tasks: usize, team: &Team) -> Result<()> {
+    /// All earlier steps must have finished, `tasks` and `sizes` must be the schedule's for this
+    /// launch, and the scratch must have room for all of `team`.
+    unsafe fn launch(
+        &self,
+        launch: &Launch,
+        tasks: usize,
+        sizes: &[i64],
+        team: &Team,
+    ) -> Result<()> {
         activity::count(|counters| counters.kernels += 1);
         let (entry, schedule) = (self.code.entry(launch.kernel), self.schedule);
         let (buffers, all) = (self.addresses.of(&launch.buffers), &self.addresses);
@@ -145,9 +152,7 @@ impl Run<'_> {
             let mut fault = Fault::NONE;
             // SAFETY: the kernel stays within its buffers for these symbols, its tasks are
             // independent, and a member runs one task at a time in its own scratch.
-            unsafe {
-                entry(buffers.as_ptr(), schedule.symbols.as_ptr(), scratch, task, &mut fault)
-            };
+            unsafe { entry(buffers.as_ptr(), sizes.as_ptr(), scratch, task, &mut fault) };
             if fault.site().is_some() {
                 let mut first = lock(&first_fault);
                 *first = first.filter(|first| first.0 < task).or(Some((task, fault)));

@@ -23,7 +23,8 @@ pub(super) struct Schedule {
 }
 
 pub(super) enum Work {
-    Tasks(usize),
+    /// How many, and the values of the kernel's symbols.
+    Tasks(usize, Vec<i64>),
     Tiles(Tiling),
     Call,
 }
@@ -35,10 +36,12 @@ impl Schedule {
         for step in &plan.steps {
             let (work, tasks, amount) = match step {
                 Step::Launch(launch) => {
-                    let tasks = evaluate(&plan.kernels[launch.kernel].tasks, &symbols)? as usize;
-                    let scratch = evaluate(code.scratch_bytes(launch.kernel), &symbols)?;
+                    let sizes = launch.sizes.iter().map(|size| evaluate(size, &symbols));
+                    let sizes = sizes.collect::<Result<Vec<_>>>()?;
+                    let tasks = evaluate(&plan.kernels[launch.kernel].tasks, &sizes)? as usize;
+                    let scratch = evaluate(code.scratch_bytes(launch.kernel), &sizes)?;
                     scratch_bytes = scratch_bytes.max(scratch as usize);
-                    (Work::Tasks(tasks), tasks, launch.work.at(&symbols).unwrap_or(i64::MAX))
+                    (Work::Tasks(tasks, sizes), tasks, launch.work.at(&symbols).unwrap_or(i64::MAX))
                 }
                 Step::Product(product) => {
                     let tiling = Tiling::new(product, plan.buffers[product.out].dtype, &symbols)?;

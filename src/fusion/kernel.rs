@@ -180,9 +180,10 @@ impl Nest {
 
         let Memories { buffers, scratch, .. } = memories;
         let dtypes = buffers.iter().map(|&buffer| plan.buffers[buffer].dtype).collect();
-        let kernel = plan.kernels.insert_full(Kernel { buffers: dtypes, scratch, tasks, body }).0;
+        let mut kernel = Kernel { buffers: dtypes, scratch, tasks, body };
+        let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
-        plan.steps.push(Step::Launch(Launch { kernel, buffers, work, ops }));
+        plan.steps.push(Step::Launch(Launch { kernel, buffers, sizes, work, ops }));
         finishing
     }
 }

@@ -134,7 +134,7 @@ impl Ranges {
     }
 }
 
-fn is_ranged(var: Var) -> bool {
+pub(super) fn is_ranged(var: Var) -> bool {
     !matches!(var, Var::Size(_))
 }
 

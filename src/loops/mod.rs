@@ -12,6 +12,7 @@
 
 mod body;
 mod index;
+mod parameters;
 mod print;
 
 use cranegrad_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};

@@ -21,7 +21,7 @@ pub(crate) type BufferId = usize;
 pub(crate) struct Plan {
     pub interface: Interface,
     pub buffers: Vec<BufferType>,
-    /// No two are equal. Steps that do the same to different buffers share one.
+    /// No two are equal. Steps that do the same to different buffers and sizes share one.
     pub kernels: IndexSet<Kernel>,
     pub steps: Vec<Step>,
     /// Each result is the whole of a buffer, in row-major order.
@@ -56,6 +56,8 @@ pub(crate) struct Launch {
     pub kernel: usize,
     /// The plan's buffer for each of the kernel's.
     pub buffers: Vec<BufferId>,
+    /// What each of the kernel's symbols is, in terms of the plan's.
+    pub sizes: Vec<Index>,
     /// Roughly how many operations on elements it does.
     pub work: Index,
     /// The user's operations that have a part in it.

@@ -53,3 +53,15 @@ fn sizes_that_have_differed_are_never_taken_to_be_one() -> Result<()> {
     assert_eq!(compiles_for(Tensor::independent)?, 1);
     Ok(())
 }
+
+#[test]
+fn pieces_of_different_dynamic_sizes_share_their_kernels() -> Result<()> {
+    let join = jit(|pieces: &[Tensor]| Tensor::cat(pieces, 0));
+    let piece = |len: usize| ones(len).mul(len as f64)?.independent(0);
+    let pieces = (0..40).map(piece).collect::<Result<Vec<_>>>()?;
+    let want: Vec<_> = (0..40).flat_map(|len| vec![len as f64; len]).collect();
+    assert_close(&join.call(&pieces[..])?, &want, 0.0);
+    let [few, many] = [10, 40].map(|count| join.inspect(&pieces[..count]).unwrap());
+    assert_eq!((many.kernels.len(), many.compiled_kernels), (40, few.compiled_kernels));
+    Ok(())
+}
