@@ -110,6 +110,11 @@ impl Error {
         }
     }
 
+    /// A check on data failed while a program ran.
+    pub(crate) fn failed_check(op: &str, fault: &str) -> Error {
+        Error::new(ErrorKind::Argument, fault).in_op(op, None::<&str>)
+    }
+
     /// An index, read from data while a program ran, was out of range.
     pub(crate) fn bad_index(op: &str, index: i64, size: i64) -> Error {
         let cause = format!("index {index} is out of range for size {size}");
@@ -159,6 +164,7 @@ impl<T> IrResult<T> for Result<T, InterpretError> {
     fn lift(self) -> Result<T> {
         self.map_err(|error| match error {
             InterpretError::Index { op, index, size } => Error::bad_index(&op, index, size as i64),
+            InterpretError::Check { op, fault } => Error::failed_check(&op, &fault),
             InterpretError::OutOfMemory(_) => Error::new(ErrorKind::OutOfMemory, error),
             InterpretError::Overlap { .. } => Error::new(ErrorKind::Alias, error),
             InterpretError::Layout { .. } => Error::new(ErrorKind::Internal, error),

@@ -41,6 +41,7 @@ impl Op {
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_) => {
                 self.clone()
             }
+            Op::Check(_) => self.clone(),
             Op::Copy | Op::Detach | Op::Barrier | Op::Matmul | Op::Write => self.clone(),
         }]
     }

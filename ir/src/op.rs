@@ -33,6 +33,8 @@ pub enum Op {
     Convert(DType),
     /// The operand's elements, in a row-major storage of their own.
     Copy,
+    /// The operand, of `bool`s. If one is false, it is an error with this text.
+    Check(Arc<str>),
 
     /// The operand, with no derivative.
     Detach,
@@ -100,6 +102,7 @@ impl Op {
             Self::Select => "select",
             Self::Convert(_) => "convert",
             Self::Copy => "copy",
+            Self::Check(_) => "check",
             Self::Detach => "detach",
             Self::Barrier => "barrier",
             Self::Broadcast(_) => "broadcast",

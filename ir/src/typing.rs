@@ -181,6 +181,7 @@ impl Rule {
             }
             (Op::Convert(dtype), &[x]) => x.with_dtype(*dtype),
             (Op::Copy | Op::Detach | Op::Barrier, &[x]) => x.clone(),
+            (Op::Check(_), &[x]) => accepted(op, x, x.dtype == DType::Bool)?,
 
             (Op::Broadcast(shape), &[x]) => {
                 let mut pairs = x.shape.iter().rev().zip(shape.iter().rev());

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use code::Machine;
 pub(crate) use sort::CallSort;
+pub(crate) use team::Team;
 
 use crate::cache::Cache;
 use crate::error::Result;

@@ -9,7 +9,7 @@ use super::code::{Code, Fault};
 use super::schedule::{Schedule, Work};
 use super::team::Team;
 use crate::activity;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::memory::{Array, Buffer, Dims, lock};
 use crate::plan::{BufferId, Foreign, Home, Launch, Opaque, Plan, Step};
 
@@ -160,7 +160,7 @@ impl Run<'_> {
         });
         let first_fault = lock(&first_fault).and_then(|(_, fault)| Some((fault.site()?, fault)));
         first_fault.map_or(Ok(()), |(site, fault)| {
-            Err(Error::bad_index(&self.plan.sites[site], fault.index, fault.bound))
+            Err(self.plan.sites[site].error(fault.index, fault.bound))
         })
     }
 }

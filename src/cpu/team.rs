@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 /// Runs a task. It gets the number of the member that runs it, and the number of the task.
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
-pub(super) struct Team {
+pub(crate) struct Team {
     board: Option<Arc<Board>>,
     size: usize,
 }

@@ -37,6 +37,7 @@ mod context;
 mod opaque;
 mod registry;
 mod tangent;
+mod tools;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -45,6 +46,7 @@ pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
 pub use opaque::Opaque;
 pub use registry::{Registry, attribute};
+pub use tools::{in_parallel, is_opaque_welcome, named};
 
 use crate::{Result, Tensor};
 

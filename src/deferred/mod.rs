@@ -58,7 +58,7 @@ struct Recipe {
     origin: Option<Origin>,
     /// When the oldest work that it waits for was deferred. Constants, and views of them, are none.
     since: Option<u64>,
-    /// Whether it waits for an index that has not been checked.
+    /// Whether it waits for an index or a condition that has not been checked.
     can_fail: bool,
 }
 
@@ -188,7 +188,7 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
 
     let now = CLOCK.replace(CLOCK.get() + 1);
     let mut since = (!op.is_view() && !op.is_generator()).then_some(now);
-    let mut can_fail = matches!(op, Op::Gather(_) | Op::ScatterAdd(_));
+    let mut can_fail = matches!(op, Op::Check(_) | Op::Gather(_) | Op::ScatterAdd(_));
     for operand in operands {
         let Some(recipe) = operand.recipe() else { continue };
         // The clock is that of the thread that deferred it, so it may also be ahead.

@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use cranegrad_ir::{BinaryOp, Inst, Op, Scalar, Shape, UnaryOp, Value};
+use cranegrad_ir::{BinaryOp, CompareOp, DType, Inst, Op, Scalar, Shape, UnaryOp, Value};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -12,6 +12,7 @@ use super::lower::{Lowering, Place};
 use super::node::{Kind, Node};
 use crate::loops::{Access, Body, Class, Expr, Index, IndexExt, Memory, Ranges, Reg, Store, Var};
 use crate::loops::{flatten, unflatten};
+use crate::plan::Site;
 
 pub(super) type Position = Vec<Index>;
 
@@ -91,10 +92,14 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         bound: Index,
     ) -> Index {
         let index = self.element(index, position);
-        let site = self.lowering.sites.insert_full(inst.label().into()).0;
-        let checked =
-            self.body.push(Class::I64, Expr::Checked { index, bound: bound.clone(), site });
+        let checked = self.checked(inst, index, bound.clone());
         self.ranges.declare(Var::Data(checked), bound)
+    }
+
+    fn checked(&mut self, inst: &Inst, index: Reg, bound: Index) -> Reg {
+        let fault = if let Op::Check(fault) = &inst.op { Some(fault.clone()) } else { None };
+        let site = self.lowering.sites.insert_full(Site { op: inst.label().into(), fault }).0;
+        self.body.push(Class::I64, Expr::Checked { index, bound, site })
     }
 
     fn access(&self, value: Value, position: &[Index]) -> Option<Access> {
@@ -186,6 +191,14 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
                     ty if ty.numel() == 0 => self.body.constant(Scalar::Int(0), ty.dtype),
                     _ => self.element(source, &moved(position, dim, coordinate)),
                 }
+            }
+            // As an index among one element: 0 if it holds.
+            (Op::Check(_), &[holds]) => {
+                let [zero, one] = [0, 1].map(|n| self.body.constant(Scalar::Int(n), DType::I64));
+                let holds = self.element(holds, position);
+                let index = self.body.push(Class::I64, Expr::Select([holds, zero, one]));
+                let index = self.checked(inst, index, 1.into());
+                self.body.push(Class::Bool, Expr::Compare(CompareOp::Eq, [index, zero]))
             }
             (op, operands) => self.mul_add(inst, position).unwrap_or_else(|| {
                 let regs: SmallVec<[_; 3]> =

@@ -10,7 +10,7 @@ use super::node::{Item, Kind, buffer_of};
 use super::{Target, stored};
 use crate::loops::{Access, Class, Expr, Index, Memory, Reg, Store, flatten};
 use crate::memory::Layout;
-use crate::plan::{BufferId, BufferType, Product, Strided, Window};
+use crate::plan::{BufferId, BufferType, Product, Site, Strided, Window};
 
 pub(super) struct Lowering<'g> {
     pub graph: &'g Graph,
@@ -25,7 +25,7 @@ pub(super) struct Lowering<'g> {
     pub items: Vec<Item>,
     pub results: Vec<(BufferId, Type)>,
     pub overwritten: Vec<Window>,
-    pub sites: IndexSet<String>,
+    pub sites: IndexSet<Site>,
 }
 
 #[derive(Clone)]

@@ -148,7 +148,7 @@ fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
 
 fn cost(op: &Op) -> u32 {
     match op {
-        Op::Unary(UnaryOp::Sqrt) | Op::Gather(_) => CHEAP + 1,
+        Op::Unary(UnaryOp::Sqrt) | Op::Gather(_) | Op::Check(_) => CHEAP + 1,
         Op::Binary(BinaryOp::Div | BinaryOp::Quot | BinaryOp::Threefry) => CHEAP + 1,
         _ if numeric::function(op).is_some() => CHEAP + 1,
         _ => op.is_elementwise().into(),

@@ -164,7 +164,8 @@ impl<F> Jit<F> {
 
     fn in_own_mode<R>(&self, body: impl FnOnce() -> R) -> R {
         let mode = Mode::current();
-        Mode { is_strict: mode.is_strict || self.is_strict, ..mode }.run(body)
+        let is_interpreted = mode.is_interpreted || self.backend == Backend::Interpreter;
+        Mode { is_strict: mode.is_strict || self.is_strict, is_interpreted, ..mode }.run(body)
     }
 
     fn trace<A: Args, R: Tree>(&self, args: &A) -> Result<(Signature, Trace)>

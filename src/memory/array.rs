@@ -52,6 +52,23 @@ impl Array {
         }
     }
 
+    /// A row-major array of zeros that `fill` has changed. The dims must be a legal shape.
+    pub fn build<T: crate::Element>(
+        dims: &[usize],
+        fill: impl FnOnce(&mut [T]) -> Result<()>,
+    ) -> Result<Array> {
+        let count = dims.iter().product::<usize>();
+        let buffer = Buffer::new(count * size_of::<T>())?;
+        let start = buffer.as_ptr().cast::<T>();
+        // SAFETY: the buffer is aligned, unshared and has room for `count` elements. Zero bits are a
+        // value of each `Element`, and safe code can leave only values in the slice.
+        unsafe {
+            start.write_bytes(0, count);
+            fill(std::slice::from_raw_parts_mut(start, count))?;
+            Ok(Array::from_buffer(Arc::new(buffer), T::DTYPE, dims.into()))
+        }
+    }
+
     pub fn scalar(value: Scalar, dtype: DType) -> Result<Array> {
         Array::from_fn(dtype, &[], |_| value.to_bits(dtype))
     }

@@ -21,6 +21,7 @@ mod create;
 mod dims;
 mod einsum;
 mod embedding_bag;
+mod ensure;
 mod equation;
 mod extremes;
 mod in_place;

@@ -11,7 +11,7 @@ use indexmap::IndexSet;
 pub(crate) use arena::{Arena, Home};
 pub(crate) use foreign::Foreign;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::loops::{Index, IndexExt, Kernel, Var};
 use crate::memory::{Array, Dims, Layout};
 
@@ -28,8 +28,16 @@ pub(crate) struct Plan {
     pub results: Vec<(BufferId, Type)>,
     /// The parts of inputs that the steps write into. Those inputs are row-major.
     pub overwritten: Vec<Window>,
-    /// The operation to blame for each `Expr::Checked` site.
-    pub sites: IndexSet<String>,
+    /// What each `Expr::Checked` site stands for.
+    pub sites: IndexSet<Site>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    /// The operation to blame.
+    pub op: String,
+    /// What is wrong, unless it is that an index is out of range.
+    pub fault: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
@@ -103,6 +111,15 @@ impl Plan {
     /// Whether a run can stop between its first step and its end.
     pub fn can_fail(&self) -> bool {
         !self.sites.is_empty() || self.calls().next().is_some()
+    }
+}
+
+impl Site {
+    pub fn error(&self, index: i64, bound: i64) -> Error {
+        match &self.fault {
+            Some(fault) => Error::failed_check(&self.op, fault),
+            None => Error::bad_index(&self.op, index, bound),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::trace::{self, named, op};
 use crate::tree::{self, Tree};
 
 /// A Rust type that is the element of a [`DType`].
-pub trait Element: Copy + sealed::Bits {
+pub trait Element: Copy + Send + Sync + sealed::Bits {
     /// The dtype.
     const DTYPE: DType;
 }
@@ -72,6 +72,16 @@ impl Tensor {
     /// kernels.
     pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         op("from_vec", [], || Tensor::from_slice(&elements, shape))
+    }
+
+    /// A tensor of zeros that `fill` changes, in row-major order. Nothing is copied, so this is how a
+    /// kernel makes a large result.
+    pub fn build<T: Element>(
+        shape: impl AsRef<[usize]>,
+        fill: impl FnOnce(&mut [T]) -> Result<()>,
+    ) -> Result<Tensor> {
+        named("build", [], || checked_type(T::DTYPE, shape.as_ref()))?;
+        Ok(Tensor::from_array(Array::build(shape.as_ref(), fill)?, Access::Free))
     }
 
     /// A tensor with a copy of the little-endian elements in `bytes`, in row-major order.

@@ -16,11 +16,18 @@ pub(crate) struct Mode {
     pub in_custom_op: bool,
     /// Opaque calls are refused.
     pub is_strict: bool,
+    /// The trace is for the interpreter.
+    pub is_interpreted: bool,
 }
 
 impl Mode {
-    pub const INITIAL: Mode =
-        Mode { records_grad: true, in_backward: false, in_custom_op: false, is_strict: false };
+    pub const INITIAL: Mode = Mode {
+        records_grad: true,
+        in_backward: false,
+        in_custom_op: false,
+        is_strict: false,
+        is_interpreted: false,
+    };
 
     pub fn current() -> Mode {
         MODE.get()

@@ -5,6 +5,7 @@ mod blocks;
 mod create;
 mod custom;
 mod deferred;
+mod ensure;
 mod errors;
 mod fusion;
 mod grad;

@@ -38,6 +38,14 @@ pub enum InterpretError {
         /// The size of the dim that it indexes.
         size: usize,
     },
+    /// An operand of [`Op::Check`](crate::Op::Check) is false.
+    #[error("{op}: {fault}")]
+    Check {
+        /// The label of the check.
+        op: String,
+        /// What is wrong.
+        fault: String,
+    },
     /// A value with this many elements could not be allocated.
     #[error("out of memory for a value of {0} elements")]
     OutOfMemory(usize),

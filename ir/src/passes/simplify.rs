@@ -131,6 +131,7 @@ fn identity(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Value> {
         |op, value| neutral(op, ty.dtype).is_some_and(|n| graph.constant(value) == Some(n));
     match (op, operands) {
         (Op::Detach | Op::Copy, _) | (Op::Concat(_), [_]) => Some(x),
+        (Op::Check(_), _) => (graph.constant(x) == Some(Scalar::Bool(true))).then_some(x),
         (Op::Unary(UnaryOp::Neg), _) => negated(graph, x),
         (&Op::Binary(op), &[_, y]) if is_neutral(op, y) => Some(x),
         (&Op::Binary(op @ (Add | Mul)), &[_, y]) if is_neutral(op, x) => Some(y),

@@ -51,7 +51,7 @@ fn indented(body: &Graph) -> String {
 }
 
 /// `text` in quotes, with each character that is not plain written as `\u{..}`.
-fn quoted(text: &str) -> String {
+pub(super) fn quoted(text: &str) -> String {
     let character = |c: char| match c {
         '"' | '\\' | '\0'..' ' | '\x7f'.. => c.escape_unicode().to_string(),
         _ => c.to_string(),

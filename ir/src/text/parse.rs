@@ -143,6 +143,7 @@ impl<'a> Parser<'a> {
             ("select", _) => Op::Select,
             ("convert", Some(result)) => Op::Convert(result.dtype),
             ("copy", _) => Op::Copy,
+            ("check", _) => Op::Check(self.attribute("fault")?.cursor.string()?.into()),
             ("concat", _) => Op::Concat(self.dim()?),
             ("cumsum", _) => Op::Cumsum(self.dim()?),
             ("argsort", _) => Op::Argsort(self.dim()?),

@@ -47,6 +47,7 @@ fn attributes(op: &Op) -> String {
             format!(" {:?}", *value as f32)
         }
         Op::Const(value, _) => format!(" {value}"),
+        Op::Check(fault) => format!(" fault={}", call::quoted(fault)),
         Op::Size(size) => format!(" {size}"),
         Op::Permute(dims) | Op::Reduce(_, dims) => format!(" dims={:?}", &dims[..]),
         Op::Slice { dim, start, step, .. } => format!(" dim={dim} start={start} step={step}"),

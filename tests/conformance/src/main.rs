@@ -18,6 +18,7 @@ mod compare;
 mod custom;
 mod evaluate;
 mod failure;
+mod families;
 mod inspect;
 mod layer;
 mod mode;

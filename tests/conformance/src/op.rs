@@ -6,12 +6,13 @@ use cranegrad::DType;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::custom::Blocks;
+use crate::families::Operation;
 use crate::layer::{
     Attention, AvgPool, BatchNorm, BinaryCrossEntropy, Conv, CrossEntropy, EmbeddingBag, MaxPool,
 };
 use crate::step::{Float, Operand, Ref};
 
-fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
+pub fn dtype<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DType, D::Error> {
     let name = String::deserialize(deserializer)?;
     DType::from_name(&name).ok_or_else(|| de::Error::custom(format!("no dtype is named {name}")))
 }
@@ -241,6 +242,7 @@ pub enum Op {
 
     Grad { output: Ref, inputs: Vec<Ref> },
     Custom { inputs: Vec<Ref>, traceable: bool, blocks: Arc<Blocks> },
+    #[serde(skip)] Family(Box<dyn Operation>),
 }
 
 impl Op {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, json};
 
+use crate::families;
 use crate::op::Op;
 
 #[derive(Deserialize)]
@@ -39,13 +40,16 @@ impl TryFrom<UntypedStep> for Step {
         if let Some(args) = args.as_object_mut().filter(|_| name == "custom") {
             args.insert("blocks".into(), rest);
         }
-        match Op::deserialize(json!({ &name: args })) {
-            Ok(op) => Ok(Step { op, reads, input, writes, out }),
-            // serde's own message would list every operation.
-            Err(error) if error.to_string().starts_with(&format!("unknown variant `{name}`")) => {
-                Err(format!("the op `{name}` is not supported"))
-            }
-            Err(error) => Err(format!("bad arguments for `{name}`: {error}")),
+        let tagged = json!({ &name: args });
+        let families = families::PARSERS.iter().map(|parse| parse(&tagged).map(Op::Family));
+        let unknown = format!("unknown variant `{name}`");
+        let is_known = |parsed: &serde_json::Result<Op>| {
+            !parsed.as_ref().is_err_and(|error| error.to_string().starts_with(&unknown))
+        };
+        match std::iter::once(Op::deserialize(&tagged)).chain(families).find(is_known) {
+            Some(Ok(op)) => Ok(Step { op, reads, input, writes, out }),
+            Some(Err(error)) => Err(format!("bad arguments for `{name}`: {error}")),
+            None => Err(format!("the op `{name}` is not supported")),
         }
     }
 }

@@ -1,0 +1,43 @@
+//! Trains a small model with each operator family, and checks that its loss falls.
+//!
+//! `cargo run --release --example families [-- NAME...]`
+
+mod sparse;
+
+use std::process::ExitCode;
+
+use cranegrad::Result;
+
+/// Trains a model, and gives the loss at each step.
+type Training = fn() -> Result<Vec<f32>>;
+
+#[rustfmt::skip]
+const MODELS: &[(&str, Training)] = &[
+    ("sparse", sparse::train),
+];
+
+fn main() -> Result<ExitCode> {
+    let chosen: Vec<_> = std::env::args().skip(1).collect();
+    let names: Vec<_> = MODELS.iter().map(|model| model.0).collect();
+    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("There is no model called {unknown}. Choose among: {}.", names.join(", "));
+        return Ok(ExitCode::FAILURE);
+    }
+    let mut outcome = ExitCode::SUCCESS;
+    for (name, train) in MODELS {
+        if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {
+            let losses = train()?;
+            let (first, last) = (losses[0], losses[losses.len() - 1]);
+            println!(
+                "{name}: the loss went from {first:.4} to {last:.4} in {} steps",
+                losses.len()
+            );
+            let has_halved = last < first / 2.0;
+            if !has_halved {
+                eprintln!("{name}: the loss should have halved");
+                outcome = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,6 @@
+//! The operator families. They use the public API alone, as an outside crate would:
+//! `tests/outside.rs` compiles them as one.
+
+mod rules;
+
+pub mod sparse;

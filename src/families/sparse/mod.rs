@@ -1,0 +1,34 @@
+//! FBGEMM's operations for sparse and pooled embeddings. `docs/sparse.md` is the guide.
+//!
+//! Indices, offsets and lengths are `i32` or `i64` vectors. An index outside its own table, a negative
+//! one included, is an error.
+
+mod permute;
+mod segments;
+mod select;
+
+pub use permute::permute_pooled_embs;
+pub use segments::{pack_segments, unpack_segments};
+pub use select::{batch_index_select_dim0, group_index_select_dim0};
+
+use cranegrad::{DType, Result, Size, Tensor};
+
+use super::rules::require;
+
+/// Refuses a `list` of indices, offsets or lengths that is no vector of integers.
+fn check_integers(list: &Tensor, name: &str) -> Result<()> {
+    require!(list.rank() == 1, Shape, "{name} must be a vector");
+    require!(matches!(list.dtype(), DType::I32 | DType::I64), DType, "{name} must be i32 or i64");
+    Ok(())
+}
+
+/// For each of `len` positions, the number of the run that it is in. Run `n` begins at `starts[n]`.
+fn owners(starts: &Tensor, len: &Size) -> Result<Tensor> {
+    let beginnings = Tensor::zeros([len + 1], DType::I64)?;
+    let beginnings = beginnings.index_add(0, starts, &starts.full_like(1)?)?;
+    beginnings.cumsum(0)?.narrow(0, 0, len)?.sub(1)
+}
+
+fn sizes(list: impl IntoIterator<Item = impl Into<Size>>) -> Vec<Size> {
+    list.into_iter().map(Into::into).collect()
+}

@@ -1,0 +1,28 @@
+//! The operations of the operator families.
+
+mod sparse;
+
+use cranegrad::{Result, Tensor};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::evaluate::Values;
+
+/// An operation of some family, with its arguments.
+pub trait Operation: Send + Sync {
+    fn apply(&self, values: &Values) -> Result<Vec<Tensor>>;
+}
+
+type Parser = fn(&Value) -> serde_json::Result<Box<dyn Operation>>;
+
+/// One for each family. Each reads `{name: arguments}`.
+#[rustfmt::skip]
+pub const PARSERS: &[Parser] = &[
+    parse::<sparse::Op>,
+];
+
+fn parse<Op: Operation + DeserializeOwned + 'static>(
+    tagged: &Value,
+) -> serde_json::Result<Box<dyn Operation>> {
+    Ok(Box::new(Op::deserialize(tagged)?))
+}
