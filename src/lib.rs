@@ -83,6 +83,7 @@ pub use vmap::vmap;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/aqlm.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
 #[doc = include_str!("../docs/transforms.md")]

@@ -2,6 +2,7 @@
 //!
 //! The baselines in PyTorch run in `$PYTHON`, or else `python3`.
 
+mod aqlm;
 mod race;
 mod sparse;
 
@@ -12,6 +13,9 @@ type Benchmark = fn() -> Outcome;
 /// A name to choose each by, and the least ratio that it should reach.
 #[rustfmt::skip]
 const BENCHMARKS: &[(&str, f64, Benchmark)] = &[
+    ("aqlm", 3.0, aqlm::two_books),
+    ("aqlm", 1.0, aqlm::unpacked),
+    ("aqlm", 1.0, aqlm::one_large_book),
     ("group", 1.0, sparse::group_select),
 ];
 

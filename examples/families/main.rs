@@ -2,6 +2,7 @@
 //!
 //! `cargo run --release --example families [-- NAME...]`
 
+mod aqlm;
 mod sparse;
 
 use std::process::ExitCode;
@@ -13,6 +14,7 @@ type Training = fn() -> Result<Vec<f32>>;
 
 #[rustfmt::skip]
 const MODELS: &[(&str, Training)] = &[
+    ("aqlm", aqlm::train),
     ("sparse", sparse::train),
 ];
 

@@ -3,4 +3,5 @@
 
 mod rules;
 
+pub mod aqlm;
 pub mod sparse;

@@ -1,5 +1,6 @@
 //! The operator families, as a user calls them.
 
+mod aqlm;
 mod sparse;
 #[path = "../support/mod.rs"]
 mod support;

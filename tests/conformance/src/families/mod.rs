@@ -1,5 +1,6 @@
 //! The operations of the operator families.
 
+mod aqlm;
 mod sparse;
 
 use cranegrad::{Result, Tensor};
@@ -18,6 +19,7 @@ type Parser = fn(&Value) -> serde_json::Result<Box<dyn Operation>>;
 /// One for each family. Each reads `{name: arguments}`.
 #[rustfmt::skip]
 pub const PARSERS: &[Parser] = &[
+    parse::<aqlm::Op>,
     parse::<sparse::Op>,
 ];
 
