@@ -50,6 +50,7 @@ mod report;
 pub mod safetensors;
 mod scan;
 mod tape;
+mod team;
 mod tensor;
 mod trace;
 pub mod tree;

@@ -2,19 +2,18 @@
 
 mod code;
 mod emit;
+mod given;
 mod product;
 mod routines;
 mod run;
 mod schedule;
 mod sort;
-mod team;
 mod tile;
 
 use std::sync::Arc;
 
 pub(crate) use code::Machine;
 pub(crate) use sort::CallSort;
-pub(crate) use team::Team;
 
 use crate::cache::Cache;
 use crate::error::Result;
@@ -60,6 +59,7 @@ impl Executable {
     /// Whether a run writes into this input, if nothing else holds it.
     pub fn overwrites(&self, input: usize) -> bool {
         self.plan.overwritten.iter().any(|window| window.view.buffer == input)
+            || self.plan.calls().any(|call| call.donated.contains(&input))
     }
 
     pub fn run(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {

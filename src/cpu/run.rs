@@ -1,17 +1,17 @@
 //! One run of a plan: its memory, and its steps in order.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
 use super::code::{Code, Fault};
+use super::given::Given;
 use super::schedule::{Schedule, Work};
-use super::team::Team;
 use crate::activity;
 use crate::error::Result;
 use crate::memory::{Array, Buffer, Dims, lock};
-use crate::plan::{BufferId, Foreign, Home, Launch, Opaque, Plan, Step};
+use crate::plan::{BufferId, Foreign, Home, Launch, Opaque, Outcome, Plan, Step};
+use crate::team::Team;
 
 /// The address of each buffer of a plan, during one run.
 pub(super) struct Addresses(SmallVec<[*mut u8; 64]>);
@@ -23,11 +23,9 @@ struct Run<'a> {
     plan: &'a Plan,
     code: &'a Code,
     schedule: &'a Schedule,
-    inputs: &'a [Array],
+    given: Given<'a>,
     /// The buffers that outlive the run, or may.
     own: SmallVec<[Option<Arc<Buffer>>; 64]>,
-    /// What opaque calls have returned.
-    returned: BTreeMap<BufferId, Array>,
     /// After the buffers comes the scratch of the team's members.
     addresses: Addresses,
 }
@@ -39,18 +37,18 @@ pub(super) unsafe fn run(
     plan: &Plan,
     code: &Code,
     schedule: &Schedule,
-    inputs: &[Array],
+    inputs: &mut [Array],
 ) -> Result<Vec<Array>> {
     let members = Team::size(schedule.is_parallel);
     let scratch_bytes = schedule.scratch_bytes.saturating_mul(members);
     let memory = Buffer::new(schedule.arena.bytes.saturating_add(scratch_bytes))?;
-    let (own, returned, addresses) = (SmallVec::new(), BTreeMap::new(), Addresses(SmallVec::new()));
-    let mut run = Run { plan, code, schedule, inputs, own, returned, addresses };
+    let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
+    let mut run = Run { plan, code, schedule, given, own, addresses };
     for (buffer, home) in schedule.arena.homes.iter().enumerate() {
         let own = if let Home::Own(bytes) = *home { Some(Buffer::new(bytes)?) } else { None };
         run.addresses.0.push(match (home, &own) {
             (_, Some(own)) => own.as_ptr(),
-            (Home::Input, _) => inputs[buffer].as_ptr().cast_mut(),
+            (Home::Input, _) => run.given.get(buffer).as_ptr().cast_mut(),
             (Home::Arena(offset), _) => memory.as_ptr().wrapping_add(*offset),
             _ => std::ptr::null_mut(),
         });
@@ -58,29 +56,10 @@ pub(super) unsafe fn run(
     }
     run.addresses.0.push(memory.as_ptr().wrapping_add(schedule.arena.bytes));
 
-    let mut team = None;
-    for (step, work) in plan.steps.iter().zip(&schedule.steps) {
-        let gather = || Team::gather(members);
-        // SAFETY: the caller vouches for the inputs and the symbols, each address is that of a live
-        // buffer of the planned size, and the steps run in order.
-        unsafe {
-            match (step, work) {
-                (Step::Launch(launch), Work::Tasks(tasks, sizes)) => {
-                    run.launch(launch, *tasks, sizes, team.get_or_insert_with(gather))?;
-                }
-                (Step::Product(product), Work::Tiles(tiling)) => {
-                    let buffers = run.addresses.of(&product.buffers());
-                    let team = team.get_or_insert_with(gather);
-                    team.run(tiling.tasks(), &|_, task| tiling.run(task, &buffers));
-                }
-                (Step::Call(call), Work::Call) => {
-                    // The callee may want the pool's threads for itself.
-                    team = None;
-                    run.call(call)?;
-                }
-                _ => unreachable!("a schedule matches its plan"),
-            }
-        }
+    // SAFETY: the caller vouches for the inputs and the symbols, and each address is that of a live
+    // buffer of the planned size.
+    if let Err(error) = unsafe { run.steps(members) } {
+        return run.given.undo().and(Err(error));
     }
     let results = plan.results.iter().zip(&schedule.result_dims);
     // SAFETY: the steps wrote every element of each result, in row-major order, and have finished.
@@ -88,6 +67,35 @@ pub(super) unsafe fn run(
 }
 
 impl Run<'_> {
+    /// # Safety
+    /// As for [`run`], and the addresses must be ready, with scratch for this many `members`.
+    unsafe fn steps(&mut self, members: usize) -> Result<()> {
+        let mut team = None;
+        for (step, work) in self.plan.steps.iter().zip(&self.schedule.steps) {
+            let gather = || Team::gather(members);
+            // SAFETY: the caller vouches for the memory, and the steps run in order.
+            unsafe {
+                match (step, work) {
+                    (Step::Launch(launch), Work::Tasks(tasks, sizes)) => {
+                        self.launch(launch, *tasks, sizes, team.get_or_insert_with(gather))?;
+                    }
+                    (Step::Product(product), Work::Tiles(tiling)) => {
+                        let buffers = self.addresses.of(&product.buffers());
+                        let team = team.get_or_insert_with(gather);
+                        team.run(tiling.tasks(), &|_, task| tiling.run(task, &buffers));
+                    }
+                    (Step::Call(call), Work::Call) => {
+                        // The callee may want the pool's threads for itself.
+                        team = None;
+                        self.call(call)?;
+                    }
+                    _ => unreachable!("a schedule matches its plan"),
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// # Safety
     /// `buffer` must be an input, an own or a returned one, whose last writer has finished, and the
     /// dims must have as many elements as it has.
@@ -97,12 +105,8 @@ impl Run<'_> {
             Some(own) => unsafe {
                 Array::from_buffer(own.clone(), self.plan.buffers[buffer].dtype, dims)
             },
-            None => self.given(buffer).reshaped(dims).expect("a row-major array"),
+            None => self.given.get(buffer).reshaped(dims).expect("a row-major array"),
         }
-    }
-
-    fn given(&self, buffer: BufferId) -> &Array {
-        self.inputs.get(buffer).unwrap_or_else(|| &self.returned[&buffer])
     }
 
     /// # Safety
@@ -119,15 +123,35 @@ impl Run<'_> {
                     Some(_) => self
                         .row_major(buffer, Dims::from_elem(0, 1))
                         .rearranged(dims, strides, offset),
-                    None => self.given(buffer).rearranged(dims, strides, offset),
+                    None => self.given.get(buffer).rearranged(dims, strides, offset),
                 }
             });
         }
-        for (&buffer, result) in
+        let mut in_place = Vec::new();
+        for (&result, outcome) in
             step.results.iter().zip(Foreign::call(&step.call, &operands, symbols)?)
         {
-            self.addresses.0[buffer] = result.as_ptr().cast_mut();
-            self.returned.insert(buffer, result);
+            match outcome {
+                Outcome::Patched(operand, patch)
+                    if step.donated.contains(&step.operands[operand].view.buffer) =>
+                {
+                    in_place.push((
+                        step.operands[operand].view.buffer,
+                        operands[operand].dims().into(),
+                        patch,
+                        result,
+                    ));
+                }
+                outcome => drop(self.given.put(result, outcome.whole(&operands)?)),
+            }
+        }
+        // They share the buffers that are about to be patched, which would then be copied.
+        drop(operands);
+        for (base, dims, patch, result) in in_place {
+            self.given.patch(base, dims, patch, result)?;
+        }
+        for &result in &step.results {
+            self.addresses.0[result] = self.given.get(result).as_ptr().cast_mut();
         }
         Ok(())
     }

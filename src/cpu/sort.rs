@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use cranegrad_ir::passes::{Pass, rewrite};
 use cranegrad_ir::{Call, CallKind, Callee, DType, Graph, Need, Op, Scalar, Type, TypeError};
 
-use super::team::Team;
 use crate::error::Result;
 use crate::memory::{Array, lock};
 use crate::plan::Foreign;
+use crate::team::Team;
 
 /// The fewest elements that are worth a task.
 const MIN_TASK: usize = 1 << 12;

@@ -46,8 +46,9 @@ pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
 pub use opaque::Opaque;
 pub use registry::{Registry, attribute};
-pub use tools::{in_parallel, is_opaque_welcome, named};
+pub use tools::{is_opaque_welcome, named};
 
+pub use crate::team::in_parallel;
 use crate::{Result, Tensor};
 
 /// An operation with any number of inputs and outputs. Pass a list as consecutive inputs.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use cranegrad_ir::{self as ir, Call, CallKind, Callee, DType, Handler, Need, Op, Type};
 
-use super::CustomOp;
 use super::backward::needed;
 use super::context::Outline;
+use super::{Attributes, CustomOp, attribute};
 use crate::deferred;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::memory::Array;
 use crate::plan::Foreign;
 use crate::tensor::{Access, Tensor, untracked_writes};
@@ -24,6 +24,8 @@ use crate::trace::{self, Mode, Size, VmapRule};
 #[derive(Clone, Debug, Default)]
 pub struct Opaque {
     outputs: Vec<(DType, Vec<Size>)>,
+    /// Each output that is a patch, and the input that it is a patch of.
+    patches: Vec<(usize, usize)>,
     strided_inputs: Vec<usize>,
     has_strided_backward: bool,
     is_pure: bool,
@@ -43,6 +45,19 @@ impl Opaque {
     /// Declares one more output, of the dtype and shape of `tensor`.
     pub fn output_like(self, tensor: &Tensor) -> Opaque {
         self.output(tensor.dtype(), tensor.sizes())
+    }
+
+    /// Declares one more output, which is `inputs[input]` with some rows changed. In its place,
+    /// forward gives two tensors: the rows' strictly increasing `i64` positions, and their new values.
+    ///
+    /// The input does not change. But where nothing else needs it, as when the output is then
+    /// [copied](Tensor::copy_) into it, only those rows are written.
+    pub fn output_patching(mut self, inputs: &[Tensor], input: usize) -> Result<Opaque> {
+        let base = inputs
+            .get(input)
+            .ok_or_else(|| error!(Argument, "there is no input {input} to patch"))?;
+        self.patches.push((self.outputs.len(), input));
+        Ok(self.output_like(base))
     }
 
     /// Declares that forward takes the input at this position with any strides. It gets the others
@@ -71,6 +86,9 @@ pub(super) fn backward_name(name: &str) -> String {
 
 pub(super) const BACKWARD: &str = ".backward";
 
+/// The attribute that lists each patch's output and input.
+const PATCHES: &str = "output_patches";
+
 /// Applies the forward of `op` as an opaque call.
 pub(super) fn forward(
     op: &Arc<dyn CustomOp>,
@@ -81,10 +99,17 @@ pub(super) fn forward(
         Ok(Type { dtype: *dtype, shape: shape.iter().map(Size::expr).collect::<Result<_>>()? })
     };
     let results = declared.outputs.iter().map(ty).collect::<Result<_>>()?;
-    let needs =
-        (0..inputs.len()).map(|input| need(declared.strided_inputs.contains(&input))).collect();
-    let (name, handler) = (op.name().into(), Some(forward_handler(op.clone())));
-    let callee = Callee { name, attributes: op.attributes(), sizes: Vec::new(), handler };
+    let is_patched = |input| declared.patches.iter().any(|patch| patch.1 == input);
+    let is_strided = |input| declared.strided_inputs.contains(&input) && !is_patched(input);
+    let needs = (0..inputs.len()).map(|input| need(is_strided(input))).collect();
+    let mut attributes = op.attributes();
+    if !declared.patches.is_empty() {
+        let pairs =
+            declared.patches.iter().flat_map(|&(output, input)| [output as i64, input as i64]);
+        attributes = attributes.with(PATCHES, pairs.collect::<Vec<_>>());
+    }
+    let (name, handler) = (op.name().into(), Some(forward_handler(op.clone(), &attributes)));
+    let callee = Callee { name, attributes, sizes: Vec::new(), handler };
     apply(callee, CallKind::Opaque { results, needs, is_pure: declared.is_pure }, inputs)
 }
 
@@ -117,8 +142,12 @@ fn apply(callee: Callee, kind: CallKind, operands: &[Tensor]) -> Result<Vec<Tens
     })
 }
 
-pub(super) fn forward_handler(op: Arc<dyn CustomOp>) -> Arc<dyn Handler> {
+pub(super) fn forward_handler(op: Arc<dyn CustomOp>, attributes: &Attributes) -> Arc<dyn Handler> {
     let mut foreign = foreign(op.name().into(), op.clone(), |op, inputs, _, _| op.forward(&inputs));
+    let pairs: Vec<i64> = attribute(attributes, PATCHES).unwrap_or_default();
+    foreign.patches.extend(
+        pairs.as_chunks().0.iter().map(|&[output, input]| (output as usize, input as usize)),
+    );
     let vmap: VmapRule = Box::new(move |inputs| trace::as_user(|| op.vmap(inputs)));
     foreign.vmap = Some(Box::new(vmap));
     Arc::new(foreign)

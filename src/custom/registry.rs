@@ -92,7 +92,7 @@ impl cranegrad_ir::Registry for Lookup<'_> {
         let op = make(&callee.attributes)?;
         Ok(Some(match forward_name {
             Some(_) => opaque::backward_handler(op, Outline::read(&callee.attributes)?),
-            None => opaque::forward_handler(op),
+            None => opaque::forward_handler(op, &callee.attributes),
         }))
     }
 }

@@ -4,6 +4,7 @@
 //! A [`Term`] never changes its value. Writes and gradients are built on top of terms.
 
 mod force;
+mod opaque;
 mod sizes;
 mod sketch;
 
@@ -17,7 +18,6 @@ pub(crate) use force::force_all;
 
 use crate::error::{IrResult, Result, error};
 use crate::memory::{Array, Dims, lock};
-use crate::plan::Foreign;
 use crate::program::{Backend, Options, scan};
 
 /// How far a thread's clock may run past a deferred operation before a use of it forces it. This
@@ -116,6 +116,13 @@ impl Term {
         }
     }
 
+    /// Whether this term is a constant 0 that has not been stored yet.
+    pub fn is_pending_zero(&self) -> bool {
+        self.recipe().is_some_and(
+            |recipe| matches!(&recipe.op, Op::Const(value, ty) if value.to_bits(ty.dtype) == 0),
+        )
+    }
+
     fn recipe(&self) -> Option<Arc<Recipe>> {
         match &*lock(&self.0.state) {
             State::Pending(recipe) => Some(recipe.clone()),
@@ -151,13 +158,7 @@ pub(crate) fn apply(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
         let typing = op.infer(&operands.iter().map(Term::ty).collect::<Vec<_>>()).lift()?;
         return apply(origin, &scan::compile(scan, typing.results.into_vec(), OPTIONS)?, operands);
     }
-    let needs = if let CallKind::Opaque { needs, .. } = &call.kind { &needs[..] } else { &[] };
-    let is_strided = |at| needs.get(at) == Some(&cranegrad_ir::Need::Strided);
-    let laid_out =
-        |(at, x): (usize, &Term)| if is_strided(at) { Ok(x.clone()) } else { row_major(x) };
-    let operands = operands.iter().enumerate().map(laid_out).collect::<Result<Vec<_>>>()?;
-    let results = Foreign::call(call, &arrays(&operands)?, &[])?;
-    Ok(results.into_iter().map(Term::allocated).collect())
+    opaque::call(call, operands)
 }
 
 /// A term that equals `term`, and whose array will be row-major.
@@ -182,8 +183,13 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
     if *op == Op::Detach {
         return Ok(operands[0].clone());
     }
+    if matches!(op, Op::Update(views) if views.iter().all(|view| *view == Op::Detach)) {
+        return row_major(&operands[1]);
+    }
     if let Some(view) = operands.first().and_then(|x| x.known_view(op, &ty)) {
-        return Ok(Term::new(ty, State::Known(view)));
+        // A second term on the same array would keep it from being overwritten.
+        let is_same = matches!(op, Op::Copy | Op::Broadcast(_)) && ty == *operands[0].ty();
+        return Ok(if is_same { operands[0].clone() } else { Term::new(ty, State::Known(view)) });
     }
 
     let now = CLOCK.replace(CLOCK.get() + 1);

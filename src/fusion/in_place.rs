@@ -72,7 +72,12 @@ impl<'g> Lowering<'g> {
             inst.results.iter().map(|&result| self.output(result).buffer).collect();
         inst.results.iter().zip(&results).for_each(|(&result, &buffer)| self.place(result, buffer));
         self.shared_with_callees.extend(&results);
-        self.items.push(Item::Call(Opaque { call: call.clone(), operands, results }));
+        self.items.push(Item::Call(Opaque {
+            call: call.clone(),
+            operands,
+            results,
+            donated: Vec::new(),
+        }));
     }
 
     /// Where `value` lies. `insert-contiguous` has seen to its layout, but index arithmetic may fail

@@ -65,6 +65,7 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
             Group::Fused { nodes, rows } => kernel::add(&mut plan, &nodes, &rows, &shared),
         }
     }
+    plan.donate();
     plan
 }
 

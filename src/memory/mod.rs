@@ -3,6 +3,7 @@
 mod array;
 mod buffer;
 mod layout;
+mod patch;
 mod reuse;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -11,6 +12,7 @@ pub(crate) use array::{Array, Dims};
 pub(crate) use buffer::Buffer;
 pub use buffer::release_memory;
 pub(crate) use layout::Layout;
+pub(crate) use patch::Patch;
 pub(crate) use reuse::Backup;
 
 /// Locks `mutex`. No lock in this crate guards an invariant that a panic could break.

@@ -14,11 +14,16 @@ pub(crate) struct Backup {
 }
 
 impl Array {
+    /// Whether no other array is on this one's buffer.
+    pub fn is_exclusive(&mut self) -> bool {
+        Arc::get_mut(&mut self.buffer).is_some()
+    }
+
     /// Makes this row-major array the only one on its buffer, by copying it if it is not. Only
     /// then may a program write into it.
     pub fn make_exclusive(&mut self) -> Result<()> {
         assert!(self.is_row_major(), "only a row-major array is written");
-        if Arc::get_mut(&mut self.buffer).is_some() {
+        if self.is_exclusive() {
             return Ok(());
         }
         let bytes = self.numel() * self.dtype().bytes();
@@ -30,6 +35,15 @@ impl Array {
             Array::from_buffer(Arc::new(buffer), self.dtype(), self.dims().into())
         };
         Ok(())
+    }
+
+    /// The bytes of this row-major array. Only elements of its dtype may be left in them.
+    pub(super) fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.make_exclusive()?;
+        let bytes = self.numel() * self.dtype().bytes();
+        // SAFETY: a row-major array is that many initialised bytes, and while this one is borrowed,
+        // no other can come to share its buffer.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.as_ptr().cast_mut(), bytes) })
     }
 
     /// Overwrites position `number` of dim 0 of this row-major array with the row-major `row`.

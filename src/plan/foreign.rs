@@ -6,17 +6,40 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cranegrad_ir::{Call, CallKind, Handler, HandlerError, Literal, Type};
 
 use crate::error::{Result, ensure, error};
-use crate::memory::Array;
+use crate::memory::{Array, Patch};
 
-/// From the operands, the saved sizes and the types that were declared, to row-major results.
+/// From the operands, the saved sizes and the types that were declared, to row-major results. A
+/// result that is a patch is two arrays.
 type Body = dyn Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync;
 
 pub(crate) struct Foreign {
     pub name: String,
     body: Box<Body>,
+    /// Each result that is given as a patch, and the operand that it is a patch of.
+    pub patches: Vec<(usize, usize)>,
     pub definition: Option<TypeId>,
     /// How to trace it over a batch. A plan has no use for that.
     pub vmap: Option<Box<dyn Any + Send + Sync>>,
+}
+
+/// A result of an opaque call.
+pub(crate) enum Outcome {
+    Whole(Array),
+    /// The operand at this position, with some rows changed.
+    Patched(usize, Patch),
+}
+
+impl Outcome {
+    /// The result as an array. A patch goes into a copy of its operand.
+    pub fn whole(self, operands: &[Array]) -> Result<Array> {
+        match self {
+            Outcome::Whole(array) => Ok(array),
+            Outcome::Patched(operand, mut patch) => {
+                let mut copy = operands[operand].clone();
+                patch.swap(&mut copy).map(|()| copy)
+            }
+        }
+    }
 }
 
 impl Foreign {
@@ -24,11 +47,11 @@ impl Foreign {
         name: String,
         body: impl Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static,
     ) -> Foreign {
-        Foreign { name, body: Box::new(body), definition: None, vmap: None }
+        Foreign { name, body: Box::new(body), patches: Vec::new(), definition: None, vmap: None }
     }
 
     /// Runs the opaque `call`, with symbol `n` at `symbols[n]`.
-    pub fn call(call: &Call, operands: &[Array], symbols: &[i64]) -> Result<Vec<Array>> {
+    pub fn call(call: &Call, operands: &[Array], symbols: &[i64]) -> Result<Vec<Outcome>> {
         let name = &call.callee.name;
         let (CallKind::Opaque { results, .. }, Some(foreign)) =
             (&call.kind, call.handler::<Foreign>())
@@ -43,30 +66,57 @@ impl Foreign {
         };
         let sizes = call.callee.sizes.iter().map(|size| size.at(symbols).ok_or_else(illegal));
         let types = results.iter().map(concrete).collect::<Result<Vec<_>>>()?;
-        foreign.checked(operands, &sizes.collect::<Result<Vec<_>>>()?, &types)
+        foreign.outcomes(operands, &sizes.collect::<Result<Vec<_>>>()?, &types)
     }
 
     pub fn checked(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
+        self.outcomes(operands, sizes, types)?.into_iter().map(|x| x.whole(operands)).collect()
+    }
+
+    fn outcomes(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Outcome>> {
         let run = AssertUnwindSafe(|| (self.body)(operands, sizes, types));
         let results = catch_unwind(run).unwrap_or_else(|panic| {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);
             let message = formatted.or(panic.downcast_ref().copied()).unwrap_or("no message");
             Err(error!(Panic, "it panicked: {message}"))
         });
-        let results = results.and_then(|results| check(&results, types).map(|()| results));
+        let results = results.and_then(|results| self.check(results, operands, types));
         results.map_err(|error| error.within(&self.name, operands.iter().map(Array::ty)))
+    }
+
+    fn check(
+        &self,
+        results: Vec<Array>,
+        operands: &[Array],
+        types: &[Type],
+    ) -> Result<Vec<Outcome>> {
+        let patched =
+            |number| self.patches.iter().find(|patch| patch.0 == number).map(|patch| patch.1);
+        let (given, declared) =
+            (results.len(), types.len() + (0..types.len()).filter_map(patched).count());
+        ensure!(given == declared, Argument, "it gave {given} outputs, but declared {declared}");
+        let mut results = results.into_iter();
+        let mut next = || results.next().expect("they were counted");
+        let outcome = |(number, declared): (usize, &Type)| {
+            let Some(operand) = patched(number) else {
+                let result = next();
+                return check(&result, number, declared).map(|()| Outcome::Whole(result));
+            };
+            let base = operands
+                .get(operand)
+                .ok_or_else(|| error!(Argument, "there is no input {operand} to patch"))?;
+            let patch = Patch::new(base, next(), next())?;
+            check(base, number, declared).map(|()| Outcome::Patched(operand, patch))
+        };
+        types.iter().enumerate().map(outcome).collect()
     }
 }
 
-fn check(results: &[Array], types: &[Type]) -> Result<()> {
-    let (given, declared) = (results.len(), types.len());
-    ensure!(given == declared, Argument, "it gave {given} outputs, but declared {declared}");
-    for (number, (result, declared)) in results.iter().zip(types).enumerate() {
-        let given = result.ty();
-        ensure!(given.dtype == declared.dtype, DType, "output {number} is {given}, not {declared}");
-        ensure!(given == *declared, Shape, "output {number} is {given}, not {declared}");
-        ensure!(result.is_row_major(), Internal, "output {number} is not row-major");
-    }
+fn check(result: &Array, number: usize, declared: &Type) -> Result<()> {
+    let given = result.ty();
+    ensure!(given.dtype == declared.dtype, DType, "output {number} is {given}, not {declared}");
+    ensure!(given == *declared, Shape, "output {number} is {given}, not {declared}");
+    ensure!(result.is_row_major(), Internal, "output {number} is not row-major");
     Ok(())
 }
 

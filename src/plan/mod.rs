@@ -1,6 +1,7 @@
 //! A compiled program, before any back end: a flat list of kernels and calls over buffers.
 
 mod arena;
+mod donate;
 mod foreign;
 
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use cranegrad_ir::{Call, Condition, DType, Type};
 use indexmap::IndexSet;
 
 pub(crate) use arena::{Arena, Home};
-pub(crate) use foreign::Foreign;
+pub(crate) use foreign::{Foreign, Outcome};
 
 use crate::error::{Error, Result, ensure, error};
 use crate::loops::{Index, IndexExt, Kernel, Var};
@@ -52,12 +53,14 @@ pub(crate) enum Step {
     Call(Opaque),
 }
 
-/// An opaque call. The buffers that it is lent, or returns, are never written afterwards.
+/// An opaque call. No kernel writes afterwards to a buffer that it is lent, or returns.
 #[derive(Clone)]
 pub(crate) struct Opaque {
     pub call: Arc<Call>,
     pub operands: Vec<Window>,
     pub results: Vec<BufferId>,
+    /// The buffers that it may patch in place: see [`Plan::donate`].
+    pub donated: Vec<BufferId>,
 }
 
 pub(crate) struct Launch {

@@ -140,11 +140,14 @@ fn accumulate(gradients: impl Iterator<Item = (Arc<Leaf>, Variable)>) -> Result<
         terms.push(deferred::row_major(&leaf.hooks.run(total)?.variable()?.term)?);
         leaves.push(leaf);
     }
-    // All that can fail comes before the first leaf changes.
-    deferred::force_all(&terms)?;
+    // All that can fail comes before the first leaf changes. A table that its backward updates has
+    // a gradient of zeros, which must not cost the table's size.
+    deferred::force_all(terms.iter().filter(|term| !term.is_pending_zero()))?;
     for (leaf, term) in leaves.iter().zip(terms) {
+        let is_zero = term.is_pending_zero();
         let (mut grad, new) = (lock(&leaf.grad), Tensor::from_variable(term.into()));
         match &*grad {
+            Some(_) if is_zero => {}
             Some(sum) => sum.add_(new).and_then(|_| sum.variable()?.term.array()).map(drop)?,
             None => *grad = Some(new),
         }

@@ -3,6 +3,7 @@
 mod copies;
 mod faults;
 mod opaque;
+mod patches;
 mod tools;
 mod traceable;
 mod transforms;

@@ -4,11 +4,30 @@
 //! current pool for helpers once, and they spin between steps until the call ends. The caller takes
 //! tasks too, and never waits for a helper to arrive: a busy pool slows a call, but cannot block it.
 
-use std::sync::Arc;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
+
+use crate::memory::lock;
+
+/// Gives `work(part)` for each of `parts`, in order, computed on the threads that kernels use. If the
+/// parts depend on sizes alone, results do not depend on the number of threads. A panic in `work`
+/// goes on in the caller.
+pub fn in_parallel<P: Send, R: Send>(
+    parts: impl IntoIterator<Item = P>,
+    work: impl Fn(P) -> R + Sync,
+) -> Vec<R> {
+    let slots: Vec<_> = parts.into_iter().map(|part| Mutex::new((Some(part), None))).collect();
+    Team::gather(Team::size(slots.len() > 1)).run(slots.len(), &|_, number| {
+        let (part, outcome) = &mut *lock(&slots[number]);
+        *outcome = part.take().map(|part| catch_unwind(AssertUnwindSafe(|| work(part))));
+    });
+    let outcomes = slots.iter().filter_map(|slot| lock(slot).1.take());
+    outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
+}
 
 /// Runs a task. It gets the number of the member that runs it, and the number of the task.
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;

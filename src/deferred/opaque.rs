@@ -1,0 +1,68 @@
+//! Opaque calls outside any trace, which run at once.
+
+use std::sync::Arc;
+
+use cranegrad_ir::{Call, CallKind, Callee, Need, Op, Results, Type};
+
+use super::{Recipe, State, Term, arrays, row_major};
+use crate::error::Result;
+use crate::memory::{Array, Patch, lock};
+use crate::plan::{Foreign, Outcome};
+
+pub(super) fn call(call: &Call, operands: &[Term]) -> Result<Results<Term>> {
+    let needs = if let CallKind::Opaque { needs, .. } = &call.kind { &needs[..] } else { &[] };
+    let laid_out = |(at, x): (usize, &Term)| match needs.get(at) {
+        Some(Need::Strided) => Ok(x.clone()),
+        _ => row_major(x),
+    };
+    let laid_out = operands.iter().enumerate().map(laid_out).collect::<Result<Vec<_>>>()?;
+    let outcomes = Foreign::call(call, &arrays(&laid_out)?, &[])?;
+    drop(laid_out);
+    let term = |outcome| match outcome {
+        Outcome::Whole(array) => Ok(Term::allocated(array)),
+        Outcome::Patched(operand, patch) => patched(&operands[operand], patch),
+    };
+    outcomes.into_iter().map(term).collect()
+}
+
+/// `base` with the rows of `patch`.
+///
+/// The tape holds `base`, and seldom reads it again. So if no other term has its array, the new
+/// term takes that over, and `base` goes back to being a recipe: the new term with the old rows.
+fn patched(base: &Term, mut patch: Patch) -> Result<Term> {
+    let mut state = lock(&base.0.state);
+    if let State::Known(array) = &mut *state
+        && array.is_row_major()
+        && array.is_exclusive()
+    {
+        patch.swap(array)?;
+        let (new, [rows, old_values]) = (Term::known(array.clone()), patch.into_arrays());
+        let operands =
+            [new.clone(), Term::known(rows), Term::allocated(old_values)].into_iter().collect();
+        let recipe =
+            Recipe { op: unpatch(base.ty()), operands, origin: None, since: None, can_fail: false };
+        *state = State::Pending(recipe.into());
+        return Ok(new);
+    }
+    drop(state);
+    let mut copy = row_major(base)?.array()?;
+    patch.swap(&mut copy).map(|()| Term::allocated(copy))
+}
+
+/// The op that gives its first operand, of the type `ty`, with the patch that the other two are.
+fn unpatch(ty: &Type) -> Op {
+    let body = |operands: &[Array], _: &[i64], _: &[Type]| Ok(operands[1..].to_vec());
+    let mut foreign = Foreign::new("unpatch".into(), body);
+    foreign.patches.push((0, 0));
+    let callee = Callee {
+        name: foreign.name.clone(),
+        handler: Some(Arc::new(foreign)),
+        ..Callee::default()
+    };
+    let kind = CallKind::Opaque {
+        results: vec![ty.clone()],
+        needs: vec![Need::Contiguous; 3],
+        is_pure: true,
+    };
+    Op::Call(Arc::new(Call { callee, kind }))
+}
