@@ -87,6 +87,10 @@ pub use vmap::vmap;
 #[doc = include_str!("../docs/aqlm.md")]
 #[doc = include_str!("../docs/autograd.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
+#[doc = include_str!("../docs/float8.md")]
+#[doc = include_str!("../docs/nested.md")]
+#[doc = include_str!("../docs/quantized.md")]
+#[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/transforms.md")]
 #[doc = include_str!("../docs/tensors.md")]
 struct Manual;

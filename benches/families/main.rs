@@ -3,6 +3,9 @@
 //! The baselines in PyTorch run in `$PYTHON`, or else `python3`.
 
 mod aqlm;
+mod float8;
+mod nested;
+mod quantized;
 mod race;
 mod sparse;
 
@@ -11,12 +14,17 @@ use race::Outcome;
 type Benchmark = fn() -> Outcome;
 
 /// A name to choose each by, and the least ratio that it should reach.
-#[rustfmt::skip]
 const BENCHMARKS: &[(&str, f64, Benchmark)] = &[
     ("aqlm", 3.0, aqlm::two_books),
     ("aqlm", 1.0, aqlm::unpacked),
     ("aqlm", 1.0, aqlm::one_large_book),
+    ("bags", 1.0, sparse::bags_in_jit),
+    ("bags", 1.0, sparse::bags_by_tape),
+    ("bags", 1.0, sparse::bags_of_small_tables),
     ("group", 1.0, sparse::group_select),
+    ("float8", 1.0 / 1.3, float8::linear),
+    ("int8", 1.0, quantized::matmul),
+    ("nested", 1.6, nested::linear),
 ];
 
 fn main() {

@@ -3,6 +3,9 @@
 //! `cargo run --release --example families [-- NAME...]`
 
 mod aqlm;
+mod float8;
+mod nested;
+mod quantized;
 mod sparse;
 
 use std::process::ExitCode;
@@ -12,9 +15,11 @@ use cranegrad::Result;
 /// Trains a model, and gives the loss at each step.
 type Training = fn() -> Result<Vec<f32>>;
 
-#[rustfmt::skip]
 const MODELS: &[(&str, Training)] = &[
     ("aqlm", aqlm::train),
+    ("float8", float8::train),
+    ("nested", nested::train),
+    ("quantized", quantized::train),
     ("sparse", sparse::train),
 ];
 

@@ -1,28 +1,35 @@
-//! Ratings from the embeddings of users and items.
+//! Ratings from bags of features. Backward updates the tables by row-wise Adagrad.
 
-use cranegrad::sparse::group_index_select_dim0;
+use cranegrad::sparse::{BagOptions, Optimizer, table_batched_embedding_bag};
 use cranegrad::{DType, Generator, Result, Tensor, jit, value_and_grad};
+
+const ROWS: usize = 50;
+const BATCH: usize = 128;
+const BAG: usize = 3;
 
 pub fn train() -> Result<Vec<f32>> {
     let random = Generator::new(0)?;
-    let table = || random.normal([20, 4], DType::F32);
-    let (truth, mut tables) = (vec![table()?, table()?], vec![table()?, table()?]);
-    let step = jit(|tables: &Vec<Tensor>| {
-        let pick = || random.uniform([256], DType::F32)?.mul(20)?.to(DType::I64);
-        let indices = [pick()?, pick()?];
-        let rating = |tables: &[Tensor]| {
-            let rows = group_index_select_dim0(tables, &indices)?;
-            rows[0].mul(&rows[1])?.sum(&[1], false)
+    let pair = |make: &dyn Fn() -> Result<Tensor>| -> Result<_> { Ok([make()?, make()?]) };
+    let table = || random.normal([ROWS, 4], DType::F32);
+    let (truth, tables) = (pair(&table)?, pair(&table)?);
+    let state = pair(&|| Tensor::zeros([ROWS], DType::F32))?;
+
+    let step = jit(|(tables, state, rate): (&[Tensor; 2], &[Tensor; 2], &Tensor)| {
+        let indices =
+            random.uniform([2 * BATCH * BAG], DType::F32)?.mul(ROWS as f64)?.to(DType::I64)?;
+        let offsets = Tensor::arange(2 * BATCH + 1)?.mul(BAG as i64)?;
+        let rating = |tables: &[Tensor; 2], options| {
+            let pooled =
+                table_batched_embedding_bag(tables, &indices, &offsets, options)?.chunk(2, 1)?;
+            pooled[0].mul(&pooled[1])?.sum(&[1], false)
         };
-        let (loss, grads) = value_and_grad(tables, |t| rating(t)?.mse_loss(&rating(&truth)?))?;
-        let stepped = tables.iter().zip(grads).map(|(table, grad)| table.sub(grad));
-        Ok((loss, stepped.collect::<Result<Vec<_>>>()?))
+        let target = rating(&truth, BagOptions::default())?;
+        let fused = BagOptions::default()
+            .optimizer(Optimizer::RowwiseAdagrad)
+            .learning_rate(rate)
+            .state(state);
+        Ok(value_and_grad(tables, |tables| rating(tables, fused)?.mse_loss(&target))?.0)
     });
-    let mut losses = Vec::new();
-    for _ in 0..200 {
-        let loss;
-        (loss, tables) = step.call(&tables)?;
-        losses.push(loss.item()?);
-    }
-    Ok(losses)
+    // The learning rate warms up.
+    (1..=200).map(|n| step.call((&tables, &state, f64::from(n.min(10)) / 20.0))?.item()).collect()
 }

@@ -4,4 +4,7 @@
 mod rules;
 
 pub mod aqlm;
+pub mod float8;
+pub mod nested;
+pub mod quantized;
 pub mod sparse;

@@ -3,10 +3,12 @@
 //! Indices, offsets and lengths are `i32` or `i64` vectors. An index outside its own table, a negative
 //! one included, is an error.
 
+mod bags;
 mod permute;
 mod segments;
 mod select;
 
+pub use bags::{BagOptions, Optimizer, table_batched_embedding_bag};
 pub use permute::permute_pooled_embs;
 pub use segments::{pack_segments, unpack_segments};
 pub use select::{batch_index_select_dim0, group_index_select_dim0};

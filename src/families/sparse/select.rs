@@ -75,7 +75,8 @@ impl GroupSelect {
 impl CustomOp for GroupSelect {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (members, indices) = inputs.split_at(inputs.len() / 2);
-        members.iter().zip(indices).map(|(member, rows)| member.index_select(0, rows)).collect()
+        let select = |(member, rows): (&Tensor, _)| member.index_select(0, rows);
+        named(self.name, inputs, || members.iter().zip(indices).map(select).collect())
     }
 
     fn save(&self, context: &mut Context, inputs: &[Tensor], _: &[Tensor]) -> Result<()> {

@@ -188,6 +188,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         Op::MaxPool2d(a) => a.apply(values),
         Op::AvgPool2d(a) => a.apply(values),
 
+        Op::Nested { .. } | Op::ToPadded { .. } => Err(runner_fault("the op is not dense")),
         Op::Family(op) => return op.apply(values),
         Op::Grad { output, inputs } => return values.gradients(earlier, output, inputs),
         Op::Custom { inputs, traceable, blocks } => {

@@ -3,9 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
+use cranegrad::nested::Nested;
 use cranegrad::{Error, ErrorKind, Result, Tensor, grad};
 
 use crate::apply::apply;
+use crate::families::nested::{self, Outcome};
+use crate::op::Op;
 use crate::step::{Operand, Ref, Step};
 
 /// A fault of the runner or of the case, met in a trace. An error case never accepts this kind.
@@ -16,6 +19,7 @@ pub fn runner_fault(reason: impl Display) -> Error {
 #[derive(Clone, Default)]
 pub struct Values {
     tensors: HashMap<String, Tensor>,
+    nested: HashMap<String, Nested>,
     /// For each open `grad`, the zeros that it adds to the values that it differentiates by.
     nudges: Vec<(String, Tensor)>,
 }
@@ -35,6 +39,10 @@ impl Values {
 
     pub fn named(&self, name: &str) -> Result<&Tensor> {
         self.tensors.get(name).ok_or_else(|| runner_fault(format_args!("{name} is not defined")))
+    }
+
+    pub fn nested(&self, name: &str) -> Option<&Nested> {
+        self.nested.get(name)
     }
 
     pub fn get(&self, tensor: &Ref) -> Result<&Tensor> {
@@ -65,8 +73,17 @@ impl Values {
         positions: impl IntoIterator<Item = usize>,
     ) -> Result<()> {
         for position in positions {
-            let Step { op, out, .. } = &steps[position];
-            let results = apply(op, self, &steps[..position])?;
+            let Step { op, reads, out, .. } = &steps[position];
+            let is_nested = matches!(op, Op::Nested { .. })
+                || reads.iter().any(|name| self.nested.contains_key(name));
+            let results = match is_nested.then(|| nested::apply(op, self)).transpose()? {
+                Some(Outcome::Nested(result)) => {
+                    self.nested.extend(out.iter().cloned().zip([result]));
+                    continue;
+                }
+                Some(Outcome::Dense(results)) => results,
+                None => apply(op, self, &steps[..position])?,
+            };
             if results.len() != out.len() {
                 return Err(runner_fault(format_args!("{} results for {out:?}", results.len())));
             }

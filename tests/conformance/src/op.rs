@@ -227,6 +227,8 @@ pub enum Op {
 
     Einsum { equation: String, operands: Vec<Ref> },
     Linear { input: Ref, weight: Ref, bias: Option<Ref> },
+    Nested { tensors: Vec<Ref> },
+    ToPadded { input: Ref, padding: Operand, output_size: Option<Vec<i64>> },
     LayerNorm(Norm),
     RmsNorm(Norm),
     GroupNorm { input: Ref, num_groups: i64, weight: Option<Ref>, bias: Option<Ref>, eps: Float },

@@ -1,1 +1,2 @@
+mod bags;
 mod rows;

@@ -1,6 +1,9 @@
 //! The operations of the operator families.
 
 mod aqlm;
+mod float8;
+pub mod nested;
+mod quantized;
 mod sparse;
 
 use cranegrad::{Result, Tensor};
@@ -16,12 +19,9 @@ pub trait Operation: Send + Sync {
 
 type Parser = fn(&Value) -> serde_json::Result<Box<dyn Operation>>;
 
-/// One for each family. Each reads `{name: arguments}`.
-#[rustfmt::skip]
-pub const PARSERS: &[Parser] = &[
-    parse::<aqlm::Op>,
-    parse::<sparse::Op>,
-];
+/// One for each family of dense operations. Each reads `{name: arguments}`.
+pub const PARSERS: &[Parser] =
+    &[parse::<aqlm::Op>, parse::<float8::Op>, parse::<quantized::Op>, parse::<sparse::Op>];
 
 fn parse<Op: Operation + DeserializeOwned + 'static>(
     tagged: &Value,

@@ -38,6 +38,43 @@ pub enum Op {
         lengths: Ref,
         total_length: i64,
     },
+    TableBatchedEmbeddingBag(Bags),
+}
+
+#[derive(Deserialize)]
+pub struct Bags {
+    weights: Vec<Ref>,
+    indices: Ref,
+    offsets: Ref,
+    mode: String,
+    per_sample_weights: Option<Ref>,
+    optimizer: Option<String>,
+    learning_rate: Option<Operand>,
+    eps: Option<Operand>,
+    state: Option<Vec<Ref>>,
+}
+
+impl Bags {
+    fn apply(&self, values: &Values) -> Result<Tensor> {
+        let mut options = sparse::BagOptions::default()
+            .mode(self.mode.parse()?)
+            .per_sample_weights(values.optional(&self.per_sample_weights)?)
+            .optimizer(self.optimizer.as_deref().map(str::parse).transpose()?)
+            .state(owned(values, self.state.as_deref().unwrap_or_default())?);
+        if let Some(learning_rate) = &self.learning_rate {
+            options = options.learning_rate(values.operand(learning_rate)?);
+        }
+        if let Some(eps) = &self.eps {
+            options = options.eps(values.operand(eps)?);
+        }
+        let (indices, offsets) = (values.get(&self.indices)?, values.get(&self.offsets)?);
+        sparse::table_batched_embedding_bag(
+            &owned(values, &self.weights)?,
+            indices,
+            offsets,
+            options,
+        )
+    }
 }
 
 fn owned(values: &Values, list: &[Ref]) -> Result<Vec<Tensor>> {
@@ -69,6 +106,7 @@ impl Operation for Op {
             Op::UnpackSegments { input, lengths, total_length } => {
                 sparse::unpack_segments(get(input)?, get(lengths)?, total_length)?
             }
+            Op::TableBatchedEmbeddingBag(bags) => bags.apply(values)?,
         }])
     }
 }

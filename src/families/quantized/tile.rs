@@ -1,0 +1,91 @@
+//! The innermost loop of the integer product: one tile of sums, from two packed panels.
+
+/// The rows of a tile. With its columns, the sums take 12 of AVX2's 16 registers.
+pub const ROWS: usize = 6;
+pub const COLUMNS: usize = 16;
+
+/// Two neighbours along the summed dim, less their zero point.
+pub type Pair = [i16; 2];
+pub type Tile<T> = [[T; COLUMNS]; ROWS];
+
+/// The longest sum that is sure to fit an `i32`: no product exceeds 255², which is below 2^16.
+pub const I32_DEPTH: usize = 1 << 15;
+
+/// Adds the product of two panels to `sums`, which is exact: an `f64` holds integers up to 2^53.
+pub fn accumulate(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]], sums: &mut Tile<f64>) {
+    for (left, right) in left.chunks(I32_DEPTH / 2).zip(right.chunks(I32_DEPTH / 2)) {
+        let part = fastest(left, right);
+        for (sum, &part) in sums.as_flattened_mut().iter_mut().zip(part.as_flattened()) {
+            *sum += f64::from(part);
+        }
+    }
+}
+
+fn fastest(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: this processor has AVX2.
+        return unsafe { avx2(left, right) };
+    }
+    portable(left, right)
+}
+
+/// One row at a time, with a sum for each half of a pair: compilers vectorise that shape.
+fn portable(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
+    std::array::from_fn(|row| {
+        let mut sums = [[0; 2]; COLUMNS];
+        for (left, right) in left.iter().zip(right) {
+            let repeated = [left[row]; COLUMNS];
+            let factors = repeated.as_flattened().iter().zip(right.as_flattened());
+            for (sum, (&a, &b)) in sums.as_flattened_mut().iter_mut().zip(factors) {
+                *sum += i32::from(a) * i32::from(b);
+            }
+        }
+        sums.map(|[even, odd]| even + odd)
+    })
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn avx2(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    let mut sums = [[_mm256_setzero_si256(); 2]; ROWS];
+    for (left, right) in left.iter().zip(right) {
+        // SAFETY: the two types of each have one size, and any bits are valid in both.
+        let (left, right) = unsafe {
+            (
+                transmute::<[Pair; ROWS], [i32; ROWS]>(*left),
+                transmute::<[Pair; COLUMNS], [__m256i; 2]>(*right),
+            )
+        };
+        for (sums, pair) in sums.iter_mut().zip(left) {
+            for (sum, pairs) in sums.iter_mut().zip(right) {
+                *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(_mm256_set1_epi32(pair), pairs));
+            }
+        }
+    }
+    // SAFETY: as above.
+    unsafe { transmute(sums) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_version_gives_the_sums_of_products() {
+        let pair = |n: usize| [n * n, 7 * n + 3].map(|x| (x % 511) as i16 - 255);
+        let left: Vec<[Pair; ROWS]> =
+            (0..37).map(|k| std::array::from_fn(|row| pair(31 * k + row))).collect();
+        let right: Vec<[Pair; COLUMNS]> =
+            (0..37).map(|k| std::array::from_fn(|column| pair(17 * k + column))).collect();
+        let dot = |row: usize, column: usize| {
+            let lines = (left.iter().flat_map(|l| l[row]), right.iter().flat_map(|r| r[column]));
+            lines.0.zip(lines.1).map(|(a, b)| i32::from(a) * i32::from(b)).sum()
+        };
+        let want: Tile<i32> = std::array::from_fn(|row| std::array::from_fn(|n| dot(row, n)));
+        assert_eq!([portable(&left, &right), fastest(&left, &right)], [want; 2]);
+    }
+}
