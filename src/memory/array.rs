@@ -3,6 +3,7 @@
 //! Invariants: every position within an array's dims lies inside the initialised start of its
 //! buffer, a `bool` is 0 or 1, and a buffer is written only while a single array is on it.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use cranegrad_ir::{DType, Literal, Op, Scalar, Size, Type, strides};
@@ -10,6 +11,10 @@ use smallvec::SmallVec;
 
 use super::{Buffer, Layout, layout};
 use crate::error::{IrResult, Result, ensure, error};
+use crate::team::in_parallel;
+
+/// Fewer elements than this are cleared before another thread could wake.
+const ZEROS_PER_TASK: usize = 1 << 18;
 
 pub(crate) type Dims = SmallVec<[usize; 4]>;
 
@@ -63,7 +68,8 @@ impl Array {
         // SAFETY: the buffer is aligned, unshared and has room for `count` elements. Zero bits are a
         // value of each `Element`, and safe code can leave only values in the slice.
         unsafe {
-            start.write_bytes(0, count);
+            let fresh = std::slice::from_raw_parts_mut(start.cast::<MaybeUninit<T>>(), count);
+            in_parallel(fresh.chunks_mut(ZEROS_PER_TASK), |part| part.fill(MaybeUninit::zeroed()));
             fill(std::slice::from_raw_parts_mut(start, count))?;
             Ok(Array::from_buffer(Arc::new(buffer), T::DTYPE, dims.into()))
         }

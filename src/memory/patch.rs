@@ -2,12 +2,14 @@
 
 use cranegrad_ir::DType;
 
-use super::Array;
+use super::{Array, prefetch};
 use crate::error::{Result, ensure};
 use crate::team::in_parallel;
 
 /// About how many bytes are worth a task.
 const TASK_BYTES: usize = 256 << 10;
+/// How many rows ahead to ask for.
+const LOOKAHEAD: usize = 16;
 
 /// Rows of an array, by their strictly increasing positions along dim 0.
 pub(crate) struct Patch {
@@ -66,8 +68,10 @@ impl Patch {
                 (rows, values, first, own)
             });
         in_parallel(tasks, |(rows, values, first, own)| {
-            for (&row, values) in rows.iter().zip(values.chunks_mut(width)) {
-                values.swap_with_slice(&mut own[(row as usize - first) * width..][..width]);
+            let start = |row: &i64| (*row as usize - first) * width;
+            for (number, values) in values.chunks_mut(width).enumerate() {
+                rows.get(number + LOOKAHEAD).inspect(|row| prefetch(&own[start(row)..][..width]));
+                values.swap_with_slice(&mut own[start(&rows[number])..][..width]);
             }
         });
         Ok(())

@@ -135,7 +135,7 @@ fn the_tables_agree_with_the_traceable_route_on_any_number_of_threads() -> Resul
     floats[0] = wave(&[2, scheme.size(1)]);
     let layer = scheme.layer(&floats)?;
     let both = |x: &Vec<Tensor>| Ok([apply(&codes, x, Route::Gemv)?, layer.forward(&x[0])?]);
-    assert_eq!(jit(both).inspect(&floats)?.opaque_calls, ["aqlm_tabulated"; 2]);
+    assert_eq!(jit(both).inspect(&floats)?.opaque_calls, ["aqlm_kernel"; 2]);
     let on = |threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         pool.install(|| jit(both).call(&floats))

@@ -45,8 +45,19 @@ fn combine(table: &mut Table, group: &[f32], columns: &[Table]) {
 }
 
 /// Adds to each of `sums` the numbers that its batch of `codes` picks from `tables`.
-#[inline(never)]
 pub(super) fn add_look_ups(sums: &mut [f32], tables: &[Table; BATCH], codes: &[Batch]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512bw") {
+        let ((blocks, rest), (block_codes, rest_codes)) = (sums.as_chunks_mut(), codes.as_chunks());
+        // SAFETY: the processor has both extensions.
+        unsafe { super::shuffles::add_look_ups(blocks, tables, block_codes) };
+        return add_one_by_one(rest, tables, rest_codes);
+    }
+    add_one_by_one(sums, tables, codes);
+}
+
+#[inline(never)]
+fn add_one_by_one(sums: &mut [f32], tables: &[Table; BATCH], codes: &[Batch]) {
     for (sum, codes) in sums.iter_mut().zip(codes) {
         // Two chains of additions, since one would wait on itself.
         let chains = [*sum, 0.0];
@@ -123,5 +134,12 @@ mod tests {
             let want = add_four_portably::<12>([0.1, 0.7], &tables, &codes);
             assert_eq!(add_four::<12>([0.1, 0.7], &tables, &codes), want);
         }
+        let codes: Vec<Batch> = (0..300)
+            .map(|output| std::array::from_fn(|n| (output * (2 * n + 1) + n) as i8))
+            .collect();
+        let mut sums = [(); 2].map(|()| (0..300).map(|n| n as f32).collect::<Vec<_>>());
+        add_look_ups(&mut sums[0], &tables, &codes);
+        add_one_by_one(&mut sums[1], &tables, &codes);
+        assert_eq!(sums[0], sums[1]);
     }
 }

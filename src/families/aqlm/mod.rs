@@ -11,10 +11,14 @@
 //! | `bias` | `[out]` | the same |
 
 mod blocks;
+mod fetched;
+mod kernel;
 mod layer;
 mod look_up;
 mod packing;
 mod product;
+#[cfg(target_arch = "x86_64")]
+mod shuffles;
 mod tabulated;
 mod weight;
 

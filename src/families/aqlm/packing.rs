@@ -4,7 +4,7 @@
 //! batch of every output, then the second, and so on. So a batch's tables stay in the fastest cache
 //! while its codes stream past.
 
-use cranegrad::{Result, Size, Tensor, Tree};
+use cranegrad::{Element, Elements, Result, Size, Tensor, Tree};
 
 use super::super::rules::require;
 
@@ -51,5 +51,27 @@ impl Packing {
 
     pub fn batches(self) -> usize {
         self.width().div_ceil(BATCH)
+    }
+}
+
+/// The data of some codes, packed or not.
+pub(super) struct Codes<T> {
+    pub elements: Elements<T>,
+    pub shape: Packing,
+    pub is_packed: bool,
+}
+
+impl<T: Element> Codes<T> {
+    pub fn new(codes: &Tensor, packing: Option<Packing>) -> Result<Codes<T>> {
+        let shape = packing.unwrap_or_else(|| Packing::of(codes));
+        Ok(Codes { elements: codes.as_slice()?, shape, is_packed: packing.is_some() })
+    }
+
+    /// The codes from the first of this `output`'s `batch` on.
+    pub fn from(&self, output: usize, batch: usize) -> &[T] {
+        match self.is_packed {
+            true => &self.elements[(batch * self.shape.0[0] + output) * BATCH..],
+            false => &self.elements[output * self.shape.width() + batch * BATCH..],
+        }
     }
 }

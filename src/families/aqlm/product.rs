@@ -4,8 +4,8 @@ use cranegrad::custom::{Attributes, Context, CustomOp, Direction, is_opaque_welc
 use cranegrad::{Result, Tensor};
 
 use super::blocks;
+use super::kernel::Kernel;
 use super::packing::Packing;
-use super::tabulated::Tabulated;
 
 pub(super) const NAME: &str = "aqlm_linear";
 
@@ -20,7 +20,7 @@ pub(super) struct Product {
 impl CustomOp for Product {
     fn route(&self, direction: Direction, inputs: &[Tensor]) -> Result<Option<Box<dyn CustomOp>>> {
         let may_switch = direction == Direction::Forward && self.is_gemv && is_opaque_welcome();
-        Ok((may_switch && Tabulated::takes(&inputs[2])?).then(|| Box::new(Tabulated(*self)) as _))
+        Ok((may_switch && Kernel::takes(&inputs[2])?).then(|| Box::new(Kernel(*self)) as _))
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -23,7 +23,10 @@ pub fn accumulate(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]], sums: &mut T
 
 fn fastest(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
+    if is_x86_feature_detected!("avx512vnni") {
+        // SAFETY: this processor has AVX-512 VNNI.
+        return unsafe { vnni(left, right) };
+    } else if is_x86_feature_detected!("avx2") {
         // SAFETY: this processor has AVX2.
         return unsafe { avx2(left, right) };
     }
@@ -70,6 +73,29 @@ fn avx2(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     unsafe { transmute(sums) }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512vnni")]
+fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
+    use std::arch::x86_64::*;
+    use std::mem::transmute;
+
+    let mut sums = [_mm512_setzero_si512(); ROWS];
+    for (left, right) in left.iter().zip(right) {
+        // SAFETY: the two types of each have one size, and any bits are valid in both.
+        let (left, right) = unsafe {
+            (
+                transmute::<[Pair; ROWS], [i32; ROWS]>(*left),
+                transmute::<[Pair; COLUMNS], __m512i>(*right),
+            )
+        };
+        for (sum, pair) in sums.iter_mut().zip(left) {
+            *sum = _mm512_dpwssd_epi32(*sum, right, _mm512_set1_epi32(pair));
+        }
+    }
+    // SAFETY: as above.
+    unsafe { transmute(sums) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -87,5 +113,10 @@ mod tests {
         };
         let want: Tile<i32> = std::array::from_fn(|row| std::array::from_fn(|n| dot(row, n)));
         assert_eq!([portable(&left, &right), fastest(&left, &right)], [want; 2]);
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2") {
+            // SAFETY: this processor has AVX2.
+            assert_eq!(unsafe { avx2(&left, &right) }, want);
+        }
     }
 }

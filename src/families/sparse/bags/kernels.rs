@@ -1,6 +1,6 @@
 //! The CPU's kernels for one table. Each sum has a fixed order, so threads change no result.
 
-use cranegrad::custom::in_parallel;
+use cranegrad::custom::{in_parallel, prefetch};
 use cranegrad::{Elements, Result, Tensor};
 
 use super::entries::{Entries, Use};
@@ -10,7 +10,7 @@ use super::fused::Update;
 /// About how many elements are worth a task.
 const TASK_ELEMENTS: usize = 1 << 16;
 /// How many rows ahead to ask for. Rows lie anywhere, so the processor cannot guess them.
-const LOOKAHEAD: usize = 8;
+const LOOKAHEAD: usize = 16;
 
 struct Matrix<T> {
     elements: Elements<T>,
@@ -40,19 +40,10 @@ impl<'a, T> Rows<'a, T> {
         &self.elements[row * self.width..][..self.width]
     }
 
-    /// Starts to load the beginning of `row`, if there is one.
+    /// Starts to load `row`, if there is one. It may be an index of another table.
     fn prefetch(&self, row: Option<usize>) {
         let start = row.and_then(|row| self.elements.get(row.wrapping_mul(self.width)..));
-        for _line in
-            start.unwrap_or(&[]).iter().take(self.width).step_by(64 / size_of::<T>()).take(8)
-        {
-            #[cfg(target_arch = "x86_64")]
-            // SAFETY: every x86-64 processor has SSE, and a prefetch changes nothing.
-            unsafe {
-                use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-                _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_line).cast());
-            }
-        }
+        prefetch(start.and_then(|start| start.get(..self.width)).unwrap_or_default());
     }
 }
 
