@@ -13,18 +13,18 @@ use race::Outcome;
 
 type Benchmark = fn() -> Outcome;
 
-/// A name to choose each by, and the least ratio that it should reach.
-const BENCHMARKS: &[(&str, f64, Benchmark)] = &[
-    ("aqlm", 3.0, aqlm::two_books),
-    ("aqlm", 1.0, aqlm::unpacked),
-    ("aqlm", 1.0, aqlm::one_large_book),
-    ("bags", 1.0, sparse::bags_in_jit),
-    ("bags", 1.0, sparse::bags_by_tape),
-    ("bags", 1.0, sparse::bags_of_small_tables),
-    ("group", 1.0, sparse::group_select),
-    ("float8", 1.0 / 1.3, float8::linear),
-    ("int8", 1.0, quantized::matmul),
-    ("nested", 1.6, nested::linear),
+/// A name to choose each by, and the least ratio that it should reach, if it has one.
+const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
+    ("aqlm", Some(3.0), aqlm::two_books),
+    ("aqlm", None, aqlm::unpacked),
+    ("aqlm", None, aqlm::one_large_book),
+    ("bags", Some(1.0), sparse::bags_in_jit),
+    ("bags", Some(1.0), sparse::bags_by_tape),
+    ("bags", Some(1.0), sparse::bags_of_small_tables),
+    ("group", Some(1.0), sparse::group_select),
+    ("float8", Some(1.0 / 1.3), float8::linear),
+    ("int8", Some(1.0), quantized::matmul),
+    ("nested", Some(1.6), nested::linear),
 ];
 
 fn main() {
@@ -33,14 +33,15 @@ fn main() {
     println!("| name | case | ours, ms | baseline | its ms | ratio | target |");
     println!("| --- | --- | --- | --- | --- | --- | --- |");
     for &(name, target, run) in BENCHMARKS.iter().filter(|(name, ..)| is_chosen(name)) {
+        let target = target.map_or(String::new(), |target| format!("{target:.2}"));
         match run() {
             Ok(race::Row { case, baseline, times: [ours, theirs] }) => {
                 let ratio = theirs / ours;
                 println!(
-                    "| `{name}` | {case} | {ours:.2} | {baseline} | {theirs:.2} | {ratio:.2} | {target:.2} |"
+                    "| `{name}` | {case} | {ours:.2} | {baseline} | {theirs:.2} | {ratio:.2} | {target} |"
                 );
             }
-            Err(error) => println!("| `{name}` | failed: {error} | | | | | {target:.2} |"),
+            Err(error) => println!("| `{name}` | failed: {error} | | | | | {target} |"),
         }
     }
 }

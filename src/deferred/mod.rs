@@ -11,7 +11,7 @@ mod sketch;
 use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
-use cranegrad_ir::{CallKind, Op, Origin, Results, Type};
+use cranegrad_ir::{BinaryOp, CallKind, Op, Origin, Results, Type};
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use force::force_all;
@@ -42,6 +42,8 @@ pub(crate) struct Term(Arc<Inner>);
 struct Inner {
     ty: Type,
     state: Mutex<State>,
+    /// If it came from a patch in place, what its earlier versions keep alive.
+    history: Mutex<Option<Box<opaque::History>>>,
 }
 
 #[derive(Clone)]
@@ -74,7 +76,7 @@ impl Term {
     }
 
     fn new(ty: Type, state: State) -> Term {
-        Term(Arc::new(Inner { ty, state: Mutex::new(state) }))
+        Term(Arc::new(Inner { ty, state: Mutex::new(state), history: Mutex::default() }))
     }
 
     pub fn ty(&self) -> &Type {
@@ -116,11 +118,22 @@ impl Term {
         }
     }
 
-    /// Whether this term is a constant 0 that has not been stored yet.
+    /// Whether this term is plainly all zeros, and has not been stored yet.
     pub fn is_pending_zero(&self) -> bool {
-        self.recipe().is_some_and(
-            |recipe| matches!(&recipe.op, Op::Const(value, ty) if value.to_bits(ty.dtype) == 0),
-        )
+        const MAX_TERMS: usize = 256;
+        let mut parts = vec![self.clone()];
+        for _ in 0..MAX_TERMS {
+            let Some(part) = parts.pop() else { return true };
+            let Some(recipe) = part.recipe() else { return false };
+            match &recipe.op {
+                Op::Const(value, ty) if value.to_bits(ty.dtype) == 0 => {}
+                op if op.is_view() || matches!(op, Op::Copy | Op::Binary(BinaryOp::Add)) => {
+                    parts.extend(recipe.operands.iter().cloned())
+                }
+                _ => return false,
+            }
+        }
+        false
     }
 
     fn recipe(&self) -> Option<Arc<Recipe>> {
@@ -142,7 +155,7 @@ impl Term {
 }
 
 fn note_allocation(array: &Array) {
-    CLOCK.set(CLOCK.get() + (array.numel() * array.dtype().bytes() / BYTES_PER_TICK) as u64);
+    CLOCK.set(CLOCK.get() + (array.bytes() / BYTES_PER_TICK) as u64);
 }
 
 /// `op(operands)`. A primitive is checked now and computed later; an opaque call or a scan runs
@@ -188,7 +201,8 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
     }
     if let Some(view) = operands.first().and_then(|x| x.known_view(op, &ty)) {
         // A second term on the same array would keep it from being overwritten.
-        let is_same = matches!(op, Op::Copy | Op::Broadcast(_)) && ty == *operands[0].ty();
+        let is_same =
+            matches!(op, Op::Copy | Op::Barrier | Op::Broadcast(_)) && ty == *operands[0].ty();
         return Ok(if is_same { operands[0].clone() } else { Term::new(ty, State::Known(view)) });
     }
 

@@ -1,8 +1,10 @@
 //! Opaque calls outside any trace, which run at once.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 
 use cranegrad_ir::{Call, CallKind, Callee, Need, Op, Results, Type};
+use smallvec::smallvec;
 
 use super::{Recipe, State, Term, arrays, row_major};
 use crate::error::Result;
@@ -25,23 +27,59 @@ pub(super) fn call(call: &Call, operands: &[Term]) -> Result<Results<Term>> {
     outcomes.into_iter().map(term).collect()
 }
 
+/// The patches that lead back from a term to its earlier versions.
+#[derive(Default)]
+pub(super) struct History {
+    /// Oldest first, each with its bytes. One that is alive keeps all the later ones alive.
+    recipes: VecDeque<(Weak<Recipe>, usize)>,
+    bytes: usize,
+}
+
+/// About what a step takes beside its rows.
+const STEP_BYTES: usize = 512;
+
+impl History {
+    /// Takes the steps of `term` that are still alive.
+    fn take(term: &Term) -> History {
+        let mut steps = lock(&term.0.history).take().map(|steps| *steps).unwrap_or_default();
+        while let Some((_, bytes)) =
+            steps.recipes.pop_front_if(|(recipe, _)| recipe.strong_count() == 0)
+        {
+            steps.bytes -= bytes;
+        }
+        steps
+    }
+}
+
 /// `base` with the rows of `patch`.
 ///
 /// The tape holds `base`, and seldom reads it again. So if no other term has its array, the new
 /// term takes that over, and `base` goes back to being a recipe: the new term with the old rows.
+/// Once an old version keeps more alive that way than a copy would take, the copy is made.
 fn patched(base: &Term, mut patch: Patch) -> Result<Term> {
     let mut state = lock(&base.0.state);
+    let mut steps = History::take(base);
     if let State::Known(array) = &mut *state
         && array.is_row_major()
         && array.is_exclusive()
+        && steps.bytes <= array.bytes()
     {
         patch.swap(array)?;
-        let (new, [rows, old_values]) = (Term::known(array.clone()), patch.into_arrays());
-        let operands =
-            [new.clone(), Term::known(rows), Term::allocated(old_values)].into_iter().collect();
-        let recipe =
-            Recipe { op: unpatch(base.ty()), operands, origin: None, since: None, can_fail: false };
-        *state = State::Pending(recipe.into());
+        let new = Term::known(array.clone());
+        let [rows, old_values] = patch.into_arrays();
+        let bytes = rows.bytes() + old_values.bytes() + STEP_BYTES;
+        let operands = smallvec![new.clone(), Term::known(rows), Term::allocated(old_values)];
+        let recipe = Arc::new(Recipe {
+            op: unpatch(base.ty()),
+            operands,
+            origin: None,
+            since: None,
+            can_fail: false,
+        });
+        steps.recipes.push_back((Arc::downgrade(&recipe), bytes));
+        steps.bytes += bytes;
+        *lock(&new.0.history) = Some(Box::new(steps));
+        *state = State::Pending(recipe);
         return Ok(new);
     }
     drop(state);

@@ -73,7 +73,8 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
-            Op::Update(_) => true,
+            // Where it is used, a check would not run if that has no elements.
+            Op::Update(_) | Op::Check(_) => true,
             _ => {
                 let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;
                 demand.in_memory
@@ -148,7 +149,7 @@ fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
 
 fn cost(op: &Op) -> u32 {
     match op {
-        Op::Unary(UnaryOp::Sqrt) | Op::Gather(_) | Op::Check(_) => CHEAP + 1,
+        Op::Unary(UnaryOp::Sqrt) | Op::Gather(_) => CHEAP + 1,
         Op::Binary(BinaryOp::Div | BinaryOp::Quot | BinaryOp::Threefry) => CHEAP + 1,
         _ if numeric::function(op).is_some() => CHEAP + 1,
         _ => op.is_elementwise().into(),

@@ -109,6 +109,11 @@ impl Array {
         self.dims.iter().product()
     }
 
+    /// What its elements take, if none repeats.
+    pub fn bytes(&self) -> usize {
+        self.numel() * self.dtype.bytes()
+    }
+
     /// The address of the first element.
     pub fn as_ptr(&self) -> *const u8 {
         self.buffer.as_ptr().wrapping_add(self.offset * self.dtype.bytes())

@@ -26,7 +26,7 @@ impl Array {
         if self.is_exclusive() {
             return Ok(());
         }
-        let bytes = self.numel() * self.dtype().bytes();
+        let bytes = self.bytes();
         let buffer = Buffer::new(bytes)?;
         // SAFETY: a row-major array is `bytes` initialised bytes, and the new buffer has room for
         // them. The copy then initialises all of the new array.
@@ -40,7 +40,7 @@ impl Array {
     /// The bytes of this row-major array. Only elements of its dtype may be left in them.
     pub(super) fn bytes_mut(&mut self) -> Result<&mut [u8]> {
         self.make_exclusive()?;
-        let bytes = self.numel() * self.dtype().bytes();
+        let bytes = self.bytes();
         // SAFETY: a row-major array is that many initialised bytes, and while this one is borrowed,
         // no other can come to share its buffer.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.as_ptr().cast_mut(), bytes) })
@@ -51,7 +51,7 @@ impl Array {
         self.make_exclusive()?;
         let target = self.row(number);
         assert!(row.is_row_major() && row.ty() == target.ty(), "the row must fit");
-        let bytes = row.numel() * row.dtype().bytes();
+        let bytes = row.bytes();
         // SAFETY: both are that many bytes of one dtype, and only `target` shares this array's buffer.
         unsafe { target.as_ptr().cast_mut().copy_from_nonoverlapping(row.as_ptr(), bytes) };
         Ok(())

@@ -212,6 +212,10 @@ fn scalars_out_of_range_fail_when_the_program_runs() {
             assert_fails(result, ErrorKind::Argument, cause);
         }
     }
+    let no_rows = [bytes(&[0, 3], DType::U8), 0.into(), 0.into(), 0.into(), 40.into(), 0.into()];
+    for result in by_every_route(product, &no_rows) {
+        assert_fails(result, ErrorKind::Argument, "the shift");
+    }
     let fake = |x: &[Tensor]| quantized::fake_quantize(&x[0], &Grid::new(&x[1], 0), DType::I8);
     for (scale, way) in [0.0, -1.0, f64::NAN, 1e39, 1e-50].into_iter().zip(Way::ALL) {
         let scale = Tensor::from_slice(&[scale], []).unwrap();

@@ -31,6 +31,16 @@ fn owners(starts: &Tensor, len: &Size) -> Result<Tensor> {
     beginnings.cumsum(0)?.narrow(0, 0, len)?.sub(1)
 }
 
+/// The `rows` of `table`. Rows with no elements would leave the indices unread, and so unchecked.
+fn select_rows(table: &Tensor, rows: &Tensor) -> Result<Tensor> {
+    let picked = table.index_select(0, rows)?;
+    if table.sizes()[1..].iter().product::<Size>() > 0 {
+        return Ok(picked);
+    }
+    let is_inside = rows.ge(0)?.logical_and(rows.lt(table.size(0)?.to_tensor()?)?)?;
+    picked.ensure(&is_inside, "an index is out of range")
+}
+
 fn sizes(list: impl IntoIterator<Item = impl Into<Size>>) -> Vec<Size> {
     list.into_iter().map(Into::into).collect()
 }

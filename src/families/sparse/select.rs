@@ -4,7 +4,7 @@ use cranegrad::custom::{Context, CustomOp, named};
 use cranegrad::{Result, Size, Tensor};
 
 use super::super::rules::require;
-use super::{check_integers, sizes};
+use super::{check_integers, select_rows, sizes};
 
 /// Result `t` is the rows `indices[t]` of `inputs[t]`. The inputs share a dtype, but not a shape.
 pub fn group_index_select_dim0(inputs: &[Tensor], indices: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -75,7 +75,7 @@ impl GroupSelect {
 impl CustomOp for GroupSelect {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (members, indices) = inputs.split_at(inputs.len() / 2);
-        let select = |(member, rows): (&Tensor, _)| member.index_select(0, rows);
+        let select = |(member, rows): (&Tensor, _)| select_rows(member, rows);
         named(self.name, inputs, || members.iter().zip(indices).map(select).collect())
     }
 

@@ -71,15 +71,32 @@ fn writing_a_patch_back_copies_nothing_and_a_failure_undoes_it() -> Result<()> {
 
 #[test]
 fn old_values_outlive_any_number_of_patches() -> Result<()> {
-    let mut versions = vec![vector(&[0.0; 3])];
-    for step in 1..=20_000 {
+    let mut versions = vec![Tensor::zeros([1 << 20], DType::F64)?];
+    for step in 1..=10_000 {
         versions.push(put(&versions[versions.len() - 1], step % 3, step as f64)?);
     }
-    assert_eq!(values(&versions[19_990]), [19_989.0, 19_990.0, 19_988.0]);
-    assert_eq!(values(&versions[20_000]), [19_998.0, 19_999.0, 20_000.0]);
+    let start = |version: &Tensor| version.as_slice::<f64>().map(|all| all[..3].to_vec());
+    assert_eq!(start(&versions[9990])?, [9990.0, 9988.0, 9989.0]);
+    assert_eq!(start(&versions[10_000])?, [9999.0, 10_000.0, 9998.0]);
     // The oldest goes last, and takes the whole chain with it.
     versions.truncate(1);
-    assert_eq!(values(&versions), [0.0; 3]);
+    assert_eq!(start(&versions[0])?, [0.0; 3]);
+    Ok(())
+}
+
+/// Without that copy, the old version would keep the rows of every later patch alive.
+#[test]
+fn an_old_version_that_is_held_costs_one_copy() -> Result<()> {
+    const BYTES: u64 = 1 << 16;
+    for is_held in [false, true] {
+        let mut table = vector(&[0.0; BYTES as usize / 8]);
+        let (first, before) = (is_held.then(|| table.clone()), counters().allocated_bytes);
+        for step in 0..1000 {
+            table = put(&table, step, 1.0)?;
+        }
+        assert_eq!((counters().allocated_bytes - before) / BYTES, u64::from(is_held));
+        assert!(first.is_none_or(|first| values(&first).iter().all(|&x| x == 0.0)));
+    }
     Ok(())
 }
 

@@ -260,3 +260,24 @@ fn a_step_compiles_nothing_and_copies_no_table() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_table_that_is_used_twice_or_in_a_checkpoint_is_not_copied() -> Result<()> {
+    const ROWS: usize = 100_000;
+    let table = vector(&vec![0.0_f32; ROWS]).unsqueeze(1)?.copied()?.with_grad()?;
+    let once =
+        || embed(std::slice::from_ref(&table), &vector(&[1_i64]), &vector(&[0_i64, 1]), sgd(1));
+    let mut warm = 0;
+    for step in 0..3 {
+        once()?.add(once()?)?.backward()?;
+        cranegrad::checkpoint(once)?.backward()?;
+        warm = if step == 0 { counters().allocated_bytes } else { warm };
+    }
+    assert!(
+        counters().allocated_bytes - warm < ROWS as u64,
+        "{}",
+        counters().allocated_bytes - warm
+    );
+    assert_eq!(table.as_slice::<f32>()?[..3], [0.0, -9.0, 0.0]);
+    Ok(())
+}

@@ -82,6 +82,12 @@ fn bad_data_is_refused_in_every_way() {
         let indices = [vector(&[-1_i64])];
         let select = way.run(&|x| Ok(group_index_select_dim0(x, &indices)?.remove(0)), &rows);
         assert_fails(select, ErrorKind::Index, "group_index_select_dim0: index -1");
+
+        let no_columns = [wave(&[3, 0])];
+        let select = way.run(&|x| Ok(group_index_select_dim0(x, &indices)?.remove(0)), &no_columns);
+        assert_fails(select, ErrorKind::Argument, "an index is out of range");
+        let pack = way.run(&|x| pack_segments(&x[0], &vector(&[4_i64, -1]), 2, 0), &no_columns);
+        assert_fails(pack, ErrorKind::Argument, "a length is negative");
     }
 }
 

@@ -11,7 +11,7 @@
 use cranegrad::custom::{Attributes, Context, CustomOp, Direction, Opaque};
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::super::owners;
+use super::super::{owners, select_rows};
 use super::float::for_dtype;
 use super::{NAME, kernels};
 
@@ -119,7 +119,7 @@ impl Masked {
 
     /// The rows of `matrix` at `positions`, with zeros for the indices of other tables.
     fn rows_of(&self, matrix: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        with_a_row(matrix)?.index_select(0, positions)?.r#where(&self.is_own, 0)
+        select_rows(&with_a_row(matrix)?, positions)?.r#where(&self.is_own, 0)
     }
 
     /// `count` rows, to which each of `terms` has been added at its position, times its factor.
