@@ -1,6 +1,8 @@
 //! The one error type.
 
+use std::any::Any;
 use std::fmt;
+use std::sync::Arc;
 
 use cranegrad_ir::passes::PassError;
 use cranegrad_ir::{InterpretError, TypeError};
@@ -31,6 +33,8 @@ struct Details {
     op: Option<String>,
     operands: Vec<String>,
     cause: String,
+    /// The cause as data, for the few errors that have it.
+    payload: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// The sorts of [`Error`].
@@ -70,7 +74,13 @@ pub enum ErrorKind {
 impl Error {
     /// An error of your own, for a traced function to return.
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Error {
-        Error(Box::new(Details { kind, op: None, operands: Vec::new(), cause: cause.to_string() }))
+        Error(Box::new(Details {
+            kind,
+            op: None,
+            operands: Vec::new(),
+            cause: cause.to_string(),
+            payload: None,
+        }))
     }
 
     /// The sort of fault.
@@ -119,6 +129,15 @@ impl Error {
     pub(crate) fn bad_index(op: &str, index: i64, size: i64) -> Error {
         let cause = format!("index {index} is out of range for size {size}");
         Error::new(ErrorKind::Index, cause).in_op(op, None::<&str>)
+    }
+
+    pub(crate) fn with_payload(mut self, payload: impl Any + Send + Sync) -> Error {
+        self.0.payload = Some(Arc::new(payload));
+        self
+    }
+
+    pub(crate) fn payload<T: Any>(&self) -> Option<&T> {
+        self.0.payload.as_deref()?.downcast_ref()
     }
 }
 

@@ -52,13 +52,14 @@ mod scan;
 mod tape;
 mod team;
 mod tensor;
+pub mod testing;
 mod trace;
 pub mod tree;
 mod vmap;
 
 pub use activity::{Counters, counters, take_recompiles};
 pub use cranegrad_derive::Tree;
-pub use cranegrad_ir::DType;
+pub use cranegrad_ir::{self as ir, DType};
 pub use custom::checkpoint::checkpoint;
 pub use error::{Error, ErrorKind, Result};
 pub use families::*;
@@ -91,6 +92,7 @@ pub use vmap::vmap;
 #[doc = include_str!("../docs/nested.md")]
 #[doc = include_str!("../docs/quantized.md")]
 #[doc = include_str!("../docs/sparse.md")]
+#[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/transforms.md")]
 #[doc = include_str!("../docs/tensors.md")]
 struct Manual;

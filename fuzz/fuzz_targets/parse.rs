@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use cranegrad_ir::Graph;
+use cranegrad::ir::Graph;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(graph) = text.parse::<Graph>() else { return };

@@ -1,25 +1,9 @@
-//! The pipeline keeps the meaning of a generated graph, as the interpreter defines it.
+//! Each pass, in any legal order, gives a valid graph that means the same to the interpreter.
 
 #![no_main]
 
-use std::error::Error;
-
-use cranegrad_ir::generate::{Choices, Flavour, Options, Program};
-use cranegrad_ir::{interpret, passes};
+use cranegrad::ir::generate::{Flavour, properties};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let mut choices = Choices::from_bytes(bytes);
-    let flavour = choices.pick(&[Flavour::Exact, Flavour::Smooth]);
-    let options = Options { max_elements: 64, ..Options::new(flavour) };
-    let program = Program::generate(&mut choices, &options);
-    if let Err(fault) = check(&program) {
-        panic!("{fault}\n{program}");
-    }
+    cranegrad_fuzz::fuzz(bytes, Flavour::ALL, &[16, 64, 200], properties::passes_in_any_order);
 });
-
-fn check(program: &Program) -> Result<(), Box<dyn Error>> {
-    let optimised = passes::run(passes::PIPELINE, &program.graph, |_, _, _| {})?;
-    optimised.verify()?;
-    let expected = interpret(&program.graph, &program.inputs)?;
-    Ok(program.compare(&expected, &interpret(&optimised, &program.inputs)?)?)
-}

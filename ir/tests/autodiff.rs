@@ -74,8 +74,7 @@ fn check(graph: &Graph, inputs: &[Literal], order: usize, choices: &mut Choices)
 
 #[test]
 fn every_primitive_matches_finite_differences_to_second_order() {
-    let options =
-        Options { max_elements: 40, max_steps: 6, only_f64: true, flavour: Flavour::Smooth };
+    let options = Options::new(Flavour::Differentiable).max_elements(40).max_steps(6);
     let mut reached = BTreeSet::new();
     for seed in 0..500 {
         let choices = &mut Choices::from_seed(seed);
@@ -86,7 +85,8 @@ fn every_primitive_matches_finite_differences_to_second_order() {
     }
     let differentiable = "neg abs sqrt exp expm1 log log1p sin cos tanh sigmoid erf add sub mul div \
         pow max min select convert broadcast reshape permute slice flip concat reduce.sum \
-        reduce.max reduce.min cumsum matmul gather scatter_add";
+        reduce.max reduce.min cumsum matmul gather scatter_add permute_blocks copy barrier update \
+        call scan";
     let missed: Vec<_> = differentiable.split(' ').filter(|op| !reached.contains(op)).collect();
     assert_eq!(missed, [""; 0]);
 }
@@ -147,6 +147,12 @@ fn pow_has_its_limits_at_zero() {
         [[0.0, 0.0, 0.0, 0.0, -2.0, 1.0], [0.0, 1.0, 2.0, 0.5, 3.0, 5.0]],
         [[0.0, 1.0, 0.0, INF, 12.0, 5.0], [0.0, 0.0, 0.0, 0.0, NAN, 0.0]],
     );
+}
+
+#[test]
+fn a_remainder_falls_with_each_multiple_of_the_divisor() {
+    let inputs = [[7.5, -7.5, 1.0], [2.0, 2.0, -3.0]];
+    assert_gradients("%y: f64[s0] = rem %a, %b", inputs, [[1.0; 3], [-3.0, 3.0, 0.0]]);
 }
 
 #[test]

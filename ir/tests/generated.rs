@@ -1,56 +1,53 @@
-//! Generated graphs: what they reach, and the text form and the passes on them.
+//! Generated graphs, and the text form, the passes and the derivatives on them.
 
-use std::collections::BTreeSet;
+use cranegrad_ir::generate::{Choices, Failure, Fault, Flavour, Options, Program, Template};
+use cranegrad_ir::generate::{check_pass, properties, search};
+use cranegrad_ir::passes::{self, PIPELINE, Pass};
+use cranegrad_ir::{BinaryOp, Graph, Literal, Op, Scalar, TypeError, interpret};
 
-use cranegrad_ir::generate::{Choices, Flavour, Options, Program};
-use cranegrad_ir::passes::{self, PIPELINE};
-use cranegrad_ir::{BinaryOp, CompareOp, DType, Graph, Literal, Op, ReduceOp, Scalar, UnaryOp};
-use cranegrad_ir::{Type, interpret};
-
-fn programs(count: u64, max_elements: usize) -> impl Iterator<Item = Program> {
+fn templates(count: u64, max_elements: usize) -> impl Iterator<Item = Template> {
     (0..count).map(move |seed| {
         let flavour = if seed % 3 == 0 { Flavour::Smooth } else { Flavour::Exact };
-        let options = Options { max_elements, ..Options::new(flavour) };
-        Program::generate(&mut Choices::from_seed(seed), &options)
+        Template::generate(
+            &mut Choices::from_seed(seed),
+            &Options::new(flavour).max_elements(max_elements),
+        )
     })
 }
 
+fn programs(count: u64, max_elements: usize) -> impl Iterator<Item = Program> {
+    let mut choices = Choices::from_seed(0);
+    templates(count, max_elements).map(move |template| template.draw(&mut choices))
+}
+
 fn run(graph: &Graph, program: &Program) -> Vec<Literal> {
-    interpret(graph, &program.inputs).unwrap_or_else(|error| panic!("{error}\n{program}"))
+    let runnable = passes::run(
+        &[&passes::InlineCalls, &passes::InsertContiguous::default()],
+        graph,
+        |_, _, _| {},
+    )
+    .unwrap();
+    interpret(&runnable, &program.inputs).unwrap_or_else(|error| panic!("{error}\n{program}"))
 }
 
-fn types(graph: &Graph) -> impl Iterator<Item = &Type> {
-    graph.values().map(|value| graph.ty(value))
-}
-
-#[test]
-fn live_code_reaches_every_primitive_dtype_and_rank() {
-    let mut reached = BTreeSet::new();
-    for program in programs(1000, 1500) {
-        let live = passes::run(&[&passes::RemoveDead], &program.graph, |_, _, _| {}).unwrap();
-        reached.extend(live.insts().iter().map(|inst| inst.op.name().to_string()));
-        reached
-            .extend(types(&live).flat_map(|t| [t.dtype.to_string(), format!("rank{}", t.rank())]));
-        reached.extend(program.sizes.iter().filter(|&&size| size < 2).map(|n| format!("size{n}")));
-    }
-    let plain = "const size iota select convert detach broadcast reshape permute slice flip concat \
-        permute_blocks copy barrier update argsort cumsum matmul gather scatter_add rank0 rank1 rank2 rank3 rank4 size0 size1";
-    let wanted = (plain.split(' '))
-        .chain(UnaryOp::ALL.iter().map(|op| op.name()))
-        .chain(BinaryOp::ALL.iter().map(|op| op.name()))
-        .chain(CompareOp::ALL.iter().map(|op| op.name()))
-        .chain(ReduceOp::ALL.iter().map(|op| op.name()))
-        .chain(DType::ALL.iter().map(|dtype| dtype.name()));
-    assert_eq!(reached, wanted.map(String::from).collect());
+/// Tries `property` on `count` small programs of each flavour.
+fn holds(count: u64, property: fn(&Program) -> Result<(), Fault>) -> Result<(), Failure> {
+    let cases =
+        Flavour::ALL.iter().flat_map(|&flavour| (0..count).map(move |seed| (flavour, seed)));
+    cases.into_iter().try_for_each(|(flavour, seed)| {
+        search(Choices::from_seed(seed), &Options::new(flavour).max_elements(100), property)
+    })
 }
 
 #[test]
 fn values_fill_the_budget_and_stay_within_it() {
     for (count, budget) in [(300, 1), (300, 64), (30, 200_000)] {
-        let largest = |program: Program| {
-            types(&program.graph).map(|ty| ty.numel().at(&program.size_limits).unwrap()).max()
+        let largest = |template: Template| {
+            let Program { graph, sizes, .. } =
+                template.with_sizes(template.size_limits(), &mut Choices::from_seed(0));
+            graph.values().map(|value| graph.ty(value).numel().at(&sizes).unwrap()).max()
         };
-        let largest = programs(count, budget).filter_map(largest).max().unwrap() as usize;
+        let largest = templates(count, budget).filter_map(largest).max().unwrap() as usize;
         assert!((budget / 2..=budget).contains(&largest), "{largest} elements of {budget}");
     }
 }
@@ -58,9 +55,9 @@ fn values_fill_the_budget_and_stay_within_it() {
 #[test]
 fn a_graph_runs_at_other_sizes() {
     let choices = &mut Choices::from_seed(0);
-    for program in programs(400, 100) {
-        let all = |size| program.with_sizes(&vec![size; program.sizes.len()], choices);
-        for variant in [0, 1].map(all).into_iter().chain([program.with_other_inputs(choices)]) {
+    for template in templates(400, 100) {
+        let all = |size| template.with_sizes(&vec![size; template.size_limits().len()], choices);
+        for variant in [0, 1].map(all).into_iter().chain([template.draw(choices)]) {
             let results = run(&variant.graph, &variant);
             // A smooth result that is not finite differs from itself.
             variant.compare(&results, &results).unwrap();
@@ -94,27 +91,66 @@ fn the_comparison_notices_a_wrong_element() {
 }
 
 #[test]
-fn printing_and_parsing_give_an_equal_graph() {
-    for program in programs(1000, 64) {
-        assert_eq!(program.to_string().parse().as_ref(), Ok(&program.graph), "{program}");
+fn printing_and_parsing_give_an_equal_program() -> Result<(), Failure> {
+    holds(400, properties::printing)
+}
+
+#[test]
+fn each_pass_and_the_pipeline_agree_with_the_interpreter() -> Result<(), Failure> {
+    holds(300, |program| properties::passes(program, PIPELINE))?;
+    holds(100, |program| PIPELINE.iter().try_for_each(|&pass| properties::passes(program, &[pass])))
+}
+
+#[test]
+fn passes_agree_with_it_in_any_legal_order() -> Result<(), Failure> {
+    holds(300, properties::passes_in_any_order)
+}
+
+#[test]
+fn derivatives_agree_with_finite_differences() -> Result<(), Failure> {
+    holds(500, properties::derivatives)
+}
+
+/// Takes `a - b` for `b - a`.
+struct Commute;
+
+impl Pass for Commute {
+    fn name(&self) -> &'static str {
+        "commute"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
+        passes::rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
+            (Op::Binary(BinaryOp::Sub), &[x, y]) => b.binary(BinaryOp::Sub, y, x),
+            _ => b.push(inst.op.clone(), operands),
+        })
     }
 }
 
 #[test]
-fn each_pass_and_the_pipeline_agree_with_the_interpreter() {
-    for program in programs(600, 100) {
-        let expected = run(&program.graph, &program);
-        let check = |pass: &dyn passes::Pass, _: &Graph, graph: &Graph| {
-            let pass = pass.name();
-            graph.verify().unwrap();
-            let outcome = program.compare(&expected, &run(graph, &program));
-            outcome.unwrap_or_else(|fault| panic!("{pass}: {fault}\n{program}\n{graph}"));
-        };
-        for &pass in &PIPELINE[1..] {
-            passes::run(&[pass], &program.graph, check).unwrap();
+fn a_failure_shrinks_to_a_file_that_replays() -> Result<(), Fault> {
+    let failure = check_pass(&Commute, 100).unwrap_err();
+    let replayed: Program = failure.to_string().parse()?;
+    assert!(replayed.graph.insts().len() <= 3, "{failure}");
+    assert!(replayed.inputs.iter().all(|input| input.elements().len() <= 4), "{failure}");
+    let order = [&[&Commute as &dyn Pass], PIPELINE, &[&Commute]].concat();
+    assert_eq!(properties::passes(&replayed, &order).unwrap_err().to_string(), failure.cause);
+    assert!(failure.cause.starts_with("after commute: result 0"), "{failure}");
+    assert!(check_pass(&passes::MergeCommon, 40)? > 0);
+    properties::passes(&replayed, PIPELINE)
+}
+
+#[test]
+fn a_panic_is_a_failure_too() {
+    let panics = |program: &Program| {
+        if program.graph.results().is_empty() {
+            Ok(())
+        } else {
+            std::panic::resume_unwind(Box::new("a result"))
         }
-        passes::run(PIPELINE, &program.graph, check).unwrap();
-    }
+    };
+    let failure = search(Choices::from_seed(1), &Options::new(Flavour::Exact), panics).unwrap_err();
+    assert_eq!((&*failure.cause, failure.program.graph.insts().len()), ("panic: a result", 0));
 }
 
 /// Reducing from the far end, with a rounding after each term, stands in for another back end.

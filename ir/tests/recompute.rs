@@ -3,16 +3,20 @@
 use cranegrad_ir::autodiff::{self, Vjp};
 use cranegrad_ir::generate::{Choices, Flavour, Options, Program};
 use cranegrad_ir::passes::save_or_recompute;
-use cranegrad_ir::{Value, interpret, interpret_with_sizes};
+use cranegrad_ir::{CallKind, Value, interpret, interpret_with_sizes};
 
 #[test]
 fn results_and_gradients_keep_their_bits() {
     let mut fewer = 0;
     for seed in 0..400 {
         let flavour = if seed % 3 == 0 { Flavour::Exact } else { Flavour::Smooth };
-        let options = Options { max_elements: 64, ..Options::new(flavour) };
+        let options = Options::new(flavour).max_elements(64);
         let program = Program::generate(&mut Choices::from_seed(seed), &options);
         let graph = &program.graph;
+        if graph.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. })) {
+            // It has no derivative.
+            continue;
+        }
         let floats = |values: &[Value]| -> Vec<bool> {
             values.iter().map(|&value| graph.ty(value).dtype.is_float()).collect()
         };

@@ -3,6 +3,7 @@
 mod code;
 mod emit;
 mod given;
+mod guards;
 mod product;
 mod routines;
 mod run;
@@ -27,11 +28,18 @@ use schedule::Schedule;
 pub(crate) struct Executable {
     plan: Plan,
     code: Code,
+    /// The width of the guard zone on each side of a buffer. It is 0 unless runs are checked.
+    margin: usize,
     schedules: Cache<Schedule>,
 }
 
 impl Executable {
-    pub fn compile(plan: Plan, machine: &Machine, report: Option<&mut Report>) -> Result<Self> {
+    pub fn compile(
+        plan: Plan,
+        machine: &Machine,
+        is_checked: bool,
+        report: Option<&mut Report>,
+    ) -> Result<Self> {
         let mut listings = Vec::new();
         let code =
             Code::compile(&plan.kernels, machine, report.is_some().then_some(&mut listings))?;
@@ -49,7 +57,8 @@ impl Executable {
                 }
             }
         }
-        Ok(Executable { plan, code, schedules: Cache::new(16) })
+        let margin = if is_checked { guards::MARGIN } else { 0 };
+        Ok(Executable { plan, code, margin, schedules: Cache::new(16) })
     }
 
     pub fn planned_bytes(&self, inputs: &[Array], sizes: &[i64]) -> Result<usize> {
@@ -91,7 +100,12 @@ impl Executable {
         let symbols = self.plan.interface.bind(inputs, sizes)?;
         match self.schedules.find(|schedule| (schedule.symbols == symbols).then_some(())) {
             Some((schedule, ())) => Ok(schedule),
-            None => Ok(self.schedules.insert(Schedule::new(&self.plan, &self.code, symbols)?)),
+            None => Ok(self.schedules.insert(Schedule::new(
+                &self.plan,
+                &self.code,
+                symbols,
+                self.margin,
+            )?)),
         }
     }
 }

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::code::{Code, Fault};
 use super::given::Given;
+use super::guards::Guards;
 use super::schedule::{Schedule, Work};
 use crate::activity;
 use crate::error::Result;
@@ -28,6 +29,7 @@ struct Run<'a> {
     own: SmallVec<[Option<Arc<Buffer>>; 64]>,
     /// After the buffers comes the scratch of the team's members.
     addresses: Addresses,
+    guards: Option<Guards>,
 }
 
 /// # Safety
@@ -42,14 +44,20 @@ pub(super) unsafe fn run(
     let members = Team::size(schedule.is_parallel);
     let scratch_bytes = schedule.scratch_bytes.saturating_mul(members);
     let memory = Buffer::new(schedule.arena.bytes.saturating_add(scratch_bytes))?;
+    let (margin, mut guards) = (schedule.arena.margin, None);
+    if margin > 0 {
+        let input_bytes =
+            inputs.iter_mut().map(|input| input.surround(margin)).collect::<Result<Vec<_>>>()?;
+        guards = Some(Guards::new(plan, schedule, &input_bytes, members)?);
+    }
     let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
-    let mut run = Run { plan, code, schedule, given, own, addresses };
+    let mut run = Run { plan, code, schedule, given, own, addresses, guards };
     for (buffer, home) in schedule.arena.homes.iter().enumerate() {
         let own = if let Home::Own(bytes) = *home { Some(Buffer::new(bytes)?) } else { None };
         run.addresses.0.push(match (home, &own) {
-            (_, Some(own)) => own.as_ptr(),
+            (_, Some(own)) => own.as_ptr().wrapping_add(margin),
             (Home::Input, _) => run.given.get(buffer).as_ptr().cast_mut(),
-            (Home::Arena(offset), _) => memory.as_ptr().wrapping_add(*offset),
+            (Home::Arena(offset), _) => memory.as_ptr().wrapping_add(offset + margin),
             _ => std::ptr::null_mut(),
         });
         run.own.push(own.map(Arc::new));
@@ -61,7 +69,7 @@ pub(super) unsafe fn run(
     if let Err(error) = unsafe { run.steps(members) } {
         return run.given.undo().and(Err(error));
     }
-    let results = plan.results.iter().zip(&schedule.result_dims);
+    let results = plan.results[..plan.outputs].iter().zip(&schedule.result_dims);
     // SAFETY: the steps wrote every element of each result, in row-major order, and have finished.
     Ok(results.map(|(&(buffer, _), dims)| unsafe { run.row_major(buffer, dims.clone()) }).collect())
 }
@@ -75,6 +83,7 @@ impl Run<'_> {
             let gather = || Team::gather(members);
             // SAFETY: the caller vouches for the memory, and the steps run in order.
             unsafe {
+                self.guards.iter_mut().for_each(|guards| guards.before(step, &self.addresses));
                 match (step, work) {
                     (Step::Launch(launch), Work::Tasks(tasks, sizes)) => {
                         self.launch(launch, *tasks, sizes, team.get_or_insert_with(gather))?;
@@ -91,6 +100,7 @@ impl Run<'_> {
                     }
                     _ => unreachable!("a schedule matches its plan"),
                 }
+                self.guards.iter().try_for_each(|guards| guards.after(step, &self.addresses))?;
             }
         }
         Ok(())
@@ -103,7 +113,8 @@ impl Run<'_> {
         match &self.own[buffer] {
             // SAFETY: by the caller's promise, the buffer is full and is not written again.
             Some(own) => unsafe {
-                Array::from_buffer(own.clone(), self.plan.buffers[buffer].dtype, dims)
+                let (dtype, margin) = (self.plan.buffers[buffer].dtype, self.schedule.arena.margin);
+                Array::from_buffer(own.clone(), dtype, dims).shifted(margin / dtype.bytes())
             },
             None => self.given.get(buffer).reshaped(dims).expect("a row-major array"),
         }
@@ -172,7 +183,7 @@ impl Run<'_> {
         // The fault of the lowest task is the one that a single thread would have met first.
         let first_fault = Mutex::new(None::<(usize, Fault)>);
         team.run(tasks, &|member, task| {
-            let scratch = all.last().wrapping_add(member * schedule.scratch_bytes);
+            let scratch = all.scratch().wrapping_add(member * schedule.scratch_bytes);
             let mut fault = Fault::NONE;
             // SAFETY: the kernel stays within its buffers for these symbols, its tasks are
             // independent, and a member runs one task at a time in its own scratch.
@@ -198,7 +209,7 @@ impl Addresses {
         Addresses(buffers.iter().map(|&buffer| self.0[buffer]).collect())
     }
 
-    fn last(&self) -> *mut u8 {
+    pub fn scratch(&self) -> *mut u8 {
         self.0[self.0.len() - 1]
     }
 

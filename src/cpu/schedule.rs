@@ -16,7 +16,7 @@ pub(super) struct Schedule {
     pub symbols: Vec<i64>,
     pub arena: Arena,
     pub steps: Vec<Work>,
-    /// The most that any task needs.
+    /// The most that any task needs, and a margin after it.
     pub scratch_bytes: usize,
     pub is_parallel: bool,
     pub result_dims: Vec<Dims>,
@@ -30,7 +30,7 @@ pub(super) enum Work {
 }
 
 impl Schedule {
-    pub fn new(plan: &Plan, code: &Code, symbols: Vec<i64>) -> Result<Schedule> {
+    pub fn new(plan: &Plan, code: &Code, symbols: Vec<i64>, margin: usize) -> Result<Schedule> {
         plan.interface.check(&symbols)?;
         let (mut steps, mut scratch_bytes, mut shared_work) = (Vec::new(), 0, 0_i64);
         for step in &plan.steps {
@@ -55,12 +55,12 @@ impl Schedule {
         }
         let dims = |(_, ty): &(_, Type)| ty.dims_at(&symbols).expect("a checked type");
         Ok(Schedule {
-            arena: Arena::plan(plan, &symbols)?,
+            arena: Arena::plan(plan, &symbols, margin)?,
             result_dims: plan.results.iter().map(dims).collect(),
             is_parallel: shared_work >= MIN_SHARED_WORK,
             symbols,
             steps,
-            scratch_bytes,
+            scratch_bytes: scratch_bytes + margin,
         })
     }
 }

@@ -49,8 +49,11 @@ impl Registry {
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
             let sizes = bind(&graph, inputs)?;
             let options = Options { backend, is_repeatable: false };
-            let results = Stage::new(graph, Settings { options, compiles: Arc::default() })
-                .run(inputs, &sizes)?;
+            let results = Stage::new(
+                graph,
+                Settings { options, passes: Vec::new(), compiles: Arc::default() },
+            )
+            .run(inputs, &sizes)?;
             let results = results.ok_or_else(|| {
                 error!(Alias, "the inputs must be off the tape, and share nothing that is written")
             })?;

@@ -137,7 +137,7 @@ pub(super) fn program(
         activity::note_recompile(format!("deferred work ending in `{name}`: {change}"));
     }
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
-    let program = Program::compile(&graph, &layouts, super::OPTIONS, None)?;
+    let program = Program::compile(&graph, &layouts, super::OPTIONS)?;
     let sizes = pattern.bind(&numbers).expect("a pattern fits the numbers that it was made for");
     Ok((
         PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions }),

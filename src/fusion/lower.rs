@@ -83,7 +83,8 @@ pub(super) fn lower<'g>(
         };
         lowering.place(inst.result(), buffer);
     }
-    for &result in graph.results() {
+    let checks = graph.insts().iter().filter(|inst| matches!(inst.op, Op::Check(_)));
+    for result in graph.results().iter().copied().chain(checks.map(Inst::result)) {
         let buffer = lowering.row_major(stored::without_reshapes(graph, result));
         lowering.results.push((buffer, graph.ty(result).clone()));
     }

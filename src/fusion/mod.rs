@@ -53,6 +53,7 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
         kernels: IndexSet::new(),
         steps: Vec::new(),
         results: lowered.results,
+        outputs: graph.results().len(),
         overwritten: lowered.overwritten,
         sites: lowered.sites,
     };

@@ -73,7 +73,6 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
-            // Where it is used, a check would not run if that has no elements.
             Op::Update(_) | Op::Check(_) => true,
             _ => {
                 let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;

@@ -11,6 +11,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use cranegrad_ir::passes::Pass;
 use cranegrad_ir::strides::Strides;
 use cranegrad_ir::{MAX_ELEMENTS, Size};
 
@@ -21,7 +22,7 @@ pub(crate) use stage::{Settings, Stage};
 
 use crate::deferred::Term;
 use crate::error::{Error, ErrorKind, Result, ensure};
-use crate::program::{Backend, Options};
+use crate::program::{AddedPass, Backend, Options};
 use crate::report::{self, Report};
 use crate::tensor::{Node, Tensor, transaction};
 use crate::trace::{self, Mode, Outputs, Recording};
@@ -55,6 +56,7 @@ pub fn jit<F>(function: F) -> Jit<F> {
         function,
         backend: Backend::Cpu,
         is_strict: false,
+        passes: Vec::new(),
         traces,
         splits,
         compiles: Arc::default(),
@@ -66,6 +68,7 @@ pub struct Jit<F> {
     function: F,
     backend: Backend,
     is_strict: bool,
+    passes: Vec<AddedPass>,
     traces: Programs<Trace>,
     splits: Programs<split::Halves>,
     compiles: Arc<AtomicUsize>,
@@ -82,12 +85,27 @@ struct Trace {
 impl<F> Jit<F> {
     /// The same function, with no programs yet, run by `backend`.
     pub fn backend(self, backend: Backend) -> Jit<F> {
-        Jit { backend, is_strict: self.is_strict, ..jit(self.function) }
+        Jit { backend, ..self.emptied() }
     }
 
     /// The same function, with no programs yet, for which an opaque op is an error that names it.
     pub fn strict(self) -> Jit<F> {
-        Jit { backend: self.backend, is_strict: true, ..jit(self.function) }
+        Jit { is_strict: true, ..self.emptied() }
+    }
+
+    /// The same function, with no programs yet, whose graphs also go through `pass`.
+    ///
+    /// It gets forward and backward as one optimised, functional graph, and what it gives is verified
+    /// and optimised again. It does not run for the interpreter, within a scan's body, or where the
+    /// function is [called](Jit::call) as part of other code.
+    pub fn with_pass(mut self, pass: impl Pass + Send + Sync + 'static) -> Jit<F> {
+        self.passes.push(Arc::new(pass));
+        self.emptied()
+    }
+
+    fn emptied(self) -> Jit<F> {
+        let Jit { function, backend, is_strict, passes, .. } = self;
+        Jit { backend, is_strict, passes, ..jit(function) }
     }
 
     /// How many programs calls have compiled so far. [`take_recompiles`](crate::take_recompiles)
@@ -159,7 +177,7 @@ impl<F> Jit<F> {
 
     fn settings(&self, is_repeatable: bool) -> Settings {
         let options = Options { backend: self.backend, is_repeatable };
-        Settings { options, compiles: self.compiles.clone() }
+        Settings { options, passes: self.passes.clone(), compiles: self.compiles.clone() }
     }
 
     fn in_own_mode<R>(&self, body: impl FnOnce() -> R) -> R {

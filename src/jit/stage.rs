@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use crate::deferred::{self, Term};
 use crate::error::Result;
 use crate::memory::{Array, Layout};
-use crate::program::{Options, Program};
+use crate::program::{AddedPass, Options, Program};
 use crate::report::Report;
 use crate::tape::Link;
 use crate::tensor::{Locked, Tensor};
@@ -34,6 +34,7 @@ pub(crate) struct Stage {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub options: Options,
+    pub passes: Vec<AddedPass>,
     /// Counts the programs that are compiled.
     pub compiles: Arc<AtomicUsize>,
 }
@@ -55,7 +56,7 @@ impl Stage {
         let terms = inputs.iter().map(|input| Ok(input.variable()?.term));
         let arrays = deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)?;
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = Program::compile(&self.graph, &layouts, self.settings.options, Some(report))?;
+        let program = self.compile(&layouts, Some(report))?;
         report.planned_bytes = program.planned_bytes(&arrays, sizes)?;
         Ok(())
     }
@@ -132,6 +133,11 @@ impl Stage {
         Ok(Some(Snapshot { terms, locks }))
     }
 
+    fn compile(&self, layouts: &[Layout], report: Option<&mut Report>) -> Result<Program> {
+        let Settings { options, passes, .. } = &self.settings;
+        Program::compile_with(&self.graph, layouts, *options, passes, report)
+    }
+
     fn program(&self, arrays: &[Array]) -> Result<Arc<(Vec<Layout>, Program)>> {
         let misfit = |layouts: &[Layout]| {
             arrays.iter().zip(layouts).position(|(array, layout)| !array.fits(layout))
@@ -150,7 +156,7 @@ impl Stage {
             ));
         }
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = Program::compile(&self.graph, &layouts, self.settings.options, None)?;
+        let program = self.compile(&layouts, None)?;
         self.settings.compiles.fetch_add(1, Ordering::Relaxed);
         Ok(self.programs.insert((layouts, program)))
     }

@@ -140,11 +140,19 @@ impl Array {
         if self.dims.contains(&0) {
             return &[];
         }
-        let last: usize =
-            self.dims.iter().zip(&self.strides).map(|(size, stride)| (size - 1) * stride).sum();
-        // SAFETY: both ends are in the buffer, all of which up to there holds valid elements of the
+        // SAFETY: both ends are in the buffer, all of which between them holds valid elements of the
         // sealed type `T`, and nothing writes to it while this array is borrowed.
-        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), last + 1) }
+        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), self.span_len()) }
+    }
+
+    /// The length of the [span](Array::span).
+    pub(super) fn span_len(&self) -> usize {
+        let reach = |(size, stride): (&usize, &usize)| (size - 1) * stride;
+        if self.dims.contains(&0) {
+            0
+        } else {
+            1 + self.dims.iter().zip(&self.strides).map(reach).sum::<usize>()
+        }
     }
 
     /// Applies `convert` to the bits of each element, in row-major order.
@@ -253,6 +261,14 @@ impl Array {
     /// Unless there are none, they must all be in the buffer's initialised start.
     pub unsafe fn rearranged(&self, dims: Dims, strides: Dims, offset: usize) -> Array {
         self.with(dims, strides, offset)
+    }
+
+    /// The same layout, `offset` elements further on.
+    ///
+    /// # Safety
+    /// As for [`Array::rearranged`].
+    pub unsafe fn shifted(self, offset: usize) -> Array {
+        Array { offset: self.offset + offset, ..self }
     }
 
     fn with(&self, dims: Dims, strides: Dims, offset: usize) -> Array {

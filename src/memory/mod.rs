@@ -4,6 +4,7 @@ mod array;
 mod buffer;
 mod layout;
 mod patch;
+mod poison;
 mod reuse;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -13,6 +14,7 @@ pub(crate) use buffer::Buffer;
 pub use buffer::release_memory;
 pub(crate) use layout::Layout;
 pub(crate) use patch::Patch;
+pub(crate) use poison::POISON;
 pub(crate) use reuse::Backup;
 
 /// Locks `mutex`. No lock in this crate guards an invariant that a panic could break.

@@ -24,7 +24,9 @@ impl Tensor {
             ensure!(holds.dtype() == DType::Bool, DType, "a condition must be bool");
             let all = holds.flatten(0, -1)?.all(&[0], false)?;
             let checked = apply(Op::Check(fault.into()), &[&all])?.broadcast_to(self.extents())?;
-            let values = apply(Op::Select, &[&checked, self, &Tensor::zeros_of(self.ty())?])?;
+            // If the two arms could be seen to be equal, the check would be dropped.
+            let unreachable = apply(Op::Barrier, &[&Tensor::zeros_of(self.ty())?])?;
+            let values = apply(Op::Select, &[&checked, self, &unreachable])?;
             Ok(values.with_marks(Marks { weak: self.marks().weak, ..Marks::default() }))
         })
     }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, evaluate};
+use super::Plan;
 use crate::error::{Result, error};
 
 /// A cache line.
@@ -14,6 +14,8 @@ pub(crate) struct Arena {
     /// For each buffer of the plan.
     pub homes: Vec<Home>,
     pub bytes: usize,
+    /// How many bytes are left free on each side of each buffer, within its home.
+    pub margin: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,11 +32,9 @@ pub(crate) enum Home {
 }
 
 impl Arena {
-    pub fn plan(plan: &Plan, symbols: &[i64]) -> Result<Arena> {
-        let bytes = |buffer: usize| -> Result<usize> {
-            let buffer = &plan.buffers[buffer];
-            Ok(evaluate(&(&buffer.len * buffer.dtype.bytes() as i64), symbols)? as usize)
-        };
+    pub fn plan(plan: &Plan, symbols: &[i64], margin: usize) -> Result<Arena> {
+        let bytes =
+            |buffer: usize| plan.buffers[buffer].bytes(symbols).map(|bytes| bytes + 2 * margin);
         let mut homes = vec![Home::Nowhere; plan.buffers.len()];
         let lent = plan.calls().flat_map(|call| &call.operands).map(|window| window.view.buffer);
         for buffer in plan.results.iter().map(|&(buffer, _)| buffer).chain(lent) {
@@ -63,7 +63,7 @@ impl Arena {
                 }
             }
         }
-        Ok(Arena { homes, bytes: space.end })
+        Ok(Arena { homes, bytes: space.end, margin })
     }
 }
 

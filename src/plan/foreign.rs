@@ -2,8 +2,9 @@
 
 use std::any::{Any, TypeId};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-use cranegrad_ir::{Call, CallKind, Handler, HandlerError, Literal, Type};
+use cranegrad_ir::{Call, CallKind, Handler, HandlerError, Literal, Need, Type};
 
 use crate::error::{Result, ensure, error};
 use crate::memory::{Array, Patch};
@@ -53,11 +54,21 @@ impl Foreign {
     /// Runs the opaque `call`, with symbol `n` at `symbols[n]`.
     pub fn call(call: &Call, operands: &[Array], symbols: &[i64]) -> Result<Vec<Outcome>> {
         let name = &call.callee.name;
-        let (CallKind::Opaque { results, .. }, Some(foreign)) =
-            (&call.kind, call.handler::<Foreign>())
+        let (CallKind::Opaque { results, needs, .. }, Some(handler)) =
+            (&call.kind, &call.callee.handler)
         else {
             return Err(error!(Argument, "the call has no code").in_op(name, None::<&str>));
         };
+        let misfit = operands
+            .iter()
+            .zip(needs)
+            .position(|(x, &need)| need == Need::Contiguous && !x.is_row_major());
+        ensure!(
+            misfit.is_none(),
+            Internal,
+            "operand {} of {name} is not contiguous",
+            misfit.unwrap_or(0)
+        );
         let illegal =
             || error!(Shape, "the sizes {symbols:?} are illegal").in_op(name, None::<&str>);
         let concrete = |ty: &Type| {
@@ -66,7 +77,23 @@ impl Foreign {
         };
         let sizes = call.callee.sizes.iter().map(|size| size.at(symbols).ok_or_else(illegal));
         let types = results.iter().map(concrete).collect::<Result<Vec<_>>>()?;
-        foreign.outcomes(operands, &sizes.collect::<Result<Vec<_>>>()?, &types)
+        let sizes = sizes.collect::<Result<Vec<_>>>()?;
+        match call.handler::<Foreign>() {
+            Some(foreign) => foreign.outcomes(operands, &sizes, &types),
+            None => Foreign::on_literals(name.clone(), handler.clone())
+                .outcomes(operands, &sizes, &types),
+        }
+    }
+
+    /// The code of a call that was made in the IR, and knows only the interpreter's arrays.
+    fn on_literals(name: String, handler: Arc<dyn Handler>) -> Foreign {
+        Foreign::new(name, move |operands, sizes, types| {
+            let operands = operands.iter().map(Array::to_literal).collect::<Result<Vec<_>>>()?;
+            let results = handler
+                .run(&operands, sizes, types)
+                .map_err(|cause| error!(Argument, "{cause}"))?;
+            results.iter().map(Array::from_literal).collect()
+        })
     }
 
     pub fn checked(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {

@@ -27,6 +27,9 @@ pub(crate) struct Plan {
     pub steps: Vec<Step>,
     /// Each result is the whole of a buffer, in row-major order.
     pub results: Vec<(BufferId, Type)>,
+    /// How many of those the caller gets. The rest are checks, which so run even if what they guard
+    /// has no elements.
+    pub outputs: usize,
     /// The parts of inputs that the steps write into. Those inputs are row-major.
     pub overwritten: Vec<Window>,
     /// What each `Expr::Checked` site stands for.
@@ -114,6 +117,12 @@ impl Plan {
     /// Whether a run can stop between its first step and its end.
     pub fn can_fail(&self) -> bool {
         !self.sites.is_empty() || self.calls().next().is_some()
+    }
+}
+
+impl BufferType {
+    pub fn bytes(&self, symbols: &[i64]) -> Result<usize> {
+        Ok(evaluate(&(&self.len * self.dtype.bytes() as i64), symbols)? as usize)
     }
 }
 

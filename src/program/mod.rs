@@ -1,12 +1,12 @@
 //! The way from a traced graph to something that runs.
 
 pub(crate) mod scan;
-#[cfg(test)]
-mod tests;
+
+use std::sync::Arc;
 
 use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous};
 use cranegrad_ir::passes::{JoinBlocks, Pass};
-use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, interpret_in_place};
+use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, TypeError, interpret_in_place};
 
 use crate::error::{IrResult, Result, ensure};
 use crate::memory::{Array, Layout};
@@ -19,6 +19,9 @@ use crate::{activity, cpu, fusion};
 pub enum Backend {
     /// Fused kernels, compiled by Cranelift and run on all cores. The default.
     Cpu,
+    /// The same code, with guard zones around its buffers and poison in fresh ones. A write out of
+    /// bounds is then an error, and a read of what was never written gives NaN or -1. Slower: for tests.
+    Checked,
     /// The reference interpreter, on the graph as it was traced. Very slow: for checking results.
     Interpreter,
 }
@@ -33,6 +36,9 @@ pub(crate) struct Options {
     pub is_repeatable: bool,
 }
 
+/// A pass that a user has added.
+pub(crate) type AddedPass = Arc<dyn Pass + Send + Sync>;
+
 pub(crate) struct Program {
     engine: Engine,
     /// The inputs that the graph writes. A run gives their final values after the graph's results.
@@ -45,11 +51,17 @@ enum Engine {
 }
 
 impl Program {
-    /// Compiles `graph` for inputs with these layouts, and records each stage in `report`.
-    pub fn compile(
+    /// Compiles `graph` for inputs with these layouts.
+    pub fn compile(graph: &Graph, layouts: &[Layout], options: Options) -> Result<Program> {
+        Program::compile_with(graph, layouts, options, &[], None)
+    }
+
+    /// The same with further passes, and with each stage recorded in `report`.
+    pub fn compile_with(
         graph: &Graph,
         layouts: &[Layout],
         options: Options,
+        added: &[AddedPass],
         mut report: Option<&mut Report>,
     ) -> Result<Program> {
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
@@ -61,7 +73,11 @@ impl Program {
                 let passes: [&dyn Pass; 2] = [&InlineCalls, &InsertContiguous::default()];
                 Engine::Interpreted(run(&passes, &traced, &mut report)?)
             }
-            Backend::Cpu => Engine::Cpu(for_cpu(&graph, layouts, options, report)?.into()),
+            Backend::Cpu | Backend::Checked => {
+                report.iter_mut().for_each(|report| report.add_stage("functionalise", &graph));
+                let graph = optimised(&graph, added, &mut report)?;
+                Engine::Cpu(for_cpu(&graph, layouts, options, report)?.into())
+            }
         };
         Ok(Program { engine, written })
     }
@@ -95,21 +111,56 @@ impl Program {
     }
 }
 
+/// An `added` pass comes between two runs of the pipeline. So it gets an optimised graph, and need
+/// not leave it in the form that fusion takes.
+fn optimised(
+    graph: &Graph,
+    added: &[AddedPass],
+    report: &mut Option<&mut Report>,
+) -> Result<Graph> {
+    let mut graph = run(passes::PIPELINE, graph, report)?;
+    for pass in added {
+        let changed = run(&[&Verified(&**pass)], &graph, report)?;
+        graph = run(passes::PIPELINE, &changed, report)?;
+    }
+    Ok(graph)
+}
+
+/// Compiled code is safe only for a valid graph, so a user's pass is verified in any build.
+struct Verified<'a>(&'a dyn Pass);
+
+impl Pass for Verified<'_> {
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
+        let changed = self.0.run(graph)?;
+        changed.verify().map_err(|error| TypeError::Malformed(error.to_string()))?;
+        match changed.has_writes() {
+            true => Err(TypeError::Malformed("it must leave the graph functional".into())),
+            false => Ok(changed),
+        }
+    }
+
+    fn explain(&self, graph: &Graph) -> Vec<String> {
+        self.0.explain(graph)
+    }
+}
+
 fn for_cpu(
     graph: &Graph,
     layouts: &[Layout],
     options: Options,
     mut report: Option<&mut Report>,
 ) -> Result<cpu::Executable> {
-    report.iter_mut().for_each(|report| report.add_stage("functionalise", graph));
     let is_pending = |call: &Call| matches!(call.kind, CallKind::Derivative { .. });
     ensure!(
         !graph.has_call(&is_pending),
         Argument,
         "the graph has a derivative that was never put in"
     );
-    let graph = run(passes::PIPELINE, graph, &mut report)?;
-    let graph = run(&[&insert_contiguous(&graph, layouts)], &graph, &mut report)?;
+    let graph = run(&[&insert_contiguous(graph, layouts)], graph, &mut report)?;
     let has_blocks = JoinBlocks.applies_to(&graph);
     let graph = if has_blocks { run(&[&JoinBlocks], &graph, &mut report)? } else { graph };
 
@@ -117,7 +168,7 @@ fn for_cpu(
     let machine = cpu::Machine::host()?;
     let has_mul_add = machine.target().has_mul_add && !options.is_repeatable;
     let plan = fusion::fuse(&graph, layouts, fusion::Target { has_mul_add });
-    cpu::Executable::compile(plan, machine, report)
+    cpu::Executable::compile(plan, machine, options.backend == Backend::Checked, report)
 }
 
 fn run(passes: &[&dyn Pass], graph: &Graph, report: &mut Option<&mut Report>) -> Result<Graph> {

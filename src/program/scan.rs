@@ -53,8 +53,7 @@ pub(crate) fn compile(scan: &Scan, results: Vec<Type>, options: Options) -> Resu
 
 fn body_program(body: &Graph, options: Options) -> Result<Arc<Program>> {
     let compile = || {
-        Program::compile(body, &vec![Layout::RowMajor; body.params().len()], options, None)
-            .map(Arc::new)
+        Program::compile(body, &vec![Layout::RowMajor; body.params().len()], options).map(Arc::new)
     };
     // Equal graphs may call different code.
     if body.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. })) {

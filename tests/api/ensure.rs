@@ -37,3 +37,12 @@ fn a_printed_check_still_fails() -> Result<()> {
     assert_fails(replayed, ErrorKind::Argument, "root: a \"value\" is negative");
     Ok(())
 }
+
+#[test]
+fn a_check_guards_constants_and_empty_tensors_too() {
+    for len in [0, 3] {
+        let zeros =
+            jit(|x: &Tensor| Tensor::zeros([len], x.dtype())?.ensure(&x.gt(0)?, "it is negative"));
+        assert_fails(zeros.call(&vector(&[-1.0])), ErrorKind::Argument, "it is negative");
+    }
+}

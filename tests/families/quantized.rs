@@ -189,7 +189,7 @@ fn the_fake_product_runs_no_float_product_forward() {
         eval(&y).unwrap();
         counters().kernels - before
     };
-    eprintln!("PROBE {} {}", work(&args), work(&args.clone().map(|x| x.with_grad().unwrap())));
+    assert_eq!(work(&args.clone().map(|x| x.with_grad().unwrap())), work(&args));
 }
 
 #[test]

@@ -3,19 +3,41 @@
 /// An endless stream of choices, from a seed or from a fuzzer's bytes.
 #[derive(Clone, Debug)]
 pub struct Choices {
-    bytes: std::vec::IntoIter<u8>,
-    state: u64,
+    source: Source,
+    /// What has been chosen so far, if that is being kept.
+    pub(super) record: Option<Vec<usize>>,
+}
+
+#[derive(Clone, Debug)]
+enum Source {
+    Random {
+        bytes: std::vec::IntoIter<u8>,
+        state: u64,
+    },
+    /// Zeros follow, which make the simplest choices.
+    Replay(std::vec::IntoIter<usize>),
 }
 
 impl Choices {
     /// Pseudo-random choices, the same on every machine.
     pub fn from_seed(seed: u64) -> Choices {
-        Choices { bytes: Vec::new().into_iter(), state: seed }
+        Choices {
+            source: Source::Random { bytes: Vec::new().into_iter(), state: seed },
+            record: None,
+        }
     }
 
     /// Choices read from `bytes`, most from one byte each. After the last, those of seed 0 follow.
     pub fn from_bytes(bytes: &[u8]) -> Choices {
-        Choices { bytes: Vec::from(bytes).into_iter(), state: 0 }
+        Choices {
+            source: Source::Random { bytes: Vec::from(bytes).into_iter(), state: 0 },
+            record: None,
+        }
+    }
+
+    /// The choices of a record, which may have been edited.
+    pub(super) fn replay(record: Vec<usize>) -> Choices {
+        Choices { source: Source::Replay(record.into_iter()), record: None }
     }
 
     /// A number below `count`.
@@ -24,12 +46,16 @@ impl Choices {
     /// If `count` is 0.
     pub fn below(&mut self, count: usize) -> usize {
         let width = (usize::BITS - (count - 1).leading_zeros()).div_ceil(8) as usize;
-        let word = if self.bytes.len() < width.max(1) {
-            self.split_mix()
-        } else {
-            self.bytes.by_ref().take(width).fold(0, |word, byte| word << 8 | u64::from(byte))
+        let word = match &mut self.source {
+            Source::Replay(record) => record.next().unwrap_or(0) as u64,
+            Source::Random { bytes, state } if bytes.len() < width.max(1) => split_mix(state),
+            Source::Random { bytes, .. } => {
+                bytes.take(width).fold(0, |word, byte| word << 8 | u64::from(byte))
+            }
         };
-        (word % count as u64) as usize
+        let choice = (word % count as u64) as usize;
+        self.record.iter_mut().for_each(|record| record.push(choice));
+        choice
     }
 
     /// One of `items`.
@@ -64,12 +90,12 @@ impl Choices {
             items.swap(last, self.below(last + 1));
         }
     }
+}
 
-    /// The next word of Steele, Lea and Flood's SplitMix64.
-    fn split_mix(&mut self) -> u64 {
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let word = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        word ^ (word >> 31)
-    }
+/// The next word of Steele, Lea and Flood's SplitMix64.
+fn split_mix(state: &mut u64) -> u64 {
+    *state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let word = (*state ^ (*state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ (word >> 31)
 }

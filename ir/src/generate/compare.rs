@@ -1,30 +1,31 @@
 //! Comparing two implementations' results for a generated program.
 
-use super::Program;
+use super::{Fault, Program};
 use crate::{Literal, Scalar};
-
-/// The first difference between two lists of results.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Mismatch(String);
 
 impl Program {
     /// Checks that `actual` is as near to `expected` as a correct implementation must come: the
     /// same bits, with all NaNs alike, or for a smooth graph each result's own error bound.
-    pub fn compare(&self, expected: &[Literal], actual: &[Literal]) -> Result<(), Mismatch> {
-        let count = self.tolerances.len();
-        if expected.len() != count || actual.len() != count {
-            let (expected, actual) = (expected.len(), actual.len());
-            return Err(Mismatch(format!("{expected} and {actual} results, not {count}")));
+    pub fn compare(&self, expected: &[Literal], actual: &[Literal]) -> Result<(), Fault> {
+        if expected.len() != actual.len() {
+            return Err(
+                format!("expected {} results, found {}", expected.len(), actual.len()).into()
+            );
         }
-        (0..count).try_for_each(|result| {
-            compare_one(&expected[result], &actual[result], self.tolerances[result])
-                .map_err(|cause| Mismatch(format!("result {result}: {cause}")))
+        expected.iter().zip(actual).enumerate().try_for_each(|(result, (expected, actual))| {
+            let tolerance =
+                self.tolerances.get(result).copied().filter(|&tolerance| tolerance > 0.0);
+            compare_one(expected, actual, tolerance)
+                .map_err(|cause| format!("result {result}: {cause}").into())
         })
     }
 }
 
-fn compare_one(expected: &Literal, actual: &Literal, tolerance: Option<f64>) -> Result<(), String> {
+pub(super) fn compare_one(
+    expected: &Literal,
+    actual: &Literal,
+    tolerance: Option<f64>,
+) -> Result<(), String> {
     let ty = |literal: &Literal| format!("{}{:?}", literal.dtype(), literal.dims());
     if ty(expected) != ty(actual) {
         return Err(format!("expected {}, found {}", ty(expected), ty(actual)));

@@ -30,6 +30,37 @@ impl Generator<'_> {
         if self.choices.one_in(3) { self.combine(other, x) } else { self.combine(x, other) }
     }
 
+    /// What tempts a pass into algebra: `x` with a plain constant, with itself or with its negation.
+    /// Later steps would often hide a wrong sign or a lost NaN, so it may become a result at once.
+    pub fn bait(&mut self, x: Value) -> Option<Value> {
+        use BinaryOp::*;
+        let ty = self.ty(x);
+        let other = match self.choices.below(8) {
+            0..=1 => x,
+            2 => self.push(Op::Unary(Neg), &[x])?,
+            _ => {
+                let value = self.choices.pick(&[0.0, 0.0, -0.0, 1.0, -1.0, 2.0, 3.0]);
+                self.constant(Scalar::Float(value), ty.clone())
+            }
+        };
+        let value = match self.choices.below(6) {
+            0 => self.combine(other, x)?,
+            1 => self.combine(x, other)?,
+            _ => {
+                let function = self.choices.pick(&[
+                    Add,
+                    Sub,
+                    Mul,
+                    Mul,
+                    if ty.dtype.is_float() { Div } else { Quot },
+                ]);
+                self.applied(function, x, other)?
+            }
+        };
+        self.exposed.extend(self.choices.one_in(2).then_some(value));
+        Some(value)
+    }
+
     /// Some binary function of two values of one type.
     pub fn combine(&mut self, a: Value, b: Value) -> Option<Value> {
         use BinaryOp::*;
@@ -38,8 +69,14 @@ impl Generator<'_> {
         let allowed =
             functions.filter(|&f| f.accepts(dtype) && f != if is_exact { Pow } else { Rem });
         let function = self.choices.pick_if_any(allowed)?;
+        self.applied(function, a, b)
+    }
+
+    /// `function` of two values, once they are in its safe domain.
+    fn applied(&mut self, function: BinaryOp, a: Value, b: Value) -> Option<Value> {
+        use BinaryOp::*;
         let operands = match function {
-            Div if is_exact => [a, self.with_definite_zeros(b)],
+            Div if self.is_exact() => [a, self.with_definite_zeros(b)],
             Div => [a, self.at_least_one(b)?],
             Pow => [self.at_least_one(a)?, self.tamed(b)],
             _ => [a, b],

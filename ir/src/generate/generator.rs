@@ -8,7 +8,7 @@
 
 use super::inputs::Domain;
 use super::range::Range;
-use super::{Choices, Flavour, Options, Program};
+use super::{Choices, Flavour, Options, Program, Template};
 use crate::BinaryOp::{Add, Div, Max, Min, Mul, Pow, Sub};
 use crate::{BinaryOp, Builder, DType, Op, ReduceOp, Scalar, Size, Type, UnaryOp, Value};
 
@@ -25,8 +25,10 @@ pub(super) struct Generator<'a> {
     pub options: &'a Options,
     /// The results of the steps so far, oldest first.
     pub pool: Vec<Value>,
+    /// Values that are to be results, whatever else uses them.
+    pub exposed: Vec<Value>,
     pub size_limits: Vec<i64>,
-    builder: Builder,
+    pub builder: Builder,
     /// By value.
     ranges: Vec<Range>,
     /// By parameter.
@@ -35,12 +37,20 @@ pub(super) struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     pub fn new(choices: &'a mut Choices, options: &'a Options) -> Self {
-        let (pool, size_limits, ranges, domains) = Default::default();
-        Generator { choices, options, pool, size_limits, builder: Builder::new(), ranges, domains }
+        let (pool, exposed, size_limits, ranges, domains) = Default::default();
+        Generator {
+            choices,
+            options,
+            pool,
+            exposed,
+            size_limits,
+            builder: Builder::new(),
+            ranges,
+            domains,
+        }
     }
 
-    /// The program, as yet without inputs.
-    pub fn program(mut self) -> Program {
+    pub fn template(mut self) -> Template {
         let first = self.unrelated_param();
         self.pool.push(first);
         for _ in 0..self.choices.between(1, self.options.max_steps as i64) {
@@ -48,24 +58,23 @@ impl<'a> Generator<'a> {
             self.pool.extend(value);
         }
         let results = self.results();
-        let all_f64 = self.pool.iter().all(|&value| self.ty(value).dtype == DType::F64)
-            && self.builder.graph().insts().iter().all(|i| self.ty(i.result()).dtype != DType::F32);
-        let epsilon = if all_f64 { f64::EPSILON } else { f32::EPSILON.into() };
-        let tolerance = |x: &Value| (!self.is_exact()).then(|| self.range(*x).error * epsilon);
-        Program {
-            tolerances: results.iter().map(tolerance).collect(),
-            graph: self.builder.finish(results),
-            sizes: Vec::new(),
-            inputs: Vec::new(),
-            size_limits: self.size_limits,
-            domains: self.domains,
-        }
+        let graph = self.builder.graph();
+        let has_f32 = graph.values().any(|value| graph.ty(value).dtype == DType::F32);
+        let epsilon = if has_f32 { f32::EPSILON.into() } else { f64::EPSILON };
+        // A smooth result that has no error may still be either zero.
+        let tolerance = |x: &Value| match self.is_exact() {
+            true => 0.0,
+            false => (self.range(*x).error * epsilon).max(f64::MIN_POSITIVE),
+        };
+        let tolerances = results.iter().map(tolerance).collect();
+        let program = Program::new(self.builder.finish(results), self.options.flavour, tolerances);
+        Template { program, size_limits: self.size_limits, domains: self.domains }
     }
 
     fn step(&mut self) -> Option<Value> {
         let latest = self.pool[self.pool.len() - 1];
         let x = if self.choices.one_in(4) { self.choices.pick(&self.pool) } else { latest };
-        match self.choices.below(35) {
+        match self.choices.below(45) {
             0..=3 => self.unary(x),
             4..=10 => self.binary(x),
             11 => self.select(x),
@@ -86,6 +95,11 @@ impl<'a> Generator<'a> {
             30 => self.scatter(x),
             31..=32 => self.update(x),
             33 => self.identity(x),
+            34 => self.outlined(x),
+            35 => self.opaque(x),
+            36 => self.checked(x),
+            37 => self.scan(x),
+            38..=43 => self.bait(x),
             _ => Some(self.unrelated_param()),
         }
     }
@@ -98,6 +112,7 @@ impl<'a> Generator<'a> {
         if results.is_empty() || self.choices.one_in(2) {
             results.push(self.choices.pick(&self.pool));
         }
+        results.append(&mut self.exposed);
         results.into_iter().map(|result| self.with_definite_zeros(result)).collect()
     }
 
@@ -115,6 +130,12 @@ impl<'a> Generator<'a> {
 
     fn range(&self, value: Value) -> Range {
         self.ranges[value.index()]
+    }
+
+    /// Gives the newest value, `new`, the range of its `twin`.
+    pub fn like(&mut self, new: Value, twin: Value) -> Value {
+        self.ranges.push(self.range(twin));
+        new
     }
 
     pub fn largest(&self, size: &Size) -> i64 {
@@ -162,7 +183,7 @@ impl<'a> Generator<'a> {
         let is_comparable = match self.options.flavour {
             _ if !dtype.is_float() => true,
             Flavour::Exact => !is_sum || range.fits(dtype.widened()),
-            Flavour::Smooth => range.error <= MAX_ERROR * range.bound.max(1.0) && range.bound < 1e7,
+            _ => range.error <= MAX_ERROR * range.bound.max(1.0) && range.bound < 1e7,
         };
         let value = is_comparable.then(|| self.append(op.clone(), operands))?;
         let may_round = is_sum

@@ -4,118 +4,83 @@
 //! FMA and keep narrow floats in `f32`. Each [`Flavour`] stays where that cannot spoil a comparison.
 //!
 //! ```
-//! use cranegrad_ir::generate::{Choices, Flavour, Options, Program};
-//! use cranegrad_ir::{interpret, passes};
+//! use cranegrad_ir::generate::{Choices, Flavour, Options, properties, search};
+//! use cranegrad_ir::passes::PIPELINE;
 //!
-//! let program = Program::generate(&mut Choices::from_seed(7), &Options::new(Flavour::Exact));
-//! let optimised = passes::run(passes::PIPELINE, &program.graph, |_, _, _| {})?;
-//! let expected = interpret(&program.graph, &program.inputs)?;
-//! program.compare(&expected, &interpret(&optimised, &program.inputs)?)?;
+//! for seed in 0..10 {
+//!     let options = Options::new(Flavour::Exact);
+//!     search(Choices::from_seed(seed), &options, |program| properties::passes(program, PIPELINE))?;
+//! }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod aliased;
+mod calls;
 mod choices;
 mod combine;
 mod compare;
+mod derivatives;
 mod elementwise;
+mod file;
 mod generator;
 mod inputs;
 mod operands;
+mod program;
+pub mod properties;
 mod range;
+mod shrink;
+#[cfg(test)]
+mod tests;
 mod views;
 
-use std::fmt;
-
+pub use calls::OpaqueOps;
 pub use choices::Choices;
-pub use compare::Mismatch;
+pub use program::{Program, Template};
+pub use properties::check_pass;
+pub use shrink::{Failure, search};
 
-use crate::{Graph, Literal};
-use generator::Generator;
-use inputs::Domain;
+/// Why a program lacks a property.
+pub type Fault = Box<dyn std::error::Error>;
 
-/// The two ways to make results comparable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Flavour {
-    /// Every dtype, with NaN, infinities and signed zeros. Each sum is exact in any order, and any
-    /// other operation is exact or correctly rounded, so results must have the same bits.
-    Exact,
-    /// Bounded, well-conditioned `f32` and `f64` arithmetic, with the maths functions. Results are
-    /// continuous in the float inputs, and differentiable except at ties of `max`, `min` and `abs`.
-    Smooth,
+crate::named::named_enum! {
+    /// The kinds of program. Each has its own way to make results comparable.
+    Flavour {
+        /// Every dtype, with NaN, infinities and signed zeros. Each sum is exact in any order, and any
+        /// other operation is exact or correctly rounded, so results must have the same bits.
+        Exact = "exact",
+        /// Bounded, well-conditioned `f32` and `f64` arithmetic, with the maths functions. Results are
+        /// continuous in the float inputs, and differentiable except at ties of `max`, `min` and `abs`.
+        Smooth = "smooth",
+        /// The same in `f64` alone, as finite differences need.
+        Differentiable = "differentiable",
+        /// The traced form, on integers: views of views, writes through them, and nested calls that
+        /// return and write their operands.
+        Aliased = "aliased",
+    }
 }
 
 /// What to generate.
-#[derive(Clone, Debug)]
+#[derive(Clone, Copy, Debug)]
+#[must_use]
 pub struct Options {
-    /// Which operations and values may appear.
-    pub flavour: Flavour,
-    /// The most elements in one value.
-    pub max_elements: usize,
-    /// The most steps. A step is a few instructions, such as a reduction and its way back.
-    pub max_steps: usize,
-    /// Keeps a [`Flavour::Smooth`] graph in `f64`, as finite differences need.
-    pub only_f64: bool,
+    flavour: Flavour,
+    max_elements: usize,
+    max_steps: usize,
 }
 
 impl Options {
     /// Graphs that the interpreter runs in about a millisecond.
     pub fn new(flavour: Flavour) -> Options {
-        Options { flavour, max_elements: 1500, max_steps: 12, only_f64: false }
-    }
-}
-
-/// A graph, with inputs to run it on. It prints as the graph's text, after a comment with the sizes.
-#[derive(Clone, Debug)]
-pub struct Program {
-    /// The graph. Each of its symbols is a plain dim of some parameter.
-    pub graph: Graph,
-    /// The value of each symbol.
-    pub sizes: Vec<i64>,
-    /// The value of each parameter.
-    pub inputs: Vec<Literal>,
-    /// The largest value of each symbol. Any values from 0 up to these suit the graph.
-    pub size_limits: Vec<i64>,
-    domains: Vec<Domain>,
-    /// For each result, how far an element may be off; none if the bits must match.
-    tolerances: Vec<Option<f64>>,
-}
-
-impl Program {
-    /// The program that `choices` lead to.
-    pub fn generate(choices: &mut Choices, options: &Options) -> Program {
-        Generator::new(choices, options).program().with_other_inputs(choices)
+        Options { flavour, max_elements: 1500, max_steps: 12 }
     }
 
-    /// The same graph with new sizes and new inputs.
-    pub fn with_other_inputs(&self, choices: &mut Choices) -> Program {
-        let size = |&limit: &i64| match choices.below(10) {
-            0..=5 => limit,
-            6 => 0,
-            7 => 1,
-            _ => choices.between(0, limit),
-        };
-        let sizes: Vec<_> = self.size_limits.iter().map(size).collect();
-        self.with_sizes(&sizes, choices)
+    /// The most elements in one value; by default 1,500. An aliased program's broadcasts may go over.
+    pub fn max_elements(self, max_elements: usize) -> Options {
+        Options { max_elements, ..self }
     }
 
-    /// The same graph with the given sizes and new inputs.
-    ///
-    /// # Panics
-    /// Unless there is one size for each of [`Program::size_limits`], from 0 up to that limit.
-    pub fn with_sizes(&self, sizes: &[i64], choices: &mut Choices) -> Program {
-        let limits = &self.size_limits;
-        let within = sizes.iter().zip(limits).all(|(size, &limit)| (0..=limit).contains(size));
-        assert!(within && sizes.len() == limits.len(), "{sizes:?} are not within {limits:?}");
-        // The elements would use up a fuzzer's bytes, so they come from a seed.
-        let mut data = Choices::from_seed(choices.below(1 << 16) as u64);
-        let params = self.graph.params().iter().zip(&self.domains);
-        let inputs = params.map(|(&p, domain)| domain.sample(self.graph.ty(p), sizes, &mut data));
-        Program { sizes: sizes.to_vec(), inputs: inputs.collect(), ..self.clone() }
-    }
-}
-
-impl fmt::Display for Program {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "; sizes: {:?}\n{}", self.sizes, self.graph)
+    /// The most steps; by default 12. A step is a few instructions, such as a reduction and its way back.
+    pub fn max_steps(self, max_steps: usize) -> Options {
+        Options { max_steps, ..self }
     }
 }

@@ -1,5 +1,6 @@
 //! Choosing dtypes, sizes, parameters and second operands.
 
+use super::Flavour;
 use super::generator::{Generator, MAX_RANK};
 use super::inputs::{Domain, awkward};
 use crate::{CompareOp, DType, Op, Scalar, Size, Symbol, Type, Value};
@@ -11,7 +12,7 @@ impl Generator<'_> {
         match self.is_exact() {
             true if self.choices.one_in(3) => DType::F32,
             true => self.choices.pick(DType::ALL),
-            false if self.options.only_f64 => DType::F64,
+            false if self.options.flavour == Flavour::Differentiable => DType::F64,
             false => self.choices.pick(&[DType::F32, DType::F32, DType::F64]),
         }
     }
@@ -21,13 +22,18 @@ impl Generator<'_> {
         self.choices.pick_if_any(0..self.ty(x).rank())
     }
 
-    /// A size from 1 to `room`, often next to a multiple of a vector width.
+    /// A size from 1 to `room`, often next to a power of two, as every vector width, tile and
+    /// threshold for threads is.
     pub fn extent(&mut self, room: i64) -> i64 {
-        let extent = match self.choices.below(8) {
+        let extent = match self.choices.below(9) {
             0..=2 => self.choices.between(1, 9),
             3..=4 => self.choices.pick(&[4, 8, 16, 32, 64]) + self.choices.between(-1, 1),
             5..=6 => self.choices.between(1, 70),
-            _ => self.choices.between(250, 600),
+            7 => self.choices.between(250, 600),
+            _ => {
+                (1 << (i64::from(room.max(1).ilog2()) - self.choices.between(0, 5)).max(1))
+                    + self.choices.between(-1, 1)
+            }
         };
         if extent <= room { extent } else { self.choices.between(1, room.min(70)) }
     }

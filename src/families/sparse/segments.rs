@@ -4,7 +4,7 @@ use cranegrad::custom::{Context, CustomOp, named};
 use cranegrad::{DType, Result, Size, Tensor};
 
 use super::super::rules::{require, scalar};
-use super::{check_integers, owners};
+use super::{check_integers, owners, select_rows};
 
 /// From `[Σlengths, ...]` to `[segments, max_length, ...]`. A long segment is cut, and a short one is
 /// filled with the scalar `padding`.
@@ -61,7 +61,7 @@ fn rows_or(rows: &Tensor, positions: &Tensor, exists: &Tensor, filler: &Tensor) 
     let (count, row) = (rows.size(0)?, &rows.sizes()[1..]);
     let spare = Tensor::full(row, filler, rows.dtype())?.unsqueeze(0)?;
     let positions = positions.r#where(exists, count.to_tensor()?)?;
-    let picked = Tensor::cat([rows, &spare], 0)?.index_select(0, &positions.flatten(0, -1)?)?;
+    let picked = select_rows(&Tensor::cat([rows, &spare], 0)?, &positions.flatten(0, -1)?)?;
     picked.reshape([&positions.sizes(), row].concat())
 }
 

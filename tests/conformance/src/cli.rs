@@ -12,7 +12,7 @@ usage: conformance [--mode MODE] [--every N] PATH...
        conformance [--mode MODE] --inspect FILE [DIR]
 
   PATH         a suite (.jsonl), or a folder that is searched for suites
-  --mode MODE  jit (the default), interpreter, tape or split
+  --mode MODE  jit (the default), checked, interpreter, tape or split
   --every N    run only each Nth case
   --bench      check and time the first case of FILE, and print one line of JSON
   --inspect    describe how the first case of FILE compiles, and write each stage into DIR";

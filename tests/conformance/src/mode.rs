@@ -12,6 +12,8 @@ use crate::failure::{Failure, fail};
 pub enum Mode {
     /// One compiled program.
     Jit,
+    /// The same, with guard zones and poison.
+    Checked,
     /// The same, in the reference interpreter.
     Interpreter,
     /// Define by run: the outputs are read, and then `backward` is called.
@@ -26,10 +28,13 @@ impl FromStr for Mode {
     fn from_str(name: &str) -> Result<Mode, Failure> {
         match name {
             "jit" => Ok(Mode::Jit),
+            "checked" => Ok(Mode::Checked),
             "interpreter" => Ok(Mode::Interpreter),
             "tape" => Ok(Mode::Tape),
             "split" => Ok(Mode::Split),
-            _ => fail!("the mode must be `jit`, `interpreter`, `tape` or `split`, not `{name}`"),
+            _ => fail!(
+                "the mode must be `jit`, `checked`, `interpreter`, `tape` or `split`, not `{name}`"
+            ),
         }
     }
 }
@@ -55,7 +60,7 @@ pub type Runner<'a> = Box<dyn Fn() -> Result<Results> + 'a>;
 impl Mode {
     pub fn runner<'a>(self, case: &'a Case, arguments: &'a Arguments) -> Runner<'a> {
         match self {
-            Mode::Jit | Mode::Interpreter => {
+            Mode::Jit | Mode::Checked | Mode::Interpreter => {
                 let function =
                     jit(|arguments: &Arguments| joint(case, arguments)).backend(self.backend());
                 Box::new(move || function.call(arguments))
@@ -88,7 +93,11 @@ impl Mode {
     }
 
     fn backend(self) -> Backend {
-        if self == Mode::Interpreter { Backend::Interpreter } else { Backend::Cpu }
+        match self {
+            Mode::Interpreter => Backend::Interpreter,
+            Mode::Checked => Backend::Checked,
+            _ => Backend::Cpu,
+        }
     }
 }
 

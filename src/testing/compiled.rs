@@ -1,0 +1,54 @@
+//! Compiled code against the interpreter, on a generated program.
+
+use cranegrad_ir::generate::{Choices, Fault, Program};
+use cranegrad_ir::{Literal, Scalar};
+
+use crate::memory::Array;
+use crate::program::{self, Backend, Options};
+
+/// The property that the program, compiled and run [checked](Backend::Checked), gives what the
+/// interpreter does. The program's seed picks the layouts of its inputs.
+pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
+    let mut choices = Choices::from_seed(program.seed);
+    let inputs = program.inputs.iter().map(|input| stored(input, &mut choices));
+    let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
+    let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
+    let options = Options { backend: Backend::Checked, is_repeatable: choices.below(4) == 0 };
+    let compiled = program::Program::compile(&program.graph, &layouts, options)?;
+    let results = compiled.run(&mut inputs, &program.sizes)?;
+    let results = results.iter().map(Array::to_literal).collect::<Result<Vec<_>, _>>()?;
+    program.compare(&program.expected()?, &results)?;
+
+    // A program may use up only the inputs that it says it does.
+    for input in (0..inputs.len()).filter(|&input| !compiled.overwrites(input)) {
+        if inputs[input].to_literal()? != program.inputs[input] {
+            return Err(format!("input {input} has changed").into());
+        }
+    }
+    Ok(())
+}
+
+/// `literal`, stored in row-major order or, with gaps and an offset, in a rotated order of its dims.
+fn stored(literal: &Literal, choices: &mut Choices) -> Result<Array, Fault> {
+    let dims = literal.dims();
+    if dims.is_empty() || choices.below(3) > 0 {
+        return Ok(Array::from_literal(literal)?);
+    }
+    let (first, offset) = (choices.below(dims.len()), choices.below(3));
+    let (mut strides, mut span) = (vec![0; dims.len()], 1 + choices.below(2));
+    for dim in (first..dims.len()).chain(0..first).rev() {
+        strides[dim] = span;
+        span = span * dims[dim] + choices.below(2);
+    }
+    let mut storage = vec![Scalar::Int(77); offset + span];
+    for (mut rest, &element) in literal.elements().iter().enumerate() {
+        let mut position = offset;
+        for (size, stride) in dims.iter().zip(&strides).rev() {
+            position += rest % size * stride;
+            rest /= size;
+        }
+        storage[position] = element;
+    }
+    let storage = Literal::new(literal.dtype(), &[storage.len()], storage)?;
+    Ok(Array::from_literal(&storage)?.restride(dims, &strides, offset)?)
+}

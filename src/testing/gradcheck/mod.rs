@@ -1,0 +1,126 @@
+//! Checking a function's derivatives.
+//!
+//! The outputs are summed with random weights, so that one gradient shows a fault in any of them.
+//! The gradient is then itself the function that the next order checks.
+
+mod order;
+mod report;
+
+pub use report::{Checked, Comparison, Discrepancy};
+
+use crate::error::{Result, error};
+use crate::tree::{self, Tree, Visitor};
+use crate::{DType, Tensor, trace};
+use order::Order;
+
+/// The options of [`gradcheck_with`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct GradcheckOptions {
+    order: usize,
+    step: f64,
+    relative: f64,
+    absolute: f64,
+    max_elements: usize,
+    seed: u64,
+}
+
+impl Default for GradcheckOptions {
+    fn default() -> Self {
+        GradcheckOptions {
+            order: 1,
+            step: 1e-6,
+            relative: 1e-5,
+            absolute: 1e-7,
+            max_elements: 1000,
+            seed: 0,
+        }
+    }
+}
+
+impl GradcheckOptions {
+    /// The highest order of derivative to check. By default 1.
+    pub fn order(self, order: usize) -> Self {
+        Self { order, ..self }
+    }
+
+    /// How far finite differences move an element, or that times its magnitude if this is above 1.
+    /// By default 1e-6.
+    pub fn step(self, step: f64) -> Self {
+        Self { step, ..self }
+    }
+
+    /// Two values may differ by `relative` times the larger, plus `absolute`, plus for finite differences
+    /// their own rounding. By default 1e-5 and 1e-7.
+    pub fn tolerance(self, relative: f64, absolute: f64) -> Self {
+        Self { relative, absolute, ..self }
+    }
+
+    /// The most elements of one input to move in turn. Of more, evenly spaced ones are. By default 1,000.
+    pub fn max_elements(self, max_elements: usize) -> Self {
+        Self { max_elements, ..self }
+    }
+
+    /// The seed of the outputs' weights. By default 0.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+}
+
+/// Checks the gradient of `function` at `params`, with every float among those converted to `f64`.
+///
+/// Compiled code must agree with the interpreter, and reverse mode with finite differences and with
+/// forward mode, if the function has one. Frozen leaves are not differentiated. The function may
+/// write to its parameters, since it gets copies, but it must give the same results each time.
+///
+/// The first disagreement is an error, which [`Discrepancy::of`] takes apart.
+///
+/// ```
+/// use cranegrad::Tensor;
+/// use cranegrad::testing::gradcheck;
+///
+/// let x = Tensor::from_slice(&[0.5_f32, 2.0], [2])?;
+/// gradcheck(&x, |x| x.mul(x.sin()?))?;
+/// let error = gradcheck(&x, |x| x.mul(x.sin()?.detach()?)).unwrap_err();
+/// assert!(error.to_string().starts_with("gradcheck: the gradient of `params` at [0]"));
+/// # Ok::<(), cranegrad::Error>(())
+/// ```
+pub fn gradcheck<T: Tree, R: Tree>(
+    params: &T,
+    function: impl Fn(&T) -> Result<R>,
+) -> Result<Checked> {
+    gradcheck_with(params, GradcheckOptions::default(), function)
+}
+
+/// [`gradcheck`], with options.
+pub fn gradcheck_with<T: Tree, R: Tree>(
+    params: &T,
+    options: GradcheckOptions,
+    function: impl Fn(&T) -> Result<R>,
+) -> Result<Checked> {
+    let refuse = |cause: &str| Err(error!(Argument, "{cause}").in_op("gradcheck", None::<&str>));
+    let Visitor { leaves, names, .. } =
+        Visitor::naming(|visitor| visitor.field(&"params", |visitor| params.visit(visitor)));
+    let is_sound = options.order > 0 && options.max_elements > 0 && options.step > 0.0;
+    match () {
+        _ if trace::is_open() => return refuse("it reads data, so it cannot run in a trace"),
+        _ if !is_sound => {
+            return refuse("the order, the step and the number of elements must be positive");
+        }
+        _ if !leaves.iter().any(Tensor::is_trainable) => {
+            return refuse("no parameter is a float that is not frozen");
+        }
+        _ => {}
+    }
+    let widened = |x: &Tensor| match x.dtype().is_float() {
+        true => x.detach()?.to(DType::F64),
+        false => Ok(x.clone()),
+    };
+    let (point, names) = (tree::map(&leaves, widened)?, names.unwrap_or_default().leaves);
+    let outputs = |leaves: &Vec<Tensor>| {
+        let copies = tree::map(leaves, Tensor::copied)?;
+        Ok(tree::leaves(&function(&tree::with_leaves(params, copies)?)?))
+    };
+    Order { number: 1, function: &outputs, point: &point, names: &names, options }.check()
+}

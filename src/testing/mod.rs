@@ -1,0 +1,13 @@
+//! Tools to test functions, custom ops and passes of your own. `docs/testing.md` is the guide.
+
+#[cfg(feature = "generate")]
+mod compiled;
+mod gradcheck;
+#[cfg(feature = "proptest")]
+pub mod strategies;
+
+#[cfg(feature = "generate")]
+pub use compiled::compiled_code_agrees;
+pub use gradcheck::{
+    Checked, Comparison, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with,
+};

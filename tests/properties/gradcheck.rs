@@ -1,0 +1,132 @@
+//! What `gradcheck` catches, and how it reports that.
+
+use cranegrad::custom::{Context, CustomOp, Opaque, is_opaque_welcome};
+use cranegrad::testing::{Comparison, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with};
+use cranegrad::{ErrorKind, Result, Tensor, Tree};
+
+use crate::support::{assert_fails, matrix, values, vector};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cube {
+    Right,
+    Opaque,
+    WrongAtFive,
+    WrongSecondOrder,
+    WrongTangent,
+    WrongKernel,
+}
+
+impl CustomOp for Cube {
+    fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
+        Ok((*self == Cube::Opaque).then(|| Opaque::default().output_like(&inputs[0]).pure()))
+    }
+
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let offset = i32::from(*self == Cube::WrongKernel && is_opaque_welcome());
+        Ok(vec![inputs[0].pow(3)?.add(offset)?])
+    }
+
+    fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        let x = &context.saved()[0];
+        let slope = match self {
+            Cube::WrongAtFive => x.square()?.mul(3)?.masked_fill(&x.eq(5)?, 0)?,
+            Cube::WrongSecondOrder => x.mul(x.detach()?)?.mul(3)?,
+            _ => x.square()?.mul(3)?,
+        };
+        Ok(vec![Some(grads[0].mul(slope)?)])
+    }
+
+    fn jvp(&self, _: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        Ok((*self == Cube::WrongTangent).then(|| tangents.to_vec()))
+    }
+}
+
+#[derive(Tree)]
+struct Layer {
+    bias: Tensor,
+    weight: Tensor,
+    #[tree(frozen)]
+    mask: Tensor,
+}
+
+fn check(op: Cube, order: usize) -> Result<(usize, bool), Discrepancy> {
+    let layer =
+        Layer { bias: vector(&[0.5_f32]), weight: matrix(), mask: vector(&[1.0_f32, 2.0, 3.0]) };
+    let function = |layer: &Layer| op.call([&layer.weight])?[0].mul(&layer.mask)?.add(&layer.bias);
+    match gradcheck_with(&layer, GradcheckOptions::default().order(order), function) {
+        Ok(checked) => Ok((checked.elements, checked.has_forward_mode)),
+        Err(error) => Err(Discrepancy::of(&error).unwrap_or_else(|| panic!("{error}")).clone()),
+    }
+}
+
+#[test]
+fn a_right_op_passes_at_every_order() {
+    assert_eq!(check(Cube::Right, 3), Ok((21, true)));
+    assert_eq!(check(Cube::Opaque, 1), Ok((7, false)));
+}
+
+#[test]
+fn the_report_names_the_input_the_element_and_both_values() {
+    let fault = check(Cube::WrongAtFive, 1).unwrap_err();
+    assert_eq!(
+        (&*fault.name, &fault.element[..], fault.found),
+        ("params.weight", &[1, 1][..], 0.0)
+    );
+    // The slope of 75, times the mask of 2, times a weight from 1 to 1.5.
+    assert!((150.0..=225.0).contains(&fault.expected.abs()), "{fault}");
+    let text = format!(
+        "the gradient of `params.weight` at [1, 1] is {:?}, but finite differences give {}",
+        fault.found, fault.expected
+    );
+    assert_eq!(fault.to_string(), text);
+}
+
+#[test]
+fn each_comparison_catches_its_own_kind_of_fault() {
+    let found = |op, order| {
+        check(op, order).map_err(|fault| (fault.comparison, fault.order, fault.name)).err()
+    };
+    let weight = || "params.weight".to_string();
+    assert_eq!(found(Cube::WrongSecondOrder, 1), None);
+    assert_eq!(
+        found(Cube::WrongSecondOrder, 2),
+        Some((Comparison::FiniteDifferences, 2, weight()))
+    );
+    assert_eq!(found(Cube::WrongTangent, 1), Some((Comparison::ForwardMode, 1, weight())));
+    assert_eq!(found(Cube::WrongKernel, 1), Some((Comparison::Interpreter, 0, "output 0".into())));
+}
+
+#[test]
+fn a_gradient_that_is_nan_does_not_pass() {
+    let through_zero = |x: &Tensor| x.sqrt()?.r#where(&x.gt(0)?, 0);
+    assert_fails(gradcheck(&vector(&[-1.0]), through_zero), ErrorKind::Gradient, "at [0] is NaN");
+}
+
+#[test]
+fn infinite_outputs_and_writes_do_no_harm() -> Result<()> {
+    let x = matrix();
+    let masked = |x: &Tensor| x.mul_(2)?.masked_fill(&x.gt(9)?, f64::NEG_INFINITY);
+    assert_eq!(
+        gradcheck_with(&x, GradcheckOptions::default().max_elements(3), masked)?.elements,
+        3
+    );
+    assert_eq!(values(&x), values(&matrix()));
+    Ok(())
+}
+
+#[test]
+fn a_check_that_could_show_nothing_is_refused() {
+    let refusal = |x: &Tensor, options| gradcheck_with(x, options, Tensor::neg);
+    assert_fails(
+        refusal(&vector(&[1_i64]), GradcheckOptions::default()),
+        ErrorKind::Argument,
+        "no parameter",
+    );
+    assert_fails(
+        refusal(&matrix(), GradcheckOptions::default().order(0)),
+        ErrorKind::Argument,
+        "must be positive",
+    );
+    let integers = gradcheck(&matrix(), |x| x.argmax(0, false));
+    assert_fails(integers, ErrorKind::Argument, "no output");
+}
