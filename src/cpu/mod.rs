@@ -11,6 +11,7 @@ mod schedule;
 mod sort;
 mod tile;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use code::Machine;
@@ -30,6 +31,8 @@ pub(crate) struct Executable {
     code: Code,
     /// The width of the guard zone on each side of a buffer. It is 0 unless runs are checked.
     margin: usize,
+    /// The buffers that are overwritten or patched in place.
+    used_up: BTreeSet<BufferId>,
     schedules: Cache<Schedule>,
 }
 
@@ -58,7 +61,9 @@ impl Executable {
             }
         }
         let margin = if is_checked { guards::MARGIN } else { 0 };
-        Ok(Executable { plan, code, margin, schedules: Cache::new(16) })
+        let windows = plan.overwritten.iter().map(|window| &window.view.buffer);
+        let used_up = windows.chain(plan.calls().flat_map(|call| &call.donated)).copied().collect();
+        Ok(Executable { plan, code, margin, used_up, schedules: Cache::new(16) })
     }
 
     pub fn planned_bytes(&self, inputs: &[Array], sizes: &[i64]) -> Result<usize> {
@@ -67,8 +72,7 @@ impl Executable {
 
     /// Whether a run writes into this input, if nothing else holds it.
     pub fn overwrites(&self, input: usize) -> bool {
-        self.plan.overwritten.iter().any(|window| window.view.buffer == input)
-            || self.plan.calls().any(|call| call.donated.contains(&input))
+        self.used_up.contains(&input)
     }
 
     pub fn run(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {
@@ -85,10 +89,11 @@ impl Executable {
     /// Readies the inputs that are overwritten, and saves what a failure would have to put back.
     fn claim(&self, inputs: &mut [Array], symbols: &[i64]) -> Result<Vec<(BufferId, Backup)>> {
         let mut backups = Vec::new();
+        let can_fail = !self.plan.overwritten.is_empty() && self.plan.can_fail();
         for window in &self.plan.overwritten {
             let input = window.view.buffer;
             inputs[input].make_exclusive()?;
-            if self.plan.can_fail() {
+            if can_fail {
                 let (dims, strides, offset) = window.at(symbols)?;
                 backups.push((input, inputs[input].back_up(dims, strides, offset)?));
             }

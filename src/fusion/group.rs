@@ -118,7 +118,8 @@ impl<'a, 'b> Grouper<'a, 'b> {
                 Item::Node(node) => (node.cuts(buffers), node.body.len()),
                 _ => Default::default(),
             };
-            let producers = &dependencies.writers[position] | &dependencies.hazards[position];
+            let mut producers = &dependencies.writers[position] | &dependencies.hazards[position];
+            producers.extend(&dependencies.stands_for[position]);
             Cluster { members: vec![position], cuts, size, position, producers }
         };
         let clusters = items.iter().enumerate().map(cluster).collect();

@@ -9,7 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::node::{Kind, Node, buffer_of};
 use super::partition::{self, Bounds, Rows};
-use super::stage::{self, ROW, Stage};
+use super::stage::{self, IsShared, ROW, Stage};
 use crate::loops::{Access, Action, Body, Class, Def, Expr, Index, IndexExt, Kernel, Loop};
 use crate::loops::{Memory, Stmt, Store, Var};
 use crate::plan::{BufferId, BufferType, Launch, Plan, Step};
@@ -19,14 +19,14 @@ const FILL: Var = Var::Loop(1);
 
 /// Adds to `plan` the kernel that computes `nodes`, cut into `rows`. A buffer that is not `shared`
 /// with other kernels gets no memory of its own.
-pub(super) fn add(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &[bool]) {
+pub(super) fn add(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) {
     let Finishing { nodes: finishing, narrowed } =
         Nest::new(plan, nodes, rows, shared, true).launch(plan, nodes, shared, IndexMap::new());
     if let Some(first) = finishing.first() {
         let are_alike = finishing.iter().all(|node| node.extents == first.extents);
         let rows = if are_alike { first.iterations() } else { 1.into() };
         let nodes: Vec<_> = finishing.iter().collect();
-        let shared = vec![true; plan.buffers.len()];
+        let shared = |_| true;
         let left_over =
             Nest::new(plan, &nodes, &rows, &shared, false).launch(plan, &nodes, &shared, narrowed);
         assert!(left_over.nodes.is_empty(), "partial results are combined column by column");
@@ -63,7 +63,13 @@ enum Reach {
 }
 
 impl Nest {
-    fn new(plan: &Plan, nodes: &[&Node], rows: &Index, shared: &[bool], may_overlap: bool) -> Nest {
+    fn new(
+        plan: &Plan,
+        nodes: &[&Node],
+        rows: &Index,
+        shared: &IsShared,
+        may_overlap: bool,
+    ) -> Nest {
         let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
         let reductions = reducers.map(|node| {
             let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
@@ -106,7 +112,7 @@ impl Nest {
         self,
         plan: &mut Plan,
         nodes: &[&Node],
-        shared: &[bool],
+        shared: &IsShared,
         mut narrowed: IndexMap<BufferId, BufferId>,
     ) -> Finishing {
         let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
@@ -191,7 +197,7 @@ impl Nest {
 /// Decides which of a kernel's memories stands for each buffer of the plan.
 struct Memories<'a> {
     plan: &'a mut Plan,
-    shared: &'a [bool],
+    shared: &'a IsShared<'a>,
     rows: &'a Index,
     /// For each buffer met so far: its memory, and what to add to its offsets.
     moved: IndexMap<BufferId, (Memory, Index)>,
@@ -215,7 +221,7 @@ impl Memories<'_> {
 
     fn resolve(&mut self, buffer: BufferId, offset: &Index) -> Access {
         if !self.moved.contains_key(&buffer) {
-            let place = if self.shared[buffer] {
+            let place = if (self.shared)(buffer) {
                 (self.argument(buffer), 0.into())
             } else {
                 // Only this kernel uses it, so only the current row's share is ever live.

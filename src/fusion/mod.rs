@@ -63,7 +63,9 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
         match group {
             Group::Product(product) => plan.steps.push(Step::Product(product.clone())),
             Group::Call(call) => plan.steps.push(Step::Call(call.clone())),
-            Group::Fused { nodes, rows } => kernel::add(&mut plan, &nodes, &rows, &shared),
+            Group::Fused { nodes, rows } => {
+                kernel::add(&mut plan, &nodes, &rows, &|buffer| shared[buffer])
+            }
         }
     }
     plan.donate();

@@ -19,6 +19,9 @@ const COLUMN: Var = Var::Loop(1);
 /// A loop with fewer iterations than this does not fill a vector.
 const MIN_VECTOR_LOOP: i64 = 4;
 
+/// Whether a buffer is touched outside the kernel.
+pub(super) type IsShared<'a> = dyn Fn(BufferId) -> bool + 'a;
+
 /// A nest of loops around straight-line code.
 pub(super) struct Stage {
     /// Each variable and its extent, outermost first.
@@ -31,7 +34,7 @@ pub(super) struct Stage {
 
 /// The stages that compute `nodes`, in order. A buffer that is not `shared` with other kernels is
 /// only written if a later stage reads it.
-pub(super) fn stages(nodes: &[&Node], rows: &Index, shared: &[bool]) -> Vec<Stage> {
+pub(super) fn stages(nodes: &[&Node], rows: &Index, shared: &IsShared) -> Vec<Stage> {
     let mut stages: Vec<Stage> = Vec::new();
     // For each buffer, the last stage to write it and, if one plain store does, what goes where.
     let mut written: HashMap<BufferId, (usize, Option<(Access, Reg)>)> = HashMap::new();
@@ -88,7 +91,7 @@ pub(super) fn stages(nodes: &[&Node], rows: &Index, shared: &[bool]) -> Vec<Stag
     }
 
     for stage in &mut stages {
-        let is_needed = |buffer: BufferId| shared[buffer] || read_back.contains(&buffer);
+        let is_needed = |buffer: BufferId| shared(buffer) || read_back.contains(&buffer);
         stage.stores.retain(|store| store.combine.is_some() || is_needed(buffer_of(&store.access)));
         stage.shape_loops(rows);
     }

@@ -7,6 +7,9 @@
 use super::Result;
 use crate::{BinaryOp, Builder, Op, Origin, Size, Type, Value};
 
+/// How many runs a window is tried in. One slice, read at each step of a loop, makes a run for each.
+const OPEN_RUNS: usize = 64;
+
 #[derive(Clone, Default)]
 pub(super) struct Cotangent {
     dense: Option<Value>,
@@ -88,7 +91,8 @@ fn runs(b: &mut Builder, mut windows: Vec<Window>, ty: &Type) -> Result<Vec<Run>
     let mut runs: Vec<Run> = Vec::new();
     for Window { dim, start, values } in windows {
         let has_room = |run: &Run| run.dim == dim && (&start - &run.end).is_nonnegative();
-        let position = runs.iter().position(has_room).unwrap_or_else(|| {
+        let mut open = runs.len().saturating_sub(OPEN_RUNS)..runs.len();
+        let position = open.find(|&run| has_room(&runs[run])).unwrap_or_else(|| {
             runs.push(Run { dim, end: 0.into(), pieces: Vec::new() });
             runs.len() - 1
         });

@@ -6,7 +6,7 @@
 //!
 //! Once the clones are in, no more may be asked for: that is how `functionalise` checks its input.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::{CallKind, Graph, Inst, Op, Value};
 
@@ -22,8 +22,8 @@ pub(super) struct Aliasing {
     repeats: Vec<bool>,
     /// For each root, when it and its views are used.
     uses: Vec<Uses>,
-    /// For each storage, the results of calls that have been let into it.
-    guests: HashMap<Value, Vec<Value>>,
+    /// For each storage, the uses of itself and of the results of calls that have been let into it.
+    shared: HashMap<Value, Uses>,
 }
 
 /// A place in a graph's run: an instruction's position, and how far that has come.
@@ -43,14 +43,19 @@ const AFTERWARDS: Time = (usize::MAX, Phase::Reading);
 
 #[derive(Clone, Default)]
 struct Uses {
-    writes: Vec<Time>,
+    writes: BTreeSet<Time>,
     last_read: Time,
 }
 
 impl Uses {
     /// Whether a write after `since` would be seen by a read of `other`, if they shared a storage.
     fn disturbs(&self, other: &Uses, since: Time) -> bool {
-        self.writes.iter().any(|time| (since..other.last_read).contains(time))
+        self.writes.range(since..).next().is_some_and(|&time| time < other.last_read)
+    }
+
+    fn add(&mut self, other: &Uses) {
+        self.writes.extend(&other.writes);
+        self.last_read = self.last_read.max(other.last_read);
     }
 }
 
@@ -83,7 +88,7 @@ impl Aliasing {
             storage: graph.values().collect(),
             repeats: vec![false; graph.value_count()],
             uses,
-            guests: HashMap::new(),
+            shared: HashMap::new(),
         };
         for (position, (inst, body)) in graph.insts().iter().zip(&bodies).enumerate() {
             if let Some(body) = body {
@@ -134,7 +139,8 @@ impl Aliasing {
             if let Some(host) = host {
                 let storage = self.storage[host.value.index()];
                 self.storage[result.index()] = storage;
-                self.guests.entry(storage).or_default().push(result);
+                let first = || self.uses[storage.index()].clone();
+                self.shared.entry(storage).or_insert_with(first).add(&self.uses[result.index()]);
             } else {
                 let host = Host { value: result, name: format!("output {output}"), repeats: false };
                 hosts.insert(inner_storage(output), host);
@@ -145,11 +151,10 @@ impl Aliasing {
     /// How it would show if `result` lay in the storage of `host` from the time `since`.
     fn conflict(&self, result: Value, host: &Host, since: Time) -> Option<String> {
         let (own, storage) = (&self.uses[result.index()], self.storage[host.value.index()]);
-        let sharers = self.guests.get(&storage).into_iter().flatten().chain([&storage]);
-        let mut others = sharers.map(|sharer| &self.uses[sharer.index()]);
-        let what = if others.clone().any(|other| own.disturbs(other, since)) {
+        let others = self.shared.get(&storage).unwrap_or(&self.uses[storage.index()]);
+        let what = if own.disturbs(others, since) {
             "read after the output is written"
-        } else if others.any(|other| other.disturbs(own, since)) {
+        } else if others.disturbs(own, since) {
             "written before the output is read"
         } else {
             return None;
@@ -188,7 +193,7 @@ fn uses(graph: &Graph, bodies: &[Option<Aliasing>]) -> Vec<Uses> {
 
     let (roots, mut uses) = (roots(graph), vec![Uses::default(); graph.value_count()]);
     for (value, time) in writes {
-        uses[roots[value.index()].index()].writes.push(time);
+        uses[roots[value.index()].index()].writes.insert(time);
     }
     for (value, time) in reads {
         let last_read = &mut uses[roots[value.index()].index()].last_read;

@@ -10,6 +10,9 @@ use crate::{BinaryOp, Builder, DType, Graph, Op, Scalar, Size, Type, TypeError, 
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
+/// How many pieces of a `concat` each slice of it is compared with.
+const MAX_PIECES: usize = 1024;
+
 /// Removes operations that do nothing, joins views, and moves work to where there is less of it.
 pub struct Simplify;
 
@@ -101,7 +104,8 @@ fn whole_part(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Option<Val
     };
     match graph.def(x).map(|def| (&def.op, &def.operands[..])) {
         Some((Op::Concat(joined), pieces)) if *joined == dim => {
-            let lengths = pieces.iter().map(|&piece| graph.ty(piece).shape[dim].clone());
+            let lengths =
+                pieces.iter().take(MAX_PIECES).map(|&piece| graph.ty(piece).shape[dim].clone());
             Ok(part_at(lengths, start, len).map(|number| pieces[number]))
         }
         Some((Op::PermuteBlocks(blocks), &[source])) if dim + 1 == rank => {
