@@ -32,6 +32,7 @@ pub mod custom;
 mod deferred;
 mod error;
 mod families;
+mod float_mode;
 mod fusion;
 mod grad;
 mod jit;

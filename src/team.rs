@@ -11,7 +11,17 @@ use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
+use crate::float_mode::StandardFloats;
 use crate::memory::lock;
+
+/// How many calls' helpers one thread may have waiting in the pool. While the host keeps the whole
+/// pool busy none arrives, and each call would add to the queue.
+const MAX_BACKLOG: usize = 16;
+
+thread_local! {
+    /// Each helper that this thread has asked for holds a clone, until it arrives.
+    static ON_THE_WAY: Arc<()> = Arc::new(());
+}
 
 /// Gives `work(part)` for each of `parts`, in order, computed on the threads that kernels use. If the
 /// parts depend on sizes alone, results do not depend on the number of threads. A panic in `work`
@@ -69,15 +79,22 @@ impl Team {
     }
 
     pub fn gather(size: usize) -> Team {
-        let board = (size > 1).then(Arc::<Board>::default);
+        let is_worth_asking =
+            |token: &Arc<()>| Arc::strong_count(token) <= MAX_BACKLOG * (size - 1);
+        let board = (size > 1 && ON_THE_WAY.with(is_worth_asking)).then(Arc::<Board>::default);
         for (member, board) in (1..size).zip(board.iter().cycle().cloned()) {
-            rayon::spawn(move || board.help(member));
+            let token = ON_THE_WAY.with(Arc::clone);
+            rayon::spawn(move || {
+                drop(token);
+                board.help(member);
+            });
         }
         Team { board, size }
     }
 
     /// Runs `task` once for each number below `tasks`, and returns when all are done.
     pub fn run(&self, tasks: usize, task: &Task) {
+        let _floats = StandardFloats::enter();
         let Some(board) = self.board.as_ref().filter(|_| tasks > 1) else {
             return (0..tasks).for_each(|number| task(0, number));
         };
@@ -111,7 +128,7 @@ impl Drop for Team {
 
 impl Board {
     fn help(&self, member: usize) {
-        let mut done = 0;
+        let (_floats, mut done) = (StandardFloats::enter(), 0);
         loop {
             let is_news = |&round: &usize| round == DISMISSED || (round % 2 == 1 && round != done);
             done = wait_for(|| Some(self.round.load(SeqCst)).filter(is_news));

@@ -9,6 +9,7 @@ use cranegrad_ir::passes::{JoinBlocks, Pass};
 use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, TypeError, interpret_in_place};
 
 use crate::error::{IrResult, Result, ensure};
+use crate::float_mode::StandardFloats;
 use crate::memory::{Array, Layout};
 use crate::report::Report;
 use crate::{activity, cpu, fusion};
@@ -64,6 +65,7 @@ impl Program {
         added: &[AddedPass],
         mut report: Option<&mut Report>,
     ) -> Result<Program> {
+        let _floats = StandardFloats::enter();
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
         report.iter_mut().for_each(|report| report.add_stage("trace", graph));
         let traced = run(&[&InsertClones], graph, &mut report)?;

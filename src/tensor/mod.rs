@@ -4,6 +4,7 @@
 //! storage, or a value of an open trace.
 
 mod data;
+mod fair;
 mod marks;
 mod storage;
 mod view;

@@ -2,16 +2,16 @@
 //! something else still reads.
 
 use std::cell::RefCell;
+use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use cranegrad_ir::{Op, Origin};
 use smallvec::SmallVec;
 
+use super::fair::FairMutex;
 use super::{Source, Tensor};
 use crate::deferred;
 use crate::error::{Result, ensure};
-use crate::memory::lock;
 use crate::tape::{self, Link, Variable};
 
 thread_local! {
@@ -20,7 +20,7 @@ thread_local! {
 }
 
 pub(crate) struct Storage {
-    variable: Mutex<Variable>,
+    variable: FairMutex<Variable>,
     /// The thread that has the lock, or 0.
     holder: AtomicUsize,
 }
@@ -34,7 +34,7 @@ pub(crate) struct Locked<'a> {
 
 impl Storage {
     pub fn new(variable: Variable) -> Storage {
-        Storage { variable: Mutex::new(variable), holder: AtomicUsize::new(0) }
+        Storage { variable: FairMutex::new(variable), holder: AtomicUsize::new(0) }
     }
 }
 
@@ -42,7 +42,7 @@ impl Tensor {
     /// Locks the storage of this tensor, if it has one.
     pub(crate) fn lock(&self) -> Result<Option<Locked<'_>>> {
         let Some(storage) = self.storage()? else { return Ok(None) };
-        Ok(Some(self.locked(storage, lock(&storage.variable))))
+        Ok(Some(self.locked(storage, storage.variable.lock())))
     }
 
     /// Locks all of `tensors`, which share no storage. It holds none while it waits for one: the
@@ -50,6 +50,7 @@ impl Tensor {
     pub(crate) fn lock_all<'a>(
         tensors: impl Iterator<Item = &'a Tensor> + Clone,
     ) -> Result<SmallVec<[Option<Locked<'a>>; 16]>> {
+        let mut ticket = None;
         'attempt: loop {
             let mut locks = SmallVec::new();
             for tensor in tensors.clone() {
@@ -57,17 +58,17 @@ impl Tensor {
                     locks.push(None);
                     continue;
                 };
-                locks.push(Some(match storage.variable.try_lock() {
-                    Ok(variable) => tensor.locked(storage, variable),
-                    Err(TryLockError::Poisoned(poisoned)) => {
-                        tensor.locked(storage, poisoned.into_inner())
-                    }
-                    Err(TryLockError::WouldBlock) => {
-                        drop(locks);
-                        drop(lock(&storage.variable));
-                        continue 'attempt;
-                    }
-                }));
+                let Some(variable) = storage.variable.try_lock() else {
+                    drop((locks, ticket));
+                    ticket = Some(storage.variable.wait());
+                    continue 'attempt;
+                };
+                if ticket.is_none() && storage.variable.is_awaited() {
+                    drop((locks, variable));
+                    std::thread::yield_now();
+                    continue 'attempt;
+                }
+                locks.push(Some(tensor.locked(storage, variable)));
             }
             return Ok(locks);
         }
