@@ -61,6 +61,8 @@ pub enum ErrorKind {
     Opaque,
     /// An opaque op panicked.
     Panic,
+    /// A graph, a tree or a dynamic size is too large, or too deeply nested.
+    Limit,
     /// Memory could not be allocated.
     OutOfMemory,
     /// A file could not be read or written.
@@ -171,6 +173,7 @@ impl<T> IrResult<T> for Result<T, TypeError> {
             TypeError::Shape(_) => Error::new(ErrorKind::Shape, error),
             TypeError::DType(_) => Error::new(ErrorKind::DType, error),
             TypeError::Alias(_) => Error::new(ErrorKind::Alias, error),
+            TypeError::Limit(_) => Error::new(ErrorKind::Limit, error),
             TypeError::Derivative { op, cause } => {
                 Error::new(ErrorKind::Gradient, cause).in_op(&op, None::<&str>)
             }

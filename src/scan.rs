@@ -36,20 +36,20 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     xs: &X,
     mut step: impl FnMut(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
-    let (initial, sequences) = (tree::flatten(init), tree::leaves(xs));
+    let (initial, sequences) = (tree::flatten(init)?, tree::flatten(xs)?.leaves);
     let mut first = initial.leaves.clone();
     let (length, sequences) = trace::named("scan", &sequences, || with_one_size(&sequences))?;
     let Recording { graph, captures, output } = loop {
         let recording = record_step(&first, &sequences, |carry, x| {
             let output =
                 step(&tree::with_leaves(init, carry.clone())?, &tree::with_leaves(xs, x)?)?;
-            let next = tree::flatten(&output.0);
+            let next = tree::flatten(&output.0)?;
             trace::named("scan", &first, || {
                 ensure!(next.is_like(&initial), Argument, "the carry's structure changed");
                 Ok(())
             })?;
             let is_final = !first.iter().zip(&next.leaves).any(|(first, next)| yields(first, next));
-            Ok((if is_final { tree::leaves(&output) } else { carry }, (output, is_final)))
+            Ok((if is_final { tree::flatten(&output)?.leaves } else { carry }, (output, is_final)))
         })?;
         let ((next, _), false) = &recording.output else { break recording };
         let pairs = first.iter().zip(tree::leaves(next));

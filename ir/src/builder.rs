@@ -2,7 +2,7 @@
 
 use crate::graph::ValueData;
 use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
-use crate::{Results, TypeError, UnaryOp, Value};
+use crate::{Results, TypeError, UnaryOp, Value, limits};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
@@ -22,6 +22,8 @@ type Result<T = Value> = std::result::Result<T, TypeError>;
 pub struct Builder {
     graph: Graph,
     origin: Option<Origin>,
+    /// With those in the bodies of calls.
+    instructions: usize,
 }
 
 impl Builder {
@@ -56,7 +58,7 @@ impl Builder {
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result {
         let types = self.graph.infer(&op, operands)?.results;
         match types.len() {
-            1 => Ok(self.append(op, operands, types)[0]),
+            1 => Ok(self.append(op, operands, types)?[0]),
             count => Err(TypeError::Malformed(format!("{} has {count} results", op.name()))),
         }
     }
@@ -64,16 +66,22 @@ impl Builder {
     /// Appends an instruction, and gives its results.
     pub fn push_all(&mut self, op: Op, operands: &[Value]) -> Result<Results<Value>> {
         let types = self.graph.infer(&op, operands)?.results;
-        Ok(self.append(op, operands, types))
+        self.append(op, operands, types)
     }
 
-    fn append(&mut self, op: Op, operands: &[Value], types: Results<Type>) -> Results<Value> {
+    fn append(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        types: Results<Type>,
+    ) -> Result<Results<Value>> {
+        self.instructions = limits::count_in(self.instructions, &op)?;
         let position = Some(self.graph.insts.len() as u32);
         let results: Results<_> =
             types.into_iter().map(|ty| self.new_value(ty, position)).collect();
         let (operands, origin) = (operands.into(), self.origin.clone());
         self.graph.insts.push(Inst { op, operands, results: results.clone(), origin });
-        results
+        Ok(results)
     }
 
     /// Appends a copy of `graph` applied to `args`, and gives its results.

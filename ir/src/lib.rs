@@ -37,6 +37,7 @@ mod function;
 pub mod generate;
 mod graph;
 mod interpret;
+mod limits;
 mod named;
 mod op;
 pub mod passes;
@@ -62,6 +63,7 @@ pub use graph::{Graph, Inst, Origin, Results, Value};
 pub use interpret::{
     CallFailure, InterpretError, Literal, interpret, interpret_in_place, interpret_with_sizes,
 };
+pub use limits::{MAX_INSTRUCTIONS, MAX_NESTING, MAX_TEXT_BYTES};
 pub use op::Op;
 pub use scalar::Scalar;
 pub use scan::Scan;

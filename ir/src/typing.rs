@@ -24,6 +24,9 @@ pub enum TypeError {
     /// Storage is shared in a way that gives a write no meaning.
     #[error("{0}")]
     Alias(String),
+    /// A graph or a size is too large, or too deeply nested.
+    #[error("{0}")]
+    Limit(String),
     /// A derivative is needed that does not exist.
     #[error("{op}: {cause}")]
     Derivative {
@@ -99,6 +102,7 @@ impl Rule {
         ensure!(ty.rank() <= MAX_RANK, Shape, "{} dims exceed the limit of {MAX_RANK}", ty.rank());
         let mut extent = 1_i64;
         for size in &ty.shape {
+            size.check_limits()?;
             if !size.is_nonnegative() {
                 self.require(Condition::AtMost(0.into(), size.clone()), "a size is negative")?;
             }
@@ -295,7 +299,7 @@ fn size(ty: &Type, dim: usize) -> Result<&Size> {
 
 fn unsaturated(size: &Size) -> Result<()> {
     ensure!(size.magnitude().is_some(), Shape, "the size {size} has overflowed");
-    Ok(())
+    size.check_limits()
 }
 
 fn same_dtype(a: &Type, b: &Type) -> Result<()> {

@@ -23,7 +23,7 @@ use crate::tree::{self, Tree};
 pub fn checkpoint<R: Tree>(function: impl FnOnce() -> Result<R>) -> Result<R> {
     let recording = trace::record(trace::current_symbols().unwrap_or_default(), [], |_| {
         let output = function()?;
-        let leaves = tree::leaves(&output);
+        let leaves = tree::flatten(&output)?.leaves;
         Ok((leaves.clone(), (output, leaves)))
     });
     let Recording { graph, captures, output: (output, leaves) } = recording?;

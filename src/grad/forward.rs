@@ -29,7 +29,7 @@ pub fn jvp<T: Tree, R: Tree>(
     tangents: &T,
     function: impl FnOnce(&T) -> Result<R>,
 ) -> Result<(R, R)> {
-    let (primals, tangents) = (tree::flatten(params), tree::flatten(tangents));
+    let (primals, tangents) = (tree::flatten(params)?, tree::flatten(tangents)?);
     let seeds = trace::named("jvp", &tangents.leaves, || {
         let alike = tangents.is_like(&primals);
         ensure!(alike, Argument, "the tangents do not have the structure of the parameters");

@@ -93,7 +93,7 @@ impl<R: Tree, Aux: Tree> Function<(R, Aux)> {
             };
             let output = function(leaves.iter().map(stand_in).collect())?;
             let outputs = Outputs::new(&output, trainable.len())?;
-            let primary = tree::flatten(&output.0);
+            let primary = tree::flatten(&output.0)?;
             let types = primary
                 .leaves
                 .iter()

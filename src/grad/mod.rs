@@ -91,7 +91,7 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
     params: &T,
     function: impl FnOnce(&T) -> Result<(R, Aux)>,
 ) -> Result<((R, Aux), Pullback<T, R>)> {
-    let leaves = tree::leaves(params);
+    let leaves = tree::flatten(params)?.leaves;
     trace::named("grad", &leaves, || {
         let has_float = leaves.is_empty() || leaves.iter().any(|leaf| leaf.dtype().is_float());
         ensure!(has_float, DType, "only floats have gradients, and no leaf is one");

@@ -40,7 +40,7 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
     /// have the output's structure, shapes and dtypes. Those of outputs that are frozen, or are no
     /// floats, are ignored.
     pub fn call(&self, cotangents: &R) -> Result<T> {
-        let cotangents = tree::flatten(cotangents);
+        let cotangents = tree::flatten(cotangents)?;
         let seeds = trace::named("vjp", &cotangents.leaves, || {
             let is_open =
                 |own| trace::current_symbols().is_some_and(|open| Arc::ptr_eq(&open, own));

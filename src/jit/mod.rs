@@ -214,6 +214,7 @@ fn visit_call(args: &impl Args, visitor: &mut Visitor) {
 fn arguments(args: &impl Args) -> Result<Visitor> {
     let mut visitor = Visitor::default();
     visit_call(args, &mut visitor);
+    visitor.check_depth()?;
     visitor.leaves.iter().try_for_each(trace::check_live)?;
     for size in &visitor.sizes {
         let is_legal = size.expr()?.as_const().is_none_or(|n| (0..=MAX_ELEMENTS).contains(&n));
@@ -224,7 +225,7 @@ fn arguments(args: &impl Args) -> Result<Visitor> {
 
 /// `output`, once any error that its deferred work holds has come out.
 fn checked<R: Tree>(output: R) -> Result<R> {
-    tree::leaves(&output).iter().try_for_each(|leaf| leaf.variable()?.term.check())?;
+    tree::flatten(&output)?.leaves.iter().try_for_each(|leaf| leaf.variable()?.term.check())?;
     Ok(output)
 }
 

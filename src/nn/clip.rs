@@ -11,7 +11,7 @@ use crate::{DType, Tensor, Tree, tree};
 /// finite gives NaNs. The norm is `f32`, or `f64` if a leaf is. A leaf that is frozen, or is no
 /// float, does not count and comes back unchanged.
 pub fn clip_grad_norm<T: Tree>(grads: &T, max_norm: f64) -> Result<(T, Tensor)> {
-    let leaves = tree::leaves(grads);
+    let leaves = tree::flatten(grads)?.leaves;
     let widened = |leaf: &Tensor| leaf.to(leaf.dtype().widened());
     let (norm, scale) = named("clip_grad_norm", [], || {
         let is_legal = max_norm >= 0.0;

@@ -72,7 +72,7 @@ impl AdamW {
         named("AdamW::new", [], || {
             options.check()?;
             let moments =
-                Slots::new(params, |zeros| Moments { mean: zeros.clone(), square: zeros })?;
+                Slots::new(params, |zeros| Ok(Moments { mean: zeros.copied()?, square: zeros }))?;
             Ok(AdamW { options, steps: Tensor::from(0).to(DType::I64)?, moments })
         })
     }

@@ -53,7 +53,8 @@ impl Sgd {
     pub fn new(params: &impl Tree, options: SgdOptions) -> Result<Sgd> {
         named("Sgd::new", [], || {
             options.check()?;
-            let velocities = Slots::new(params, |zeros| (options.momentum > 0.0).then_some(zeros))?;
+            let velocities =
+                Slots::new(params, |zeros| Ok((options.momentum > 0.0).then_some(zeros)))?;
             Ok(Sgd { options, velocities })
         })
     }

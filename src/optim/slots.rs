@@ -21,12 +21,12 @@ struct Slot<State> {
 
 impl<State> Slots<State> {
     /// Makes each state with `initial`, from zeros like the widened parameter.
-    pub fn new(params: &impl Tree, initial: impl Fn(Tensor) -> State) -> Result<Self> {
+    pub fn new(params: &impl Tree, initial: impl Fn(Tensor) -> Result<State>) -> Result<Self> {
         let slot = |param: &Tensor| {
             let (dtype, dims) = (param.dtype(), param.shape());
-            Ok(Slot { state: initial(Tensor::zeros(&dims, dtype.widened())?), dtype, dims })
+            Ok(Slot { state: initial(Tensor::zeros(&dims, dtype.widened())?)?, dtype, dims })
         };
-        let leaves = tree::leaves(params);
+        let leaves = tree::flatten(params)?.leaves;
         let slots = leaves.iter().map(|leaf| leaf.is_trainable().then(|| slot(leaf)).transpose());
         slots.collect::<Result<_>>().map(Slots)
     }
@@ -38,7 +38,7 @@ impl<State> Slots<State> {
         grads: &T,
         rule: impl Fn(Tensor, Tensor, &State) -> Result<(Tensor, State)>,
     ) -> Result<(T, Self)> {
-        let (old, grads) = (tree::flatten(params), tree::flatten(grads));
+        let (old, grads) = (tree::flatten(params)?, tree::flatten(grads)?);
         for (what, count) in [("parameters", old.leaves.len()), ("gradients", grads.leaves.len())] {
             let own = self.0.len();
             ensure!(count == own, Argument, "there are {count} {what}, but state for {own}");

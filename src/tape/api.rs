@@ -100,7 +100,7 @@ impl Tensor {
 /// The two trees must be alike. Outputs that are not on the tape are ignored, but one must be. After
 /// an error, no gradient has changed, and whatever backward wrote is as it was.
 pub fn backward<T: Tree>(outputs: &T, cotangents: &T) -> Result<()> {
-    let (outputs, cotangents) = (tree::flatten(outputs), tree::flatten(cotangents));
+    let (outputs, cotangents) = (tree::flatten(outputs)?, tree::flatten(cotangents)?);
     let (outputs, seeds) = trace::named("backward", &outputs.leaves, || {
         outside_traces()?;
         let alike = outputs.is_like(&cotangents);

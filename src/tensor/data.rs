@@ -170,7 +170,7 @@ impl Tensor {
 /// by one would take a program for each that the earlier ones do not depend on.
 pub fn eval(tree: &impl Tree) -> Result<()> {
     ensure!(!trace::is_open(), TracedData, "nothing is computed while it is traced");
-    let terms = tree::leaves(tree).into_iter().map(|leaf| Ok(leaf.variable()?.term));
+    let terms = tree::flatten(tree)?.leaves.into_iter().map(|leaf| Ok(leaf.variable()?.term));
     deferred::force_all(&terms.collect::<Result<Vec<_>>>()?)
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranegrad_ir::strides::Strides;
-use cranegrad_ir::{Builder, Graph, Op, Type, Value};
+use cranegrad_ir::{Builder, Graph, MAX_NESTING, Op, Type, Value};
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
@@ -88,6 +88,11 @@ pub(crate) fn record<R>(
         }
     }
 
+    ensure!(
+        FRAMES.with_borrow(Vec::len) < MAX_NESTING,
+        Limit,
+        "transforms and custom ops nest deeper than the limit of {MAX_NESTING}"
+    );
     let (id, (builder, captures, views)) =
         (NEXT_ID.fetch_add(1, Ordering::Relaxed), Default::default());
     let mut frame = Frame { id, symbols, builder, captures, views };

@@ -37,7 +37,7 @@ enum Place {
 impl Outputs {
     /// The `output` of the innermost trace, which has declared this many `params`.
     pub fn new(output: &impl Tree, params: usize) -> Result<Outputs> {
-        let Visitor { leaves, sizes, .. } = tree::flatten(output);
+        let Visitor { leaves, sizes, .. } = tree::flatten(output)?;
         sizes.iter().try_for_each(|size| size.expr().map(drop))?;
         leaves.iter().try_for_each(check_live)?;
         let frame = with_frame(|frame| frame.id);

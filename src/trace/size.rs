@@ -108,7 +108,13 @@ impl Size {
                 Size { expr: value, symbols: Some(Arc::default()) }
             }
             (own, theirs) => {
-                Size::new(function(&self.expr, other.expr), own.as_ref().or(theirs.as_ref()))
+                let size = Size::new(
+                    function(&self.expr, other.expr.clone()),
+                    own.as_ref().or(theirs.as_ref()),
+                );
+                // An operator cannot refuse, so the program is tied to these values instead.
+                let pinned = |_| function(&self.get().into(), other.get().into()).constant().into();
+                size.expr.check_limits().map_or_else(pinned, |()| size)
             }
         }
     }

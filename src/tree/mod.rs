@@ -18,6 +18,9 @@ use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::Size;
 
+/// How deep fields and items may nest. Whatever takes a tree recurses that far.
+const MAX_DEPTH: usize = 256;
+
 /// A value that is made of tensors and static data.
 ///
 /// It is implemented for [`Tensor`], [`Size`], `bool`, tuples, arrays, `Vec`, `Box`, `Option` and
@@ -60,6 +63,10 @@ pub struct Visitor {
     /// Recorded only on request, since a warm call must be quick.
     pub(crate) names: Option<Names>,
     frozen: bool,
+    depth: usize,
+    /// Whether to go on past [`MAX_DEPTH`], for a caller that cannot fail.
+    is_unlimited: bool,
+    is_cut_short: bool,
 }
 
 /// Where each part of a tree is, as a path such as `args.0.layers[2].bias`.
@@ -78,6 +85,16 @@ pub(crate) type Structure = SmallVec<[u64; 32]>;
 impl Visitor {
     /// Runs `visit` on a part of the tree. Its `step`, such as `.bias`, names it in explanations.
     pub fn field(&mut self, step: &dyn Display, visit: impl FnOnce(&mut Visitor)) {
+        if self.depth == MAX_DEPTH && !self.is_unlimited {
+            self.is_cut_short = true;
+            return;
+        }
+        self.depth += 1;
+        self.under_name(step, visit);
+        self.depth -= 1;
+    }
+
+    fn under_name(&mut self, step: &dyn Display, visit: impl FnOnce(&mut Visitor)) {
         let Some(Names { path, .. }) = &mut self.names else { return visit(self) };
         let outer = path.len();
         write!(path, "{step}").expect("a string takes any text");
@@ -90,6 +107,12 @@ impl Visitor {
         let mut visitor = Visitor { names: Some(Names::default()), ..Visitor::default() };
         visit(&mut visitor);
         visitor
+    }
+
+    /// Fails unless this visitor has seen all of its tree.
+    pub(crate) fn check_depth(&self) -> Result<()> {
+        ensure!(!self.is_cut_short, Limit, "a tree nests deeper than the limit of {MAX_DEPTH}");
+        Ok(())
     }
 
     /// Whether the two trees differ in their tensors alone.
@@ -152,23 +175,25 @@ impl Tree for Size {
 
 /// The tensors of `tree`, in order. Those under a frozen field are frozen.
 pub fn leaves(tree: &impl Tree) -> Vec<Tensor> {
-    flatten(tree).leaves
+    let mut visitor = Visitor { is_unlimited: true, ..Visitor::default() };
+    tree.visit(&mut visitor);
+    visitor.leaves
 }
 
 /// A copy of `tree` with `function` applied to each tensor. A frozen tensor's result is frozen.
 pub fn map<T: Tree>(tree: &T, mut function: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<T> {
     let map_leaf = |leaf: &Tensor| function(leaf).map(|new| keep_frozen(new, leaf));
-    with_leaves(tree, leaves(tree).iter().map(map_leaf).collect::<Result<_>>()?)
+    with_leaves(tree, flatten(tree)?.leaves.iter().map(map_leaf).collect::<Result<_>>()?)
 }
 
 fn keep_frozen(new: Tensor, old: &Tensor) -> Tensor {
     if old.is_frozen() { new.frozen(true) } else { new }
 }
 
-pub(crate) fn flatten(tree: &impl Tree) -> Visitor {
+pub(crate) fn flatten(tree: &impl Tree) -> Result<Visitor> {
     let mut visitor = Visitor::default();
     tree.visit(&mut visitor);
-    visitor
+    visitor.check_depth().map(|()| visitor)
 }
 
 /// A copy of `tree` that holds `leaves`.

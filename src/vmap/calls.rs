@@ -6,6 +6,7 @@ use cranegrad_ir::{Call, CallKind, Callee, Graph, Handler, Op, Size, Type};
 
 use super::map_leaves;
 use super::replay::{Item, apply, replay};
+use crate::deferred::static_dims;
 use crate::error::{Result, ensure, error};
 use crate::memory::Array;
 use crate::plan::Foreign;
@@ -83,19 +84,15 @@ fn in_a_loop(call: Arc<Call>) -> Arc<dyn Handler> {
         let foreign =
             call.handler::<Foreign>().ok_or_else(|| error!(Argument, "the call has no code"))?;
         let examples: Vec<_> = types.iter().map(|ty| Type::new(ty.dtype, &ty.shape[1..])).collect();
-        let mut pieces = vec![Vec::new(); types.len()];
+        let zeros = |ty: &Type| Array::from_fn(ty.dtype, &static_dims(ty)?, |_| 0);
+        let mut stacks = types.iter().map(zeros).collect::<Result<Vec<_>>>()?;
         for example in 0..operands[0].dims()[0] {
             let operands: Vec<_> = operands.iter().map(|operand| operand.row(example)).collect();
-            for (bits, result) in
-                pieces.iter_mut().zip(foreign.checked(&operands, sizes, &examples)?)
-            {
-                bits.extend(result.collect(|bits| bits)?);
-            }
+            let results = foreign.checked(&operands, sizes, &examples)?;
+            let mut rows = stacks.iter_mut().zip(results);
+            rows.try_for_each(|(stack, row)| stack.set_row(example, &row))?;
         }
-        let stack = |(bits, ty): (&Vec<u64>, &Type)| {
-            Array::from_fn(ty.dtype, &crate::deferred::static_dims(ty)?, |n| bits[n])
-        };
-        pieces.iter().zip(types).map(stack).collect()
+        Ok(stacks)
     };
     let mut foreign = Foreign::new(name, body);
     foreign.definition = definition;

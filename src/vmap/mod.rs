@@ -30,9 +30,9 @@ use replay::Item;
 /// # Ok::<(), cranegrad::Error>(())
 /// ```
 pub fn vmap<T: Tree, R: Tree>(batch: &T, function: impl FnOnce(&T) -> Result<R>) -> Result<R> {
-    let (leaves, output) = map_leaves(&tree::leaves(batch), |examples| {
+    let (leaves, output) = map_leaves(&tree::flatten(batch)?.leaves, |examples| {
         let output = function(&tree::with_leaves(batch, examples)?)?;
-        Ok((tree::leaves(&output), output))
+        Ok((tree::flatten(&output)?.leaves, output))
     })?;
     let like = |(new, old): (Tensor, Tensor)| new.frozen(old.is_frozen());
     tree::with_leaves(&output, leaves.into_iter().zip(tree::leaves(&output)).map(like).collect())

@@ -225,6 +225,15 @@ impl<V: Variable> Poly<V> {
         count
     }
 
+    /// How many functions lie one within another, at most.
+    pub(crate) fn nesting(&self) -> usize {
+        let nesting = |atom: &Atom<V>| match atom {
+            Atom::Var(_) => 0,
+            Atom::Apply(_, args) => 1 + args[0].nesting().max(args[1].nesting()),
+        };
+        self.terms().iter().flat_map(|term| &term.factors).map(nesting).max().unwrap_or(0)
+    }
+
     /// Whether this is provably never negative.
     pub fn is_nonnegative(&self) -> bool {
         let sound =

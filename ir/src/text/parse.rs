@@ -8,12 +8,10 @@ use indexmap::IndexSet;
 
 use super::cursor::{Cursor, ParseError, Result};
 use super::{MAGIC, TEXT_VERSION, size};
+use crate::limits::{MAX_NESTING, MAX_TEXT_BYTES};
 use crate::verify::check_results;
 use crate::{BinaryOp, Blocks, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
 use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, UnaryOp, Value};
-
-/// How deep calls may nest. Whatever walks a graph recurses that far.
-const MAX_NESTING: usize = 32;
 
 /// An instruction starts with a result, or with a primitive that may have none.
 const INST_STARTS: [&str; 7] = ["%", "write", "call", "opaque", "backward", "tangent", "scan"];
@@ -21,6 +19,10 @@ const INST_STARTS: [&str; 7] = ["%", "write", "call", "opaque", "backward", "tan
 impl Graph {
     /// Reads the text form. `registry` gives the opaque calls their code.
     pub fn parse(text: &str, registry: &dyn Registry) -> Result<Graph> {
+        if text.len() > MAX_TEXT_BYTES {
+            let message = format!("the text exceeds the limit of {MAX_TEXT_BYTES} bytes");
+            return Err(ParseError { line: 1, column: 1, message });
+        }
         let mut cursor = Cursor::new(text);
         cursor.expect(MAGIC)?;
         let supported = |word: &str| word.parse().ok().filter(|v| (1..=TEXT_VERSION).contains(v));

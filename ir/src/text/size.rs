@@ -2,10 +2,10 @@
 //! to an exponentially long expression.
 
 use super::cursor::{Cursor, Result};
+use crate::limits::MAX_SIZE_NESTING;
 use crate::poly::Function;
 use crate::{Size, Symbol};
 
-const MAX_NESTING: usize = 64;
 const MAX_ATOMS: usize = 1024;
 
 pub(super) fn parse(cursor: &mut Cursor) -> Result<Size> {
@@ -41,7 +41,7 @@ fn product(cursor: &mut Cursor, depth: usize) -> Result<Size> {
 }
 
 fn factor(cursor: &mut Cursor, depth: usize) -> Result<Size> {
-    if depth > MAX_NESTING {
+    if depth > MAX_SIZE_NESTING {
         return Err(cursor.error("this size is nested too deeply"));
     }
     let functions = [("div", Function::Div), ("min", Function::Min), ("max", Function::Max)];
