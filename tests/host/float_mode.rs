@@ -1,0 +1,48 @@
+//! The host's floating-point mode stays as it was, and changes no result.
+
+use std::arch::asm;
+
+use cranegrad::{ErrorKind, Result, Tensor, jit};
+
+use crate::support::{assert_fails, vector, wave};
+use crate::{Kernel, pool};
+
+const STANDARD: u32 = 0x1f80;
+/// Subnormals are flushed and read as zero, as audio hosts have it, and rounding is towards zero.
+const UNUSUAL: u32 = STANDARD | 0xe040;
+
+/// MXCSR, without the bits that only record exceptions.
+fn mode() -> u32 {
+    let mut bits = 0_u32;
+    // SAFETY: it stores four bytes, to `bits`.
+    unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut bits) };
+    bits & !0x3f
+}
+
+fn set_mode(bits: u32) {
+    // SAFETY: exceptions stay masked, and this test does no arithmetic of its own in that mode.
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const bits) };
+}
+
+#[test]
+fn on_the_callers_thread_and_on_the_pools() -> Result<()> {
+    let (x, tiny, index) = (wave(&[200, 200]), vector(&[1e-39_f32]), vector(&[200_i64]));
+    let run = || -> Result<Vec<u32>> {
+        let step = jit(|(x, tiny): (&Tensor, &Tensor)| {
+            let third = Tensor::ones([1], x.dtype())?.div(3)?;
+            Tensor::cat_flat([x.matmul(x)?.tanh()?.mul(tiny)?, x.mul(tiny)?.matmul(x)?, third])
+        });
+        assert_fails(x.index_select(0, &index)?.to_vec::<f32>(), ErrorKind::Index, "200");
+        let panics = Kernel(|_| std::panic::resume_unwind(Box::new("on purpose")));
+        assert_fails(panics.apply(&x), ErrorKind::Panic, "on purpose");
+        Ok(step.call((&x, &tiny))?.to_vec()?.into_iter().map(f32::to_bits).collect())
+    };
+    let want = run()?;
+    assert!(f32::from_bits(want[0]).is_subnormal() && mode() == STANDARD);
+
+    let pool = pool(3);
+    pool.broadcast(|_| set_mode(UNUSUAL));
+    assert!(pool.install(run)? == want);
+    assert_eq!(pool.broadcast(|_| mode()), [UNUSUAL; 3]);
+    Ok(())
+}
