@@ -1,4 +1,4 @@
-//! Compiled code, run between guard zones, gives what the interpreter does.
+//! Compiled code gives what the interpreter does.
 
 #![no_main]
 

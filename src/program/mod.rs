@@ -95,6 +95,7 @@ impl Program {
         match &self.engine {
             Engine::Cpu(executable) => executable.run(inputs, sizes),
             Engine::Interpreted(graph) => {
+                let _floats = StandardFloats::enter();
                 let mut inputs =
                     inputs.iter().map(Array::to_literal).collect::<Result<Vec<_>>>()?;
                 let results = interpret_in_place(graph, &mut inputs, sizes).lift()?;

@@ -6,22 +6,26 @@ use cranegrad_ir::{Literal, Scalar};
 use crate::memory::Array;
 use crate::program::{self, Backend, Options};
 
-/// The property that the program, compiled and run [checked](Backend::Checked), gives what the
-/// interpreter does. The program's seed picks the layouts of its inputs.
+/// The property that the program, compiled, gives what the interpreter does. Its seed picks the
+/// layouts of its inputs, and three times in four a [checked](Backend::Checked) run.
 pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
     let mut choices = Choices::from_seed(program.seed);
     let inputs = program.inputs.iter().map(|input| stored(input, &mut choices));
     let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
-    let options = Options { backend: Backend::Checked, is_repeatable: choices.below(4) == 0 };
+    // A checked run moves its inputs, so only a plain one shows a write to a buffer that is shared.
+    let backend = if choices.below(4) == 0 { Backend::Cpu } else { Backend::Checked };
+    let shared = (backend == Backend::Cpu).then(|| inputs.clone());
+    let options = Options { backend, is_repeatable: choices.below(4) == 0 };
     let compiled = program::Program::compile(&program.graph, &layouts, options)?;
     let results = compiled.run(&mut inputs, &program.sizes)?;
     let results = results.iter().map(Array::to_literal).collect::<Result<Vec<_>, _>>()?;
     program.compare(&program.expected()?, &results)?;
 
-    // A program may use up only the inputs that it says it does.
-    for input in (0..inputs.len()).filter(|&input| !compiled.overwrites(input)) {
-        if inputs[input].to_literal()? != program.inputs[input] {
+    // A program may use up only the inputs that it says it does, and only if it has them to itself.
+    for (input, array) in shared.as_ref().unwrap_or(&inputs).iter().enumerate() {
+        let is_kept = shared.is_some() || !compiled.overwrites(input);
+        if is_kept && array.to_literal()? != program.inputs[input] {
             return Err(format!("input {input} has changed").into());
         }
     }

@@ -9,5 +9,5 @@ pub mod strategies;
 #[cfg(feature = "generate")]
 pub use compiled::compiled_code_agrees;
 pub use gradcheck::{
-    Checked, Comparison, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with,
+    Comparison, Coverage, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with,
 };

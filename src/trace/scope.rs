@@ -10,6 +10,7 @@ use cranegrad_ir::{Op, Origin, Type};
 
 use super::check_live;
 use super::fresh::{Outcome, dense_like, fresh};
+use crate::float_mode::StandardFloats;
 use crate::{Result, Tensor};
 
 thread_local! {
@@ -35,6 +36,8 @@ impl Drop for Outer {
 }
 
 fn enter<R>(name: Option<Origin>, composite: Option<Composite>, body: impl FnOnce() -> R) -> R {
+    // An operation may round a number to its operand's dtype.
+    let _floats = StandardFloats::enter();
     let _outer = Outer(NAME.replace(name), COMPOSITE.replace(composite));
     body()
 }

@@ -29,7 +29,7 @@ fn on_the_callers_thread_and_on_the_pools() -> Result<()> {
     let (x, tiny, index) = (wave(&[200, 200]), vector(&[1e-39_f32]), vector(&[200_i64]));
     let run = || -> Result<Vec<u32>> {
         let step = jit(|(x, tiny): (&Tensor, &Tensor)| {
-            let third = Tensor::ones([1], x.dtype())?.div(3)?;
+            let third = Tensor::ones([1], x.dtype())?.div(3)?.add(x.select(0, 0)?.mul(0.1)?)?;
             Tensor::cat_flat([x.matmul(x)?.tanh()?.mul(tiny)?, x.mul(tiny)?.matmul(x)?, third])
         });
         assert_fails(x.index_select(0, &index)?.to_vec::<f32>(), ErrorKind::Index, "200");

@@ -38,7 +38,7 @@ macro_rules! derivatives {
         #[test]
         fn $name() {
             let operands = $shapes.prop_flat_map(|shapes| shapes.map(|shape| strided(DType::F64, shape, -2.0..2.0)));
-            proptest!(seeded(2), |([a, b] in operands)| to_second_order(&[a.tensor()?, b.tensor()?], $function)?);
+            proptest!(seeded(4), |([a, b] in operands)| to_second_order(&[a.tensor()?, b.tensor()?], $function)?);
         }
     )*};
 }

@@ -2,7 +2,7 @@
 
 use cranegrad::custom::{Context, CustomOp, Opaque, is_opaque_welcome};
 use cranegrad::testing::{Comparison, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with};
-use cranegrad::{ErrorKind, Result, Tensor, Tree};
+use cranegrad::{DType, ErrorKind, Result, Tensor, Tree};
 
 use crate::support::{assert_fails, matrix, values, vector};
 
@@ -100,6 +100,37 @@ fn each_comparison_catches_its_own_kind_of_fault() {
 fn a_gradient_that_is_nan_does_not_pass() {
     let through_zero = |x: &Tensor| x.sqrt()?.r#where(&x.gt(0)?, 0);
     assert_fails(gradcheck(&vector(&[-1.0]), through_zero), ErrorKind::Gradient, "at [0] is NaN");
+}
+
+fn half_detached(x: &Tensor) -> Result<Tensor> {
+    x.mul(x.detach()?)
+}
+
+#[test]
+fn a_wrong_gradient_cannot_hide() -> Result<()> {
+    let beside_huge = |x: &Tensor| half_detached(x)?.masked_fill(&x.gt(2.5)?, -1e15);
+    assert_fails(gradcheck(&matrix(), beside_huge), ErrorKind::Gradient, "at [0, 0]");
+    let all_nan = |x: &Tensor| half_detached(x)?.neg()?.log();
+    assert_fails(gradcheck(&matrix(), all_nan), ErrorKind::Gradient, "finite differences give NaN");
+
+    let (x, few) =
+        (Tensor::ones([100, 4], DType::F64)?, GradcheckOptions::default().max_elements(10));
+    for column in 0..4 {
+        let in_one_column = |x: &Tensor| half_detached(&x.select(1, column)?);
+        assert_fails(
+            gradcheck_with(&x, few, in_one_column),
+            ErrorKind::Gradient,
+            &format!(", {column}]"),
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_right_gradient_passes_where_the_function_curves_sharply() -> Result<()> {
+    assert_eq!(gradcheck(&vector(&[1e-4, 1e-7]), Tensor::log)?.elements, 2);
+    assert_eq!(gradcheck(&vector(&[1e4]), Tensor::sin)?.elements, 1);
+    Ok(())
 }
 
 #[test]

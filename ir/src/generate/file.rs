@@ -72,7 +72,9 @@ fn field<'a>(text: &'a str, name: &str) -> Result<&'a str, Fault> {
     Ok(line.ok_or_else(|| format!("no line starts with `{prefix}`"))?.trim())
 }
 
-fn list<T: FromStr<Err: std::error::Error + 'static>>(words: &str) -> Result<Vec<T>, Fault> {
+fn list<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
+    words: &str,
+) -> Result<Vec<T>, Fault> {
     Ok(words.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
 }
 

@@ -40,7 +40,7 @@ pub use properties::check_pass;
 pub use shrink::{Failure, search};
 
 /// Why a program lacks a property.
-pub type Fault = Box<dyn std::error::Error>;
+pub type Fault = Box<dyn std::error::Error + Send + Sync>;
 
 crate::named::named_enum! {
     /// The kinds of program. Each has its own way to make results comparable.

@@ -64,13 +64,19 @@ fn functional(graph: &Graph) -> Result<Graph, Fault> {
 }
 
 /// Checks `pass` against the interpreter on `count` generated programs of every flavour, before and
-/// after they are optimised. Gives how many of its runs changed a graph: if none did, this has shown
-/// nothing.
+/// after they are optimised. Most are small, one in 10 has up to 3,000 elements in a value, and one in
+/// 251 up to 100,000. For other programs, give [`passes`](passes()) to [`search`].
+///
+/// Gives how many of its runs changed a graph: if none did, this has shown nothing.
 pub fn check_pass(pass: &dyn Pass, count: u64) -> Result<u64, Failure> {
     let watched = Watched { pass, changes: Cell::new(0) };
     let order = [&[&InlineCalls as &dyn Pass, &watched], PIPELINE, &[&watched]].concat();
     for (seed, &flavour) in (0..count).zip(Flavour::ALL.iter().cycle()) {
-        let options = Options::new(flavour).max_elements(64);
+        let options = Options::new(flavour).max_elements(match seed % 251 {
+            0 => 100_000,
+            1..=25 => 3000,
+            _ => 64,
+        });
         search(Choices::from_seed(seed), &options, |program| passes(program, &order))?;
     }
     Ok(watched.changes.get())

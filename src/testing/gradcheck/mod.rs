@@ -6,9 +6,9 @@
 mod order;
 mod report;
 
-pub use report::{Checked, Comparison, Discrepancy};
+pub use report::{Comparison, Coverage, Discrepancy};
 
-use crate::error::{Result, error};
+use crate::error::{Error, Result, error};
 use crate::tree::{self, Tree, Visitor};
 use crate::{DType, Tensor, trace};
 use order::Order;
@@ -57,7 +57,7 @@ impl GradcheckOptions {
         Self { relative, absolute, ..self }
     }
 
-    /// The most elements of one input to move in turn. Of more, evenly spaced ones are. By default 1,000.
+    /// The most elements of one input to move in turn. Of more, scattered ones are. By default 1,000.
     pub fn max_elements(self, max_elements: usize) -> Self {
         Self { max_elements, ..self }
     }
@@ -73,6 +73,8 @@ impl GradcheckOptions {
 /// Compiled code must agree with the interpreter, and reverse mode with finite differences and with
 /// forward mode, if the function has one. Frozen leaves are not differentiated. The function may
 /// write to its parameters, since it gets copies, but it must give the same results each time.
+/// Floats that it captures are not converted, so pass them as frozen parameters. Infinite outputs are
+/// left out, and NaN is a failure.
 ///
 /// The first disagreement is an error, which [`Discrepancy::of`] takes apart.
 ///
@@ -89,7 +91,7 @@ impl GradcheckOptions {
 pub fn gradcheck<T: Tree, R: Tree>(
     params: &T,
     function: impl Fn(&T) -> Result<R>,
-) -> Result<Checked> {
+) -> Result<Coverage> {
     gradcheck_with(params, GradcheckOptions::default(), function)
 }
 
@@ -98,8 +100,8 @@ pub fn gradcheck_with<T: Tree, R: Tree>(
     params: &T,
     options: GradcheckOptions,
     function: impl Fn(&T) -> Result<R>,
-) -> Result<Checked> {
-    let refuse = |cause: &str| Err(error!(Argument, "{cause}").in_op("gradcheck", None::<&str>));
+) -> Result<Coverage> {
+    let refuse = |cause| Err(refusal(cause));
     let Visitor { leaves, names, .. } =
         Visitor::naming(|visitor| visitor.field(&"params", |visitor| params.visit(visitor)));
     let is_sound = options.order > 0 && options.max_elements > 0 && options.step > 0.0;
@@ -123,4 +125,8 @@ pub fn gradcheck_with<T: Tree, R: Tree>(
         Ok(tree::leaves(&function(&tree::with_leaves(params, copies)?)?))
     };
     Order { number: 1, function: &outputs, point: &point, names: &names, options }.check()
+}
+
+fn refusal(cause: &str) -> Error {
+    error!(Argument, "{cause}").in_op("gradcheck", None::<&str>)
 }

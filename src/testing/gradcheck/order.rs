@@ -1,7 +1,7 @@
 //! The comparisons at one order of derivative.
 
-use super::{Checked, Comparison, Discrepancy, GradcheckOptions};
-use crate::error::{Error, ErrorKind, Result, error};
+use super::{Comparison, Coverage, Discrepancy, GradcheckOptions, refusal};
+use crate::error::{Error, ErrorKind, Result};
 use crate::{Backend, DType, Generator, Tensor, grad, jit, jvp, tree};
 
 type Leaves = Vec<Tensor>;
@@ -18,9 +18,9 @@ pub(super) struct Order<'a> {
 
 impl Order<'_> {
     /// Checks this order, and those above it.
-    pub fn check(&self) -> Result<Checked> {
+    pub fn check(&self) -> Result<Coverage> {
         let gradients = self.compiled_gradients()?;
-        let sums = jit(|leaves: &Leaves| self.weighted_sums(leaves));
+        let terms = jit(|leaves: &Leaves| self.terms(leaves));
         let slope = jit(|(leaves, tangents): (&Leaves, &Leaves)| {
             Ok(jvp(leaves, tangents, |leaves| self.loss(leaves))?.1)
         });
@@ -30,84 +30,83 @@ impl Order<'_> {
             outcome => outcome.map(|_| true)?,
         };
 
-        let mut checked = Checked { elements: 0, has_forward_mode };
+        let mut coverage = Coverage { elements: 0, has_forward_mode };
         for (input, x) in self.point.iter().enumerate().filter(|(_, x)| x.is_trainable()) {
             let (values, gradient) = (x.to_vec::<f64>()?, gradients[input].to_vec::<f64>()?);
-            for element in
-                (0..values.len()).step_by(values.len().div_ceil(self.options.max_elements).max(1))
-            {
-                let compare = |comparison, expected, rounding| {
-                    self.compare(
-                        comparison,
-                        (input, element),
-                        [expected, gradient[element]],
-                        rounding,
-                    )
-                };
-                let height = |value| -> Result<_> {
-                    let (sum, magnitude) =
-                        sums.call(&with_element(self.point, (input, element), value)?)?;
-                    Ok((sum.item::<f64>()?, magnitude.item::<f64>()?))
-                };
-                let step = self.options.step * values[element].abs().max(1.0);
-                let ((above, magnitude), (below, _)) =
-                    (height(values[element] + step)?, height(values[element] - step)?);
-                compare(
-                    Comparison::FiniteDifferences,
-                    (above - below) / (2.0 * step),
-                    4.0 * f64::EPSILON * magnitude / step,
-                )?;
-                if has_forward_mode {
-                    let tangents = with_element(&zeros, (input, element), 1.0)?;
-                    compare(
-                        Comparison::ForwardMode,
-                        slope.call((self.point, &tangents))?.item()?,
-                        0.0,
-                    )?;
+            for element in sample(values.len(), self.options.max_elements) {
+                let (at, found) = ((input, element), gradient[element]);
+                let terms_at = |value| terms.call(&with_element(self.point, at, value)?)?.to_vec();
+                if let Some(estimate) = self.contrary_estimate(values[element], found, terms_at)? {
+                    return Err(self.discrepancy(
+                        Comparison::FiniteDifferences,
+                        at,
+                        x,
+                        [estimate, found],
+                    ));
                 }
-                checked.elements += 1;
+                if has_forward_mode {
+                    let pair =
+                        [slope.call((self.point, &with_element(&zeros, at, 1.0)?))?.item()?, found];
+                    if !self.agree(pair, 0.0) {
+                        return Err(self.discrepancy(Comparison::ForwardMode, at, x, pair));
+                    }
+                }
+                coverage.elements += 1;
             }
         }
         if self.number < self.options.order {
-            let higher = Order {
-                number: self.number + 1,
-                function: &|leaves| self.gradients(leaves),
-                ..*self
-            }
-            .check()?;
-            checked.elements += higher.elements;
-            checked.has_forward_mode &= higher.has_forward_mode;
+            let function = &|leaves: &Leaves| self.gradients(leaves);
+            let higher = Order { number: self.number + 1, function, ..*self }.check()?;
+            coverage.elements += higher.elements;
+            coverage.has_forward_mode &= higher.has_forward_mode;
         }
-        Ok(checked)
+        Ok(coverage)
     }
 
-    /// The sum of the outputs' finite elements, each with a weight, and the sum of those terms' magnitudes.
-    fn weighted_sums(&self, leaves: &Leaves) -> Result<(Tensor, Tensor)> {
-        let random = Generator::new(self.options.seed.wrapping_add(self.number as u64))?;
-        let (mut sum, mut magnitude) =
-            (Tensor::zeros([0; 0], DType::F64)?, Tensor::zeros([0; 0], DType::F64)?);
+    /// The central difference at `value`, unless that agrees with the `gradient`. Where the function
+    /// curves sharply, only a shorter step does.
+    fn contrary_estimate(
+        &self,
+        value: f64,
+        gradient: f64,
+        terms_at: impl Fn(f64) -> Result<Vec<f64>>,
+    ) -> Result<Option<f64>> {
+        let mut first = None;
+        for shortening in [1.0, 32.0, 1024.0] {
+            let step = self.options.step * value.abs().max(1.0) / shortening;
+            let (high, low) = (value + step, value - step);
+            // A term that stays as it is, such as a masked one, may be huge but adds no rounding.
+            let changed = terms_at(high)?.into_iter().zip(terms_at(low)?).filter(|(a, b)| a != b);
+            let (rise, size) =
+                changed.fold((0.0, 0.0), |(rise, size), (a, b)| (rise + (a - b), size + a.abs()));
+            let estimate = rise / (high - low);
+            if self.agree([estimate, gradient], 4.0 * f64::EPSILON * size / step) {
+                return Ok(None);
+            }
+            first = first.or(Some(estimate));
+        }
+        Ok(first)
+    }
+
+    /// Each element of the outputs times a random weight, or 0 if it is infinite.
+    fn terms(&self, leaves: &Leaves) -> Result<Tensor> {
         let mut outputs = (self.function)(leaves)?;
         outputs.retain(Tensor::is_trainable);
         if outputs.is_empty() {
-            return Err(error!(Argument, "no output is a float that is not frozen")
-                .in_op("gradcheck", None::<&str>));
+            return Err(refusal("no output is a float that is not frozen"));
         }
-        for output in outputs {
+        let random = Generator::new(self.options.seed.wrapping_add(self.number as u64))?;
+        let weighted = |output: &Tensor| {
             let signed = random.uniform(output.sizes(), DType::F64)?.sub(0.5)?;
+            let output = output.to(DType::F64)?;
             // No weight is near 0, where it would hide its element.
-            let weights = signed.add(signed.sign()?)?;
-            let terms = output
-                .r#where(&output.abs()?.lt(f64::INFINITY)?, 0)?
-                .to(DType::F64)?
-                .mul(weights)?;
-            (sum, magnitude) =
-                (sum.add(terms.sum_all()?)?, magnitude.add(terms.abs()?.sum_all()?)?);
-        }
-        Ok((sum, magnitude))
+            output.masked_fill(&output.isinf()?, 0)?.mul(signed.add(signed.sign()?)?)
+        };
+        Tensor::cat_flat(outputs.iter().map(weighted).collect::<Result<Vec<_>>>()?)
     }
 
     fn loss(&self, leaves: &Leaves) -> Result<Tensor> {
-        Ok(self.weighted_sums(leaves)?.0)
+        self.terms(leaves)?.sum_all()
     }
 
     fn gradients(&self, leaves: &Leaves) -> Result<Leaves> {
@@ -140,19 +139,6 @@ impl Order<'_> {
         Ok(compiled.0)
     }
 
-    fn compare(
-        &self,
-        comparison: Comparison,
-        at: (usize, usize),
-        pair: [f64; 2],
-        rounding: f64,
-    ) -> Result<()> {
-        match self.agree(pair, rounding) {
-            true => Ok(()),
-            false => Err(self.discrepancy(comparison, at, &self.point[at.0], pair)),
-        }
-    }
-
     fn agree(&self, [a, b]: [f64; 2], rounding: f64) -> bool {
         let margin =
             self.options.relative * a.abs().max(b.abs()) + self.options.absolute + rounding;
@@ -177,6 +163,21 @@ impl Order<'_> {
         };
         Discrepancy { comparison, order, name, element, expected, found }.into_error()
     }
+}
+
+/// Every position below `len` or, of more than `most`, that many. They include both ends, and step by
+/// a number that shares no factor with `len`, so that they favour no column.
+fn sample(len: usize, most: usize) -> Vec<usize> {
+    if len <= most {
+        return (0..len).collect();
+    }
+    let coprime = |&step: &usize| {
+        std::iter::successors(Some((len, step)), |&(a, b)| (b > 0).then(|| (b, a % b))).last()
+            == Some((1, 0))
+    };
+    let step = (len * 5 / 8..).find(coprime).expect("`len + 1` would do");
+    let walk = std::iter::successors(Some(0), |position| Some((position + step) % len));
+    [len - 1].into_iter().chain(walk.filter(|&position| position != len - 1)).take(most).collect()
 }
 
 /// `leaves`, with one element of one of them set to `value`.

@@ -7,7 +7,7 @@ use crate::{Error, ErrorKind};
 /// What a check that passed has covered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Checked {
+pub struct Coverage {
     /// How many elements of the inputs were moved, over all orders.
     pub elements: usize,
     /// Whether forward mode was compared too. An opaque op without a `jvp` rule has none.
