@@ -8,6 +8,7 @@ use crate::Graph;
 use crate::passes::{
     self, InlineCalls, InsertClones, InsertContiguous, JoinBlocks, PIPELINE, Pass,
 };
+use crate::passes::{Simplify, WidenFloats};
 
 /// The graph prints and parses back exactly, as the program's file does.
 pub fn printing(program: &Program) -> Result<(), Fault> {
@@ -56,7 +57,25 @@ pub fn passes_in_any_order(program: &Program) -> Result<(), Fault> {
             _ => order.push(choices.pick(PIPELINE)),
         }
     }
-    passes(program, &order)
+    let is = |pass: &dyn Pass, other: &dyn Pass| pass.name() == other.name();
+    let after = |start: usize, wanted: &dyn Pass| {
+        (start..order.len()).find(|&at| is(order[at], wanted)).unwrap_or(order.len())
+    };
+    // See `PIPELINE` for the one order that is not legal.
+    let (simplified, widened) = (after(0, &Simplify), after(after(0, &InlineCalls), &WidenFloats));
+    let is_legal = |&(at, pass): &(usize, &dyn Pass)| {
+        widened < simplified || at < simplified || !is(pass, &WidenFloats)
+    };
+    passes(
+        program,
+        &order
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(is_legal)
+            .map(|(_, pass)| pass)
+            .collect::<Vec<_>>(),
+    )
 }
 
 fn functional(graph: &Graph) -> Result<Graph, Fault> {

@@ -58,6 +58,9 @@ pub trait Pass {
 }
 
 /// The passes that optimise a functional graph, in order.
+///
+/// Any order is legal, save one: [`Simplify`] drops a narrow float's round trip through `f32`, which
+/// marks where it must round. So [`WidenFloats`] may follow it only if all was widened before.
 pub const PIPELINE: &[&dyn Pass] = &[
     &InlineCalls,
     &RemoveDead,
