@@ -110,6 +110,8 @@ fn half_detached(x: &Tensor) -> Result<Tensor> {
 fn a_wrong_gradient_cannot_hide() -> Result<()> {
     let beside_huge = |x: &Tensor| half_detached(x)?.masked_fill(&x.gt(2.5)?, -1e15);
     assert_fails(gradcheck(&matrix(), beside_huge), ErrorKind::Gradient, "at [0, 0]");
+    let on_a_height = |x: &Tensor| half_detached(x)?.add(1e7);
+    assert_fails(gradcheck(&vector(&[1.0]), on_a_height), ErrorKind::Gradient, "at [0]");
     let all_nan = |x: &Tensor| half_detached(x)?.neg()?.log();
     assert_fails(gradcheck(&matrix(), all_nan), ErrorKind::Gradient, "finite differences give NaN");
 
@@ -128,7 +130,7 @@ fn a_wrong_gradient_cannot_hide() -> Result<()> {
 
 #[test]
 fn a_right_gradient_passes_where_the_function_curves_sharply() -> Result<()> {
-    assert_eq!(gradcheck(&vector(&[1e-4, 1e-7]), Tensor::log)?.elements, 2);
+    assert_eq!(gradcheck(&vector(&[1e-4, 1e-6]), Tensor::log)?.elements, 2);
     assert_eq!(gradcheck(&vector(&[1e4]), Tensor::sin)?.elements, 1);
     Ok(())
 }

@@ -80,7 +80,11 @@ impl Order<'_> {
             let (rise, size) =
                 changed.fold((0.0, 0.0), |(rise, size), (a, b)| (rise + (a - b), size + a.abs()));
             let estimate = rise / (high - low);
-            if self.agree([estimate, gradient], 4.0 * f64::EPSILON * size / step) {
+            let rounding = 4.0 * f64::EPSILON * size / step;
+            // A shorter step may not excuse the first gap by its greater rounding.
+            let is_too_coarse =
+                first.is_some_and(|first: f64| (first - gradient).abs() < 10.0 * rounding);
+            if !is_too_coarse && self.agree([estimate, gradient], rounding) {
                 return Ok(None);
             }
             first = first.or(Some(estimate));
