@@ -1,4 +1,4 @@
-//! Strategies for [`proptest`]. Each shrinks towards a low rank, small sizes, row-major order and zeros.
+//! Strategies for proptest. Each shrinks towards a low rank, small sizes, row-major order and zeros.
 //!
 //! ```
 //! use cranegrad::DType;
