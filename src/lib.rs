@@ -35,6 +35,7 @@ mod families;
 mod float_mode;
 mod fusion;
 mod grad;
+mod isa;
 mod jit;
 mod loops;
 mod math;

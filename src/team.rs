@@ -92,6 +92,10 @@ impl Team {
         Team { board, size }
     }
 
+    pub fn members(&self) -> usize {
+        self.size
+    }
+
     /// Runs `task` once for each number below `tasks`, and returns when all are done.
     pub fn run(&self, tasks: usize, task: &Task) {
         let _floats = StandardFloats::enter();

@@ -1,25 +1,29 @@
 //! Machine code: making it with Cranelift, calling it, and freeing it.
 
-use std::sync::{LazyLock, Mutex};
+use std::collections::HashMap;
+use std::sync::Mutex;
 
-use cranelift::codegen::isa::OwnedTargetIsa;
-use cranelift::module::{Module, default_libcall_names};
-use cranelift::prelude::{Configurable, FunctionBuilderContext, settings};
+use cranelift::codegen::ir::{ExternalName, Function, UserExternalName};
+use cranelift::module::{FuncId, Linkage, Module, default_libcall_names};
+use cranelift::prelude::FunctionBuilderContext;
 use cranelift_jit::{JITBuilder, JITModule};
-use indexmap::IndexSet;
 
-use super::{emit, tile};
-use crate::error::{Error, Result, ensure, error};
-use crate::fusion::Target;
-use crate::loops::{Index, Kernel};
+use super::emit::{self, Needs};
+use super::machine::{Machine, refused};
+use super::tile;
+use crate::error::Result;
+use crate::loops::Index;
 use crate::memory::lock;
+use crate::plan::Plan;
 
-/// Runs one task of a kernel.
+/// Runs one task of a kernel. Unless `streams` is 0, the buffers that it only stores to must start
+/// on a cache line, and other threads see those stores only after a fence.
 pub(super) type Entry = unsafe extern "C" fn(
     buffers: *const *mut u8,
     symbols: *const i64,
     scratch: *mut u8,
     task: usize,
+    streams: usize,
     fault: *mut Fault,
 );
 
@@ -40,43 +44,6 @@ impl Fault {
     }
 }
 
-/// The processor that code is compiled for.
-pub(crate) struct Machine(OwnedTargetIsa);
-
-impl Machine {
-    pub fn host() -> Result<&'static Machine> {
-        static HOST: LazyLock<Result<Machine>> = LazyLock::new(Machine::detect);
-        HOST.as_ref().map_err(Error::clone)
-    }
-
-    pub fn target(&self) -> Target {
-        Target { has_mul_add: self.0.has_native_fma() }
-    }
-
-    fn detect() -> Result<Machine> {
-        let is_supported = cfg!(all(target_pointer_width = "64", target_endian = "little"));
-        ensure!(is_supported, Internal, "only 64-bit little-endian processors are supported");
-        let mut flags = settings::builder();
-        for (name, value) in [
-            // The loop IR arrives hoisted, numbered and unrolled: the optimiser only costs time.
-            ("opt_level", "none"),
-            ("enable_verifier", if cfg!(debug_assertions) { "true" } else { "false" }),
-            ("enable_probestack", "true"),
-            ("probestack_strategy", "inline"),
-            ("is_pic", "false"),
-            ("use_colocated_libcalls", "false"),
-        ] {
-            flags.set(name, value).map_err(refused)?;
-        }
-        let isa = cranelift::native::builder().map_err(refused)?;
-        isa.finish(settings::Flags::new(flags)).map(Machine).map_err(refused)
-    }
-}
-
-fn refused(cause: impl std::fmt::Debug) -> Error {
-    error!(Internal, "Cranelift failed: {cause:?}")
-}
-
 /// The compiled kernels of one plan.
 pub(super) struct Code {
     /// Only here to be freed. The lock makes it `Sync`.
@@ -85,14 +52,14 @@ pub(super) struct Code {
 }
 
 impl Code {
-    /// Compiles `kernels`, and adds the Cranelift IR of each to `listings`.
+    /// Compiles the kernels of `plan`, and adds the Cranelift IR of each to `listings`.
     pub fn compile(
-        kernels: &IndexSet<Kernel>,
+        plan: &Plan,
         machine: &Machine,
         mut listings: Option<&mut Vec<String>>,
     ) -> Result<Code> {
         let module =
-            JITModule::new(JITBuilder::with_isa(machine.0.clone(), default_libcall_names()));
+            JITModule::new(JITBuilder::with_isa(machine.isa.clone(), default_libcall_names()));
         // From here on, an early return frees what was compiled.
         let mut code = Code { module: Mutex::new(Some(module)), kernels: Vec::new() };
         let mut guard = lock(&code.module);
@@ -100,15 +67,38 @@ impl Code {
 
         let (mut context, mut builder_context) =
             (module.make_context(), FunctionBuilderContext::new());
-        let mut functions = Vec::new();
-        for kernel in kernels {
-            let config = module.target_config();
-            let scratch_bytes =
-                emit::kernel(&tile::tiled(kernel), &mut context.func, &mut builder_context, config);
+        let (mut functions, mut defined) = (Vec::new(), HashMap::new());
+        for (kernel, name) in plan.kernels.iter().zip(names(plan)) {
+            let (tiled, config) =
+                (tile::tiled(kernel, machine.width.is_some()), module.target_config());
+            let Needs { scratch_bytes, routines } = emit::kernel(
+                &tiled,
+                machine.width,
+                &mut context.func,
+                &mut builder_context,
+                config,
+            );
+            for (callee, code) in routines {
+                let signature =
+                    &context.func.dfg.signatures[context.func.dfg.ext_funcs[callee].signature];
+                let id = match defined.get(&code) {
+                    Some(&id) => id,
+                    None => {
+                        let name = format!("{name} [loop {}]", defined.len());
+                        let id = module
+                            .declare_function(&name, Linkage::Local, signature)
+                            .map_err(refused)?;
+                        module.define_function_bytes(id, 64, &code, &[]).map_err(refused)?;
+                        *defined.entry(code).or_insert(id)
+                    }
+                };
+                context.func.dfg.ext_funcs[callee].name = external_name(&mut context.func, id);
+            }
             if let Some(listings) = &mut listings {
                 listings.push(context.func.display().to_string());
             }
-            let id = module.declare_anonymous_function(&context.func.signature).map_err(refused)?;
+            let signature = &context.func.signature;
+            let id = module.declare_function(&name, Linkage::Local, signature).map_err(refused)?;
             module.define_function(id, &mut context).map_err(refused)?;
             module.clear_context(&mut context);
             functions.push((id, scratch_bytes));
@@ -135,6 +125,20 @@ impl Code {
     pub fn scratch_bytes(&self, kernel: usize) -> &Index {
         &self.kernels[kernel].1
     }
+}
+
+/// A name for each kernel. Under `perf record`, Cranelift writes them where `perf report` looks.
+fn names(plan: &Plan) -> Vec<String> {
+    let mut names = vec![None; plan.kernels.len()];
+    for launch in plan.launches() {
+        let name = || format!("kernel {}: {}", launch.kernel, launch.ops.join(", "));
+        names[launch.kernel].get_or_insert_with(name);
+    }
+    names.into_iter().map(|name| name.expect("each kernel is launched")).collect()
+}
+
+fn external_name(caller: &mut Function, id: FuncId) -> ExternalName {
+    ExternalName::user(caller.declare_imported_user_function(UserExternalName::new(0, id.as_u32())))
 }
 
 impl Drop for Code {

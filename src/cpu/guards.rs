@@ -68,7 +68,7 @@ impl Guards {
         let is_intact = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, MARGIN) } == [POISON; MARGIN];
         let name = match step {
             Step::Launch(launch) => format!("the kernel of {}", launch.ops.join(", ")),
-            Step::Product(_) => "a matrix product".into(),
+            Step::Product(_) | Step::Band(_) => "a matrix product".into(),
             // It is safe code, and an input that it was to patch may have moved.
             Step::Call(_) => return Ok(()),
         };

@@ -1,20 +1,26 @@
-//! The CPU back end: kernels compiled by Cranelift, products by the `gemm` crate, on all cores.
+//! The CPU back end: kernels compiled by Cranelift, and matrix products, on all cores.
 
+mod band;
 mod code;
 mod emit;
 mod given;
 mod guards;
+mod launch;
+mod machine;
+mod partials;
 mod product;
 mod routines;
 mod run;
 mod schedule;
 mod sort;
 mod tile;
+mod traffic;
+mod wide;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub(crate) use code::Machine;
+pub(crate) use machine::Machine;
 pub(crate) use sort::CallSort;
 
 use crate::cache::Cache;
@@ -44,13 +50,13 @@ impl Executable {
         report: Option<&mut Report>,
     ) -> Result<Self> {
         let mut listings = Vec::new();
-        let code =
-            Code::compile(&plan.kernels, machine, report.is_some().then_some(&mut listings))?;
+        let code = Code::compile(&plan, machine, report.is_some().then_some(&mut listings))?;
         if let Some(report) = report {
             report.compiled_kernels = plan.kernels.len();
-            for step in &plan.steps {
+            for step in plan.steps.iter().flat_map(Step::parts) {
                 match step {
                     Step::Product(_) => report.matmuls += 1,
+                    Step::Band(_) => unreachable!("bands do not nest"),
                     Step::Call(step) => report.opaque_calls.push(step.call.callee.name.clone()),
                     Step::Launch(launch) => report.kernels.push(KernelReport {
                         ops: launch.ops.clone(),
@@ -79,7 +85,7 @@ impl Executable {
         let schedule = self.schedule(inputs, sizes)?;
         let backups = self.claim(inputs, &schedule.symbols)?;
         // SAFETY: `schedule` bound the inputs, and `claim` left no other array on those written.
-        let results = unsafe { run::run(&self.plan, &self.code, &schedule, inputs) };
+        let results = unsafe { run::run(&self.plan, &schedule, inputs) };
         if results.is_err() {
             backups.into_iter().try_for_each(|(input, backup)| inputs[input].restore(backup))?;
         }

@@ -1,141 +1,244 @@
-//! Matrix products. The `gemm` crate does each tile; the tiles are ours to share among threads,
-//! since its own threading slows small products. They depend on the sizes alone.
+//! Matrix products with known sizes, and sharing them among threads.
+//!
+//! Rows and columns are divided to suit the team, which cannot change a sum. The terms are divided
+//! only where there are too few of those, and by the sizes alone.
+
+use std::ops::Range;
 
 use cranegrad_ir::DType;
+use cranegrad_matmul::{self as matmul, Block, Element, Operand, Output, Vectors};
 
-use super::run::Addresses;
+use super::partials::Partials;
+use super::run::Crew;
 use crate::error::Result;
-use crate::plan::{Product, Strided, evaluate};
+use crate::isa::InstructionSet;
+use crate::loops::Index;
+use crate::plan::{Axis, BufferId, Factor, Plan, Product, evaluate};
 
 /// The fewest multiply-adds that are worth a task.
 const MIN_TASK_WORK: usize = 1 << 19;
-/// Each tile packs its operands anew. With sides no shorter than this, that costs little.
-const MIN_SIDE: usize = 256;
-const MAX_TASKS: usize = 128;
+/// With so many, packing costs a task little. More tasks than threads then even out their speeds.
+const AMPLE_TASK_WORK: usize = 1 << 24;
+const MAX_TASKS_PER_THREAD: usize = 8;
+/// What it costs to fetch an element of each operand, in multiply-adds.
+const FETCH_COSTS: [usize; 2] = [4, 8];
+/// Tasks get whole tiles of this many rows and columns.
+const TILE: [usize; 2] = [6, 16];
+/// The terms are divided, into parts of at least this many, if the result is at most this large.
+const MIN_PART: usize = 1 << 11;
+const MAX_DIVIDED_RESULT: usize = 1 << 15;
+const MAX_PARTS: usize = 16;
 
-/// A product with known sizes, cut into tasks.
-pub(super) struct Tiling {
-    dtype: DType,
+/// A batch of products.
+pub(super) struct Matrices {
+    kernel: matmul::Product,
     batch: Vec<usize>,
     /// `m`, `n` and `k`.
-    sizes: [usize; 3],
-    operands: [View; 2],
-    accumulate: bool,
-    /// The rows and columns of a tile.
-    tile: [usize; 2],
-    tiles_per_task: usize,
+    pub sizes: [usize; 3],
+    /// For each operand, in bytes: its offset, and its stride in each dim of the batch.
+    places: [(isize, Vec<isize>); 2],
+    /// The operands', and the result's.
+    pub buffers: [BufferId; 3],
+    dtype: DType,
+    pub accumulates: bool,
 }
 
-struct View {
-    offset: isize,
-    strides: Vec<isize>,
+impl Matrices {
+    pub fn new(plan: &Plan, product: &Product, symbols: &[i64]) -> Result<Matrices> {
+        let size = |index: &Index| evaluate(index, symbols).map(|value| value as usize);
+        let axis = |dims: &Axis| -> Result<matmul::Axis> {
+            let dims =
+                dims.iter().map(|(extent, stride)| Ok((size(extent)?, size(stride)? as isize)));
+            Ok(matmul::Axis::new(dims.collect::<Result<Vec<_>>>()?.into_iter()))
+        };
+        let operand = |factor: &Factor, kept: usize| -> Result<_> {
+            let element = element_of(plan.buffers[factor.buffer].dtype);
+            let bytes = |index: &Index| {
+                size(index).map(|n| (n as isize).wrapping_mul(element.bytes() as isize))
+            };
+            let strides = factor.batch_strides.iter().map(bytes).collect::<Result<_>>()?;
+            let (kept, summed) = (axis(&factor.axes[kept])?, axis(&factor.axes[1 - kept])?);
+            Ok((Operand { element, kept, summed }, (bytes(&factor.offset)?, strides)))
+        };
+        let (left, right) = (operand(&product.operands[0], 0)?, operand(&product.operands[1], 1)?);
+        let vectors = match InstructionSet::current() {
+            InstructionSet::Baseline => Vectors::Portable,
+            InstructionSet::Avx2 => Vectors::Avx2,
+            InstructionSet::Avx512 => Vectors::Avx512,
+        };
+        Ok(Matrices {
+            kernel: matmul::Product::new(left.0, right.0, vectors),
+            batch: product.batch.iter().map(size).collect::<Result<_>>()?,
+            sizes: [size(&product.m)?, size(&product.n)?, size(&product.k)?],
+            places: [left.1, right.1],
+            buffers: product.buffers(),
+            dtype: plan.buffers[product.out].dtype,
+            accumulates: product.accumulate,
+        })
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        self.kernel.scratch_bytes()
+    }
+
+    pub fn multiply_adds(&self) -> usize {
+        self.sizes.iter().fold(self.count(), |work, &size| work.saturating_mul(size))
+    }
+
+    /// In the units of a kernel's work: a product's vectors are better fed.
+    pub fn work(&self) -> i64 {
+        (self.multiply_adds() / 4) as i64
+    }
+
+    /// The result, in so many `parts`, from `start` on in the shared scratch.
+    pub fn partials(&self, parts: usize, start: usize) -> Partials {
+        let len = self.count() * self.sizes[0] * self.sizes[1];
+        Partials { out: self.buffers[2], dtype: self.dtype, len, parts, start }
+    }
+
+    /// Computes `block` of one `matrix`. The `addresses` are those of the whole buffers.
+    ///
+    /// # Safety
+    /// The block must exist, and the buffers hold what it touches. Nothing else may be using its part
+    /// of the result, or the scratch, which has [`Matrices::scratch_bytes`].
+    pub unsafe fn run_block(
+        &self,
+        matrix: usize,
+        block: Block,
+        addresses: [*mut u8; 3],
+        accumulates: bool,
+        scratch: *mut u8,
+    ) {
+        let operands = [0, 1].map(|side| {
+            let (mut offset, strides, mut rest) =
+                (self.places[side].0, &self.places[side].1, matrix);
+            for (size, stride) in self.batch.iter().zip(strides).rev() {
+                offset = offset.wrapping_add(stride.wrapping_mul((rest % size) as isize));
+                rest /= size;
+            }
+            addresses[side].wrapping_offset(offset).cast_const()
+        });
+        let ([m, n, _], [rows, columns]) = (self.sizes, &block.kept);
+        let corner = addresses[2]
+            .wrapping_add(((matrix * m + rows.start) * n + columns.start) * self.dtype.bytes());
+        // SAFETY: the vectors were detected, the axes are the buffers', and the caller vouches for the rest.
+        unsafe {
+            self.kernel.run(block, operands, Output { corner, pitch: n, accumulates }, scratch)
+        };
+    }
+
+    fn count(&self) -> usize {
+        self.batch.iter().product()
+    }
+}
+
+fn element_of(dtype: DType) -> Element {
+    match dtype {
+        DType::F16 => Element::F16,
+        DType::BF16 => Element::Bf16,
+        DType::F32 => Element::F32,
+        DType::F64 => Element::F64,
+        _ => unreachable!("products of {dtype} are widened or done in loops"),
+    }
+}
+
+/// A product that is a step of its own.
+pub(super) struct Tiling {
+    pub matrices: Matrices,
+    pub partials: Partials,
 }
 
 impl Tiling {
-    pub fn new(product: &Product, dtype: DType, symbols: &[i64]) -> Result<Tiling> {
-        let size = |index| evaluate(index, symbols).map(|value| value as usize);
-        let view = |Strided { offset, strides, .. }: &'_ Strided| -> Result<View> {
-            let strides = strides.iter().map(|index| evaluate(index, symbols).map(|s| s as isize));
-            Ok(View {
-                offset: evaluate(offset, symbols)? as isize,
-                strides: strides.collect::<Result<_>>()?,
-            })
-        };
-        let sizes @ [m, n, k] = [size(&product.m)?, size(&product.n)?, size(&product.k)?];
-        let mut tiling = Tiling {
-            dtype,
-            batch: product.batch.iter().map(size).collect::<Result<_>>()?,
-            sizes,
-            operands: [view(&product.operands[0])?, view(&product.operands[1])?],
-            accumulate: product.accumulate,
-            tile: [m.max(1), n.max(1)],
-            tiles_per_task: 1,
-        };
-        let work = |[rows, columns]: [usize; 2]| (rows * columns).saturating_mul(k.max(1));
-        loop {
-            let longer = usize::from(tiling.tile[1] > tiling.tile[0]);
-            let half = tiling.tile[longer].div_ceil(2).next_multiple_of(16);
-            let is_wanted = tiling.tiles() == 1 || (half >= MIN_SIDE && tiling.tiles() < MAX_TASKS);
-            if !is_wanted || half >= tiling.tile[longer] || work(tiling.tile) < 2 * MIN_TASK_WORK {
-                break;
-            }
-            tiling.tile[longer] = half;
-        }
-        tiling.tiles_per_task = MIN_TASK_WORK.div_ceil(work(tiling.tile));
-        Ok(tiling)
-    }
-
-    pub fn tasks(&self) -> usize {
-        self.tiles().div_ceil(self.tiles_per_task)
-    }
-
-    /// In the units of a kernel's work: the library's vectors are wider and better fed.
-    pub fn work(&self) -> i64 {
-        let sizes = self.batch.iter().chain(&self.sizes);
-        sizes.fold(1_i64, |work, &size| work.saturating_mul(size as i64)) / 4
-    }
-
-    /// How many tiles one matrix has, down and across.
-    fn grid(&self) -> [usize; 2] {
-        [0, 1].map(|dim| self.sizes[dim].div_ceil(self.tile[dim]))
-    }
-
-    fn tiles(&self) -> usize {
-        self.batch.iter().chain(&self.grid()).product()
-    }
-
-    /// # Safety
-    /// `buffers` must be those of the product, at the sizes that it was planned for, and nothing
-    /// but this product's other tasks may be using the result's.
-    pub unsafe fn run(&self, task: usize, buffers: &Addresses) {
-        let first = task * self.tiles_per_task;
-        for tile in first..self.tiles().min(first + self.tiles_per_task) {
-            // SAFETY: the tile exists, the type is the buffers', and the caller vouches for them.
-            unsafe {
-                match self.dtype {
-                    DType::F32 => self.run_tile::<f32>(tile, buffers),
-                    DType::F64 => self.run_tile::<f64>(tile, buffers),
-                    dtype => unreachable!("products of {dtype} are widened or done in loops"),
-                }
-            }
+    pub fn new(matrices: Matrices) -> Tiling {
+        let whole = matrices.partials(1, 0);
+        let parts = if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / MIN_PART } else { 1 };
+        Tiling {
+            partials: Partials { parts: 1 << parts.clamp(1, MAX_PARTS).ilog2(), ..whole },
+            matrices,
         }
     }
 
-    /// # Safety
-    /// As for `run`. `tile` must be below `tiles()`, and `T` the type of the elements.
-    unsafe fn run_tile<T: From<f32> + Copy + 'static>(&self, tile: usize, buffers: &Addresses) {
-        let ([m, n, k], [down, across]) = (self.sizes, self.grid());
-        let matrix = tile / (down * across);
-        let (row, column) = (tile / across % down * self.tile[0], tile % across * self.tile[1]);
-        let (rows, columns) = (self.tile[0].min(m - row), self.tile[1].min(n - column));
-
-        let corner = |operand: usize, position: [usize; 2]| {
-            let View { offset, strides } = &self.operands[operand];
-            let (batch_strides, strides) = strides.split_at(self.batch.len());
-            let mut offset =
-                offset + position[0] as isize * strides[0] + position[1] as isize * strides[1];
-            let mut rest = matrix;
-            for (size, stride) in self.batch.iter().zip(batch_strides).rev() {
-                offset += (rest % size) as isize * stride;
-                rest /= size;
-            }
-            (buffers.get(operand).cast::<T>().wrapping_offset(offset), strides[0], strides[1])
-        };
-        let (a, a_down, a_across) = corner(0, [row, 0]);
-        let (b, b_down, b_across) = corner(1, [0, column]);
-        let out = buffers.get(2).cast::<T>().wrapping_add((matrix * m + row) * n + column);
-        let one = T::from(1.0);
-        // SAFETY: the corners and strides address `rows × k`, `k × columns` and `rows × columns`
-        // elements inside the three buffers, and no other tile has any of the last.
-        #[rustfmt::skip]
-        unsafe {
-            gemm::gemm(
-                rows, columns, k,
-                out, 1, n as isize, self.accumulate,
-                a, a_across, a_down,
-                b, b_across, b_down,
-                one, one, false, false, false, gemm::Parallelism::None,
-            );
-        };
+    /// How many tasks it is worth at most.
+    pub fn max_tasks(&self) -> usize {
+        (self.cost([self.matrices.sizes[0], self.matrices.sizes[1]]).saturating_mul(self.pieces())
+            / MIN_TASK_WORK)
+            .max(1)
     }
+
+    /// # Safety
+    /// The crew must be that of a run at the sizes that this was made for, whose earlier steps have
+    /// finished.
+    pub unsafe fn run(&self, crew: &Crew) {
+        let (Matrices { sizes: [m, n, k], buffers, accumulates, .. }, parts) =
+            (&self.matrices, self.partials.parts);
+        if self.partials.len == 0 {
+            return;
+        }
+        let tasks = self.tasks(crew.team.members());
+        let [height, width] = self.block(tasks.div_ceil(self.pieces()));
+        let (down, across) = (m.div_ceil(height), n.div_ceil(width));
+        let blocks = self.pieces() * down * across;
+        let tasks = if down * across > 1 { blocks } else { tasks.min(blocks) };
+        crew.team.run(tasks, &|member, task| {
+            for number in share(blocks, tasks, task) {
+                let (piece, row, column) = (
+                    number / (down * across),
+                    number / across % down * height,
+                    number % across * width,
+                );
+                let kept = [row..(row + height).min(*m), column..(column + width).min(*n)];
+                let (matrix, part) = (piece / parts, piece % parts);
+                let [left, right] = [0, 1].map(|side| crew.addresses.get(buffers[side]));
+                let addresses = [left, right, self.partials.address(crew, part)];
+                let block = Block { kept, depth: share(*k, parts, part) };
+                // SAFETY: each block of each part has one task, and a member runs one at a time.
+                unsafe {
+                    self.matrices.run_block(
+                        matrix,
+                        block,
+                        addresses,
+                        *accumulates && part == 0,
+                        crew.scratch(member),
+                    )
+                };
+            }
+        });
+        // SAFETY: the tasks have covered every part.
+        unsafe { self.partials.add_up(crew) };
+    }
+
+    /// The parts of all the matrices.
+    fn pieces(&self) -> usize {
+        self.matrices.count() * self.partials.parts
+    }
+
+    fn tasks(&self, members: usize) -> usize {
+        let rounds = self.matrices.multiply_adds() / (members * AMPLE_TASK_WORK);
+        if members == 1 {
+            1
+        } else {
+            (members * rounds.clamp(1, MAX_TASKS_PER_THREAD)).min(self.max_tasks())
+        }
+    }
+
+    /// The rows and columns of the cheapest block that a piece has no more than `count` of.
+    fn block(&self, count: usize) -> [usize; 2] {
+        let side = |dim: usize, count: usize| {
+            let size = self.matrices.sizes[dim];
+            size.div_ceil(count).next_multiple_of(TILE[dim]).min(size)
+        };
+        let blocks = (1..=count).map(|down| [side(0, down), side(1, count / down)]);
+        blocks.min_by_key(|&block| self.cost(block)).expect("at least one")
+    }
+
+    fn cost(&self, [rows, columns]: [usize; 2]) -> usize {
+        let per_term = rows * columns + FETCH_COSTS[0] * rows + FETCH_COSTS[1] * columns;
+        per_term.saturating_mul((self.matrices.sizes[2] / self.partials.parts).max(1))
+    }
+}
+
+/// Share `number` of `0..len`, among `count` that differ by at most one.
+pub(super) fn share(len: usize, count: usize, number: usize) -> Range<usize> {
+    let boundary = |number: usize| len / count * number + number.min(len % count);
+    boundary(number)..boundary(number + 1)
 }

@@ -1,7 +1,7 @@
 //! Wide implementations of the maths functions, which kernels call on a tile at a time.
 //!
-//! Cranelift's vectors stop at 128 bits. These routines are the definitions in [`crate::math`],
-//! compiled by LLVM once for each instruction set, and chosen among at run time.
+//! They serve the sweeps that cannot have the functions written out. They are the definitions in
+//! [`crate::math`], compiled by LLVM once for each instruction set, and chosen among at run time.
 
 mod lane;
 mod pair;
@@ -9,6 +9,7 @@ mod pair;
 mod tests;
 mod tile;
 
+use crate::isa::InstructionSet;
 use crate::math::{Function, Precision};
 use lane::{Concrete, Lane};
 use tile::{Tile, VectorFunction};
@@ -24,17 +25,17 @@ pub(crate) type Routine =
 
 /// The fastest routine that this processor can run.
 pub(crate) fn routine(function: Function, precision: Precision) -> Routine {
-    #[cfg(target_arch = "x86_64")]
-    if Avx512::is_available() {
-        return Avx512::routine(function, precision);
-    } else if Avx2::is_available() {
-        return Avx2::routine(function, precision);
+    match InstructionSet::current() {
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx512 => Avx512::routine(function, precision),
+        #[cfg(target_arch = "x86_64")]
+        InstructionSet::Avx2 => Avx2::routine(function, precision),
+        _ => Baseline::routine(function, precision),
     }
-    Baseline::routine(function, precision)
 }
 
 /// A set of processor features to compile for. Its routines may be run only if it is available.
-trait InstructionSet<const FUSED: bool> {
+trait Features<const FUSED: bool> {
     /// # Safety
     ///
     /// As for [`Routine`], and the instruction set must be available.
@@ -75,13 +76,7 @@ macro_rules! instruction_set {
     ($name:ident, fused: $fused:expr $(, features: [$($feature:tt),*])?) => {
         struct $name;
 
-        $(impl $name {
-            fn is_available() -> bool {
-                $(is_x86_feature_detected!($feature))&&*
-            }
-        })?
-
-        impl InstructionSet<{ $fused }> for $name {
+        impl Features<{ $fused }> for $name {
             $($(#[target_feature(enable = $feature)])*)?
             unsafe extern "C" fn vectorised<R: Concrete, F: VectorFunction>(
                 out: *mut u8,

@@ -1,17 +1,16 @@
 //! One run of a plan: its memory, and its steps in order.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::code::{Code, Fault};
 use super::given::Given;
 use super::guards::Guards;
+use super::launch::FirstFault;
 use super::schedule::{Schedule, Work};
-use crate::activity;
 use crate::error::Result;
-use crate::memory::{Array, Buffer, Dims, lock};
-use crate::plan::{BufferId, Foreign, Home, Launch, Opaque, Outcome, Plan, Step};
+use crate::memory::{Array, Buffer, Dims};
+use crate::plan::{BufferId, Foreign, Home, Opaque, Outcome, Plan, Step};
 use crate::team::Team;
 
 /// The address of each buffer of a plan, during one run.
@@ -20,29 +19,35 @@ pub(super) struct Addresses(SmallVec<[*mut u8; 64]>);
 // SAFETY: the addresses are only handed to tasks, and no task touches what another writes.
 unsafe impl Sync for Addresses {}
 
+/// What a step is run with.
+pub(super) struct Crew<'a> {
+    pub team: &'a Team,
+    pub addresses: &'a Addresses,
+    schedule: &'a Schedule,
+}
+
 struct Run<'a> {
     plan: &'a Plan,
-    code: &'a Code,
     schedule: &'a Schedule,
     given: Given<'a>,
     /// The buffers that outlive the run, or may.
     own: SmallVec<[Option<Arc<Buffer>>; 64]>,
-    /// After the buffers comes the scratch of the team's members.
+    /// After the buffers comes the scratch of the team's members, and then that which they share.
     addresses: Addresses,
     guards: Option<Guards>,
 }
 
 /// # Safety
-/// `code` and `schedule` must be those of `plan`, `inputs` must have been bound to its interface
+/// `schedule` must be that of `plan`, with its code alive, `inputs` must have been bound to its interface
 /// with the schedule's symbols, and no other array may be on the buffer of one that it overwrites.
 pub(super) unsafe fn run(
     plan: &Plan,
-    code: &Code,
     schedule: &Schedule,
     inputs: &mut [Array],
 ) -> Result<Vec<Array>> {
     let members = Team::size(schedule.is_parallel);
-    let scratch_bytes = schedule.scratch_bytes.saturating_mul(members);
+    let scratch_bytes =
+        schedule.scratch_bytes.saturating_mul(members).saturating_add(schedule.shared_bytes);
     let memory = Buffer::new(schedule.arena.bytes.saturating_add(scratch_bytes))?;
     let (margin, mut guards) = (schedule.arena.margin, None);
     if margin > 0 {
@@ -51,7 +56,7 @@ pub(super) unsafe fn run(
         guards = Some(Guards::new(plan, schedule, &input_bytes, members)?);
     }
     let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
-    let mut run = Run { plan, code, schedule, given, own, addresses, guards };
+    let mut run = Run { plan, schedule, given, own, addresses, guards };
     for (buffer, home) in schedule.arena.homes.iter().enumerate() {
         let own = if let Home::Own(bytes) = *home { Some(Buffer::new(bytes)?) } else { None };
         run.addresses.0.push(match (home, &own) {
@@ -80,25 +85,24 @@ impl Run<'_> {
     unsafe fn steps(&mut self, members: usize) -> Result<()> {
         let mut team = None;
         for (step, work) in self.plan.steps.iter().zip(&self.schedule.steps) {
-            let gather = || Team::gather(members);
             // SAFETY: the caller vouches for the memory, and the steps run in order.
             unsafe {
                 self.guards.iter_mut().for_each(|guards| guards.before(step, &self.addresses));
-                match (step, work) {
-                    (Step::Launch(launch), Work::Tasks(tasks, sizes)) => {
-                        self.launch(launch, *tasks, sizes, team.get_or_insert_with(gather))?;
+                if let Step::Call(call) = step {
+                    // The callee may want the pool's threads for itself.
+                    team = None;
+                    self.call(call)?;
+                } else {
+                    let team = team.get_or_insert_with(|| Team::gather(members));
+                    let crew = Crew { team, addresses: &self.addresses, schedule: self.schedule };
+                    let faults = FirstFault::default();
+                    match work {
+                        Work::Kernel(tasks) => tasks.run(&crew, &faults),
+                        Work::Product(tiling) => tiling.run(&crew),
+                        Work::Band(blocks) => blocks.run(&crew, &faults),
+                        Work::Call => unreachable!("a schedule matches its plan"),
                     }
-                    (Step::Product(product), Work::Tiles(tiling)) => {
-                        let buffers = self.addresses.of(&product.buffers());
-                        let team = team.get_or_insert_with(gather);
-                        team.run(tiling.tasks(), &|_, task| tiling.run(task, &buffers));
-                    }
-                    (Step::Call(call), Work::Call) => {
-                        // The callee may want the pool's threads for itself.
-                        team = None;
-                        self.call(call)?;
-                    }
-                    _ => unreachable!("a schedule matches its plan"),
+                    faults.into_result(self.plan)?;
                 }
                 self.guards.iter().try_for_each(|guards| guards.after(step, &self.addresses))?;
             }
@@ -166,37 +170,23 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
 
-    /// # Safety
-    /// All earlier steps must have finished, `tasks` and `sizes` must be the schedule's for this
-    /// launch, and the scratch must have room for all of `team`.
-    unsafe fn launch(
-        &self,
-        launch: &Launch,
-        tasks: usize,
-        sizes: &[i64],
-        team: &Team,
-    ) -> Result<()> {
-        activity::count(|counters| counters.kernels += 1);
-        let (entry, schedule) = (self.code.entry(launch.kernel), self.schedule);
-        let (buffers, all) = (self.addresses.of(&launch.buffers), &self.addresses);
-        // The fault of the lowest task is the one that a single thread would have met first.
-        let first_fault = Mutex::new(None::<(usize, Fault)>);
-        team.run(tasks, &|member, task| {
-            let scratch = all.scratch().wrapping_add(member * schedule.scratch_bytes);
-            let mut fault = Fault::NONE;
-            // SAFETY: the kernel stays within its buffers for these symbols, its tasks are
-            // independent, and a member runs one task at a time in its own scratch.
-            unsafe { entry(buffers.as_ptr(), sizes.as_ptr(), scratch, task, &mut fault) };
-            if fault.site().is_some() {
-                let mut first = lock(&first_fault);
-                *first = first.filter(|first| first.0 < task).or(Some((task, fault)));
-            }
-        });
-        let first_fault = lock(&first_fault).and_then(|(_, fault)| Some((fault.site()?, fault)));
-        first_fault.map_or(Ok(()), |(site, fault)| {
-            Err(self.plan.sites[site].error(fault.index, fault.bound))
-        })
+impl Crew<'_> {
+    /// The scratch of one of the team's members.
+    pub fn scratch(&self, member: usize) -> *mut u8 {
+        self.addresses.scratch().wrapping_add(member * self.schedule.scratch_bytes)
+    }
+
+    /// The scratch that they share.
+    pub fn shared(&self) -> *mut u8 {
+        self.scratch(self.team.members())
+    }
+}
+
+impl FromIterator<*mut u8> for Addresses {
+    fn from_iter<I: IntoIterator<Item = *mut u8>>(addresses: I) -> Addresses {
+        Addresses(addresses.into_iter().collect())
     }
 }
 
@@ -205,15 +195,15 @@ impl Addresses {
         self.0[position]
     }
 
-    fn of(&self, buffers: &[BufferId]) -> Addresses {
-        Addresses(buffers.iter().map(|&buffer| self.0[buffer]).collect())
+    pub fn of(&self, buffers: &[BufferId]) -> Addresses {
+        buffers.iter().map(|&buffer| self.0[buffer]).collect()
     }
 
     pub fn scratch(&self) -> *mut u8 {
         self.0[self.0.len() - 1]
     }
 
-    fn as_ptr(&self) -> *const *mut u8 {
+    pub fn as_ptr(&self) -> *const *mut u8 {
         self.0.as_ptr()
     }
 }

@@ -2,12 +2,13 @@
 
 use cranegrad_ir::Type;
 
+use super::band::Blocks;
 use super::code::Code;
-use super::product::Tiling;
+use super::launch::Tasks;
+use super::product::{Matrices, Tiling};
 use crate::error::Result;
-use crate::loops::IndexExt;
 use crate::memory::Dims;
-use crate::plan::{Arena, Plan, Step, evaluate};
+use crate::plan::{Arena, Plan, Step};
 
 /// A call with less work than this to share is done before a sleeping thread could join in.
 const MIN_SHARED_WORK: i64 = 1 << 20;
@@ -18,40 +19,50 @@ pub(super) struct Schedule {
     pub steps: Vec<Work>,
     /// The most that any task needs, and a margin after it.
     pub scratch_bytes: usize,
+    /// The most that the tasks of a step need between them, for partial sums.
+    pub shared_bytes: usize,
     pub is_parallel: bool,
     pub result_dims: Vec<Dims>,
 }
 
 pub(super) enum Work {
-    /// How many, and the values of the kernel's symbols.
-    Tasks(usize, Vec<i64>),
-    Tiles(Tiling),
+    Kernel(Tasks),
+    Product(Box<Tiling>),
+    Band(Blocks),
     Call,
 }
 
 impl Schedule {
     pub fn new(plan: &Plan, code: &Code, symbols: Vec<i64>, margin: usize) -> Result<Schedule> {
         plan.interface.check(&symbols)?;
-        let (mut steps, mut scratch_bytes, mut shared_work) = (Vec::new(), 0, 0_i64);
-        for step in &plan.steps {
-            let (work, tasks, amount) = match step {
-                Step::Launch(launch) => {
-                    let sizes = launch.sizes.iter().map(|size| evaluate(size, &symbols));
-                    let sizes = sizes.collect::<Result<Vec<_>>>()?;
-                    let tasks = evaluate(&plan.kernels[launch.kernel].tasks, &sizes)? as usize;
-                    let scratch = evaluate(code.scratch_bytes(launch.kernel), &sizes)?;
-                    scratch_bytes = scratch_bytes.max(scratch as usize);
-                    (Work::Tasks(tasks, sizes), tasks, launch.work.at(&symbols).unwrap_or(i64::MAX))
-                }
+        let work = |step: &Step| {
+            Ok(match step {
+                Step::Launch(launch) => Work::Kernel(Tasks::new(plan, code, launch, &symbols)?),
                 Step::Product(product) => {
-                    let tiling = Tiling::new(product, plan.buffers[product.out].dtype, &symbols)?;
-                    let (tasks, amount) = (tiling.tasks(), tiling.work());
-                    (Work::Tiles(tiling), tasks, amount)
+                    Work::Product(Tiling::new(Matrices::new(plan, product, &symbols)?).into())
                 }
-                Step::Call(_) => (Work::Call, 1, 0),
+                Step::Band(band) => Work::Band(Blocks::new(plan, code, band, &symbols)?),
+                Step::Call(_) => Work::Call,
+            })
+        };
+        let steps = plan.steps.iter().map(work).collect::<Result<Vec<_>>>()?;
+        let (mut scratch_bytes, mut shared_bytes, mut shared_work) = (0, 0, 0_i64);
+        for step in &steps {
+            let (scratch, shared, tasks, work) = match step {
+                Work::Kernel(tasks) => (tasks.scratch_bytes, 0, tasks.count, tasks.work),
+                Work::Product(own) => (
+                    own.matrices.scratch_bytes(),
+                    own.partials.end(),
+                    own.max_tasks(),
+                    own.matrices.work(),
+                ),
+                Work::Band(band) => {
+                    (band.scratch_bytes, band.shared_bytes, band.tasks(), band.work)
+                }
+                Work::Call => continue,
             };
-            shared_work = shared_work.saturating_add(if tasks > 1 { amount } else { 0 });
-            steps.push(work);
+            (scratch_bytes, shared_bytes) = (scratch_bytes.max(scratch), shared_bytes.max(shared));
+            shared_work = shared_work.saturating_add(if tasks > 1 { work } else { 0 });
         }
         let dims = |(_, ty): &(_, Type)| ty.dims_at(&symbols).expect("a checked type");
         Ok(Schedule {
@@ -60,6 +71,7 @@ impl Schedule {
             is_parallel: shared_work >= MIN_SHARED_WORK,
             symbols,
             steps,
+            shared_bytes,
             scratch_bytes: scratch_bytes + margin,
         })
     }

@@ -1,13 +1,14 @@
 //! Cutting sweeps into tiles.
 //!
-//! Cranelift's vectors are 128 bits wide, and a maths function wants the machine's widest. So a
-//! sweep that calls one is cut into *phases* around the calls. For each tile, a phase leaves the
-//! arguments in scratch, a wide routine maps them, and the next phase carries on from the results.
+//! A maths function wants the machine's widest vectors. Within a wide routine most are written
+//! out. A sweep that still calls one is cut into *phases* around the calls. For each tile, a phase
+//! leaves the arguments in scratch, a Rust routine maps them, and the next phase carries on.
 //!
 //! A long float sum is cut into tiles too, so that no accumulator takes too many additions.
 
 use cranegrad_ir::{DType, ReduceOp};
 
+use super::wide;
 use crate::loops::{Access, Action, Def, Expr, Index, IndexExt, Kernel, Loop, Memory, Reg};
 use crate::loops::{Stmt, Store, Sweep, Var, Varying};
 
@@ -17,41 +18,42 @@ const SUM_TILE: i64 = 4096;
 const TILE: Var = Var::Loop(u32::MAX);
 
 /// The same kernel, in which no sweep that can be vectorised calls a function on varying elements.
-pub(super) fn tiled(kernel: &Kernel) -> Kernel {
+pub(super) fn tiled(kernel: &Kernel, has_wide: bool) -> Kernel {
     let mut tiled = Kernel { body: Vec::new(), ..kernel.clone() };
     let mut slots = Slots { scratch: &mut tiled.scratch, free: Vec::new() };
-    tiled.body = block(&kernel.body, &mut slots);
+    let is_wide = |sweep: &Sweep| has_wide && wide::takes(kernel, sweep);
+    tiled.body = block(&kernel.body, &is_wide, &mut slots);
     tiled
 }
 
-fn block(stmts: &[Stmt], slots: &mut Slots) -> Vec<Stmt> {
-    let mut tiled = Vec::new();
-    for stmt in stmts {
-        match stmt {
-            Stmt::Loop(Loop { var, start, end, body }) => {
-                let (start, end, body) = (start.clone(), end.clone(), block(body, slots));
-                tiled.push(Stmt::Loop(Loop { var: *var, start, end, body }));
-            }
-            Stmt::Sweep(sweep) if let Some(size) = tile_size(sweep) => {
-                tiled.push(tile(sweep, size, slots))
-            }
-            _ => tiled.push(stmt.clone()),
+fn block(stmts: &[Stmt], is_wide: &impl Fn(&Sweep) -> bool, slots: &mut Slots) -> Vec<Stmt> {
+    let tiled = |stmt: &Stmt| match stmt {
+        Stmt::Loop(Loop { var, start, end, body }) => {
+            let (start, end, body) = (start.clone(), end.clone(), block(body, is_wide, slots));
+            Stmt::Loop(Loop { var: *var, start, end, body })
         }
-    }
-    tiled
+        Stmt::Sweep(sweep) => {
+            let sweep = if is_wide(sweep) { sweep.with_calls_expanded() } else { sweep.clone() };
+            match tile_size(&sweep) {
+                Some(size) => tile(&sweep, size, slots),
+                None => Stmt::Sweep(sweep),
+            }
+        }
+        Stmt::Map { .. } => stmt.clone(),
+    };
+    stmts.iter().map(tiled).collect()
 }
 
 fn tile_size(sweep: &Sweep) -> Option<i64> {
     let varying = sweep.varying();
-    let calls = |(reg, def): (Reg, &Def)| matches!(def.expr, Expr::Call(..)) && varying.reg(reg);
     let sums = |store: &Store| {
         store.combine == Some(ReduceOp::Sum) && !varying.index(&store.access.offset)
     };
-    let is_short = (&sweep.end - &sweep.start).as_const().is_some_and(|len| len <= SUM_TILE);
+    let is_short = sweep.count().is_some_and(|count| count <= SUM_TILE);
     match () {
         // A running sum would start again with each tile.
         _ if sweep.defs().any(|(_, def)| matches!(def.expr, Expr::Running(_))) => None,
-        _ if sweep.defs().any(calls) => Some(CALL_TILE),
+        _ if sweep.has_calls() => Some(CALL_TILE),
         _ => (sweep.stores().any(sums) && !is_short).then_some(SUM_TILE),
     }
 }

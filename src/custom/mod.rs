@@ -48,6 +48,7 @@ pub use opaque::Opaque;
 pub use registry::{Registry, attribute};
 pub use tools::{is_opaque_welcome, named};
 
+pub use crate::isa::InstructionSet;
 pub use crate::memory::prefetch;
 pub use crate::team::in_parallel;
 use crate::{Result, Tensor};

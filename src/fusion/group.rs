@@ -30,7 +30,11 @@ const MAX_CHAIN: i64 = 512;
 const MAX_DISTANCE: usize = 1024;
 
 pub(super) enum Group<'a> {
-    Fused { nodes: Vec<&'a Node>, rows: Index },
+    /// Its rows may be cut in any of these ways.
+    Fused {
+        nodes: Vec<&'a Node>,
+        cuts: Cuts,
+    },
     Product(&'a Product),
     Call(&'a Opaque),
 }
@@ -72,6 +76,15 @@ impl Group<'_> {
                 .iter()
                 .flat_map(|node| node.reads().map(buffer_of).chain([node.target()]))
                 .collect(),
+        }
+    }
+
+    /// The buffers that are written.
+    pub fn targets(&self) -> Vec<BufferId> {
+        match self {
+            Group::Product(product) => vec![product.out],
+            Group::Call(call) => call.results.clone(),
+            Group::Fused { nodes, .. } => nodes.iter().map(|node| node.target()).collect(),
         }
     }
 }
@@ -259,15 +272,14 @@ impl<'a, 'b> Grouper<'a, 'b> {
     }
 
     fn finish(self) -> Vec<Group<'a>> {
-        let group =
-            |&cluster: &usize| match (&self.items[cluster], self.clusters[cluster].cuts.last()) {
-                (Item::Product(product), _) => Group::Product(product),
-                (Item::Call(call), _) => Group::Call(call),
-                (Item::Node(_), rows) => Group::Fused {
-                    nodes: self.nodes(cluster).collect(),
-                    rows: rows.expect("every node has a cut").clone(),
-                },
-            };
+        let group = |&cluster: &usize| match &self.items[cluster] {
+            Item::Product(product) => Group::Product(product),
+            Item::Call(call) => Group::Call(call),
+            Item::Node(_) => Group::Fused {
+                nodes: self.nodes(cluster).collect(),
+                cuts: self.clusters[cluster].cuts.clone(),
+            },
+        };
         self.order.iter().flatten().map(group).collect()
     }
 }

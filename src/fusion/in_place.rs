@@ -59,6 +59,7 @@ impl<'g> Lowering<'g> {
             let view = Strided::of(buffer, &offset, &b.at).filter(is_forward)?;
             self.overwritten.push(Window { view, extents });
         }
+        self.replaced.insert(owner);
         Some(buffer)
     }
 

@@ -20,17 +20,39 @@ const FILL: Var = Var::Loop(1);
 /// Adds to `plan` the kernel that computes `nodes`, cut into `rows`. A buffer that is not `shared`
 /// with other kernels gets no memory of its own.
 pub(super) fn add(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) {
-    let Finishing { nodes: finishing, narrowed } =
-        Nest::new(plan, nodes, rows, shared, true).launch(plan, nodes, shared, IndexMap::new());
+    let (step, Finishing { nodes: finishing, narrowed }) =
+        Nest::new(plan, nodes, rows, shared, Tasks::MayOverlap).launch(
+            plan,
+            nodes,
+            shared,
+            IndexMap::new(),
+        );
+    plan.steps.push(step);
     if let Some(first) = finishing.first() {
         let are_alike = finishing.iter().all(|node| node.extents == first.extents);
         let rows = if are_alike { first.iterations() } else { 1.into() };
         let nodes: Vec<_> = finishing.iter().collect();
         let shared = |_| true;
-        let left_over =
-            Nest::new(plan, &nodes, &rows, &shared, false).launch(plan, &nodes, &shared, narrowed);
+        let (step, left_over) = Nest::new(plan, &nodes, &rows, &shared, Tasks::Apart)
+            .launch(plan, &nodes, &shared, narrowed);
         assert!(left_over.nodes.is_empty(), "partial results are combined column by column");
+        plan.steps.push(step);
     }
+}
+
+/// The step that computes `nodes`, which reduce only within `rows`, with one task for each row.
+pub(super) fn by_rows(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) -> Step {
+    Nest::new(plan, nodes, rows, shared, Tasks::Rows).launch(plan, nodes, shared, IndexMap::new()).0
+}
+
+/// How a kernel's work may be dealt out.
+#[derive(Clone, Copy, PartialEq)]
+enum Tasks {
+    /// Several may add to one element, by way of partial results.
+    MayOverlap,
+    Apart,
+    /// Task `n` is row `n`.
+    Rows,
 }
 
 /// What combines a kernel's partial results.
@@ -44,6 +66,7 @@ struct Finishing {
 /// The stages of a kernel, and their place within its rows.
 struct Nest {
     rows: Index,
+    tasks: Tasks,
     stages: Vec<(Stage, Vec<Bounds>)>,
     /// Roughly how many operations on elements a row takes.
     row_work: Index,
@@ -63,13 +86,7 @@ enum Reach {
 }
 
 impl Nest {
-    fn new(
-        plan: &Plan,
-        nodes: &[&Node],
-        rows: &Index,
-        shared: &IsShared,
-        may_overlap: bool,
-    ) -> Nest {
+    fn new(plan: &Plan, nodes: &[&Node], rows: &Index, shared: &IsShared, tasks: Tasks) -> Nest {
         let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
         let reductions = reducers.map(|node| {
             let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
@@ -80,7 +97,10 @@ impl Nest {
         let stages = stage::stages(nodes, rows, shared);
 
         // One stage with one element to a row is a plain map: any of its loops can be the rows.
-        if matches!(&stages[..], [only] if only.loops.is_empty()) && *rows != 1 {
+        if matches!(&stages[..], [only] if only.loops.is_empty())
+            && *rows != 1
+            && tasks != Tasks::Rows
+        {
             let mut stage = stage::stages(nodes, &1.into(), shared).remove(0);
             let targets: Vec<_> =
                 stage.stores.iter().map(|store| buffer_of(&store.access)).collect();
@@ -89,13 +109,13 @@ impl Nest {
             };
             let lengths: Vec<_> = targets.iter().map(len).collect();
             let Rows { count, inner, length, overlaps } =
-                partition::rows_from_loops(&mut stage, &lengths, may_overlap);
+                partition::rows_from_loops(&mut stage, &lengths, tasks == Tasks::MayOverlap);
             for (buffer, overlaps) in targets.iter().zip(overlaps) {
                 let reach = if overlaps { Reach::Any } else { Reach::Loops };
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
             }
             let row_work = length * stage.cost();
-            return Nest { rows: count, stages: vec![(stage, inner)], row_work, reductions };
+            return Nest { rows: count, tasks, stages: vec![(stage, inner)], row_work, reductions };
         }
 
         let work =
@@ -103,24 +123,27 @@ impl Nest {
         let row_work = stages.iter().map(work).sum();
         let bounded = |stage: Stage| (partition::whole(&stage.loops), stage);
         let stages = stages.into_iter().map(bounded).map(|(loops, stage)| (stage, loops)).collect();
-        Nest { rows: rows.clone(), stages, row_work, reductions }
+        Nest { rows: rows.clone(), tasks, stages, row_work, reductions }
     }
 
-    /// Adds the kernel to `plan`, and gives what combines its partial results. The reductions in
-    /// `narrowed` are rounded into their other buffers once they are complete.
+    /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
+    /// reductions in `narrowed` are rounded into their other buffers once they are complete.
     fn launch(
         self,
         plan: &mut Plan,
         nodes: &[&Node],
         shared: &IsShared,
         mut narrowed: IndexMap<BufferId, BufferId>,
-    ) -> Finishing {
+    ) -> (Step, Finishing) {
         let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
         let ops: Vec<_> = ops.into_iter().collect();
         let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
         let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
         let partials = lengths.reduce(|a, b| a + b);
-        let per_task = partition::rows_per_task(&self.rows, &self.row_work, partials);
+        let per_task = match self.tasks {
+            Tasks::Rows => 1.into(),
+            _ => partition::rows_per_task(&self.rows, &self.row_work, partials),
+        };
         // Even with no rows, one task must fill in a reduction's identity.
         let tasks = self.rows.ceil_div(&per_task).at_least(1);
         let task = if tasks == 1 { 0.into() } else { Index::var(Var::Task) };
@@ -189,8 +212,7 @@ impl Nest {
         let mut kernel = Kernel { buffers: dtypes, scratch, tasks, body };
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
-        plan.steps.push(Step::Launch(Launch { kernel, buffers, sizes, work, ops }));
-        finishing
+        (Step::Launch(Launch { kernel, buffers, sizes, work, ops }), finishing)
     }
 }
 

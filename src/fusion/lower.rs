@@ -1,4 +1,4 @@
-//! From a graph to items: the nodes or the library call that fill each stored value's buffer.
+//! From a graph to items: the nodes or the product that fill each stored value's buffer.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use super::element::{NodeBuilder, Position, extents, moved};
 use super::node::{Item, Kind, buffer_of};
 use super::{Target, stored};
-use crate::loops::{Access, Class, Expr, Index, Memory, Reg, Store, flatten};
+use crate::loops::{Access, Class, Expr, Index, IndexExt, Memory, Reg, Store, flatten};
 use crate::memory::Layout;
 use crate::plan::{BufferId, BufferType, Product, Site, Strided, Window};
 
@@ -22,6 +22,8 @@ pub(super) struct Lowering<'g> {
     pub buffers: Vec<BufferType>,
     /// The buffers that opaque calls have been lent or have returned, and may still hold.
     pub shared_with_callees: HashSet<BufferId>,
+    /// The values whose buffers have been updated in place since.
+    pub replaced: HashSet<Value>,
     pub items: Vec<Item>,
     pub results: Vec<(BufferId, Type)>,
     pub overwritten: Vec<Window>,
@@ -57,6 +59,7 @@ pub(super) fn lower<'g>(
         places: vec![None; graph.value_count()],
         buffers: Vec::new(),
         shared_with_callees: HashSet::new(),
+        replaced: HashSet::new(),
         items: Vec::new(),
         results: Vec::new(),
         overwritten: Vec::new(),
@@ -251,7 +254,7 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    /// The library has no integer products.
+    /// A back end multiplies only floats.
     fn product_in_loops(&mut self, inst: &'g Inst, [p, q]: [Value; 2]) -> BufferId {
         let (mut extents, dtype) = (self.extents(p), self.graph.ty(p).dtype);
         let k = extents.len() - 1;
@@ -267,17 +270,9 @@ impl<'g> Lowering<'g> {
         let Output { buffer: out, extents: mut batch } = self.output(inst.result());
         let k = self.extents(operands[0]).swap_remove(batch.len() - 1);
         let [m, n] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
-        let operands =
-            operands.map(|x| self.strided(x).unwrap_or_else(|| self.stored_row_major(x)));
-        self.items.push(Item::Product(Product {
-            batch,
-            m,
-            n,
-            k,
-            operands,
-            out,
-            accumulate: false,
-        }));
+        let (operands, ops) = (operands.map(|x| self.factor(x)), vec![inst.label().into()]);
+        let product = Product { batch, m, n, k, operands, out, accumulate: false, ops };
+        self.items.push(Item::Product(product));
         out
     }
 
@@ -295,7 +290,7 @@ impl<'g> Lowering<'g> {
     }
 
     /// If `inst` adds the product that was lowered last to a buffer that nothing else reads, has
-    /// the library accumulate there. A weight that is used many times then has one gradient buffer.
+    /// it accumulate there. A weight that is used many times then has one gradient buffer.
     fn product_added_in_place(&mut self, inst: &Inst) -> Option<BufferId> {
         let (Op::Binary(BinaryOp::Add), &[p, q]) = (&inst.op, &inst.operands[..]) else {
             return None;
@@ -303,7 +298,11 @@ impl<'g> Lowering<'g> {
         let addends = [self.expendable(p)?, self.expendable(q)?];
         let Some(Item::Product(product)) = self.items.last_mut() else { return None };
         let sum = addends[1 - addends.iter().position(|&addend| addend == product.out)?];
-        if product.accumulate {
+        // Beside a larger operand the sum costs little, and would keep the product out of a band.
+        let len = |buffer: BufferId| self.buffers[buffer].len.nominal();
+        let own =
+            |side: &Index| (side * &product.k * product.batch.iter().product::<Index>()).nominal();
+        if product.accumulate || own(&product.m).max(own(&product.n)) > len(sum) {
             return None;
         }
         (product.out, product.accumulate) = (sum, true);

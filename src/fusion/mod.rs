@@ -5,12 +5,15 @@
 //!    there are no primitives and no views, only offsets.
 //! 3. `group` gathers nodes into kernels. A kernel's nodes share an outer loop over *rows*, and
 //!    read each other only within a row, while it is still in cache.
-//! 4. `stage` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
+//! 4. `band` joins products and groups that can pass each other a block of rows at a time.
+//! 5. `stage` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
 //!    over rows and deals the rows out as tasks.
 
+mod band;
 mod bits;
 mod dependencies;
 mod element;
+mod factor;
 mod group;
 mod in_place;
 mod kernel;
@@ -25,7 +28,8 @@ use cranegrad_ir::Graph;
 use indexmap::IndexSet;
 
 use crate::memory::Layout;
-use crate::plan::{Interface, Plan, Step};
+use crate::plan::{Band, Interface, Plan, Step};
+use band::{Members, Unit};
 use group::Group;
 
 /// What fusion needs to know of a back end.
@@ -59,12 +63,32 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
     };
 
     let shared = shared_buffers(&groups, &plan);
-    for group in groups {
-        match group {
-            Group::Product(product) => plan.steps.push(Step::Product(product.clone())),
-            Group::Call(call) => plan.steps.push(Step::Call(call.clone())),
-            Group::Fused { nodes, rows } => {
-                kernel::add(&mut plan, &nodes, &rows, &|buffer| shared[buffer])
+    let shared = |buffer| shared[buffer];
+    for unit in band::units(&groups, &plan) {
+        match unit {
+            Unit::Alone(number) => match &groups[number] {
+                Group::Product(product) => plan.steps.push(Step::Product((*product).clone())),
+                Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
+                Group::Fused { nodes, cuts } => {
+                    kernel::add(
+                        &mut plan,
+                        nodes,
+                        cuts.last().expect("every node has a cut"),
+                        &shared,
+                    );
+                }
+            },
+            Unit::Band(Members { matrices, height, roles, blocked }) => {
+                let rows = &matrices * &height;
+                let step = |(number, role): (usize, _)| match &groups[number] {
+                    Group::Product(product) => (Step::Product((*product).clone()), role),
+                    Group::Fused { nodes, .. } => {
+                        (kernel::by_rows(&mut plan, nodes, &rows, &shared), role)
+                    }
+                    Group::Call(_) => unreachable!("no band has a call"),
+                };
+                let steps = roles.into_iter().map(step).collect();
+                plan.steps.push(Step::Band(Band { matrices, height, steps, blocked }));
             }
         }
     }

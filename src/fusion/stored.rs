@@ -6,7 +6,7 @@
 
 use cranegrad_ir::{BinaryOp, Graph, Inst, Op, UnaryOp, Value};
 
-use super::numeric;
+use super::{factor, numeric};
 use crate::loops::{Index, IndexExt};
 
 /// The most that a value may cost and still be computed once for each use.
@@ -27,6 +27,10 @@ struct Demand {
     repeated: bool,
     /// Something needs it in memory.
     in_memory: bool,
+    /// A product reads it.
+    multiplied: bool,
+    /// A sum reads it, with no view between.
+    added: bool,
 }
 
 /// What it takes to compute one element of a value from buffers.
@@ -70,6 +74,8 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
         effort.follow(graph, inst);
         let demand = demands[inst.result().index()];
         let is_stored = match &inst.op {
+            // Whether it fuses into its sum must not depend on how long a chain leads to it.
+            Op::Binary(BinaryOp::Mul) if demand.added && demand.uses == 1 => false,
             _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
@@ -77,6 +83,7 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             _ => {
                 let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;
                 demand.in_memory
+                    || (demand.multiplied && !factor::is_read_through(graph, inst))
                     || (demand.uses > 1 && !is_cheap)
                     || (demand.repeated && effort.cost > TRIVIAL)
             }
@@ -96,12 +103,17 @@ fn demands(graph: &Graph) -> Vec<Demand> {
         demands[base.index()].in_memory |= graph.def(base).is_some_and(|inst| !inst.op.is_view());
     }
     for inst in graph.insts().iter().rev() {
+        let own =
+            inst.results.first().map_or_else(Demand::default, |result| demands[result.index()]);
         let mut passed_on = match inst.op.is_view() {
-            true => demands[inst.result().index()],
+            true => Demand { added: false, ..own },
             false => Demand {
                 uses: 1,
                 repeated: false,
-                in_memory: matches!(inst.op, Op::Matmul | Op::Call(_)),
+                added: matches!(inst.op, Op::Binary(BinaryOp::Add | BinaryOp::Sub)),
+                in_memory: matches!(inst.op, Op::Call(_)),
+                multiplied: inst.op == Op::Matmul
+                    || (own.multiplied && factor::is_read_through(graph, inst)),
             },
         };
         passed_on.repeated |= repeats_operand(graph, inst);
@@ -112,6 +124,8 @@ fn demands(graph: &Graph) -> Vec<Demand> {
                 demand.uses = demand.uses.saturating_add(passed_on.uses);
                 demand.repeated |= passed_on.repeated;
                 demand.in_memory |= passed_on.in_memory;
+                demand.added |= passed_on.added;
+                demand.multiplied |= passed_on.multiplied;
             }
         }
     }

@@ -27,6 +27,10 @@ impl Body {
         if let Expr::Const(bits) = self.0[reg.index()].expr { Some(bits) } else { None }
     }
 
+    pub fn defs(&self) -> impl Iterator<Item = &Def> {
+        self.0.iter()
+    }
+
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {
         self.0.iter().map(|def| &def.expr)
     }

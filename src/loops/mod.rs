@@ -11,6 +11,7 @@
 //!   conditions. An offset that depends on data does so through [`Expr::Checked`].
 
 mod body;
+mod expand;
 mod index;
 mod parameters;
 mod print;
@@ -134,7 +135,7 @@ pub(crate) enum Expr {
     Select([Reg; 3]),
     /// Between `F32` and `F64`, `I32` and `I64`, `I64` and either float, or from `I32` to `F32`.
     Convert(Reg),
-    /// Between `I32` and `F32`.
+    /// Between `I32` and `F32`, or `I64` and `F64`.
     Bitcast(Reg),
     Shift(Shift, Reg, u32),
     /// The sum of the operand over the iterations of the sweep, up to this one.
@@ -157,7 +158,37 @@ impl Kernel {
     }
 }
 
+impl Stmt {
+    /// Shows `visit` each of `stmts`, and each statement within them.
+    pub fn visit<'a>(stmts: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
+        for stmt in stmts {
+            visit(stmt);
+            if let Stmt::Loop(outer) = stmt {
+                Stmt::visit(&outer.body, visit);
+            }
+        }
+    }
+}
+
 impl Sweep {
+    /// The number of iterations, if it is static.
+    pub fn count(&self) -> Option<i64> {
+        (&self.end - &self.start).as_const()
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.defs().filter_map(|(_, def)| match &def.expr {
+            Expr::Load(access) => Some(access),
+            _ => None,
+        })
+    }
+
+    /// Whether it calls a function on elements that vary.
+    pub fn has_calls(&self) -> bool {
+        let varying = self.varying();
+        self.defs().any(|(reg, def)| matches!(def.expr, Expr::Call(..)) && varying.reg(reg))
+    }
+
     pub fn defs(&self) -> impl DoubleEndedIterator<Item = (Reg, &Def)> {
         self.body.iter().filter_map(|action| match action {
             Action::Let(reg, def) => Some((*reg, def)),
@@ -236,6 +267,11 @@ impl Class {
             DType::F64 => Class::F64,
             _ => Class::I32,
         }
+    }
+
+    /// Whether it takes 64 bits.
+    pub fn is_wide(self) -> bool {
+        matches!(self, Class::I64 | Class::F64)
     }
 
     /// The dtype that holds any value of this class.

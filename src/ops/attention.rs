@@ -1,9 +1,13 @@
 //! Scaled dot-product attention.
+//!
+//! Backward computes the weights again. Each direction can then run as a band, a block of queries
+//! at a time, and memory grows only linearly with the length.
 
 use cranegrad_ir::{DType, Scalar};
 
 use super::broadcast::equal;
 use super::promote::same_dtype;
+use crate::checkpoint;
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::trace::op;
@@ -68,12 +72,15 @@ impl Tensor {
                     true => x.widened()?.shared_by_heads_of(query),
                     false => x.widened(),
                 };
-                let scale = match options.scale {
+                let scale: Tensor = match options.scale {
                     Some(scale) => scale.into(),
                     None => query.count(&[-1])?.maximum(1)?.rsqrt()?,
                 };
-                let scores = query.matmul(&per_head(key)?.transpose(-2, -1)?)?.mul(scale)?;
-                attention_weights(&scores, &options)?.matmul(&per_head(value)?)
+                let (key, value) = (per_head(key)?, per_head(value)?);
+                checkpoint(|| {
+                    let scores = query.matmul(&key.transpose(-2, -1)?)?.mul(&scale)?;
+                    attention_weights(&scores, &options)?.matmul(&value)
+                })
             })
         })
     }
@@ -94,7 +101,10 @@ fn attention_weights(scores: &Tensor, options: &AttentionOptions) -> Result<Tens
     match (&options.attn_mask, options.is_causal) {
         (None, false) => scores.softmax(-1),
         // Every query sees the first key, so no row is fully masked.
-        (None, true) => scores.add(bias(&scores.diagonals()?.le(0)?)?)?.softmax(-1),
+        (None, true) => {
+            let [queries, keys] = [2, 1].map(|back| scores.coordinates(scores.rank() - back));
+            scores.add(bias(&keys?.le(queries?)?)?)?.softmax(-1)
+        }
         (Some(_), true) => Err(error!(Argument, "causal attention takes no mask")),
         (Some(mask), false) => {
             let bias = match mask.dtype() {

@@ -1,11 +1,15 @@
 //! Convolutions, as one matrix product of the filters with the patches of the whole batch.
+//!
+//! The product reads the patches out of the padded input. Their gradient would have to be stored,
+//! so where the filter moves by single steps, the input's gradient is a convolution of its own.
 
 use cranegrad_ir::{Shape, Size as Extent};
 
 use super::broadcast::equal;
 use super::dims::{at_most, per_group};
 use super::promote::same_dtype;
-use super::window::Sliding;
+use super::window::{MAX_SETTING, Sliding, Window};
+use crate::custom::{Attributes, Context, CustomOp};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::op;
@@ -117,7 +121,7 @@ impl Tensor {
         [weight].into_iter().chain(bias).try_for_each(|other| same_dtype(self, other))?;
 
         let (groups, outputs) = (options.groups, &weight.extents()[0]);
-        let filters_each = per_group(outputs, groups)?;
+        per_group(outputs, groups)?;
         ensure!(at_most(1, outputs), Shape, "the weight holds no filter");
         let (batch, channels) = (&self.extents()[0], &self.extents()[1]);
         let expected = &weight.extents()[1] * groups;
@@ -127,19 +131,116 @@ impl Tensor {
         ensure!(has_area || equal(batch, 0), Shape, "a spatial dim is empty");
         let windows = options.sliding.windows(self, &weight.extents()[2..])?;
 
-        let inner: Extent = weight.extents()[1..].iter().product();
-        let mut shape = Shape::from(&[outputs.clone(), batch.clone()][..]);
-        shape.extend(windows.iter().map(|window| window.count.clone()));
-        let filters =
-            weight.widened()?.reshape_to(&[groups.into(), filters_each, inner.clone()])?;
-        // With the channels first, the batch joins the columns of the product.
-        let patches = self.widened()?.transpose(0, 1)?.patches(&windows, 1, 0)?;
-        let columns = patches.reshape_to(&[groups.into(), inner, shape[1..].iter().product()])?;
-        let mut result = filters.matmul(&columns)?.reshape_to(&shape)?.transpose(0, 1)?;
+        let (input, filters) = (self.widened()?, weight.widened()?);
+        let correlation = Correlation { options: options.clone() };
+        let mut result =
+            match windows.iter().all(is_reversible) && windows.iter().any(|own| own.taps != 1) {
+                true => correlation.call([input, filters])?.remove(0),
+                false => correlation.apply(&input, &filters)?,
+            };
         if let Some(bias) = bias {
-            let bias = bias.with_shape(&shape[..1], "the bias")?;
+            let bias = bias.with_shape(std::slice::from_ref(outputs), "the bias")?;
             result = result.add(bias.widened()?.along(1, rank)?)?;
         }
         result.to(self.dtype())
+    }
+}
+
+/// The padding under which the same window, turned round, leads from the output to the input.
+fn reverse_padding(window: &Window) -> Option<i64> {
+    let reach = (window.taps.as_const()? - 1).checked_mul(window.dilation)?;
+    (window.stride == 1 && (window.padding..=MAX_SETTING).contains(&reach))
+        .then(|| reach - window.padding)
+}
+
+fn is_reversible(window: &Window) -> bool {
+    reverse_padding(window).is_some()
+}
+
+/// A convolution of checked operands, without its bias.
+struct Correlation {
+    options: ConvOptions,
+}
+
+impl Correlation {
+    fn apply(&self, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        let windows = self.windows(input, weight)?;
+        let mut shape = Shape::from(&[weight.extents()[0].clone(), input.extents()[0].clone()][..]);
+        shape.extend(windows.iter().map(|window| window.count.clone()));
+        self.by_group(weight)?
+            .matmul(&self.patches(input, weight)?)?
+            .reshape_to(&shape)?
+            .transpose(0, 1)
+    }
+
+    fn windows(&self, input: &Tensor, weight: &Tensor) -> Result<Vec<Window>> {
+        self.options.sliding.windows(input, &weight.extents()[2..])
+    }
+
+    /// `[groups, the rest of dim 0, all other dims]`.
+    fn by_group(&self, x: &Tensor) -> Result<Tensor> {
+        let (groups, extents) = (self.options.groups, x.extents());
+        x.reshape_to(&[
+            groups.into(),
+            per_group(&extents[0], groups)?,
+            extents[1..].iter().product(),
+        ])
+    }
+
+    /// `[groups, what one filter sees, places]`. With the channels first, the batch joins the places.
+    fn patches(&self, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
+        let patches = input.transpose(0, 1)?.patches(&self.windows(input, weight)?, 1, 0)?;
+        let seen: Extent = weight.extents()[1..].iter().product();
+        patches.reshape_to(&[
+            self.options.groups.into(),
+            seen,
+            patches.extents()[2..].iter().product(),
+        ])
+    }
+
+    fn input_gradient(&self, input: &Tensor, weight: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        let (groups, extents) = (self.options.groups, weight.extents());
+        let grouped = [&[groups.into(), per_group(&extents[0], groups)?], &extents[1..]].concat();
+        let spatial: Vec<_> = (2..weight.rank() as i64).collect();
+        let turned = weight.reshape_to(&grouped)?.transpose(1, 2)?.flatten(0, 1)?.flip(&spatial)?;
+        let padding: Vec<_> =
+            self.windows(input, weight)?.iter().filter_map(reverse_padding).collect();
+        let reverse = Correlation { options: self.options.clone().padding(&padding) };
+        reverse.call([gradient, &turned])?[0].reshape_to(input.extents())
+    }
+}
+
+impl CustomOp for Correlation {
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![self.apply(&inputs[0], &inputs[1])?])
+    }
+
+    fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        let ([input, weight], gradient) = ([0, 1].map(|at| &context.saved()[at]), &grads[0]);
+        let by_weight = || {
+            let patches = self.patches(input, weight)?.transpose(1, 2)?;
+            self.by_group(&gradient.transpose(0, 1)?)?
+                .matmul(&patches)?
+                .reshape_to(weight.extents())
+        };
+        let by_input = context.needs_grad(0).then(|| self.input_gradient(input, weight, gradient));
+        Ok(vec![by_input.transpose()?, context.needs_grad(1).then(by_weight).transpose()?])
+    }
+
+    fn jvp(&self, context: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        let [input, weight] = [0, 1].map(|at| &context.saved()[at]);
+        Ok(Some(vec![self.apply(&tangents[0], weight)?.add(self.apply(input, &tangents[1])?)?]))
+    }
+
+    fn name(&self) -> &str {
+        "convolution"
+    }
+
+    fn attributes(&self) -> Attributes {
+        let ConvOptions { sliding, groups } = &self.options;
+        let attributes = Attributes::default().with("groups", *groups);
+        attributes
+            .with("padding", sliding.padding.clone())
+            .with("dilation", sliding.dilation.clone())
     }
 }

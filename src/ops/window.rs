@@ -11,7 +11,7 @@ use crate::trace::apply;
 const MAX_SLICES: i64 = 16;
 
 /// The largest setting. Products of two cannot overflow.
-const MAX_SETTING: i64 = i32::MAX as i64;
+pub(super) const MAX_SETTING: i64 = i32::MAX as i64;
 
 /// How a window moves. Each list has one entry for each dim, or one for all.
 #[derive(Clone, Debug)]

@@ -3,6 +3,7 @@
 mod arena;
 mod donate;
 mod foreign;
+mod product;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use indexmap::IndexSet;
 
 pub(crate) use arena::{Arena, Home};
 pub(crate) use foreign::{Foreign, Outcome};
+pub(crate) use product::{Axis, Band, Factor, Product, Role};
 
 use crate::error::{Error, Result, ensure, error};
 use crate::loops::{Index, IndexExt, Kernel, Var};
@@ -53,6 +55,7 @@ pub(crate) struct BufferType {
 pub(crate) enum Step {
     Launch(Launch),
     Product(Product),
+    Band(Band),
     Call(Opaque),
 }
 
@@ -78,19 +81,6 @@ pub(crate) struct Launch {
     pub ops: Vec<String>,
 }
 
-/// A batch of matrix products, into a row-major `[batch.., m, n]`.
-#[derive(Clone)]
-pub(crate) struct Product {
-    pub batch: Vec<Index>,
-    pub m: Index,
-    pub n: Index,
-    pub k: Index,
-    pub operands: [Strided; 2],
-    pub out: BufferId,
-    /// Whether the product is added to what `out` holds.
-    pub accumulate: bool,
-}
-
 /// A view of a buffer.
 #[derive(Clone)]
 pub(crate) struct Strided {
@@ -112,6 +102,21 @@ impl Plan {
             Step::Call(call) => Some(call),
             _ => None,
         })
+    }
+
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.steps.iter().flat_map(Step::parts).filter_map(|step| match step {
+            Step::Launch(launch) => Some(launch),
+            _ => None,
+        })
+    }
+
+    /// The size of `buffers` together.
+    pub fn bytes_of(&self, buffers: &[BufferId], symbols: &[i64]) -> Result<usize> {
+        let add = |sum: usize, &buffer: &BufferId| {
+            Ok(sum.saturating_add(self.buffers[buffer].bytes(symbols)?))
+        };
+        buffers.iter().try_fold(0, add)
     }
 
     /// Whether a run can stop between its first step and its end.
@@ -175,21 +180,35 @@ impl Opaque {
     }
 }
 
-impl Product {
-    /// The operands' buffers, and the result's.
-    pub fn buffers(&self) -> [BufferId; 3] {
-        [self.operands[0].buffer, self.operands[1].buffer, self.out]
-    }
-}
-
 impl Step {
     /// Every buffer that is read or written.
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
             Step::Launch(launch) => launch.buffers.clone(),
             Step::Product(product) => product.buffers().into(),
+            Step::Band(band) => band.buffers(),
             Step::Call(call) => call.buffers(),
         }
+    }
+
+    /// The steps of a band, or else this one.
+    pub fn parts(&self) -> impl Iterator<Item = &Step> {
+        let (inner, own) = if let Step::Band(band) = self {
+            (&band.steps[..], None)
+        } else {
+            (&[][..], Some(self))
+        };
+        inner.iter().map(|(step, _)| step).chain(own)
+    }
+
+    /// The user's operations that have a part in it.
+    pub fn ops(&self) -> Vec<String> {
+        let ops = self.parts().flat_map(|step| match step {
+            Step::Launch(Launch { ops, .. }) | Step::Product(Product { ops, .. }) => &ops[..],
+            Step::Call(step) => std::slice::from_ref(&step.call.callee.name),
+            Step::Band(_) => unreachable!("bands do not nest"),
+        });
+        ops.cloned().collect::<IndexSet<_>>().into_iter().collect()
     }
 }
 

@@ -5,7 +5,7 @@ pub(crate) mod scan;
 use std::sync::Arc;
 
 use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous};
-use cranegrad_ir::passes::{JoinBlocks, Pass};
+use cranegrad_ir::passes::{JoinBlocks, Pass, ReleaseEarly};
 use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, TypeError, interpret_in_place};
 
 use crate::error::{IrResult, Result, ensure};
@@ -13,6 +13,9 @@ use crate::float_mode::StandardFloats;
 use crate::memory::{Array, Layout};
 use crate::report::Report;
 use crate::{activity, cpu, fusion};
+
+/// A smaller value stays in cache while it is held.
+const RELEASE: ReleaseEarly = ReleaseEarly { min_bytes: 256 << 10 };
 
 /// What runs a [`Jit`](crate::Jit) function's programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,6 +169,8 @@ fn for_cpu(
     let graph = run(&[&insert_contiguous(graph, layouts)], graph, &mut report)?;
     let has_blocks = JoinBlocks.applies_to(&graph);
     let graph = if has_blocks { run(&[&JoinBlocks], &graph, &mut report)? } else { graph };
+    let has_held = RELEASE.applies_to(&graph);
+    let graph = if has_held { run(&[&RELEASE], &graph, &mut report)? } else { graph };
 
     let graph = scan::compile_all(cpu::CallSort.run(&graph).lift()?, options)?;
     let machine = cpu::Machine::host()?;

@@ -22,6 +22,7 @@ mod fold;
 mod functionalise;
 mod inline;
 mod recompute;
+mod release;
 mod simplify;
 mod widen;
 
@@ -35,6 +36,7 @@ pub use fold::FoldConstants;
 pub use functionalise::{Functional, functionalise, written_params};
 pub use inline::InlineCalls;
 pub use recompute::save_or_recompute;
+pub use release::ReleaseEarly;
 pub use simplify::Simplify;
 pub use widen::WidenFloats;
 

@@ -8,7 +8,7 @@ use super::aliasing::roots;
 use super::cut::{Network, UNCUTTABLE};
 use super::{InlineCalls, MergeCommon, Pass, RemoveDead};
 use crate::autodiff::Vjp;
-use crate::{Builder, Graph, Op, TypeError, Value};
+use crate::{Builder, Graph, Op, Type, TypeError, Value};
 
 /// What a dynamic size is taken to be.
 const NOMINAL_SIZE: i64 = 256;
@@ -55,38 +55,50 @@ pub fn save_or_recompute(vjp: &Vjp) -> Result<Vjp, TypeError> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Fate {
+pub(super) enum Fate {
     Unneeded,
     Saved,
     Recomputed,
 }
 
-/// Each value is two nodes, with its cost between them: one that computes it, and one that has it.
-fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>) -> Vec<Fate> {
-    let (computes, has) = (|x: Value| 2 * x.index(), |x: Value| 2 * x.index() + 1);
-    let (source, sink) = (2 * graph.value_count(), 2 * graph.value_count() + 1);
-    let mut network = Network::new(sink + 1);
+pub(super) fn nominal_bytes(ty: &Type) -> u128 {
+    let count = ty.numel().eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX);
+    count.max(1) as u128 * ty.dtype.bytes() as u128
+}
 
+fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>) -> Vec<Fate> {
     // A product's operand is in memory in both programs, so computing it again would save nothing.
     let (roots, mut is_fixed) = (roots(graph), vec![false; graph.value_count()]);
     for inst in graph.insts().iter().filter(|inst| matches!(inst.op, Op::Matmul | Op::Call(_))) {
         inst.operands.iter().for_each(|x| is_fixed[roots[x.index()].index()] = true);
     }
+    let cost = |value: Value| {
+        let is_elementwise = graph.def(value).is_some_and(|def| def.op.is_elementwise());
+        // Forward would have to write it, too.
+        let is_extra = is_elementwise && !is_fixed[value.index()] && !results.contains(&value);
+        nominal_bytes(graph.ty(value)) << u8::from(is_extra)
+    };
+    fates(graph, needed, cost, |value, _| !is_fixed[value.index()])
+}
+
+/// The way to have the `needed` values whose saved ones `cost` least. Views and generators are
+/// computed again, and elementwise values can be if they `may_repeat`.
+///
+/// Each value is two nodes, with its cost between them: one that computes it, and one that has it.
+pub(super) fn fates(
+    graph: &Graph,
+    needed: impl Iterator<Item = Value>,
+    cost: impl Fn(Value) -> u128,
+    may_repeat: impl Fn(Value, &Op) -> bool,
+) -> Vec<Fate> {
+    let (computes, has) = (|x: Value| 2 * x.index(), |x: Value| 2 * x.index() + 1);
+    let (source, sink) = (2 * graph.value_count(), 2 * graph.value_count() + 1);
+    let mut network = Network::new(sink + 1);
     for value in graph.values() {
-        let is_cheap = |op: &Op| {
-            op.is_view() || op.is_generator() || op.is_elementwise() && !is_fixed[value.index()]
-        };
+        let is_free = |op: &Op| op.is_view() || op.is_generator();
+        let is_cheap = |op: &Op| is_free(op) || op.is_elementwise() && may_repeat(value, op);
         let def = graph.def(value).filter(|def| is_cheap(&def.op));
-        let ty = graph.ty(value);
-        let count = ty.numel().eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX);
-        let bytes = count.max(1) as u128 * ty.dtype.bytes() as u128;
-        let cost = match def {
-            None => bytes,
-            Some(def) if def.op.is_view() || def.op.is_generator() => UNCUTTABLE,
-            Some(_) if results.contains(&value) => bytes,
-            // Forward would have to write it, too.
-            Some(_) => 2 * bytes,
-        };
+        let cost = if def.is_some_and(|def| is_free(&def.op)) { UNCUTTABLE } else { cost(value) };
         network.connect(computes(value), has(value), cost);
         match def {
             Some(def) => {

@@ -166,8 +166,11 @@ impl Emitter<'_> {
             2 if is_signed(dtype) => self.b.ins().sload16x4(UNALIGNED, pointer, displacement),
             2 => self.b.ins().uload16x4(UNALIGNED, pointer, displacement),
             _ => {
-                let ty = vector_type(Class::of(dtype));
-                self.b.ins().load(ty, UNALIGNED, pointer, displacement + 16 * half as i32)
+                // Without AVX, Cranelift would fold a load of floats into a comparison that needs
+                // an aligned address. It folds nothing through a cast.
+                let bytes =
+                    self.b.ins().load(I8X16, UNALIGNED, pointer, displacement + 16 * half as i32);
+                reinterpret(&mut self.b, bytes, vector_type(Class::of(dtype)))
             }
         }
     }

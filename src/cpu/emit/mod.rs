@@ -2,17 +2,19 @@
 //!
 //! Indices are scalars. Elements are always vectors of four lanes: see `vector`. `sweep` turns an
 //! innermost loop into unrolled vector loops and a tail, and `memory` moves elements in and out.
+//! Where the processor has wider vectors, `wide` calls a routine in place of most such loops.
 
 mod index;
 mod integer;
 mod memory;
 mod sweep;
 mod vector;
+mod wide;
 
 use std::mem::offset_of;
 
 use cranegrad_ir::poly::Atom;
-use cranelift::codegen::ir::{BlockArg, Function};
+use cranelift::codegen::ir::{BlockArg, FuncRef, Function, StackSlot};
 use cranelift::codegen::isa::{CallConv, TargetFrontendConfig};
 use cranelift::prelude::types::I64;
 use cranelift::prelude::{AbiParam, Block, FunctionBuilder, FunctionBuilderContext, InstBuilder};
@@ -20,24 +22,34 @@ use cranelift::prelude::{IntCC, MemFlagsData, Signature, Value};
 
 use super::code::Fault;
 use super::routines::routine;
+use super::traffic::Traffic;
+use super::wide::Width;
 use crate::loops::{Class, Index, Kernel, Loop, Stmt, Var};
 use crate::math::{self, Precision};
 use vector::Pack;
 
-/// Writes `kernel` into the empty `function`, which then is a `code::Entry`. Gives the bytes of
-/// scratch that it needs.
+/// What a kernel's function needs.
+pub(super) struct Needs {
+    pub scratch_bytes: Index,
+    /// The code of each function that it calls and that has no name yet.
+    pub routines: Vec<(FuncRef, Vec<u8>)>,
+}
+
+/// Writes `kernel` into the empty `function`, which then is a `code::Entry`.
 pub(super) fn kernel(
     kernel: &Kernel,
+    width: Option<Width>,
     function: &mut Function,
     context: &mut FunctionBuilderContext,
     config: TargetFrontendConfig,
-) -> Index {
-    function.signature = signature(5, config.default_call_conv);
+) -> Needs {
+    function.signature = signature(6, config.default_call_conv);
     let mut b = FunctionBuilder::new(function, context);
     let entry = b.create_block();
     b.append_block_params_for_function_params(entry);
     b.switch_to_block(entry);
-    let [buffers, symbols, scratch, task, fault] = b.block_params(entry).try_into().expect("five");
+    let [buffers, symbols, scratch, task, streams, fault] =
+        b.block_params(entry).try_into().expect("six");
 
     let (scratch_offsets, scratch_bytes) = memory::scratch_layout(kernel);
     let mut emitter = Emitter {
@@ -51,10 +63,15 @@ pub(super) fn kernel(
         regs: Vec::new(),
         is_uniform: true,
         fault_block: None,
+        width,
+        traffic: Traffic::of(kernel),
+        streams,
+        frame: None,
+        routines: Vec::new(),
     };
     emitter.block(&kernel.body);
 
-    let Emitter { mut b, fault_block, .. } = emitter;
+    let Emitter { mut b, fault_block, routines, .. } = emitter;
     b.ins().return_(&[]);
     if let Some(block) = fault_block {
         b.switch_to_block(block);
@@ -66,7 +83,7 @@ pub(super) fn kernel(
     }
     b.seal_all_blocks();
     b.finalize(config);
-    scratch_bytes
+    Needs { scratch_bytes, routines }
 }
 
 /// A C function of `words` pointers or integers, with no result.
@@ -89,6 +106,12 @@ struct Emitter<'a> {
     /// Whether the code being emitted does one iteration, with the same element in every lane.
     is_uniform: bool,
     fault_block: Option<Block>,
+    /// The rest is for wide routines.
+    width: Option<Width>,
+    traffic: Traffic<'a>,
+    streams: Value,
+    frame: Option<StackSlot>,
+    routines: Vec<(FuncRef, Vec<u8>)>,
 }
 
 impl Emitter<'_> {

@@ -12,7 +12,8 @@ use cranelift::prelude::{InstBuilder, IntCC, StackSlotData, StackSlotKind, Value
 
 use super::Emitter;
 use super::memory::{Place, Stride};
-use super::vector::{LANES, Pack, is_wide, reinterpret, vector_type};
+use super::vector::{LANES, Pack, reinterpret, vector_type};
+use crate::cpu::wide;
 use crate::loops::{Access, Action, Class, Def, Expr, Index, IndexExt, Memory, Reg, Store, Sweep};
 use crate::math::Function;
 
@@ -39,10 +40,9 @@ struct Prepared<'a> {
 impl Emitter<'_> {
     pub(super) fn sweep(&mut self, sweep: &Sweep) {
         self.regs = vec![None; sweep.reg_count()];
-        let count = (&sweep.end - &sweep.start).as_const();
         let (start, end) = (self.index(&sweep.start), self.index(&sweep.end));
         let [enter, exit] = [(); 2].map(|()| self.b.create_block());
-        match count {
+        match sweep.count() {
             Some(..=0) => return,
             Some(_) => self.b.ins().jump(enter, &[]),
             None => {
@@ -51,8 +51,16 @@ impl Emitter<'_> {
             }
         };
         self.b.switch_to_block(enter);
+        match self.width.filter(|_| wide::takes(self.kernel, sweep) && !sweep.has_calls()) {
+            Some(width) => self.wide_sweep(sweep, width, [start, end]),
+            None => self.narrow_sweep(sweep, [start, end]),
+        }
+        self.b.ins().jump(exit, &[]);
+        self.b.switch_to_block(exit);
+    }
 
-        let body = self.prepare(sweep);
+    fn narrow_sweep(&mut self, sweep: &Sweep, [start, end]: [Value; 2]) {
+        let (body, count) = (self.prepare(sweep), sweep.count());
         let mut totals: Vec<_> = body.carried.iter().map(|(_, identity, _)| *identity).collect();
         let (mut position, mut left, mut has_lanes) = (start, count, false);
         for width in body.widths(count) {
@@ -73,8 +81,6 @@ impl Emitter<'_> {
                 self.combine(place, store.combine, total);
             }
         }
-        self.b.ins().jump(exit, &[]);
-        self.b.switch_to_block(exit);
     }
 
     /// Emits what does not vary.
@@ -255,7 +261,7 @@ impl Emitter<'_> {
         self.by_lanes(Class::I64, |this, lane| this.index(&at_lane(lane)))
     }
 
-    fn combine(&mut self, place: Place, op: Option<ReduceOp>, mut value: Pack) {
+    pub(super) fn combine(&mut self, place: Place, op: Option<ReduceOp>, mut value: Pack) {
         if let Some(op) = op {
             let old = self.load(place);
             value = self.binary(op.combiner(), old, value);
@@ -264,7 +270,7 @@ impl Emitter<'_> {
     }
 
     /// The value of `def`. `place` is where a load's elements are, if that was prepared.
-    fn define(&mut self, &Def { class, ref expr }: &Def, place: Option<Place>) -> Pack {
+    pub(super) fn define(&mut self, &Def { class, ref expr }: &Def, place: Option<Place>) -> Pack {
         match *expr {
             Expr::Const(bits) => self.constant(class, bits),
             Expr::Index(ref index) => self.by_lanes(class, |this, _| this.index(index)),
@@ -286,10 +292,10 @@ impl Emitter<'_> {
             Expr::MulAdd(operands) => self.mul_add(operands.map(|x| self.reg(x))),
             Expr::Select(operands) => self.select(operands.map(|x| self.reg(x))),
             Expr::Convert(x) => self.convert(self.reg(x), class),
-            Expr::Bitcast(x) => {
-                let vector = self.reg(x).halves[0];
-                Pack::of(class, reinterpret(&mut self.b, vector, vector_type(class)))
-            }
+            Expr::Bitcast(x) => self.by_halves(class, |this, half| {
+                let vector = this.reg(x).halves[half];
+                reinterpret(&mut this.b, vector, vector_type(class))
+            }),
             Expr::Shift(shift, x, amount) => self.shift(shift, self.reg(x), amount),
             Expr::Running(_) => unreachable!("a running sum is carried"),
         }
@@ -335,7 +341,7 @@ fn unpacked(totals: &[Vec<Pack>]) -> Vec<Value> {
     totals
         .iter()
         .flatten()
-        .flat_map(|pack| &pack.halves[..1 + usize::from(is_wide(pack.class))])
+        .flat_map(|pack| &pack.halves[..1 + usize::from(pack.class.is_wide())])
         .copied()
         .collect()
 }
@@ -344,7 +350,7 @@ fn repack(totals: &mut [Vec<Pack>], vectors: &[Value]) {
     let mut vectors = vectors.iter().copied();
     for pack in totals.iter_mut().flatten() {
         let low = vectors.next().expect("a vector for each total");
-        let high = if is_wide(pack.class) { vectors.next() } else { None };
+        let high = if pack.class.is_wide() { vectors.next() } else { None };
         pack.halves = [low, high.unwrap_or(low)];
     }
 }

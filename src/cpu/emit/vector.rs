@@ -30,10 +30,6 @@ pub(super) fn vector_type(class: Class) -> Type {
     }
 }
 
-pub(super) fn is_wide(class: Class) -> bool {
-    matches!(class, Class::I64 | Class::F64)
-}
-
 impl Pack {
     pub fn of(class: Class, vector: Value) -> Pack {
         Pack { class, halves: [vector; 2] }
@@ -52,7 +48,7 @@ impl Emitter<'_> {
         mut half: impl FnMut(&mut Self, usize) -> Value,
     ) -> Pack {
         let low = half(self, 0);
-        let high = if is_wide(class) && !self.is_uniform { half(self, 1) } else { low };
+        let high = if class.is_wide() && !self.is_uniform { half(self, 1) } else { low };
         Pack { class, halves: [low, high] }
     }
 
@@ -81,7 +77,7 @@ impl Emitter<'_> {
 
     pub(super) fn constant(&mut self, class: Class, bits: u64) -> Pack {
         let bits = if class == Class::Bool { bits.wrapping_neg() } else { bits };
-        let lane = &bits.to_le_bytes()[..if is_wide(class) { 8 } else { 4 }];
+        let lane = &bits.to_le_bytes()[..if class.is_wide() { 8 } else { 4 }];
         let handle =
             self.b.func.dfg.constants.insert(lane.iter().copied().cycle().take(16).collect());
         Pack::of(class, self.b.ins().vconst(vector_type(class), handle))
@@ -160,14 +156,14 @@ impl Emitter<'_> {
         });
         Pack::of(
             Class::Bool,
-            if is_wide(a.class) { self.low_words(masks) } else { masks.halves[0] },
+            if a.class.is_wide() { self.low_words(masks) } else { masks.halves[0] },
         )
     }
 
     pub(super) fn select(&mut self, [condition, a, b]: [Pack; 3]) -> Pack {
         self.by_halves(a.class, |this, half| {
             let mask =
-                if is_wide(a.class) { this.widen(condition, half) } else { condition.halves[0] };
+                if a.class.is_wide() { this.widen(condition, half) } else { condition.halves[0] };
             let mask = reinterpret(&mut this.b, mask, vector_type(a.class));
             this.b.ins().bitselect(mask, a.halves[half], b.halves[half])
         })
@@ -224,7 +220,7 @@ impl Emitter<'_> {
             let other = Pack::of(class, other(this, folded));
             folded = this.binary(op, folded, other);
         };
-        match is_wide(class) {
+        match class.is_wide() {
             true => fold(self, &|_, _| x.halves[1]),
             false => fold(self, &|this, x| this.shuffle_words(x.halves, [1, 0, 3, 2], ty)),
         }

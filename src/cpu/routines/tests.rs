@@ -118,9 +118,17 @@ fn routines<T: Element>(function: Function) -> Vec<(String, Routine)> {
     let candidates = [
         ("baseline", true, Baseline::routine(function, precision)),
         #[cfg(target_arch = "x86_64")]
-        ("AVX2", Avx2::is_available(), Avx2::routine(function, precision)),
+        (
+            "AVX2",
+            InstructionSet::detected() >= InstructionSet::Avx2,
+            Avx2::routine(function, precision),
+        ),
         #[cfg(target_arch = "x86_64")]
-        ("AVX-512", Avx512::is_available(), Avx512::routine(function, precision)),
+        (
+            "AVX-512",
+            InstructionSet::detected() >= InstructionSet::Avx512,
+            Avx512::routine(function, precision),
+        ),
     ];
     let available = candidates.into_iter().filter(|&(_, available, _)| available);
     available

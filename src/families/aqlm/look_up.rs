@@ -1,5 +1,8 @@
 //! The inner loops of the tabulated product. They give the same bits on every processor.
 
+#[cfg(target_arch = "x86_64")]
+use cranegrad::custom::InstructionSet;
+
 use super::packing::BATCH;
 
 pub(super) const ENTRIES: usize = 256;
@@ -19,7 +22,7 @@ pub(super) type Batch = [i8; BATCH];
 /// Sets `table` to the sum of `group[n] * columns[n]`.
 pub(super) fn tabulate(table: &mut Table, group: &[f32], columns: &[Table]) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx") {
+    if InstructionSet::current() >= InstructionSet::Avx2 {
         #[target_feature(enable = "avx")]
         fn with_avx(table: &mut Table, group: &[f32], columns: &[Table]) {
             combine(table, group, columns);
@@ -47,7 +50,8 @@ fn combine(table: &mut Table, group: &[f32], columns: &[Table]) {
 /// Adds to each of `sums` the numbers that its batch of `codes` picks from `tables`.
 pub(super) fn add_look_ups(sums: &mut [f32], tables: &[Table; BATCH], codes: &[Batch]) {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512bw") {
+    if InstructionSet::current() >= InstructionSet::Avx512 && is_x86_feature_detected!("avx512vbmi")
+    {
         let ((blocks, rest), (block_codes, rest_codes)) = (sums.as_chunks_mut(), codes.as_chunks());
         // SAFETY: the processor has both extensions.
         unsafe { super::shuffles::add_look_ups(blocks, tables, block_codes) };

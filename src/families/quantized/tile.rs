@@ -1,5 +1,8 @@
 //! The innermost loop of the integer product: one tile of sums, from two packed panels.
 
+#[cfg(target_arch = "x86_64")]
+use cranegrad::custom::InstructionSet;
+
 /// The rows of a tile. With its columns, the sums take 12 of AVX2's 16 registers.
 pub const ROWS: usize = 6;
 pub const COLUMNS: usize = 16;
@@ -23,10 +26,11 @@ pub fn accumulate(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]], sums: &mut T
 
 fn fastest(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx512vnni") {
+    if InstructionSet::current() >= InstructionSet::Avx512 && is_x86_feature_detected!("avx512vnni")
+    {
         // SAFETY: this processor has AVX-512 VNNI.
         return unsafe { vnni(left, right) };
-    } else if is_x86_feature_detected!("avx2") {
+    } else if InstructionSet::current() >= InstructionSet::Avx2 {
         // SAFETY: this processor has AVX2.
         return unsafe { avx2(left, right) };
     }

@@ -1,0 +1,134 @@
+//! Computing values again, so that a program holds fewer across its matrix products.
+//!
+//! A forward and a backward in one graph hold all that backward reads. This pass finds the product
+//! at which most is held, and makes there the choice that `recompute` makes between two programs.
+
+use super::aliasing::roots;
+use super::recompute::{Fate, fates, nominal_bytes};
+use super::{Pass, RemoveDead, check_functional};
+use crate::{BinaryOp, Builder, Graph, Inst, Op, TypeError, Value};
+
+/// Computes elementwise values again where they are next used, if that holds fewer bytes.
+///
+/// [`MergeCommon`](super::MergeCommon) would undo it. No bit changes, even if a back end fuses each
+/// product that has one use into its sum.
+pub struct ReleaseEarly {
+    /// A value of fewer bytes is always held.
+    pub min_bytes: u128,
+}
+
+impl Pass for ReleaseEarly {
+    fn name(&self) -> &'static str {
+        "release-early"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
+        check_functional(graph)?;
+        let roots = roots(graph);
+        let Some(peak) = self.peak(graph, &roots) else { return Ok(graph.clone()) };
+        RemoveDead.run(&repeated(graph, peak, &self.choose(graph, &roots, peak))?)
+    }
+}
+
+impl ReleaseEarly {
+    /// Whether it might change `graph`.
+    pub fn applies_to(&self, graph: &Graph) -> bool {
+        self.peak(graph, &roots(graph)).is_some()
+    }
+
+    /// The position after the product at which the most bytes are held for later, if any matter.
+    fn peak(&self, graph: &Graph, roots: &[Value]) -> Option<usize> {
+        let (mut is_held, mut held, mut peak) = (vec![false; graph.value_count()], 0, None);
+        let bytes = |x: Value| {
+            Some(nominal_bytes(graph.ty(x)))
+                .filter(|&n| n >= self.min_bytes && graph.def(x).is_some())
+        };
+        for (position, inst) in graph.insts().iter().enumerate().rev() {
+            held -= inst
+                .results
+                .iter()
+                .filter(|x| is_held[x.index()])
+                .filter_map(|&x| bytes(x))
+                .sum::<u128>();
+            if inst.op == Op::Matmul && held > peak.map_or(0, |(_, most)| most) {
+                peak = Some((position + 1, held));
+            }
+            for root in inst.operands.iter().map(|x| roots[x.index()]) {
+                held += bytes(root)
+                    .filter(|_| !std::mem::replace(&mut is_held[root.index()], true))
+                    .unwrap_or(0);
+            }
+        }
+        peak.map(|(position, _)| position)
+    }
+
+    /// What the instructions from `peak` on do about each earlier value.
+    fn choose(&self, graph: &Graph, roots: &[Value], peak: usize) -> Vec<Fate> {
+        let (early, late) = graph.insts().split_at(peak);
+        let mut is_free = vec![false; graph.value_count()];
+        graph
+            .params()
+            .iter()
+            .chain(graph.results())
+            .for_each(|x| is_free[roots[x.index()].index()] = true);
+        // To hold what has been updated, the update would have to copy it.
+        for update in early.iter().filter(|inst| matches!(inst.op, Op::Update(_))) {
+            is_free[roots[update.operands[0].index()].index()] = false;
+        }
+        let first_late = late
+            .iter()
+            .flat_map(|inst| inst.results.first())
+            .next()
+            .map_or(usize::MAX, |x| x.index());
+        let needed =
+            late.iter().flat_map(|inst| &inst.operands).copied().filter(|x| x.index() < first_late);
+        let cost = |x: Value| if is_free[x.index()] { 0 } else { nominal_bytes(graph.ty(x)) };
+        let may_repeat = |x: Value, op: &Op| {
+            !matches!(op, Op::Copy | Op::Binary(BinaryOp::Threefry))
+                && nominal_bytes(graph.ty(x)) >= self.min_bytes
+        };
+        fates(graph, needed, cost, may_repeat)
+    }
+}
+
+/// `graph`, in which the instructions from `peak` on use copies of the values that are recomputed.
+fn repeated(graph: &Graph, peak: usize, fates: &[Fate]) -> Result<Graph, TypeError> {
+    let (mut b, uses) = (Builder::new(), graph.use_counts());
+    let mut values = vec![None; graph.value_count()];
+    graph.params().iter().for_each(|&x| values[x.index()] = Some(b.param(graph.ty(x).clone())));
+    let mut copy = |values: &mut [Option<Value>], inst: &Inst| {
+        let operands: Vec<_> =
+            inst.operands.iter().map(|x| values[x.index()].expect("it is defined")).collect();
+        b.set_origin(inst.origin.clone());
+        for (old, mut new) in inst.results.iter().zip(b.push_all(inst.op.clone(), &operands)?) {
+            // Its uses are shared among two now, and one that is left alone must not fuse with it.
+            if inst.op == Op::Binary(BinaryOp::Mul)
+                && uses[old.index()] > 1
+                && fates[old.index()] == Fate::Recomputed
+            {
+                new = b.push(Op::Barrier, &[new])?;
+            }
+            values[old.index()] = Some(new);
+        }
+        Ok::<_, TypeError>(())
+    };
+
+    let (early, late) = graph.insts().split_at(peak);
+    early.iter().try_for_each(|inst| copy(&mut values, inst))?;
+    let originals: Vec<_> = graph.results().iter().map(|x| values[x.index()]).collect();
+    let mut is_due: Vec<_> = fates.iter().map(|&fate| fate == Fate::Recomputed).collect();
+    for inst in late {
+        let (mut pending, mut due) = (inst.operands.to_vec(), Vec::new());
+        while let Some(x) = pending.pop() {
+            if let Some(def) = graph.def(x).filter(|_| std::mem::take(&mut is_due[x.index()])) {
+                pending.extend(&def.operands);
+                due.push(def);
+            }
+        }
+        due.sort_unstable_by_key(|def| def.result());
+        due.into_iter().chain([inst]).try_for_each(|inst| copy(&mut values, inst))?;
+    }
+    let results =
+        graph.results().iter().zip(originals).map(|(x, original)| original.or(values[x.index()]));
+    Ok(b.finish(results.map(|result| result.expect("it is defined"))))
+}

@@ -1,0 +1,110 @@
+//! A kernel with known sizes, and running its tasks.
+
+use std::sync::Mutex;
+
+use super::code::{Code, Entry, Fault};
+use super::run::{Addresses, Crew};
+use super::traffic::{self, MAX_CACHED_BYTES};
+use crate::activity;
+use crate::error::Result;
+use crate::loops::IndexExt;
+use crate::memory::lock;
+use crate::plan::{BufferId, Launch, Plan, evaluate};
+
+pub(super) struct Tasks {
+    entry: Entry,
+    pub count: usize,
+    /// The values of the kernel's symbols.
+    sizes: Vec<i64>,
+    pub buffers: Vec<BufferId>,
+    /// The buffers that it would store to past the cache. There are none if all of it fits.
+    streamed: Vec<BufferId>,
+    pub scratch_bytes: usize,
+    pub work: i64,
+}
+
+/// The fault of the lowest task: the one that a single thread would have met first.
+#[derive(Default)]
+pub(super) struct FirstFault(Mutex<Option<(usize, Fault)>>);
+
+impl Tasks {
+    pub fn new(plan: &Plan, code: &Code, launch: &Launch, symbols: &[i64]) -> Result<Tasks> {
+        let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
+        let (sizes, kernel) = (sizes.collect::<Result<Vec<_>>>()?, &plan.kernels[launch.kernel]);
+        let streams = plan.bytes_of(&launch.buffers, symbols)? > MAX_CACHED_BYTES;
+        let streamed = streams.then(|| traffic::only_stored(kernel)).into_iter().flatten();
+        Ok(Tasks {
+            entry: code.entry(launch.kernel),
+            count: evaluate(&kernel.tasks, &sizes)? as usize,
+            scratch_bytes: evaluate(code.scratch_bytes(launch.kernel), &sizes)? as usize,
+            sizes,
+            buffers: launch.buffers.clone(),
+            streamed: streamed.map(|argument| launch.buffers[argument]).collect(),
+            work: launch.work.at(symbols).unwrap_or(i64::MAX),
+        })
+    }
+
+    /// # Safety
+    /// The crew must be that of a run at the sizes that this was made for, whose code is alive and
+    /// whose earlier steps have finished.
+    pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {
+        activity::count(|counters| counters.kernels += 1);
+        let buffers = crew.addresses.of(&self.buffers);
+        let is_aligned = |&buffer: &BufferId| crew.addresses.get(buffer).addr().is_multiple_of(64);
+        let streams = !self.streamed.is_empty() && self.streamed.iter().all(is_aligned);
+        crew.team.run(self.count, &|member, task| {
+            // SAFETY: tasks are independent, and a member runs one at a time in its own scratch.
+            let fault = unsafe { self.run_one(&buffers, crew.scratch(member), task, streams) };
+            faults.note(task, fault);
+            if streams {
+                traffic::fence();
+            }
+        });
+    }
+
+    /// # Safety
+    /// `task` must exist, and the buffers hold what it touches. Nothing else may be using the scratch.
+    /// If it `streams`, the contract of [`Entry`] applies.
+    pub unsafe fn run_one(
+        &self,
+        buffers: &Addresses,
+        scratch: *mut u8,
+        task: usize,
+        streams: bool,
+    ) -> Fault {
+        let mut fault = Fault::NONE;
+        // SAFETY: the kernel stays within its buffers and its scratch for these symbols.
+        unsafe {
+            (self.entry)(
+                buffers.as_ptr(),
+                self.sizes.as_ptr(),
+                scratch,
+                task,
+                streams.into(),
+                &mut fault,
+            )
+        };
+        fault
+    }
+}
+
+impl FirstFault {
+    /// Says whether `fault` is one.
+    pub fn note(&self, task: usize, fault: Fault) -> bool {
+        let is_fault = fault.site().is_some();
+        if is_fault {
+            let mut first = lock(&self.0);
+            *first = first.filter(|first| first.0 < task).or(Some((task, fault)));
+        }
+        is_fault
+    }
+
+    pub fn has_any(&self) -> bool {
+        lock(&self.0).is_some()
+    }
+
+    pub fn into_result(self, plan: &Plan) -> Result<()> {
+        let first = lock(&self.0).and_then(|(_, fault)| Some((fault.site()?, fault)));
+        first.map_or(Ok(()), |(site, fault)| Err(plan.sites[site].error(fault.index, fault.bound)))
+    }
+}

@@ -1,0 +1,82 @@
+//! Rows or columns that count through several dims.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+/// The most dims that remain in an axis.
+const MAX_DIMS: usize = 8;
+
+/// The offsets of the positions along one side of a matrix.
+#[derive(Clone, Debug)]
+pub struct Axis {
+    /// The size and the stride of each dim, innermost first. No two could be one.
+    dims: [(usize, isize); MAX_DIMS],
+    rank: usize,
+}
+
+impl Axis {
+    /// Counts through dims of these sizes and strides, in row-major order.
+    ///
+    /// # Panics
+    /// If there are more than eight.
+    pub fn new(dims: impl DoubleEndedIterator<Item = (usize, isize)>) -> Axis {
+        let mut axis = Axis { dims: [(1, 1); MAX_DIMS], rank: 0 };
+        for (size, stride) in dims.rev().filter(|dim| dim.0 != 1) {
+            match axis.dims[..axis.rank].last_mut() {
+                Some((inner, step)) if step.checked_mul(*inner as isize) == Some(stride) => {
+                    *inner *= size
+                }
+                _ => (axis.dims[axis.rank], axis.rank) = ((size, stride), axis.rank + 1),
+            }
+        }
+        axis
+    }
+
+    /// The number of positions.
+    #[allow(clippy::len_without_is_empty, reason = "nothing asks")]
+    pub fn len(&self) -> usize {
+        self.dims[..self.rank].iter().map(|dim| dim.0).product()
+    }
+
+    /// Whether neighbours are mostly next to each other in memory.
+    pub(crate) fn is_dense(&self) -> bool {
+        self.dims[0].1 == 1
+    }
+
+    /// The distance between neighbours, if there is only one.
+    pub(crate) fn stride(&self) -> Option<isize> {
+        (self.rank <= 1).then_some(self.dims[0].1)
+    }
+
+    /// The offsets of `positions`, which exist, in `table`.
+    pub(crate) fn offsets<'a>(
+        &self,
+        positions: Range<usize>,
+        table: &'a mut [MaybeUninit<isize>],
+    ) -> &'a [isize] {
+        let (table, (size, stride)) = (&mut table[..positions.len()], self.dims[0]);
+        let mut done = 0;
+        while done < table.len() {
+            let position = positions.start + done;
+            let (first, left) = match self.stride() {
+                Some(stride) => (position as isize * stride, table.len()),
+                None => (self.offset(position), size - position % size),
+            };
+            for (step, entry) in table[done..].iter_mut().take(left).enumerate() {
+                entry.write(first + step as isize * stride);
+            }
+            done += left;
+        }
+        // SAFETY: the runs have covered the table.
+        unsafe { table.assume_init_ref() }
+    }
+
+    fn offset(&self, mut position: usize) -> isize {
+        let term = |&(size, stride): &(usize, isize)| {
+            let coordinate = position % size;
+            position /= size;
+            coordinate as isize * stride
+        };
+        self.dims[..self.rank].iter().map(term).sum()
+    }
+}

@@ -1,0 +1,140 @@
+//! Copying part of an operand into the order in which a tile reads it, and widening it on the way.
+
+use std::mem::MaybeUninit;
+
+use crate::simd::{MAX_LANES, Simd, Source};
+use crate::{Element, with_source};
+
+/// The most offsets along one side of what is packed.
+pub(crate) const MAX_SIDE: usize = 384;
+
+/// Part of an operand: the element at `lines[i] + across[j]`, for each `i` and `j`.
+#[derive(Clone, Copy)]
+pub(crate) struct Part<'a> {
+    pub base: *const u8,
+    pub element: Element,
+    pub lines: &'a [isize],
+    pub across: &'a [isize],
+}
+
+/// A copy in panels: each holds `width` consecutive elements of every line.
+#[derive(Clone, Copy)]
+pub(crate) struct Panels<T> {
+    pub start: *mut T,
+    pub width: usize,
+    /// The elements from one line to the next: at least the width.
+    pub pitch: usize,
+    /// And from one panel to the next. A vector is spare after the last line.
+    pub stride: usize,
+}
+
+/// Elements that are consecutive both in the operand and in the copy, and fit in a vector.
+#[derive(Clone, Copy)]
+struct Piece {
+    from: isize,
+    to: usize,
+    len: usize,
+}
+
+impl<T> Panels<T> {
+    pub fn new(start: *mut T, width: usize, pitch: usize, lines: usize) -> Panels<T> {
+        Panels { start, width, pitch, stride: lines * pitch + MAX_LANES }
+    }
+}
+
+/// Fills `panels` from `part`. If their width is whole vectors, the last is filled up with zeros.
+///
+/// # Safety
+/// The instructions must exist, the part must be readable, and the panels must have room for it.
+pub(crate) unsafe fn pack<S: Simd>(part: Part, panels: Panels<S::Float>) {
+    let is_dense =
+        |offsets: &[isize]| offsets.windows(2).take(2).any(|pair| pair[1] == pair[0] + 1);
+    let transposes =
+        !is_dense(part.across) && is_dense(part.lines) && panels.width.is_multiple_of(S::LANES);
+    // SAFETY: the caller vouches for all of it.
+    unsafe {
+        with_source!(S, part.element, |E| match transposes {
+            true => S::enabled(
+                #[inline(always)]
+                || transposed::<S, E>(part, panels)
+            ),
+            false => S::enabled(
+                #[inline(always)]
+                || straight::<S, E>(part, panels)
+            ),
+        })
+    }
+}
+
+/// Cuts `offsets` into pieces, none of which crosses a multiple of `width`. `to` counts offsets.
+#[inline(always)]
+fn pieces<'a>(
+    offsets: &[isize],
+    width: usize,
+    lanes: usize,
+    table: &'a mut [MaybeUninit<Piece>],
+) -> &'a mut [Piece] {
+    let (mut to, mut count, mut room) = (0, 0, width);
+    while to < offsets.len() {
+        let (from, most) = (offsets[to], lanes.min(room).min(offsets.len() - to));
+        let len =
+            (1..most).find(|&step| offsets[to + step] != from + step as isize).unwrap_or(most);
+        table[count].write(Piece { from, to, len });
+        (to, count, room) = (to + len, count + 1, if len == room { width } else { room - len });
+    }
+    // SAFETY: so many have been written.
+    unsafe { table[..count].assume_init_mut() }
+}
+
+#[inline(always)]
+unsafe fn straight<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
+    let mut table = [MaybeUninit::uninit(); MAX_SIDE];
+    let place = |position: usize| position / panels.width * panels.stride + position % panels.width;
+    let pieces = pieces(part.across, panels.width, S::LANES, &mut table);
+    pieces.iter_mut().for_each(|piece| piece.to = place(piece.to));
+    let len = part.across.len();
+    let is_ragged = !len.is_multiple_of(S::LANES) && panels.width.is_multiple_of(S::LANES);
+    let ragged = is_ragged.then(|| place(len - len % S::LANES));
+    for (number, &line) in part.lines.iter().enumerate() {
+        // SAFETY: each piece is read exactly. It is stored as a whole vector, whose rest falls on
+        // what is written later, or on the panel's spare room.
+        unsafe {
+            let to = panels.start.add(number * panels.pitch);
+            if let Some(last) = ragged {
+                S::zero().store(to.add(last));
+            }
+            for piece in &*pieces {
+                E::read::<S>(part.base, line + piece.from, piece.len).store(to.add(piece.to));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
+unsafe fn transposed<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
+    let mut table = [MaybeUninit::uninit(); MAX_SIDE];
+    let pieces = pieces(part.lines, usize::MAX, S::LANES, &mut table);
+    for (group, across) in part.across.chunks(S::LANES).enumerate() {
+        let first = group * S::LANES;
+        let place = first / panels.width * panels.stride + first % panels.width;
+        for &Piece { from, to, len } in &*pieces {
+            // SAFETY: each piece is read exactly, and gives a whole vector to each of its lines.
+            unsafe {
+                let (mut square, to) =
+                    ([S::zero(); MAX_LANES], panels.start.add(place + to * panels.pitch));
+                for row in 0..S::LANES {
+                    if row < across.len() {
+                        square[row] = E::read(part.base, from + across[row], len);
+                    }
+                }
+                S::transpose(&mut square);
+                for line in 0..S::LANES {
+                    if line < len {
+                        square[line].store(to.add(line * panels.pitch));
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The innermost kernel: a few rows by a few vectors of sums, held in registers.
+
+use crate::simd::Simd;
+
+/// With two or four vectors each, their sums take three quarters of the registers.
+pub(crate) const ROWS: usize = 6;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tile<T> {
+    pub left: *const T,
+    /// The elements from one row to the next, and from one term to the next.
+    pub left_strides: [isize; 2],
+    /// For each term, whole vectors.
+    pub right: *const T,
+    pub right_pitch: usize,
+    pub depth: usize,
+    pub out: *mut T,
+    pub out_pitch: usize,
+    /// From 1 to [`ROWS`].
+    pub rows: usize,
+    /// From 1 to what the tile's vectors hold.
+    pub columns: usize,
+    pub accumulates: bool,
+}
+
+/// # Safety
+/// The instructions must exist, and all that `tile` describes must be there.
+pub(crate) unsafe fn run<S: Simd>(tile: &Tile<S::Float>) {
+    // SAFETY: the caller vouches for it, and the tile has as many rows.
+    unsafe {
+        match tile.rows {
+            1 => with_rows::<S, 1>(tile),
+            2 => with_rows::<S, 2>(tile),
+            3 => with_rows::<S, 3>(tile),
+            4 => with_rows::<S, 4>(tile),
+            5 => with_rows::<S, 5>(tile),
+            _ => with_rows::<S, ROWS>(tile),
+        }
+    }
+}
+
+unsafe fn with_rows<S: Simd, const R: usize>(tile: &Tile<S::Float>) {
+    // SAFETY: as for `run`, and the tile has as many vectors.
+    unsafe {
+        match tile.columns.div_ceil(S::LANES) {
+            4 if S::TILE_VECTORS == 4 => S::enabled(
+                #[inline(always)]
+                || sum::<S, R, 4>(*tile),
+            ),
+            3 if S::TILE_VECTORS == 4 => S::enabled(
+                #[inline(always)]
+                || sum::<S, R, 3>(*tile),
+            ),
+            2 => S::enabled(
+                #[inline(always)]
+                || sum::<S, R, 2>(*tile),
+            ),
+            _ => S::enabled(
+                #[inline(always)]
+                || sum::<S, R, 1>(*tile),
+            ),
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
+unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
+    let Tile { mut left, left_strides: [down, along], mut right, out, out_pitch, .. } = tile;
+    // SAFETY: as for `run`. The last vector of a row is stored only as far as there are columns.
+    unsafe {
+        for row in 0..R {
+            for vector in 0..V {
+                prefetch(out.add(row * out_pitch + vector * S::LANES));
+            }
+        }
+        let mut sums = [[S::zero(); V]; R];
+        for _ in 0..tile.depth {
+            let mut factors = [S::zero(); V];
+            for vector in 0..V {
+                factors[vector] = S::load(right.add(vector * S::LANES));
+            }
+            for row in 0..R {
+                let x = S::splat(left.offset(row as isize * down).read());
+                for vector in 0..V {
+                    sums[row][vector] = x.mul_add(factors[vector], sums[row][vector]);
+                }
+            }
+            (left, right) = (left.wrapping_offset(along), right.wrapping_add(tile.right_pitch));
+        }
+        let last = tile.columns - (V - 1) * S::LANES;
+        for row in 0..R {
+            for vector in 0..V {
+                let len = if vector + 1 < V { S::LANES } else { last };
+                put(
+                    sums[row][vector],
+                    out.add(row * out_pitch + vector * S::LANES),
+                    len,
+                    tile.accumulates,
+                );
+            }
+        }
+    }
+}
+
+/// Stores the first `len` lanes of `x`, or adds them to what is there.
+///
+/// # Safety
+/// The instructions must exist, and so must those elements.
+#[inline(always)]
+pub(crate) unsafe fn put<S: Simd>(x: S, to: *mut S::Float, len: usize, accumulates: bool) {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        match (len == S::LANES, accumulates) {
+            (true, false) => x.store(to),
+            (true, true) => S::load(to).add(x).store(to),
+            (false, false) => x.store_part(to, len),
+            (false, true) => S::load_part(to, len).add(x).store_part(to, len),
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn prefetch<T>(line: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+    }
+    let _ = line;
+}

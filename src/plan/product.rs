@@ -1,0 +1,78 @@
+//! Matrix products in a plan, alone and in bands.
+
+use super::{BufferId, Step, Strided};
+use crate::loops::Index;
+
+/// A batch of matrix products, into a row-major `[batch.., m, n]`.
+#[derive(Clone)]
+pub(crate) struct Product {
+    pub batch: Vec<Index>,
+    pub m: Index,
+    pub n: Index,
+    pub k: Index,
+    /// For an `f32` result, they may be in buffers of `f16` or `bf16`.
+    pub operands: [Factor; 2],
+    pub out: BufferId,
+    /// Whether the product is added to what `out` holds.
+    pub accumulate: bool,
+    /// The user's operations that have a part in it.
+    pub ops: Vec<String>,
+}
+
+/// Where the operand of a product lies.
+#[derive(Clone)]
+pub(crate) struct Factor {
+    pub buffer: BufferId,
+    pub offset: Index,
+    pub batch_strides: Vec<Index>,
+    /// Its rows, and its columns.
+    pub axes: [Axis; 2],
+}
+
+/// The extent and the stride of each dim that an axis counts through, outermost first.
+pub(crate) type Axis = Vec<(Index, Index)>;
+
+/// Steps that hand each other large matrices, and do so a block of rows at a time: all of them run
+/// on one block before any runs on the next. So those matrices never exist whole.
+pub(crate) struct Band {
+    /// The rows are those of so many matrices, each of this `height`. No block spans two.
+    pub matrices: Index,
+    pub height: Index,
+    /// Products, and kernels with one task for each row.
+    pub steps: Vec<(Step, Role)>,
+    /// The buffers of which only a block's share is kept. No other step touches them.
+    pub blocked: Vec<BufferId>,
+}
+
+/// What the rows of a band are to one of its steps.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// The rows of what it computes.
+    Rows,
+    /// The terms of a product's sums. No step of the band reads that product.
+    Terms,
+}
+
+impl Product {
+    /// The operands' buffers, and the result's.
+    pub fn buffers(&self) -> [BufferId; 3] {
+        [self.operands[0].buffer, self.operands[1].buffer, self.out]
+    }
+}
+
+impl Factor {
+    /// The last two dims of `view`, which have these `extents`, are the matrix.
+    pub fn of(Strided { buffer, offset, strides }: Strided, extents: &[Index]) -> Factor {
+        let rows = extents.len() - 2;
+        let axes = [rows, rows + 1].map(|dim| vec![(extents[dim].clone(), strides[dim].clone())]);
+        Factor { buffer, offset, batch_strides: strides[..rows].into(), axes }
+    }
+}
+
+impl Band {
+    /// The buffers that it reads or writes, and that exist whole.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        let all = self.steps.iter().flat_map(|(step, _)| step.buffers());
+        all.filter(|buffer| !self.blocked.contains(buffer)).collect()
+    }
+}
