@@ -45,6 +45,7 @@ mod ops;
 pub mod optim;
 mod plan;
 mod print;
+mod profile;
 mod program;
 mod random;
 mod report;
@@ -55,6 +56,7 @@ mod tape;
 mod team;
 mod tensor;
 pub mod testing;
+mod threads;
 mod trace;
 pub mod tree;
 mod vmap;
@@ -75,12 +77,14 @@ pub use ops::{
     ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, Indices,
     MaxPoolOptions, Reduction,
 };
+pub use profile::{Profile, StepKind, StepProfile, profile};
 pub use program::Backend;
 pub use random::Generator;
 pub use report::{KernelReport, PassReport, Report};
 pub use scan::scan;
 pub use tape::backward;
 pub use tensor::{Element, Elements, Tensor, eval};
+pub use threads::Threads;
 pub use trace::{Size, no_grad};
 pub use tree::Tree;
 pub use vmap::vmap;

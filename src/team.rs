@@ -1,6 +1,6 @@
 //! The threads that share one call's tasks.
 //!
-//! A step can take microseconds, which is less than waking a thread does. So a call asks rayon's
+//! A step can take microseconds, which is less than waking a thread does. So a call asks the
 //! current pool for helpers once, and they spin between steps until the call ends. The caller takes
 //! tasks too, and never waits for a helper to arrive: a busy pool slows a call, but cannot block it.
 
@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 
 use crate::float_mode::StandardFloats;
 use crate::memory::lock;
+use crate::threads::Threads;
 
 /// How many calls' helpers one thread may have waiting in the pool. While the host keeps the whole
 /// pool busy none arrives, and each call would add to the queue.
@@ -31,7 +32,7 @@ pub fn in_parallel<P: Send, R: Send>(
     work: impl Fn(P) -> R + Sync,
 ) -> Vec<R> {
     let slots: Vec<_> = parts.into_iter().map(|part| Mutex::new((Some(part), None))).collect();
-    Team::gather(Team::size(slots.len() > 1)).run(slots.len(), &|_, number| {
+    Team::gather(&Threads::for_work(slots.len() > 1)).run(slots.len(), &|_, number| {
         let (part, outcome) = &mut *lock(&slots[number]);
         *outcome = part.take().map(|part| catch_unwind(AssertUnwindSafe(|| work(part))));
     });
@@ -73,23 +74,24 @@ struct Run {
 }
 
 impl Team {
-    /// The caller, and if `is_parallel`, a helper for each other thread of the pool.
-    pub fn size(is_parallel: bool) -> usize {
-        if is_parallel { rayon::current_num_threads() } else { 1 }
-    }
-
-    pub fn gather(size: usize) -> Team {
+    pub fn gather(threads: &Threads) -> Team {
+        let size = threads.count();
         let is_worth_asking =
             |token: &Arc<()>| Arc::strong_count(token) <= MAX_BACKLOG * (size - 1);
         let board = (size > 1 && ON_THE_WAY.with(is_worth_asking)).then(Arc::<Board>::default);
-        for (member, board) in (1..size).zip(board.iter().cycle().cloned()) {
+        // From here on, a panic in the host's pool dismisses those who have come.
+        let (team, caller) = (Team { board, size }, std::thread::current().id());
+        for (member, board) in (1..size).zip(team.board.iter().cycle().cloned()) {
             let token = ON_THE_WAY.with(Arc::clone);
-            rayon::spawn(move || {
+            threads.spawn(move || {
                 drop(token);
-                board.help(member);
+                // A pool may run a job at once, and the caller would then wait for itself.
+                if std::thread::current().id() != caller {
+                    board.help(member);
+                }
             });
         }
-        Team { board, size }
+        team
     }
 
     pub fn members(&self) -> usize {

@@ -107,6 +107,14 @@ impl Blocks {
         self.matrices * self.runs
     }
 
+    pub fn multiply_adds(&self) -> usize {
+        let products = self.steps.iter().map(|step| match step {
+            Piece::Kernel(_) => 0,
+            Piece::Rows(product) | Piece::Terms(product, _) => product.multiply_adds(),
+        });
+        products.fold(0, usize::saturating_add)
+    }
+
     /// # Safety
     /// As for [`Tasks::run`].
     pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {

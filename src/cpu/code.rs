@@ -10,7 +10,7 @@ use cranelift_jit::{JITBuilder, JITModule};
 
 use super::emit::{self, Needs};
 use super::machine::{Machine, refused};
-use super::tile;
+use super::{prefetch, tile};
 use crate::error::Result;
 use crate::loops::Index;
 use crate::memory::lock;
@@ -69,8 +69,11 @@ impl Code {
             (module.make_context(), FunctionBuilderContext::new());
         let (mut functions, mut defined) = (Vec::new(), HashMap::new());
         for (kernel, name) in plan.kernels.iter().zip(names(plan)) {
-            let (tiled, config) =
+            let (mut tiled, config) =
                 (tile::tiled(kernel, machine.width.is_some()), module.target_config());
+            if machine.width.is_some() {
+                prefetch::add(&mut tiled);
+            }
             let Needs { scratch_bytes, routines } = emit::kernel(
                 &tiled,
                 machine.width,

@@ -7,7 +7,7 @@ use super::run::Addresses;
 use super::schedule::Schedule;
 use crate::error::{Result, ensure};
 use crate::memory::POISON;
-use crate::plan::{Home, Plan, Step};
+use crate::plan::{Home, Plan, Reuse, Step};
 
 /// More than a kernel stores in one turn of a loop, and a whole number of cache lines.
 pub(super) const MARGIN: usize = 256;
@@ -46,6 +46,11 @@ impl Guards {
     /// # Safety
     /// The addresses must be those of the run, and no step may be running.
     pub unsafe fn before(&mut self, step: &Step, addresses: &Addresses) {
+        let lies_over =
+            |own: &&Reuse| own.old.iter().any(|&old| addresses.get(old) == addresses.get(own.new));
+        for Reuse { new, .. } in step.reuses().iter().filter(lies_over) {
+            self.buffers[*new].iter_mut().for_each(|(_, is_fresh)| *is_fresh = false);
+        }
         for buffer in step.buffers() {
             if let Some((bytes, is_fresh @ true)) = &mut self.buffers[buffer] {
                 *is_fresh = false;

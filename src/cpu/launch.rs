@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::code::{Code, Entry, Fault};
 use super::run::{Addresses, Crew};
-use super::traffic::{self, MAX_CACHED_BYTES};
+use super::stream::{self, MAX_CACHED_BYTES};
 use crate::activity;
 use crate::error::Result;
 use crate::loops::IndexExt;
@@ -32,7 +32,7 @@ impl Tasks {
         let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
         let (sizes, kernel) = (sizes.collect::<Result<Vec<_>>>()?, &plan.kernels[launch.kernel]);
         let streams = plan.bytes_of(&launch.buffers, symbols)? > MAX_CACHED_BYTES;
-        let streamed = streams.then(|| traffic::only_stored(kernel)).into_iter().flatten();
+        let streamed = streams.then(|| stream::only_stored(kernel)).into_iter().flatten();
         Ok(Tasks {
             entry: code.entry(launch.kernel),
             count: evaluate(&kernel.tasks, &sizes)? as usize,
@@ -50,14 +50,20 @@ impl Tasks {
     pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {
         activity::count(|counters| counters.kernels += 1);
         let buffers = crew.addresses.of(&self.buffers);
-        let is_aligned = |&buffer: &BufferId| crew.addresses.get(buffer).addr().is_multiple_of(64);
-        let streams = !self.streamed.is_empty() && self.streamed.iter().all(is_aligned);
+        // What lies over a buffer that is read is in cache already.
+        let may_stream = |&buffer: &BufferId| {
+            let address = crew.addresses.get(buffer);
+            let sharers =
+                self.buffers.iter().filter(|&&other| crew.addresses.get(other) == address);
+            address.addr().is_multiple_of(64) && sharers.count() == 1
+        };
+        let streams = !self.streamed.is_empty() && self.streamed.iter().all(may_stream);
         crew.team.run(self.count, &|member, task| {
             // SAFETY: tasks are independent, and a member runs one at a time in its own scratch.
             let fault = unsafe { self.run_one(&buffers, crew.scratch(member), task, streams) };
             faults.note(task, fault);
             if streams {
-                traffic::fence();
+                stream::fence();
             }
         });
     }

@@ -8,13 +8,14 @@ mod guards;
 mod launch;
 mod machine;
 mod partials;
+mod prefetch;
 mod product;
 mod routines;
 mod run;
 mod schedule;
 mod sort;
+mod stream;
 mod tile;
-mod traffic;
 mod wide;
 
 use std::collections::BTreeSet;
@@ -37,7 +38,7 @@ pub(crate) struct Executable {
     code: Code,
     /// The width of the guard zone on each side of a buffer. It is 0 unless runs are checked.
     margin: usize,
-    /// The buffers that are overwritten or patched in place.
+    /// The buffers that are overwritten, recycled or patched in place.
     used_up: BTreeSet<BufferId>,
     schedules: Cache<Schedule>,
 }
@@ -68,7 +69,9 @@ impl Executable {
         }
         let margin = if is_checked { guards::MARGIN } else { 0 };
         let windows = plan.overwritten.iter().map(|window| &window.view.buffer);
-        let used_up = windows.chain(plan.calls().flat_map(|call| &call.donated)).copied().collect();
+        let recycled = plan.recycling.iter().flat_map(|reuse| &reuse.old);
+        let donated = plan.calls().flat_map(|call| &call.donated);
+        let used_up = windows.chain(recycled).chain(donated).copied().collect();
         Ok(Executable { plan, code, margin, used_up, schedules: Cache::new(16) })
     }
 

@@ -1,5 +1,6 @@
 //! One run of a plan: its memory, and its steps in order.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -10,8 +11,10 @@ use super::launch::FirstFault;
 use super::schedule::{Schedule, Work};
 use crate::error::Result;
 use crate::memory::{Array, Buffer, Dims};
-use crate::plan::{BufferId, Foreign, Home, Opaque, Outcome, Plan, Step};
+use crate::plan::{BufferId, Foreign, Home, Opaque, Outcome, Plan, Reuse, Step};
+use crate::profile;
 use crate::team::Team;
+use crate::threads::Threads;
 
 /// The address of each buffer of a plan, during one run.
 pub(super) struct Addresses(SmallVec<[*mut u8; 64]>);
@@ -45,7 +48,8 @@ pub(super) unsafe fn run(
     schedule: &Schedule,
     inputs: &mut [Array],
 ) -> Result<Vec<Array>> {
-    let members = Team::size(schedule.is_parallel);
+    let threads = Threads::for_work(schedule.is_parallel);
+    let members = threads.count();
     let scratch_bytes =
         schedule.scratch_bytes.saturating_mul(members).saturating_add(schedule.shared_bytes);
     let memory = Buffer::new(schedule.arena.bytes.saturating_add(scratch_bytes))?;
@@ -55,13 +59,16 @@ pub(super) unsafe fn run(
             inputs.iter_mut().map(|input| input.surround(margin)).collect::<Result<Vec<_>>>()?;
         guards = Some(Guards::new(plan, schedule, &input_bytes, members)?);
     }
+    let recycled = recycled(plan, inputs);
     let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
     let mut run = Run { plan, schedule, given, own, addresses, guards };
-    for (buffer, home) in schedule.arena.homes.iter().enumerate() {
+    let holder = |buffer: BufferId| recycled.get(&buffer).copied().unwrap_or(buffer);
+    for buffer in 0..plan.buffers.len() {
+        let home = &schedule.arena.homes[holder(buffer)];
         let own = if let Home::Own(bytes) = *home { Some(Buffer::new(bytes)?) } else { None };
         run.addresses.0.push(match (home, &own) {
             (_, Some(own)) => own.as_ptr().wrapping_add(margin),
-            (Home::Input, _) => run.given.get(buffer).as_ptr().cast_mut(),
+            (Home::Input, _) => run.given.get(holder(buffer)).as_ptr().cast_mut(),
             (Home::Arena(offset), _) => memory.as_ptr().wrapping_add(offset + margin),
             _ => std::ptr::null_mut(),
         });
@@ -71,43 +78,72 @@ pub(super) unsafe fn run(
 
     // SAFETY: the caller vouches for the inputs and the symbols, and each address is that of a live
     // buffer of the planned size.
-    if let Err(error) = unsafe { run.steps(members) } {
+    if let Err(error) = unsafe { run.steps(&threads) } {
         return run.given.undo().and(Err(error));
     }
     let results = plan.results[..plan.outputs].iter().zip(&schedule.result_dims);
     // SAFETY: the steps wrote every element of each result, in row-major order, and have finished.
-    Ok(results.map(|(&(buffer, _), dims)| unsafe { run.row_major(buffer, dims.clone()) }).collect())
+    Ok(results
+        .map(|(&(buffer, _), dims)| unsafe { run.row_major(holder(buffer), dims.clone()) })
+        .collect())
+}
+
+/// For each output that gets the memory of an input, that input. No other array is on its buffer.
+fn recycled(plan: &Plan, inputs: &mut [Array]) -> BTreeMap<BufferId, BufferId> {
+    let (mut recycled, mut taken) = (BTreeMap::new(), BTreeSet::new());
+    for Reuse { new, old } in &plan.recycling {
+        let spare = old.iter().find(|&&input| inputs[input].is_exclusive() && taken.insert(input));
+        recycled.extend(spare.map(|&input| (*new, input)));
+    }
+    recycled
 }
 
 impl Run<'_> {
     /// # Safety
-    /// As for [`run`], and the addresses must be ready, with scratch for this many `members`.
-    unsafe fn steps(&mut self, members: usize) -> Result<()> {
+    /// As for [`run`], and the addresses must be ready, with scratch for each of `threads`.
+    unsafe fn steps(&mut self, threads: &Threads) -> Result<()> {
         let mut team = None;
-        for (step, work) in self.plan.steps.iter().zip(&self.schedule.steps) {
+        let (plan, schedule) = (self.plan, self.schedule);
+        for (number, (step, work)) in plan.steps.iter().zip(&schedule.steps).enumerate() {
             // SAFETY: the caller vouches for the memory, and the steps run in order.
             unsafe {
                 self.guards.iter_mut().for_each(|guards| guards.before(step, &self.addresses));
-                if let Step::Call(call) = step {
-                    // The callee may want the pool's threads for itself.
-                    team = None;
-                    self.call(call)?;
-                } else {
-                    let team = team.get_or_insert_with(|| Team::gather(members));
-                    let crew = Crew { team, addresses: &self.addresses, schedule: self.schedule };
-                    let faults = FirstFault::default();
-                    match work {
-                        Work::Kernel(tasks) => tasks.run(&crew, &faults),
-                        Work::Product(tiling) => tiling.run(&crew),
-                        Work::Band(blocks) => blocks.run(&crew, &faults),
-                        Work::Call => unreachable!("a schedule matches its plan"),
-                    }
-                    faults.into_result(self.plan)?;
-                }
+                let run = || self.step(step, work, &mut team, threads);
+                profile::timed((plan.identity, number), run, || schedule.describe(plan, number))?;
                 self.guards.iter().try_for_each(|guards| guards.after(step, &self.addresses))?;
             }
         }
         Ok(())
+    }
+
+    /// # Safety
+    /// As for `steps`, and all earlier ones must have finished.
+    unsafe fn step(
+        &mut self,
+        step: &Step,
+        work: &Work,
+        team: &mut Option<Team>,
+        threads: &Threads,
+    ) -> Result<()> {
+        if let Step::Call(call) = step {
+            // The callee may want the pool's threads for itself.
+            *team = None;
+            // SAFETY: by the caller's promise.
+            return unsafe { self.call(call) };
+        }
+        let team = team.get_or_insert_with(|| Team::gather(threads));
+        let crew = Crew { team, addresses: &self.addresses, schedule: self.schedule };
+        let faults = FirstFault::default();
+        // SAFETY: the work is this schedule's, and the caller vouches for the rest.
+        unsafe {
+            match work {
+                Work::Kernel(tasks) => tasks.run(&crew, &faults),
+                Work::Product(tiling) => tiling.run(&crew),
+                Work::Band(blocks) => blocks.run(&crew, &faults),
+                Work::Call => unreachable!("a schedule matches its plan"),
+            }
+        }
+        faults.into_result(self.plan)
     }
 
     /// # Safety

@@ -1,5 +1,7 @@
 //! All about a run that depends on the values of the symbols, worked out once for those values.
 
+use std::time::Duration;
+
 use cranegrad_ir::Type;
 
 use super::band::Blocks;
@@ -9,6 +11,7 @@ use super::product::{Matrices, Tiling};
 use crate::error::Result;
 use crate::memory::Dims;
 use crate::plan::{Arena, Plan, Step};
+use crate::profile::{StepKind, StepProfile};
 
 /// A call with less work than this to share is done before a sleeping thread could join in.
 const MIN_SHARED_WORK: i64 = 1 << 20;
@@ -74,5 +77,21 @@ impl Schedule {
             shared_bytes,
             scratch_bytes: scratch_bytes + margin,
         })
+    }
+
+    /// One run of a step, with no time yet.
+    pub fn describe(&self, plan: &Plan, number: usize) -> StepProfile {
+        let (kind, multiply_adds) = match &self.steps[number] {
+            Work::Kernel(_) => (StepKind::Kernel, 0),
+            Work::Product(tiling) => (StepKind::Product, tiling.matrices.multiply_adds()),
+            Work::Band(band) => (StepKind::Band, band.multiply_adds()),
+            Work::Call => (StepKind::Call, 0),
+        };
+        let mut buffers = plan.steps[number].buffers();
+        buffers.sort_unstable();
+        buffers.dedup();
+        let bytes = plan.bytes_of(&buffers, &self.symbols).unwrap_or(0) as u64;
+        let (ops, flops) = (plan.steps[number].ops(), (multiply_adds as u64).saturating_mul(2));
+        StepProfile { kind, ops, runs: 1, time: Duration::ZERO, bytes, flops }
     }
 }

@@ -9,6 +9,7 @@ use crate::error::Result;
 use crate::memory::{Array, lock};
 use crate::plan::Foreign;
 use crate::team::Team;
+use crate::threads::Threads;
 
 /// The fewest elements that are worth a task.
 const MIN_TASK: usize = 1 << 12;
@@ -53,7 +54,7 @@ fn argsort(rows: &Array) -> Result<Array> {
         row.iter_mut().zip(0..).for_each(|(pair, position)| pair.1 = position);
         row.sort_unstable();
     };
-    let team = Team::gather(Team::size(pairs.len() >= MIN_TASK && pairs.len() > len));
+    let team = Team::gather(&Threads::for_work(pairs.len() >= MIN_TASK && pairs.len() > len));
     let shares: Vec<_> = pairs.chunks_mut(MIN_TASK.next_multiple_of(len)).map(Mutex::new).collect();
     team.run(shares.len(), &|_, task| lock(&shares[task]).chunks_mut(len).for_each(sort));
     Array::from_fn(DType::I64, rows.dims(), |n| pairs[n].1)

@@ -21,21 +21,22 @@ const TILE: Var = Var::Loop(u32::MAX);
 pub(super) fn tiled(kernel: &Kernel, has_wide: bool) -> Kernel {
     let mut tiled = Kernel { body: Vec::new(), ..kernel.clone() };
     let mut slots = Slots { scratch: &mut tiled.scratch, free: Vec::new() };
-    let is_wide = |sweep: &Sweep| has_wide && wide::takes(kernel, sweep);
-    tiled.body = block(&kernel.body, &is_wide, &mut slots);
+    tiled.body = block(kernel, &kernel.body, has_wide, &mut slots);
     tiled
 }
 
-fn block(stmts: &[Stmt], is_wide: &impl Fn(&Sweep) -> bool, slots: &mut Slots) -> Vec<Stmt> {
+fn block(kernel: &Kernel, stmts: &[Stmt], has_wide: bool, slots: &mut Slots) -> Vec<Stmt> {
     let tiled = |stmt: &Stmt| match stmt {
         Stmt::Loop(Loop { var, start, end, body }) => {
-            let (start, end, body) = (start.clone(), end.clone(), block(body, is_wide, slots));
+            let (start, end, body) =
+                (start.clone(), end.clone(), block(kernel, body, has_wide, slots));
             Stmt::Loop(Loop { var: *var, start, end, body })
         }
         Stmt::Sweep(sweep) => {
-            let sweep = if is_wide(sweep) { sweep.with_calls_expanded() } else { sweep.clone() };
+            let is_wide = has_wide && wide::takes(kernel, sweep);
+            let sweep = if is_wide { sweep.with_calls_expanded() } else { sweep.clone() };
             match tile_size(&sweep) {
-                Some(size) => tile(&sweep, size, slots),
+                Some(size) => tile(kernel, &sweep, size, slots),
                 None => Stmt::Sweep(sweep),
             }
         }
@@ -58,7 +59,7 @@ fn tile_size(sweep: &Sweep) -> Option<i64> {
     }
 }
 
-fn tile(sweep: &Sweep, size: i64, slots: &mut Slots) -> Stmt {
+fn tile(kernel: &Kernel, sweep: &Sweep, size: i64, slots: &mut Slots) -> Stmt {
     let total = &sweep.end - &sweep.start;
     let tiles = total.ceil_div(size);
     let done = if tiles == 1 { 0.into() } else { Index::var(TILE) * size };
@@ -74,6 +75,7 @@ fn tile(sweep: &Sweep, size: i64, slots: &mut Slots) -> Stmt {
         Action::Let(reg, def) => {
             Action::Let(*reg, Def { expr: def.expr.map(|reg| reg, shifted), ..*def })
         }
+        Action::Prefetch(_) => unreachable!("prefetches are added later"),
         Action::Store(store) => {
             let access = Access { offset: shifted(&store.access.offset), ..store.access };
             Action::Store(Store { access, ..*store })
@@ -84,7 +86,7 @@ fn tile(sweep: &Sweep, size: i64, slots: &mut Slots) -> Stmt {
         var: TILE,
         start: 0.into(),
         end: tiles,
-        body: Phases::new(&one_tile).emit(slots),
+        body: Phases::new(&one_tile, &kernel.overwriting).emit(slots),
     })
 }
 
@@ -116,6 +118,8 @@ enum Origin {
 
 struct Phases<'a> {
     sweep: &'a Sweep,
+    /// The buffers that are stored to only once no phase has anything left to load.
+    overwriting: &'a [usize],
     varying: Varying,
     /// For each register, the first phase in which it can be had: the calls that it waits for.
     ready: Vec<usize>,
@@ -127,20 +131,26 @@ struct Phases<'a> {
 
 impl<'a> Phases<'a> {
     /// Computes each value in the first phase that needs it, which keeps few in slots.
-    fn new(sweep: &'a Sweep) -> Self {
+    fn new(sweep: &'a Sweep, overwriting: &'a [usize]) -> Self {
         let count = sweep.reg_count();
         let (ready, last_read) = (vec![0; count], vec![None; count]);
-        let mut this =
-            Phases { sweep, varying: sweep.varying(), ready, origins: Vec::new(), last_read };
+        let mut this = Phases {
+            sweep,
+            overwriting,
+            varying: sweep.varying(),
+            ready,
+            origins: Vec::new(),
+            last_read,
+        };
         for (reg, def) in sweep.defs() {
             this.ready[reg.index()] =
                 this.phase_of(def.expr.needs()) + usize::from(this.is_mapped(reg, def));
         }
 
         let mut is_computed = vec![false; count];
-        for phase in 0..=this.ready.iter().copied().max().unwrap_or(0) {
+        for phase in 0..=this.last_phase() {
             let mut needed = vec![false; count];
-            let stores = sweep.stores().filter(|store| this.phase_of(store.needs()) == phase);
+            let stores = sweep.stores().filter(|store| this.phase_of_store(store) == phase);
             stores.flat_map(Store::needs).for_each(|reg| needed[reg.index()] = true);
             let arguments = this.calls_after(phase).flat_map(|(_, def)| def.expr.operands());
             for &argument in
@@ -175,6 +185,17 @@ impl<'a> Phases<'a> {
 
     fn phase_of(&self, needs: impl IntoIterator<Item = Reg>) -> usize {
         needs.into_iter().map(|reg| self.ready[reg.index()]).max().unwrap_or(0)
+    }
+
+    fn last_phase(&self) -> usize {
+        self.ready.iter().copied().max().unwrap_or(0)
+    }
+
+    fn phase_of_store(&self, store: &Store) -> usize {
+        match store.access.memory {
+            Memory::Buffer(number) if self.overwriting.contains(&number) => self.last_phase(),
+            _ => self.phase_of(store.needs()),
+        }
     }
 
     fn is_mapped(&self, reg: Reg, def: &Def) -> bool {
@@ -218,7 +239,7 @@ impl<'a> Phases<'a> {
             let mut body = Vec::new();
             for action in &self.sweep.body {
                 match action {
-                    Action::Store(store) if self.phase_of(store.needs()) == phase => {
+                    Action::Store(store) if self.phase_of_store(store) == phase => {
                         body.push(action.clone())
                     }
                     Action::Let(reg, def) if origins[reg.index()] == Origin::FromSlot => {

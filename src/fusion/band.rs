@@ -3,6 +3,7 @@
 //! A product of few terms, such as attention's scores, is far larger than its operands. If all that
 //! follows from it goes row by row until it is small again, it need only exist a block at a time.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::group::Group;
@@ -32,6 +33,15 @@ pub(super) enum Unit {
     Band(Members),
 }
 
+impl Unit {
+    pub fn groups(&self) -> Vec<usize> {
+        match self {
+            Unit::Alone(number) => vec![*number],
+            Unit::Band(members) => members.roles.keys().copied().collect(),
+        }
+    }
+}
+
 /// The groups, alone or in bands, in an order in which they can run.
 pub(super) fn units(groups: &[Group], plan: &Plan) -> Vec<Unit> {
     let mut touching = vec![BTreeSet::new(); plan.buffers.len()];
@@ -43,15 +53,12 @@ pub(super) fn units(groups: &[Group], plan: &Plan) -> Vec<Unit> {
     let search = Search { groups, plan, touching, outside };
 
     // What is still to come, the next one last.
-    let (mut pending, mut units) = ((0..groups.len()).rev().collect::<Vec<_>>(), Vec::new());
-    while let Some(&next) = pending.last() {
-        let gathered = search.band_from(next).and_then(|band| {
-            let ready = search.take_out(&band, &mut pending)?;
-            Some(ready.into_iter().map(Unit::Alone).chain([Unit::Band(band)]))
-        });
-        match gathered {
-            Some(gathered) => units.extend(gathered),
-            None => units.extend(pending.pop().map(Unit::Alone)),
+    let mut pending: Vec<_> = (0..groups.len()).rev().map(Unit::Alone).collect();
+    let mut units = Vec::new();
+    while let Some(next) = pending.last() {
+        let band = if let Unit::Alone(first) = next { search.band_from(*first) } else { None };
+        if band.and_then(|band| search.bring_together(band, &mut pending)).is_none() {
+            units.extend(pending.pop());
         }
     }
     units
@@ -117,30 +124,37 @@ impl Search<'_> {
         })
     }
 
-    /// Takes the band's groups out of `pending`, along with those among them that can run first,
-    /// which it gives. Nothing happens if some group must run in the middle of the band.
-    fn take_out(&self, band: &Members, pending: &mut Vec<usize>) -> Option<Vec<usize>> {
+    /// Puts the band in the place of its groups in `pending`, and those between them before or after
+    /// it. Nothing happens if one of those must run in its middle.
+    fn bring_together(&self, band: Members, pending: &mut Vec<Unit>) -> Option<()> {
         let [mut of_band, mut of_later] = [(); 2].map(|()| Footprint::default());
-        let (mut ready, mut later, mut missing) = (Vec::new(), Vec::new(), band.roles.len());
-        for &number in pending.iter().rev().take(MAX_SPREAD) {
-            let group = &self.groups[number];
-            if band.roles.contains_key(&number) {
-                (!of_later.precedes(group)).then_some(())?;
-                of_band.add(group);
-                missing -= 1;
-            } else if of_band.precedes(group) || of_later.precedes(group) {
-                of_later.add(group);
-                later.push(number);
-            } else {
-                ready.push(number);
-            }
+        let (mut places, mut missing) = (Vec::new(), band.roles.len());
+        for unit in pending.iter().rev().take(MAX_SPREAD) {
             if missing == 0 {
-                pending.truncate(pending.len() - ready.len() - later.len() - band.roles.len());
-                pending.extend(later.into_iter().rev());
-                return Some(ready);
+                break;
             }
+            let own = Footprint::of(unit.groups().into_iter().map(|number| &self.groups[number]));
+            places.push(
+                if matches!(unit, Unit::Alone(number) if band.roles.contains_key(number)) {
+                    (!of_later.precedes(&own)).then_some(())?;
+                    of_band.add(own);
+                    missing -= 1;
+                    Ordering::Equal
+                } else if of_band.precedes(&own) || of_later.precedes(&own) {
+                    of_later.add(own);
+                    Ordering::Greater
+                } else {
+                    Ordering::Less
+                },
+            );
         }
-        None
+        (missing == 0).then_some(())?;
+        let units = pending.drain(pending.len() - places.len()..).zip(places.into_iter().rev());
+        let others = units.filter(|(_, place)| place.is_ne());
+        let (later, earlier): (Vec<_>, Vec<_>) = others.partition(|(_, place)| place.is_gt());
+        let units = |placed: Vec<(Unit, _)>| placed.into_iter().map(|(unit, _)| unit);
+        pending.extend(units(later).chain([Unit::Band(band)]).chain(units(earlier)));
+        Some(())
     }
 }
 
@@ -153,17 +167,27 @@ struct Footprint {
 }
 
 impl Footprint {
-    fn add(&mut self, group: &Group) {
-        self.touched.extend(group.buffers());
-        self.written.extend(group.targets());
-        self.has_call |= matches!(group, Group::Call(_));
+    fn of<'a>(groups: impl Iterator<Item = &'a Group<'a>>) -> Footprint {
+        let mut all = Footprint::default();
+        for group in groups {
+            all.touched.extend(group.buffers());
+            all.written.extend(group.targets());
+            all.has_call |= matches!(group, Group::Call(_));
+        }
+        all
     }
 
-    /// Whether `group`, which follows them in the order, has to.
-    fn precedes(&self, group: &Group) -> bool {
-        group.buffers().iter().any(|buffer| self.written.contains(buffer))
-            || group.targets().iter().any(|buffer| self.touched.contains(buffer))
-            || (self.has_call && matches!(group, Group::Call(_)))
+    fn add(&mut self, other: Footprint) {
+        self.touched.extend(other.touched);
+        self.written.extend(other.written);
+        self.has_call |= other.has_call;
+    }
+
+    /// Whether `later`, which follows it in the order, has to.
+    fn precedes(&self, later: &Footprint) -> bool {
+        !self.written.is_disjoint(&later.touched)
+            || !self.touched.is_disjoint(&later.written)
+            || (self.has_call && later.has_call)
     }
 }
 

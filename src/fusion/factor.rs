@@ -12,6 +12,8 @@ use crate::plan::{Axis, BufferId, Factor};
 
 /// The most dims that a row or a column may count through.
 const MAX_DIMS: usize = 8;
+/// If no axis has runs of this many consecutive elements, a copy is made once, not for each block.
+const MIN_RUN: i64 = 4;
 /// The most values that are looked at for one operand.
 const MAX_VISITS: usize = 4096;
 /// The most views in a row that are seen through. The search recurses along them.
@@ -50,6 +52,12 @@ impl Lowering<'_> {
                 let matrix: [Axis; 2] = axes.split_off(axes.len() - 2).try_into().ok()?;
                 let batch_strides = axes.iter().map(stride_of).collect::<Option<_>>()?;
                 let fits = matrix.iter().all(|axis| axis.len() <= MAX_DIMS);
+                let has_runs = |axis: &Axis| {
+                    axis.last()
+                        .is_some_and(|(extent, stride)| *stride == 1 && extent.nominal() >= MIN_RUN)
+                };
+                let fits = fits
+                    && (matrix.iter().all(|axis| axis.len() <= 1) || matrix.iter().any(has_runs));
                 fits.then_some(Factor { buffer, offset, batch_strides, axes: matrix })
             });
         lattice.unwrap_or_else(|| {

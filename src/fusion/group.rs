@@ -4,7 +4,8 @@
 //! - a cut into rows that all the nodes have, under which they read each other only within a row;
 //! - rows that fit in cache, and enough of them to share among threads;
 //! - that neither overwrites what the other reads;
-//! - no third group that must run between the two.
+//! - no third group that must run between the two;
+//! - that nothing large is computed long before it is needed.
 
 use std::collections::BTreeSet;
 
@@ -26,6 +27,9 @@ const SMALL: i64 = 1 << 13;
 /// The most terms that a row may add to one accumulator in turn. A kernel of its own splits a longer
 /// sum into partial ones, which round less.
 const MAX_CHAIN: i64 = 512;
+/// How many products that wait for one group the other may be moved ahead of, if it fills a large
+/// buffer. More would undo the recomputing that saves memory.
+const MAX_PRODUCTS_PASSED: usize = 2;
 /// How far apart in the order two groups may be. This keeps grouping linear in the program's size.
 const MAX_DISTANCE: usize = 1024;
 
@@ -239,24 +243,53 @@ impl<'a, 'b> Grouper<'a, 'b> {
             })
         };
         waits[0] = true;
-        let (mut before, mut after) = (Vec::new(), Vec::new());
-        for position in start + 1..end {
-            if let Some(cluster) = self.order[position] {
-                waits[position - start] = waits_for(&waits, cluster, start);
-                if waits[position - start] { &mut after } else { &mut before }.push(cluster);
-            }
+        let between: Vec<_> =
+            (start + 1..end).filter_map(|at| Some((at, self.order[at]?))).collect();
+        for &(position, cluster) in &between {
+            waits[position - start] = waits_for(&waits, cluster, start);
         }
-        if waits_for(&waits, second, start + 1) {
+        let is_passed = |&&(at, cluster): &&(usize, usize)| {
+            waits[at - start] && matches!(self.items[cluster], Item::Product(_))
+        };
+        let passed = between.iter().filter(is_passed).count();
+        let is_large = |node: &Node| self.buffers[node.target()].len.nominal() > SMALL;
+        if waits_for(&waits, second, start + 1)
+            || (passed > MAX_PRODUCTS_PASSED && self.nodes(second).any(is_large))
+        {
             return false;
         }
+        let goes_first = match passed {
+            0 => waits.iter().map(|waits| !waits).collect(),
+            _ => self.needed_by(second, start),
+        };
+        let (before, after): (Vec<_>, Vec<_>) =
+            between.into_iter().partition(|(at, _)| goes_first[at - start]);
+        let [before, after] =
+            [before, after].map(|placed| placed.into_iter().map(|(_, cluster)| cluster));
         // The holes go first, so that a growing cluster stays close to the items that follow.
         self.order[start..=end].fill(None);
-        let reordered = before.into_iter().chain([first]).chain(after);
+        let reordered = before.chain([first]).chain(after);
         for (cluster, position) in reordered.rev().zip((start..=end).rev()) {
             self.order[position] = Some(cluster);
             self.clusters[cluster].position = position;
         }
         true
+    }
+
+    /// For each position from `start` up to that of `last`, whether `last` waits for what is there.
+    fn needed_by(&self, last: usize, start: usize) -> Vec<bool> {
+        let mut is_needed = vec![false; self.clusters[last].position - start];
+        let mut pending = vec![last];
+        while let Some(cluster) = pending.pop() {
+            for &item in &self.clusters[cluster].producers {
+                let producer = self.cluster_of[item];
+                let position = self.clusters[producer].position;
+                if position > start && !std::mem::replace(&mut is_needed[position - start], true) {
+                    pending.push(producer);
+                }
+            }
+        }
+        is_needed
     }
 
     fn merge(&mut self, [first, second]: [usize; 2], cuts: Cuts) {

@@ -9,24 +9,30 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::node::{Kind, Node, buffer_of};
 use super::partition::{self, Bounds, Rows};
+use super::reuse::Accesses;
 use super::stage::{self, IsShared, ROW, Stage};
 use crate::loops::{Access, Action, Body, Class, Def, Expr, Index, IndexExt, Kernel, Loop};
 use crate::loops::{Memory, Stmt, Store, Var};
-use crate::plan::{BufferId, BufferType, Launch, Plan, Step};
+use crate::plan::{BufferId, BufferType, Launch, Plan, Reuse, Step};
 
 /// The variable of a loop that fills a run of elements.
 const FILL: Var = Var::Loop(1);
 
 /// Adds to `plan` the kernel that computes `nodes`, cut into `rows`. A buffer that is not `shared`
-/// with other kernels gets no memory of its own.
-pub(super) fn add(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) {
+/// with other kernels gets no memory of its own, and no later step touches those that are `dying`.
+pub(super) fn add(
+    plan: &mut Plan,
+    nodes: &[&Node],
+    rows: &Index,
+    shared: &IsShared,
+    dying: &[BufferId],
+) {
+    let mut nest = Nest::new(plan, nodes, rows, shared, Tasks::MayOverlap);
+    let stages = nest.stages.iter().map(|(stage, _)| stage).collect();
+    nest.reuses = Accesses { nodes, stages, rows, buffers: &plan.buffers }.reuses(dying);
+    nest.reuses.retain(|reuse| shared(reuse.new));
     let (step, Finishing { nodes: finishing, narrowed }) =
-        Nest::new(plan, nodes, rows, shared, Tasks::MayOverlap).launch(
-            plan,
-            nodes,
-            shared,
-            IndexMap::new(),
-        );
+        nest.launch(plan, nodes, shared, IndexMap::new());
     plan.steps.push(step);
     if let Some(first) = finishing.first() {
         let are_alike = finishing.iter().all(|node| node.extents == first.extents);
@@ -72,6 +78,7 @@ struct Nest {
     row_work: Index,
     /// The buffers that the kernel reduces into.
     reductions: IndexMap<BufferId, (ReduceOp, Reach)>,
+    reuses: Vec<Reuse>,
 }
 
 /// Which elements of a reduction's buffer one row contributes to.
@@ -115,7 +122,14 @@ impl Nest {
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
             }
             let row_work = length * stage.cost();
-            return Nest { rows: count, tasks, stages: vec![(stage, inner)], row_work, reductions };
+            return Nest {
+                rows: count,
+                tasks,
+                stages: vec![(stage, inner)],
+                row_work,
+                reductions,
+                reuses: Vec::new(),
+            };
         }
 
         let work =
@@ -123,7 +137,7 @@ impl Nest {
         let row_work = stages.iter().map(work).sum();
         let bounded = |stage: Stage| (partition::whole(&stage.loops), stage);
         let stages = stages.into_iter().map(bounded).map(|(loops, stage)| (stage, loops)).collect();
-        Nest { rows: rows.clone(), tasks, stages, row_work, reductions }
+        Nest { rows: rows.clone(), tasks, stages, row_work, reductions, reuses: Vec::new() }
     }
 
     /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
@@ -193,7 +207,11 @@ impl Nest {
                 }
                 row_body.push(fill(access, op, dtype, loops));
             }
-            let mut actions = stage.body.into_actions(stage.stores);
+            let overwrites =
+                |store: &Store| self.reuses.iter().any(|own| own.new == buffer_of(&store.access));
+            let (last, stores): (Vec<_>, _) = stage.stores.into_iter().partition(overwrites);
+            let mut actions = stage.body.into_actions(stores);
+            actions.extend(last.into_iter().map(Action::Store));
             actions.iter_mut().for_each(|action| memories.resolve_in(action));
             row_body.push(nest(loops, actions));
         }
@@ -209,10 +227,12 @@ impl Nest {
 
         let Memories { buffers, scratch, .. } = memories;
         let dtypes = buffers.iter().map(|&buffer| plan.buffers[buffer].dtype).collect();
-        let mut kernel = Kernel { buffers: dtypes, scratch, tasks, body };
+        let overwriting =
+            self.reuses.iter().filter_map(|own| buffers.get_index_of(&own.new)).collect();
+        let mut kernel = Kernel { buffers: dtypes, overwriting, scratch, tasks, body };
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
-        (Step::Launch(Launch { kernel, buffers, sizes, work, ops }), finishing)
+        (Step::Launch(Launch { kernel, buffers, sizes, work, ops, reuses: self.reuses }), finishing)
     }
 }
 

@@ -21,14 +21,17 @@ mod lower;
 mod node;
 mod numeric;
 mod partition;
+mod reuse;
 mod stage;
 mod stored;
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranegrad_ir::Graph;
 use indexmap::IndexSet;
 
 use crate::memory::Layout;
-use crate::plan::{Band, Interface, Plan, Step};
+use crate::plan::{Band, BufferId, Interface, Plan, Step};
 use band::{Members, Unit};
 use group::Group;
 
@@ -51,7 +54,9 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
         conditions: graph.conditions(),
         types: types.filter(|ty| ty.dims_at(&[]).is_none()).cloned().collect(),
     };
+    static PLANS: AtomicU64 = AtomicU64::new(0);
     let mut plan = Plan {
+        identity: PLANS.fetch_add(1, Ordering::Relaxed),
         interface,
         buffers: lowered.buffers,
         kernels: IndexSet::new(),
@@ -59,41 +64,55 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
         results: lowered.results,
         outputs: graph.results().len(),
         overwritten: lowered.overwritten,
+        recycling: Vec::new(),
         sites: lowered.sites,
     };
 
     let shared = shared_buffers(&groups, &plan);
     let shared = |buffer| shared[buffer];
-    for unit in band::units(&groups, &plan) {
+    let units = band::units(&groups, &plan);
+    let dying = dying_buffers(&units, &groups, &plan);
+    for (unit, dying) in units.into_iter().zip(dying) {
         match unit {
             Unit::Alone(number) => match &groups[number] {
                 Group::Product(product) => plan.steps.push(Step::Product((*product).clone())),
                 Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
                 Group::Fused { nodes, cuts } => {
-                    kernel::add(
-                        &mut plan,
-                        nodes,
-                        cuts.last().expect("every node has a cut"),
-                        &shared,
-                    );
+                    let rows = cuts.last().expect("every node has a cut");
+                    kernel::add(&mut plan, nodes, rows, &shared, &dying);
                 }
             },
-            Unit::Band(Members { matrices, height, roles, blocked }) => {
-                let rows = &matrices * &height;
-                let step = |(number, role): (usize, _)| match &groups[number] {
-                    Group::Product(product) => (Step::Product((*product).clone()), role),
-                    Group::Fused { nodes, .. } => {
-                        (kernel::by_rows(&mut plan, nodes, &rows, &shared), role)
-                    }
-                    Group::Call(_) => unreachable!("no band has a call"),
-                };
-                let steps = roles.into_iter().map(step).collect();
-                plan.steps.push(Step::Band(Band { matrices, height, steps, blocked }));
-            }
+            Unit::Band(members) => add_band(&mut plan, members, &groups, &shared),
         }
     }
     plan.donate();
+    plan.recycle();
     plan
+}
+
+fn add_band(plan: &mut Plan, members: Members, groups: &[Group], shared: &stage::IsShared) {
+    let Members { matrices, height, roles, blocked } = members;
+    let rows = &matrices * &height;
+    let step = |(number, role): (usize, _)| match &groups[number] {
+        Group::Product(product) => (Step::Product((*product).clone()), role),
+        Group::Fused { nodes, .. } => (kernel::by_rows(plan, nodes, &rows, shared), role),
+        Group::Call(_) => unreachable!("no band has a call"),
+    };
+    let steps = roles.into_iter().map(step).collect();
+    plan.steps.push(Step::Band(Band { matrices, height, steps, blocked }));
+}
+
+/// For each unit, the buffers that no later one touches and that are no results.
+fn dying_buffers(units: &[Unit], groups: &[Group], plan: &Plan) -> Vec<Vec<BufferId>> {
+    let mut is_live = vec![false; plan.buffers.len()];
+    plan.results.iter().for_each(|&(buffer, _)| is_live[buffer] = true);
+    let dying = |unit: &Unit| {
+        let touched = unit.groups().into_iter().flat_map(|number| groups[number].buffers());
+        touched.filter(|&buffer| !std::mem::replace(&mut is_live[buffer], true)).collect()
+    };
+    let mut dying: Vec<_> = units.iter().rev().map(dying).collect();
+    dying.reverse();
+    dying
 }
 
 /// For each buffer, whether it is an input, a result, or touched by more than one group.

@@ -3,7 +3,7 @@
 use cranegrad_ir::{Op, ReduceOp};
 use smallvec::SmallVec;
 
-use crate::loops::{Access, Body, Expr, Index, IndexExt, Memory, Store, Var};
+use crate::loops::{Access, Body, Index, IndexExt, Memory, Store, Var};
 use crate::plan::{BufferId, BufferType, Opaque, Product};
 
 /// A piece of the program. The items of a program are in dependency order, and all that write to a
@@ -55,10 +55,7 @@ impl Node {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.body.exprs().filter_map(|expr| match expr {
-            Expr::Load(access) => Some(access),
-            _ => None,
-        })
+        self.body.loads()
     }
 
     /// Whether it changes what other items have put in its buffer.

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 
-use super::{Action, Class, Def, Expr, Index, Reg, Store, Var};
+use super::{Access, Action, Class, Def, Expr, Index, Reg, Store, Var};
 
 /// Definitions in dependency order; register `n` is the `n`th. Equal loads are merged too, so the
 /// code must not store to what it loads.
@@ -29,6 +29,11 @@ impl Body {
 
     pub fn defs(&self) -> impl Iterator<Item = &Def> {
         self.0.iter()
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.exprs()
+            .filter_map(|expr| if let Expr::Load(access) = expr { Some(access) } else { None })
     }
 
     pub fn exprs(&self) -> impl Iterator<Item = &Expr> {

@@ -6,7 +6,8 @@
 //! Invariants, which back ends rely on:
 //! - Tasks are independent: no element that one stores is loaded or stored by another.
 //! - A [`Sweep`] loads from no memory that it stores to. So its iterations depend on each other
-//!   only through combining stores and [`Expr::Running`].
+//!   only through combining stores and [`Expr::Running`]. Within one iteration, see
+//!   [`Kernel::overwriting`].
 //! - Every offset that is reached lies within its memory, provided that the sizes meet the graph's
 //!   conditions. An offset that depends on data does so through [`Expr::Checked`].
 
@@ -29,6 +30,9 @@ use crate::math::Function;
 pub(crate) struct Kernel {
     /// The dtype of each [`Memory::Buffer`].
     pub buffers: Vec<DType>,
+    /// The buffers that may lie in the memory of one that is read. A sweep stores to them after all
+    /// its loads, and only where that other buffer is read no more.
+    pub overwriting: Vec<usize>,
     /// The dtype and length of each [`Memory::Scratch`].
     pub scratch: Vec<(DType, Index)>,
     /// The body runs with [`Var::Task`] at each number below this. It depends on sizes alone, never
@@ -66,6 +70,8 @@ pub(crate) type Sweep = Loop<Action>;
 pub(crate) enum Action {
     Let(Reg, Def),
     Store(Store),
+    /// A hint that an element will be needed. It need not exist. Only a back end adds these.
+    Prefetch(Access),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -150,6 +156,16 @@ pub(crate) enum Shift {
 }
 
 impl Kernel {
+    /// Whether a task can stop at an index.
+    pub fn has_checks(&self) -> bool {
+        let mut found = false;
+        Stmt::visit(&self.body, &mut |stmt| {
+            let is_check = |(_, def): (Reg, &Def)| matches!(def.expr, Expr::Checked { .. });
+            found |= matches!(stmt, Stmt::Sweep(sweep) if sweep.defs().any(is_check));
+        });
+        found
+    }
+
     pub fn dtype(&self, memory: Memory) -> DType {
         match memory {
             Memory::Buffer(number) => self.buffers[number],
@@ -192,14 +208,14 @@ impl Sweep {
     pub fn defs(&self) -> impl DoubleEndedIterator<Item = (Reg, &Def)> {
         self.body.iter().filter_map(|action| match action {
             Action::Let(reg, def) => Some((*reg, def)),
-            Action::Store(_) => None,
+            _ => None,
         })
     }
 
     pub fn stores(&self) -> impl Iterator<Item = &Store> {
         self.body.iter().filter_map(|action| match action {
             Action::Store(store) => Some(store),
-            Action::Let(..) => None,
+            _ => None,
         })
     }
 

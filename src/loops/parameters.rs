@@ -11,7 +11,7 @@ use cranegrad_ir::poly::Atom;
 use indexmap::IndexSet;
 
 use super::index::is_ranged;
-use super::{Action, Def, Expr, Index, Kernel, Loop, Stmt, Var};
+use super::{Action, Def, Expr, Index, Kernel, Loop, Stmt, Store, Var};
 
 /// An expression of more symbols than this becomes one size. Smaller ones keep their form, which a
 /// back end may learn from.
@@ -50,7 +50,9 @@ impl Parameters {
 
     fn action(&self, action: &mut Action) {
         match action {
-            Action::Store(store) => self.rewrite(&mut store.access.offset),
+            Action::Store(Store { access, .. }) | Action::Prefetch(access) => {
+                self.rewrite(&mut access.offset)
+            }
             Action::Let(_, Def { expr: Expr::Checked { bound, .. }, .. }) => self.rewrite(bound),
             Action::Let(_, def) => def.expr = def.expr.map(|reg| reg, |index| self.index(index)),
         }

@@ -42,6 +42,7 @@ impl Display for Action {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Action::Let(reg, def) => write!(f, "{reg}: {} = {def}", def.class.dtype()),
+            Action::Prefetch(access) => write!(f, "prefetch {access}"),
             Action::Store(Store { access, value, combine }) => {
                 write!(f, "{access} {}= {value}", combine.map_or("", |op| op.combiner().name()))
             }

@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use crate::simd::MAX_LANES;
+
 /// The most dims that remain in an axis.
 const MAX_DIMS: usize = 8;
 
@@ -38,9 +40,10 @@ impl Axis {
         self.dims[..self.rank].iter().map(|dim| dim.0).product()
     }
 
-    /// Whether neighbours are mostly next to each other in memory.
-    pub(crate) fn is_dense(&self) -> bool {
-        self.dims[0].1 == 1
+    /// Whether more of its positions in a row are next to each other in memory, up to a vector's.
+    pub(crate) fn is_denser_than(&self, other: &Axis) -> bool {
+        let run = |axis: &Axis| if axis.dims[0].1 == 1 { axis.dims[0].0.min(MAX_LANES) } else { 1 };
+        run(self) > run(other)
     }
 
     /// The distance between neighbours, if there is only one.

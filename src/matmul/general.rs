@@ -180,9 +180,23 @@ impl<T: Copy + Default> Job<'_, T> {
         let (kept, depth) =
             (kept_axis.offsets(kept, &mut first), summed.offsets(depth, &mut second));
         let (lines, across) = if has_kept_across { (depth, kept) } else { (kept, depth) };
+        let transposes = side == 1 && summed.is_denser_than(kept_axis);
+        let are_lines_far = has_kept_across
+            && kept_axis.stride() == Some(1)
+            && summed.stride().is_some_and(|stride| stride.abs() > 2 * NARROW as isize);
         // SAFETY: those are positions of the block, and the caller has sized the panels for them.
         unsafe {
-            pack::<S>(Part { base: self.bases[side], element: *element, lines, across }, panels)
+            pack::<S>(
+                Part {
+                    base: self.bases[side],
+                    element: *element,
+                    lines,
+                    across,
+                    transposes,
+                    are_lines_far,
+                },
+                panels,
+            )
         };
     }
 
@@ -263,7 +277,7 @@ impl<T: Copy + Default> Job<'_, T> {
                 ROWS as isize * down,
             );
         }
-        let is_by_columns = kept.is_dense() && !summed.is_dense();
+        let is_by_columns = kept.is_denser_than(summed);
         let pitch = depth.len().next_multiple_of(MAX_LANES);
         let panels = match is_by_columns {
             true => Panels::new(self.left_scratch, ROWS, ROWS_PITCH, depth.len()),

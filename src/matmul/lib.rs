@@ -94,8 +94,7 @@ impl Product {
                 || (m <= general::NARROW
                     && n > 2 * m
                     && k >= 2 * m
-                    && !right.kept.is_dense()
-                    && right.summed.is_dense()));
+                    && right.summed.is_denser_than(&right.kept)));
         let operands = if is_transposed { [right, left] } else { [left, right] };
         Product {
             is_thin: thin::suits(&operands[0], &operands[1]),

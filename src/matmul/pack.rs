@@ -3,10 +3,13 @@
 use std::mem::MaybeUninit;
 
 use crate::simd::{MAX_LANES, Simd, Source};
+use crate::tile::prefetch;
 use crate::{Element, with_source};
 
 /// The most offsets along one side of what is packed.
 pub(crate) const MAX_SIDE: usize = 384;
+
+const LINES_AHEAD: usize = 8;
 
 /// Part of an operand: the element at `lines[i] + across[j]`, for each `i` and `j`.
 #[derive(Clone, Copy)]
@@ -15,6 +18,10 @@ pub(crate) struct Part<'a> {
     pub element: Element,
     pub lines: &'a [isize],
     pub across: &'a [isize],
+    /// Whether it is better read along `lines`. The panels' width must then be whole vectors.
+    pub transposes: bool,
+    /// Whether each line is one run, too far from the next for the processor to see it coming.
+    pub are_lines_far: bool,
 }
 
 /// A copy in panels: each holds `width` consecutive elements of every line.
@@ -47,13 +54,9 @@ impl<T> Panels<T> {
 /// # Safety
 /// The instructions must exist, the part must be readable, and the panels must have room for it.
 pub(crate) unsafe fn pack<S: Simd>(part: Part, panels: Panels<S::Float>) {
-    let is_dense =
-        |offsets: &[isize]| offsets.windows(2).take(2).any(|pair| pair[1] == pair[0] + 1);
-    let transposes =
-        !is_dense(part.across) && is_dense(part.lines) && panels.width.is_multiple_of(S::LANES);
     // SAFETY: the caller vouches for all of it.
     unsafe {
-        with_source!(S, part.element, |E| match transposes {
+        with_source!(S, part.element, |E| match part.transposes {
             true => S::enabled(
                 #[inline(always)]
                 || transposed::<S, E>(part, panels)
@@ -92,10 +95,14 @@ unsafe fn straight<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
     let place = |position: usize| position / panels.width * panels.stride + position % panels.width;
     let pieces = pieces(part.across, panels.width, S::LANES, &mut table);
     pieces.iter_mut().for_each(|piece| piece.to = place(piece.to));
-    let len = part.across.len();
+    let (len, bytes) = (part.across.len(), part.element.bytes());
     let is_ragged = !len.is_multiple_of(S::LANES) && panels.width.is_multiple_of(S::LANES);
     let ragged = is_ragged.then(|| place(len - len % S::LANES));
     for (number, &line) in part.lines.iter().enumerate() {
+        if let Some(later) = part.lines.get(number + LINES_AHEAD).filter(|_| part.are_lines_far) {
+            let first = part.base.wrapping_offset((later + part.across[0]) * bytes as isize);
+            (0..=len * bytes).step_by(64).for_each(|offset| prefetch(first.wrapping_add(offset)));
+        }
         // SAFETY: each piece is read exactly. It is stored as a whole vector, whose rest falls on
         // what is written later, or on the panel's spare room.
         unsafe {

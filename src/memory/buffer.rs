@@ -32,14 +32,14 @@ impl Buffer {
         if bytes < POOLED_BYTES {
             return Block::new(bytes.max(1)).map(|block| Buffer(Some(block)));
         }
-        // Eight size classes to a doubling let a dynamic size reuse its neighbours' blocks.
-        let bytes = bytes.next_multiple_of(1 << (bytes.ilog2() - 3));
+        // A little room lets a size that grows reuse its block for a while.
+        let bytes = bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 6)).unwrap_or(bytes);
         let recycled = lock(&POOL).take(bytes);
         let block = recycled.map_or_else(|| Block::new(bytes), Ok).or_else(|_| {
             release_memory();
             Block::new(bytes)
         })?;
-        lock(&POOL).note_in_use(bytes);
+        lock(&POOL).note_in_use(block.bytes());
         Ok(Buffer(Some(block)))
     }
 
@@ -77,10 +77,20 @@ struct Pool {
 }
 
 impl Pool {
-    /// The newest idle block of this size: the likeliest to be in cache.
+    /// The smallest idle block that is not much too large. Of those, the newest is the likeliest to
+    /// be in cache.
     fn take(&mut self, bytes: usize) -> Option<Block> {
-        let position = self.idle.iter().rposition(|block| block.bytes() == bytes)?;
-        self.idle_bytes -= bytes;
+        let fits = |(_, block): &(usize, &Block)| {
+            (bytes..=bytes.saturating_add(bytes / 8)).contains(&block.bytes())
+        };
+        let (position, block) = self
+            .idle
+            .iter()
+            .enumerate()
+            .rev()
+            .filter(fits)
+            .min_by_key(|(_, block)| block.bytes())?;
+        self.idle_bytes -= block.bytes();
         self.idle.remove(position)
     }
 

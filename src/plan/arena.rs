@@ -1,10 +1,11 @@
 //! Buffer planning: where each buffer lives, for given sizes.
 //!
 //! Intermediates share one arena. Each occupies it from the first step that touches it to the last.
+//! A kernel may write one over another that it reads for the last time.
 
 use std::collections::BTreeMap;
 
-use super::Plan;
+use super::{Plan, Reuse};
 use crate::error::{Result, error};
 
 /// A cache line.
@@ -50,13 +51,25 @@ impl Arena {
         touched.iter().flatten().for_each(|&buffer| touches_left[buffer] += 1);
 
         let mut space = Space::default();
-        for buffers in &touched {
+        for (step, buffers) in plan.steps.iter().zip(&touched) {
+            let mut handed_on = Vec::new();
+            for Reuse { new, old } in step.reuses() {
+                let is_spare = |old: &&usize| {
+                    matches!(homes[**old], Home::Arena(_)) && !handed_on.contains(*old)
+                };
+                if let Some(&old) =
+                    old.iter().find(is_spare).filter(|_| homes[*new] == Home::Nowhere)
+                {
+                    homes[*new] = homes[old];
+                    handed_on.push(old);
+                }
+            }
             for &buffer in buffers {
                 if homes[buffer] == Home::Nowhere {
                     homes[buffer] = Home::Arena(space.take(bytes(buffer)?)?);
                 }
             }
-            for &buffer in buffers {
+            for &buffer in buffers.iter().filter(|buffer| !handed_on.contains(buffer)) {
                 touches_left[buffer] -= 1;
                 if let (Home::Arena(offset), 0) = (homes[buffer], touches_left[buffer]) {
                     space.give_back(offset, bytes(buffer)?);

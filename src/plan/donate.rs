@@ -1,6 +1,8 @@
-//! Finding the patches that need no copy.
+//! Finding the patches that need no copy, and the outputs that need no memory of their own.
 
-use super::{BufferId, Foreign, Opaque, Plan, Step};
+use std::collections::BTreeSet;
+
+use super::{BufferId, Foreign, Opaque, Plan, Reuse, Step};
 use crate::loops::Index;
 use crate::memory::Layout;
 
@@ -27,6 +29,29 @@ impl Plan {
                 call.donated = donated;
             }
         }
+    }
+
+    /// Lets outputs take the memory of inputs, once nothing can fail: an error must leave those whole.
+    pub fn recycle(&mut self) {
+        let is_output: BTreeSet<_> = self.results.iter().map(|&(buffer, _)| buffer).collect();
+        let mut is_spare: Vec<_> =
+            self.interface.inputs.iter().map(|(_, layout)| *layout == Layout::RowMajor).collect();
+        // A callee may have kept what it was lent.
+        let lent = self.calls().flat_map(Opaque::buffers);
+        for taken in lent.chain(self.overwritten.iter().map(|window| window.view.buffer)) {
+            is_spare.get_mut(taken).into_iter().for_each(|is_spare| *is_spare = false);
+        }
+        let can_fail = |step: &Step| match step {
+            Step::Launch(launch) => self.kernels[launch.kernel].has_checks(),
+            _ => matches!(step, Step::Call(_)),
+        };
+        let safe = self.steps.iter().rev().take_while(|step| !step.parts().any(can_fail));
+        let reuses = safe.flat_map(|step| step.reuses()).filter(|own| is_output.contains(&own.new));
+        let spare = |Reuse { new, old }: &Reuse| {
+            let old = old.iter().copied().filter(|&old| is_spare.get(old) == Some(&true));
+            Reuse { new: *new, old: old.collect() }
+        };
+        self.recycling = reuses.map(spare).filter(|own| !own.old.is_empty()).collect();
     }
 
     /// The buffers that `call` gives one patch of, and that for the whole buffer.

@@ -22,6 +22,8 @@ use crate::memory::{Array, Dims, Layout};
 pub(crate) type BufferId = usize;
 
 pub(crate) struct Plan {
+    /// No other plan has it.
+    pub identity: u64,
     pub interface: Interface,
     pub buffers: Vec<BufferType>,
     /// No two are equal. Steps that do the same to different buffers and sizes share one.
@@ -34,6 +36,8 @@ pub(crate) struct Plan {
     pub outputs: usize,
     /// The parts of inputs that the steps write into. Those inputs are row-major.
     pub overwritten: Vec<Window>,
+    /// The outputs that can take the memory of an input which nothing else holds.
+    pub recycling: Vec<Reuse>,
     /// What each `Expr::Checked` site stands for.
     pub sites: IndexSet<Site>,
 }
@@ -79,6 +83,15 @@ pub(crate) struct Launch {
     pub work: Index,
     /// The user's operations that have a part in it.
     pub ops: Vec<String>,
+    pub reuses: Vec<Reuse>,
+}
+
+/// A buffer that a launch fills, and those that it reads for the last time in whose memory it could
+/// do so.
+#[derive(Clone)]
+pub(crate) struct Reuse {
+    pub new: BufferId,
+    pub old: Vec<BufferId>,
 }
 
 /// A view of a buffer.
@@ -199,6 +212,10 @@ impl Step {
             (&[][..], Some(self))
         };
         inner.iter().map(|(step, _)| step).chain(own)
+    }
+
+    pub fn reuses(&self) -> &[Reuse] {
+        if let Step::Launch(launch) = self { &launch.reuses } else { &[] }
     }
 
     /// The user's operations that have a part in it.

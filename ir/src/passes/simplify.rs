@@ -23,12 +23,15 @@ impl Pass for Simplify {
 
     fn run(&self, graph: &Graph) -> Result<Graph> {
         let uses = graph.use_counts();
-        rewrite(graph, |b, inst, operands| {
-            let is_sole_use = inst.operands.first().is_some_and(|x| uses[x.index()] == 1);
-            if is_sole_use && let Some(product) = transposed_product(b, &inst.op, operands[0])? {
-                return Ok(product);
+        let mut is_transposed = vec![false; uses.len()];
+        for inst in graph.insts().iter().filter(|inst| swaps_last_two(&inst.op)) {
+            is_transposed[inst.operands[0].index()] = uses[inst.operands[0].index()] == 1;
+        }
+        rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
+            (Op::Matmul, &[p, q]) if is_transposed[inst.result().index()] => {
+                transposed_product(b, p, q)
             }
-            push(b, inst.op.clone(), operands)
+            _ => push(b, inst.op.clone(), operands),
         })
     }
 }
@@ -237,16 +240,18 @@ fn before_broadcast(b: &mut Builder, op: &Op, operands: &[Value]) -> Result<Opti
     push(b, Op::Broadcast(full), &[result]).map(Some)
 }
 
-/// `(p q)ᵀ → qᵀ pᵀ`. A product reads any strides for free, while a transposed result, as a weight's
-/// gradient often is, would have to be copied.
-fn transposed_product(b: &mut Builder, op: &Op, x: Value) -> Result<Option<Value>> {
-    let (Op::Permute(order), Some(product)) = (op, b.graph().def(x)) else { return Ok(None) };
+fn swaps_last_two(op: &Op) -> bool {
+    let Op::Permute(order) = op else { return false };
     let batch = order.len().saturating_sub(2);
-    let swaps_last_two = order.iter().copied().eq((0..batch).chain([batch + 1, batch]));
-    let (Op::Matmul, &[p, q], true) = (&product.op, &product.operands[..], swaps_last_two) else {
-        return Ok(None);
-    };
-    b.set_origin(product.origin.clone());
-    let operands = [push(b, op.clone(), &[q])?, push(b, op.clone(), &[p])?];
-    b.push(Op::Matmul, &operands).map(Some)
+    order.iter().copied().eq((0..batch).chain([batch + 1, batch]))
+}
+
+/// `p q → (qᵀ pᵀ)ᵀ`, where the transpose that follows cancels. A product reads any strides for free,
+/// while a transposed result, as a weight's gradient often is, would have to be copied.
+fn transposed_product(b: &mut Builder, p: Value, q: Value) -> Result {
+    let batch = b.ty(p).rank() - 2;
+    let swap = Op::Permute((0..batch).chain([batch + 1, batch]).collect());
+    let operands = [push(b, swap.clone(), &[q])?, push(b, swap.clone(), &[p])?];
+    let product = b.push(Op::Matmul, &operands)?;
+    b.push(swap, &[product])
 }

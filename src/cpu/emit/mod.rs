@@ -22,7 +22,7 @@ use cranelift::prelude::{IntCC, MemFlagsData, Signature, Value};
 
 use super::code::Fault;
 use super::routines::routine;
-use super::traffic::Traffic;
+use super::stream;
 use super::wide::Width;
 use crate::loops::{Class, Index, Kernel, Loop, Stmt, Var};
 use crate::math::{self, Precision};
@@ -64,7 +64,7 @@ pub(super) fn kernel(
         is_uniform: true,
         fault_block: None,
         width,
-        traffic: Traffic::of(kernel),
+        only_stored: stream::only_stored(kernel),
         streams,
         frame: None,
         routines: Vec::new(),
@@ -108,7 +108,7 @@ struct Emitter<'a> {
     fault_block: Option<Block>,
     /// The rest is for wide routines.
     width: Option<Width>,
-    traffic: Traffic<'a>,
+    only_stored: Vec<usize>,
     streams: Value,
     frame: Option<StackSlot>,
     routines: Vec<(FuncRef, Vec<u8>)>,

@@ -97,6 +97,7 @@ impl Emitter<'_> {
                 (body.carried.len() - 1, op.combiner())
             };
             let step = match action {
+                Action::Prefetch(_) => continue,
                 Action::Let(reg, def) if !varying.reg(*reg) => {
                     self.regs[reg.index()] = Some(self.define(def, None));
                     continue;
@@ -232,6 +233,7 @@ impl Emitter<'_> {
                         Action::Let(reg, def) => {
                             self.regs[reg.index()] = Some(self.define(def, place))
                         }
+                        Action::Prefetch(_) => {}
                         Action::Store(Store { access, value, combine }) => {
                             let place = place.unwrap_or_else(|| self.place_of(access));
                             self.combine(place, *combine, self.reg(*value));

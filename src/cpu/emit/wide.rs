@@ -7,7 +7,7 @@ use cranelift::prelude::{InstBuilder, IntCC, MemFlagsData, StackSlotData, StackS
 
 use super::vector::vector_type;
 use super::{Emitter, signature};
-use crate::cpu::traffic;
+use crate::cpu::stream;
 use crate::cpu::wide::{Request, Routine, Width, Word};
 use crate::loops::{Class, IndexExt, Sweep};
 
@@ -20,18 +20,13 @@ impl Emitter<'_> {
         for (reg, def) in sweep.defs().filter(|(reg, _)| !varying.reg(*reg)) {
             self.regs[reg.index()] = Some(self.define(def, None));
         }
-        let prefetched = self.traffic.prefetched(sweep);
-        let request =
-            Request { kernel: self.kernel, sweep, streamed: &[], prefetched: &prefetched };
-        let streamed = self.traffic.streamed(sweep);
+        let request = Request { kernel: self.kernel, sweep, streamed: &[] };
+        let streamed = stream::streamed(sweep, &self.only_stored);
         let [cached, done] = [(); 2].map(|()| self.b.create_block());
         if let Some(first) = streamed.first() {
             let count = self.b.ins().isub(end, start);
-            let is_long = self.b.ins().icmp_imm_s(
-                IntCC::SignedGreaterThanOrEqual,
-                count,
-                traffic::MIN_STREAM,
-            );
+            let is_long =
+                self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, count, stream::MIN_STREAM);
             let streams = self.b.ins().icmp_imm_s(IntCC::NotEqual, self.streams, 0);
             let (streams, streaming) = (self.b.ins().band(is_long, streams), self.b.create_block());
             self.b.ins().brif(streams, streaming, &[], cached, &[]);

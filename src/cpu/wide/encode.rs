@@ -145,9 +145,9 @@ impl Encoder {
         self.scalar(8, &[0x81], Gpr(7), rm, &value.to_le_bytes());
     }
 
-    /// Asks for a cache line, into the second level.
+    /// Asks for a cache line.
     pub fn prefetch(&mut self, line: Rm) {
-        self.scalar(4, &[0x0f, 0x18], Gpr(2), line, &[]);
+        self.scalar(4, &[0x0f, 0x18], Gpr(1), line, &[]);
     }
 
     pub fn position(&self) -> usize {

@@ -35,8 +35,6 @@ pub(super) struct Request<'a> {
     /// The stores that go past the cache. If there are any, position 0 must be aligned to a whole
     /// vector of each, and the count must be at least a vector's.
     pub streamed: &'a [Access],
-    /// What to bring into the cache meanwhile. It need not exist.
-    pub prefetched: &'a [Access],
 }
 
 /// A System V function of one argument: a frame of `frame_bytes` that starts on a cache line.

@@ -6,7 +6,11 @@ use indexmap::IndexSet;
 use super::inst::{Form, Inst, Lasting, Run, Value, without_dead};
 use super::select::{Lanes, Selector, Test};
 use super::{Request, Width, Word};
-use crate::loops::{Access, Action, Class, Def, Expr, Index, Reg, Store, Varying};
+use crate::loops::{Access, Action, Class, Def, Expr, Index, Memory, Reg, Store, Varying};
+
+/// How many bytes ahead a routine that streams asks for what it loads. The processor does not look
+/// across a page.
+const STREAM_LOOKAHEAD: usize = 4096;
 
 /// Which lanes of a turn stand for iterations of the sweep.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,11 +94,24 @@ impl<'a> Turns<'a> {
     }
 
     fn prefetches(&mut self, copies: usize) -> Vec<Inst> {
-        for access in self.request.prefetched {
-            self.copy = 0;
+        let Request { sweep, streamed, .. } = *self.request;
+        let asked = sweep.body.iter().filter_map(|action| match action {
+            Action::Prefetch(access) => Some((access, 0)),
+            _ => None,
+        });
+        let mut wanted: Vec<_> = asked.collect();
+        if wanted.is_empty() && !streamed.is_empty() {
+            let is_input = |own: &&Access| {
+                matches!(own.memory, Memory::Buffer(_)) && self.varying.index(&own.offset)
+            };
+            wanted.extend(sweep.loads().filter(is_input).map(|access| (access, STREAM_LOOKAHEAD)));
+        }
+        self.copy = 0;
+        for (access, distance) in wanted {
             let run = self.run(access, 0);
-            for ahead in (0..copies * self.s.width.lanes()).step_by(64 / run.dtype.bytes()) {
-                self.s.effect(Form::Prefetch(Run { ahead, ..run }), &[]);
+            let bytes = run.dtype.bytes();
+            for ahead in (0..copies * self.s.width.lanes()).step_by(64 / bytes) {
+                self.s.effect(Form::Prefetch(Run { ahead: ahead + distance / bytes, ..run }), &[]);
             }
         }
         self.take()
@@ -109,7 +126,7 @@ impl<'a> Turns<'a> {
                 Action::Let(reg, def) if self.varying.reg(*reg) => {
                     self.regs[reg.index()] = Some(self.define(def));
                 }
-                Action::Let(..) => {}
+                Action::Let(..) | Action::Prefetch(_) => {}
                 Action::Store(Store { access, value, combine }) => {
                     let value = self.reg(*value);
                     match *combine {

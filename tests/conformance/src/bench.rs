@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::check::surviving_panics;
 use crate::failure::Result;
+use crate::memory::peak_of;
 use crate::mode::Mode;
 use crate::suite::Suite;
 use crate::trial::Trial;
@@ -16,8 +17,8 @@ const MEASURED: Duration = Duration::from_secs(1);
 const FEWEST_STEPS: usize = 5;
 
 /// Prints the timings as one line of JSON, and says whether the results were right.
-pub fn run(path: &Path, mode: Mode) -> bool {
-    let timings = surviving_panics(|| measure(path, mode));
+pub fn run(path: &Path, mode: Mode, is_dynamic: bool) -> bool {
+    let timings = surviving_panics(|| measure(path, mode, is_dynamic));
     match &timings {
         Ok(timings) => println!("{timings}"),
         Err(failure) => {
@@ -28,9 +29,19 @@ pub fn run(path: &Path, mode: Mode) -> bool {
     timings.is_ok()
 }
 
-fn measure(path: &Path, mode: Mode) -> Result<Value> {
+pub fn print_profile(path: &Path, mode: Mode, is_dynamic: bool) -> Result<()> {
     let suite = Suite::load(path)?;
-    let trial = Trial::new(suite.first_case()?, &suite, mode)?;
+    let trial = Trial::first(&suite, mode, is_dynamic)?;
+    let step = trial.runner();
+    median_time(WARM_UP, || step().map(drop))?;
+    let (median, profile) = cranegrad::profile(|| median_time(MEASURED, || step().map(drop)));
+    println!("{profile}, and a median step of {:.3} ms", milliseconds(median?));
+    Ok(())
+}
+
+fn measure(path: &Path, mode: Mode, is_dynamic: bool) -> Result<Value> {
+    let suite = Suite::load(path)?;
+    let trial = Trial::first(&suite, mode, is_dynamic)?;
     let step = trial.runner();
 
     let start = Instant::now();
@@ -38,11 +49,15 @@ fn measure(path: &Path, mode: Mode) -> Result<Value> {
     let first_ms = milliseconds(start.elapsed());
     trial.judge(first)?;
 
-    median_time(WARM_UP, || step().map(drop))?;
+    // With nothing left in the pool, all that the steps need is counted.
+    cranegrad::release_memory();
+    let (warmed, peak_bytes) = peak_of(|| median_time(WARM_UP, || step().map(drop)));
+    warmed?;
     let median_ms = milliseconds(median_time(MEASURED, || step().map(drop))?);
     // Warm calls reuse buffers, so they can go wrong where the first did not.
     trial.judge(step())?;
-    Ok(json!({ "ok": true, "first_ms": first_ms, "median_ms": median_ms }))
+    let peak_mb = peak_bytes as f64 / 1e6;
+    Ok(json!({ "ok": true, "first_ms": first_ms, "median_ms": median_ms, "peak_mb": peak_mb }))
 }
 
 fn median_time(period: Duration, step: impl Fn() -> cranegrad::Result<()>) -> Result<Duration> {

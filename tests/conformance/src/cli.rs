@@ -8,23 +8,30 @@ use crate::mode::Mode;
 
 pub const USAGE: &str = "\
 usage: conformance [--mode MODE] [--every N] PATH...
-       conformance [--mode MODE] --bench FILE
+       conformance [--mode MODE] [--dynamic] [--threads N] --bench FILE
+       conformance [--mode MODE] [--dynamic] [--threads N] --profile FILE
        conformance [--mode MODE] --inspect FILE [DIR]
 
   PATH         a suite (.jsonl), or a folder that is searched for suites
   --mode MODE  jit (the default), checked, interpreter, tape or split
   --every N    run only each Nth case
+  --dynamic    declare the leading size of the first input dynamic, and any other equal to it
+  --threads N  run on so many threads
   --bench      check and time the first case of FILE, and print one line of JSON
+  --profile    run the first case of FILE for a second, and print where the time went
   --inspect    describe how the first case of FILE compiles, and write each stage into DIR";
 
 pub struct Options {
     pub mode: Mode,
+    pub is_dynamic: bool,
+    pub threads: Option<usize>,
     pub command: Command,
 }
 
 pub enum Command {
     Check { paths: Vec<PathBuf>, every: NonZeroUsize },
     Bench { suite: PathBuf },
+    Profile { suite: PathBuf },
     Inspect { suite: PathBuf, folder: Option<PathBuf> },
     Help,
 }
@@ -32,29 +39,36 @@ pub enum Command {
 impl Options {
     pub fn parse(mut args: impl Iterator<Item = String>) -> Result<Options> {
         let (mut mode, mut every, mut paths) = (Mode::Jit, None, Vec::<PathBuf>::new());
-        let (mut bench, mut inspect) = (false, false);
+        let (mut action, mut is_dynamic, mut threads) = (None, false, None);
         while let Some(arg) = args.next() {
             let mut value = || args.next().ok_or("a value must follow").about(&arg);
             match arg.as_str() {
                 "--mode" => mode = value()?.parse()?,
                 "--every" => every = Some(value()?.parse().about(&arg)?),
-                "--bench" => bench = true,
-                "--inspect" => inspect = true,
-                "--help" | "-h" => return Ok(Options { mode, command: Command::Help }),
+                "--dynamic" => is_dynamic = true,
+                "--threads" => threads = Some(value()?.parse().about(&arg)?),
+                "--bench" | "--profile" | "--inspect" if action.is_none() => action = Some(arg),
+                "--help" | "-h" => {
+                    return Ok(Options { mode, is_dynamic, threads, command: Command::Help });
+                }
+                "--bench" | "--profile" | "--inspect" => {
+                    fail!("the arguments fit no command\n{USAGE}")
+                }
                 flag if flag.starts_with('-') => fail!("unknown option {flag}\n{USAGE}"),
                 path => paths.push(path.into()),
             }
         }
-        let command = match (bench, inspect, every, &paths[..]) {
-            (false, false, _, [_, ..]) => {
+        let command = match (action.as_deref(), every, &paths[..]) {
+            (None, _, [_, ..]) if !is_dynamic => {
                 Command::Check { paths, every: every.unwrap_or(NonZeroUsize::MIN) }
             }
-            (true, false, None, [suite]) => Command::Bench { suite: suite.clone() },
-            (false, true, None, [suite] | [suite, _]) => {
+            (Some("--bench"), None, [suite]) => Command::Bench { suite: suite.clone() },
+            (Some("--profile"), None, [suite]) => Command::Profile { suite: suite.clone() },
+            (Some("--inspect"), None, [suite] | [suite, _]) => {
                 Command::Inspect { suite: suite.clone(), folder: paths.get(1).cloned() }
             }
             _ => fail!("the arguments fit no command\n{USAGE}"),
         };
-        Ok(Options { mode, command })
+        Ok(Options { mode, is_dynamic, threads, command })
     }
 }

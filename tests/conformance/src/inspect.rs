@@ -11,9 +11,9 @@ use crate::suite::Suite;
 use crate::trial::Trial;
 
 /// Prints the summary, and writes the text of each stage into `folder`.
-pub fn run(path: &Path, folder: Option<&Path>, mode: Mode) -> Result<()> {
+pub fn run(path: &Path, folder: Option<&Path>, mode: Mode, is_dynamic: bool) -> Result<()> {
     let suite = Suite::load(path)?;
-    let trial = Trial::new(suite.first_case()?, &suite, mode)?;
+    let trial = Trial::first(&suite, mode, is_dynamic)?;
     for (report, subfolder) in
         mode.inspect(&trial.case, &trial.arguments)?.iter().zip(["", "backward"])
     {

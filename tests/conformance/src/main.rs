@@ -7,7 +7,8 @@
 //! | [`apply`], [`layer`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
 //! | [`mode`] | the ways to run a case |
 //! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
-//! | [`check`], [`mod@bench`], [`inspect`] | the three commands |
+//! | [`memory`] | the peak of what is allocated |
+//! | [`check`], [`mod@bench`], [`inspect`] | the commands |
 
 mod apply;
 mod bench;
@@ -21,6 +22,7 @@ mod failure;
 mod families;
 mod inspect;
 mod layer;
+mod memory;
 mod mode;
 mod op;
 mod recorded;
@@ -45,12 +47,16 @@ fn main() -> ExitCode {
 }
 
 /// Whether every result was right.
-fn run(Options { mode, command }: Options) -> Result<bool> {
+fn run(Options { mode, is_dynamic, threads, command }: Options) -> Result<bool> {
+    if let Some(count) = threads {
+        cranegrad::Threads::new(count)?.set_default();
+    }
     match command {
         Command::Check { paths, every } => check::run(&paths, every, mode),
-        Command::Bench { suite } => Ok(bench::run(&suite, mode)),
+        Command::Bench { suite } => Ok(bench::run(&suite, mode, is_dynamic)),
+        Command::Profile { suite } => bench::print_profile(&suite, mode, is_dynamic).map(|()| true),
         Command::Inspect { suite, folder } => {
-            inspect::run(&suite, folder.as_deref(), mode).map(|()| true)
+            inspect::run(&suite, folder.as_deref(), mode, is_dynamic).map(|()| true)
         }
         Command::Help => {
             println!("{}", cli::USAGE);

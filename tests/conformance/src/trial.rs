@@ -31,6 +31,20 @@ impl<'a> Trial<'a> {
         Ok(Trial { case, arguments, suite, mode })
     }
 
+    /// The suite's first case. If it `is_dynamic`, so is each leading size that equals the first.
+    pub fn first(suite: &'a Suite, mode: Mode, is_dynamic: bool) -> Result<Self> {
+        let mut trial = Trial::new(suite.first_case()?, suite, mode)?;
+        let Arguments { inputs, cotangents } = &mut trial.arguments;
+        let leading = |tensor: &Tensor| tensor.shape().first().copied();
+        let size = inputs.first().and_then(leading).filter(|_| is_dynamic);
+        for tensor in inputs.iter_mut().chain(cotangents.iter_mut().flatten()) {
+            if size.is_some() && leading(tensor) == size {
+                *tensor = tensor.dynamic(0)?;
+            }
+        }
+        Ok(trial)
+    }
+
     pub fn runner(&self) -> Runner<'_> {
         self.mode.runner(&self.case, &self.arguments)
     }
