@@ -57,6 +57,7 @@ mod team;
 mod tensor;
 pub mod testing;
 mod threads;
+mod thresholds;
 mod trace;
 pub mod tree;
 mod vmap;

@@ -13,8 +13,6 @@ use crate::plan::{Band, BufferId, Plan, Role, Step, evaluate};
 
 /// A block's share of the blocked buffers should stay in a core's own cache.
 const BLOCK_BYTES: usize = 512 << 10;
-/// With fewer rows than these, packing the products' other operands for each block costs too much.
-const BLOCK_ROWS: [usize; 2] = [96, 256];
 /// Matrices are divided until there are so many tasks, though sums over their rows then need parts.
 const ENOUGH_TASKS: usize = 8;
 
@@ -51,7 +49,8 @@ impl Blocks {
             Ok(plan.bytes_of(buffers, symbols)? / (matrices * height).max(1))
         };
         let fitting: Result<usize> = row_bytes(&band.blocked);
-        let block_rows = (BLOCK_BYTES / fitting?.max(1)).clamp(BLOCK_ROWS[0], BLOCK_ROWS[1]);
+        let [fewest, most] = plan.thresholds.block_rows;
+        let block_rows = (BLOCK_BYTES / fitting?.max(1)).clamp(fewest, most);
         // Even with no rows, one block must set the sums to zero.
         let blocks = height.div_ceil(block_rows).max(1);
         let has_sums = band.steps.iter().any(|(_, role)| *role == Role::Terms);

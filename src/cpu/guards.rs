@@ -109,14 +109,18 @@ mod tests {
 
     use super::super::{Executable, Machine};
     use crate::memory::{Array, Layout};
+    use crate::thresholds::Thresholds;
     use crate::{DType, fusion};
 
     /// Negates 5 floats, in a plan that takes its result's buffer to hold `planned` of them.
     fn negated(planned: i64) -> crate::Result<Vec<Array>> {
         let graph: Graph =
             "cranegrad-ir 1 graph(%x: f32[5]) { %y: f32[5] = neg %x return %y }".parse().unwrap();
-        let mut plan =
-            fusion::fuse(&graph, &[Layout::RowMajor], fusion::Target { has_mul_add: false });
+        let mut plan = fusion::fuse(
+            &graph,
+            &[Layout::RowMajor],
+            fusion::Target { has_mul_add: false, thresholds: Thresholds::REAL },
+        );
         plan.buffers[plan.results[0].0].len = planned.into();
         let input = Array::from_fn(DType::F32, &[5], |_| 0)?;
         Executable::compile(plan, Machine::host()?, true, None)?.run(&mut [input], &[])

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use super::code::{Code, Entry, Fault};
 use super::run::{Addresses, Crew};
-use super::stream::{self, MAX_CACHED_BYTES};
+use super::stream;
 use crate::activity;
 use crate::error::Result;
 use crate::loops::IndexExt;
@@ -31,7 +31,7 @@ impl Tasks {
     pub fn new(plan: &Plan, code: &Code, launch: &Launch, symbols: &[i64]) -> Result<Tasks> {
         let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
         let (sizes, kernel) = (sizes.collect::<Result<Vec<_>>>()?, &plan.kernels[launch.kernel]);
-        let streams = plan.bytes_of(&launch.buffers, symbols)? > MAX_CACHED_BYTES;
+        let streams = plan.bytes_of(&launch.buffers, symbols)? > plan.thresholds.cached_bytes;
         let streamed = streams.then(|| stream::only_stored(kernel)).into_iter().flatten();
         Ok(Tasks {
             entry: code.entry(launch.kernel),

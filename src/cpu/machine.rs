@@ -7,7 +7,6 @@ use cranelift::prelude::{Configurable, settings};
 
 use super::wide::Width;
 use crate::error::{Error, Result, ensure, error};
-use crate::fusion::Target;
 use crate::isa::InstructionSet;
 
 pub(crate) struct Machine {
@@ -22,12 +21,12 @@ impl Machine {
         HOST.as_ref().map_err(Error::clone)
     }
 
-    pub fn target(&self) -> Target {
-        Target { has_mul_add: self.isa.has_native_fma() }
+    pub fn has_mul_add(&self) -> bool {
+        self.isa.has_native_fma()
     }
 
-    /// This processor, as if it had no more than `limit`.
-    pub(super) fn new(limit: InstructionSet) -> Result<Machine> {
+    /// This processor, as if it had no more than `set`.
+    fn new(set: InstructionSet) -> Result<Machine> {
         let is_supported = cfg!(all(target_pointer_width = "64", target_endian = "little"));
         ensure!(is_supported, Internal, "only 64-bit little-endian processors are supported");
         #[cfg(target_arch = "x86_64")]
@@ -44,7 +43,6 @@ impl Machine {
         ] {
             flags.set(name, value).map_err(refused)?;
         }
-        let set = limit.min(InstructionSet::detected());
         let mut isa = cranelift::native::builder().map_err(refused)?;
         let is_beyond = |name: &&str| match set {
             InstructionSet::Baseline => {

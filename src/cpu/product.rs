@@ -24,8 +24,7 @@ const MAX_TASKS_PER_THREAD: usize = 8;
 const FETCH_COSTS: [usize; 2] = [4, 8];
 /// Tasks get whole tiles of this many rows and columns.
 const TILE: [usize; 2] = [6, 16];
-/// The terms are divided, into parts of at least this many, if the result is at most this large.
-const MIN_PART: usize = 1 << 11;
+/// The terms are divided into parts only if the result is at most this large.
 const MAX_DIVIDED_RESULT: usize = 1 << 15;
 const MAX_PARTS: usize = 16;
 
@@ -149,9 +148,10 @@ pub(super) struct Tiling {
 }
 
 impl Tiling {
-    pub fn new(matrices: Matrices) -> Tiling {
+    pub fn new(matrices: Matrices, part_terms: usize) -> Tiling {
         let whole = matrices.partials(1, 0);
-        let parts = if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / MIN_PART } else { 1 };
+        let parts =
+            if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / part_terms } else { 1 };
         Tiling {
             partials: Partials { parts: 1 << parts.clamp(1, MAX_PARTS).ilog2(), ..whole },
             matrices,

@@ -13,9 +13,6 @@ use crate::memory::Dims;
 use crate::plan::{Arena, Plan, Step};
 use crate::profile::{StepKind, StepProfile};
 
-/// A call with less work than this to share is done before a sleeping thread could join in.
-const MIN_SHARED_WORK: i64 = 1 << 20;
-
 pub(super) struct Schedule {
     pub symbols: Vec<i64>,
     pub arena: Arena,
@@ -41,9 +38,13 @@ impl Schedule {
         let work = |step: &Step| {
             Ok(match step {
                 Step::Launch(launch) => Work::Kernel(Tasks::new(plan, code, launch, &symbols)?),
-                Step::Product(product) => {
-                    Work::Product(Tiling::new(Matrices::new(plan, product, &symbols)?).into())
-                }
+                Step::Product(product) => Work::Product(
+                    Tiling::new(
+                        Matrices::new(plan, product, &symbols)?,
+                        plan.thresholds.part_terms,
+                    )
+                    .into(),
+                ),
                 Step::Band(band) => Work::Band(Blocks::new(plan, code, band, &symbols)?),
                 Step::Call(_) => Work::Call,
             })
@@ -71,7 +72,7 @@ impl Schedule {
         Ok(Schedule {
             arena: Arena::plan(plan, &symbols, margin)?,
             result_dims: plan.results.iter().map(dims).collect(),
-            is_parallel: shared_work >= MIN_SHARED_WORK,
+            is_parallel: shared_work >= plan.thresholds.shared_work,
             symbols,
             steps,
             shared_bytes,

@@ -5,9 +5,6 @@ use std::collections::HashSet;
 
 use crate::loops::{Access, Kernel, Memory, Stmt, Sweep};
 
-/// A launch streams if its buffers take more bytes than this. Otherwise the next kernel may well
-/// find its results in the last-level cache.
-pub(super) const MAX_CACHED_BYTES: usize = 24 << 20;
 /// The fewest iterations of a sweep that streams. Its first and last line are stored as usual.
 pub(super) const MIN_STREAM: i64 = 128;
 

@@ -48,7 +48,7 @@ impl Registry {
             let graph =
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
             let sizes = bind(&graph, inputs)?;
-            let options = Options { backend, is_repeatable: false };
+            let options = Options::new(backend, false);
             let results = Stage::new(
                 graph,
                 Settings { options, passes: Vec::new(), compiles: Arc::default() },

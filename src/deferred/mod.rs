@@ -26,7 +26,7 @@ const MAX_AGE: u64 = 1 << 14;
 const BYTES_PER_TICK: usize = 16 << 10;
 
 /// The tape may compute any value again.
-const OPTIONS: Options = Options { backend: Backend::Cpu, is_repeatable: true };
+const OPTIONS: Options = Options::new(Backend::Cpu, true);
 
 thread_local! {
     /// Ticks once for each deferred operation, and as data is allocated.

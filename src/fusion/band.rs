@@ -13,10 +13,6 @@ use crate::plan::{BufferId, Factor, Plan, Product, Role};
 
 /// A product of more terms takes far longer than its trip through memory.
 const MAX_TERMS: i64 = 256;
-/// A product of fewer elements stays in cache as it is.
-const MIN_ELEMENTS: i64 = 1 << 16;
-/// The least number of matrices that keeps threads busy without partial sums.
-const ENOUGH_MATRICES: i64 = 4;
 /// How far the groups of a band may be spread over the order. This keeps the search linear.
 const MAX_SPREAD: usize = 256;
 
@@ -79,7 +75,7 @@ impl Search<'_> {
         let Group::Product(seed) = self.groups[first] else { return None };
         let (len, terms) = (&self.plan.buffers[seed.out].len, seed.k.as_const()?);
         let expands = terms <= MAX_TERMS && seed.n.as_const().is_none_or(|n| n > terms);
-        let is_large = len.as_const().is_none_or(|len| len >= MIN_ELEMENTS);
+        let is_large = len.as_const().is_none_or(|len| len >= self.plan.thresholds.band_elements);
         (expands && is_large && seed.m != 1 && !self.outside.contains(&seed.out)).then_some(())?;
 
         let (mut blocked, mut members, mut done) = (vec![seed.out], BTreeSet::new(), 0);
@@ -113,7 +109,7 @@ impl Search<'_> {
         let roles: BTreeMap<_, _> = members.iter().map(role).collect::<Option<_>>()?;
 
         // Threads that share a matrix each need a copy of every sum over its rows.
-        let are_sums_cheap = rows.matrices.nominal() >= ENOUGH_MATRICES
+        let are_sums_cheap = rows.matrices.nominal() >= self.plan.thresholds.band_matrices
             || [&seed.m, &seed.n].iter().all(|side| side.as_const().is_none())
             || seed.m.nominal() >= 8 * terms;
         (are_sums_cheap || roles.values().all(|&role| role == Role::Rows)).then_some(Members {

@@ -29,7 +29,8 @@ pub(super) fn add(
 ) {
     let mut nest = Nest::new(plan, nodes, rows, shared, Tasks::MayOverlap);
     let stages = nest.stages.iter().map(|(stage, _)| stage).collect();
-    nest.reuses = Accesses { nodes, stages, rows, buffers: &plan.buffers }.reuses(dying);
+    nest.reuses = Accesses { nodes, stages, rows, buffers: &plan.buffers }
+        .reuses(dying, plan.thresholds.reused_elements);
     nest.reuses.retain(|reuse| shared(reuse.new));
     let (step, Finishing { nodes: finishing, narrowed }) =
         nest.launch(plan, nodes, shared, IndexMap::new());

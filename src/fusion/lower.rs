@@ -12,6 +12,9 @@ use crate::loops::{Access, Class, Expr, Index, IndexExt, Memory, Reg, Store, fla
 use crate::memory::Layout;
 use crate::plan::{BufferId, BufferType, Product, Site, Strided, Window};
 
+/// How far before a sum its product is looked for.
+const MAX_ITEMS_BACK: usize = 32;
+
 pub(super) struct Lowering<'g> {
     pub graph: &'g Graph,
     pub target: Target,
@@ -289,14 +292,17 @@ impl<'g> Lowering<'g> {
         self.strided(value).expect("a buffer has strides")
     }
 
-    /// If `inst` adds the product that was lowered last to a buffer that nothing else reads, has
+    /// If `inst` adds a product to an earlier buffer that nothing else reads, has
     /// it accumulate there. A weight that is used many times then has one gradient buffer.
     fn product_added_in_place(&mut self, inst: &Inst) -> Option<BufferId> {
         let (Op::Binary(BinaryOp::Add), &[p, q]) = (&inst.op, &inst.operands[..]) else {
             return None;
         };
         let addends = [self.expendable(p)?, self.expendable(q)?];
-        let Some(Item::Product(product)) = self.items.last_mut() else { return None };
+        let mut recent = self.items.iter_mut().rev().take(MAX_ITEMS_BACK);
+        let writes_addend =
+            |item: &&mut Item| item.targets().iter().any(|own| addends.contains(own));
+        let Some(Item::Product(product)) = recent.find(writes_addend) else { return None };
         let sum = addends[1 - addends.iter().position(|&addend| addend == product.out)?];
         // Beside a larger operand the sum costs little, and would keep the product out of a band.
         let len = |buffer: BufferId| self.buffers[buffer].len.nominal();

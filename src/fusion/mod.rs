@@ -32,6 +32,7 @@ use indexmap::IndexSet;
 
 use crate::memory::Layout;
 use crate::plan::{Band, BufferId, Interface, Plan, Step};
+use crate::thresholds::Thresholds;
 use band::{Members, Unit};
 use group::Group;
 
@@ -39,6 +40,7 @@ use group::Group;
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub has_mul_add: bool,
+    pub thresholds: Thresholds,
 }
 
 /// Plans `graph`, which has been through the pipeline, for inputs with these layouts.
@@ -57,6 +59,7 @@ pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
     static PLANS: AtomicU64 = AtomicU64::new(0);
     let mut plan = Plan {
         identity: PLANS.fetch_add(1, Ordering::Relaxed),
+        thresholds: target.thresholds,
         interface,
         buffers: lowered.buffers,
         kernels: IndexSet::new(),

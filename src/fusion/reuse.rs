@@ -7,9 +7,6 @@ use super::stage::Stage;
 use crate::loops::{Access, Index};
 use crate::plan::{BufferId, BufferType, Reuse};
 
-/// A smaller buffer is not worth tying a store to the end of its loop.
-const MIN_ELEMENTS: i64 = 1 << 12;
-
 /// A kernel's nodes, and the stages that they have become under the cut that gives `rows`.
 pub(super) struct Accesses<'a> {
     pub nodes: &'a [&'a Node],
@@ -20,12 +17,12 @@ pub(super) struct Accesses<'a> {
 
 impl Accesses<'_> {
     /// For each buffer that the kernel fills, those of `dying` whose memory it could have.
-    pub fn reuses(&self, dying: &[BufferId]) -> Vec<Reuse> {
+    pub fn reuses(&self, dying: &[BufferId], min_elements: i64) -> Vec<Reuse> {
         let is_sole_writer = |node: &&&Node| {
             let len = &self.buffers[node.target()].len;
             node.kind == Kind::Map
                 && node.iterations() == *len
-                && len.as_const().is_none_or(|len| len >= MIN_ELEMENTS)
+                && len.as_const().is_none_or(|len| len >= min_elements)
                 && self.nodes.iter().filter(|other| other.target() == node.target()).count() == 1
         };
         let reuse = |node: &&Node| {

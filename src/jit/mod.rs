@@ -176,7 +176,7 @@ impl<F> Jit<F> {
     }
 
     fn settings(&self, is_repeatable: bool) -> Settings {
-        let options = Options { backend: self.backend, is_repeatable };
+        let options = Options::new(self.backend, is_repeatable);
         Settings { options, passes: self.passes.clone(), compiles: self.compiles.clone() }
     }
 

@@ -17,6 +17,7 @@ pub(crate) use product::{Axis, Band, Factor, Product, Role};
 use crate::error::{Error, Result, ensure, error};
 use crate::loops::{Index, IndexExt, Kernel, Var};
 use crate::memory::{Array, Dims, Layout};
+use crate::thresholds::Thresholds;
 
 /// A position in [`Plan::buffers`]. The first are the inputs, in order.
 pub(crate) type BufferId = usize;
@@ -24,6 +25,7 @@ pub(crate) type BufferId = usize;
 pub(crate) struct Plan {
     /// No other plan has it.
     pub identity: u64,
+    pub thresholds: Thresholds,
     pub interface: Interface,
     pub buffers: Vec<BufferType>,
     /// No two are equal. Steps that do the same to different buffers and sizes share one.

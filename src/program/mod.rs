@@ -12,10 +12,8 @@ use crate::error::{IrResult, Result, ensure};
 use crate::float_mode::StandardFloats;
 use crate::memory::{Array, Layout};
 use crate::report::Report;
+use crate::thresholds::Thresholds;
 use crate::{activity, cpu, fusion};
-
-/// A smaller value stays in cache while it is held.
-const RELEASE: ReleaseEarly = ReleaseEarly { min_bytes: 256 << 10 };
 
 /// What runs a [`Jit`](crate::Jit) function's programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +36,13 @@ pub(crate) struct Options {
     /// maximum, say, has to equal one of them. Which products fuse into a multiply-add depends on
     /// their other uses, so then none does.
     pub is_repeatable: bool,
+    pub thresholds: &'static Thresholds,
+}
+
+impl Options {
+    pub const fn new(backend: Backend, is_repeatable: bool) -> Options {
+        Options { backend, is_repeatable, thresholds: &Thresholds::REAL }
+    }
 }
 
 /// A pass that a user has added.
@@ -169,13 +174,18 @@ fn for_cpu(
     let graph = run(&[&insert_contiguous(graph, layouts)], graph, &mut report)?;
     let has_blocks = JoinBlocks.applies_to(&graph);
     let graph = if has_blocks { run(&[&JoinBlocks], &graph, &mut report)? } else { graph };
-    let has_held = RELEASE.applies_to(&graph);
-    let graph = if has_held { run(&[&RELEASE], &graph, &mut report)? } else { graph };
+    let release = ReleaseEarly { min_bytes: options.thresholds.released_bytes };
+    let graph =
+        if release.applies_to(&graph) { run(&[&release], &graph, &mut report)? } else { graph };
 
     let graph = scan::compile_all(cpu::CallSort.run(&graph).lift()?, options)?;
     let machine = cpu::Machine::host()?;
-    let has_mul_add = machine.target().has_mul_add && !options.is_repeatable;
-    let plan = fusion::fuse(&graph, layouts, fusion::Target { has_mul_add });
+    let has_mul_add = machine.has_mul_add() && !options.is_repeatable;
+    let plan = fusion::fuse(
+        &graph,
+        layouts,
+        fusion::Target { has_mul_add, thresholds: *options.thresholds },
+    );
     cpu::Executable::compile(plan, machine, options.backend == Backend::Checked, report)
 }
 

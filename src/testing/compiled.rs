@@ -5,9 +5,11 @@ use cranegrad_ir::{Literal, Scalar};
 
 use crate::memory::Array;
 use crate::program::{self, Backend, Options};
+use crate::thresholds::Thresholds;
 
 /// The property that the program, compiled, gives what the interpreter does. Its seed picks the
-/// layouts of its inputs, and three times in four a [checked](Backend::Checked) run.
+/// layouts of its inputs, three times in four a [checked](Backend::Checked) run, and every other time
+/// the optimisations that are otherwise kept for large data.
 pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
     let mut choices = Choices::from_seed(program.seed);
     let inputs = program.inputs.iter().map(|input| stored(input, &mut choices));
@@ -16,7 +18,10 @@ pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
     // A checked run moves its inputs, so only a plain one shows a write to a buffer that is shared.
     let backend = if choices.below(4) == 0 { Backend::Cpu } else { Backend::Checked };
     let shared = (backend == Backend::Cpu).then(|| inputs.clone());
-    let options = Options { backend, is_repeatable: choices.below(4) == 0 };
+    let options = Options::new(backend, choices.below(4) == 0);
+    let thresholds =
+        if choices.below(2) == 0 { options.thresholds } else { &Thresholds::MINIATURE };
+    let options = Options { thresholds, ..options };
     let compiled = program::Program::compile(&program.graph, &layouts, options)?;
     let results = compiled.run(&mut inputs, &program.sizes)?;
     let results = results.iter().map(Array::to_literal).collect::<Result<Vec<_>, _>>()?;

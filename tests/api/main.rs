@@ -1,6 +1,7 @@
 //! The public API, as a user calls it. These are one program because each takes long to link.
 
 mod accuracy;
+mod bands;
 mod blocks;
 mod create;
 mod custom;
@@ -11,6 +12,7 @@ mod fusion;
 mod grad;
 mod jit;
 mod layers;
+mod memory;
 mod nn;
 mod operators;
 mod ops;
@@ -18,6 +20,8 @@ mod optim;
 #[path = "../support/precise.rs"]
 mod precise;
 mod print;
+mod products;
+mod profile;
 mod random;
 mod ranges;
 mod safetensors;

@@ -6,8 +6,10 @@ mod chains;
 mod failure;
 #[cfg(target_arch = "x86_64")]
 mod float_mode;
+mod instruction_sets;
 mod limits;
 mod overflow;
+mod pools;
 mod scale;
 #[path = "../support/mod.rs"]
 mod support;

@@ -66,6 +66,13 @@ impl Classifier {
 /// A function of some tensors, to be differentiated by those that are not frozen.
 pub type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Tensor>;
 
+/// The output, and the gradient of its sum by each argument.
+pub fn with_gradients(function: Function, args: &[Tensor]) -> Result<(Tensor, Vec<Tensor>)> {
+    let (output, pullback) = vjp(&args.to_vec(), |args| function(args))?;
+    let gradients = pullback.call(&output.full_like(1)?)?;
+    Ok((output, gradients))
+}
+
 /// The ways to run forward and backward.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Way {
@@ -82,11 +89,7 @@ impl Way {
 
     /// The output, and the gradient of its sum by each argument. Writes reach `args`.
     pub fn run(self, function: Function, args: &[Tensor]) -> Result<(Tensor, Vec<Tensor>)> {
-        let both = |args: &[Tensor]| {
-            let (output, pullback) = vjp(&args.to_vec(), |args| function(args))?;
-            let gradients = pullback.call(&output.full_like(1)?)?;
-            Ok((output, gradients))
-        };
+        let both = |args: &[Tensor]| with_gradients(function, args);
         match self {
             Way::Jit => jit(both).call(args),
             Way::Interpreter => jit(both).backend(Backend::Interpreter).call(args),
@@ -119,5 +122,39 @@ pub fn assert_every_way(function: Function, args: &[Tensor], want: &[f64]) {
         let results = way.run(function, &tree::map(&args.to_vec(), Tensor::copied).unwrap());
         eprintln!("{way:?}");
         assert_close(&results.unwrap(), want, 1e-6);
+    }
+}
+
+/// Asserts that each way to compile `function` gives the interpreter's output and gradients, as does
+/// a checked run. The error is relative to the largest element of each.
+#[track_caller]
+pub fn assert_like_interpreter(function: Function, args: &[Tensor], tolerance: f64) {
+    // A plain sum would hide what goes to the wrong place.
+    let weighted = |args: &[Tensor]| {
+        let output = function(args)?;
+        let positions = Tensor::arange(output.numel())?.to(output.dtype())?;
+        output.mul(positions.reshape(output.sizes())?.cos()?)
+    };
+    let flat = |(output, gradients): (Tensor, Vec<Tensor>)| [vec![output], gradients].concat();
+    let run = |way: Way| {
+        flat(way.run(&weighted, &tree::map(&args.to_vec(), Tensor::copied).unwrap()).unwrap())
+    };
+    let checked = jit(|args: &[Tensor]| with_gradients(&weighted, args)).backend(Backend::Checked);
+    let want = run(Way::Interpreter);
+    for (way, got) in [Way::Jit, Way::Split, Way::Tape]
+        .map(run)
+        .into_iter()
+        .chain([flat(checked.call(args).unwrap())])
+        .enumerate()
+    {
+        for (number, (got, want)) in got.iter().map(values).zip(want.iter().map(values)).enumerate()
+        {
+            let scale = want.iter().fold(1.0, |scale, x| x.abs().max(scale));
+            let is_close = |(got, want): (&f64, &f64)| (got - want).abs() <= tolerance * scale;
+            assert!(
+                got.len() == want.len() && got.iter().zip(&want).all(is_close),
+                "way {way}, result {number}"
+            );
+        }
     }
 }

@@ -8,7 +8,7 @@ use crate::Graph;
 use crate::passes::{
     self, InlineCalls, InsertClones, InsertContiguous, JoinBlocks, PIPELINE, Pass,
 };
-use crate::passes::{Simplify, WidenFloats};
+use crate::passes::{ReleaseEarly, Simplify, WidenFloats};
 
 /// The graph prints and parses back exactly, as the program's file does.
 pub fn printing(program: &Program) -> Result<(), Fault> {
@@ -50,7 +50,8 @@ pub fn passes_in_any_order(program: &Program) -> Result<(), Fault> {
         (&mut Choices::from_seed(program.seed), InsertContiguous::default());
     let mut order: Vec<&dyn Pass> = Vec::new();
     for _ in 0..=choices.below(8) {
-        match choices.below(8) {
+        match choices.below(9) {
+            8 => order.push(&ReleaseEarly { min_bytes: 0 }),
             0 => order.extend([&InlineCalls as &dyn Pass, &contiguous]),
             1 => order.push(&JoinBlocks),
             2 => order.extend(PIPELINE),

@@ -1,0 +1,99 @@
+//! Attention and its like, whose scores exist only a block of rows at a time.
+
+use cranegrad::{AttentionOptions, DType, ErrorKind, Result, Tensor, counters, jit};
+
+use crate::support::{
+    Function, Way, assert_close, assert_fails, assert_like_interpreter, values, vector, wave,
+    with_gradients,
+};
+
+fn causal(args: &[Tensor]) -> Result<Tensor> {
+    let options = AttentionOptions::default().is_causal(true);
+    args[0].scaled_dot_product_attention_with(&args[1], &args[2], options)
+}
+
+fn plain(args: &[Tensor]) -> Result<Tensor> {
+    args[0].scaled_dot_product_attention(&args[1], &args[2])
+}
+
+/// Three layers, each with its projection, a mask of keys and one tensor as queries, keys and values.
+fn layers(args: &[Tensor]) -> Result<Tensor> {
+    let (weight, kept) =
+        (args[1].flatten(0, -2)?.narrow(0, 0, 4)?, args[2].select(-1, 0)?.gt(-0.5)?);
+    (0..3).try_fold(args[0].clone(), |x, _| {
+        let y = x.layer_norm([4], None, None, 1e-5)?.linear(&weight, None)?;
+        let options = AttentionOptions::default().attn_mask(&kept.unsqueeze(-2)?);
+        x.add(y.scaled_dot_product_attention_with(&y, &y, options)?)
+    })
+}
+
+/// Not the library's: it has no softmax, and says itself that it is to be computed again.
+fn own_kind(args: &[Tensor]) -> Result<Tensor> {
+    cranegrad::checkpoint(|| {
+        args[0].matmul(&args[1].transpose(-2, -1)?)?.relu()?.square()?.matmul(&args[2])
+    })
+}
+
+/// Queries, keys and values.
+fn operands(batch: &[usize], queries: usize, keys: usize) -> [Tensor; 3] {
+    let of = |len: usize| wave(&[batch, &[len, 4]].concat());
+    [of(queries), of(keys).cos().unwrap(), of(keys).tanh().unwrap()]
+}
+
+#[test]
+fn several_blocks_give_the_results_of_the_whole() {
+    assert_like_interpreter(&causal, &operands(&[], 263, 263), 1e-5);
+    assert_like_interpreter(&plain, &operands(&[2, 2], 301, 59), 1e-5);
+    assert_like_interpreter(&own_kind, &operands(&[3], 530, 43), 1e-5);
+    assert_like_interpreter(&layers, &operands(&[1], 259, 259), 1e-5);
+}
+
+#[test]
+fn memory_grows_linearly_with_the_length() -> Result<()> {
+    let functions: [Function; 4] = [&causal, &plain, &layers, &own_kind];
+    for (number, function) in functions.into_iter().enumerate() {
+        for (way, batch) in
+            [(Way::Jit, &[2, 2][..]), (Way::Jit, &[]), (Way::Split, &[2]), (Way::Tape, &[1])]
+        {
+            let allocated = |len: usize| {
+                let (args, before) = (operands(batch, len, len), counters());
+                let results = way.run(function, &args)?;
+                cranegrad::eval(&results).map(|()| (counters() - before).allocated_bytes)
+            };
+            let (short, long) = (allocated(512)?, allocated(5120)?);
+            assert!(
+                long < 11 * short && long < 5120 * 5120 * 4 / 2,
+                "{number} {way:?} {batch:?}: {short} {long}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn one_program_serves_any_length_and_none() -> Result<()> {
+    let step = jit(|args: &[Tensor]| with_gradients(&causal, args));
+    for len in [300, 7, 1, 0, 700] {
+        let args = operands(&[2], len, len);
+        let dynamic = args.iter().map(|x| x.dynamic(1)).collect::<Result<Vec<_>>>()?;
+        let (got, want) = (step.call(&dynamic[..])?, Way::Jit.run(&causal, &args)?);
+        assert_close(&got, &values(&want), 1e-5);
+        assert!(step.inspect(&dynamic[..])?.planned_bytes <= 64 * len.max(64));
+    }
+    assert_eq!(step.compiles(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_within_a_band_is_reported() -> Result<()> {
+    let picked = jit(|(x, w, index): (&Tensor, &Tensor, &Tensor)| {
+        x.matmul(w)?.log_softmax(1)?.gather(1, &index.unsqueeze(1)?)
+    });
+    let (x, w) = (wave(&[600, 4]), wave(&[4, 200]));
+    let index =
+        |bad: [i64; 2]| vector(&[vec![3; 300], vec![bad[0]], vec![5; 298], vec![bad[1]]].concat());
+    assert_eq!(picked.inspect((&x, &w, &index([0, 0])))?.planned_bytes, 0);
+    assert_eq!(picked.call((&x, &w, &index([199, 0])))?.dtype(), DType::F32);
+    assert_fails(picked.call((&x, &w, &index([200, 201]))), ErrorKind::Index, "index 200");
+    Ok(())
+}
