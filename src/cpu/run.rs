@@ -52,7 +52,7 @@ pub(super) unsafe fn run(
     let members = threads.count();
     let scratch_bytes =
         schedule.scratch_bytes.saturating_mul(members).saturating_add(schedule.shared_bytes);
-    let memory = Buffer::new(schedule.arena.bytes.saturating_add(scratch_bytes))?;
+    let memory = Buffer::pooled(schedule.arena.bytes.saturating_add(scratch_bytes))?;
     let (margin, mut guards) = (schedule.arena.margin, None);
     if margin > 0 {
         let input_bytes =

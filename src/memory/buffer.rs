@@ -26,9 +26,19 @@ pub(crate) struct Buffer(Option<Block>);
 impl Buffer {
     /// At least `bytes` bytes.
     pub fn new(bytes: usize) -> Result<Buffer> {
+        Buffer::of_at_least(bytes, 0)
+    }
+
+    /// The same, from the pool however small, so that a warm call never allocates it.
+    pub fn pooled(bytes: usize) -> Result<Buffer> {
+        Buffer::of_at_least(bytes, POOLED_BYTES)
+    }
+
+    fn of_at_least(bytes: usize, least: usize) -> Result<Buffer> {
         crate::activity::count(|counters| {
             counters.allocated_bytes = counters.allocated_bytes.saturating_add(bytes as u64)
         });
+        let bytes = bytes.max(least);
         if bytes < POOLED_BYTES {
             return Block::new(bytes.max(1)).map(|block| Buffer(Some(block)));
         }

@@ -8,10 +8,8 @@ use cranelift::prelude::{InstBuilder, IntCC, MemFlagsData, StackSlotData, StackS
 use super::vector::vector_type;
 use super::{Emitter, signature};
 use crate::cpu::stream;
-use crate::cpu::wide::{Request, Routine, Width, Word};
+use crate::cpu::wide::{CACHE_LINE, Request, Routine, Width, Word};
 use crate::loops::{Class, IndexExt, Sweep};
-
-const CACHE_LINE: i64 = 64;
 
 impl Emitter<'_> {
     /// Runs the iterations of `sweep` from `start` up to `end`, of which there are some.
@@ -33,9 +31,9 @@ impl Emitter<'_> {
             self.b.switch_to_block(streaming);
             self.scoped(|this| {
                 let offset = this.index(&first.offset.replace(sweep.var, &sweep.start));
-                let skipped = this.b.ins().band_imm_s(offset, width.lanes() as i64 - 1);
-                let origin = this.b.ins().isub(start, skipped);
                 let routine = width.assemble(&Request { streamed: &streamed, ..request });
+                let before = this.b.ins().band_imm_s(offset, routine.alignment as i64 - 1);
+                let origin = this.b.ins().isub(start, before);
                 this.call_routine(sweep, routine, width, [origin, start, end]);
             });
             self.b.ins().jump(done, &[]);
@@ -54,12 +52,19 @@ impl Emitter<'_> {
     fn call_routine(&mut self, sweep: &Sweep, routine: Routine, width: Width, bounds: [Value; 3]) {
         let ([origin, start, end], frame) = (bounds, self.frame(routine.frame_bytes));
         self.bind(sweep.var, origin);
-        let count = self.b.ins().isub(end, origin);
+        let [first, count] = [start, end].map(|bound| self.b.ins().isub(bound, origin));
+        let (lanes, alignment) = (width.lanes() as i64, routine.alignment as i64);
         for (number, word) in (0..).zip(&routine.frame) {
             let value = match word {
                 Word::Count => count,
-                Word::Skipped => self.b.ins().isub(start, origin),
-                Word::Left => self.b.ins().band_imm_s(count, width.lanes() as i64 - 1),
+                Word::Begin => self.b.ins().band_imm_s(first, -lanes),
+                Word::Skipped => self.b.ins().band_imm_s(first, lanes - 1),
+                Word::FirstLine => {
+                    let within = self.b.ins().iadd_imm_s(first, alignment - 1);
+                    self.b.ins().band_imm_s(within, -alignment)
+                }
+                Word::LastLine => self.b.ins().band_imm_s(count, -alignment),
+                Word::Left => self.b.ins().band_imm_s(count, lanes - 1),
                 Word::Pointer(access) => self.pointer_to(access),
                 Word::First(index) => self.index(index),
                 Word::Invariant(reg) => self.lane(self.reg(*reg), 0),
@@ -95,6 +100,6 @@ impl Emitter<'_> {
         let size = &mut self.b.func.sized_stack_slots[slot].size;
         *size = (*size).max(bytes as u32 + CACHE_LINE as u32);
         let inside = self.b.ins().stack_addr(I64, slot, CACHE_LINE as i32 - 1);
-        self.b.ins().band_imm_s(inside, -CACHE_LINE)
+        self.b.ins().band_imm_s(inside, -(CACHE_LINE as i64))
     }
 }

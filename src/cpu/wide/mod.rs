@@ -22,6 +22,7 @@ use crate::loops::{Access, Class, Def, Expr, Index, Kernel, Reg, Shift, Store, S
 
 /// A shorter sweep is over before a call would have paid.
 const MIN_COUNT: i64 = 8;
+pub(super) const CACHE_LINE: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Width {
@@ -32,8 +33,8 @@ pub(super) enum Width {
 pub(super) struct Request<'a> {
     pub kernel: &'a Kernel,
     pub sweep: &'a Sweep,
-    /// The stores that go past the cache. If there are any, position 0 must be aligned to a whole
-    /// vector of each, and the count must be at least a vector's.
+    /// The stores that go past the cache, wherever they fill a cache line. If there are any,
+    /// position 0 must start a line of each, and the count must be at least 128.
     pub streamed: &'a [Access],
 }
 
@@ -43,15 +44,21 @@ pub(super) struct Routine {
     /// What is in each of the frame's first 64-bit words.
     pub frame: Vec<Word>,
     pub frame_bytes: usize,
+    /// The iterations that make whole vectors, and whole cache lines of each streamed store.
+    pub alignment: usize,
 }
 
-/// A routine counts positions from 0. The sweep's first iteration is at position `Skipped`.
+/// A routine counts positions from 0. Unless it streams, that is the sweep's first iteration.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Word {
     /// The position after the last iteration.
     Count,
-    /// Less than a vector, and 0 unless stores are streamed.
+    /// The position of the vector that has the first iteration, and the lanes before it there.
+    Begin,
     Skipped,
+    /// The first and the last multiple of the routine's alignment, from that iteration to `Count`.
+    FirstLine,
+    LastLine,
     /// What `Count` leaves after whole vectors.
     Left,
     /// Where an access would be at position 0.

@@ -7,54 +7,66 @@ use super::assemble::{Assembler, LIMIT, POINTERS, POSITION, in_frame, word};
 use super::encode::{Condition, Encoder, Rm};
 use super::inst::{Inst, Lasting, Value, pressure};
 use super::turn::{Extent, Turns};
-use super::{Request, Routine, Width, Word, opcodes};
+use super::{CACHE_LINE, Request, Routine, Width, Word, opcodes};
 
 /// The most vectors in a turn: enough to hide the latency of a multiply-add.
 const MAX_COPIES: usize = 4;
 /// A longer turn would crowd the processor's cache of decoded instructions.
 const MAX_TURN: usize = 400;
 
+/// A loop: the word that it runs up to, the iterations of a turn, and the turn.
+type Repeat = (usize, usize, Vec<Inst>);
+
 pub(super) fn assemble(request: &Request, width: Width) -> Routine {
     let (mut turns, lanes) = (Turns::new(request, width), width.lanes());
+    let streams = !request.streamed.is_empty();
     let single = turns.turn(1, Extent::Whole);
-    // A streaming routine skips lanes to reach an aligned address, so any count may come.
-    let count = request.sweep.count().filter(|_| request.streamed.is_empty());
-    let count = count.map(|count| count as usize);
-
+    // A streaming routine skips lanes to reach a cache line, so any count may come.
+    let count = request.sweep.count().filter(|_| !streams).map(|count| count as usize);
     let per_copy = pressure(&single, turns.s.locals) + turns.carried();
     let fit = ((width.registers() - 2) / per_copy.max(1)).min(MAX_TURN / single.len().max(1));
     let copies = 1 << fit.min(count.map_or(MAX_COPIES, |n| n / lanes)).clamp(1, MAX_COPIES).ilog2();
+
     let start = turns.start(copies);
-    let head = (!request.streamed.is_empty()).then(|| turns.turn(1, Extent::Head));
-    let mut loops = Vec::new();
+    let sizes = request.streamed.iter().map(|access| request.kernel.dtype(access.memory).bytes());
+    let alignment = sizes.map(|bytes| CACHE_LINE / bytes).fold(lanes, usize::max);
+    let mut loops: Vec<Repeat> = Vec::new();
+    let (end, extent) = if streams {
+        (turns.word(Word::LastLine), Extent::Lines)
+    } else {
+        (Word::COUNT, Extent::Whole)
+    };
     if copies > 1 {
-        loops.push((copies * lanes, turns.turn(copies, Extent::Whole)));
+        loops.push((end, copies * lanes, turns.turn(copies, extent)));
     }
     if copies == 1 || count.is_none_or(|count| count % (copies * lanes) >= lanes) {
-        loops.push((lanes, single));
+        loops.push((end, lanes, turns.turn(1, extent)));
     }
+    let first_line =
+        (alignment > lanes).then(|| (turns.word(Word::FirstLine), lanes, single.clone()));
+    loops.extend((alignment > lanes).then_some((Word::COUNT, lanes, single)));
+    let edges =
+        streams.then(|| (turns.last_line(), turns.word(Word::Begin), turns.turn(1, Extent::Head)));
     let tail = count.is_none_or(|count| count % lanes > 0).then(|| turns.turn(1, Extent::Tail));
     let finish = turns.finish(copies);
 
-    let (mut a, constants) = prologue(&turns, &loops[0].1);
+    let (mut a, constants) = prologue(&turns, &loops[0].2);
     a.block(&start, Extent::Whole);
-    if let Some(head) = head {
+    if let Some((last_line, begin, head)) = edges {
+        a.e.load(8, POSITION, word(end));
+        block_if_short(&mut a, &last_line, Extent::Whole);
+        a.e.load(8, POSITION, word(begin));
         a.e.compare_with(word(Word::SKIPPED), 0);
         let is_aligned = a.e.jump(Condition::Equal);
         a.block(&head, Extent::Head);
         a.e.add(POSITION, lanes as i32);
         a.e.land(is_aligned);
     }
-    loops.iter().for_each(|(step, turn)| repeat(&mut a, turn, *step as i32));
-    if let Some(tail) = tail {
-        a.e.compare(POSITION, word(Word::COUNT));
-        let is_done = a.e.jump(Condition::AtLeast);
-        a.block(&tail, Extent::Tail);
-        a.e.land(is_done);
-    }
+    first_line.iter().chain(&loops).for_each(|own| repeat(&mut a, own));
+    tail.inspect(|tail| block_if_short(&mut a, tail, Extent::Tail));
     a.block(&finish, Extent::Whole);
     let frame = turns.frame.into_iter().collect();
-    Routine { code: a.e.finish(&constants), frame, frame_bytes: a.spare.end }
+    Routine { code: a.e.finish(&constants), frame, frame_bytes: a.spare.end, alignment }
 }
 
 /// Gives each lasting value a home and puts it there. Those that `hottest` reads most get the
@@ -114,15 +126,22 @@ fn prologue(turns: &Turns, hottest: &[Inst]) -> (Assembler, Vec<u8>) {
     (a, constants)
 }
 
-/// Runs `turn`, which does `step` iterations, for as long as those remain.
-fn repeat(a: &mut Assembler, turn: &[Inst], step: i32) {
-    a.e.load(8, LIMIT, word(Word::COUNT));
-    a.e.add(LIMIT, -step);
+/// Runs `insts` if the position is short of the count.
+fn block_if_short(a: &mut Assembler, insts: &[Inst], extent: Extent) {
+    a.e.compare(POSITION, word(Word::COUNT));
+    let is_done = a.e.jump(Condition::AtLeast);
+    a.block(insts, extent);
+    a.e.land(is_done);
+}
+
+fn repeat(a: &mut Assembler, &(end, step, ref turn): &Repeat) {
+    a.e.load(8, LIMIT, word(end));
+    a.e.add(LIMIT, -(step as i32));
     a.e.compare(POSITION, Rm::Register(LIMIT.0));
     let is_done = a.e.jump(Condition::Greater);
     let again = a.e.position();
     a.block(turn, Extent::Whole);
-    a.e.add(POSITION, step);
+    a.e.add(POSITION, step as i32);
     a.e.compare(POSITION, Rm::Register(LIMIT.0));
     a.e.jump_back(Condition::AtMost, again);
     a.e.land(is_done);

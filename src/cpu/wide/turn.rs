@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 
 use super::inst::{Form, Inst, Lasting, Run, Value, without_dead};
 use super::select::{Lanes, Selector, Test};
-use super::{Request, Width, Word};
+use super::{CACHE_LINE, Request, Width, Word};
 use crate::loops::{Access, Action, Class, Def, Expr, Index, Memory, Reg, Store, Varying};
 
 /// How many bytes ahead a routine that streams asks for what it loads. The processor does not look
@@ -16,6 +16,8 @@ const STREAM_LOOKAHEAD: usize = 4096;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Extent {
     Whole,
+    /// All, within whole cache lines of the stores that are streamed.
+    Lines,
     /// Those from [`Word::Skipped`] on.
     Head,
     /// Those below [`Word::Left`].
@@ -34,6 +36,7 @@ pub(super) struct Turns<'a> {
     regs: Vec<Option<Lanes>>,
     /// Which of the turn's vectors it is.
     copy: usize,
+    extent: Extent,
     mask: Option<Lanes>,
 }
 
@@ -49,7 +52,18 @@ impl<'a> Turns<'a> {
         let totals = sweep.stores().filter_map(total).collect();
         let s = Selector { width, lasting: IndexSet::new(), insts: Vec::new(), locals: 0 };
         let frame = [Word::Count, Word::Skipped, Word::Left].into();
-        Turns { request, varying, defs, totals, s, frame, regs: Vec::new(), copy: 0, mask: None }
+        Turns {
+            request,
+            varying,
+            defs,
+            totals,
+            s,
+            frame,
+            regs: Vec::new(),
+            copy: 0,
+            extent: Extent::Whole,
+            mask: None,
+        }
     }
 
     /// How many vectors one copy of the body carries from turn to turn.
@@ -75,6 +89,17 @@ impl<'a> Turns<'a> {
             insts.extend(bodies.iter_mut().filter_map(Iterator::next));
         }
         insts
+    }
+
+    /// Asks for the streamed stores' lines at the position. An ordinary store that had to wait for
+    /// one would hold up all those after it.
+    pub fn last_line(&mut self) -> Vec<Inst> {
+        self.copy = 0;
+        for access in self.request.streamed {
+            let run = self.run(access, 0);
+            self.s.effect(Form::Prefetch(run), &[]);
+        }
+        self.take()
     }
 
     /// Returns the totals of so many copies.
@@ -110,7 +135,7 @@ impl<'a> Turns<'a> {
         for (access, distance) in wanted {
             let run = self.run(access, 0);
             let bytes = run.dtype.bytes();
-            for ahead in (0..copies * self.s.width.lanes()).step_by(64 / bytes) {
+            for ahead in (0..copies * self.s.width.lanes()).step_by(CACHE_LINE / bytes) {
                 self.s.effect(Form::Prefetch(Run { ahead: ahead + distance / bytes, ..run }), &[]);
             }
         }
@@ -118,7 +143,7 @@ impl<'a> Turns<'a> {
     }
 
     fn vector(&mut self, copy: usize, extent: Extent) -> Vec<Inst> {
-        (self.regs, self.copy) = (vec![None; self.defs.len()], copy);
+        (self.regs, self.copy, self.extent) = (vec![None; self.defs.len()], copy, extent);
         self.mask = self.mask_of(extent);
         let mut totals = 0..;
         for action in &self.request.sweep.body {
@@ -145,7 +170,7 @@ impl<'a> Turns<'a> {
     }
 
     fn mask_of(&mut self, extent: Extent) -> Option<Lanes> {
-        if extent == Extent::Whole {
+        if matches!(extent, Extent::Whole | Extent::Lines) {
             return None;
         }
         let numbers = Lanes::of(Class::I32, self.s.table(4, |lane| lane as u64));
@@ -156,7 +181,7 @@ impl<'a> Turns<'a> {
         Some(self.s.compare(test))
     }
 
-    fn word(&mut self, word: Word) -> usize {
+    pub fn word(&mut self, word: Word) -> usize {
         self.frame.insert_full(word).0
     }
 
@@ -267,7 +292,7 @@ impl<'a> Turns<'a> {
         if value.class == Class::Bool {
             value = self.s.unary(UnaryOp::Neg, Lanes { class: Class::I32, ..value });
         }
-        let streams = self.mask.is_none() && self.request.streamed.contains(access);
+        let streams = self.extent == Extent::Lines && self.request.streamed.contains(access);
         let masks = self.masks(value.class);
         for half in 0..=usize::from(value.class.is_wide()) {
             let (run, mut vector) = (self.run(access, half), value.halves[half]);

@@ -3,17 +3,20 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use cranegrad::Threads;
 use serde_json::{Value, json};
 
 use crate::check::surviving_panics;
 use crate::failure::Result;
-use crate::memory::peak_of;
+use crate::memory::usage_of;
 use crate::mode::Mode;
 use crate::suite::Suite;
 use crate::trial::Trial;
 
 const WARM_UP: Duration = Duration::from_millis(300);
 const MEASURED: Duration = Duration::from_secs(1);
+const TURN: Duration = Duration::from_millis(40);
+const TURNS: usize = 21;
 const FEWEST_STEPS: usize = 5;
 
 /// Prints the timings as one line of JSON, and says whether the results were right.
@@ -51,13 +54,35 @@ fn measure(path: &Path, mode: Mode, is_dynamic: bool) -> Result<Value> {
 
     // With nothing left in the pool, all that the steps need is counted.
     cranegrad::release_memory();
-    let (warmed, peak_bytes) = peak_of(|| median_time(WARM_UP, || step().map(drop)));
-    warmed?;
+    let peak_mb = usage_of(|| (0..3).try_for_each(|_| step().map(drop)))?.peak as f64 / 1e6;
+    let warm_kb = usage_of(&step)?.total as f64 / 1e3;
+    median_time(WARM_UP, || step().map(drop))?;
     let median_ms = milliseconds(median_time(MEASURED, || step().map(drop))?);
     // Warm calls reuse buffers, so they can go wrong where the first did not.
     trial.judge(step())?;
-    let peak_mb = peak_bytes as f64 / 1e6;
-    Ok(json!({ "ok": true, "first_ms": first_ms, "median_ms": median_ms, "peak_mb": peak_mb }))
+    Ok(
+        json!({ "ok": true, "first_ms": first_ms, "median_ms": median_ms, "peak_mb": peak_mb, "warm_kb": warm_kb }),
+    )
+}
+
+/// Prints, as one line of JSON, the time of a step as it is, with a dynamic size, and on one thread.
+/// They take turns, so that all meet the same noise.
+pub fn print_variants(path: &Path, mode: Mode) -> Result<()> {
+    let suite = Suite::load(path)?;
+    let trials = [Trial::first(&suite, mode, false)?, Trial::first(&suite, mode, true)?];
+    let [fixed, dynamic] = trials.each_ref().map(Trial::runner);
+    trials[1].judge(dynamic())?;
+    let alone = Threads::new(1)?;
+    let steps: [&dyn Fn() -> _; 3] = [&fixed, &dynamic, &|| alone.install(&fixed)];
+    let mut times = [const { Vec::new() }; 3];
+    for _ in 0..TURNS {
+        for (step, times) in steps.iter().zip(&mut times) {
+            times.push(median_time(TURN, || step().map(drop))?);
+        }
+    }
+    let [fixed, dynamic, alone] = times.map(|times| milliseconds(median(times)));
+    println!("{}", json!({ "static_ms": fixed, "dynamic_ms": dynamic, "one_thread_ms": alone }));
+    Ok(())
 }
 
 fn median_time(period: Duration, step: impl Fn() -> cranegrad::Result<()>) -> Result<Duration> {
@@ -67,8 +92,12 @@ fn median_time(period: Duration, step: impl Fn() -> cranegrad::Result<()>) -> Re
         step()?;
         times.push(start.elapsed());
     }
+    Ok(median(times))
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
     times.sort_unstable();
-    Ok((times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2)
+    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
 }
 
 fn milliseconds(time: Duration) -> f64 {

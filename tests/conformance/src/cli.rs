@@ -10,7 +10,8 @@ pub const USAGE: &str = "\
 usage: conformance [--mode MODE] [--every N] PATH...
        conformance [--mode MODE] [--dynamic] [--threads N] --bench FILE
        conformance [--mode MODE] [--dynamic] [--threads N] --profile FILE
-       conformance [--mode MODE] --inspect FILE [DIR]
+       conformance [--mode MODE] --variants FILE
+       conformance [--mode MODE] [--dynamic] --inspect FILE [DIR]
 
   PATH         a suite (.jsonl), or a folder that is searched for suites
   --mode MODE  jit (the default), checked, interpreter, tape or split
@@ -19,6 +20,7 @@ usage: conformance [--mode MODE] [--every N] PATH...
   --threads N  run on so many threads
   --bench      check and time the first case of FILE, and print one line of JSON
   --profile    run the first case of FILE for a second, and print where the time went
+  --variants   time it by turns as it is, with --dynamic and on one thread
   --inspect    describe how the first case of FILE compiles, and write each stage into DIR";
 
 pub struct Options {
@@ -32,6 +34,7 @@ pub enum Command {
     Check { paths: Vec<PathBuf>, every: NonZeroUsize },
     Bench { suite: PathBuf },
     Profile { suite: PathBuf },
+    Variants { suite: PathBuf },
     Inspect { suite: PathBuf, folder: Option<PathBuf> },
     Help,
 }
@@ -47,11 +50,13 @@ impl Options {
                 "--every" => every = Some(value()?.parse().about(&arg)?),
                 "--dynamic" => is_dynamic = true,
                 "--threads" => threads = Some(value()?.parse().about(&arg)?),
-                "--bench" | "--profile" | "--inspect" if action.is_none() => action = Some(arg),
+                "--bench" | "--profile" | "--variants" | "--inspect" if action.is_none() => {
+                    action = Some(arg)
+                }
                 "--help" | "-h" => {
                     return Ok(Options { mode, is_dynamic, threads, command: Command::Help });
                 }
-                "--bench" | "--profile" | "--inspect" => {
+                "--bench" | "--profile" | "--variants" | "--inspect" => {
                     fail!("the arguments fit no command\n{USAGE}")
                 }
                 flag if flag.starts_with('-') => fail!("unknown option {flag}\n{USAGE}"),
@@ -64,6 +69,7 @@ impl Options {
             }
             (Some("--bench"), None, [suite]) => Command::Bench { suite: suite.clone() },
             (Some("--profile"), None, [suite]) => Command::Profile { suite: suite.clone() },
+            (Some("--variants"), None, [suite]) => Command::Variants { suite: suite.clone() },
             (Some("--inspect"), None, [suite] | [suite, _]) => {
                 Command::Inspect { suite: suite.clone(), folder: paths.get(1).cloned() }
             }

@@ -55,6 +55,7 @@ fn run(Options { mode, is_dynamic, threads, command }: Options) -> Result<bool> 
         Command::Check { paths, every } => check::run(&paths, every, mode),
         Command::Bench { suite } => Ok(bench::run(&suite, mode, is_dynamic)),
         Command::Profile { suite } => bench::print_profile(&suite, mode, is_dynamic).map(|()| true),
+        Command::Variants { suite } => bench::print_variants(&suite, mode).map(|()| true),
         Command::Inspect { suite, folder } => {
             inspect::run(&suite, folder.as_deref(), mode, is_dynamic).map(|()| true)
         }

@@ -129,3 +129,15 @@ fn a_benchmark_times_only_right_answers() {
     let (code, text) = run(&["--bench"], &suite("bench-wrong", &[square("x", "2x")]));
     assert!(code == 1 && text.starts_with("{\"ok\":false}\n"), "{text}");
 }
+
+#[test]
+fn a_benchmark_has_variants_and_a_profile() {
+    let path = suite("variants", &[square("x²", "2x")]);
+    let (code, text) = run(&["--variants"], &path);
+    let answer: Value = serde_json::from_str(&text).unwrap();
+    assert!(code == 0 && answer["dynamic_ms"].is_f64() && answer["one_thread_ms"].is_f64());
+
+    let (code, text) = run(&["--dynamic", "--threads", "3", "--profile"], &path);
+    assert!(code == 0 && text.contains("GB/s") && text.contains("square"), "{text}");
+    assert!(matches!(run(&["--threads", "0"], &path), (2, text) if text.contains("threads")));
+}
