@@ -109,6 +109,7 @@ mod tests {
 
     use super::super::{Executable, Machine};
     use crate::memory::{Array, Layout};
+    use crate::plan::Interface;
     use crate::thresholds::Thresholds;
     use crate::{DType, fusion};
 
@@ -118,7 +119,7 @@ mod tests {
             "cranegrad-ir 1 graph(%x: f32[5]) { %y: f32[5] = neg %x return %y }".parse().unwrap();
         let mut plan = fusion::fuse(
             &graph,
-            &[Layout::RowMajor],
+            Interface::of(&graph, &[Layout::RowMajor]),
             fusion::Target { has_mul_add: false, thresholds: Thresholds::REAL },
         );
         plan.buffers[plan.results[0].0].len = planned.into();

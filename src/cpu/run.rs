@@ -52,7 +52,6 @@ pub(super) unsafe fn run(
     let members = threads.count();
     let scratch_bytes =
         schedule.scratch_bytes.saturating_mul(members).saturating_add(schedule.shared_bytes);
-    let memory = Buffer::pooled(schedule.arena.bytes.saturating_add(scratch_bytes))?;
     let (margin, mut guards) = (schedule.arena.margin, None);
     if margin > 0 {
         let input_bytes =
@@ -63,16 +62,23 @@ pub(super) unsafe fn run(
     let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
     let mut run = Run { plan, schedule, given, own, addresses, guards };
     let holder = |buffer: BufferId| recycled.get(&buffer).copied().unwrap_or(buffer);
-    for buffer in 0..plan.buffers.len() {
-        let home = &schedule.arena.homes[holder(buffer)];
-        let own = if let Home::Own(bytes) = *home { Some(Buffer::new(bytes)?) } else { None };
-        run.addresses.0.push(match (home, &own) {
+    let homes = || (0..plan.buffers.len()).map(|buffer| schedule.arena.homes[holder(buffer)]);
+    for home in homes() {
+        run.own.push(if let Home::Own(bytes) = home {
+            Some(Arc::new(Buffer::new(bytes)?))
+        } else {
+            None
+        });
+    }
+    // It comes last, since it would take any block that the others were looking for.
+    let memory = Buffer::transient(schedule.arena.bytes.saturating_add(scratch_bytes))?;
+    for (buffer, home) in homes().enumerate() {
+        run.addresses.0.push(match (home, &run.own[buffer]) {
             (_, Some(own)) => own.as_ptr().wrapping_add(margin),
             (Home::Input, _) => run.given.get(holder(buffer)).as_ptr().cast_mut(),
             (Home::Arena(offset), _) => memory.as_ptr().wrapping_add(offset + margin),
             _ => std::ptr::null_mut(),
         });
-        run.own.push(own.map(Arc::new));
     }
     run.addresses.0.push(memory.as_ptr().wrapping_add(schedule.arena.bytes));
 

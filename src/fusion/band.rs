@@ -75,7 +75,11 @@ impl Search<'_> {
         let Group::Product(seed) = self.groups[first] else { return None };
         let (len, terms) = (&self.plan.buffers[seed.out].len, seed.k.as_const()?);
         let expands = terms <= MAX_TERMS && seed.n.as_const().is_none_or(|n| n > terms);
-        let is_large = len.as_const().is_none_or(|len| len >= self.plan.thresholds.band_elements);
+        // A wide layer's weight is packed again for each block, which only much memory makes up for.
+        let is_layer =
+            seed.batch.is_empty() && seed.n.as_const().is_some() && terms > MAX_TERMS / 2;
+        let least = self.plan.thresholds.band_elements * if is_layer { 64 } else { 1 };
+        let is_large = (len.as_const().is_none() && !is_layer) || len.nominal() >= least;
         (expands && is_large && seed.m != 1 && !self.outside.contains(&seed.out)).then_some(())?;
 
         let (mut blocked, mut members, mut done) = (vec![seed.out], BTreeSet::new(), 0);
@@ -102,6 +106,9 @@ impl Search<'_> {
         let is_passed =
             |buffer: &BufferId| self.touching[*buffer].intersection(&members).count() > 1;
         let written = members.iter().flat_map(|&member| self.groups[member].targets());
+        let stays_large =
+            |own: BufferId| self.outside.contains(&own) && self.plan.buffers[own].len == *len;
+        (!written.clone().any(stays_large)).then_some(())?;
         let passed = written.filter(is_passed).collect();
         let (matrices, height) = (seed.batch.iter().product(), seed.m.clone());
         let rows = Rows { plan: self.plan, matrices, height, passed };

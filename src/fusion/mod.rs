@@ -30,7 +30,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cranegrad_ir::Graph;
 use indexmap::IndexSet;
 
-use crate::memory::Layout;
 use crate::plan::{Band, BufferId, Interface, Plan, Step};
 use crate::thresholds::Thresholds;
 use band::{Members, Unit};
@@ -43,19 +42,11 @@ pub(crate) struct Target {
     pub thresholds: Thresholds,
 }
 
-/// Plans `graph`, which has been through the pipeline, for inputs with these layouts.
-pub(crate) fn fuse(graph: &Graph, layouts: &[Layout], target: Target) -> Plan {
-    let symbols = graph.symbol_count();
-    let lowered = lower::lower(graph, layouts, symbols, target);
+/// Plans `graph`, which has been through the pipeline, and is sound wherever `interface` holds.
+pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan {
+    let layouts: Vec<_> = interface.inputs.iter().map(|(_, layout)| layout.clone()).collect();
+    let lowered = lower::lower(graph, &layouts, interface.symbols, target);
     let groups = group::group(&lowered.items, &lowered.buffers);
-
-    let types = graph.values().map(|value| graph.ty(value));
-    let interface = Interface {
-        inputs: types.clone().cloned().zip(layouts.iter().cloned()).collect(),
-        symbols,
-        conditions: graph.conditions(),
-        types: types.filter(|ty| ty.dims_at(&[]).is_none()).cloned().collect(),
-    };
     static PLANS: AtomicU64 = AtomicU64::new(0);
     let mut plan = Plan {
         identity: PLANS.fetch_add(1, Ordering::Relaxed),

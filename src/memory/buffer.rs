@@ -5,6 +5,7 @@
 
 use std::alloc::{self, Layout};
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::ptr::NonNull;
 use std::sync::Mutex;
 
@@ -26,25 +27,26 @@ pub(crate) struct Buffer(Option<Block>);
 impl Buffer {
     /// At least `bytes` bytes.
     pub fn new(bytes: usize) -> Result<Buffer> {
-        Buffer::of_at_least(bytes, 0)
+        Buffer::obtain(bytes, false)
     }
 
-    /// The same, from the pool however small, so that a warm call never allocates it.
-    pub fn pooled(bytes: usize) -> Result<Buffer> {
-        Buffer::of_at_least(bytes, POOLED_BYTES)
+    /// The same, for the length of one call. Any idle block will do, and however small, it is kept.
+    pub fn transient(bytes: usize) -> Result<Buffer> {
+        Buffer::obtain(bytes, true)
     }
 
-    fn of_at_least(bytes: usize, least: usize) -> Result<Buffer> {
+    fn obtain(bytes: usize, is_transient: bool) -> Result<Buffer> {
         crate::activity::count(|counters| {
             counters.allocated_bytes = counters.allocated_bytes.saturating_add(bytes as u64)
         });
-        let bytes = bytes.max(least);
+        let bytes = if is_transient { bytes.max(POOLED_BYTES) } else { bytes };
         if bytes < POOLED_BYTES {
             return Block::new(bytes.max(1)).map(|block| Buffer(Some(block)));
         }
         // A little room lets a size that grows reuse its block for a while.
         let bytes = bytes.checked_next_multiple_of(1 << (bytes.ilog2() - 6)).unwrap_or(bytes);
-        let recycled = lock(&POOL).take(bytes);
+        let most = if is_transient { usize::MAX } else { bytes.saturating_add(bytes / 8) };
+        let recycled = lock(&POOL).take(bytes..=most);
         let block = recycled.map_or_else(|| Block::new(bytes), Ok).or_else(|_| {
             release_memory();
             Block::new(bytes)
@@ -87,12 +89,9 @@ struct Pool {
 }
 
 impl Pool {
-    /// The smallest idle block that is not much too large. Of those, the newest is the likeliest to
-    /// be in cache.
-    fn take(&mut self, bytes: usize) -> Option<Block> {
-        let fits = |(_, block): &(usize, &Block)| {
-            (bytes..=bytes.saturating_add(bytes / 8)).contains(&block.bytes())
-        };
+    /// The smallest idle block of such a size. Of those, the newest is the likeliest to be in cache.
+    fn take(&mut self, bytes: RangeInclusive<usize>) -> Option<Block> {
+        let fits = |(_, block): &(usize, &Block)| bytes.contains(&block.bytes());
         let (position, block) = self
             .idle
             .iter()

@@ -3,20 +3,22 @@
 mod arena;
 mod donate;
 mod foreign;
+mod interface;
 mod product;
 
 use std::sync::Arc;
 
-use cranegrad_ir::{Call, Condition, DType, Type};
+use cranegrad_ir::{Call, DType, Type};
 use indexmap::IndexSet;
 
 pub(crate) use arena::{Arena, Home};
 pub(crate) use foreign::{Foreign, Outcome};
+pub(crate) use interface::Interface;
 pub(crate) use product::{Axis, Band, Factor, Product, Role};
 
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Error, Result, error};
 use crate::loops::{Index, IndexExt, Kernel, Var};
-use crate::memory::{Array, Dims, Layout};
+use crate::memory::Dims;
 use crate::thresholds::Thresholds;
 
 /// A position in [`Plan::buffers`]. The first are the inputs, in order.
@@ -228,47 +230,6 @@ impl Step {
             Step::Band(_) => unreachable!("bands do not nest"),
         });
         ops.cloned().collect::<IndexSet<_>>().into_iter().collect()
-    }
-}
-
-/// What a plan assumes of its inputs and sizes. Its offsets are in bounds only if all of it holds.
-pub(crate) struct Interface {
-    pub inputs: Vec<(Type, Layout)>,
-    /// The graph's symbols. Further ones follow, for each free stride of the inputs in turn.
-    pub symbols: usize,
-    pub conditions: IndexSet<Condition>,
-    /// The graph's dynamic types, which must all be legal.
-    pub types: IndexSet<Type>,
-}
-
-impl Interface {
-    /// Checks `inputs` against the types that `sizes` give, and gives the value of every symbol.
-    pub fn bind(&self, inputs: &[Array], sizes: &[i64]) -> Result<Vec<i64>> {
-        let misfit =
-            || error!(Internal, "a program was run on inputs that it was not compiled for");
-        let sizes = sizes.get(..self.symbols).filter(|_| inputs.len() == self.inputs.len());
-        let mut symbols = sizes.ok_or_else(misfit)?.to_vec();
-        for (input, (ty, layout)) in inputs.iter().zip(&self.inputs) {
-            let dims = input.dims().iter().map(|&size| Some(size as i64));
-            let fits = dims.eq(ty.shape.iter().map(|size| size.at(&symbols)));
-            if !fits || input.dtype() != ty.dtype || !input.fits(layout) {
-                return Err(misfit());
-            }
-            symbols.extend(layout.free_dims().map(|dim| input.strides()[dim] as i64));
-        }
-        Ok(symbols)
-    }
-
-    /// Checks what depends on the symbols alone.
-    pub fn check(&self, symbols: &[i64]) -> Result<()> {
-        for condition in &self.conditions {
-            ensure!(condition.holds(symbols), Shape, "the sizes {symbols:?} break {condition}");
-        }
-        for ty in &self.types {
-            let is_legal = ty.dims_at(symbols).is_some();
-            ensure!(is_legal, Shape, "with the sizes {symbols:?}, {ty} has over 2^48 elements");
-        }
-        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
 //! The way from a traced graph to something that runs.
 
+mod pin;
 pub(crate) mod scan;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, TypeError, interpret_in_
 use crate::error::{IrResult, Result, ensure};
 use crate::float_mode::StandardFloats;
 use crate::memory::{Array, Layout};
+use crate::plan::Interface;
 use crate::report::Report;
 use crate::thresholds::Thresholds;
 use crate::{activity, cpu, fusion};
@@ -171,6 +173,10 @@ fn for_cpu(
         Argument,
         "the graph has a derivative that was never put in"
     );
+    let mut interface = Interface::of(graph, layouts);
+    let pinned =
+        pin::pinned(graph).map(|pinned| run(passes::PIPELINE, &pinned, &mut report)).transpose()?;
+    let graph = pinned.as_ref().unwrap_or(graph);
     let graph = run(&[&insert_contiguous(graph, layouts)], graph, &mut report)?;
     let has_blocks = JoinBlocks.applies_to(&graph);
     let graph = if has_blocks { run(&[&JoinBlocks], &graph, &mut report)? } else { graph };
@@ -179,11 +185,12 @@ fn for_cpu(
         if release.applies_to(&graph) { run(&[&release], &graph, &mut report)? } else { graph };
 
     let graph = scan::compile_all(cpu::CallSort.run(&graph).lift()?, options)?;
+    interface.add_needs_of(&graph);
     let machine = cpu::Machine::host()?;
     let has_mul_add = machine.has_mul_add() && !options.is_repeatable;
     let plan = fusion::fuse(
         &graph,
-        layouts,
+        interface,
         fusion::Target { has_mul_add, thresholds: *options.thresholds },
     );
     cpu::Executable::compile(plan, machine, options.backend == Backend::Checked, report)

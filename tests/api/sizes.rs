@@ -65,3 +65,20 @@ fn pieces_of_different_dynamic_sizes_share_their_kernels() -> Result<()> {
     assert_eq!((many.kernels.len(), many.compiled_kernels), (40, few.compiled_kernels));
     Ok(())
 }
+
+#[test]
+fn a_size_that_a_reshape_fixes_costs_nothing_and_is_still_checked() -> cranegrad::Result<()> {
+    let heads = cranegrad::jit(|x: &cranegrad::Tensor| {
+        x.tanh()?.reshape([6, 4, 5])?.transpose(0, 1)?.add(x.size(0)?.to_tensor()?)
+    });
+    let batch = |size: usize| crate::support::wave(&[size, 2, 20]);
+    let (fixed, dynamic) = (batch(3), batch(3).dynamic(0)?);
+    let loops = |x| heads.inspect(x).map(|report| report.kernels[0].loops.clone());
+    assert!(!loops(&dynamic)?.contains("s0"), "{}", loops(&dynamic)?);
+    assert_eq!(
+        crate::support::values(&heads.call(&dynamic)?),
+        crate::support::values(&heads.call(&fixed)?)
+    );
+    assert_eq!(heads.call(&batch(4).dynamic(0)?).unwrap_err().kind(), cranegrad::ErrorKind::Shape);
+    Ok(())
+}
