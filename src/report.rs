@@ -25,7 +25,7 @@ pub struct Report {
     pub kernels: Vec<KernelReport>,
     /// How many kernels Cranelift compiled. Identical ones are compiled once.
     pub compiled_kernels: usize,
-    /// How many matrix products a call hands to the library.
+    /// How many matrix products a call does.
     pub matmuls: usize,
     /// The names of the opaque ops, sorts and scans that a call runs, in order.
     pub opaque_calls: Vec<String>,

@@ -79,17 +79,18 @@ impl Team {
         let is_worth_asking =
             |token: &Arc<()>| Arc::strong_count(token) <= MAX_BACKLOG * (size - 1);
         let board = (size > 1 && ON_THE_WAY.with(is_worth_asking)).then(Arc::<Board>::default);
-        // From here on, a panic in the host's pool dismisses those who have come.
         let (team, caller) = (Team { board, size }, std::thread::current().id());
         for (member, board) in (1..size).zip(team.board.iter().cycle().cloned()) {
             let token = ON_THE_WAY.with(Arc::clone);
-            threads.spawn(move || {
+            let help = move || {
                 drop(token);
                 // A pool may run a job at once, and the caller would then wait for itself.
                 if std::thread::current().id() != caller {
                     board.help(member);
                 }
-            });
+            };
+            // A pool that panics sends no helper. The call goes on, as its tensors are in use.
+            catch_unwind(AssertUnwindSafe(|| threads.spawn(help))).ok();
         }
         team
     }

@@ -55,7 +55,7 @@ impl Threads {
     /// So many threads, counting the caller, from a pool of the host's.
     ///
     /// `spawn` is to run a job on another thread, and not to wait for it. A job helps until its call
-    /// ends. One that starts late or never only slows the call, since the caller does all that is left.
+    /// ends. One that starts late or never, as after a panic in `spawn`, only slows the call, since the caller does all that is left.
     pub fn lent(
         count: usize,
         spawn: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static,

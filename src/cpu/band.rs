@@ -2,14 +2,14 @@
 
 use cranegrad_matmul::Block;
 
-use super::code::Code;
 use super::launch::{FirstFault, Tasks};
 use super::partials::Partials;
 use super::product::{Matrices, share};
 use super::run::{Addresses, Crew};
+use super::work::{Needs, Sizing};
 use crate::activity;
 use crate::error::Result;
-use crate::plan::{Band, BufferId, Plan, Role, Step, evaluate};
+use crate::plan::{Band, BufferId, Role, Step, evaluate};
 
 /// A block's share of the blocked buffers should stay in a core's own cache.
 const BLOCK_BYTES: usize = 512 << 10;
@@ -23,13 +23,11 @@ pub(super) struct Blocks {
     blocks: usize,
     runs: usize,
     steps: Vec<Piece>,
-    /// Each blocked buffer, where it is in a member's scratch, and the bytes of one row.
+    /// Each blocked buffer, where it is in a task's slot, and the bytes of one row.
     blocked: Vec<(BufferId, usize, usize)>,
-    /// Where the steps' own scratch begins there.
-    steps_scratch: usize,
-    pub scratch_bytes: usize,
-    pub shared_bytes: usize,
-    pub work: i64,
+    slot_bytes: usize,
+    /// Those of the steps. The slots follow their partial sums in the shared scratch.
+    needs: Needs,
 }
 
 enum Piece {
@@ -40,82 +38,70 @@ enum Piece {
 }
 
 impl Blocks {
-    pub fn new(plan: &Plan, code: &Code, band: &Band, symbols: &[i64]) -> Result<Blocks> {
-        let [matrices, height] = [
-            evaluate(&band.matrices, symbols)? as usize,
-            evaluate(&band.height, symbols)? as usize,
-        ];
+    pub fn new(sizing: Sizing, band: &Band) -> Result<Blocks> {
+        let Sizing { plan, symbols, .. } = sizing;
+        let (matrices, height) =
+            (evaluate(&band.matrices, symbols)?, evaluate(&band.height, symbols)?);
+        let (matrices, height) = (matrices as usize, height as usize);
         let row_bytes = |buffers: &[BufferId]| {
-            Ok(plan.bytes_of(buffers, symbols)? / (matrices * height).max(1))
+            plan.bytes_of(buffers, symbols).map(|bytes| bytes / (matrices * height).max(1))
         };
-        let fitting: Result<usize> = row_bytes(&band.blocked);
         let [fewest, most] = plan.thresholds.block_rows;
-        let block_rows = (BLOCK_BYTES / fitting?.max(1)).clamp(fewest, most);
+        let block_rows = (BLOCK_BYTES / row_bytes(&band.blocked)?.max(1)).clamp(fewest, most);
         // Even with no rows, one block must set the sums to zero.
         let blocks = height.div_ceil(block_rows).max(1);
         let has_sums = band.steps.iter().any(|(_, role)| *role == Role::Terms);
         let runs =
             if has_sums { (ENOUGH_TASKS / matrices.max(1)).clamp(1, blocks) } else { blocks };
 
-        let (mut blocked, mut steps_scratch) = (Vec::new(), 0);
+        let (mut blocked, mut slot_bytes) = (Vec::new(), 0);
         for &buffer in &band.blocked {
             let bytes = row_bytes(&[buffer])?;
-            blocked.push((buffer, steps_scratch, bytes));
-            steps_scratch += (bytes * height.div_ceil(blocks)).next_multiple_of(64);
+            blocked.push((buffer, slot_bytes, bytes));
+            slot_bytes += (bytes * height.div_ceil(blocks)).next_multiple_of(64);
         }
-        let (mut steps, mut own_scratch, mut shared_bytes, mut work) = (Vec::new(), 0, 0, 0_i64);
+        let (mut steps, mut needs) = (Vec::new(), Needs::default());
         for (step, role) in &band.steps {
-            let (scratch_bytes, amount) = match step {
-                Step::Launch(launch) => {
-                    let tasks = Tasks::new(plan, code, launch, symbols)?;
-                    let needs = (tasks.scratch_bytes, tasks.work);
-                    steps.push(Piece::Kernel(tasks));
-                    needs
+            let piece = match (step, role) {
+                (Step::Launch(launch), _) => Piece::Kernel(Tasks::new(sizing, launch)?),
+                (Step::Product(product), Role::Rows) => {
+                    Piece::Rows(Matrices::new(sizing, product)?)
                 }
-                Step::Product(product) => {
-                    let own = Matrices::new(plan, product, symbols)?;
-                    let needs = (own.scratch_bytes(), own.work());
-                    let partials = (*role == Role::Terms).then(|| own.partials(runs, shared_bytes));
-                    shared_bytes = partials.as_ref().map_or(shared_bytes, Partials::end);
-                    steps.push(match partials {
-                        Some(partials) => Piece::Terms(own, partials),
-                        None => Piece::Rows(own),
-                    });
-                    needs
+                (Step::Product(product), Role::Terms) => {
+                    let product = Matrices::new(sizing, product)?;
+                    let partials = product.partials(runs, needs.shared_bytes);
+                    Piece::Terms(product, partials)
                 }
                 _ => unreachable!("a band has kernels and products"),
             };
-            (own_scratch, work) = (own_scratch.max(scratch_bytes), work.saturating_add(amount));
+            needs = needs.then(match &piece {
+                Piece::Kernel(tasks) => tasks.needs(),
+                Piece::Rows(product) => product.needs(),
+                Piece::Terms(product, partials) => {
+                    Needs { shared_bytes: partials.end(), ..product.needs() }
+                }
+            });
+            steps.push(piece);
         }
-        let scratch_bytes = steps_scratch + own_scratch;
-        Ok(Blocks {
-            matrices,
-            height,
-            blocks,
-            runs,
-            steps,
-            blocked,
-            steps_scratch,
-            scratch_bytes,
-            shared_bytes,
-            work,
-        })
+        Ok(Blocks { matrices, height, blocks, runs, steps, blocked, slot_bytes, needs })
     }
 
-    pub fn tasks(&self) -> usize {
+    pub fn count(&self) -> usize {
+        self.matrices * self.blocks
+    }
+
+    /// There is a slot for each member or for each task, whichever are fewer.
+    pub fn needs(&self, members: usize) -> Needs {
+        let slots = self.slot_bytes.saturating_mul(members.min(self.tasks()));
+        Needs { shared_bytes: self.needs.shared_bytes.saturating_add(slots), ..self.needs }
+    }
+
+    fn tasks(&self) -> usize {
         self.matrices * self.runs
     }
 
-    pub fn multiply_adds(&self) -> usize {
-        let products = self.steps.iter().map(|step| match step {
-            Piece::Kernel(_) => 0,
-            Piece::Rows(product) | Piece::Terms(product, _) => product.multiply_adds(),
-        });
-        products.fold(0, usize::saturating_add)
-    }
-
     /// # Safety
-    /// As for [`Tasks::run`].
+    /// As for [`Work::run`](super::work::Work::run).
     pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {
         let kernels = self.steps.iter().filter(|step| matches!(step, Piece::Kernel(_))).count();
         activity::count(|counters| counters.kernels += kernels as u64);
@@ -143,15 +129,16 @@ impl Blocks {
     unsafe fn run_block(&self, crew: &Crew, place: &Place, faults: &FirstFault) -> bool {
         let &Place { member, task, matrix, run, block, is_first } = place;
         let (rows, before) = (share(self.height, self.blocks, block), matrix * self.height);
-        // A blocked buffer is given the address that puts the block's rows into the scratch.
+        let slot = if self.tasks() < crew.team.members() { task } else { member };
+        let slot = crew.shared().wrapping_add(self.needs.shared_bytes + slot * self.slot_bytes);
+        // A blocked buffer is given the address that puts the block's rows into the slot.
         let address = |buffer: BufferId| match self.blocked.iter().find(|own| own.0 == buffer) {
-            Some(&(_, offset, bytes)) => crew
-                .scratch(member)
-                .wrapping_add(offset)
-                .wrapping_sub((before + rows.start) * bytes),
+            Some(&(_, at, bytes)) => {
+                slot.wrapping_add(at).wrapping_sub((before + rows.start) * bytes)
+            }
             None => crew.addresses.get(buffer),
         };
-        let scratch = crew.scratch(member).wrapping_add(self.steps_scratch);
+        let scratch = crew.scratch(member);
         // SAFETY: in a blocked buffer, and in any that another step of the band writes, a step
         // touches only the shares of the rows that it is given.
         self.steps.iter().all(|step| unsafe {
@@ -164,26 +151,16 @@ impl Blocks {
                 Piece::Rows(product) => {
                     let [_, n, k] = product.sizes;
                     let block = Block { kept: [rows.clone(), 0..n], depth: 0..k };
-                    product.run_block(
-                        matrix,
-                        block,
-                        product.buffers.map(address),
-                        product.accumulates,
-                        scratch,
-                    );
+                    let addresses = product.buffers.map(address);
+                    product.run_block(matrix, block, addresses, product.accumulates, scratch);
                 }
                 Piece::Terms(product, partials) => {
                     let ([m, n, _], [left, right, _]) =
                         (product.sizes, product.buffers.map(address));
                     let block = Block { kept: [0..m, 0..n], depth: rows.clone() };
                     let accumulates = !is_first || (run == 0 && product.accumulates);
-                    product.run_block(
-                        matrix,
-                        block,
-                        [left, right, partials.address(crew, run)],
-                        accumulates,
-                        scratch,
-                    );
+                    let addresses = [left, right, partials.address(crew, run)];
+                    product.run_block(matrix, block, addresses, accumulates, scratch);
                 }
             }
             true

@@ -2,9 +2,10 @@
 
 use std::sync::Mutex;
 
-use super::code::{Code, Entry, Fault};
+use super::code::{Entry, Fault};
 use super::run::{Addresses, Crew};
 use super::stream;
+use super::work::{Needs, Sizing};
 use crate::activity;
 use crate::error::Result;
 use crate::loops::IndexExt;
@@ -13,14 +14,14 @@ use crate::plan::{BufferId, Launch, Plan, evaluate};
 
 pub(super) struct Tasks {
     entry: Entry,
-    pub count: usize,
+    count: usize,
     /// The values of the kernel's symbols.
     sizes: Vec<i64>,
     pub buffers: Vec<BufferId>,
     /// The buffers that it would store to past the cache. There are none if all of it fits.
     streamed: Vec<BufferId>,
-    pub scratch_bytes: usize,
-    pub work: i64,
+    scratch_bytes: usize,
+    work: i64,
 }
 
 /// The fault of the lowest task: the one that a single thread would have met first.
@@ -28,10 +29,13 @@ pub(super) struct Tasks {
 pub(super) struct FirstFault(Mutex<Option<(usize, Fault)>>);
 
 impl Tasks {
-    pub fn new(plan: &Plan, code: &Code, launch: &Launch, symbols: &[i64]) -> Result<Tasks> {
+    pub fn new(Sizing { plan, code, symbols }: Sizing, launch: &Launch) -> Result<Tasks> {
         let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
         let (sizes, kernel) = (sizes.collect::<Result<Vec<_>>>()?, &plan.kernels[launch.kernel]);
-        let streams = plan.bytes_of(&launch.buffers, symbols)? > plan.thresholds.cached_bytes;
+        // It may touch only a little of a large buffer, but does an operation for every few bytes.
+        let work = launch.work.at(symbols).unwrap_or(i64::MAX);
+        let bytes = plan.bytes_of(&launch.buffers, symbols)?.min((work as usize).saturating_mul(8));
+        let streams = bytes > plan.thresholds.cached_bytes;
         let streamed = streams.then(|| stream::only_stored(kernel)).into_iter().flatten();
         Ok(Tasks {
             entry: code.entry(launch.kernel),
@@ -40,13 +44,17 @@ impl Tasks {
             sizes,
             buffers: launch.buffers.clone(),
             streamed: streamed.map(|argument| launch.buffers[argument]).collect(),
-            work: launch.work.at(symbols).unwrap_or(i64::MAX),
+            work,
         })
     }
 
+    pub fn needs(&self) -> Needs {
+        let shared_work = if self.count > 1 { self.work } else { 0 };
+        Needs { scratch_bytes: self.scratch_bytes, shared_work, ..Needs::default() }
+    }
+
     /// # Safety
-    /// The crew must be that of a run at the sizes that this was made for, whose code is alive and
-    /// whose earlier steps have finished.
+    /// As for [`Work::run`](super::work::Work::run).
     pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {
         activity::count(|counters| counters.kernels += 1);
         let buffers = crew.addresses.of(&self.buffers);

@@ -17,6 +17,7 @@ mod sort;
 mod stream;
 mod tile;
 mod wide;
+mod work;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -10,10 +10,11 @@ use cranegrad_matmul::{self as matmul, Block, Element, Operand, Output, Vectors}
 
 use super::partials::Partials;
 use super::run::Crew;
+use super::work::{Needs, Sizing};
 use crate::error::Result;
 use crate::isa::InstructionSet;
 use crate::loops::Index;
-use crate::plan::{Axis, BufferId, Factor, Plan, Product, evaluate};
+use crate::plan::{Axis, BufferId, Factor, Product, evaluate};
 
 /// The fewest multiply-adds that are worth a task.
 const MIN_TASK_WORK: usize = 1 << 19;
@@ -43,7 +44,7 @@ pub(super) struct Matrices {
 }
 
 impl Matrices {
-    pub fn new(plan: &Plan, product: &Product, symbols: &[i64]) -> Result<Matrices> {
+    pub fn new(Sizing { plan, symbols, .. }: Sizing, product: &Product) -> Result<Matrices> {
         let size = |index: &Index| evaluate(index, symbols).map(|value| value as usize);
         let axis = |dims: &Axis| -> Result<matmul::Axis> {
             let dims =
@@ -76,17 +77,19 @@ impl Matrices {
         })
     }
 
-    pub fn scratch_bytes(&self) -> usize {
-        self.kernel.scratch_bytes()
+    pub fn needs(&self) -> Needs {
+        let (scratch_bytes, multiply_adds) = (self.kernel.scratch_bytes(), self.multiply_adds());
+        // Its vectors are better fed than a kernel's.
+        Needs {
+            scratch_bytes,
+            shared_bytes: 0,
+            shared_work: (multiply_adds / 4) as i64,
+            multiply_adds,
+        }
     }
 
-    pub fn multiply_adds(&self) -> usize {
+    fn multiply_adds(&self) -> usize {
         self.sizes.iter().fold(self.count(), |work, &size| work.saturating_mul(size))
-    }
-
-    /// In the units of a kernel's work: a product's vectors are better fed.
-    pub fn work(&self) -> i64 {
-        (self.multiply_adds() / 4) as i64
     }
 
     /// The result, in so many `parts`, from `start` on in the shared scratch.
@@ -99,7 +102,7 @@ impl Matrices {
     ///
     /// # Safety
     /// The block must exist, and the buffers hold what it touches. Nothing else may be using its part
-    /// of the result, or the scratch, which has [`Matrices::scratch_bytes`].
+    /// of the result, or the scratch, which has what it [needs](Matrices::needs).
     pub unsafe fn run_block(
         &self,
         matrix: usize,
@@ -143,13 +146,14 @@ fn element_of(dtype: DType) -> Element {
 
 /// A product that is a step of its own.
 pub(super) struct Tiling {
-    pub matrices: Matrices,
-    pub partials: Partials,
+    matrices: Matrices,
+    partials: Partials,
 }
 
 impl Tiling {
-    pub fn new(matrices: Matrices, part_terms: usize) -> Tiling {
-        let whole = matrices.partials(1, 0);
+    /// Its partial sums begin at `start` in the shared scratch.
+    pub fn new(matrices: Matrices, part_terms: usize, start: usize) -> Tiling {
+        let whole = matrices.partials(1, start);
         let parts =
             if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / part_terms } else { 1 };
         Tiling {
@@ -158,16 +162,20 @@ impl Tiling {
         }
     }
 
+    pub fn needs(&self) -> Needs {
+        let needs = Needs { shared_bytes: self.partials.end(), ..self.matrices.needs() };
+        if self.max_tasks() > 1 { needs } else { Needs { shared_work: 0, ..needs } }
+    }
+
     /// How many tasks it is worth at most.
-    pub fn max_tasks(&self) -> usize {
+    fn max_tasks(&self) -> usize {
         (self.cost([self.matrices.sizes[0], self.matrices.sizes[1]]).saturating_mul(self.pieces())
             / MIN_TASK_WORK)
             .max(1)
     }
 
     /// # Safety
-    /// The crew must be that of a run at the sizes that this was made for, whose earlier steps have
-    /// finished.
+    /// As for [`Work::run`](super::work::Work::run).
     pub unsafe fn run(&self, crew: &Crew) {
         let (Matrices { sizes: [m, n, k], buffers, accumulates, .. }, parts) =
             (&self.matrices, self.partials.parts);

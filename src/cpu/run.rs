@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use super::given::Given;
 use super::guards::Guards;
 use super::launch::FirstFault;
-use super::schedule::{Schedule, Work};
+use super::schedule::Schedule;
+use super::work::Work;
 use crate::error::Result;
 use crate::memory::{Array, Buffer, Dims};
 use crate::plan::{BufferId, Foreign, Home, Opaque, Outcome, Plan, Reuse, Step};
@@ -17,6 +18,7 @@ use crate::team::Team;
 use crate::threads::Threads;
 
 /// The address of each buffer of a plan, during one run.
+#[derive(Clone)]
 pub(super) struct Addresses(SmallVec<[*mut u8; 64]>);
 
 // SAFETY: the addresses are only handed to tasks, and no task touches what another writes.
@@ -26,7 +28,7 @@ unsafe impl Sync for Addresses {}
 pub(super) struct Crew<'a> {
     pub team: &'a Team,
     pub addresses: &'a Addresses,
-    schedule: &'a Schedule,
+    pub schedule: &'a Schedule,
 }
 
 struct Run<'a> {
@@ -50,8 +52,6 @@ pub(super) unsafe fn run(
 ) -> Result<Vec<Array>> {
     let threads = Threads::for_work(schedule.is_parallel);
     let members = threads.count();
-    let scratch_bytes =
-        schedule.scratch_bytes.saturating_mul(members).saturating_add(schedule.shared_bytes);
     let (margin, mut guards) = (schedule.arena.margin, None);
     if margin > 0 {
         let input_bytes =
@@ -71,7 +71,9 @@ pub(super) unsafe fn run(
         });
     }
     // It comes last, since it would take any block that the others were looking for.
-    let memory = Buffer::transient(schedule.arena.bytes.saturating_add(scratch_bytes))?;
+    let memory = Buffer::transient(
+        schedule.arena.bytes.saturating_add(schedule.all_scratch_bytes(members)),
+    )?;
     for (buffer, home) in homes().enumerate() {
         run.addresses.0.push(match (home, &run.own[buffer]) {
             (_, Some(own)) => own.as_ptr().wrapping_add(margin),
@@ -141,14 +143,7 @@ impl Run<'_> {
         let crew = Crew { team, addresses: &self.addresses, schedule: self.schedule };
         let faults = FirstFault::default();
         // SAFETY: the work is this schedule's, and the caller vouches for the rest.
-        unsafe {
-            match work {
-                Work::Kernel(tasks) => tasks.run(&crew, &faults),
-                Work::Product(tiling) => tiling.run(&crew),
-                Work::Band(blocks) => blocks.run(&crew, &faults),
-                Work::Call => unreachable!("a schedule matches its plan"),
-            }
-        }
+        unsafe { work.run(&crew, &faults) };
         faults.into_result(self.plan)
     }
 
@@ -235,6 +230,10 @@ impl FromIterator<*mut u8> for Addresses {
 impl Addresses {
     pub fn get(&self, position: usize) -> *mut u8 {
         self.0[position]
+    }
+
+    pub fn set(&mut self, position: usize, address: *mut u8) {
+        self.0[position] = address;
     }
 
     pub fn of(&self, buffers: &[BufferId]) -> Addresses {

@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use cranegrad_ir::Type;
 
-use super::band::Blocks;
 use super::code::Code;
-use super::launch::Tasks;
-use super::product::{Matrices, Tiling};
+use super::work::{Needs, Sizing, Work};
 use crate::error::Result;
 use crate::memory::Dims;
 use crate::plan::{Arena, Plan, Step};
@@ -19,75 +17,48 @@ pub(super) struct Schedule {
     pub steps: Vec<Work>,
     /// The most that any task needs, and a margin after it.
     pub scratch_bytes: usize,
-    /// The most that the tasks of a step need between them, for partial sums.
-    pub shared_bytes: usize,
+    /// The most that one thread needs besides.
+    shared_bytes: usize,
     pub is_parallel: bool,
     pub result_dims: Vec<Dims>,
-}
-
-pub(super) enum Work {
-    Kernel(Tasks),
-    Product(Box<Tiling>),
-    Band(Blocks),
-    Call,
 }
 
 impl Schedule {
     pub fn new(plan: &Plan, code: &Code, symbols: Vec<i64>, margin: usize) -> Result<Schedule> {
         plan.interface.check(&symbols)?;
-        let work = |step: &Step| {
-            Ok(match step {
-                Step::Launch(launch) => Work::Kernel(Tasks::new(plan, code, launch, &symbols)?),
-                Step::Product(product) => Work::Product(
-                    Tiling::new(
-                        Matrices::new(plan, product, &symbols)?,
-                        plan.thresholds.part_terms,
-                    )
-                    .into(),
-                ),
-                Step::Band(band) => Work::Band(Blocks::new(plan, code, band, &symbols)?),
-                Step::Call(_) => Work::Call,
-            })
-        };
-        let steps = plan.steps.iter().map(work).collect::<Result<Vec<_>>>()?;
-        let (mut scratch_bytes, mut shared_bytes, mut shared_work) = (0, 0, 0_i64);
-        for step in &steps {
-            let (scratch, shared, tasks, work) = match step {
-                Work::Kernel(tasks) => (tasks.scratch_bytes, 0, tasks.count, tasks.work),
-                Work::Product(own) => (
-                    own.matrices.scratch_bytes(),
-                    own.partials.end(),
-                    own.max_tasks(),
-                    own.matrices.work(),
-                ),
-                Work::Band(band) => {
-                    (band.scratch_bytes, band.shared_bytes, band.tasks(), band.work)
-                }
-                Work::Call => continue,
-            };
-            (scratch_bytes, shared_bytes) = (scratch_bytes.max(scratch), shared_bytes.max(shared));
-            shared_work = shared_work.saturating_add(if tasks > 1 { work } else { 0 });
-        }
+        let sizing = Sizing { plan, code, symbols: &symbols };
+        let steps =
+            plan.steps.iter().map(|step| Work::new(sizing, step, 0)).collect::<Result<Vec<_>>>()?;
+        let needs = steps.iter().map(|step| step.needs(1)).fold(Needs::default(), Needs::then);
         let dims = |(_, ty): &(_, Type)| ty.dims_at(&symbols).expect("a checked type");
         Ok(Schedule {
             arena: Arena::plan(plan, &symbols, margin)?,
             result_dims: plan.results.iter().map(dims).collect(),
-            is_parallel: shared_work >= plan.thresholds.shared_work,
+            is_parallel: needs.shared_work >= plan.thresholds.shared_work,
             symbols,
             steps,
-            shared_bytes,
-            scratch_bytes: scratch_bytes + margin,
+            shared_bytes: needs.shared_bytes,
+            scratch_bytes: needs.scratch_bytes + margin,
         })
+    }
+
+    /// The scratch for a team of so many `members`: each one's own, and then what they share.
+    pub fn all_scratch_bytes(&self, members: usize) -> usize {
+        let bands = self.steps.iter().filter(|step| matches!(step, Work::Band(_)));
+        let shared =
+            bands.map(|band| band.needs(members).shared_bytes).fold(self.shared_bytes, usize::max);
+        self.scratch_bytes.saturating_mul(members).saturating_add(shared)
     }
 
     /// One run of a step, with no time yet.
     pub fn describe(&self, plan: &Plan, number: usize) -> StepProfile {
-        let (kind, multiply_adds) = match &self.steps[number] {
-            Work::Kernel(_) => (StepKind::Kernel, 0),
-            Work::Product(tiling) => (StepKind::Product, tiling.matrices.multiply_adds()),
-            Work::Band(band) => (StepKind::Band, band.multiply_adds()),
-            Work::Call => (StepKind::Call, 0),
+        let kind = match plan.steps[number] {
+            Step::Launch(_) => StepKind::Kernel,
+            Step::Product(_) => StepKind::Product,
+            Step::Band(_) => StepKind::Band,
+            Step::Call(_) => StepKind::Call,
         };
+        let multiply_adds = self.steps[number].needs(1).multiply_adds;
         let mut buffers = plan.steps[number].buffers();
         buffers.sort_unstable();
         buffers.dedup();

@@ -1,4 +1,4 @@
-//! Sorting, which a plan hands to Rust's own sort as it hands products to a library.
+//! Sorting, which a plan hands to Rust's own sort.
 
 use std::sync::{Arc, Mutex};
 

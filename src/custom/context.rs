@@ -72,6 +72,7 @@ impl Context {
     }
 
     /// In backward, whether the input at this position needs a gradient. If not, any is ignored.
+    /// In `jvp`, whether it has a tangent. If not, it is given zeros.
     pub fn needs_grad(&self, input: usize) -> bool {
         self.needs.get(input) == Some(&true)
     }

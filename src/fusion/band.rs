@@ -12,7 +12,9 @@ use crate::loops::{Index, IndexExt};
 use crate::plan::{BufferId, Factor, Plan, Product, Role};
 
 /// A product of more terms takes far longer than its trip through memory.
-const MAX_TERMS: i64 = 256;
+const MAX_TERMS: i64 = 512;
+/// With more, the right operand of a single matrix is taken for the weight of a layer.
+const LAYER_TERMS: i64 = 128;
 /// How far the groups of a band may be spread over the order. This keeps the search linear.
 const MAX_SPREAD: usize = 256;
 
@@ -73,11 +75,12 @@ impl Search<'_> {
     /// The band that the group `first` would begin.
     fn band_from(&self, first: usize) -> Option<Members> {
         let Group::Product(seed) = self.groups[first] else { return None };
-        let (len, terms) = (&self.plan.buffers[seed.out].len, seed.k.as_const()?);
-        let expands = terms <= MAX_TERMS && seed.n.as_const().is_none_or(|n| n > terms);
-        // A wide layer's weight is packed again for each block, which only much memory makes up for.
-        let is_layer =
-            seed.batch.is_empty() && seed.n.as_const().is_some() && terms > MAX_TERMS / 2;
+        let (len, terms) = (&self.plan.buffers[seed.out].len, seed.k.nominal());
+        let has_few_terms =
+            terms <= MAX_TERMS && (seed.k.as_const().is_some() || !seed.batch.is_empty());
+        let expands = has_few_terms && seed.n.as_const().is_none_or(|n| n > terms);
+        // A layer's weight is packed again for each block, which only much memory makes up for.
+        let is_layer = seed.batch.is_empty() && seed.n.as_const().is_some() && terms > LAYER_TERMS;
         let least = self.plan.thresholds.band_elements * if is_layer { 64 } else { 1 };
         let is_large = (len.as_const().is_none() && !is_layer) || len.nominal() >= least;
         (expands && is_large && seed.m != 1 && !self.outside.contains(&seed.out)).then_some(())?;
@@ -117,8 +120,7 @@ impl Search<'_> {
 
         // Threads that share a matrix each need a copy of every sum over its rows.
         let are_sums_cheap = rows.matrices.nominal() >= self.plan.thresholds.band_matrices
-            || [&seed.m, &seed.n].iter().all(|side| side.as_const().is_none())
-            || seed.m.nominal() >= 8 * terms;
+            || seed.m.as_const().map_or(!is_layer, |m| m >= 8 * terms);
         (are_sums_cheap || roles.values().all(|&role| role == Role::Rows)).then_some(Members {
             matrices: rows.matrices,
             height: rows.height,

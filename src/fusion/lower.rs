@@ -300,9 +300,11 @@ impl<'g> Lowering<'g> {
         };
         let addends = [self.expendable(p)?, self.expendable(q)?];
         let mut recent = self.items.iter_mut().rev().take(MAX_ITEMS_BACK);
-        let writes_addend =
-            |item: &&mut Item| item.targets().iter().any(|own| addends.contains(own));
-        let Some(Item::Product(product)) = recent.find(writes_addend) else { return None };
+        let is_addend = |buffer: &BufferId| addends.contains(buffer);
+        let touches =
+            |item: &&mut Item| item.targets().iter().chain(&item.sources()).any(is_addend);
+        let Some(Item::Product(product)) = recent.find(touches) else { return None };
+        product.operands.iter().all(|factor| !is_addend(&factor.buffer)).then_some(())?;
         let sum = addends[1 - addends.iter().position(|&addend| addend == product.out)?];
         // Beside a larger operand the sum costs little, and would keep the product out of a band.
         let len = |buffer: BufferId| self.buffers[buffer].len.nominal();

@@ -13,6 +13,11 @@ use crate::loops::{Index, IndexExt};
 const CHEAP: u32 = 4;
 /// The same, where a broadcast has it computed once for each copy.
 const TRIVIAL: u32 = 2;
+/// The same, for a table that is made of a row and a column, as a mask of attention is. Storing one
+/// would take memory that grows with the product of their lengths.
+const TABLE: u32 = 12;
+/// A table of fewer elements is stored as any other value is.
+const MIN_TABLE: i64 = 1 << 16;
 /// The longest chain that is computed without a buffer. Lowering recurses along it.
 const MAX_DEPTH: u32 = 32;
 
@@ -42,6 +47,9 @@ struct Effort {
     /// Whether a view has changed the order of the elements since the last shuffle.
     is_rearranged: bool,
     reads: Reads,
+    /// Whether it reads something as a broadcast, and whether one of its steps is more than cheap.
+    spreads: bool,
+    is_heavy: bool,
 }
 
 /// The buffers that are read in full, and not as a broadcast.
@@ -66,10 +74,11 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             inst.results.iter().for_each(|&result| efforts[result.index()] = load(result));
             continue;
         }
-        let own = Effort { cost: cost(&inst.op), ..Effort::default() };
+        let own =
+            Effort { cost: cost(&inst.op), is_heavy: cost(&inst.op) > CHEAP, ..Effort::default() };
         let mut effort = inst.operands.iter().fold(own, |sum, x| sum.with(efforts[x.index()]));
         if repeats_operand(graph, inst) {
-            effort.reads = Reads::None;
+            (effort.reads, effort.spreads) = (Reads::None, true);
         }
         effort.follow(graph, inst);
         let demand = demands[inst.result().index()];
@@ -82,10 +91,11 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             Op::Update(_) | Op::Check(_) => true,
             _ => {
                 let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;
+                let is_table = effort.is_table() && nominal_len(graph, inst.result()) >= MIN_TABLE;
                 demand.in_memory
                     || (demand.multiplied && !factor::is_read_through(graph, inst))
-                    || (demand.uses > 1 && !is_cheap)
-                    || (demand.repeated && effort.cost > TRIVIAL)
+                    || (demand.uses > 1 && !is_cheap && !is_table)
+                    || (demand.repeated && effort.cost > TRIVIAL && !is_table)
             }
         };
         stored[inst.result().index()] = is_stored;
@@ -154,10 +164,13 @@ pub(super) fn without_reshapes(graph: &Graph, mut value: Value) -> Value {
     value
 }
 
+fn nominal_len(graph: &Graph, value: Value) -> i64 {
+    Index::of_size(&graph.ty(value).numel()).nominal()
+}
+
 fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
-    let count = |value| Index::of_size(&graph.ty(value).numel()).nominal();
     matches!(inst.op, Op::Broadcast(_) | Op::Gather(_))
-        && count(inst.result()) > count(inst.operands[0])
+        && nominal_len(graph, inst.result()) > nominal_len(graph, inst.operands[0])
 }
 
 fn cost(op: &Op) -> u32 {
@@ -170,6 +183,10 @@ fn cost(op: &Op) -> u32 {
 }
 
 impl Effort {
+    fn is_table(&self) -> bool {
+        self.spreads && self.reads == Reads::None && !self.is_heavy && self.cost <= TABLE
+    }
+
     fn follow(&mut self, graph: &Graph, inst: &Inst) {
         let dims = |value| graph.ty(value).shape.iter().filter(|size| **size != 1);
         match inst.op {
@@ -186,6 +203,8 @@ impl Effort {
             cost: self.cost.saturating_add(operand.cost),
             depth: self.depth.max(operand.depth + 1),
             shuffles: self.shuffles.max(operand.shuffles),
+            spreads: self.spreads || operand.spreads,
+            is_heavy: self.is_heavy || operand.is_heavy,
             is_rearranged: self.is_rearranged || operand.is_rearranged,
             reads: match (self.reads, operand.reads) {
                 (reads, Reads::None) | (Reads::None, reads) => reads,

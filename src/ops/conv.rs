@@ -133,11 +133,13 @@ impl Tensor {
 
         let (input, filters) = (self.widened()?, weight.widened()?);
         let correlation = Correlation { options: options.clone() };
-        let mut result =
-            match windows.iter().all(is_reversible) && windows.iter().any(|own| own.taps != 1) {
-                true => correlation.call([input, filters])?.remove(0),
-                false => correlation.apply(&input, &filters)?,
-            };
+        let is_custom = has_area
+            && windows.iter().all(is_reversible)
+            && windows.iter().any(|own| own.taps != 1);
+        let mut result = match is_custom {
+            true => correlation.call([input, filters])?.remove(0),
+            false => correlation.apply(&input, &filters)?,
+        };
         if let Some(bias) = bias {
             let bias = bias.with_shape(std::slice::from_ref(outputs), "the bias")?;
             result = result.add(bias.widened()?.along(1, rank)?)?;
@@ -229,7 +231,11 @@ impl CustomOp for Correlation {
 
     fn jvp(&self, context: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
         let [input, weight] = [0, 1].map(|at| &context.saved()[at]);
-        Ok(Some(vec![self.apply(&tangents[0], weight)?.add(self.apply(input, &tangents[1])?)?]))
+        // An input with no tangent adds nothing, even where the other is infinite.
+        let terms = [(&tangents[0], weight), (input, &tangents[1])].into_iter().enumerate();
+        let terms =
+            terms.filter(|(at, _)| context.needs_grad(*at)).map(|(_, (x, w))| self.apply(x, w));
+        terms.reduce(|sum, term| sum?.add(term?)).map(|sum| Ok(vec![sum?])).transpose()
     }
 
     fn name(&self) -> &str {

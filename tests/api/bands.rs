@@ -1,6 +1,9 @@
 //! Attention and its like, whose scores exist only a block of rows at a time.
 
-use cranegrad::{AttentionOptions, DType, ErrorKind, Result, Tensor, counters, jit};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cranegrad::{AttentionOptions, DType, ErrorKind, Result, Tensor, Threads, counters, jit};
 
 use crate::support::{
     Function, Way, assert_close, assert_fails, assert_like_interpreter, values, vector, wave,
@@ -34,6 +37,17 @@ fn own_kind(args: &[Tensor]) -> Result<Tensor> {
     })
 }
 
+/// Channels first, as an image model has them, and with a sliding window that is built on the spot.
+fn windowed(args: &[Tensor]) -> Result<Tensor> {
+    let turned = |x: &Tensor| x.transpose(-2, -1)?.contiguous()?.transpose(-2, -1);
+    let positions = Tensor::arange(args[0].size(-2)?)?;
+    let distances = positions.unsqueeze(1)?.sub(&positions)?;
+    let near = distances.ge(0)?.bitwise_and(distances.lt(9)?)?;
+    let options = AttentionOptions::default().attn_mask(&near);
+    let mixed = turned(&args[0])?.scaled_dot_product_attention_with(&args[1], &args[2], options)?;
+    mixed.transpose(-2, -1)?.tanh()
+}
+
 /// Queries, keys and values.
 fn operands(batch: &[usize], queries: usize, keys: usize) -> [Tensor; 3] {
     let of = |len: usize| wave(&[batch, &[len, 4]].concat());
@@ -42,19 +56,22 @@ fn operands(batch: &[usize], queries: usize, keys: usize) -> [Tensor; 3] {
 
 #[test]
 fn several_blocks_give_the_results_of_the_whole() {
-    assert_like_interpreter(&causal, &operands(&[], 263, 263), 1e-5);
+    assert_like_interpreter(&causal, &operands(&[], 790, 90), 1e-5);
     assert_like_interpreter(&plain, &operands(&[2, 2], 301, 59), 1e-5);
     assert_like_interpreter(&own_kind, &operands(&[3], 530, 43), 1e-5);
     assert_like_interpreter(&layers, &operands(&[1], 259, 259), 1e-5);
+    assert_like_interpreter(&windowed, &operands(&[4], 257, 257), 1e-5);
 }
 
 #[test]
 fn memory_grows_linearly_with_the_length() -> Result<()> {
-    let functions: [Function; 4] = [&causal, &plain, &layers, &own_kind];
+    let functions: [Function; 5] = [&windowed, &causal, &plain, &layers, &own_kind];
     for (number, function) in functions.into_iter().enumerate() {
         for (way, batch) in
             [(Way::Jit, &[2, 2][..]), (Way::Jit, &[]), (Way::Split, &[2]), (Way::Tape, &[1])]
         {
+            // By tape, a mask that the user builds is a tensor like any other.
+            let function = if (number, way) == (0, Way::Tape) { &causal } else { function };
             let allocated = |len: usize| {
                 let (args, before) = (operands(batch, len, len), counters());
                 let results = way.run(function, &args)?;
@@ -89,11 +106,27 @@ fn a_bad_index_within_a_band_is_reported() -> Result<()> {
     let picked = jit(|(x, w, index): (&Tensor, &Tensor, &Tensor)| {
         x.matmul(w)?.log_softmax(1)?.gather(1, &index.unsqueeze(1)?)
     });
-    let (x, w) = (wave(&[600, 4]), wave(&[4, 200]));
+    let (x, w) = (wave(&[1200, 4]), wave(&[4, 200]));
     let index =
-        |bad: [i64; 2]| vector(&[vec![3; 300], vec![bad[0]], vec![5; 298], vec![bad[1]]].concat());
+        |bad: [i64; 2]| vector(&[vec![3; 300], vec![bad[0]], vec![5; 898], vec![bad[1]]].concat());
     assert_eq!(picked.inspect((&x, &w, &index([0, 0])))?.planned_bytes, 0);
     assert_eq!(picked.call((&x, &w, &index([199, 0])))?.dtype(), DType::F32);
     assert_fails(picked.call((&x, &w, &index([200, 201]))), ErrorKind::Index, "index 200");
+    Ok(())
+}
+
+#[test]
+fn few_rows_are_still_shared_and_many_threads_cost_little() -> Result<()> {
+    let peaks = jit(|(x, w): (&Tensor, &Tensor)| x.matmul(w)?.amax(&[1], false));
+    let (w, asked) = (wave(&[8, 20_000]), Arc::new(AtomicUsize::new(0)));
+    let counter = asked.clone();
+    let threads = Threads::lent(64, move |_| _ = counter.fetch_add(1, Relaxed))?;
+    for rows in [64, 400] {
+        let (x, before) = (wave(&[rows, 8]), counters());
+        threads.install(|| peaks.call((&x, &w)))?;
+        assert_eq!(asked.swap(0, Relaxed), 63);
+        let whole = (rows * 20_000 * 4) as u64;
+        assert!((counters() - before).allocated_bytes < whole + (4 << 20));
+    }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Matrix products that read their operands where they lie.
 
-use cranegrad::{ConvOptions, DType, Result, Tensor, grad, jit, jvp, vmap};
+use cranegrad::{Backend, ConvOptions, DType, Result, Tensor, grad, jit, jvp, vmap};
 
 use crate::support::{assert_close, assert_like_interpreter, values, wave, with_gradients};
 
@@ -118,5 +118,34 @@ fn a_convolution_has_the_derivatives_of_its_sums() -> Result<()> {
         let want = all(&|args| by_taps(&args[0], &args[1], groups, settings))?;
         assert_close(&all(&convolution(options))?, &values(&want), 1e-9);
     }
+    Ok(())
+}
+
+#[test]
+fn a_product_that_is_read_before_an_empty_write_is_not_added_in_place() -> Result<()> {
+    for chosen in [0, 1] {
+        let sum = |(a, b): (&Tensor, &Tensor)| {
+            let products = [a.matmul(a)?, a.matmul(b)?];
+            let columns = products[chosen].sum(&[0], true)?;
+            products[chosen].narrow(0, 0, 0)?.copy_(b.narrow(0, 0, 0)?)?;
+            products[0].add(&products[1])?.add(columns)
+        };
+        let (a, b) = (wave(&[4, 4]), wave(&[4, 4]).cos()?);
+        let want = jit(sum).backend(Backend::Interpreter).call((&a, &b))?;
+        assert_close(&jit(sum).backend(Backend::Checked).call((&a, &b))?, &values(&want), 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_convolution_takes_no_tangent_that_is_not_there_and_an_empty_input() -> Result<()> {
+    let x = Tensor::from_slice(&[1.0, f32::INFINITY, 2.0, 3.0, 4.0], [1, 1, 5])?;
+    let w = Tensor::full([1, 1, 3], 0.25, DType::F32)?;
+    assert_eq!(values(&jvp(&x, &x.full_like(1)?, |x| x.conv1d(&w, None))?.1), [0.75; 3]);
+
+    let (empty, padded) =
+        (Tensor::zeros([0, 1, 0], DType::F32)?, ConvOptions::default().padding(&[2]));
+    let loss = |(x, w): &(Tensor, Tensor)| x.conv1d_with(w, None, padded.clone())?.sum_all();
+    assert_eq!(values(&grad(&(empty, w), loss)?), [0.0; 3]);
     Ok(())
 }

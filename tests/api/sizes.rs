@@ -2,7 +2,7 @@
 
 use cranegrad::{DType, ErrorKind, Result, Size, Tensor, backward, jit, sizes, vjp};
 
-use crate::support::{assert_close, assert_fails};
+use crate::support::{assert_close, assert_fails, values, wave};
 
 fn ones(len: usize) -> Tensor {
     Tensor::ones([len], DType::F32).unwrap()
@@ -67,18 +67,15 @@ fn pieces_of_different_dynamic_sizes_share_their_kernels() -> Result<()> {
 }
 
 #[test]
-fn a_size_that_a_reshape_fixes_costs_nothing_and_is_still_checked() -> cranegrad::Result<()> {
-    let heads = cranegrad::jit(|x: &cranegrad::Tensor| {
+fn a_size_that_a_reshape_fixes_costs_nothing_and_is_still_checked() -> Result<()> {
+    let heads = jit(|x: &Tensor| {
         x.tanh()?.reshape([6, 4, 5])?.transpose(0, 1)?.add(x.size(0)?.to_tensor()?)
     });
-    let batch = |size: usize| crate::support::wave(&[size, 2, 20]);
+    let batch = |size: usize| wave(&[size, 2, 20]);
     let (fixed, dynamic) = (batch(3), batch(3).dynamic(0)?);
     let loops = |x| heads.inspect(x).map(|report| report.kernels[0].loops.clone());
     assert!(!loops(&dynamic)?.contains("s0"), "{}", loops(&dynamic)?);
-    assert_eq!(
-        crate::support::values(&heads.call(&dynamic)?),
-        crate::support::values(&heads.call(&fixed)?)
-    );
-    assert_eq!(heads.call(&batch(4).dynamic(0)?).unwrap_err().kind(), cranegrad::ErrorKind::Shape);
+    assert_eq!(values(&heads.call(&dynamic)?), values(&heads.call(&fixed)?));
+    assert_eq!(heads.call(&batch(4).dynamic(0)?).unwrap_err().kind(), ErrorKind::Shape);
     Ok(())
 }

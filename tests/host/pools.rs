@@ -1,6 +1,7 @@
 //! The host's choice of threads.
 
 use std::collections::HashSet;
+use std::panic::resume_unwind;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::thread;
@@ -29,7 +30,7 @@ fn step() -> Result<Vec<u64>> {
 }
 
 #[test]
-fn no_pool_changes_a_bit_even_one_that_runs_jobs_at_once_or_never() -> Result<()> {
+fn no_pool_changes_a_bit_even_one_that_runs_jobs_at_once_or_never_or_panics() -> Result<()> {
     on_a_thread(STACK, || {
         let (want, asked) = (Threads::new(1)?.install(step)?, Arc::new(AtomicUsize::new(0)));
         let counter = asked.clone();
@@ -37,9 +38,13 @@ fn no_pool_changes_a_bit_even_one_that_runs_jobs_at_once_or_never() -> Result<()
             counter.fetch_add(1, SeqCst);
             thread::spawn(job);
         })?;
-        for threads in
-            [Threads::new(3)?, spawning, Threads::lent(4, |job| job())?, Threads::lent(7, drop)?]
-        {
+        for threads in [
+            Threads::new(3)?,
+            spawning,
+            Threads::lent(4, |job| job())?,
+            Threads::lent(7, drop)?,
+            Threads::lent(2, |_| resume_unwind(Box::new("shut down")))?,
+        ] {
             assert!(threads.install(step)? == want, "{threads:?}");
         }
         assert!(asked.load(SeqCst) >= 4 && asked.load(SeqCst) % 4 == 0);

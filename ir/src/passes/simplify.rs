@@ -3,6 +3,7 @@
 
 use smallvec::SmallVec;
 
+use super::recompute::nominal_bytes;
 use super::{Pass, rewrite};
 use crate::BinaryOp::{Add, Div, Mul, Sub};
 use crate::blocks::part_at;
@@ -25,7 +26,8 @@ impl Pass for Simplify {
         let uses = graph.use_counts();
         let mut is_transposed = vec![false; uses.len()];
         for inst in graph.insts().iter().filter(|inst| swaps_last_two(&inst.op)) {
-            is_transposed[inst.operands[0].index()] = uses[inst.operands[0].index()] == 1;
+            let x = inst.operands[0];
+            is_transposed[x.index()] = uses[x.index()] == 1 && !narrows_rows(graph, x);
         }
         rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
             (Op::Matmul, &[p, q]) if is_transposed[inst.result().index()] => {
@@ -244,6 +246,14 @@ fn swaps_last_two(op: &Op) -> bool {
     let Op::Permute(order) = op else { return false };
     let batch = order.len().saturating_sub(2);
     order.iter().copied().eq((0..batch).chain([batch + 1, batch]))
+}
+
+/// Whether `x` is a product that makes long rows short. A back end can then do it a few rows at a
+/// time, with what leads to them, and its small result is cheap to transpose.
+fn narrows_rows(graph: &Graph, x: Value) -> bool {
+    let Some((Op::Matmul, left)) = definition(graph, x) else { return false };
+    let is_turned = definition(graph, left).is_some_and(|(op, _)| swaps_last_two(op));
+    !is_turned && nominal_bytes(graph.ty(left)) > nominal_bytes(graph.ty(x))
 }
 
 /// `p q → (qᵀ pᵀ)ᵀ`, where the transpose that follows cancels. A product reads any strides for free,

@@ -1,0 +1,120 @@
+//! A step with known sizes: what it needs, and running it.
+
+use super::band::Blocks;
+use super::code::Code;
+use super::launch::{FirstFault, Tasks};
+use super::product::{Matrices, Tiling};
+use super::run::{Addresses, Crew};
+use crate::error::Result;
+use crate::plan::{Band, BufferId, Plan, Step};
+
+/// A band with fewer blocks than this would leave threads idle, and saves little memory.
+const MIN_BLOCKS: usize = 4;
+
+pub(super) enum Work {
+    Kernel(Tasks),
+    Product(Box<Tiling>),
+    Band(Blocks),
+    /// A band's steps, each run whole, and where its blocked buffers are in the shared scratch.
+    Unblocked(Vec<Work>, Vec<(BufferId, usize)>, usize),
+    Call,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    /// For each member of the team.
+    pub scratch_bytes: usize,
+    /// For all of them together.
+    pub shared_bytes: usize,
+    /// Roughly how many operations on elements could be shared among them.
+    pub shared_work: i64,
+    pub multiply_adds: usize,
+}
+
+/// What makes the steps of one run.
+#[derive(Clone, Copy)]
+pub(super) struct Sizing<'a> {
+    pub plan: &'a Plan,
+    pub code: &'a Code,
+    pub symbols: &'a [i64],
+}
+
+impl Work {
+    /// The first `taken` bytes of the shared scratch are not its to use.
+    pub fn new(sizing: Sizing, step: &Step, taken: usize) -> Result<Work> {
+        Ok(match step {
+            Step::Launch(launch) => Work::Kernel(Tasks::new(sizing, launch)?),
+            Step::Product(product) => {
+                let part_terms = sizing.plan.thresholds.part_terms;
+                Work::Product(
+                    Tiling::new(Matrices::new(sizing, product)?, part_terms, taken).into(),
+                )
+            }
+            Step::Band(band) => match Blocks::new(sizing, band)? {
+                blocks if blocks.count() >= MIN_BLOCKS => Work::Band(blocks),
+                _ => Work::unblocked(sizing, band)?,
+            },
+            Step::Call(_) => Work::Call,
+        })
+    }
+
+    fn unblocked(sizing: Sizing, band: &Band) -> Result<Work> {
+        let (mut places, mut end) = (Vec::new(), 0);
+        for &buffer in &band.blocked {
+            places.push((buffer, end));
+            end += sizing.plan.bytes_of(&[buffer], sizing.symbols)?.next_multiple_of(64);
+        }
+        let steps = band.steps.iter().map(|(step, _)| Work::new(sizing, step, end));
+        Ok(Work::Unblocked(steps.collect::<Result<_>>()?, places, end))
+    }
+
+    /// With a team of so many `members`.
+    pub fn needs(&self, members: usize) -> Needs {
+        match self {
+            Work::Kernel(tasks) => tasks.needs(),
+            Work::Product(tiling) => tiling.needs(),
+            Work::Band(blocks) => blocks.needs(members),
+            Work::Unblocked(steps, _, shared_bytes) => {
+                let blocked = Needs { shared_bytes: *shared_bytes, ..Needs::default() };
+                steps.iter().map(|step| step.needs(members)).fold(blocked, Needs::then)
+            }
+            Work::Call => Needs::default(),
+        }
+    }
+
+    /// # Safety
+    /// The crew must be that of a run at the sizes that this was made for, whose code is alive and
+    /// whose earlier steps have finished.
+    pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {
+        // SAFETY: the caller vouches for the crew, and the shared scratch has what this needs.
+        unsafe {
+            match self {
+                Work::Kernel(tasks) => tasks.run(crew, faults),
+                Work::Product(tiling) => tiling.run(crew),
+                Work::Band(blocks) => blocks.run(crew, faults),
+                Work::Unblocked(steps, places, _) => {
+                    let mut addresses: Addresses = crew.addresses.clone();
+                    places
+                        .iter()
+                        .for_each(|&(buffer, at)| addresses.set(buffer, crew.shared().add(at)));
+                    for step in steps.iter().take_while(|_| !faults.has_any()) {
+                        step.run(&Crew { addresses: &addresses, ..*crew }, faults);
+                    }
+                }
+                Work::Call => unreachable!("a call is made by its run"),
+            }
+        }
+    }
+}
+
+impl Needs {
+    /// What two steps need, one after the other.
+    pub fn then(self, next: Needs) -> Needs {
+        Needs {
+            scratch_bytes: self.scratch_bytes.max(next.scratch_bytes),
+            shared_bytes: self.shared_bytes.max(next.shared_bytes),
+            shared_work: self.shared_work.saturating_add(next.shared_work),
+            multiply_adds: self.multiply_adds.saturating_add(next.multiply_adds),
+        }
+    }
+}
