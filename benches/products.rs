@@ -8,7 +8,7 @@ use cranegrad::{AttentionOptions, DType, Generator, Tensor, counters, eval, grad
 use race::{Fallible, race, timed};
 
 fn main() -> Fallible<()> {
-    let random = Generator::new(0);
+    let random = Generator::new(0)?;
     let operands = |dtype| {
         Ok::<_, cranegrad::Error>([
             random.normal([1, 4096], dtype)?,

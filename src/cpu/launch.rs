@@ -58,14 +58,8 @@ impl Tasks {
     pub unsafe fn run(&self, crew: &Crew, faults: &FirstFault) {
         activity::count(|counters| counters.kernels += 1);
         let buffers = crew.addresses.of(&self.buffers);
-        // What lies over a buffer that is read is in cache already.
-        let may_stream = |&buffer: &BufferId| {
-            let address = crew.addresses.get(buffer);
-            let sharers =
-                self.buffers.iter().filter(|&&other| crew.addresses.get(other) == address);
-            address.addr().is_multiple_of(64) && sharers.count() == 1
-        };
-        let streams = !self.streamed.is_empty() && self.streamed.iter().all(may_stream);
+        let is_aligned = |&buffer: &BufferId| stream::is_aligned(crew.addresses.get(buffer));
+        let streams = !self.streamed.is_empty() && self.streamed.iter().all(is_aligned);
         crew.team.run(self.count, &|member, task| {
             // SAFETY: tasks are independent, and a member runs one at a time in its own scratch.
             let fault = unsafe { self.run_one(&buffers, crew.scratch(member), task, streams) };

@@ -9,6 +9,7 @@ use super::given::Given;
 use super::guards::Guards;
 use super::launch::FirstFault;
 use super::schedule::Schedule;
+use super::stream;
 use super::work::Work;
 use crate::error::Result;
 use crate::memory::{Array, Buffer, Dims};
@@ -100,7 +101,10 @@ pub(super) unsafe fn run(
 fn recycled(plan: &Plan, inputs: &mut [Array]) -> BTreeMap<BufferId, BufferId> {
     let (mut recycled, mut taken) = (BTreeMap::new(), BTreeSet::new());
     for Reuse { new, old } in &plan.recycling {
-        let spare = old.iter().find(|&&input| inputs[input].is_exclusive() && taken.insert(input));
+        // Streaming changes the order of some sums, so it must not depend on where an output lies.
+        let is_spare =
+            |input: &mut Array| input.is_exclusive() && stream::is_aligned(input.as_ptr());
+        let spare = old.iter().find(|&&input| is_spare(&mut inputs[input]) && taken.insert(input));
         recycled.extend(spare.map(|&input| (*new, input)));
     }
     recycled

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 
+use super::wide::CACHE_LINE;
 use crate::loops::{Access, Kernel, Memory, Stmt, Sweep};
 
 /// The fewest iterations of a sweep that streams. Its first and last line are stored as usual.
@@ -33,6 +34,11 @@ pub(super) fn only_stored(kernel: &Kernel) -> Vec<usize> {
         Stmt::Loop(_) => {}
     });
     (0..kernel.buffers.len()).filter(|&number| !read.contains(&Memory::Buffer(number))).collect()
+}
+
+/// Whether a buffer that starts there can be streamed to.
+pub(super) fn is_aligned(start: *const u8) -> bool {
+    start.addr().is_multiple_of(CACHE_LINE)
 }
 
 /// Lets other threads see what this one has streamed.

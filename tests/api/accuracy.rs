@@ -159,3 +159,37 @@ fn powers_of_two_are_exact_both_ways() -> Result<()> {
     }
     Ok(())
 }
+
+/// A contiguous loop has the definitions written out, and a strided one calls the routines whose
+/// bounds are checked.
+#[test]
+fn a_function_has_the_same_bits_in_any_loop() -> Result<()> {
+    let special =
+        [0.0, 1.0, 0.5, 88.8, 103.9, 709.9, 745.0, 1e-40, 1e-310, 1e30, f64::INFINITY, f64::NAN];
+    let spread = noise(4001).zip(0..).map(|(x, n)| x * 2_f64.powi(n % 40 - 28));
+    let arguments: Vec<_> = special.into_iter().flat_map(|x| [x, -x]).chain(spread).collect();
+    let all = jit(|x: &Tensor| {
+        let unary = [
+            Tensor::exp,
+            Tensor::expm1,
+            Tensor::log,
+            Tensor::log1p,
+            Tensor::tanh,
+            Tensor::sigmoid,
+            Tensor::erf,
+        ];
+        let results = unary.iter().map(|function| function(x));
+        results.chain([x.pow(x.mul(0.75)?), x.abs()?.pow(x)]).collect::<Result<Vec<_>>>()
+    });
+    let bits =
+        |results| values(&results).into_iter().map(|x| if x.is_nan() { 0 } else { x.to_bits() });
+    for dtype in [DType::F32, DType::F64] {
+        let dense = vector(&arguments).to(dtype)?;
+        let pairs = Tensor::stack([&dense, &dense], 1)?;
+        cranegrad::eval(&pairs)?;
+        let strided = pairs.select(1, 1)?;
+        assert!(all.inspect(&strided)?.kernels[0].loops.contains("2*i"));
+        assert!(bits(all.call(&dense)?).eq(bits(all.call(&strided)?)), "{dtype}");
+    }
+    Ok(())
+}
