@@ -3,7 +3,7 @@
 //! A record for every byte would be many times the size of the data. So records are kept by the
 //! page and the kind of access, and each covers as many bytes as the narrowest access to its page.
 
-use super::Space;
+use super::Span;
 use super::clock::{Clock, Thread, Touch};
 
 const PAGE_BYTES: usize = 1024;
@@ -57,15 +57,18 @@ pub(crate) struct History {
 }
 
 impl History {
-    /// Records an access to `bytes` bytes, a power of two that divides `offset`.
+    /// Records an aligned access to the region that starts at `start`.
     #[inline]
     pub fn record(
         &mut self,
-        (space, offset, bytes): (Space, usize, usize),
+        start: u64,
+        Span { space, address, bytes }: Span,
         access: Access,
         thread: Thread,
         clock: &Clock,
     ) -> Result<(), Race> {
+        // Counted from an address that is aligned for every access, as `start` may not be.
+        let offset = (address - start) as usize + start as usize % Span::MAX_BYTES;
         let (number, offset) = (offset / PAGE_BYTES, offset % PAGE_BYTES);
         if number >= self.pages.len() {
             self.pages.resize_with(number + 1, || None);

@@ -67,6 +67,18 @@ impl fmt::Display for Space {
     }
 }
 
+/// What one thread's access covers: a power of two of bytes, up to [`Span::MAX_BYTES`].
+#[derive(Clone, Copy)]
+pub(crate) struct Span {
+    pub space: Space,
+    pub address: u64,
+    pub bytes: usize,
+}
+
+impl Span {
+    pub const MAX_BYTES: usize = 16;
+}
+
 /// The contents of one state space.
 pub(crate) struct Memory {
     space: Space,

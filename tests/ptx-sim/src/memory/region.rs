@@ -40,6 +40,26 @@ impl Region {
         self.written[offset..][..bytes.len()].fill(true);
     }
 
+    /// As [`Region::read`], for one thread's access.
+    #[inline]
+    pub fn load(&self, offset: usize, len: usize) -> Result<u128> {
+        // A word is by far the most common, and its constant length saves a call to `memcpy`.
+        let mut value = [0; 16];
+        match len {
+            4 => value[..4].copy_from_slice(self.read(offset, 4)?),
+            _ => value[..len].copy_from_slice(self.read(offset, len)?),
+        }
+        Ok(u128::from_le_bytes(value))
+    }
+
+    #[inline]
+    pub fn store(&mut self, offset: usize, len: usize, value: u128) {
+        match len {
+            4 => self.write(offset, &value.to_le_bytes()[..4]),
+            _ => self.write(offset, &value.to_le_bytes()[..len]),
+        }
+    }
+
     pub fn fill(&mut self, offset: usize, value: u8, len: usize) {
         self.bytes[offset..][..len].fill(value);
         self.written[offset..][..len].fill(true);

@@ -4,7 +4,7 @@ use super::{Fault, Outcome, Step};
 use crate::error::Result;
 use crate::inst::{Address, MemoryOp, Reg};
 use crate::lanes::{self, Lanes, Mask, WARP_SIZE};
-use crate::memory::{Access, Region, Space, Thread};
+use crate::memory::{Access, Region, Space, Span, Thread};
 use crate::types::Type;
 use crate::value::AtomicOp;
 
@@ -39,7 +39,7 @@ impl Step<'_, '_> {
         let mut data = [0; WARP_SIZE];
         let readers = if uniform { 1 << first } else { lanes };
         self.visit(from, readers, bytes, Some(access), |lane, region, offset| {
-            data[lane] = get(region, offset, bytes)?;
+            data[lane] = region.load(offset, bytes)?;
             Ok(())
         })?;
         Ok(if uniform { [data[first]; WARP_SIZE] } else { data })
@@ -59,7 +59,7 @@ impl Step<'_, '_> {
         }
         let bytes = src.len() * ty.bytes();
         self.visit(to, self.active, bytes, Some(access), |lane, region, offset| {
-            put(region, offset, bytes, data[lane]);
+            region.store(offset, bytes, data[lane]);
             Ok(())
         })
     }
@@ -69,13 +69,13 @@ impl Step<'_, '_> {
         let b = *self.registers.read(src[1], self.active)?;
         let (mut old, mut defined, bytes) = ([0; WARP_SIZE], self.active, ty.bytes());
         self.visit(at, self.active, bytes, Some(Access::AtomicStore), |lane, region, offset| {
-            match get(region, offset, bytes) {
+            match region.load(offset, bytes) {
                 Ok(value) => old[lane] = value as u64,
                 // An exchange may be the first write, if nothing uses what it returns.
                 Err(_) if op == AtomicOp::Exchange => defined &= !(1 << lane),
                 Err(error) => return Err(error),
             }
-            put(region, offset, bytes, op.apply(ty, at.space, old[lane], a[lane], b[lane]).into());
+            region.store(offset, bytes, op.apply(ty, at.space, old[lane], a[lane], b[lane]).into());
             Ok(())
         })?;
         self.registers.write_partly_defined(dst, self.active, &old, defined);
@@ -95,23 +95,12 @@ impl Step<'_, '_> {
         let bases: &Lanes = self.registers.read(at.base, lanes)?;
         for lane in lanes::each(lanes) {
             let address = at.ty.truncate(bases[lane].wrapping_add(at.offset));
+            let span = Span { space: at.space, address, bytes };
             self.spaces
-                .locate(Thread { warp: self.warp, lane }, (at.space, address, bytes), access)
+                .locate(Thread { warp: self.warp, lane }, span, access)
                 .and_then(|(region, offset)| action(lane, region, offset))
                 .map_err(|error| Fault::new(lane, error))?;
         }
         Ok(())
     }
-}
-
-#[inline]
-fn get(region: &Region, offset: usize, bytes: usize) -> Result<u128> {
-    let mut value = [0; 16];
-    value[..bytes].copy_from_slice(region.read(offset, bytes)?);
-    Ok(u128::from_le_bytes(value))
-}
-
-#[inline]
-fn put(region: &mut Region, offset: usize, bytes: usize, value: u128) {
-    region.write(offset, &value.to_le_bytes()[..bytes]);
 }

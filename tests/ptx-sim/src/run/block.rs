@@ -36,7 +36,7 @@ impl<'a> Block<'a> {
         Block { insts, shape, settings, warps: warps.collect(), spaces }
     }
 
-    /// Runs the block whose `%ctaid` is `at`, and returns how many instructions its threads reached.
+    /// Runs the block whose `%ctaid` is `at`. Returns how many instructions its threads reached.
     pub fn run(&mut self, at: [u32; 3]) -> Result<u64> {
         self.spaces.start_block();
         for warp in &mut self.warps {

@@ -2,7 +2,7 @@
 
 use crate::error::{ErrorKind, Result};
 use crate::launch::{Launch, volume};
-use crate::memory::{Access, Clock, Memory, Region, Space, Thread};
+use crate::memory::{Access, Clock, Memory, Region, Space, Span, Thread};
 
 pub(super) struct Spaces<'a> {
     pub clock: &'a mut Clock,
@@ -44,13 +44,13 @@ impl<'a> Spaces<'a> {
         }
     }
 
-    /// Finds `bytes` bytes, a power of two, which must be in bounds and aligned. If they are to be
-    /// touched by an `access`, it must race with no other.
+    /// Finds `span`, which must be in bounds and aligned. If it is to be touched by an `access`,
+    /// that must race with no other.
     #[inline]
     pub fn locate(
         &mut self,
         thread: Thread,
-        (space, address, bytes): (Space, u64, usize),
+        span @ Span { space, address, bytes }: Span,
         access: Option<Access>,
     ) -> Result<(&mut Region, usize)> {
         let (memory, race) = match space {
@@ -67,10 +67,8 @@ impl<'a> Spaces<'a> {
             let reason = format!("offset {offset} of {region} is not aligned to {bytes} bytes");
             return Err(ErrorKind::Misaligned.because(reason));
         }
-        // Counted from an address that is aligned for every access, which the start may not be.
-        let place = (space, offset + region.start as usize % size_of::<u128>(), bytes);
         if let (Some(kind), Some(access)) = (race, access)
-            && let Err(race) = region.history.record(place, access, thread, self.clock)
+            && let Err(race) = region.history.record(region.start, span, access, thread, self.clock)
         {
             let (this, that, culprit) = (access.noun(), race.access.noun(), race.culprit);
             let reason =

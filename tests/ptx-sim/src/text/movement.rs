@@ -7,7 +7,7 @@ use super::operands::{Fit, Role};
 use super::statement::Statement;
 use crate::error::{ErrorKind, Result};
 use crate::inst::{LaneOp, MemoryOp, Reg, Vector};
-use crate::memory::{Access, Space};
+use crate::memory::{Access, Space, Span};
 use crate::types::*;
 use crate::value::AtomicOp;
 
@@ -126,7 +126,7 @@ impl Statement<'_, '_, '_> {
     fn element_types(&mut self) -> Result<(usize, Type)> {
         let len = self.option(&[("v2", 2), ("v4", 4)]).unwrap_or(1);
         let ty = self.ty(&[BITS, INTEGERS, FLOATS, &[B8, U8, S8]])?;
-        if len * ty.bytes() > 16 {
+        if len * ty.bytes() > Span::MAX_BYTES {
             return Err(self.error(ErrorKind::Target, "is wider than the target's 128 bits"));
         }
         Ok((len, ty))

@@ -73,11 +73,13 @@ impl Format {
     }
 
     /// The value of the low bits of `bits`, which is exact.
+    #[inline]
     pub fn decode(self, bits: u64) -> f64 {
         let magnitude = bits & (self.sign() - 1);
         let value = match self {
             Format::F64 => return f64::from_bits(bits),
             Format::F32 => return f32::from_bits(bits as u32).into(),
+            Format::Bf16 => return f32::from_bits((bits as u32) << 16).into(),
             _ if magnitude == self.nan() || magnitude > self.overflow() => f64::NAN,
             _ if magnitude == self.overflow() => f64::INFINITY,
             _ => {
@@ -98,6 +100,8 @@ impl Format {
         let negative = value.is_sign_negative();
         if value.is_nan() {
             self.nan()
+        } else if self == Format::F32 && rounding == Rounding::NearestEven {
+            (value as f32).to_bits().into()
         } else if value.is_infinite() {
             self.signed(negative, self.overflow())
         } else {
