@@ -45,7 +45,7 @@
 //! | bits | `and or xor not shl shr shf bfe bfi prmt clz popc brev` |
 //! | `f32`, `f64` | `add sub mul fma mad div rcp sqrt` with `.rn`; `neg abs min max copysign` |
 //! | choice | `setp selp` |
-//! | conversion | `cvt` among integers, `f64`, `f32`, `f16`, `bf16`, and pairs of 16- and 8-bit floats |
+//! | conversion | `cvt` among integers and `f64 f32 f16 bf16 f16x2 bf16x2 e4m3x2 e5m2x2` |
 //! | movement | `mov ld st atom red`, `cvta` for `.global` |
 //! | control | `bra ret exit trap bar.sync barrier.sync bar.warp.sync membar fence` |
 //! | warps | `shfl vote ldmatrix`; `mma` as `m16n8k8` and `m16n8k16`, `f16` or `bf16` into `f32` |
@@ -57,6 +57,9 @@
 //!
 //! [`ErrorKind`] lists the failures. These rules need more words:
 //!
+//! - **Operands** are typed as NVIDIA's assembler types them, and in a few corners more strictly:
+//!   an address has at least 32 bits, a special register exactly 32, and a `0f` literal is
+//!   no `f64`.
 //! - **Bounds** are those of each allocation and each variable. A variable is aligned as declared
 //!   and no better, and an allocation to 256 bytes and no better.
 //! - **Undefined values** are in registers not yet written, and come from integer division by zero,
@@ -69,8 +72,8 @@
 //! - **A race** is two threads touching one byte of shared or global memory, at least one writing,
 //!   not both atomically, with no `bar.sync` or `bar.warp.sync` between them. Shuffles and fences
 //!   order nothing. `atom`, `red`, `ld.volatile` and accesses with a scope, as `ld.relaxed.gpu`,
-//!   are atomic. `st.volatile` is not, so code that counts on a warp's lockstep fails. `ld.nc` races
-//!   with any earlier store of its launch.
+//!   are atomic. `st.volatile` is not, so code that counts on a warp's lockstep fails. `ld.nc`
+//!   races with any earlier store of its launch.
 //!
 //! # What is not modelled
 //!
@@ -79,6 +82,8 @@
 //!   has a directed rounding. All are refused.
 //! - Weak memory, time, and limits on registers. A thread that spins until another warp or block
 //!   does something may spin until its budget is spent.
+//! - Each reader's own time, when several lanes read one byte. If only a chain of partial
+//!   `bar.warp.sync`s orders them all before a later store, a race may be reported that is none.
 //! - NaN payloads. A computed NaN has every bit but the sign set.
 //! - The rounding of `mma`, which the ISA leaves open. Here it sums in `f64` and rounds once, so a
 //!   GPU may differ in the last bits.

@@ -47,7 +47,7 @@ impl Statement<'_, '_, '_> {
         } else if !may_clamp(to, from, rounds, clamp) {
             return Err(self.error(ErrorKind::Type, "lacks the saturation that these types need"));
         }
-        self.check_target(to, from, rounds, clamp)?;
+        self.check_target(to, from, clamp)?;
 
         let is_plain = |ty: Type| ty.is_declarable() && ty != F16X2;
         let fit = if is_plain(to) && is_plain(from) { Fit::OrWider } else { Fit::Exact };
@@ -69,13 +69,13 @@ impl Statement<'_, '_, '_> {
         Ok(LaneOp::Compute { function: Function::Convert(conversion), dst, src })
     }
 
-    fn check_target(&self, to: Type, from: Type, rounds: Rounds, clamp: Clamp) -> Result<()> {
+    fn check_target(&self, to: Type, from: Type, clamp: Clamp) -> Result<()> {
         match (to, from) {
             (E4M3X2 | E5M2X2, _) | (_, E4M3X2 | E5M2X2) => {
                 self.require(89, if self.target.sm == 89 { (8, 1) } else { (7, 8) })
             }
             _ if clamp == Clamp::Finite => self.require(80, (8, 1)),
-            (BF16 | BF16X2 | F16X2, F32) if is_nearest_or_zero(rounds) => self.require(80, (7, 0)),
+            (BF16 | BF16X2 | F16X2, F32) => self.require(80, (7, 0)),
             (F32, BF16) => self.require(80, (7, 1)),
             (BF16, _) | (_, BF16) => self.require(90, (7, 8)),
             _ => Ok(()),

@@ -95,8 +95,12 @@ impl<'a> Cursor<'a> {
         if self.eat_directive(word) { Ok(()) } else { Err(self.expected(&format!("`.{word}`"))) }
     }
 
-    /// Reads a token that starts with a digit, and that `interpret` accepts.
     pub fn number<T>(&mut self, what: &str, interpret: impl Fn(&str) -> Option<T>) -> Result<T> {
+        self.eat_number(interpret).ok_or_else(|| self.expected(what))
+    }
+
+    /// Reads a token that starts with a digit, if one is next and `interpret` accepts it.
+    pub fn eat_number<T>(&mut self, interpret: impl Fn(&str) -> Option<T>) -> Option<T> {
         let mut len = run(self.rest, b".");
         let (digits, tail) = self.rest.split_at(len);
         let is_decimal = |mantissa: &str| mantissa.parse::<f64>().is_ok();
@@ -104,9 +108,9 @@ impl<'a> Cursor<'a> {
             len += 1 + run(&tail[1..], b"");
         }
         let token = Some(&self.rest[..len]).filter(|t| t.starts_with(|c: char| c.is_ascii_digit()));
-        let value = token.and_then(interpret).ok_or_else(|| self.expected(what))?;
+        let value = token.and_then(interpret)?;
         self.advance(len);
-        Ok(value)
+        Some(value)
     }
 
     /// How many items, with commas between them, come before `end`.

@@ -75,6 +75,14 @@ impl Cursor<'_> {
         literal.bits(ty).ok_or_else(mismatch)
     }
 
+    /// Whether the literal that is next is a float, if one is next.
+    pub fn next_is_float(&self) -> Option<bool> {
+        let mut ahead = self.clone();
+        ahead.eat('-');
+        let literal = ahead.eat_number(Literal::parse)?;
+        Some(!matches!(literal, Literal::Integer(_)))
+    }
+
     /// Reads a size or a count.
     pub fn count(&mut self) -> Result<u32> {
         self.number("a count", |token| integer(token)?.try_into().ok())

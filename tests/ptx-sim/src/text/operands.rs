@@ -74,20 +74,24 @@ impl<'a> Statement<'_, 'a, '_> {
 
     /// Reads `len` operands in braces. Returns the type of their registers too.
     pub fn braces(&mut self, role: Role, len: usize, ty: Type, fit: Fit) -> Result<(Vector, Type)> {
-        let (mut elements, mut types) = (Vector::new(), Vec::new());
+        let (mut elements, mut types, mut are_floats) = (Vector::new(), Vec::new(), Vec::new());
         self.cursor.expect('{')?;
         for index in 0..len {
             if index > 0 {
                 self.cursor.expect(',')?;
             }
+            are_floats.extend(self.cursor.next_is_float());
             let (reg, ty) = self.scalar(role, ty, fit)?;
+            are_floats.extend(ty.filter(|ty| ty.class != Class::Bits).map(|ty| !ty.is_integer()));
             elements.push(reg);
             types.extend(ty);
         }
         self.cursor.expect('}')?;
         let alike = |a: &Type| types.iter().all(|b| a.bits == b.bits && a.agrees_with(*b));
-        if !types.iter().all(alike) || types.is_empty() && role != Role::Source {
-            return Err(self.error(ErrorKind::Type, "needs registers of one type in a vector"));
+        let is_mixed = are_floats.contains(&true) && are_floats.contains(&false);
+        let only_sinks = types.is_empty() && role != Role::Source;
+        if !types.iter().all(alike) || is_mixed || only_sinks {
+            return Err(self.error(ErrorKind::Type, "needs operands of one type in a vector"));
         }
         Ok((elements, types.first().copied().unwrap_or(ty)))
     }

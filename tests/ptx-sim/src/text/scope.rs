@@ -128,7 +128,10 @@ impl<'a, 'm> Scope<'a, 'm> {
             let globals = self.module_variables.iter().filter(|it| it.space == space);
             Register::Global { index: globals.take_while(|it| it.name != name).count(), offset }
         } else {
-            Register::Constant(place(&mut self.kernel, variable)?.wrapping_add(offset))
+            let aliases = self.module_variables.iter().filter(|it| are_aliases(it, variable));
+            let align = aliases.map(|it| it.align).fold(variable.align, usize::max);
+            let address = place(&mut self.kernel, Variable { align, ..variable.clone() })?;
+            Register::Constant(address.wrapping_add(offset))
         };
         Ok((space, self.holding(contents)))
     }
@@ -156,17 +159,21 @@ fn add(kernel: &mut Kernel, register: Register) -> Reg {
     Reg(kernel.registers.len() as u32 - 1)
 }
 
-/// The address that `variable` will have. Every `.extern .shared` array is the same memory.
-fn place(kernel: &mut Kernel, variable: &Variable) -> Result<u64> {
-    let Variable { space, bytes, .. } = *variable;
-    let is_same =
-        |it: &Variable| it.bytes == bytes && (bytes.is_none() || it.name == variable.name);
-    if !kernel.variables_in(space).any(is_same) {
-        kernel.variables.push(variable.clone());
-    }
-    let placed = kernel.variables_in(space).enumerate().find(|(_, it)| is_same(it));
-    let (index, placed) = placed.expect("it was added if it was missing");
-    space.place(index, bytes.unwrap_or(0), placed.align)
+/// Every `.extern .shared` array is the same memory.
+fn are_aliases(a: &Variable, b: &Variable) -> bool {
+    a.bytes.is_none() && b.bytes.is_none()
+}
+
+/// The address that `variable` will have, which is added to the kernel if it is new there.
+fn place(kernel: &mut Kernel, variable: Variable) -> Result<u64> {
+    let Variable { space, bytes, align, .. } = variable;
+    let is_same = |it: &Variable| it.name == variable.name || are_aliases(it, &variable);
+    let index = kernel.variables_in(space).position(is_same);
+    let index = index.unwrap_or_else(|| {
+        kernel.variables.push(variable);
+        kernel.variables_in(space).count() - 1
+    });
+    space.place(index, bytes.unwrap_or(0), align)
 }
 
 /// Splits `%r12` into `%r` and 12.

@@ -1,7 +1,7 @@
 //! One label or instruction, and the instruction's modifiers.
 //!
-//! Modifiers may come in any order. Each family takes those that it knows, and one that is left
-//! over refuses the instruction, so none is ever ignored by mistake.
+//! Most modifiers may come in any order. Each family takes those that it knows, and one that is
+//! left over refuses the instruction, so none is ever ignored by mistake.
 
 use smallvec::SmallVec;
 
@@ -52,6 +52,13 @@ impl Statement<'_, '_, '_> {
         if self.any_of(&["approx", "full", "ftz"]) {
             return Err(self.error(ErrorKind::Inexact, "has no one exact result"));
         }
+        self.check_leading(match self.opcode {
+            "mul" | "mad" => &["lo", "hi", "wide"],
+            "shf" => &["l", "r"],
+            "bar" => &["warp"],
+            "cvta" => &["to"],
+            _ => &[],
+        })?;
         Ok(match self.opcode {
             "mov" => Op::Lane(self.mov()?),
             "cvta" => Op::Lane(self.cvta()?),
@@ -103,6 +110,15 @@ impl Statement<'_, '_, '_> {
 
     pub fn needs(&mut self, modifiers: &[&str]) -> Result<()> {
         modifiers.iter().try_for_each(|&modifier| self.choice(&[(modifier, ())]))
+    }
+
+    /// Refuses the instruction if it has one of `modifiers` anywhere but first. The assembler
+    /// counts a few as part of the opcode.
+    fn check_leading(&self, modifiers: &[&str]) -> Result<()> {
+        match self.spelled.iter().skip(1).find(|modifier| modifiers.contains(modifier)) {
+            Some(late) => Err(self.error(ErrorKind::Syntax, &format!("must have `.{late}` first"))),
+            None => Ok(()),
+        }
     }
 
     /// Whether `modifiers` come in this order, with nothing between them.

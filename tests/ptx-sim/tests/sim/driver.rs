@@ -124,6 +124,23 @@ fn a_module_keeps_its_globals_on_each_device() {
 }
 
 #[test]
+fn dynamic_shared_arrays_are_one_memory() {
+    let module = module(
+        ".extern .shared .align 4 .b8 loose[];
+        .extern .shared .align 8 .b8 strict[];
+        .visible .entry alias(.param .u64 out) {
+            .reg .b64 %out, %d;
+            st.shared.u32 [loose], 1; st.shared.u32 [loose+4], 2; ld.shared.u64 %d, [strict];
+            ld.param.u64 %out, [out]; st.global.u64 [%out], %d;
+        }",
+    );
+    let mut device = device();
+    let out = device.allocate(8).unwrap();
+    device.launch(&module, "alias", [1; 3], [1; 3], 8, &[&out.to_le_bytes()]).unwrap();
+    assert_eq!(download(&mut device, out, 2), [1, 2]);
+}
+
+#[test]
 fn malformed_modules_are_refused() {
     for (text, expected) in [
         (".visible .entry a() { ret; } .visible .entry a() { ret; }", Syntax),

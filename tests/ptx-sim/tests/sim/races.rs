@@ -82,7 +82,8 @@ fn a_warp_barrier_orders_only_its_members() {
     let meet = |a, b| {
         let mask = 1 << a | 1 << b;
         format!(
-            "setp.eq.u32 %p1, %t, {a}; setp.eq.u32 %p2, %t, {b}; or.pred %p, %p1, %p2; @%p bar.warp.sync {mask}"
+            "setp.eq.u32 %p1, %t, {a}; setp.eq.u32 %p2, %t, {b}; or.pred %p, %p1, %p2;
+            @%p bar.warp.sync {mask}"
         )
     };
     let (first, second) = (meet(0, 1), meet(1, 2));

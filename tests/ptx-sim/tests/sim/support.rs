@@ -17,10 +17,10 @@ pub fn kernel(target: &str, version: &str, body: &str) -> String {
         .const .u16 table[4] = {{1, 2, -3}}; .global .f32 halves[] = {{0.5, 0fBF000000}};
         .visible .entry test(.param .u64 out) {{
             .shared .align 16 .b8 tile[256]; .local .align 8 .b8 stack[16];
-            .reg .pred %p, %p<4>; .reg .b8 %c<4>; .reg .b16 %h, %h<4>; .reg .b32 %r, %r<8>, %t, %slot;
-            .reg .b64 %d, %d<4>, %out, %mine; .reg .f32 %f, %f<4>; .reg .u32 %u; .reg .f16 %half;
-            ld.param.u64 %out, [out]; mov.u32 %t, %tid.x;
-            mad.wide.u32 %mine, %t, 4, %out;
+            .reg .pred %p, %p<4>; .reg .b8 %c<4>; .reg .b16 %h, %h<4>; .reg .b32 %r, %r<8>;
+            .reg .b64 %d, %d<4>; .reg .f32 %f, %f<4>; .reg .u32 %u; .reg .f16 %half;
+            .reg .b32 %t, %slot; .reg .b64 %out, %mine; ld.param.u64 %out, [out];
+            mov.u32 %t, %tid.x; mad.wide.u32 %mine, %t, 4, %out;
             mov.u32 %slot, tile; mad.lo.u32 %slot, %t, 4, %slot;
             {body}
         }}"

@@ -34,7 +34,8 @@ fn shuffles_stay_in_their_segments() {
         let (low, high) = ((32 - width) << 8, (32 - width) << 8 | 31);
         let shuffle = |mode, selector, bounds| {
             format!(
-                "shfl.sync.{mode}.b32 %r|%p, %t, {selector}, {bounds}, -1; @!%p add.u32 %r, %r, 100;"
+                "shfl.sync.{mode}.b32 %r|%p, %t, {selector}, {bounds}, -1;
+                @!%p add.u32 %r, %r, 100;"
             )
         };
         check(32, &shuffle("up", 3, low), |t| if t % width >= 3 { t - 3 } else { t + 100 });
@@ -59,7 +60,8 @@ fn a_ragged_warp_shuffles_among_the_lanes_that_it_has() {
 fn votes_count_the_members() {
     let vote = |poll, condition| {
         format!(
-            "setp.lt.u32 %p, %t, 40; vote.sync.{poll}.pred %p1, {condition}, -1; selp.b32 %r, 1, 0, %p1;"
+            "setp.lt.u32 %p, %t, 40; vote.sync.{poll}.pred %p1, {condition}, -1;
+            selp.b32 %r, 1, 0, %p1;"
         )
     };
     check(96, &vote("all", "%p"), |t| (t < 32).into());
