@@ -141,3 +141,23 @@ fn a_benchmark_has_variants_and_a_profile() {
     assert!(code == 0 && text.contains("GB/s") && text.contains("square"), "{text}");
     assert!(matches!(run(&["--threads", "0"], &path), (2, text) if text.contains("threads")));
 }
+
+#[test]
+fn a_warm_step_allocates_no_buffer() {
+    // Megabytes of intermediates, and a small result.
+    let args = |input: &str, more: Value| {
+        let mut args = json!({ "input": { "ref": input } });
+        args.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        args
+    };
+    let mut case = case(json!([
+        { "op": "expand", "args": args("x", json!({ "shape": [250_000, 2] })), "out": ["wide"] },
+        { "op": "cumsum", "args": args("wide", json!({ "dim": 0 })), "out": ["sums"] },
+        { "op": "select", "args": args("sums", json!({ "dim": 0, "index": 1 })), "out": ["y"] },
+    ]));
+    case["outputs"] = json!([{ "name": "y", "tensor": "2x" }]);
+    let (code, text) = run(&["--bench"], &suite("warm", &[case]));
+    let answer: Value = serde_json::from_str(&text).expect(&text);
+    assert!(code == 0 && answer["peak_mb"].as_f64() > Some(1.0), "{text}");
+    assert!(answer["warm_kb"].as_f64() < Some(8.0), "{text}");
+}
