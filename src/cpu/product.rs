@@ -19,7 +19,7 @@ use crate::plan::{Axis, BufferId, Factor, Product, evaluate};
 /// The fewest multiply-adds that are worth a task.
 const MIN_TASK_WORK: usize = 1 << 19;
 /// With so many, packing costs a task little. More tasks than threads then even out their speeds.
-const AMPLE_TASK_WORK: usize = 1 << 24;
+const AMPLE_TASK_WORK: usize = 1 << 26;
 const MAX_TASKS_PER_THREAD: usize = 8;
 /// What it costs to fetch an element of each operand, in multiply-adds.
 const FETCH_COSTS: [usize; 2] = [4, 8];
