@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::pack::{MAX_SIDE, Panels, Part, pack};
 use crate::simd::{MAX_LANES, Simd};
-use crate::tile::{self, ROWS, Tile, put};
+use crate::tile::{self, Left, ROWS, Steps, Tile, put};
 use crate::{Block, Element, Operand, Output, Product, Vectors, thin};
 
 /// The most columns of a product that is done transposed.
@@ -211,14 +211,25 @@ impl<T: Copy + Default> Job<'_, T> {
         // SAFETY: each tile lies within the rows and the columns.
         unsafe {
             let right = self.right::<S>(rows.len(), columns.clone(), depth.clone(), width);
+            // Few columns would not make up for packing rows that count through several dims.
+            let Operand { element, kept, summed } = &self.product.operands[0];
+            let is_listed = !element.is_narrow()
+                && !self.product.operands[0].is_even()
+                && columns.len() <= NARROW;
+            let [mut first, mut second] = [[MaybeUninit::uninit(); MAX_SIDE]; 2];
+            let terms = is_listed.then(|| summed.offsets(depth.clone(), &mut first));
             for band in split(rows, PACKED_ROWS, ROWS) {
-                let (left, left_strides, tile_stride) =
-                    self.left::<S>(band.clone(), depth.clone(), columns.len() > width);
+                let left = match terms {
+                    Some(terms) => Left {
+                        start: self.bases[0].cast(),
+                        steps: Steps::Listed(kept.offsets(band.clone(), &mut second), terms),
+                    },
+                    None => self.left::<S>(band.clone(), depth.clone(), columns.len() > width),
+                };
                 for (number, row) in band.clone().step_by(ROWS).enumerate() {
                     for (panel, column) in (0..columns.len()).step_by(width).enumerate() {
                         tile::run::<S>(&Tile {
-                            left: left.offset(number as isize * tile_stride),
-                            left_strides,
+                            left: left.after(number),
                             right: right.start.add(panel * right.stride),
                             right_pitch: right.pitch,
                             depth: depth.len(),
@@ -257,25 +268,21 @@ impl<T: Copy + Default> Job<'_, T> {
         panels
     }
 
-    /// Part of the left operand as tiles read it: its start, its strides, and the distance from one
-    /// tile's rows to the next's. It is packed only if reading it where it lies would be slower.
+    /// Part of the left operand, packed only if reading it where it lies would be slower.
     unsafe fn left<S: Simd<Float = T>>(
         &self,
         rows: Range<usize>,
         depth: Range<usize>,
         is_reread: bool,
-    ) -> (*const T, [isize; 2], isize) {
+    ) -> Left<'static, T> {
         let Operand { element, kept, summed } = &self.product.operands[0];
         if let (false, Some(down), Some(along)) =
             (element.is_narrow(), kept.stride(), summed.stride())
             && (along == 1 || (along.abs() <= CLOSE && (!is_reread || depth.len() <= NARROW)))
         {
             let offset = rows.start as isize * down + depth.start as isize * along;
-            return (
-                self.bases[0].cast::<T>().wrapping_offset(offset),
-                [down, along],
-                ROWS as isize * down,
-            );
+            let start = self.bases[0].cast::<T>().wrapping_offset(offset);
+            return Left { start, steps: Steps::Even([down, along, ROWS as isize * down]) };
         }
         let is_by_columns = kept.is_denser_than(summed);
         let pitch = depth.len().next_multiple_of(MAX_LANES);
@@ -285,10 +292,9 @@ impl<T: Copy + Default> Job<'_, T> {
         };
         // SAFETY: `Space` has room for so many rows, either way.
         unsafe { self.pack::<S>(0, [rows, depth], is_by_columns, panels) };
-        match is_by_columns {
-            true => (panels.start, [1, ROWS_PITCH as isize], panels.stride as isize),
-            false => (panels.start, [pitch as isize, 1], (ROWS * pitch) as isize),
-        }
+        let steps =
+            if is_by_columns { [1, ROWS_PITCH, panels.stride] } else { [pitch, 1, ROWS * pitch] };
+        Left { start: panels.start, steps: Steps::Even(steps.map(|step| step as isize)) }
     }
 }
 

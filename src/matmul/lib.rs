@@ -87,14 +87,14 @@ impl Product {
     /// The product of `left` and `right`, whose summed axes have one length.
     pub fn new(left: Operand, right: Operand, vectors: Vectors) -> Product {
         let [m, n, k] = [&left.kept, &right.kept, &left.summed].map(Axis::len);
-        // With few rows, the operand that only has to be read is the right one. Packing it would
-        // cost most if that transposes it, so then the small left one takes its place.
+        // Packing the right operand costs most if that transposes it or gathers it from many runs.
+        // With few rows, the small left one then takes its place.
+        let is_gathered =
+            !right.is_even() && !right.element.is_narrow() && m >= simd::MAX_LANES / 2;
+        let is_hard_to_pack = is_gathered || right.summed.is_denser_than(&right.kept);
+        let has_few_rows = m <= general::NARROW && n > 2 * m && k >= 2 * m;
         let is_transposed = !thin::suits(&left, &right)
-            && (thin::suits(&right, &left)
-                || (m <= general::NARROW
-                    && n > 2 * m
-                    && k >= 2 * m
-                    && right.summed.is_denser_than(&right.kept)));
+            && (thin::suits(&right, &left) || (has_few_rows && is_hard_to_pack));
         let operands = if is_transposed { [right, left] } else { [left, right] };
         Product {
             is_thin: thin::suits(&operands[0], &operands[1]),
@@ -164,6 +164,13 @@ macro_rules! with_source {
     };
 }
 use with_source;
+
+impl Operand {
+    /// Whether each axis has one stride.
+    fn is_even(&self) -> bool {
+        self.kept.stride().is_some() && self.summed.stride().is_some()
+    }
+}
 
 impl Element {
     /// Its size.

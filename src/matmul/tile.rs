@@ -5,11 +5,38 @@ use crate::simd::Simd;
 /// With two or four vectors each, their sums take three quarters of the registers.
 pub(crate) const ROWS: usize = 6;
 
+/// Where rows of the left operand are.
 #[derive(Clone, Copy)]
-pub(crate) struct Tile<T> {
-    pub left: *const T,
-    /// The elements from one row to the next, and from one term to the next.
-    pub left_strides: [isize; 2],
+pub(crate) struct Left<'a, T> {
+    pub start: *const T,
+    pub steps: Steps<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Steps<'a> {
+    /// The elements from one row to the next, from one term to the next, and from tile to tile.
+    Even([isize; 3]),
+    /// The offset of each row, and of each term.
+    Listed(&'a [isize], &'a [isize]),
+}
+
+impl<T> Left<'_, T> {
+    /// The rows after so many tiles' worth.
+    pub fn after(self, tiles: usize) -> Self {
+        match self.steps {
+            Steps::Even([.., stride]) => {
+                Left { start: self.start.wrapping_offset(tiles as isize * stride), ..self }
+            }
+            Steps::Listed(rows, terms) => {
+                Left { steps: Steps::Listed(&rows[tiles * ROWS..], terms), ..self }
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Tile<'a, T> {
+    pub left: Left<'a, T>,
     /// For each term, whole vectors.
     pub right: *const T,
     pub right_pitch: usize,
@@ -66,7 +93,7 @@ unsafe fn with_rows<S: Simd, const R: usize>(tile: &Tile<S::Float>) {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
 unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
-    let Tile { mut left, left_strides: [down, along], mut right, out, out_pitch, .. } = tile;
+    let Tile { left: Left { start, steps }, right, right_pitch, out, out_pitch, .. } = tile;
     // SAFETY: as for `run`. The last vector of a row is stored only as far as there are columns.
     unsafe {
         for row in 0..R {
@@ -75,18 +102,29 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
             }
         }
         let mut sums = [[S::zero(); V]; R];
-        for _ in 0..tile.depth {
-            let mut factors = [S::zero(); V];
-            for vector in 0..V {
-                factors[vector] = S::load(right.add(vector * S::LANES));
-            }
-            for row in 0..R {
-                let x = S::splat(left.offset(row as isize * down).read());
-                for vector in 0..V {
-                    sums[row][vector] = x.mul_add(factors[vector], sums[row][vector]);
+        let mut rows = [start; R];
+        match steps {
+            Steps::Even([down, along, _]) => {
+                for row in 0..R {
+                    rows[row] = start.wrapping_offset(row as isize * down);
+                }
+                for term in 0..tile.depth {
+                    add_term(
+                        &mut sums,
+                        &rows,
+                        term as isize * along,
+                        right.add(term * right_pitch),
+                    );
                 }
             }
-            (left, right) = (left.wrapping_offset(along), right.wrapping_add(tile.right_pitch));
+            Steps::Listed(offsets, terms) => {
+                for row in 0..R {
+                    rows[row] = start.wrapping_offset(offsets[row]);
+                }
+                for (term, &offset) in terms.iter().enumerate() {
+                    add_term(&mut sums, &rows, offset, right.add(term * right_pitch));
+                }
+            }
         }
         let last = tile.columns - (V - 1) * S::LANES;
         for row in 0..R {
@@ -98,6 +136,29 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
                     len,
                     tile.accumulates,
                 );
+            }
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
+unsafe fn add_term<S: Simd, const R: usize, const V: usize>(
+    sums: &mut [[S; V]; R],
+    rows: &[*const S::Float; R],
+    offset: isize,
+    right: *const S::Float,
+) {
+    // SAFETY: as for `run`. The offset and the vectors are those of one of the tile's terms.
+    unsafe {
+        let mut factors = [S::zero(); V];
+        for vector in 0..V {
+            factors[vector] = S::load(right.add(vector * S::LANES));
+        }
+        for row in 0..R {
+            let x = S::splat(rows[row].wrapping_offset(offset).read());
+            for vector in 0..V {
+                sums[row][vector] = x.mul_add(factors[vector], sums[row][vector]);
             }
         }
     }
