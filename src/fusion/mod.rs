@@ -69,7 +69,9 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
     for (unit, dying) in units.into_iter().zip(dying) {
         match unit {
             Unit::Alone(number) => match &groups[number] {
-                Group::Product(product) => plan.steps.push(Step::Product((*product).clone())),
+                Group::Product(product) => {
+                    plan.steps.push(Step::Product(Box::new((*product).clone())))
+                }
                 Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
                 Group::Fused { nodes, cuts } => {
                     let rows = cuts.last().expect("every node has a cut");
@@ -88,7 +90,7 @@ fn add_band(plan: &mut Plan, members: Members, groups: &[Group], shared: &stage:
     let Members { matrices, height, roles, blocked } = members;
     let rows = &matrices * &height;
     let step = |(number, role): (usize, _)| match &groups[number] {
-        Group::Product(product) => (Step::Product((*product).clone()), role),
+        Group::Product(product) => (Step::Product(Box::new((*product).clone())), role),
         Group::Fused { nodes, .. } => (kernel::by_rows(plan, nodes, &rows, shared), role),
         Group::Call(_) => unreachable!("no band has a call"),
     };

@@ -62,7 +62,7 @@ pub(crate) struct BufferType {
 
 pub(crate) enum Step {
     Launch(Launch),
-    Product(Product),
+    Product(Box<Product>),
     Band(Band),
     Call(Opaque),
 }
@@ -225,7 +225,8 @@ impl Step {
     /// The user's operations that have a part in it.
     pub fn ops(&self) -> Vec<String> {
         let ops = self.parts().flat_map(|step| match step {
-            Step::Launch(Launch { ops, .. }) | Step::Product(Product { ops, .. }) => &ops[..],
+            Step::Launch(launch) => &launch.ops[..],
+            Step::Product(product) => &product.ops,
             Step::Call(step) => std::slice::from_ref(&step.call.callee.name),
             Step::Band(_) => unreachable!("bands do not nest"),
         });

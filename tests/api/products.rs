@@ -70,7 +70,7 @@ fn a_convolution_stores_no_patches() -> Result<()> {
 /// The same sums, written out tap by tap, with derivatives that the primitives give.
 fn by_taps(x: &Tensor, w: &Tensor, groups: usize, [padding, dilation]: [i64; 2]) -> Result<Tensor> {
     let (x, [outputs, inputs, rows, columns]) =
-        (x.pad(&[padding; 4], 0.0)?, <[usize; 4]>::try_from(&w.shape()[..]).unwrap());
+        (x.pad([padding; 4], 0.0)?, <[usize; 4]>::try_from(&w.shape()[..]).unwrap());
     let side = |dim: usize, taps: usize| x.shape()[dim] - (taps - 1) * dilation as usize;
     let (batch, height, width) = (x.shape()[0], side(2, rows), side(3, columns));
     let mut sum = Tensor::from(0.0);

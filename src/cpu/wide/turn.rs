@@ -294,12 +294,14 @@ impl<'a> Turns<'a> {
         }
         let streams = self.extent == Extent::Lines && self.request.streamed.contains(access);
         let masks = self.masks(value.class);
-        for half in 0..=usize::from(value.class.is_wide()) {
+        for (half, mask) in
+            masks.into_iter().enumerate().take(1 + usize::from(value.class.is_wide()))
+        {
             let (run, mut vector) = (self.run(access, half), value.halves[half]);
             if run.dtype.bytes() < 4 {
                 vector = self.s.packed(vector, run.dtype.bytes());
             }
-            let operands: Vec<_> = [vector].into_iter().chain(masks[half]).collect();
+            let operands: Vec<_> = [vector].into_iter().chain(mask).collect();
             self.s.effect(Form::Store { run, streams }, &operands);
         }
     }
