@@ -188,7 +188,8 @@ fn a_function_has_the_same_bits_in_any_loop() -> Result<()> {
         let pairs = Tensor::stack([&dense, &dense], 1)?;
         cranegrad::eval(&pairs)?;
         let strided = pairs.select(1, 1)?;
-        assert!(all.inspect(&strided)?.kernels[0].loops.contains("2*i"));
+        let kernels = all.inspect(&strided)?.kernels;
+        assert!(kernels.iter().any(|kernel| kernel.clif.matches("call_indirect").count() >= 9));
         assert!(bits(all.call(&dense)?).eq(bits(all.call(&strided)?)), "{dtype}");
     }
     Ok(())
