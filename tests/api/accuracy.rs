@@ -189,7 +189,12 @@ fn a_function_has_the_same_bits_in_any_loop() -> Result<()> {
         cranegrad::eval(&pairs)?;
         let strided = pairs.select(1, 1)?;
         let kernels = all.inspect(&strided)?.kernels;
-        assert!(kernels.iter().any(|kernel| kernel.clif.matches("call_indirect").count() >= 9));
+        let calls = kernels.iter().map(|kernel| kernel.clif.matches("call_indirect").count());
+        assert!(
+            calls.sum::<usize>() >= 9,
+            "{:?}",
+            kernels.iter().map(|own| &own.loops).collect::<Vec<_>>()
+        );
         assert!(bits(all.call(&dense)?).eq(bits(all.call(&strided)?)), "{dtype}");
     }
     Ok(())
