@@ -65,6 +65,8 @@ pub enum ErrorKind {
     Limit,
     /// Memory could not be allocated.
     OutOfMemory,
+    /// A device is absent or has failed, operands are on different ones, or an op cannot run on theirs.
+    Device,
     /// A file could not be read or written.
     Io,
     /// A file is truncated or inconsistent, or in an unknown version of its format.

@@ -28,8 +28,15 @@ extern crate self as cranegrad;
 mod activity;
 mod cache;
 mod cpu;
+pub mod cuda;
 pub mod custom;
 mod deferred;
+mod device;
+#[cfg(feature = "unstable-driver")]
+#[doc(hidden)]
+pub mod driver;
+#[cfg(not(feature = "unstable-driver"))]
+mod driver;
 mod error;
 mod families;
 mod float_mode;
@@ -47,6 +54,7 @@ mod plan;
 mod print;
 mod profile;
 mod program;
+mod ptx;
 mod random;
 mod report;
 #[cfg(feature = "safetensors")]
@@ -66,6 +74,7 @@ pub use activity::{Counters, counters, take_recompiles};
 pub use cranegrad_derive::Tree;
 pub use cranegrad_ir::{self as ir, DType};
 pub use custom::checkpoint::checkpoint;
+pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use families::*;
 pub use grad::{Pullback, grad, value_and_grad, value_and_grad_with_aux, vjp, vjp_with_aux};

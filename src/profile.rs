@@ -14,6 +14,7 @@ thread_local! {
 /// Runs `work`, and times each step of the programs that it runs on this thread.
 ///
 /// Work that is deferred counts only if its values are read within `work`. Compiling is left out.
+/// A GPU is made to finish each step before the next starts.
 ///
 /// ```
 /// use cranegrad::{Tensor, jit, profile};
@@ -91,6 +92,11 @@ impl StepProfile {
     pub fn gigaflops_per_second(&self) -> f64 {
         self.flops as f64 / self.time.as_nanos().max(1) as f64
     }
+}
+
+/// Whether steps are being timed.
+pub(crate) fn is_on() -> bool {
+    STEPS.try_with(|steps| steps.borrow().is_some()).unwrap_or(false)
 }
 
 /// Runs a step. If that is being profiled, `describe` says what one run of it is.

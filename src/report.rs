@@ -6,6 +6,8 @@ use std::fmt;
 use cranegrad_ir::Graph;
 use cranegrad_ir::passes::Pass;
 
+use crate::plan::{Plan, Step};
+
 thread_local! {
     /// While a function is traced for a report: what has been inserted into its inner traces.
     static INSERTIONS: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
@@ -23,8 +25,10 @@ pub struct Report {
     pub insertions: Vec<String>,
     /// The fused kernels that a call launches, in order.
     pub kernels: Vec<KernelReport>,
-    /// How many kernels Cranelift compiled. Identical ones are compiled once.
+    /// How many of those differ. Identical ones are compiled once.
     pub compiled_kernels: usize,
+    /// For a GPU, a module for each different kernel, matrix product and sort, in scans too.
+    pub ptx: Vec<String>,
     /// How many matrix products a call does.
     pub matmuls: usize,
     /// The names of the opaque ops, sorts and scans that a call runs, in order.
@@ -56,7 +60,7 @@ pub struct KernelReport {
     pub ops: Vec<String>,
     /// Its loops.
     pub loops: String,
-    /// Its Cranelift IR.
+    /// Its Cranelift IR, unless it is for a GPU.
     pub clif: String,
 }
 
@@ -67,6 +71,29 @@ impl Report {
             instructions: graph.insts().len(),
             ir: graph.to_string(),
         });
+    }
+
+    /// Lists the steps of `plan`. `clif` gives the Cranelift IR of one of its kernels.
+    pub(crate) fn add_plan(&mut self, plan: &Plan, clif: impl Fn(usize) -> String) {
+        self.compiled_kernels = plan.kernels.len();
+        for step in plan.steps.iter().flat_map(Step::parts) {
+            match step {
+                Step::Product(_) => self.matmuls += 1,
+                Step::Band(_) => unreachable!("bands do not nest"),
+                Step::Call(step) => self.opaque_calls.push(step.call.callee.name.clone()),
+                Step::Launch(launch) => self.kernels.push(KernelReport {
+                    ops: launch.ops.clone(),
+                    loops: plan.kernels[launch.kernel].to_string(),
+                    clif: clif(launch.kernel),
+                }),
+            }
+        }
+    }
+
+    pub(crate) fn add_ptx(&mut self, module: String) {
+        if !self.ptx.contains(&module) {
+            self.ptx.push(module);
+        }
     }
 
     pub(crate) fn add_insertions(&mut self, pass: &dyn Pass, before: &Graph) {

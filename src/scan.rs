@@ -106,11 +106,13 @@ fn record_step<R>(
     let carry = |x: &Tensor| Param {
         access: if x.marks().weak { Access::Fixed("it is a Rust number") } else { Access::Free },
         marks: marks(x),
+        placement: x.placement(),
         ..Param::new(x.ty().clone())
     };
     let position = |x: &Tensor| Param {
         access: Access::Fixed("it is a position of a sequence that is being scanned"),
         marks: marks(x),
+        placement: x.placement(),
         ..Param::new(Type::new(x.dtype(), &x.ty().shape[1..]))
     };
     let params = first.iter().map(carry).chain(xs.iter().map(position));

@@ -19,6 +19,36 @@ pub(crate) struct Thresholds {
     pub cached_bytes: usize,
     /// A call with less work than this to share is done before a sleeping thread could join in.
     pub shared_work: i64,
+    pub spread: Spread,
+}
+
+/// The same, for spreading work over a GPU.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Spread {
+    /// The length of the pieces that a long innermost loop is cut into.
+    pub piece: i64,
+    /// The same, where each piece ends in a sum over its lanes.
+    pub summed_piece: i64,
+    /// With this many rows, there is no need to cut the innermost loop for more.
+    pub plenty_of_rows: i64,
+    /// So many lanes keep the device busy.
+    pub busy_lanes: i64,
+    /// A lane adds so many rows in turn sooner than a second kernel could start.
+    pub short_chain: i64,
+    /// How many elements a task reads for each one of its partial results, to make those cheap.
+    pub reads_per_partial: i64,
+    /// A sweep of no more iterations is left to one warp, which needs no barrier.
+    pub warp_span: i64,
+    /// A lane that does more operations than this in a task sums `f32` in `f64`.
+    pub long_work: i64,
+    /// Scratch of more bytes is in global memory.
+    pub shared_bytes: i64,
+    /// Beyond so many blocks, each takes several turns.
+    pub max_blocks: i64,
+    /// With fewer elements in its result, a product is split along its terms.
+    pub busy_product: i64,
+    /// The fewest terms in such a part.
+    pub part_terms: i64,
 }
 
 impl Thresholds {
@@ -31,6 +61,20 @@ impl Thresholds {
         part_terms: 1 << 11,
         cached_bytes: 24 << 20,
         shared_work: 1 << 20,
+        spread: Spread {
+            piece: 2048,
+            summed_piece: 8192,
+            plenty_of_rows: 1024,
+            busy_lanes: 1 << 16,
+            short_chain: 32,
+            reads_per_partial: 8,
+            warp_span: 512,
+            long_work: 1 << 12,
+            shared_bytes: 48 << 10,
+            max_blocks: 1 << 20,
+            busy_product: 1 << 19,
+            part_terms: 256,
+        },
     };
 
     /// For tests: a program that the interpreter can check then takes the ways of a large one.
@@ -44,5 +88,19 @@ impl Thresholds {
         part_terms: 2,
         cached_bytes: 0,
         shared_work: 0,
+        spread: Spread {
+            piece: 24,
+            summed_piece: 160,
+            plenty_of_rows: 4,
+            busy_lanes: 1 << 11,
+            short_chain: 3,
+            reads_per_partial: 2,
+            warp_span: 0,
+            long_work: 16,
+            shared_bytes: 256,
+            max_blocks: 3,
+            busy_product: 1 << 9,
+            part_terms: 3,
+        },
     };
 }

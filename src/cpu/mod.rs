@@ -23,13 +23,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use machine::Machine;
-pub(crate) use sort::CallSort;
+pub(crate) use sort::argsort;
 
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::memory::{Array, Backup};
-use crate::plan::{BufferId, Plan, Step};
-use crate::report::{KernelReport, Report};
+use crate::plan::{BufferId, Plan};
+use crate::report::Report;
 use code::Code;
 use schedule::Schedule;
 
@@ -54,26 +54,10 @@ impl Executable {
         let mut listings = Vec::new();
         let code = Code::compile(&plan, machine, report.is_some().then_some(&mut listings))?;
         if let Some(report) = report {
-            report.compiled_kernels = plan.kernels.len();
-            for step in plan.steps.iter().flat_map(Step::parts) {
-                match step {
-                    Step::Product(_) => report.matmuls += 1,
-                    Step::Band(_) => unreachable!("bands do not nest"),
-                    Step::Call(step) => report.opaque_calls.push(step.call.callee.name.clone()),
-                    Step::Launch(launch) => report.kernels.push(KernelReport {
-                        ops: launch.ops.clone(),
-                        loops: plan.kernels[launch.kernel].to_string(),
-                        clif: listings[launch.kernel].clone(),
-                    }),
-                }
-            }
+            report.add_plan(&plan, |kernel| listings[kernel].clone());
         }
         let margin = if is_checked { guards::MARGIN } else { 0 };
-        let windows = plan.overwritten.iter().map(|window| &window.view.buffer);
-        let recycled = plan.recycling.iter().flat_map(|reuse| &reuse.old);
-        let donated = plan.calls().flat_map(|call| &call.donated);
-        let used_up = windows.chain(recycled).chain(donated).copied().collect();
-        Ok(Executable { plan, code, margin, used_up, schedules: Cache::new(16) })
+        Ok(Executable { used_up: plan.used_up(), plan, code, margin, schedules: Cache::new(16) })
     }
 
     pub fn planned_bytes(&self, inputs: &[Array], sizes: &[i64]) -> Result<usize> {

@@ -71,21 +71,16 @@ impl Matrices {
             batch: product.batch.iter().map(size).collect::<Result<_>>()?,
             sizes: [size(&product.m)?, size(&product.n)?, size(&product.k)?],
             places: [left.1, right.1],
-            buffers: product.buffers(),
+            buffers: product.buffers().try_into().expect("a product for the CPU has no epilogue"),
             dtype: plan.buffers[product.out].dtype,
             accumulates: product.accumulate,
         })
     }
 
     pub fn needs(&self) -> Needs {
-        let (scratch_bytes, multiply_adds) = (self.kernel.scratch_bytes(), self.multiply_adds());
         // Its vectors are better fed than a kernel's.
-        Needs {
-            scratch_bytes,
-            shared_bytes: 0,
-            shared_work: (multiply_adds / 4) as i64,
-            multiply_adds,
-        }
+        let shared_work = (self.multiply_adds() / 4) as i64;
+        Needs { scratch_bytes: self.kernel.scratch_bytes(), shared_bytes: 0, shared_work }
     }
 
     fn multiply_adds(&self) -> usize {

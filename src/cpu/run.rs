@@ -1,6 +1,5 @@
 //! One run of a plan: its memory, and its steps in order.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -11,9 +10,10 @@ use super::launch::FirstFault;
 use super::schedule::Schedule;
 use super::stream;
 use super::work::Work;
+use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{Array, Buffer, Dims};
-use crate::plan::{BufferId, Foreign, Home, Opaque, Outcome, Plan, Reuse, Step};
+use crate::plan::{BufferId, Foreign, Home, Opaque, Outcome, Plan, Step};
 use crate::profile;
 use crate::team::Team;
 use crate::threads::Threads;
@@ -59,7 +59,8 @@ pub(super) unsafe fn run(
             inputs.iter_mut().map(|input| input.surround(margin)).collect::<Result<Vec<_>>>()?;
         guards = Some(Guards::new(plan, schedule, &input_bytes, members)?);
     }
-    let recycled = recycled(plan, inputs);
+    // Streaming changes the order of some sums, so it must not depend on where an output lies.
+    let recycled = plan.recycled(inputs, |input| stream::is_aligned(input.as_ptr()));
     let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
     let mut run = Run { plan, schedule, given, own, addresses, guards };
     let holder = |buffer: BufferId| recycled.get(&buffer).copied().unwrap_or(buffer);
@@ -73,6 +74,7 @@ pub(super) unsafe fn run(
     }
     // It comes last, since it would take any block that the others were looking for.
     let memory = Buffer::transient(
+        None,
         schedule.arena.bytes.saturating_add(schedule.all_scratch_bytes(members)),
     )?;
     for (buffer, home) in homes().enumerate() {
@@ -97,19 +99,6 @@ pub(super) unsafe fn run(
         .collect())
 }
 
-/// For each output that gets the memory of an input, that input. No other array is on its buffer.
-fn recycled(plan: &Plan, inputs: &mut [Array]) -> BTreeMap<BufferId, BufferId> {
-    let (mut recycled, mut taken) = (BTreeMap::new(), BTreeSet::new());
-    for Reuse { new, old } in &plan.recycling {
-        // Streaming changes the order of some sums, so it must not depend on where an output lies.
-        let is_spare =
-            |input: &mut Array| input.is_exclusive() && stream::is_aligned(input.as_ptr());
-        let spare = old.iter().find(|&&input| is_spare(&mut inputs[input]) && taken.insert(input));
-        recycled.extend(spare.map(|&input| (*new, input)));
-    }
-    recycled
-}
-
 impl Run<'_> {
     /// # Safety
     /// As for [`run`], and the addresses must be ready, with scratch for each of `threads`.
@@ -121,7 +110,9 @@ impl Run<'_> {
             unsafe {
                 self.guards.iter_mut().for_each(|guards| guards.before(step, &self.addresses));
                 let run = || self.step(step, work, &mut team, threads);
-                profile::timed((plan.identity, number), run, || schedule.describe(plan, number))?;
+                profile::timed((plan.identity, number), run, || {
+                    plan.describe(number, &schedule.symbols)
+                })?;
                 self.guards.iter().try_for_each(|guards| guards.after(step, &self.addresses))?;
             }
         }
@@ -185,7 +176,7 @@ impl Run<'_> {
         }
         let mut in_place = Vec::new();
         for (&result, outcome) in
-            step.results.iter().zip(Foreign::call(&step.call, &operands, symbols)?)
+            step.results.iter().zip(Foreign::call(&step.call, &operands, symbols, Device::Cpu)?)
         {
             match outcome {
                 Outcome::Patched(operand, patch)

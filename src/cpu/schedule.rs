@@ -1,15 +1,12 @@
 //! All about a run that depends on the values of the symbols, worked out once for those values.
 
-use std::time::Duration;
-
 use cranegrad_ir::Type;
 
 use super::code::Code;
 use super::work::{Needs, Sizing, Work};
 use crate::error::Result;
 use crate::memory::Dims;
-use crate::plan::{Arena, Plan, Step};
-use crate::profile::{StepKind, StepProfile};
+use crate::plan::{Arena, Plan};
 
 pub(super) struct Schedule {
     pub symbols: Vec<i64>,
@@ -48,22 +45,5 @@ impl Schedule {
         let shared =
             bands.map(|band| band.needs(members).shared_bytes).fold(self.shared_bytes, usize::max);
         self.scratch_bytes.saturating_mul(members).saturating_add(shared)
-    }
-
-    /// One run of a step, with no time yet.
-    pub fn describe(&self, plan: &Plan, number: usize) -> StepProfile {
-        let kind = match plan.steps[number] {
-            Step::Launch(_) => StepKind::Kernel,
-            Step::Product(_) => StepKind::Product,
-            Step::Band(_) => StepKind::Band,
-            Step::Call(_) => StepKind::Call,
-        };
-        let multiply_adds = self.steps[number].needs(1).multiply_adds;
-        let mut buffers = plan.steps[number].buffers();
-        buffers.sort_unstable();
-        buffers.dedup();
-        let bytes = plan.bytes_of(&buffers, &self.symbols).unwrap_or(0) as u64;
-        let (ops, flops) = (plan.steps[number].ops(), (multiply_adds as u64).saturating_mul(2));
-        StepProfile { kind, ops, runs: 1, time: Duration::ZERO, bytes, flops }
     }
 }

@@ -28,7 +28,6 @@ pub(super) struct Needs {
     pub shared_bytes: usize,
     /// Roughly how many operations on elements could be shared among them.
     pub shared_work: i64,
-    pub multiply_adds: usize,
 }
 
 /// What makes the steps of one run.
@@ -114,7 +113,6 @@ impl Needs {
             scratch_bytes: self.scratch_bytes.max(next.scratch_bytes),
             shared_bytes: self.shared_bytes.max(next.shared_bytes),
             shared_work: self.shared_work.saturating_add(next.shared_work),
-            multiply_adds: self.multiply_adds.saturating_add(next.multiply_adds),
         }
     }
 }

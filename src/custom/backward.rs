@@ -88,7 +88,7 @@ impl Backward {
         let param = |(position, operand): (usize, &Tensor)| {
             let is_saved = position < self.outline.saved();
             let access = if is_saved { Access::Fixed(SAVED) } else { Access::Free };
-            Param { access, ..Param::new(operand.ty().clone()) }
+            Param { access, placement: operand.placement(), ..Param::new(operand.ty().clone()) }
         };
         let with_context = |params| {
             let (mut context, rest) = self.needing(wrt).fill(params, &self.sizes)?;

@@ -29,6 +29,7 @@ pub struct Opaque {
     strided_inputs: Vec<usize>,
     has_strided_backward: bool,
     is_pure: bool,
+    accepts_cuda: bool,
 }
 
 impl Opaque {
@@ -78,6 +79,18 @@ impl Opaque {
     pub fn pure(self) -> Opaque {
         Opaque { is_pure: true, ..self }
     }
+
+    /// Declares that forward and backward also take tensors that are on a GPU. They may
+    /// [launch](crate::cuda::Kernel) PTX on those, use operations, or read them, which copies them to
+    /// the host. Without this, to meet such a tensor is an error.
+    pub fn accepts_cuda(self) -> Opaque {
+        Opaque { accepts_cuda: true, ..self }
+    }
+
+    /// The attributes of `op`, and what a [`Registry`](super::Registry) must know of its devices.
+    fn attributes(&self, op: &dyn CustomOp) -> Attributes {
+        if self.accepts_cuda { op.attributes().with(CUDA, true) } else { op.attributes() }
+    }
 }
 
 pub(super) fn backward_name(name: &str) -> String {
@@ -88,6 +101,8 @@ pub(super) const BACKWARD: &str = ".backward";
 
 /// The attribute that lists each patch's output and input.
 const PATCHES: &str = "output_patches";
+/// The attribute of an op that [accepts CUDA](Opaque::accepts_cuda).
+const CUDA: &str = "accepts_cuda";
 
 /// Applies the forward of `op` as an opaque call.
 pub(super) fn forward(
@@ -102,7 +117,7 @@ pub(super) fn forward(
     let is_patched = |input| declared.patches.iter().any(|patch| patch.1 == input);
     let is_strided = |input| declared.strided_inputs.contains(&input) && !is_patched(input);
     let needs = (0..inputs.len()).map(|input| need(is_strided(input))).collect();
-    let mut attributes = op.attributes();
+    let mut attributes = declared.attributes(&**op);
     if !declared.patches.is_empty() {
         let pairs =
             declared.patches.iter().flat_map(|&(output, input)| [output as i64, input as i64]);
@@ -122,8 +137,8 @@ pub(super) fn backward(
     operands: &[Tensor],
     results: Vec<Type>,
 ) -> Result<Vec<Tensor>> {
-    let (name, attributes) = (backward_name(op.name()), outline.write(op.attributes()));
-    let handler = Some(backward_handler(op.clone(), outline));
+    let (name, attributes) = (backward_name(op.name()), outline.write(declared.attributes(&**op)));
+    let handler = Some(backward_handler(op.clone(), &attributes, outline));
     let needs = vec![need(declared.has_strided_backward); operands.len()];
     let kind = CallKind::Opaque { results, needs, is_pure: declared.is_pure };
     apply(Callee { name, attributes, sizes: sizes.into(), handler }, kind, operands)
@@ -143,7 +158,8 @@ fn apply(callee: Callee, kind: CallKind, operands: &[Tensor]) -> Result<Vec<Tens
 }
 
 pub(super) fn forward_handler(op: Arc<dyn CustomOp>, attributes: &Attributes) -> Arc<dyn Handler> {
-    let mut foreign = foreign(op.name().into(), op.clone(), |op, inputs, _, _| op.forward(&inputs));
+    let mut foreign =
+        foreign(op.name().into(), op.clone(), attributes, |op, inputs, _, _| op.forward(&inputs));
     let pairs: Vec<i64> = attribute(attributes, PATCHES).unwrap_or_default();
     foreign.patches.extend(
         pairs.as_chunks().0.iter().map(|&[output, input]| (output as usize, input as usize)),
@@ -153,12 +169,21 @@ pub(super) fn forward_handler(op: Arc<dyn CustomOp>, attributes: &Attributes) ->
     Arc::new(foreign)
 }
 
-pub(super) fn backward_handler(op: Arc<dyn CustomOp>, outline: Outline) -> Arc<dyn Handler> {
-    Arc::new(foreign(backward_name(op.name()), op, move |op, operands, sizes, types| {
-        let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
-        let (context, grads) = outline.fill(operands, &sizes)?;
-        needed(op.backward(&context, &grads)?, &outline.needs, types)
-    }))
+pub(super) fn backward_handler(
+    op: Arc<dyn CustomOp>,
+    attributes: &Attributes,
+    outline: Outline,
+) -> Arc<dyn Handler> {
+    Arc::new(foreign(
+        backward_name(op.name()),
+        op,
+        attributes,
+        move |op, operands, sizes, types| {
+            let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
+            let (context, grads) = outline.fill(operands, &sizes)?;
+            needed(op.backward(&context, &grads)?, &outline.needs, types)
+        },
+    ))
 }
 
 /// The code of an opaque call that runs `body` as a thread of its own would: if it waits on rayon,
@@ -166,6 +191,7 @@ pub(super) fn backward_handler(op: Arc<dyn CustomOp>, outline: Outline) -> Arc<d
 fn foreign(
     name: String,
     op: Arc<dyn CustomOp>,
+    attributes: &Attributes,
     body: impl Fn(&dyn CustomOp, Vec<Tensor>, &[i64], &[Type]) -> Result<Vec<Tensor>>
     + Send
     + Sync
@@ -184,5 +210,6 @@ fn foreign(
             deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)
         });
     foreign.definition = Some(definition);
+    foreign.accepts_cuda = attribute(attributes, CUDA).unwrap_or(false);
     foreign
 }

@@ -51,7 +51,7 @@ impl Registry {
             let options = Options::new(backend, false);
             let results = Stage::new(
                 graph,
-                Settings { options, passes: Vec::new(), compiles: Arc::default() },
+                Settings { options, gpu: None, passes: Vec::new(), compiles: Arc::default() },
             )
             .run(inputs, &sizes)?;
             let results = results.ok_or_else(|| {
@@ -94,7 +94,9 @@ impl cranegrad_ir::Registry for Lookup<'_> {
             self.0.0.get(name).ok_or_else(|| error!(Argument, "no op is registered as {name}"))?;
         let op = make(&callee.attributes)?;
         Ok(Some(match forward_name {
-            Some(_) => opaque::backward_handler(op, Outline::read(&callee.attributes)?),
+            Some(_) => {
+                opaque::backward_handler(op, &callee.attributes, Outline::read(&callee.attributes)?)
+            }
             None => opaque::forward_handler(op, &callee.attributes),
         }))
     }

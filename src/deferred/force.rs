@@ -7,18 +7,30 @@ use rustc_hash::FxBuildHasher;
 
 use super::sketch::{self, Draft};
 use super::{Recipe, State, Term};
+use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{Array, lock};
 
-/// Computes whichever of `terms` are pending, in one program.
+/// Computes whichever of `terms` are pending, in one program for each device.
 pub(crate) fn force_all<'a>(terms: impl IntoIterator<Item = &'a Term>) -> Result<()> {
     let is_unknown = |term: &&Term| !matches!(*lock(&term.0.state), State::Known(_));
-    let roots: Vec<_> = terms.into_iter().filter(is_unknown).collect();
+    let mut roots: Vec<_> = terms.into_iter().filter(is_unknown).collect();
+    let mut gpus = roots.iter().filter_map(|root| root.placement());
+    let device = gpus.find(|&device| device != Device::Cpu).unwrap_or_default();
+    let is_elsewhere = |root: &mut &Term| root.placement().is_some_and(|own| own != device);
+    let others: Vec<_> = roots.extract_if(.., is_elsewhere).collect();
     loop {
-        match Work::find(&roots) {
-            Some(work) => return work.run(&roots),
-            None => std::thread::yield_now(),
+        let Some(work) = Work::find(&roots) else {
+            std::thread::yield_now();
+            continue;
+        };
+        let from_host = if device == Device::Cpu { Vec::new() } else { work.scalars_of_the_host() };
+        if from_host.is_empty() {
+            work.run(&roots, device)?;
+            return if others.is_empty() { Ok(()) } else { force_all(others) };
         }
+        drop(work);
+        force_all(from_host.iter().collect::<Vec<_>>())?;
     }
 }
 
@@ -60,6 +72,15 @@ impl Work {
         })
     }
 
+    /// The terms that could go anywhere, but are still to be computed from data on the host.
+    fn scalars_of_the_host(&self) -> Vec<Term> {
+        let is_on_host = |operand: &Term| operand.placement() == Some(Device::Cpu);
+        let scalars = self.recipes().filter(|(_, term, recipe)| {
+            term.placement().is_none() && recipe.operands.iter().any(is_on_host)
+        });
+        scalars.map(|(_, term, _)| term.clone()).collect()
+    }
+
     /// For each term, whether anything but this work can reach it afterwards. A view costs nothing
     /// to take again, so to hold one is to hold its base.
     ///
@@ -79,7 +100,7 @@ impl Work {
         held
     }
 
-    fn run(mut self, roots: &[&Term]) -> Result<()> {
+    fn run(mut self, roots: &[&Term], device: Device) -> Result<()> {
         let held = self.held();
         let is_work = |recipe: &Recipe| !recipe.op.is_view() && !recipe.op.is_generator();
         let mut is_wanted = vec![false; held.len()];
@@ -102,7 +123,7 @@ impl Work {
                 State::Lent => unreachable!("`find` lists no such term"),
             }
         }
-        let (entry, sizes, mut inputs) = sketch::program(draft, &wanted)?;
+        let (entry, sizes, mut inputs) = sketch::program(draft, &wanted, device)?;
 
         let mut lent = Vec::new();
         for (input, &position) in entry.input_positions.iter().enumerate() {

@@ -5,6 +5,7 @@
 
 mod force;
 mod opaque;
+mod placement;
 mod sizes;
 mod sketch;
 
@@ -15,7 +16,9 @@ use cranegrad_ir::{BinaryOp, CallKind, Op, Origin, Results, Type};
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use force::force_all;
+pub(crate) use placement::moved;
 
+use crate::device::Device;
 use crate::error::{IrResult, Result, error};
 use crate::memory::{Array, Dims, lock};
 use crate::program::{Backend, Options, scan};
@@ -26,7 +29,7 @@ const MAX_AGE: u64 = 1 << 14;
 const BYTES_PER_TICK: usize = 16 << 10;
 
 /// The tape may compute any value again.
-const OPTIONS: Options = Options::new(Backend::Cpu, true);
+const OPTIONS: Options = Options::new(Backend::Compiled, true);
 
 thread_local! {
     /// Ticks once for each deferred operation, and as data is allocated.
@@ -41,6 +44,7 @@ pub(crate) struct Term(Arc<Inner>);
 
 struct Inner {
     ty: Type,
+    placement: Option<Device>,
     state: Mutex<State>,
     /// If it came from a patch in place, what its earlier versions keep alive.
     history: Mutex<Option<Box<opaque::History>>>,
@@ -66,7 +70,9 @@ struct Recipe {
 
 impl Term {
     pub fn known(array: Array) -> Term {
-        Term::new(array.ty(), State::Known(array))
+        let ty = array.ty();
+        let placement = placement::of(&ty, Some(array.device()));
+        Term::new(ty, placement, State::Known(array))
     }
 
     /// As [`Term::known`], for data that has just been allocated.
@@ -75,8 +81,8 @@ impl Term {
         Term::known(array)
     }
 
-    fn new(ty: Type, state: State) -> Term {
-        Term(Arc::new(Inner { ty, state: Mutex::new(state), history: Mutex::default() }))
+    fn new(ty: Type, placement: Option<Device>, state: State) -> Term {
+        Term(Arc::new(Inner { ty, placement, state: Mutex::new(state), history: Mutex::default() }))
     }
 
     pub fn ty(&self) -> &Type {
@@ -169,7 +175,8 @@ pub(crate) fn apply(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
     }
     if let Some(scan) = op.as_scan() {
         let typing = op.infer(&operands.iter().map(Term::ty).collect::<Vec<_>>()).lift()?;
-        return apply(origin, &scan::compile(scan, typing.results.into_vec(), OPTIONS)?, operands);
+        let options = OPTIONS.on(Term::common_placement(operands)?.unwrap_or_default())?;
+        return apply(origin, &scan::compile(scan, typing.results.into_vec(), options)?, operands);
     }
     opaque::call(call, operands)
 }
@@ -193,19 +200,32 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
     let types: SmallVec<[_; 3]> = operands.iter().map(Term::ty).collect();
     let ty = op.infer(&types).lift()?.results.remove(0);
     static_dims(&ty)?;
+    let device = Term::common_placement(operands)?;
+    let placement = placement::of(&ty, device);
     if *op == Op::Detach {
         return Ok(operands[0].clone());
     }
     if matches!(op, Op::Update(views) if views.iter().all(|view| *view == Op::Detach)) {
-        return row_major(&operands[1]);
+        return row_major(&operands[1])?.kept_on(device);
     }
     if let Some(view) = operands.first().and_then(|x| x.known_view(op, &ty)) {
         // A second term on the same array would keep it from being overwritten.
         let is_same =
             matches!(op, Op::Copy | Op::Barrier | Op::Broadcast(_)) && ty == *operands[0].ty();
-        return Ok(if is_same { operands[0].clone() } else { Term::new(ty, State::Known(view)) });
+        let state = State::Known(view);
+        return Ok(if is_same { operands[0].clone() } else { Term::new(ty, placement, state) });
     }
+    pending(origin, op, operands, ty, placement)
+}
 
+/// The term `op(operands)`, which has this type and placement.
+fn pending(
+    origin: &Option<Origin>,
+    op: &Op,
+    operands: &[Term],
+    ty: Type,
+    placement: Option<Device>,
+) -> Result<Term> {
     let now = CLOCK.replace(CLOCK.get() + 1);
     let mut since = (!op.is_view() && !op.is_generator()).then_some(now);
     let mut can_fail = matches!(op, Op::Check(_) | Op::Gather(_) | Op::ScatterAdd(_));
@@ -226,7 +246,7 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
         since,
         can_fail,
     };
-    Ok(Term::new(ty, State::Pending(recipe.into())))
+    Ok(Term::new(ty, placement, State::Pending(recipe.into())))
 }
 
 /// The dims of a type that mentions no symbol.

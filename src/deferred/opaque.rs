@@ -7,6 +7,7 @@ use cranegrad_ir::{Call, CallKind, Callee, Need, Op, Results, Type};
 use smallvec::smallvec;
 
 use super::{Recipe, State, Term, arrays, row_major};
+use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{Array, Patch, lock};
 use crate::plan::{Foreign, Outcome};
@@ -18,7 +19,9 @@ pub(super) fn call(call: &Call, operands: &[Term]) -> Result<Results<Term>> {
         _ => row_major(x),
     };
     let laid_out = operands.iter().enumerate().map(laid_out).collect::<Result<Vec<_>>>()?;
-    let outcomes = Foreign::call(call, &arrays(&laid_out)?, &[])?;
+    let device = Term::common_placement(operands)?.unwrap_or_default();
+    let there = arrays(&laid_out)?.into_iter().map(|array| array.to(device));
+    let outcomes = Foreign::call(call, &there.collect::<Result<Vec<_>>>()?, &[], device)?;
     drop(laid_out);
     let term = |outcome| match outcome {
         Outcome::Whole(array) => Ok(Term::allocated(array)),
@@ -60,6 +63,7 @@ fn patched(base: &Term, mut patch: Patch) -> Result<Term> {
     let mut state = lock(&base.0.state);
     let mut steps = History::take(base);
     if let State::Known(array) = &mut *state
+        && base.placement() == Some(Device::Cpu)
         && array.is_row_major()
         && array.is_exclusive()
         && steps.bytes <= array.bytes()
@@ -83,7 +87,7 @@ fn patched(base: &Term, mut patch: Patch) -> Result<Term> {
         return Ok(new);
     }
     drop(state);
-    let mut copy = row_major(base)?.array()?;
+    let mut copy = row_major(base)?.array()?.to(Device::Cpu)?;
     patch.swap(&mut copy).map(|()| Term::allocated(copy))
 }
 

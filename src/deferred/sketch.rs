@@ -13,6 +13,7 @@ use smallvec::SmallVec;
 use super::sizes::Pattern;
 use crate::activity;
 use crate::cache::Cache;
+use crate::device::Device;
 use crate::error::{IrResult, Result};
 use crate::memory::{Array, Layout};
 use crate::program::Program;
@@ -31,6 +32,7 @@ pub(super) struct Entry {
 #[derive(Default, PartialEq)]
 struct Sketch {
     hash: u64,
+    device: Device,
     lines: Vec<Line>,
     results: Vec<usize>,
 }
@@ -108,9 +110,10 @@ impl Draft {
 pub(super) fn program(
     draft: Draft,
     results: &[usize],
+    device: Device,
 ) -> Result<(Arc<Entry>, Vec<i64>, Vec<Array>)> {
     let Draft { mut sketch, numbers, inputs, input_positions } = draft;
-    sketch.results = results.into();
+    (sketch.results, sketch.device) = (results.into(), device);
     sketch.hash = FxBuildHasher.hash_one((&sketch.lines, results));
     let serves = |entry: &Entry| {
         let fits = entry.sketch == sketch && entry.misfit(&inputs).is_none();
@@ -137,7 +140,7 @@ pub(super) fn program(
         activity::note_recompile(format!("deferred work ending in `{name}`: {change}"));
     }
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
-    let program = Program::compile(&graph, &layouts, super::OPTIONS)?;
+    let program = Program::compile(&graph, &layouts, super::OPTIONS.on(device)?)?;
     let sizes = pattern.bind(&numbers).expect("a pattern fits the numbers that it was made for");
     Ok((
         PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions }),
@@ -224,6 +227,9 @@ impl Entry {
 
     /// Why this entry does not serve that work.
     fn change(&self, sketch: &Sketch, numbers: &[i64], inputs: &[Array]) -> String {
+        if self.sketch.device != sketch.device {
+            return format!("the device changed from {} to {}", self.sketch.device, sketch.device);
+        }
         if self.sketch != *sketch {
             let at = self.sketch.shared_lines(sketch);
             let describe = |sketch: &Sketch| sketch.lines.get(at).map(Line::describe);

@@ -6,6 +6,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::Target;
 use super::group::Group;
 use super::node::{Kind, Node, buffer_of};
 use crate::loops::{Index, IndexExt};
@@ -41,7 +42,7 @@ impl Unit {
 }
 
 /// The groups, alone or in bands, in an order in which they can run.
-pub(super) fn units(groups: &[Group], plan: &Plan) -> Vec<Unit> {
+pub(super) fn units(groups: &[Group], plan: &Plan, target: Target) -> Vec<Unit> {
     let mut touching = vec![BTreeSet::new(); plan.buffers.len()];
     for (number, group) in groups.iter().enumerate() {
         group.buffers().into_iter().for_each(|buffer| touching[buffer].extend([number]));
@@ -54,7 +55,11 @@ pub(super) fn units(groups: &[Group], plan: &Plan) -> Vec<Unit> {
     let mut pending: Vec<_> = (0..groups.len()).rev().map(Unit::Alone).collect();
     let mut units = Vec::new();
     while let Some(next) = pending.last() {
-        let band = if let Unit::Alone(first) = next { search.band_from(*first) } else { None };
+        let band = match *next {
+            Unit::Alone(first) if target.spread.is_some() => search.epilogue_of(first),
+            Unit::Alone(first) => search.band_from(first),
+            Unit::Band(_) => None,
+        };
         if band.and_then(|band| search.bring_together(band, &mut pending)).is_none() {
             units.extend(pending.pop());
         }
@@ -62,13 +67,13 @@ pub(super) fn units(groups: &[Group], plan: &Plan) -> Vec<Unit> {
     units
 }
 
-struct Search<'a> {
-    groups: &'a [Group<'a>],
-    plan: &'a Plan,
+pub(super) struct Search<'a> {
+    pub groups: &'a [Group<'a>],
+    pub plan: &'a Plan,
     /// For each buffer, the groups that read or write it.
-    touching: Vec<BTreeSet<usize>>,
+    pub touching: Vec<BTreeSet<usize>>,
     /// The inputs and the results.
-    outside: HashSet<BufferId>,
+    pub outside: HashSet<BufferId>,
 }
 
 impl Search<'_> {
@@ -113,7 +118,7 @@ impl Search<'_> {
             |own: BufferId| self.outside.contains(&own) && self.plan.buffers[own].len == *len;
         (!written.clone().any(stays_large)).then_some(())?;
         let passed = written.filter(is_passed).collect();
-        let (matrices, height) = (seed.batch.iter().product(), seed.m.clone());
+        let (matrices, height) = (seed.matrices(), seed.m.clone());
         let rows = Rows { plan: self.plan, matrices, height, passed };
         let role = |&member: &usize| Some((member, rows.role(&self.groups[member])?));
         let roles: BTreeMap<_, _> = members.iter().map(role).collect::<Option<_>>()?;
@@ -216,7 +221,7 @@ impl Rows<'_> {
                     && nodes.iter().all(|node| self.keeps_to_row(node));
                 is_local.then_some(Role::Rows)
             }
-            Group::Product(product) if product.batch.iter().product::<Index>() == self.matrices => {
+            Group::Product(product) if product.matrices() == self.matrices => {
                 let [left, right] = &product.operands;
                 let follows = |factor: &Factor, axis| {
                     !self.passed.contains(&factor.buffer)

@@ -200,6 +200,10 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
                 let index = self.checked(inst, index, 1.into());
                 self.body.push(Class::Bool, Expr::Compare(CompareOp::Eq, [index, zero]))
             }
+            (&Op::Convert(to), &[x]) => {
+                let element = self.element(x, position);
+                self.body.convert_by(element, graph.ty(x).dtype, to, self.lowering.target.converted)
+            }
             (op, operands) => self.mul_add(inst, position).unwrap_or_else(|| {
                 let regs: SmallVec<[_; 3]> =
                     operands.iter().map(|&x| self.element(x, position)).collect();

@@ -74,7 +74,7 @@ impl Group<'_> {
     /// Every buffer that is read or written.
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
-            Group::Product(product) => product.buffers().into(),
+            Group::Product(product) => product.buffers(),
             Group::Call(call) => call.buffers(),
             Group::Fused { nodes, .. } => nodes
                 .iter()

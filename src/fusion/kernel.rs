@@ -2,18 +2,20 @@
 //!
 //! A reduction across rows would have tasks meet in one element. Each task then gets a partial
 //! result of its own, and a second kernel combines those in order. Where they may be many, it adds
-//! `f32` results in `f64`.
+//! `f32` results in `f64`. On a GPU, the tasks of a lone scatter may meet: it adds atomically.
 
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
 
+use super::memories::{Finishing, Memories};
 use super::node::{Kind, Node, buffer_of};
 use super::partition::{self, Bounds, Rows};
 use super::reuse::Accesses;
 use super::stage::{self, IsShared, ROW, Stage};
-use crate::loops::{Access, Action, Body, Class, Def, Expr, Index, IndexExt, Kernel, Loop};
-use crate::loops::{Memory, Stmt, Store, Var};
+use crate::loops::{Access, Action, Body, Class, Expr, Index, IndexExt, Kernel, Loop};
+use crate::loops::{Stmt, Store, Var};
 use crate::plan::{BufferId, BufferType, Launch, Plan, Reuse, Step};
+use crate::thresholds::Spread;
 
 /// The variable of a loop that fills a run of elements.
 const FILL: Var = Var::Loop(1);
@@ -26,22 +28,40 @@ pub(super) fn add(
     rows: &Index,
     shared: &IsShared,
     dying: &[BufferId],
+    spread: Option<Spread>,
 ) {
-    let mut nest = Nest::new(plan, nodes, rows, shared, Tasks::MayOverlap);
+    let contended = match nodes {
+        [only] if only.kind == Kind::Scatter && spread.is_some() => Some(only),
+        _ => None,
+    };
+    let rows = &contended.map_or_else(|| rows.clone(), |scatter| scatter.iterations());
+    let mut nest = Nest::new(plan, nodes, rows, shared, Tasks::MayOverlap, spread);
+    nest.contended = contended.map(|scatter| scatter.target());
     let stages = nest.stages.iter().map(|(stage, _)| stage).collect();
     nest.reuses = Accesses { nodes, stages, rows, buffers: &plan.buffers }
         .reuses(dying, plan.thresholds.reused_elements);
     nest.reuses.retain(|reuse| shared(reuse.new));
-    let (step, Finishing { nodes: finishing, narrowed }) =
-        nest.launch(plan, nodes, shared, IndexMap::new());
+    let (step, finishing) = nest.launch(plan, nodes, shared, IndexMap::new());
     plan.steps.push(step);
-    if let Some(first) = finishing.first() {
-        let are_alike = finishing.iter().all(|node| node.extents == first.extents);
-        let rows = if are_alike { first.iterations() } else { 1.into() };
-        let nodes: Vec<_> = finishing.iter().collect();
+    finish(plan, finishing, spread);
+}
+
+/// Adds what combines partial results. On a GPU, each element of a result is a row.
+fn finish(plan: &mut Plan, Finishing { nodes, narrowed }: Finishing, spread: Option<Spread>) {
+    let are_alike = nodes.iter().all(|node| node.extents == nodes[0].extents);
+    let mut by_rows = IndexMap::<Index, Vec<_>>::new();
+    for node in &nodes {
+        let rows = match spread {
+            Some(_) => node.extents[0].clone(),
+            None if are_alike => node.iterations(),
+            None => 1.into(),
+        };
+        by_rows.entry(rows).or_default().push(node);
+    }
+    for (rows, nodes) in by_rows {
         let shared = |_| true;
-        let (step, left_over) = Nest::new(plan, &nodes, &rows, &shared, Tasks::Apart)
-            .launch(plan, &nodes, &shared, narrowed);
+        let (step, left_over) = Nest::new(plan, &nodes, &rows, &shared, Tasks::Apart, spread)
+            .launch(plan, &nodes, &shared, narrowed.clone());
         assert!(left_over.nodes.is_empty(), "partial results are combined column by column");
         plan.steps.push(step);
     }
@@ -49,7 +69,8 @@ pub(super) fn add(
 
 /// The step that computes `nodes`, which reduce only within `rows`, with one task for each row.
 pub(super) fn by_rows(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) -> Step {
-    Nest::new(plan, nodes, rows, shared, Tasks::Rows).launch(plan, nodes, shared, IndexMap::new()).0
+    let nest = Nest::new(plan, nodes, rows, shared, Tasks::Rows, None);
+    nest.launch(plan, nodes, shared, IndexMap::new()).0
 }
 
 /// How a kernel's work may be dealt out.
@@ -62,14 +83,6 @@ enum Tasks {
     Rows,
 }
 
-/// What combines a kernel's partial results.
-#[derive(Default)]
-struct Finishing {
-    nodes: Vec<Node>,
-    /// For each `f64` buffer that the nodes add into, the `f32` buffer that gets the totals.
-    narrowed: IndexMap<BufferId, BufferId>,
-}
-
 /// The stages of a kernel, and their place within its rows.
 struct Nest {
     rows: Index,
@@ -77,6 +90,10 @@ struct Nest {
     stages: Vec<(Stage, Vec<Bounds>)>,
     /// Roughly how many operations on elements a row takes.
     row_work: Index,
+    /// The most iterations that an innermost loop has.
+    span: Index,
+    spread: Option<Spread>,
+    contended: Option<BufferId>,
     /// The buffers that the kernel reduces into.
     reductions: IndexMap<BufferId, (ReduceOp, Reach)>,
     reuses: Vec<Reuse>,
@@ -94,7 +111,15 @@ enum Reach {
 }
 
 impl Nest {
-    fn new(plan: &Plan, nodes: &[&Node], rows: &Index, shared: &IsShared, tasks: Tasks) -> Nest {
+    fn new(
+        plan: &Plan,
+        nodes: &[&Node],
+        rows: &Index,
+        shared: &IsShared,
+        tasks: Tasks,
+        spread: Option<Spread>,
+    ) -> Nest {
+        let (contended, reuses) = (None, Vec::new());
         let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
         let reductions = reducers.map(|node| {
             let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
@@ -116,29 +141,39 @@ impl Nest {
                 reductions.contains_key(buffer).then(|| plan.buffers[*buffer].len.clone())
             };
             let lengths: Vec<_> = targets.iter().map(len).collect();
-            let Rows { count, inner, length, overlaps } =
-                partition::rows_from_loops(&mut stage, &lengths, tasks == Tasks::MayOverlap);
+            let Rows { count: rows, inner, length, span, overlaps } = partition::rows_from_loops(
+                &mut stage,
+                &lengths,
+                tasks == Tasks::MayOverlap,
+                spread,
+            );
             for (buffer, overlaps) in targets.iter().zip(overlaps) {
                 let reach = if overlaps { Reach::Any } else { Reach::Loops };
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
             }
-            let row_work = length * stage.cost();
+            let (row_work, stages) = (length * stage.cost(), vec![(stage, inner)]);
             return Nest {
-                rows: count,
+                rows,
                 tasks,
-                stages: vec![(stage, inner)],
+                stages,
                 row_work,
+                span,
+                spread,
+                contended,
                 reductions,
-                reuses: Vec::new(),
+                reuses,
             };
         }
 
         let work =
             |stage: &Stage| stage.loops.iter().map(|l| &l.1).product::<Index>() * stage.cost();
         let row_work = stages.iter().map(work).sum();
+        let innermost = stages.iter().filter_map(|stage| stage.loops.last());
+        let span = innermost.fold(Index::from(1), |span, (_, extent)| span.at_least(extent));
         let bounded = |stage: Stage| (partition::whole(&stage.loops), stage);
         let stages = stages.into_iter().map(bounded).map(|(loops, stage)| (stage, loops)).collect();
-        Nest { rows: rows.clone(), tasks, stages, row_work, reductions, reuses: Vec::new() }
+        let rows = rows.clone();
+        Nest { rows, tasks, stages, row_work, span, spread, contended, reductions, reuses }
     }
 
     /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
@@ -155,9 +190,10 @@ impl Nest {
         let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
         let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
         let partials = lengths.reduce(|a, b| a + b);
-        let per_task = match self.tasks {
-            Tasks::Rows => 1.into(),
-            _ => partition::rows_per_task(&self.rows, &self.row_work, partials),
+        let per_task = match (self.tasks, self.spread) {
+            (Tasks::Rows, _) => 1.into(),
+            (_, Some(spread)) => spread.rows_per_task(&self.rows, &self.span, partials),
+            (_, None) => partition::rows_per_task(&self.rows, &self.row_work, partials),
         };
         // Even with no rows, one task must fill in a reduction's identity.
         let tasks = self.rows.ceil_div(&per_task).at_least(1);
@@ -171,14 +207,20 @@ impl Nest {
             buffers: IndexSet::new(),
             scratch: Vec::new(),
         };
-        let (mut body, mut finishing) = (Vec::new(), Finishing::default());
+        let (mut body, mut endings, mut finishing) = (Vec::new(), Vec::new(), Finishing::default());
         for (&buffer, &(op, _)) in overlapping() {
             let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
-            if tasks != 1 {
+            let (each, loops) = (Index::var(FILL), vec![(FILL, 0.into(), len)]);
+            if tasks != 1 && self.spread.is_some() {
+                let Access { memory, offset } =
+                    memories.split_by_way_of_scratch(buffer, op, &tasks, &ops, &mut finishing);
+                let (from, to) =
+                    (memories.resolve(buffer, &each), Access { memory, offset: offset + &each });
+                endings.push(copy([(from, dtype), (to, dtype)], loops.clone()));
+            } else if tasks != 1 {
                 memories.split_among_tasks(buffer, op, &tasks, &ops, &mut finishing);
             }
-            let access = memories.resolve(buffer, &Index::var(FILL));
-            body.push(fill(access, op, dtype, vec![(FILL, 0.into(), len)]));
+            body.push(fill(memories.resolve(buffer, &each), op, dtype, loops));
         }
 
         // A scatter may go on to add to a reduction's buffer: only the first store fills it.
@@ -204,7 +246,8 @@ impl Nest {
                 let access = memories.resolve(buffer, &offset);
                 if let Some(narrow) = narrowed.swap_remove(&buffer) {
                     let narrow = memories.resolve(narrow, &offset);
-                    roundings.push(round(access.clone(), narrow, loops.clone()));
+                    let ends = [(access.clone(), DType::F64), (narrow, DType::F32)];
+                    roundings.push(copy(ends, loops.clone()));
                 }
                 row_body.push(fill(access, op, dtype, loops));
             }
@@ -221,116 +264,33 @@ impl Nest {
         let first_row = &task * &per_task;
         let last_row = if tasks == 1 {
             self.rows.clone()
+        } else if per_task == 1 && self.rows.as_const().is_some() {
+            &first_row + 1
         } else {
             (&first_row + per_task).at_most(&self.rows)
         };
         body.push(Stmt::Loop(Loop { var: ROW, start: first_row, end: last_row, body: row_body }));
+        body.extend(endings);
 
         let Memories { buffers, scratch, .. } = memories;
         let dtypes = buffers.iter().map(|&buffer| plan.buffers[buffer].dtype).collect();
         let overwriting =
             self.reuses.iter().filter_map(|own| buffers.get_index_of(&own.new)).collect();
-        let mut kernel = Kernel { buffers: dtypes, overwriting, scratch, tasks, body };
+        let contended = self.contended.iter().filter_map(|own| buffers.get_index_of(own)).collect();
+        let mut kernel = Kernel { buffers: dtypes, overwriting, contended, scratch, tasks, body };
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
-        (Step::Launch(Launch { kernel, buffers, sizes, work, ops, reuses: self.reuses }), finishing)
+        let (span, reuses) = (self.span, self.reuses);
+        (Step::Launch(Launch { kernel, buffers, sizes, work, span, ops, reuses }), finishing)
     }
 }
 
-/// Decides which of a kernel's memories stands for each buffer of the plan.
-struct Memories<'a> {
-    plan: &'a mut Plan,
-    shared: &'a IsShared<'a>,
-    rows: &'a Index,
-    /// For each buffer met so far: its memory, and what to add to its offsets.
-    moved: IndexMap<BufferId, (Memory, Index)>,
-    buffers: IndexSet<BufferId>,
-    scratch: Vec<(DType, Index)>,
-}
-
-impl Memories<'_> {
-    fn row(&self) -> Index {
-        if *self.rows == 1 { 0.into() } else { Index::var(ROW) }
-    }
-
-    /// The elements that one row has of a buffer which the rows share out.
-    fn share(&self, len: &Index) -> Index {
-        len.exact_div(self.rows).unwrap_or_else(|| len.floor_div(self.rows))
-    }
-
-    fn argument(&mut self, buffer: BufferId) -> Memory {
-        Memory::Buffer(self.buffers.insert_full(buffer).0)
-    }
-
-    fn resolve(&mut self, buffer: BufferId, offset: &Index) -> Access {
-        if !self.moved.contains_key(&buffer) {
-            let place = if (self.shared)(buffer) {
-                (self.argument(buffer), 0.into())
-            } else {
-                // Only this kernel uses it, so only the current row's share is ever live.
-                let BufferType { dtype, len } = &self.plan.buffers[buffer];
-                let share = self.share(len);
-                self.scratch.push((*dtype, share.clone()));
-                (Memory::Scratch(self.scratch.len() - 1), -&(self.row() * share))
-            };
-            self.moved.insert(buffer, place);
-        }
-        let (memory, shift) = &self.moved[&buffer];
-        Access { memory: *memory, offset: offset + shift }
-    }
-
-    fn resolve_in(&mut self, action: &mut Action) {
-        if let Action::Store(Store { access, .. })
-        | Action::Let(_, Def { expr: Expr::Load(access), .. }) = action
-        {
-            *access = self.resolve(buffer_of(access), &access.offset);
-        }
-    }
-
-    /// Sends what goes to `buffer` to a partial result for each task, and has `finishing`
-    /// combine those.
-    fn split_among_tasks(
-        &mut self,
-        buffer: BufferId,
-        op: ReduceOp,
-        tasks: &Index,
-        ops: &[String],
-        finishing: &mut Finishing,
-    ) {
-        let BufferType { dtype, len } = self.plan.buffers[buffer].clone();
-        // Each task gets cache lines of its own.
-        let line = 64 / dtype.bytes() as i64;
-        let stride = len.ceil_div(line) * line;
-        self.plan.buffers.push(BufferType { dtype, len: tasks * &stride });
-        let partials = self.plan.buffers.len() - 1;
-        let memory = self.argument(partials);
-        self.moved.insert(buffer, (memory, Index::var(Var::Task) * &stride));
-
-        let task = Index::var(Var::Loop(0));
-        let element = if len == 1 { 0.into() } else { Index::var(Var::Loop(1)) };
-        let mut body = Body::default();
-        let partial = Access { memory: Memory::Buffer(partials), offset: task * stride + &element };
-        let mut value = body.push(Class::of(dtype), Expr::Load(partial));
-        let mut total = buffer;
-        if (op, dtype) == (ReduceOp::Sum, DType::F32) && !partition::is_short_chain(tasks) {
-            self.plan.buffers.push(BufferType { dtype: DType::F64, len: len.clone() });
-            total = self.plan.buffers.len() - 1;
-            finishing.narrowed.insert(total, buffer);
-            value = body.convert(value, dtype, DType::F64);
-        }
-        let access = Access { memory: Memory::Buffer(total), offset: element };
-        let store = Store { access, value, combine: Some(op) };
-        let extents = vec![tasks.clone(), len];
-        finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, ops: ops.to_vec() });
-    }
-}
-
-/// Copies the `f64` at `wide` to the `f32` at `narrow`, in each iteration of `loops`.
-fn round(wide: Access, narrow: Access, loops: Vec<Bounds>) -> Stmt {
+/// Converts the first element to the dtype of the second and stores it there, in each iteration of `loops`.
+fn copy([(source, from), (access, to)]: [(Access, DType); 2], loops: Vec<Bounds>) -> Stmt {
     let mut body = Body::default();
-    let total = body.push(Class::of(DType::F64), Expr::Load(wide));
-    let value = body.convert(total, DType::F64, DType::F32);
-    nest(loops, body.into_actions(vec![Store { access: narrow, value, combine: None }]))
+    let element = body.push(Class::of(from), Expr::Load(source));
+    let value = body.convert(element, from, to);
+    nest(loops, body.into_actions(vec![Store { access, value, combine: None }]))
 }
 
 /// Sets `access` to the identity of `op`, in each iteration of `loops`.

@@ -213,7 +213,7 @@ impl<'g> Lowering<'g> {
                 );
                 buffer
             }
-            (Op::Matmul, &[a, b]) if self.graph.ty(a).dtype.is_float() => {
+            (Op::Matmul, &[a, b]) if self.suits_tiles(self.graph.ty(inst.result())) => {
                 self.product(inst, [a, b])
             }
             (Op::Matmul, &[a, b]) => self.product_in_loops(inst, [a, b]),
@@ -257,7 +257,12 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    /// A back end multiplies only floats.
+    /// A back end multiplies only floats. On a GPU, one row or column would leave its tiles empty.
+    fn suits_tiles(&self, product: &Type) -> bool {
+        let is_thin = product.shape[product.rank() - 2..].iter().any(|size| *size == 1);
+        product.dtype.is_float() && !(is_thin && self.target.spread.is_some())
+    }
+
     fn product_in_loops(&mut self, inst: &'g Inst, [p, q]: [Value; 2]) -> BufferId {
         let (mut extents, dtype) = (self.extents(p), self.graph.ty(p).dtype);
         let k = extents.len() - 1;
@@ -274,7 +279,8 @@ impl<'g> Lowering<'g> {
         let k = self.extents(operands[0]).swap_remove(batch.len() - 1);
         let [m, n] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
         let (operands, ops) = (operands.map(|x| self.factor(x)), vec![inst.label().into()]);
-        let product = Product { batch, m, n, k, operands, out, accumulate: false, ops };
+        let (accumulate, epilogue) = (false, None);
+        let product = Product { batch, m, n, k, operands, out, accumulate, epilogue, ops };
         self.items.push(Item::Product(product));
         out
     }
@@ -308,8 +314,7 @@ impl<'g> Lowering<'g> {
         let sum = addends[1 - addends.iter().position(|&addend| addend == product.out)?];
         // Beside a larger operand the sum costs little, and would keep the product out of a band.
         let len = |buffer: BufferId| self.buffers[buffer].len.nominal();
-        let own =
-            |side: &Index| (side * &product.k * product.batch.iter().product::<Index>()).nominal();
+        let own = |side: &Index| (side * &product.k * product.matrices()).nominal();
         if product.accumulate || own(&product.m).max(own(&product.n)) > len(sum) {
             return None;
         }

@@ -5,33 +5,38 @@
 //!    there are no primitives and no views, only offsets.
 //! 3. `group` gathers nodes into kernels. A kernel's nodes share an outer loop over *rows*, and
 //!    read each other only within a row, while it is still in cache.
-//! 4. `band` joins products and groups that can pass each other a block of rows at a time.
+//! 4. `band` joins products and groups that can pass each other a block of rows at a time. For a
+//!    GPU, `epilogue` instead gives a product the group that reads it.
 //! 5. `stage` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
 //!    over rows and deals the rows out as tasks.
 
+mod backup;
 mod band;
 mod bits;
 mod dependencies;
 mod element;
+mod epilogue;
 mod factor;
 mod group;
 mod in_place;
 mod kernel;
 mod lower;
+mod memories;
 mod node;
 mod numeric;
 mod partition;
 mod reuse;
+mod spread;
 mod stage;
 mod stored;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cranegrad_ir::Graph;
+use cranegrad_ir::{DType, Graph};
 use indexmap::IndexSet;
 
 use crate::plan::{Band, BufferId, Interface, Plan, Step};
-use crate::thresholds::Thresholds;
+use crate::thresholds::{Spread, Thresholds};
 use band::{Members, Unit};
 use group::Group;
 
@@ -39,7 +44,17 @@ use group::Group;
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     pub has_mul_add: bool,
+    /// The narrow floats that it has instructions to convert.
+    pub converted: &'static [DType],
+    /// For a GPU, how work is spread over it.
+    pub spread: Option<Spread>,
     pub thresholds: Thresholds,
+}
+
+impl Target {
+    pub fn cpu(has_mul_add: bool, thresholds: Thresholds) -> Target {
+        Target { has_mul_add, converted: &[], spread: None, thresholds }
+    }
 }
 
 /// Plans `graph`, which has been through the pipeline, and is sound wherever `interface` holds.
@@ -58,13 +73,14 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
         results: lowered.results,
         outputs: graph.results().len(),
         overwritten: lowered.overwritten,
+        backups: 0,
         recycling: Vec::new(),
         sites: lowered.sites,
     };
 
     let shared = shared_buffers(&groups, &plan);
     let shared = |buffer| shared[buffer];
-    let units = band::units(&groups, &plan);
+    let units = band::units(&groups, &plan, target);
     let dying = dying_buffers(&units, &groups, &plan);
     for (unit, dying) in units.into_iter().zip(dying) {
         match unit {
@@ -75,15 +91,33 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
                 Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
                 Group::Fused { nodes, cuts } => {
                     let rows = cuts.last().expect("every node has a cut");
-                    kernel::add(&mut plan, nodes, rows, &shared, &dying);
+                    kernel::add(&mut plan, nodes, rows, &shared, &dying, target.spread);
                 }
             },
+            Unit::Band(members) if target.spread.is_some() => {
+                add_finished(&mut plan, members, &groups, &shared)
+            }
             Unit::Band(members) => add_band(&mut plan, members, &groups, &shared),
         }
     }
     plan.donate();
-    plan.recycle();
+    // A GPU goes on past a bad index, so there it is never too late for a run with checks to fail.
+    if target.spread.is_none() || plan.sites.is_empty() {
+        plan.recycle();
+    }
+    if let Some(spread) = target.spread.filter(|_| plan.can_fail()) {
+        backup::add(&mut plan, spread);
+    }
     plan
+}
+
+fn add_finished(plan: &mut Plan, members: Members, groups: &[Group], shared: &stage::IsShared) {
+    let pair: Vec<_> = members.roles.keys().map(|&number| &groups[number]).collect();
+    let [Group::Product(product), Group::Fused { nodes, .. }] = pair[..] else {
+        unreachable!("an epilogue follows its product")
+    };
+    let product = epilogue::finished(plan, product, nodes, members.blocked.is_empty(), shared);
+    plan.steps.push(Step::Product(product.into()));
 }
 
 fn add_band(plan: &mut Plan, members: Members, groups: &[Group], shared: &stage::IsShared) {

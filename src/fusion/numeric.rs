@@ -38,8 +38,8 @@ impl Body {
         self.push(class, Expr::Const(bits))
     }
 
-    /// The elementwise `op` of `operands`, the last of which has the dtype `dtype`. Narrow floats
-    /// may only be converted: the pipeline has widened all other uses.
+    /// The elementwise `op` of `operands`, the last of which has the dtype `dtype`. It is no conversion,
+    /// so it has no narrow floats: the pipeline has widened all their other uses.
     pub(super) fn elementwise(&mut self, op: &Op, operands: &[Reg], dtype: DType) -> Reg {
         let class = Class::of(dtype);
         if let Some(function) = function(op).filter(|_| dtype.is_float()) {
@@ -54,7 +54,6 @@ impl Body {
             (&Op::Binary(op), &[a, b]) => self.binary(op, a, b),
             (&Op::Compare(op), &[a, b]) => return self.compare(op, a, b),
             (Op::Select, &[condition, a, b]) => return self.select(condition, a, b),
-            (&Op::Convert(to), &[x]) => return self.convert(x, dtype, to),
             (Op::Copy, &[x]) => return x,
             _ => unreachable!("{} is not elementwise", op.name()),
         };
@@ -63,16 +62,27 @@ impl Body {
 
     /// What [`Scalar::convert`] does.
     pub(super) fn convert(&mut self, x: Reg, from: DType, to: DType) -> Reg {
+        self.convert_by(x, from, to, &[])
+    }
+
+    /// The same, for a target that has instructions for the `native` narrow floats.
+    pub(super) fn convert_by(&mut self, x: Reg, from: DType, to: DType, native: &[DType]) -> Reg {
         if from == to {
             return x;
         }
         if let Some(format) = from.narrow_format() {
-            let wide = self.decode(x, format);
-            return self.convert(wide, DType::F32, to);
+            let wide = match native.contains(&from) {
+                true => self.push(Class::F32, Expr::Decode(from, x)),
+                false => self.decode(x, format),
+            };
+            return self.convert_by(wide, DType::F32, to, native);
         }
         if let Some(format) = to.narrow_format() {
             let wide = self.convert(x, from, DType::F32);
-            return self.encode(wide, format);
+            return match native.contains(&to) {
+                true => self.push(Class::I32, Expr::Encode(to, wide)),
+                false => self.encode(wide, format),
+            };
         }
         let converted = match (Class::of(from), Class::of(to)) {
             (Class::Bool, _) => {

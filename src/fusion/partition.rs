@@ -3,8 +3,10 @@
 //! Everything here depends on sizes alone. How many threads then run the tasks cannot change the
 //! order of any sum.
 
+use super::spread::Reduction;
 use super::stage::{ROW, Stage};
 use crate::loops::{Index, IndexExt, Ranges, Store, Var, unflatten};
+use crate::thresholds::Spread;
 
 /// The length of the pieces that a long innermost loop is cut into.
 const BLOCK: i64 = 4096;
@@ -36,6 +38,8 @@ pub(super) struct Rows {
     pub inner: Vec<Bounds>,
     /// Roughly how many iterations those make.
     pub length: Index,
+    /// The most that the innermost makes.
+    pub span: Index,
     /// For each store, whether it is a reduction in which different rows meet in one element.
     pub overlaps: Vec<bool>,
 }
@@ -46,6 +50,7 @@ pub(super) fn rows_from_loops(
     stage: &mut Stage,
     targets: &[Option<Index>],
     may_overlap: bool,
+    spread: Option<Spread>,
 ) -> Rows {
     let mut loops = stage.loops.clone();
     let (vector, length) = loops.pop().expect("the stage has a loop");
@@ -60,14 +65,20 @@ pub(super) fn rows_from_loops(
     let count = |loops: &[(Var, Index)]| loops.iter().map(|(_, extent)| extent).product::<Index>();
 
     let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
-    let blocks = length.ceil_div(BLOCK);
-    let free_rows = count(&free) * if is_free(vector) { blocks.clone() } else { 1.into() };
-    let chain = count(&bound).as_const().filter(|&chain| chain <= SHORT_CHAIN);
-    let keeps_whole = !may_overlap || (free_rows.nominal() >= ENOUGH_ROWS && chain.is_some());
+    let (apart, chain, is_along_rows) = (count(&free), count(&bound), !is_free(vector));
+    let reduction = Reduction { apart, chain, length: length.clone(), is_along_rows };
+    let (block, plenty_of_rows, keeps_whole) = match spread {
+        Some(own) if is_along_rows => {
+            (own.summed_piece, own.plenty_of_rows, own.keeps_whole(&reduction))
+        }
+        Some(own) => (own.piece, own.plenty_of_rows, own.keeps_whole(&reduction)),
+        None => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction)),
+    };
+    let (blocks, keeps_whole) = (length.ceil_div(block), keeps_whole || !may_overlap);
     let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
 
     let is_cut = blocks != 1
-        && count(&outer).nominal() < PLENTY_OF_ROWS
+        && count(&outer).nominal() < plenty_of_rows
         && (!keeps_whole || is_free(vector));
     outer.extend(is_cut.then_some((vector, blocks)));
     let overlaps = stage.stores.iter().zip(targets).map(|(store, target)| {
@@ -79,9 +90,9 @@ pub(super) fn rows_from_loops(
     let (vars, extents): (Vec<_>, Vec<_>) = outer.iter().cloned().unzip();
     let mut ranges = Ranges::default();
     let mut position = unflatten(&ranges.declare(ROW, count(&outer)), &extents, &ranges);
-    let start = if is_cut { position.pop().expect("the blocks") * BLOCK } else { 0.into() };
-    let (end, piece) = match is_cut {
-        true => ((&start + BLOCK).at_most(&length), length.at_most(BLOCK)),
+    let start = if is_cut { position.pop().expect("the blocks") * block } else { 0.into() };
+    let (end, span) = match is_cut {
+        true => ((&start + block).at_most(&length), length.at_most(block)),
         false => (length.clone(), length),
     };
     let value =
@@ -89,9 +100,15 @@ pub(super) fn rows_from_loops(
     stage
         .map_indices(|index| index.substitute(|var| value(var).unwrap_or_else(|| Index::var(var))));
 
-    let length = count(&inner) * piece;
+    let length = count(&inner) * &span;
     let inner = whole(&inner).into_iter().chain([(vector, start, end)]).collect();
-    Rows { count: count(&outer), inner, length, overlaps }
+    Rows { count: count(&outer), inner, length, span, overlaps }
+}
+
+/// Whether each sum is best left to one thread, since it is short and there are enough of them.
+fn keeps_whole(Reduction { apart, chain, length, is_along_rows }: &Reduction) -> bool {
+    let rows = if *is_along_rows { apart.clone() } else { apart * length.ceil_div(BLOCK) };
+    rows.nominal() >= ENOUGH_ROWS && is_short_chain(chain)
 }
 
 /// Each of `loops`, over its whole extent.
@@ -108,9 +125,9 @@ fn is_affine_onto(stage: &Stage, store: &Store, len: &Index) -> bool {
         && kept().map(|(_, extent)| extent).product::<Index>() == *len
 }
 
-/// Whether the partial results of so many tasks are few enough to add in their own precision.
-pub(super) fn is_short_chain(tasks: &Index) -> bool {
-    tasks.as_const().is_some_and(|tasks| tasks <= SHORT_CHAIN)
+/// Whether so many terms are few enough to add in turn, in their own precision.
+pub(super) fn is_short_chain(terms: &Index) -> bool {
+    terms.as_const().is_some_and(|terms| terms <= SHORT_CHAIN)
 }
 
 /// How many of `rows` a task takes, given the work of one, and the length of a task's partial

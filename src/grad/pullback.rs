@@ -61,7 +61,7 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
         })?;
         let mut gradients = (self.backward)(seeds)?.into_iter();
         tree::map(&self.params, |param| match param.is_trainable() {
-            true => Ok(gradients.next().expect("a gradient for each trainable leaf")),
+            true => gradients.next().expect("a gradient for each trainable leaf").beside(param),
             false => no_gradient(param),
         })
     }

@@ -11,8 +11,9 @@ impl Signature {
             return self.static_changes(new);
         }
         let leaves = self.keys.iter().zip(&new.keys).zip(&new.names.leaves);
+        let moved = change("the device", self.gpu.unwrap_or_default(), new.gpu.unwrap_or_default());
         let changes: Vec<_> =
-            leaves.flat_map(|((old, new), name)| old.changes_to(new, name)).collect();
+            leaves.flat_map(|((old, new), name)| old.changes_to(new, name)).chain(moved).collect();
         if changes.is_empty() { self.size_changes(new) } else { changes }
     }
 

@@ -21,6 +21,7 @@ use signature::Signature;
 pub(crate) use stage::{Settings, Stage};
 
 use crate::deferred::Term;
+use crate::device::Architecture;
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::program::{AddedPass, Backend, Options};
 use crate::report::{self, Report};
@@ -54,7 +55,7 @@ pub fn jit<F>(function: F) -> Jit<F> {
     let (traces, splits) = (Programs::new(), Programs::new());
     Jit {
         function,
-        backend: Backend::Cpu,
+        backend: Backend::Compiled,
         is_strict: false,
         passes: Vec::new(),
         traces,
@@ -153,11 +154,50 @@ impl<F> Jit<F> {
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
+        self.report(args, None)
+    }
+
+    /// As [`Jit::inspect`], for a GPU of this `architecture`, wherever `args` are. The report has the
+    /// [PTX](Report::ptx). That takes neither a GPU nor the `cuda` feature.
+    ///
+    /// ```
+    /// use cranegrad::cuda::Architecture;
+    /// use cranegrad::{DType, Tensor, jit};
+    ///
+    /// let softmax = jit(|x: &Tensor| x.softmax(-1));
+    /// let report = softmax.inspect_ptx(&Tensor::zeros([64, 256], DType::F32)?, Architecture::Sm80)?;
+    /// assert!(report.ptx.len() == 1 && report.ptx[0].contains("shfl.sync"));
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn inspect_ptx<A: Args, R: Tree>(
+        &self,
+        args: A,
+        architecture: Architecture,
+    ) -> Result<Report>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
+        Mode { is_for_ptx: true, ..Mode::current() }.run(|| self.report(args, Some(architecture)))
+    }
+
+    fn report<A: Args, R: Tree>(
+        &self,
+        args: A,
+        architecture: Option<Architecture>,
+    ) -> Result<Report>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
         ensure!(!trace::is_open(), Argument, "a function cannot be inspected inside a trace");
         let leaves = arguments(&args)?.leaves;
         let (traced, mut report) = report::watch(|| self.trace(&args));
         let (signature, Trace { stage, captures, .. }) = traced?;
-        stage.inspect(&[leaves, captures].concat(), &signature.examples, &mut report)?;
+        stage.inspect(
+            &[leaves, captures].concat(),
+            &signature.examples,
+            architecture,
+            &mut report,
+        )?;
         Ok(report)
     }
 
@@ -175,9 +215,11 @@ impl<F> Jit<F> {
         self.in_own_mode(|| (self.function)(A::lend(&owned)))
     }
 
+    /// For the programs of the open trace.
     fn settings(&self, is_repeatable: bool) -> Settings {
         let options = Options::new(self.backend, is_repeatable);
-        Settings { options, passes: self.passes.clone(), compiles: self.compiles.clone() }
+        let (passes, compiles) = (self.passes.clone(), self.compiles.clone());
+        Settings { options, gpu: trace::device(), passes, compiles }
     }
 
     fn in_own_mode<R>(&self, body: impl FnOnce() -> R) -> R {
@@ -194,10 +236,10 @@ impl<F> Jit<F> {
             let count = params.len();
             let output = self.apply(args, params, Some(sizes))?;
             let outputs = Outputs::new(&output, count)?;
-            Ok((outputs.results.clone(), (output, outputs)))
+            Ok((outputs.results.clone(), (output, outputs, self.settings(false))))
         })?;
-        let Recording { graph, captures, output: (output, outputs) } = recording;
-        let stage = Stage::new(graph, self.settings(false));
+        let Recording { graph, captures, output: (output, outputs, settings) } = recording;
+        let stage = Stage::new(graph, settings);
         Ok((signature, Trace { stage, captures, output: Box::new(output), outputs }))
     }
 }

@@ -4,11 +4,11 @@ use cranegrad_ir::{Condition, DType, Size, Symbol, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::Tensor;
 use crate::memory::Layout;
 use crate::tensor::{Access, Marks};
 use crate::trace::{self, Param};
 use crate::tree::{Names, Structure, Visitor};
+use crate::{Device, Tensor};
 
 /// The value of each symbol.
 pub(super) type Sizes = SmallVec<[i64; 4]>;
@@ -16,6 +16,8 @@ pub(super) type Sizes = SmallVec<[i64; 4]>;
 /// A trace serves the calls that have its key, fit its types and pass its guards.
 pub(super) struct Signature {
     pub structure: Structure,
+    /// The first GPU that a leaf is on.
+    pub gpu: Option<Device>,
     pub keys: Vec<LeafKey>,
     /// Each size is a constant or one symbol. Symbols are numbered as they first appear.
     pub types: Vec<Type>,
@@ -84,10 +86,10 @@ impl Signature {
             }
         }
         examples.extend(call.sizes.iter().map(trace::Size::get));
-        let (structure, size_count) = (call.structure, call.sizes.len());
+        let (gpu, structure, size_count) = (gpu_of(&call), call.structure, call.sizes.len());
         let (keys, names) =
             (call.leaves.iter().map(LeafKey::of).collect(), call.names.unwrap_or_default());
-        Signature { structure, keys, types, size_count, guards: Vec::new(), examples, names }
+        Signature { structure, gpu, keys, types, size_count, guards: Vec::new(), examples, names }
     }
 
     /// The symbol of each size among the arguments.
@@ -102,6 +104,7 @@ impl Signature {
             strides: key.layout.strides(&ty.shape, |dense| dense * 2 + 1),
             access: key.fixed.map_or(Access::Free, Access::Fixed),
             marks: Marks { weak: key.weak, frozen: key.frozen, ..Marks::default() },
+            placement: self.gpu,
             ..Param::new(ty.clone())
         })
     }
@@ -130,5 +133,10 @@ impl Signature {
             && self.size_count == call.sizes.len()
             && self.keys.len() == call.leaves.len()
             && call.leaves.iter().map(LeafKey::of).zip(&self.keys).all(|(key, own)| key == *own)
+            && self.gpu == gpu_of(call)
     }
+}
+
+fn gpu_of(call: &Visitor) -> Option<Device> {
+    call.leaves.iter().filter_map(Tensor::placement).find(|&device| device != Device::Cpu)
 }

@@ -12,9 +12,10 @@ use smallvec::SmallVec;
 use crate::activity;
 use crate::cache::Cache;
 use crate::deferred::{self, Term};
-use crate::error::Result;
+use crate::device::{Architecture, Device};
+use crate::error::{Error, Result};
 use crate::memory::{Array, Layout};
-use crate::program::{AddedPass, Options, Program};
+use crate::program::{AddedPass, Options, Processor, Program};
 use crate::report::Report;
 use crate::tape::Link;
 use crate::tensor::{Locked, Tensor};
@@ -34,6 +35,8 @@ pub(crate) struct Stage {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub options: Options,
+    /// The GPU of the trace. It runs there, even if all its own inputs could go anywhere.
+    pub gpu: Option<Device>,
     pub passes: Vec<AddedPass>,
     /// Counts the programs that are compiled.
     pub compiles: Arc<AtomicUsize>,
@@ -51,23 +54,38 @@ impl Stage {
         Stage { graph, settings, written, programs: Cache::new(MAX_LAYOUTS) }
     }
 
-    /// Compiles for `inputs`, and only describes the program.
-    pub fn inspect(&self, inputs: &[Tensor], sizes: &[i64], report: &mut Report) -> Result<()> {
+    /// Compiles for `inputs`, and for their device or else `architecture`, and only describes the program.
+    pub fn inspect(
+        &self,
+        inputs: &[Tensor],
+        sizes: &[i64],
+        architecture: Option<Architecture>,
+        report: &mut Report,
+    ) -> Result<()> {
         let terms = inputs.iter().map(|input| Ok(input.variable()?.term));
-        let arrays = deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)?;
+        let terms = terms.collect::<Result<Vec<_>>>()?;
+        let (arrays, options) = (deferred::arrays(&terms)?, self.settings.options);
+        let options = match architecture {
+            Some(architecture) => Options { processor: Processor::Ptx(architecture), ..options },
+            None => options.on(self.device(&terms)?)?,
+        };
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = self.compile(&layouts, Some(report))?;
-        report.planned_bytes = program.planned_bytes(&arrays, sizes)?;
-        Ok(())
+        self.compile(&layouts, options, Some(report))?.describe(&arrays, sizes, report)
+    }
+
+    fn device(&self, inputs: &[Term]) -> Result<Device> {
+        let placements = inputs.iter().map(Term::placement).chain([self.settings.gpu]);
+        let named = |error: Error| error.in_op("jit", None::<&str>);
+        Ok(Device::common(placements).map_err(named)?.unwrap_or_default())
     }
 
     /// The graph's results, once its writes are done. There are none, and nothing has happened, if
     /// the tape must see the call, or if an input that is written shares storage or is read-only.
     pub fn run(&self, inputs: &[Tensor], sizes: &[i64]) -> Result<Option<Vec<Term>>> {
         let Some(Snapshot { terms, mut locks }) = self.snapshot(inputs)? else { return Ok(None) };
-        let mut arrays = deferred::arrays(&terms)?;
+        let (device, mut arrays) = (self.device(&terms)?, deferred::arrays(&terms)?);
         drop(terms);
-        let program = self.program(&arrays)?;
+        let program = self.program(&arrays, device)?;
 
         // Only a whole storage is overwritten in place. A view's old values stay in its base.
         let is_lent =
@@ -133,18 +151,23 @@ impl Stage {
         Ok(Some(Snapshot { terms, locks }))
     }
 
-    fn compile(&self, layouts: &[Layout], report: Option<&mut Report>) -> Result<Program> {
-        let Settings { options, passes, .. } = &self.settings;
-        Program::compile_with(&self.graph, layouts, *options, passes, report)
+    fn compile(
+        &self,
+        layouts: &[Layout],
+        options: Options,
+        report: Option<&mut Report>,
+    ) -> Result<Program> {
+        Program::compile_with(&self.graph, layouts, options, &self.settings.passes, report)
     }
 
-    fn program(&self, arrays: &[Array]) -> Result<Arc<(Vec<Layout>, Program)>> {
+    fn program(&self, arrays: &[Array], device: Device) -> Result<Arc<(Vec<Layout>, Program)>> {
         let misfit = |layouts: &[Layout]| {
             arrays.iter().zip(layouts).position(|(array, layout)| !array.fits(layout))
         };
-        if let Some((found, ())) =
-            self.programs.find(|(layouts, _)| misfit(layouts).is_none().then_some(()))
-        {
+        let serves = |(layouts, program): &(Vec<Layout>, Program)| {
+            (program.device() == device && misfit(layouts).is_none()).then_some(())
+        };
+        if let Some((found, ())) = self.programs.find(serves) {
             return Ok(found);
         }
         if let Some((earlier, input)) =
@@ -156,7 +179,7 @@ impl Stage {
             ));
         }
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = self.compile(&layouts, None)?;
+        let program = self.compile(&layouts, self.settings.options.on(device)?, None)?;
         self.settings.compiles.fetch_add(1, Ordering::Relaxed);
         Ok(self.programs.insert((layouts, program)))
     }

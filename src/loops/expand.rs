@@ -15,14 +15,14 @@ thread_local! {
 
 impl Sweep {
     /// The same sweep, in which the calls that vary are written out with fused multiply-adds. Those
-    /// that have no definition for all arguments remain.
+    /// that the CPU leaves to a library for some arguments remain.
     pub fn with_calls_expanded(&self) -> Sweep {
         let (varying, mut unused, mut body) =
             (self.varying(), self.reg_count() as u32.., Vec::new());
         for action in &self.body {
             let expansion = match action {
                 Action::Let(reg, Def { class, expr: Expr::Call(function, args) })
-                    if varying.reg(*reg) =>
+                    if varying.reg(*reg) && is_expanded(*function, *class) =>
                 {
                     formula(*function, *class).map(|formula| (*reg, args, formula))
                 }
@@ -45,8 +45,13 @@ impl Sweep {
     }
 }
 
-/// `function` of the first two registers, in the last.
-fn formula(function: Function, class: Class) -> Option<Body> {
+fn is_expanded(function: Function, class: Class) -> bool {
+    !matches!((function, class), (Function::Sin | Function::Cos, _) | (Function::Pow, Class::F64))
+}
+
+/// `function` of the first two registers, in the last, unless it takes a loop. A sine or a cosine
+/// holds only up to [`math::trig_limit`].
+pub(crate) fn formula(function: Function, class: Class) -> Option<Body> {
     fn run<const DOUBLE: bool>(function: Function) -> Option<Float<DOUBLE>> {
         let [x, y] = [0, 1].map(|number| Float(push(Class::I64, Expr::Index(number.into()))));
         Some(match function {
@@ -58,7 +63,10 @@ fn formula(function: Function, class: Class) -> Option<Body> {
             Function::Sigmoid => math::sigmoid(x),
             Function::Erf => math::erf(x),
             Function::Pow if !DOUBLE => Float(math::pow_single(Float::<false>(x.0), Float(y.0)).0),
-            Function::Sin | Function::Cos | Function::Pow | Function::Rem => return None,
+            Function::Pow => Float(math::pow_double(Float::<true>(x.0), Float(y.0)).0),
+            Function::Sin => math::sin(x),
+            Function::Cos => math::cos(x),
+            Function::Rem => return None,
         })
     }
     let result = match class {

@@ -134,7 +134,7 @@ impl Ranges {
     }
 }
 
-pub(super) fn is_ranged(var: Var) -> bool {
+pub(crate) fn is_ranged(var: Var) -> bool {
     !matches!(var, Var::Size(_))
 }
 

@@ -4,7 +4,8 @@
 //! tensors, views or gradients: only memories, offsets into them, and arithmetic on elements.
 //!
 //! Invariants, which back ends rely on:
-//! - Tasks are independent: no element that one stores is loaded or stored by another.
+//! - Tasks are independent: no element that one stores is loaded or stored by another, but see
+//!   [`Kernel::contended`].
 //! - A [`Sweep`] loads from no memory that it stores to. So its iterations depend on each other
 //!   only through combining stores and [`Expr::Running`]. Within one iteration, see
 //!   [`Kernel::overwriting`].
@@ -21,7 +22,8 @@ use cranegrad_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 use smallvec::SmallVec;
 
 pub(crate) use body::Body;
-pub(crate) use index::{Index, IndexExt, Ranges, Var, flatten, unflatten};
+pub(crate) use expand::formula;
+pub(crate) use index::{Index, IndexExt, Ranges, Var, flatten, is_ranged, unflatten};
 
 use crate::math::Function;
 
@@ -33,6 +35,8 @@ pub(crate) struct Kernel {
     /// The buffers that may lie in the memory of one that is read. A sweep stores to them after all
     /// its loads, and only where that other buffer is read no more.
     pub overwriting: Vec<usize>,
+    /// The buffers in which several tasks may add to one element. Only a kernel for a GPU has any.
+    pub contended: Vec<usize>,
     /// The dtype and length of each [`Memory::Scratch`].
     pub scratch: Vec<(DType, Index)>,
     /// The body runs with [`Var::Task`] at each number below this. It depends on sizes alone, never
@@ -144,6 +148,10 @@ pub(crate) enum Expr {
     /// Between `I32` and `F32`, or `I64` and `F64`.
     Bitcast(Reg),
     Shift(Shift, Reg, u32),
+    /// From the bits of this narrow float to an `F32`, where the target has an instruction for it.
+    Decode(DType, Reg),
+    /// The other way.
+    Encode(DType, Reg),
     /// The sum of the operand over the iterations of the sweep, up to this one.
     Running(Reg),
 }
@@ -235,6 +243,17 @@ impl Sweep {
     }
 }
 
+impl Action {
+    /// The element that is loaded or stored.
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Action::Let(_, Def { expr: Expr::Load(access), .. }) => Some(access),
+            Action::Store(store) => Some(&store.access),
+            _ => None,
+        }
+    }
+}
+
 impl Store {
     /// The registers that must be set first.
     pub fn needs(&self) -> impl Iterator<Item = Reg> {
@@ -313,6 +332,8 @@ impl Expr {
             | Convert(x)
             | Bitcast(x)
             | Shift(_, x, _)
+            | Decode(_, x)
+            | Encode(_, x)
             | Running(x) => std::slice::from_ref(x),
             Binary(_, operands) | Compare(_, operands) => operands,
             MulAdd(operands) | Select(operands) => operands,
@@ -357,6 +378,8 @@ impl Expr {
             Convert(x) => Convert(reg(*x)),
             Bitcast(x) => Bitcast(reg(*x)),
             Shift(shift, x, amount) => Shift(*shift, reg(*x), *amount),
+            Decode(dtype, x) => Decode(*dtype, reg(*x)),
+            Encode(dtype, x) => Encode(*dtype, reg(*x)),
             Running(x) => Running(reg(*x)),
         }
     }

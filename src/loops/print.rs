@@ -71,6 +71,8 @@ impl Display for Def {
             Expr::Convert(_) => write!(f, "convert {operands}"),
             Expr::Bitcast(_) => write!(f, "bitcast {operands}"),
             Expr::Shift(shift, _, amount) => write!(f, "shift {shift:?} {operands}, {amount}"),
+            Expr::Decode(dtype, _) => write!(f, "decode {dtype} {operands}"),
+            Expr::Encode(dtype, _) => write!(f, "encode {dtype} {operands}"),
             Expr::Running(_) => write!(f, "running_sum {operands}"),
         }
     }

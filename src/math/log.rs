@@ -24,13 +24,19 @@ const ATANH: Table = Table {
 
 #[inline(always)]
 pub(crate) fn log<R: Real>(x: R) -> R {
+    let (n, f) = decompose_any(x);
+    with_special_cases(x, (f - shortfall(f)).plus_multiple(n, &LN_2_PARTS))
+}
+
+/// Finds `(n, f)` for a positive, finite `x`.
+#[inline(always)]
+pub(super) fn decompose_any<R: Real>(x: R) -> (R, R) {
     // Scaling by `2^LIFT` makes any subnormal normal.
     const LIFT: u32 = 60;
     let smallest_normal = by_precision::<R, _>(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE);
     let subnormal = x.less(R::constant(smallest_normal));
     let (n, f) = decompose(R::select(subnormal, x * R::constant((1u64 << LIFT) as f64), x));
-    let n = R::select(subnormal, n - R::constant(LIFT.into()), n);
-    with_special_cases(x, (f - shortfall(f)).plus_multiple(n, &LN_2_PARTS))
+    (R::select(subnormal, n - R::constant(LIFT.into()), n), f)
 }
 
 /// `ln(1 + x)`.
@@ -69,7 +75,7 @@ fn shortfall<R: Real>(f: R) -> R {
 
 /// Keeps `result` where `x` is positive and finite, and gives `ln x` elsewhere.
 #[inline(always)]
-fn with_special_cases<R: Real>(x: R, result: R) -> R {
+pub(super) fn with_special_cases<R: Real>(x: R, result: R) -> R {
     let zero = R::constant(0.0);
     let result = R::select(x.less(R::constant(f64::INFINITY)), result, x);
     let result = R::select(x.less(zero), R::constant(f64::NAN), result);

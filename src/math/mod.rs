@@ -12,6 +12,7 @@
 mod erf;
 mod exp;
 mod log;
+mod pair;
 mod pow;
 mod real;
 mod trig;
@@ -19,9 +20,9 @@ mod trig;
 pub(crate) use erf::erf;
 pub(crate) use exp::{exp, expm1, sigmoid, tanh};
 pub(crate) use log::{log, log1p};
-pub(crate) use pow::pow_single;
+pub(crate) use pow::{pow_double, pow_single};
 pub(crate) use real::Real;
-pub(crate) use trig::{beyond_trig_range, cos, sin};
+pub(crate) use trig::{beyond_trig_range, cos, sin, trig_limit};
 
 /// A function that is too heavy to be a machine instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

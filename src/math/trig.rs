@@ -6,7 +6,8 @@
 
 use std::f64::consts::{FRAC_1_PI, PI};
 
-use super::real::{Real, RealExt, Table, by_precision};
+use super::Precision;
+use super::real::{Real, RealExt, Table};
 
 /// `π` in parts of full precision, whose products are exact inside a fused multiply-add.
 const PI_PARTS: Table = Table {
@@ -44,9 +45,19 @@ const SINE: Table = Table {
 /// Whether `x` is too large for [`sin`] and [`cos`]. An infinity is; NaN is not.
 #[inline(always)]
 pub(crate) fn beyond_trig_range<R: Real>(x: R) -> R::Mask {
-    let log2_limit =
-        if R::FUSED { by_precision::<R, _>(16, 30) } else { by_precision::<R, _>(13, 21) };
-    R::constant(f64::from(1 << log2_limit)).less(x.abs())
+    R::constant(trig_limit(R::PRECISION, R::FUSED)).less(x.abs())
+}
+
+/// The largest magnitude that is not.
+#[inline(always)]
+pub(crate) const fn trig_limit(precision: Precision, is_fused: bool) -> f64 {
+    let log2 = match (precision, is_fused) {
+        (Precision::Single, true) => 16,
+        (Precision::Double, true) => 30,
+        (Precision::Single, false) => 13,
+        (Precision::Double, false) => 21,
+    };
+    (1 << log2) as f64
 }
 
 /// `sin(nπ + r) = (-1)^n sin r`.

@@ -1,4 +1,4 @@
-//! Strided arrays in host memory.
+//! Strided arrays.
 //!
 //! Invariants: every position within an array's dims lies inside the initialised start of its
 //! buffer, a `bool` is 0 or 1, and a buffer is written only while a single array is on it.
@@ -10,6 +10,7 @@ use cranegrad_ir::{DType, Literal, Op, Scalar, Size, Type, strides};
 use smallvec::SmallVec;
 
 use super::{Buffer, Layout, layout};
+use crate::device::Device;
 use crate::error::{IrResult, Result, ensure, error};
 use crate::team::in_parallel;
 
@@ -114,9 +115,13 @@ impl Array {
         self.numel() * self.dtype.bytes()
     }
 
-    /// The address of the first element.
+    /// The address of the first element. It panics unless that is on the host.
     pub fn as_ptr(&self) -> *const u8 {
-        self.buffer.as_ptr().wrapping_add(self.offset * self.dtype.bytes())
+        self.buffer.as_ptr().wrapping_add(self.offset_bytes())
+    }
+
+    pub(super) fn offset_bytes(&self) -> usize {
+        self.offset * self.dtype.bytes()
     }
 
     pub fn is_row_major(&self) -> bool {
@@ -134,7 +139,7 @@ impl Array {
     /// The elements from the first to the last, with whatever lies between them.
     ///
     /// # Panics
-    /// Unless `T` is the dtype.
+    /// Unless `T` is the dtype, and the array is on the host.
     pub fn span<T: crate::Element>(&self) -> &[T] {
         assert_eq!(T::DTYPE, self.dtype);
         if self.dims.contains(&0) {
@@ -146,7 +151,7 @@ impl Array {
     }
 
     /// The length of the [span](Array::span).
-    pub(super) fn span_len(&self) -> usize {
+    fn span_len(&self) -> usize {
         let reach = |(size, stride): (&usize, &usize)| (size - 1) * stride;
         if self.dims.contains(&0) {
             0
@@ -155,8 +160,15 @@ impl Array {
         }
     }
 
+    pub fn span_bytes(&self) -> usize {
+        self.span_len() * self.dtype.bytes()
+    }
+
     /// Applies `convert` to the bits of each element, in row-major order.
     pub fn collect<T>(&self, convert: impl Fn(u64) -> T) -> Result<Vec<T>> {
+        if self.gpu().is_some() {
+            return self.to(Device::Cpu)?.collect(convert);
+        }
         let (count, mut elements) = (self.numel(), Vec::new());
         let refused = |_| error!(OutOfMemory, "cannot allocate {count} elements");
         elements.try_reserve_exact(count).map_err(refused)?;

@@ -1,11 +1,15 @@
-//! Host memory: pooled buffers, and strided arrays over them.
+//! Memory, on the host or on a GPU: pooled buffers, and strided arrays over them.
 
 mod array;
 mod buffer;
+mod host;
 mod layout;
 mod patch;
 mod poison;
+mod pool;
+mod remote;
 mod reuse;
+mod transfer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -12,7 +12,7 @@ impl Array {
     /// Moves this array into a buffer of its own, with `margin` bytes of poison on each side. Gives the
     /// number of bytes between them.
     pub fn surround(&mut self, margin: usize) -> Result<usize> {
-        let (dtype, bytes) = (self.dtype(), self.span_len() * self.dtype().bytes());
+        let (dtype, bytes) = (self.dtype(), self.span_bytes());
         let buffer = Buffer::new(bytes + 2 * margin)?;
         // SAFETY: the span is that many initialised bytes, and the buffer has room for it and both
         // margins. All of the buffer is written, and the new array's positions are those of the span.

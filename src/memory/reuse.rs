@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Array, Buffer, Dims};
+use super::{Array, Dims};
 use crate::error::Result;
 
 /// What a part of a row-major array held before it was overwritten.
@@ -23,17 +23,9 @@ impl Array {
     /// then may a program write into it.
     pub fn make_exclusive(&mut self) -> Result<()> {
         assert!(self.is_row_major(), "only a row-major array is written");
-        if self.is_exclusive() {
-            return Ok(());
+        if !self.is_exclusive() {
+            *self = self.copied(self.gpu())?;
         }
-        let bytes = self.bytes();
-        let buffer = Buffer::new(bytes)?;
-        // SAFETY: a row-major array is `bytes` initialised bytes, and the new buffer has room for
-        // them. The copy then initialises all of the new array.
-        *self = unsafe {
-            buffer.as_ptr().copy_from_nonoverlapping(self.as_ptr(), bytes);
-            Array::from_buffer(Arc::new(buffer), self.dtype(), self.dims().into())
-        };
         Ok(())
     }
 
@@ -51,10 +43,8 @@ impl Array {
         self.make_exclusive()?;
         let target = self.row(number);
         assert!(row.is_row_major() && row.ty() == target.ty(), "the row must fit");
-        let bytes = row.bytes();
-        // SAFETY: both are that many bytes of one dtype, and only `target` shares this array's buffer.
-        unsafe { target.as_ptr().cast_mut().copy_from_nonoverlapping(row.as_ptr(), bytes) };
-        Ok(())
+        // SAFETY: both are as many elements of one dtype, and only `target` shares this array's buffer.
+        unsafe { row.copy_span_to(&target) }
     }
 
     pub fn back_up(&self, dims: Dims, strides: Dims, offset: usize) -> Result<Backup> {

@@ -34,10 +34,11 @@ impl Tensor {
         op("ones", [], || Tensor::from(1).repeated(&shape?, dtype))
     }
 
-    /// A tensor of this one's shape and dtype, whose elements all equal `value`.
+    /// A tensor of this one's shape, dtype and device, whose elements all equal `value`.
     pub fn full_like(&self, value: impl Into<Tensor>) -> Result<Tensor> {
         let value = value.into();
-        op("full_like", [self, &value], || value.repeated(&self.ty().shape, self.dtype()))
+        op("full_like", [self, &value], || value.repeated(&self.ty().shape, self.dtype()))?
+            .beside(self)
     }
 
     /// The `i64` vector `0, 1, .., len - 1`.

@@ -32,14 +32,21 @@ in_place! {
 }
 
 impl Tensor {
-    /// Writes `source` into this tensor, broadcast to its shape and converted to its dtype.
+    /// Writes `source` into this tensor, broadcast to its shape and converted to its dtype. Outside a
+    /// trace, it may be on another device.
     ///
     /// Every view of the same storage shows the write, in a trace too, and on a trace's arguments.
     /// What was computed earlier does not change, and neither does its gradient. It is an error to
     /// write to an expanded tensor, or outside [`no_grad`](crate::no_grad) to a leaf.
     pub fn copy_(&self, source: impl Into<Tensor>) -> Result<Tensor> {
         let source = source.into();
-        self.assign("copy_", &[&source], || source.to(self.dtype())?.broadcast_to(self.extents()))
+        self.assign("copy_", &[&source], || {
+            let near = match self.placement().zip(source.placement()) {
+                Some((device, _)) => source.to_device(device)?,
+                None => source.clone(),
+            };
+            near.to(self.dtype())?.broadcast_to(self.extents())
+        })
     }
 
     /// Sets every element to `value`, a number or a tensor of rank 0. This tensor may be expanded.

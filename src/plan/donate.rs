@@ -1,10 +1,10 @@
 //! Finding the patches that need no copy, and the outputs that need no memory of their own.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{BufferId, Foreign, Opaque, Plan, Reuse, Step};
 use crate::loops::Index;
-use crate::memory::Layout;
+use crate::memory::{Array, Layout};
 
 impl Plan {
     /// Lets each opaque call patch in place the inputs, and the results of other calls, that nothing
@@ -52,6 +52,31 @@ impl Plan {
             Reuse { new: *new, old: old.collect() }
         };
         self.recycling = reuses.map(spare).filter(|own| !own.old.is_empty()).collect();
+    }
+
+    /// For each output that gets the memory of one of `inputs`, that input. No other array is on its
+    /// buffer, and `suits` accepts it.
+    pub fn recycled(
+        &self,
+        inputs: &mut [Array],
+        suits: impl Fn(&Array) -> bool,
+    ) -> BTreeMap<BufferId, BufferId> {
+        let (mut recycled, mut taken) = (BTreeMap::new(), BTreeSet::new());
+        for Reuse { new, old } in &self.recycling {
+            let is_spare = |input: &mut Array| input.is_exclusive() && suits(input);
+            let spare =
+                old.iter().find(|&&input| is_spare(&mut inputs[input]) && taken.insert(input));
+            recycled.extend(spare.map(|&input| (*new, input)));
+        }
+        recycled
+    }
+
+    /// The buffers that are overwritten, recycled or patched in place.
+    pub fn used_up(&self) -> BTreeSet<BufferId> {
+        let windows = self.overwritten.iter().map(|window| &window.view.buffer);
+        let recycled = self.recycling.iter().flat_map(|reuse| &reuse.old);
+        let donated = self.calls().flat_map(|call| &call.donated);
+        windows.chain(recycled).chain(donated).copied().collect()
     }
 
     /// The buffers that `call` gives one patch of, and that for the whole buffer.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use cranegrad_ir::{Call, CallKind, Handler, HandlerError, Literal, Need, Type};
 
+use crate::device::Device;
 use crate::error::{Result, ensure, error};
 use crate::memory::{Array, Patch};
 
@@ -18,6 +19,8 @@ pub(crate) struct Foreign {
     body: Box<Body>,
     /// Each result that is given as a patch, and the operand that it is a patch of.
     pub patches: Vec<(usize, usize)>,
+    /// Whether the body takes arrays that are on a GPU.
+    pub accepts_cuda: bool,
     pub definition: Option<TypeId>,
     /// How to trace it over a batch. A plan has no use for that.
     pub vmap: Option<Box<dyn Any + Send + Sync>>,
@@ -48,11 +51,22 @@ impl Foreign {
         name: String,
         body: impl Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static,
     ) -> Foreign {
-        Foreign { name, body: Box::new(body), patches: Vec::new(), definition: None, vmap: None }
+        let (body, patches) = (Box::new(body), Vec::new());
+        Foreign { name, body, patches, accepts_cuda: false, definition: None, vmap: None }
     }
 
-    /// Runs the opaque `call`, with symbol `n` at `symbols[n]`.
-    pub fn call(call: &Call, operands: &[Array], symbols: &[i64]) -> Result<Vec<Outcome>> {
+    /// The same, for a body that takes arrays on any device.
+    pub fn accepting_cuda(self) -> Foreign {
+        Foreign { accepts_cuda: true, ..self }
+    }
+
+    /// Runs the opaque `call` on `device`, where the operands are, with symbol `n` at `symbols[n]`.
+    pub fn call(
+        call: &Call,
+        operands: &[Array],
+        symbols: &[i64],
+        device: Device,
+    ) -> Result<Vec<Outcome>> {
         let name = &call.callee.name;
         let (CallKind::Opaque { results, needs, .. }, Some(handler)) =
             (&call.kind, &call.callee.handler)
@@ -79,9 +93,10 @@ impl Foreign {
         let types = results.iter().map(concrete).collect::<Result<Vec<_>>>()?;
         let sizes = sizes.collect::<Result<Vec<_>>>()?;
         match call.handler::<Foreign>() {
-            Some(foreign) => foreign.outcomes(operands, &sizes, &types),
+            Some(foreign) => foreign.outcomes(operands, &sizes, &types, device),
             None => Foreign::on_literals(name.clone(), handler.clone())
-                .outcomes(operands, &sizes, &types),
+                .accepting_cuda()
+                .outcomes(operands, &sizes, &types, device),
         }
     }
 
@@ -96,12 +111,27 @@ impl Foreign {
         })
     }
 
+    /// Runs the body on the device of the first operand.
     pub fn checked(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
-        self.outcomes(operands, sizes, types)?.into_iter().map(|x| x.whole(operands)).collect()
+        let device = operands.first().map(Array::device).unwrap_or_default();
+        self.outcomes(operands, sizes, types, device)?
+            .into_iter()
+            .map(|x| x.whole(operands))
+            .collect()
     }
 
-    fn outcomes(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Outcome>> {
-        let run = AssertUnwindSafe(|| (self.body)(operands, sizes, types));
+    fn outcomes(
+        &self,
+        operands: &[Array],
+        sizes: &[i64],
+        types: &[Type],
+        device: Device,
+    ) -> Result<Vec<Outcome>> {
+        let run = AssertUnwindSafe(|| {
+            self.check_device(device)?;
+            let results = (self.body)(operands, sizes, types)?;
+            results.iter().map(|result| result.to(device)).collect::<Result<Vec<_>>>()
+        });
         let results = catch_unwind(run).unwrap_or_else(|panic| {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);
             let message = formatted.or(panic.downcast_ref().copied()).unwrap_or("no message");
@@ -109,6 +139,19 @@ impl Foreign {
         });
         let results = results.and_then(|results| self.check(results, operands, types));
         results.map_err(|error| error.within(&self.name, operands.iter().map(Array::ty)))
+    }
+
+    fn check_device(&self, device: Device) -> Result<()> {
+        if device != Device::Cpu {
+            let remedy = "give it a body for CUDA and declare `Opaque::accepts_cuda`";
+            ensure!(
+                self.accepts_cuda,
+                Device,
+                "it runs only on the CPU, not on {device}; {remedy}"
+            );
+            ensure!(self.patches.is_empty(), Device, "an output cannot be a patch on {device}");
+        }
+        Ok(())
     }
 
     fn check(
@@ -159,10 +202,7 @@ impl Handler for Foreign {
         types: &[Type],
     ) -> Result<Vec<Literal>, HandlerError> {
         let operands = operands.iter().map(Array::from_literal).collect::<Result<Vec<_>>>()?;
-        Ok(self
-            .checked(&operands, sizes, types)?
-            .iter()
-            .map(Array::to_literal)
-            .collect::<Result<_>>()?)
+        let results = self.checked(&operands, sizes, types)?;
+        Ok(results.iter().map(Array::to_literal).collect::<Result<_>>()?)
     }
 }

@@ -7,6 +7,7 @@ mod interface;
 mod product;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cranegrad_ir::{Call, DType, Type};
 use indexmap::IndexSet;
@@ -14,11 +15,12 @@ use indexmap::IndexSet;
 pub(crate) use arena::{Arena, Home};
 pub(crate) use foreign::{Foreign, Outcome};
 pub(crate) use interface::Interface;
-pub(crate) use product::{Axis, Band, Factor, Product, Role};
+pub(crate) use product::{Axis, Band, Epilogue, Factor, Product, Role};
 
 use crate::error::{Error, Result, error};
 use crate::loops::{Index, IndexExt, Kernel, Var};
 use crate::memory::Dims;
+use crate::profile::{StepKind, StepProfile};
 use crate::thresholds::Thresholds;
 
 /// A position in [`Plan::buffers`]. The first are the inputs, in order.
@@ -40,6 +42,9 @@ pub(crate) struct Plan {
     pub outputs: usize,
     /// The parts of inputs that the steps write into. Those inputs are row-major.
     pub overwritten: Vec<Window>,
+    /// On a GPU, so many of the first steps save those parts. As many of the last put them back, and run
+    /// only after a failure.
+    pub backups: usize,
     /// The outputs that can take the memory of an input which nothing else holds.
     pub recycling: Vec<Reuse>,
     /// What each `Expr::Checked` site stands for.
@@ -85,6 +90,8 @@ pub(crate) struct Launch {
     pub sizes: Vec<Index>,
     /// Roughly how many operations on elements it does.
     pub work: Index,
+    /// The length of its longest sweep.
+    pub span: Index,
     /// The user's operations that have a part in it.
     pub ops: Vec<String>,
     pub reuses: Vec<Reuse>,
@@ -134,6 +141,27 @@ impl Plan {
             Ok(sum.saturating_add(self.buffers[buffer].bytes(symbols)?))
         };
         buffers.iter().try_fold(0, add)
+    }
+
+    /// One run of a step, with no time yet.
+    pub fn describe(&self, number: usize, symbols: &[i64]) -> StepProfile {
+        let step = &self.steps[number];
+        let kind = match step {
+            Step::Launch(_) => StepKind::Kernel,
+            Step::Product(_) => StepKind::Product,
+            Step::Band(_) => StepKind::Band,
+            Step::Call(_) => StepKind::Call,
+        };
+        let flops = step.parts().filter_map(|part| match part {
+            Step::Product(product) => (product.multiply_adds() * 2).at(symbols),
+            _ => None,
+        });
+        let flops = flops.fold(0, i64::saturating_add) as u64;
+        let mut buffers = step.buffers();
+        buffers.sort_unstable();
+        buffers.dedup();
+        let bytes = self.bytes_of(&buffers, symbols).unwrap_or(0) as u64;
+        StepProfile { kind, ops: step.ops(), runs: 1, time: Duration::ZERO, bytes, flops }
     }
 
     /// Whether a run can stop between its first step and its end.
@@ -202,7 +230,7 @@ impl Step {
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
             Step::Launch(launch) => launch.buffers.clone(),
-            Step::Product(product) => product.buffers().into(),
+            Step::Product(product) => product.buffers(),
             Step::Band(band) => band.buffers(),
             Step::Call(call) => call.buffers(),
         }

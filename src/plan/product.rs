@@ -1,7 +1,7 @@
 //! Matrix products in a plan, alone and in bands.
 
 use super::{BufferId, Step, Strided};
-use crate::loops::Index;
+use crate::loops::{Access, Action, Index, Memory, Var};
 
 /// A batch of matrix products, into a row-major `[batch.., m, n]`.
 #[derive(Clone)]
@@ -15,8 +15,27 @@ pub(crate) struct Product {
     pub out: BufferId,
     /// Whether the product is added to what `out` holds.
     pub accumulate: bool,
+    /// If there is one, it gets the product, and `out` only what it stores there.
+    pub epilogue: Option<Epilogue>,
     /// The user's operations that have a part in it.
     pub ops: Vec<String>,
+}
+
+/// What is done with each element of a product while it is at hand. It has no checks.
+#[derive(Clone)]
+pub(crate) struct Epilogue {
+    /// They name the plan's buffers and symbols. They get the product from [`Epilogue::element`].
+    pub actions: Vec<Action>,
+}
+
+impl Epilogue {
+    /// The element's matrix, its row and its column.
+    pub const POSITION: [Var; 3] = [Var::Loop(0), Var::Loop(1), Var::Loop(2)];
+
+    /// The element, in a memory that stands for its row.
+    pub fn element() -> Access {
+        Access { memory: Memory::Scratch(0), offset: Index::var(Epilogue::POSITION[2]) }
+    }
 }
 
 /// Where the operand of a product lies.
@@ -54,9 +73,23 @@ pub(crate) enum Role {
 }
 
 impl Product {
-    /// The operands' buffers, and the result's.
-    pub fn buffers(&self) -> [BufferId; 3] {
-        [self.operands[0].buffer, self.operands[1].buffer, self.out]
+    /// The operands' buffers, and then the result's or else the epilogue's.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        let accesses = self.epilogue.iter().flat_map(|own| &own.actions).filter_map(Action::access);
+        let finishing = accesses.filter_map(|access| match access.memory {
+            Memory::Buffer(buffer) => Some(buffer),
+            Memory::Scratch(_) => None,
+        });
+        let operands = self.operands.iter().map(|factor| factor.buffer);
+        operands.chain(self.epilogue.is_none().then_some(self.out)).chain(finishing).collect()
+    }
+
+    pub fn matrices(&self) -> Index {
+        self.batch.iter().product()
+    }
+
+    pub fn multiply_adds(&self) -> Index {
+        self.matrices() * &self.m * &self.n * &self.k
     }
 }
 

@@ -1,4 +1,4 @@
-//! Scans on the CPU: the body is a program of its own, which an opaque call runs for each position.
+//! Scans: the body is a program of its own, which an opaque call runs for each position.
 
 use std::sync::Arc;
 
@@ -15,16 +15,20 @@ use crate::plan::Foreign;
 /// So that a body is compiled once, whatever the length, outside a trace too.
 static BODIES: Cache<(Graph, Options, Arc<Program>)> = Cache::new(64);
 
-/// `graph`, with each scan compiled into an opaque call.
-pub(super) fn compile_all(graph: Graph, options: Options) -> Result<Graph> {
-    let mut calls = Vec::new();
+/// `graph`, with each scan compiled into an opaque call, and the programs of their bodies.
+pub(super) fn compile_all(graph: Graph, options: Options) -> Result<(Graph, Vec<Arc<Program>>)> {
+    let (mut calls, mut bodies) = (Vec::new(), Vec::new());
     for inst in graph.insts() {
         let Some(scan) = inst.op.as_scan() else { continue };
         let results = inst.results.iter().map(|&result| graph.ty(result).clone()).collect();
-        calls.push(compile(scan, results, options)?);
+        calls.push(call(
+            scan,
+            bodies.push_mut(body_program(&scan.body, options)?).clone(),
+            results,
+        ));
     }
     if calls.is_empty() {
-        return Ok(graph);
+        return Ok((graph, bodies));
     }
     let mut calls = calls.into_iter();
     let rewritten = rewrite_all(&graph, |b, inst, operands| {
@@ -33,22 +37,26 @@ pub(super) fn compile_all(graph: Graph, options: Options) -> Result<Graph> {
             operands,
         )
     });
-    rewritten.lift()
+    Ok((rewritten.lift()?, bodies))
 }
 
 /// The opaque call that runs `scan`, whose results have these types.
 pub(crate) fn compile(scan: &Scan, results: Vec<Type>, options: Options) -> Result<Op> {
-    let (program, own) = (body_program(&scan.body, options)?, scan.clone());
+    Ok(call(scan, body_program(&scan.body, options)?, results))
+}
+
+fn call(scan: &Scan, program: Arc<Program>, results: Vec<Type>) -> Op {
+    let own = scan.clone();
     let symbols = (0..scan.body.symbol_count() as u32).map(|number| Size::var(Symbol(number)));
     let run = move |operands: &[Array], sizes: &[i64], types: &[Type]| {
         run(&own, &program, operands, sizes, types)
     };
-    let handler = Arc::new(Foreign::new("scan".into(), run));
+    let handler = Arc::new(Foreign::new("scan".into(), run).accepting_cuda());
     let sizes = symbols.chain([scan.length.clone()]).collect();
     let callee = Callee { name: "scan".into(), sizes, handler: Some(handler), ..Callee::default() };
     let needs = vec![Need::Contiguous; scan.body.params().len()];
     let kind = CallKind::Opaque { results, needs, is_pure: !scan.body.has_effects() };
-    Ok(Op::Call(Arc::new(Call { callee, kind })))
+    Op::Call(Arc::new(Call { callee, kind }))
 }
 
 fn body_program(body: &Graph, options: Options) -> Result<Arc<Program>> {
@@ -75,8 +83,8 @@ fn run(
     types: &[Type],
 ) -> Result<Vec<Array>> {
     let ([first, xs, shared], length) = (scan.parts(operands), sizes[sizes.len() - 1] as usize);
-    let outputs =
-        types[first.len()..].iter().map(|ty| Array::from_fn(ty.dtype, &static_dims(ty)?, |_| 0));
+    let zeros = |ty: &Type| Array::zeros(body.processor.gpu(), ty.dtype, &static_dims(ty)?);
+    let outputs = types[first.len()..].iter().map(zeros);
     let (mut outputs, mut carries) = (outputs.collect::<Result<Vec<_>>>()?, first.to_vec());
     for step in 0..length {
         let position = if scan.is_reversed { length - 1 - step } else { step };

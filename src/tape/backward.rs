@@ -23,7 +23,12 @@ pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<(
 
     let residuals = capture.residuals(&halves.forward, cotangents.len())?;
     let gradients = replay(&halves.backward, cotangents.into_iter().chain(residuals))?;
-    accumulate(capture.params.into_iter().filter_map(|(leaf, _)| leaf).zip(gradients))
+    let leaves =
+        capture.params.into_iter().filter_map(|(leaf, term)| Some((leaf?, term.placement())));
+    let placed = leaves.zip(gradients).map(|((leaf, placement), Variable { term, link })| {
+        Ok((leaf, Variable { term: term.kept_on(placement)?, link }))
+    });
+    accumulate(placed.collect::<Result<Vec<_>>>()?.into_iter())
 }
 
 /// What the graph of a tape was made from.

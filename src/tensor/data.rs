@@ -8,6 +8,7 @@ use half::{bf16, f16};
 
 use super::{Access, Tensor};
 use crate::deferred::{self, Term};
+use crate::device::Device;
 use crate::error::{Error, IrResult, Result, ensure, error};
 use crate::memory::Array;
 use crate::trace::{self, named, op};
@@ -113,16 +114,15 @@ impl Tensor {
         })
     }
 
-    /// The elements in row-major order, as a slice. They are copied only if they do not lie so.
+    /// The elements in row-major order, as a slice. They are copied only if they do not lie so in
+    /// the host's memory.
     pub fn as_slice<T: Element>(&self) -> Result<Elements<T>> {
-        named("as_slice", [self], || {
-            Ok(Elements(deferred::row_major(&self.data::<T>()?)?.array()?, PhantomData))
-        })
+        named("as_slice", [self], || Elements::of(&deferred::row_major(&self.data::<T>()?)?))
     }
 
-    /// The elements as they lie, with no copy: see [`Elements::strides`].
+    /// The elements as they lie, with no copy but that from a GPU: see [`Elements::strides`].
     pub fn as_strided_slice<T: Element>(&self) -> Result<Elements<T>> {
-        named("as_strided_slice", [self], || Ok(Elements(self.data::<T>()?.array()?, PhantomData)))
+        named("as_strided_slice", [self], || Elements::of(&self.data::<T>()?))
     }
 
     /// A tensor of the elements of the contiguous `storage` that these strides and this offset pick
@@ -145,7 +145,7 @@ impl Tensor {
                 Gradient,
                 "no gradient would reach the storage; detach it"
             );
-            let whole = deferred::row_major(&variable.term)?.array()?;
+            let whole = deferred::row_major(&variable.term)?.array()?.to(storage.device())?;
             whole.restride(shape, strides, offset)?;
             let kept =
                 |(&size, &stride): (&usize, &usize)| if stride == 0 { size.min(1) } else { size };
@@ -179,6 +179,10 @@ pub fn eval(tree: &impl Tree) -> Result<()> {
 pub struct Elements<T>(Array, PhantomData<T>);
 
 impl<T> Elements<T> {
+    fn of(term: &Term) -> Result<Self> {
+        Ok(Elements(term.array()?.to(Device::Cpu)?, PhantomData))
+    }
+
     /// How far apart in the slice the neighbours along each dim are.
     pub fn strides(&self) -> &[usize] {
         self.0.strides()

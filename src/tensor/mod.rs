@@ -4,6 +4,7 @@
 //! storage, or a value of an open trace.
 
 mod data;
+mod device;
 mod fair;
 mod marks;
 mod storage;
@@ -159,7 +160,9 @@ impl Tensor {
     pub(crate) fn from_array(array: Array, access: Access) -> Tensor {
         let strides = array.strides().iter().map(|&stride| (stride as i64).into()).collect();
         let strides = (!array.is_row_major()).then_some(strides);
-        Node { access, ..Node::stored(Term::allocated(array).into()) }.with_strides(strides).into()
+        // What is made in a trace is a constant of its program, wherever that runs.
+        let term = if trace::is_open() { Term::unplaced(array) } else { Term::allocated(array) };
+        Node { access, ..Node::stored(term.into()) }.with_strides(strides).into()
     }
 
     /// A new root with this tensor's strides, which holds `variable`.
@@ -260,7 +263,9 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let traced =
             if matches!(self.root().source(), Source::Traced(_)) { ", traced" } else { "" };
-        write!(f, "Tensor({}{traced})", self.describe())
+        let gpu = self.placement().filter(|&device| device != crate::Device::Cpu);
+        let gpu = gpu.map(|device| format!(", {device}")).unwrap_or_default();
+        write!(f, "Tensor({}{gpu}{traced})", self.describe())
     }
 }
 

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::fair::FairMutex;
 use super::{Source, Tensor};
 use crate::deferred;
+use crate::device::Device;
 use crate::error::{Result, ensure};
 use crate::tape::{self, Link, Variable};
 
@@ -23,18 +24,37 @@ pub(crate) struct Storage {
     variable: FairMutex<Variable>,
     /// The thread that has the lock, or 0.
     holder: AtomicUsize,
+    /// That of the variable, [`encoded`], so that asking waits for no lock.
+    placement: AtomicUsize,
 }
 
 /// A locked storage.
 pub(crate) struct Locked<'a> {
     root: &'a Tensor,
-    holder: &'a AtomicUsize,
+    storage: &'a Storage,
     pub variable: MutexGuard<'a, Variable>,
 }
 
 impl Storage {
     pub fn new(variable: Variable) -> Storage {
-        Storage { variable: FairMutex::new(variable), holder: AtomicUsize::new(0) }
+        let placement = encoded(variable.term.placement()).into();
+        Storage { variable: FairMutex::new(variable), holder: AtomicUsize::new(0), placement }
+    }
+
+    pub fn placement(&self) -> Option<Device> {
+        match self.placement.load(Ordering::Relaxed) {
+            0 => None,
+            1 => Some(Device::Cpu),
+            code => Some(Device::Cuda(code - 2)),
+        }
+    }
+}
+
+fn encoded(placement: Option<Device>) -> usize {
+    match placement {
+        None => 0,
+        Some(Device::Cpu) => 1,
+        Some(Device::Cuda(ordinal)) => ordinal + 2,
     }
 }
 
@@ -88,7 +108,7 @@ impl Tensor {
         variable: MutexGuard<'a, Variable>,
     ) -> Locked<'a> {
         storage.holder.store(this_thread(), Ordering::Relaxed);
-        Locked { root: self.root(), holder: &storage.holder, variable }
+        Locked { root: self.root(), storage, variable }
     }
 }
 
@@ -112,8 +132,9 @@ impl Locked<'_> {
         &mut self,
         origin: &Option<Origin>,
         mut views: Vec<Op>,
-        values: Variable,
+        mut values: Variable,
     ) -> Result<()> {
+        values.term = values.term.kept_on(self.variable.term.placement())?;
         let is_detached = views.contains(&Op::Detach);
         let loses_gradient = is_detached && values.link.is_some();
         ensure!(
@@ -144,7 +165,8 @@ impl Locked<'_> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        self.holder.store(0, Ordering::Relaxed);
+        self.storage.placement.store(encoded(self.variable.term.placement()), Ordering::Relaxed);
+        self.storage.holder.store(0, Ordering::Relaxed);
     }
 }
 

@@ -3,6 +3,7 @@
 use cranegrad_ir::generate::{Choices, Fault, Program};
 use cranegrad_ir::{Literal, Scalar};
 
+use crate::device::Device;
 use crate::memory::Array;
 use crate::program::{self, Backend, Options};
 use crate::thresholds::Thresholds;
@@ -11,17 +12,22 @@ use crate::thresholds::Thresholds;
 /// layouts of its inputs, three times in four a [checked](Backend::Checked) run, and every other time
 /// the optimisations that are otherwise kept for large data.
 pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
+    compiled_code_agrees_on(program, Device::Cpu)
+}
+
+/// The same on `device`. Scalars come from the host's memory or from its own.
+pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), Fault> {
     let mut choices = Choices::from_seed(program.seed);
-    let inputs = program.inputs.iter().map(|input| stored(input, &mut choices));
+    let inputs = program.inputs.iter().map(|input| stored(input, device, &mut choices));
     let mut inputs = inputs.collect::<Result<Vec<_>, _>>()?;
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
     // A checked run moves its inputs, so only a plain one shows a write to a buffer that is shared.
-    let backend = if choices.below(4) == 0 { Backend::Cpu } else { Backend::Checked };
-    let shared = (backend == Backend::Cpu).then(|| inputs.clone());
+    let backend = if choices.below(4) == 0 { Backend::Compiled } else { Backend::Checked };
+    let shared = (backend == Backend::Compiled).then(|| inputs.clone());
     let options = Options::new(backend, choices.below(4) == 0);
     let thresholds =
         if choices.below(2) == 0 { options.thresholds } else { &Thresholds::MINIATURE };
-    let options = Options { thresholds, ..options };
+    let options = Options { thresholds, ..options }.on(device)?;
     let compiled = program::Program::compile(&program.graph, &layouts, options)?;
     let results = compiled.run(&mut inputs, &program.sizes)?;
     let results = results.iter().map(Array::to_literal).collect::<Result<Vec<_>, _>>()?;
@@ -38,10 +44,12 @@ pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
 }
 
 /// `literal`, stored in row-major order or, with gaps and an offset, in a rotated order of its dims.
-fn stored(literal: &Literal, choices: &mut Choices) -> Result<Array, Fault> {
+fn stored(literal: &Literal, device: Device, choices: &mut Choices) -> Result<Array, Fault> {
     let dims = literal.dims();
-    if dims.is_empty() || choices.below(3) > 0 {
+    if dims.is_empty() && device != Device::Cpu && choices.below(2) == 0 {
         return Ok(Array::from_literal(literal)?);
+    } else if dims.is_empty() || choices.below(3) > 0 {
+        return Ok(Array::from_literal(literal)?.to(device)?);
     }
     let (first, offset) = (choices.below(dims.len()), choices.below(3));
     let (mut strides, mut span) = (vec![0; dims.len()], 1 + choices.below(2));
@@ -59,5 +67,5 @@ fn stored(literal: &Literal, choices: &mut Choices) -> Result<Array, Fault> {
         storage[position] = element;
     }
     let storage = Literal::new(literal.dtype(), &[storage.len()], storage)?;
-    Ok(Array::from_literal(&storage)?.restride(dims, &strides, offset)?)
+    Ok(Array::from_literal(&storage)?.to(device)?.restride(dims, &strides, offset)?)
 }

@@ -7,7 +7,7 @@ mod gradcheck;
 pub mod strategies;
 
 #[cfg(feature = "generate")]
-pub use compiled::compiled_code_agrees;
+pub use compiled::{compiled_code_agrees, compiled_code_agrees_on};
 pub use gradcheck::{
     Comparison, Coverage, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with,
 };

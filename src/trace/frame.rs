@@ -1,6 +1,6 @@
 //! The open traces of each thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -10,11 +10,14 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::{Mode, Symbols, as_user};
+use crate::device::Device;
 use crate::error::{IrResult, Result, ensure};
 use crate::tensor::{Access, Marks, Node, Source, Tensor};
 
 thread_local! {
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    /// The first GPU that a parameter or a capture of the open traces is on.
+    static GPU: Cell<Option<Device>> = const { Cell::new(None) };
 }
 
 /// A root's place in a trace.
@@ -42,13 +45,15 @@ pub(crate) struct Param {
     pub strides: Option<Strides>,
     pub access: Access,
     pub marks: Marks,
+    pub placement: Option<Device>,
     pub stands_for: Option<Tensor>,
 }
 
 impl Param {
     /// A row-major parameter that stands for nothing in particular.
     pub fn new(ty: Type) -> Param {
-        Param { ty, strides: None, access: Access::Free, marks: Marks::default(), stands_for: None }
+        let (strides, marks, placement, stands_for) = Default::default();
+        Param { ty, strides, access: Access::Free, marks, placement, stands_for }
     }
 
     /// The parameter of an inner trace for the argument `tensor`.
@@ -58,6 +63,7 @@ impl Param {
             strides: tensor.own_strides().cloned(),
             access: tensor.access()?,
             marks: tensor.marks().lasting(),
+            placement: tensor.placement(),
             stands_for: Some(tensor.clone()),
         })
     }
@@ -85,6 +91,9 @@ pub(crate) fn record<R>(
     impl Drop for Open {
         fn drop(&mut self) {
             drop(FRAMES.with_borrow_mut(|frames| frames.split_off(self.0.min(frames.len()))));
+            if self.0 == 0 {
+                GPU.set(None);
+            }
         }
     }
 
@@ -113,6 +122,15 @@ pub(crate) fn record<R>(
 /// Whether this thread is tracing.
 pub(crate) fn is_open() -> bool {
     !FRAMES.with_borrow(Vec::is_empty)
+}
+
+/// The GPU that this thread's open traces will run on, as far as they have shown one.
+pub(crate) fn device() -> Option<Device> {
+    GPU.get()
+}
+
+fn note_placement(placement: Option<Device>) {
+    GPU.set(GPU.get().or(placement.filter(|&device| device != Device::Cpu)));
 }
 
 /// The symbols of this thread's open traces, if it has any.
@@ -151,7 +169,9 @@ impl Tensor {
 }
 
 impl Frame {
-    fn declare(&mut self, Param { ty, strides, access, marks, stands_for }: Param) -> Tensor {
+    fn declare(&mut self, param: Param) -> Tensor {
+        let Param { ty, strides, access, marks, placement, stands_for } = param;
+        note_placement(placement);
         let value = self.builder.param(ty);
         let mut node = self.root(value, stands_for).with_strides(strides);
         node.access = access;
@@ -197,6 +217,7 @@ impl Frame {
                     break self.builder.push(Op::Const(*value, base.ty().clone()), &[]).lift()?;
                 }
                 _ => {
+                    note_placement(base.placement());
                     let declare = || (base.clone(), self.builder.param(base.ty().clone()));
                     break self.captures.entry(base.identity()).or_insert_with(declare).1;
                 }

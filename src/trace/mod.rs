@@ -18,7 +18,9 @@ use cranegrad_ir::{Conditions, Op, Results, Type};
 use smallvec::SmallVec;
 
 use frame::with_frame;
-pub(crate) use frame::{Param, Recording, Traced, check_live, current_symbols, is_open, record};
+pub(crate) use frame::{
+    Param, Recording, Traced, check_live, current_symbols, device, is_open, record,
+};
 pub(crate) use fresh::read_only;
 pub(crate) use mode::Mode;
 pub use mode::no_grad;

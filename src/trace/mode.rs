@@ -18,6 +18,8 @@ pub(crate) struct Mode {
     pub is_strict: bool,
     /// The trace is for the interpreter.
     pub is_interpreted: bool,
+    /// The trace is for a GPU, wherever its tensors are.
+    pub is_for_ptx: bool,
 }
 
 impl Mode {
@@ -27,6 +29,7 @@ impl Mode {
         in_custom_op: false,
         is_strict: false,
         is_interpreted: false,
+        is_for_ptx: false,
     };
 
     pub fn current() -> Mode {

@@ -84,7 +84,7 @@ fn in_a_loop(call: Arc<Call>) -> Arc<dyn Handler> {
         let foreign =
             call.handler::<Foreign>().ok_or_else(|| error!(Argument, "the call has no code"))?;
         let examples: Vec<_> = types.iter().map(|ty| Type::new(ty.dtype, &ty.shape[1..])).collect();
-        let zeros = |ty: &Type| Array::from_fn(ty.dtype, &static_dims(ty)?, |_| 0);
+        let zeros = |ty: &Type| Array::zeros(operands[0].gpu(), ty.dtype, &static_dims(ty)?);
         let mut stacks = types.iter().map(zeros).collect::<Result<Vec<_>>>()?;
         for example in 0..operands[0].dims()[0] {
             let operands: Vec<_> = operands.iter().map(|operand| operand.row(example)).collect();
@@ -94,7 +94,7 @@ fn in_a_loop(call: Arc<Call>) -> Arc<dyn Handler> {
         }
         Ok(stacks)
     };
-    let mut foreign = Foreign::new(name, body);
+    let mut foreign = Foreign::new(name, body).accepting_cuda();
     foreign.definition = definition;
     Arc::new(foreign)
 }

@@ -45,9 +45,14 @@ fn map_leaves<R>(
 ) -> Result<(Vec<Tensor>, R)> {
     let (size, mut inputs) = trace::named("vmap", leaves, || with_one_size(leaves))?;
     let param = |leaf: &Tensor| {
-        let Param { ty, access, marks, .. } = Param::like(leaf)?;
+        let Param { ty, access, marks, placement, .. } = Param::like(leaf)?;
         let example = Type::new(ty.dtype, &ty.shape[1..]);
-        Ok(Param { access, marks: Marks { weak: false, ..marks }, ..Param::new(example) })
+        Ok(Param {
+            access,
+            placement,
+            marks: Marks { weak: false, ..marks },
+            ..Param::new(example)
+        })
     };
     let params = leaves.iter().map(param).collect::<Result<Vec<_>>>()?;
     let symbols = trace::current_symbols().unwrap_or_default();

@@ -33,7 +33,7 @@ fn each_example_of_a_batch_is_checked() -> Result<()> {
 fn a_printed_check_still_fails() -> Result<()> {
     let x = [vector(&[-1.0])];
     let text = &jit(root).inspect(&x[0])?.passes[0].ir;
-    let replayed = custom::Registry::default().run(text, &x, cranegrad::Backend::Cpu);
+    let replayed = custom::Registry::default().run(text, &x, cranegrad::Backend::Compiled);
     assert_fails(replayed, ErrorKind::Argument, "root: a \"value\" is negative");
     Ok(())
 }

@@ -36,7 +36,7 @@ fn a_gradient_of_many_outputs() {
 
 #[test]
 fn an_index_out_of_range_in_a_compiled_step() -> Result<()> {
-    for backend in [Backend::Cpu, Backend::Interpreter] {
+    for backend in [Backend::Compiled, Backend::Interpreter] {
         let step = jit(|(table, tokens): (&Tensor, &Tensor)| {
             table.sub(grad(table, |table| tokens.embedding(table, None)?.sum_all())?)
         })

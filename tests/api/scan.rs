@@ -112,7 +112,11 @@ fn the_body_is_compiled_once_for_any_length() -> Result<()> {
         Ok(text)
     );
     assert_close(
-        &Registry::default().run(text, &[vector(&[1.0, 2.0]), vector(&[4.0])], Backend::Cpu)?,
+        &Registry::default().run(
+            text,
+            &[vector(&[1.0, 2.0]), vector(&[4.0])],
+            Backend::Compiled,
+        )?,
         &[7.0],
         1e-12,
     );

@@ -7,7 +7,7 @@ use crate::support::{assert_every_way, assert_fails, values, vector, wave};
 #[test]
 fn a_sort_is_stable_in_both_directions_with_nan_largest() -> Result<()> {
     let x = vector(&[2.0, f64::NAN, 0.0, -0.0, f64::NEG_INFINITY, 2.0, -1.0]);
-    for backend in [Backend::Cpu, Backend::Interpreter] {
+    for backend in [Backend::Compiled, Backend::Interpreter] {
         let order = jit(|(x, down): (&Tensor, bool)| x.argsort(0, down)).backend(backend);
         assert_eq!(order.call((&x, false))?.to_vec::<i64>()?, [4, 6, 2, 3, 0, 5, 1]);
         assert_eq!(order.call((&x, true))?.to_vec::<i64>()?, [1, 0, 5, 2, 3, 6, 4]);

@@ -55,7 +55,7 @@ fn an_index_out_of_range_is_named_and_spares_parameters_and_optimiser_state() ->
         (-7, "cross_entropy", "index -7 is out of range for size 3"),
         (48, "index_select", "index 48 is out of range for size 48"),
     ];
-    for backend in [Backend::Cpu, Backend::Checked, Backend::Interpreter] {
+    for backend in [Backend::Compiled, Backend::Checked, Backend::Interpreter] {
         let (step, state, twin) = (jit(step).backend(backend), State::new()?, State::new()?);
         for (list, (index, op, cause)) in faults.into_iter().enumerate() {
             // Reading `state` would share its buffers, so only the twin is read beforehand.

@@ -178,7 +178,7 @@ fn memory_that_no_machine_has() -> Result<()> {
     let x = vector(&[1.0]);
     for function in functions {
         let run = |x: &Tensor| x.add_(1).and_then(|x| function(&x.expand([1_i64 << 46])?));
-        for backend in [Backend::Cpu, Backend::Interpreter] {
+        for backend in [Backend::Compiled, Backend::Interpreter] {
             assert_fails(jit(run).backend(backend).call(&x), ErrorKind::OutOfMemory, "");
             assert_eq!(values(&x), [1.0]);
         }

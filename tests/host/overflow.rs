@@ -121,7 +121,11 @@ fn static_and_dynamic_sizes_agree_with_the_interpreter() -> Result<()> {
     let mut faults = Vec::new();
     for &(text, probe) in PROBES {
         for n in EXTREMES {
-            let ways = [(&x, Backend::Interpreter), (&x, Backend::Cpu), (&dynamic, Backend::Cpu)];
+            let ways = [
+                (&x, Backend::Interpreter),
+                (&x, Backend::Compiled),
+                (&dynamic, Backend::Compiled),
+            ];
             let run = || ways.map(|(x, backend)| outcome(probe, x, n, backend));
             let outcomes = catch_unwind(AssertUnwindSafe(run));
             let is_sound = outcomes.as_ref().is_ok_and(are_sound);

@@ -22,7 +22,7 @@ impl CustomOp for Cube {
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let offset = i32::from(*self == Cube::WrongKernel && is_opaque_welcome());
+        let offset = i32::from(*self == Cube::WrongKernel && is_opaque_welcome(inputs));
         Ok(vec![inputs[0].pow(3)?.add(offset)?])
     }
 

@@ -300,6 +300,7 @@ impl Emitter<'_> {
             }),
             Expr::Shift(shift, x, amount) => self.shift(shift, self.reg(x), amount),
             Expr::Running(_) => unreachable!("a running sum is carried"),
+            Expr::Decode(..) | Expr::Encode(..) => unreachable!("the CPU converts in software"),
         }
     }
 

@@ -19,7 +19,8 @@ pub(super) struct Product {
 
 impl CustomOp for Product {
     fn route(&self, direction: Direction, inputs: &[Tensor]) -> Result<Option<Box<dyn CustomOp>>> {
-        let may_switch = direction == Direction::Forward && self.is_gemv && is_opaque_welcome();
+        let may_switch =
+            direction == Direction::Forward && self.is_gemv && is_opaque_welcome(inputs);
         Ok((may_switch && Kernel::takes(&inputs[2])?).then(|| Box::new(Kernel(*self)) as _))
     }
 

@@ -18,7 +18,7 @@ pub fn sums(
 ) -> Result<Tensor> {
     let zeros = Tensor::zeros([right.size(-1)?], DType::I32)?;
     let bias = bias.unwrap_or(&zeros);
-    if is_opaque_welcome() {
+    if is_opaque_welcome([left, right, bias]) {
         let pairing = pairing(left, right)?;
         let inputs = [left, right, zero_points[0], zero_points[1], bias, &pairing];
         return Ok(Int8Product.call(inputs)?.remove(0));

@@ -110,10 +110,15 @@ impl Halves {
             self.cotangents.types.iter().flatten().map(zeros).collect::<Result<Vec<_>>>()?;
         let saved = self.saved.iter().map(zeros).collect::<Result<Vec<_>>>()?;
         forward.saved = saved.iter().map(Tensor::describe).collect();
-        self.forward.stage.inspect(&self.forward.inputs(&[], args, &[]), &args.sizes, forward)?;
+        self.forward.stage.inspect(
+            &self.forward.inputs(&[], args, &[]),
+            &args.sizes,
+            None,
+            forward,
+        )?;
 
         let (inputs, mut report) = (self.backward.inputs(&seeds, args, &saved), Report::default());
-        self.backward.stage.inspect(&inputs, &args.sizes, &mut report).map(|()| report)
+        self.backward.stage.inspect(&inputs, &args.sizes, None, &mut report).map(|()| report)
     }
 }
 

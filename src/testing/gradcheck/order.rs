@@ -188,6 +188,8 @@ fn sample(len: usize, most: usize) -> Vec<usize> {
 fn with_element(leaves: &Leaves, (leaf, element): (usize, usize), value: f64) -> Result<Leaves> {
     let (mut changed, mut values) = (leaves.clone(), leaves[leaf].to_vec::<f64>()?);
     values[element] = value;
-    changed[leaf] = Tensor::from_vec(values, leaves[leaf].shape())?.marked_like(&leaves[leaf]);
+    let old = &leaves[leaf];
+    changed[leaf] =
+        Tensor::from_vec(values, old.shape())?.to_device(old.device())?.marked_like(old);
     Ok(changed)
 }

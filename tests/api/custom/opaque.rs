@@ -85,18 +85,18 @@ fn a_printed_program_replays_with_a_registry() -> Result<()> {
             "{}",
             pass.ir
         );
-        for backend in [Backend::Cpu, Backend::Interpreter] {
+        for backend in [Backend::Compiled, Backend::Interpreter] {
             assert_eq!(values(&registry.run(&pass.ir, &x, backend)?), [1.5, 6.0]);
         }
     }
     let text = &report.passes[0].ir;
     assert_fails(
-        Registry::default().run(text, &x, Backend::Cpu),
+        Registry::default().run(text, &x, Backend::Compiled),
         ErrorKind::Argument,
         "no op is registered as Scale",
     );
     assert_fails(
-        registry.run(text, &[matrix()], Backend::Cpu),
+        registry.run(text, &[matrix()], Backend::Compiled),
         ErrorKind::Shape,
         "the program takes [f64[s0]]",
     );
@@ -196,7 +196,7 @@ fn a_printed_program_that_writes_refuses_what_cannot_be_written() -> Result<()> 
     let b = vector(&[1.0, 2.0]);
     let report = function.inspect((&b.sum_all()?, &b))?;
     let outcome =
-        Registry::default().run(&report.passes[0].ir, &[7.0.into(), b.clone()], Backend::Cpu);
+        Registry::default().run(&report.passes[0].ir, &[7.0.into(), b.clone()], Backend::Compiled);
     assert_fails(outcome, ErrorKind::Alias, "Registry::run");
     assert_eq!(values(&b), [1.0, 2.0]);
     Ok(())

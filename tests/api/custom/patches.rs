@@ -35,7 +35,7 @@ fn the_input_keeps_its_values() -> Result<()> {
     let want = [7, 2, 8, 1, 9, 3, 8, 4, 6, 0, 2, 1, 1, 2, 3].map(f64::from);
     let x = vector(&[1.0, 2.0, 3.0]);
     assert_eq!(values(&(all(&x)?, x.clone())), want);
-    for backend in [Backend::Cpu, Backend::Interpreter] {
+    for backend in [Backend::Compiled, Backend::Interpreter] {
         assert_eq!(values(&(jit(all).backend(backend).call(&x)?, x.clone())), want);
         let text = jit(|x: &[Tensor; 3]| Put.call(x))
             .inspect(&[x.clone(), vector(&[0_i64]), vector(&[0.0])])?

@@ -30,7 +30,7 @@ fn a_panic_in_a_part_reaches_the_caller() {
 
 #[test]
 fn opaque_kernels_are_unwelcome_in_strict_and_interpreted_functions() -> Result<()> {
-    let ask = |x: &Tensor| x.logical_and(is_opaque_welcome());
+    let ask = |x: &Tensor| x.logical_and(is_opaque_welcome([x]));
     let answers = [jit(ask), jit(ask).strict(), jit(ask).backend(Backend::Interpreter)]
         .map(|function| function.call(&Tensor::from(true))?.item::<bool>());
     assert_eq!(answers.into_iter().collect::<Result<Vec<_>>>()?, [true, false, false]);

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use crate::check::surviving_panics;
 use crate::failure::Result;
 use crate::memory::usage_of;
-use crate::mode::Mode;
+use crate::mode::Results;
 use crate::suite::Suite;
-use crate::trial::Trial;
+use crate::trial::{Setting, Trial};
 
 const WARM_UP: Duration = Duration::from_millis(300);
 const MEASURED: Duration = Duration::from_secs(1);
@@ -20,8 +20,8 @@ const TURNS: usize = 21;
 const FEWEST_STEPS: usize = 5;
 
 /// Prints the timings as one line of JSON, and says whether the results were right.
-pub fn run(path: &Path, mode: Mode, is_dynamic: bool) -> bool {
-    let timings = surviving_panics(|| measure(path, mode, is_dynamic));
+pub fn run(path: &Path, setting: Setting) -> bool {
+    let timings = surviving_panics(|| measure(path, setting));
     match &timings {
         Ok(timings) => println!("{timings}"),
         Err(failure) => {
@@ -32,20 +32,29 @@ pub fn run(path: &Path, mode: Mode, is_dynamic: bool) -> bool {
     timings.is_ok()
 }
 
-pub fn print_profile(path: &Path, mode: Mode, is_dynamic: bool) -> Result<()> {
+pub fn print_profile(path: &Path, setting: Setting) -> Result<()> {
     let suite = Suite::load(path)?;
-    let trial = Trial::first(&suite, mode, is_dynamic)?;
-    let step = trial.runner();
+    let trial = Trial::first(&suite, setting)?;
+    let step = finishing(&trial, setting);
     median_time(WARM_UP, || step().map(drop))?;
     let (median, profile) = cranegrad::profile(|| median_time(MEASURED, || step().map(drop)));
     println!("{profile}, and a median step of {:.3} ms", milliseconds(median?));
     Ok(())
 }
 
-fn measure(path: &Path, mode: Mode, is_dynamic: bool) -> Result<Value> {
-    let suite = Suite::load(path)?;
-    let trial = Trial::first(&suite, mode, is_dynamic)?;
+/// A step that returns only once its device is done.
+fn finishing<'a>(
+    trial: &'a Trial,
+    setting: Setting,
+) -> impl Fn() -> cranegrad::Result<Results> + 'a {
     let step = trial.runner();
+    move || step().and_then(|results| setting.device.synchronize().map(|()| results))
+}
+
+fn measure(path: &Path, setting: Setting) -> Result<Value> {
+    let suite = Suite::load(path)?;
+    let trial = Trial::first(&suite, setting)?;
+    let step = finishing(&trial, setting);
 
     let start = Instant::now();
     let first = step();
@@ -67,10 +76,11 @@ fn measure(path: &Path, mode: Mode, is_dynamic: bool) -> Result<Value> {
 
 /// Prints, as one line of JSON, the time of a step as it is, with a dynamic size, and on one thread.
 /// They take turns, so that all meet the same noise.
-pub fn print_variants(path: &Path, mode: Mode) -> Result<()> {
+pub fn print_variants(path: &Path, setting: Setting) -> Result<()> {
     let suite = Suite::load(path)?;
-    let trials = [Trial::first(&suite, mode, false)?, Trial::first(&suite, mode, true)?];
-    let [fixed, dynamic] = trials.each_ref().map(Trial::runner);
+    let trial = |is_dynamic| Trial::first(&suite, Setting { is_dynamic, ..setting });
+    let trials = [trial(false)?, trial(true)?];
+    let [fixed, dynamic] = trials.each_ref().map(|trial| finishing(trial, setting));
     trials[1].judge(dynamic())?;
     let alone = Threads::new(1)?;
     let steps: [&dyn Fn() -> _; 3] = [&fixed, &dynamic, &|| alone.install(&fixed)];

@@ -6,12 +6,11 @@ use std::path::PathBuf;
 
 use crate::case::Case;
 use crate::failure::{Result, fail};
-use crate::mode::Mode;
 use crate::suite::{self, Suite};
-use crate::trial::Trial;
+use crate::trial::{Setting, Trial};
 
 /// Runs the first case below `paths` and each `every`th after it, and says whether all passed.
-pub fn run(paths: &[PathBuf], every: NonZeroUsize, mode: Mode) -> Result<bool> {
+pub fn run(paths: &[PathBuf], every: NonZeroUsize, setting: Setting) -> Result<bool> {
     let suites = paths.iter().map(|path| suite::find(path)).collect::<Result<Vec<_>>>()?;
     let (mut passed, mut failed, mut numbers) = (0, 0, 0_usize..);
     for path in suites.iter().flatten() {
@@ -19,7 +18,7 @@ pub fn run(paths: &[PathBuf], every: NonZeroUsize, mode: Mode) -> Result<bool> {
         let sample =
             suite.lines.iter().zip(&mut numbers).filter(|(_, number)| *number % every == 0);
         for (line, _) in sample {
-            match surviving_panics(|| run_case(line, &suite, mode)) {
+            match surviving_panics(|| run_case(line, &suite, setting)) {
                 Ok(()) => passed += 1,
                 Err(failure) => {
                     let id = Case::id(line).unwrap_or_else(|| path.display().to_string());
@@ -33,8 +32,8 @@ pub fn run(paths: &[PathBuf], every: NonZeroUsize, mode: Mode) -> Result<bool> {
     Ok(failed == 0)
 }
 
-fn run_case(line: &str, suite: &Suite, mode: Mode) -> Result<()> {
-    let trial = Trial::new(Case::parse(line)?, suite, mode)?;
+fn run_case(line: &str, suite: &Suite, setting: Setting) -> Result<()> {
+    let trial = Trial::new(Case::parse(line)?, suite, setting)?;
     trial.judge(trial.runner()())
 }
 

@@ -3,18 +3,26 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use cranegrad::Device;
+use cranegrad::cuda::Architecture;
+
 use crate::failure::{Context, Result, fail};
 use crate::mode::Mode;
+use crate::site::SiteName;
 
 pub const USAGE: &str = "\
-usage: conformance [--mode MODE] [--every N] PATH...
+usage: conformance [--mode MODE] [--every N] [--save-ptx DIR] PATH...
        conformance [--mode MODE] [--dynamic] [--threads N] --bench FILE
        conformance [--mode MODE] [--dynamic] [--threads N] --profile FILE
        conformance [--mode MODE] --variants FILE
        conformance [--mode MODE] [--dynamic] --inspect FILE [DIR]
 
   PATH         a suite (.jsonl), or a folder that is searched for suites
-  --mode MODE  jit (the default), checked, interpreter, tape or split
+  --mode MODE  jit (the default), checked, interpreter, tape or split; or cuda or ptx-sim,
+               which are jit with that --device
+  --device D   cpu (the default), cuda, cuda:N, or ptx-sim for the simulator of a GPU
+  --arch ARCH  what that simulates: sm_75, sm_80, sm_89 or sm_90 (the default)
+  --save-ptx   write each module that the simulator loads into DIR
   --every N    run only each Nth case
   --dynamic    declare the leading size of the first input dynamic, and any other equal to it
   --threads N  run on so many threads
@@ -25,13 +33,15 @@ usage: conformance [--mode MODE] [--every N] PATH...
 
 pub struct Options {
     pub mode: Mode,
+    pub site: SiteName,
+    pub architecture: Architecture,
     pub is_dynamic: bool,
     pub threads: Option<usize>,
     pub command: Command,
 }
 
 pub enum Command {
-    Check { paths: Vec<PathBuf>, every: NonZeroUsize },
+    Check { paths: Vec<PathBuf>, every: NonZeroUsize, ptx_folder: Option<PathBuf> },
     Bench { suite: PathBuf },
     Profile { suite: PathBuf },
     Variants { suite: PathBuf },
@@ -43,10 +53,18 @@ impl Options {
     pub fn parse(mut args: impl Iterator<Item = String>) -> Result<Options> {
         let (mut mode, mut every, mut paths) = (Mode::Jit, None, Vec::<PathBuf>::new());
         let (mut action, mut is_dynamic, mut threads) = (None, false, None);
+        let (mut site, mut architecture, mut ptx_folder) =
+            (SiteName::Real(Device::Cpu), Architecture::Sm90, None);
         while let Some(arg) = args.next() {
             let mut value = || args.next().ok_or("a value must follow").about(&arg);
             match arg.as_str() {
-                "--mode" => mode = value()?.parse()?,
+                "--mode" => match &*value()? {
+                    name @ ("cuda" | "ptx-sim") => (mode, site) = (Mode::Jit, name.parse()?),
+                    name => mode = name.parse()?,
+                },
+                "--device" => site = value()?.parse()?,
+                "--arch" => architecture = value()?.parse()?,
+                "--save-ptx" => ptx_folder = Some(value()?.into()),
                 "--every" => every = Some(value()?.parse().about(&arg)?),
                 "--dynamic" => is_dynamic = true,
                 "--threads" => threads = Some(value()?.parse().about(&arg)?),
@@ -54,7 +72,8 @@ impl Options {
                     action = Some(arg)
                 }
                 "--help" | "-h" => {
-                    return Ok(Options { mode, is_dynamic, threads, command: Command::Help });
+                    let (site, command) = (SiteName::Real(Device::Cpu), Command::Help);
+                    return Ok(Options { mode, site, architecture, is_dynamic, threads, command });
                 }
                 "--bench" | "--profile" | "--variants" | "--inspect" => {
                     fail!("the arguments fit no command\n{USAGE}")
@@ -65,7 +84,7 @@ impl Options {
         }
         let command = match (action.as_deref(), every, &paths[..]) {
             (None, _, [_, ..]) if !is_dynamic => {
-                Command::Check { paths, every: every.unwrap_or(NonZeroUsize::MIN) }
+                Command::Check { paths, every: every.unwrap_or(NonZeroUsize::MIN), ptx_folder }
             }
             (Some("--bench"), None, [suite]) => Command::Bench { suite: suite.clone() },
             (Some("--profile"), None, [suite]) => Command::Profile { suite: suite.clone() },
@@ -75,6 +94,6 @@ impl Options {
             }
             _ => fail!("the arguments fit no command\n{USAGE}"),
         };
-        Ok(Options { mode, is_dynamic, threads, command })
+        Ok(Options { mode, site, architecture, is_dynamic, threads, command })
     }
 }

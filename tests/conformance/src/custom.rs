@@ -124,6 +124,6 @@ impl CustomOp for Custom {
         }
         let zeros = inputs.iter().map(|input| Tensor::zeros(input.sizes(), input.dtype()));
         let outputs = self.forward(&zeros.collect::<Result<Vec<_>>>()?)?;
-        Ok(Some(outputs.iter().fold(Opaque::default(), Opaque::output_like)))
+        Ok(Some(outputs.iter().fold(Opaque::default().accepts_cuda(), Opaque::output_like)))
     }
 }

@@ -3,19 +3,27 @@
 use std::fs;
 use std::path::Path;
 
-use cranegrad::Report;
+use cranegrad::cuda::Architecture;
+use cranegrad::{Device, Report};
 
 use crate::failure::{Context, Result};
-use crate::mode::Mode;
+use crate::site::write_modules;
 use crate::suite::Suite;
-use crate::trial::Trial;
+use crate::trial::{Setting, Trial};
 
-/// Prints the summary, and writes the text of each stage into `folder`.
-pub fn run(path: &Path, folder: Option<&Path>, mode: Mode, is_dynamic: bool) -> Result<()> {
+/// Prints the summary, and writes the text of each stage into `folder`. For a `simulated`
+/// architecture, the data stays on the host.
+pub fn run(
+    path: &Path,
+    folder: Option<&Path>,
+    setting: Setting,
+    simulated: Option<Architecture>,
+) -> Result<()> {
     let suite = Suite::load(path)?;
-    let trial = Trial::first(&suite, mode, is_dynamic)?;
+    let device = if simulated.is_some() { Device::Cpu } else { setting.device };
+    let trial = Trial::outline(&suite, Setting { device, ..setting })?;
     for (report, subfolder) in
-        mode.inspect(&trial.case, &trial.arguments)?.iter().zip(["", "backward"])
+        setting.mode.inspect(&trial.case, &trial.arguments, simulated)?.iter().zip(["", "backward"])
     {
         println!("{report}");
         folder.map_or(Ok(()), |folder| write_stages(report, &folder.join(subfolder)))?;
@@ -24,14 +32,16 @@ pub fn run(path: &Path, folder: Option<&Path>, mode: Mode, is_dynamic: bool) -> 
 }
 
 fn write_stages(report: &Report, folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).about_file(folder)?;
+    write_modules(&report.ptx, folder)?;
     let write = |name: String, text: &str| fs::write(folder.join(&name), text).about(name);
     for (number, pass) in report.passes.iter().enumerate() {
         write(format!("pass-{number:02}-{}.ir", pass.name), &pass.ir)?;
     }
     for (number, kernel) in report.kernels.iter().enumerate() {
         write(format!("kernel-{number:03}.loops"), &kernel.loops)?;
-        write(format!("kernel-{number:03}.clif"), &kernel.clif)?;
+        if report.ptx.is_empty() {
+            write(format!("kernel-{number:03}.clif"), &kernel.clif)?;
+        }
     }
     Ok(())
 }

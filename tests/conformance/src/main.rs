@@ -5,7 +5,7 @@
 //! | [`cli`] | the command line |
 //! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
 //! | [`apply`], [`layer`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
-//! | [`mode`] | the ways to run a case |
+//! | [`mode`], [`site`] | the ways to run a case, and where |
 //! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
 //! | [`memory`] | the peak of what is allocated |
 //! | [`check`], [`mod@bench`], [`inspect`] | the commands |
@@ -26,6 +26,7 @@ mod memory;
 mod mode;
 mod op;
 mod recorded;
+mod site;
 mod step;
 mod suite;
 mod trial;
@@ -34,6 +35,8 @@ use std::process::ExitCode;
 
 use cli::{Command, Options};
 use failure::Result;
+use site::{Site, SiteName};
+use trial::Setting;
 
 fn main() -> ExitCode {
     match Options::parse(std::env::args().skip(1)).and_then(run) {
@@ -47,17 +50,25 @@ fn main() -> ExitCode {
 }
 
 /// Whether every result was right.
-fn run(Options { mode, is_dynamic, threads, command }: Options) -> Result<bool> {
+fn run(
+    Options { mode, site, architecture, is_dynamic, threads, command }: Options,
+) -> Result<bool> {
     if let Some(count) = threads {
         cranegrad::Threads::new(count)?.set_default();
     }
+    let (simulated, site) =
+        ((site == SiteName::Simulator).then_some(architecture), Site::open(site, architecture)?);
+    let setting = Setting { mode, device: site.device, is_dynamic };
     match command {
-        Command::Check { paths, every } => check::run(&paths, every, mode),
-        Command::Bench { suite } => Ok(bench::run(&suite, mode, is_dynamic)),
-        Command::Profile { suite } => bench::print_profile(&suite, mode, is_dynamic).map(|()| true),
-        Command::Variants { suite } => bench::print_variants(&suite, mode).map(|()| true),
+        Command::Check { paths, every, ptx_folder } => {
+            let all_passed = check::run(&paths, every, setting)?;
+            ptx_folder.map_or(Ok(()), |folder| site.save_ptx(&folder)).map(|()| all_passed)
+        }
+        Command::Bench { suite } => Ok(bench::run(&suite, setting)),
+        Command::Profile { suite } => bench::print_profile(&suite, setting).map(|()| true),
+        Command::Variants { suite } => bench::print_variants(&suite, setting).map(|()| true),
         Command::Inspect { suite, folder } => {
-            inspect::run(&suite, folder.as_deref(), mode, is_dynamic).map(|()| true)
+            inspect::run(&suite, folder.as_deref(), setting, simulated).map(|()| true)
         }
         Command::Help => {
             println!("{}", cli::USAGE);

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use cranegrad::cuda::Architecture;
 use cranegrad::{Backend, Report, Result, Tensor, Tree, backward, eval, jit, vjp};
 
 use crate::case::Case;
@@ -33,7 +34,7 @@ impl FromStr for Mode {
             "tape" => Ok(Mode::Tape),
             "split" => Ok(Mode::Split),
             _ => fail!(
-                "the mode must be `jit`, `checked`, `interpreter`, `tape` or `split`, not `{name}`"
+                "the mode must be `jit`, `checked`, `interpreter`, `tape`, `split`, `cuda` or `ptx-sim`, not `{name}`"
             ),
         }
     }
@@ -77,9 +78,18 @@ impl Mode {
         }
     }
 
-    /// The case's programs. The tape's cannot be inspected.
-    pub fn inspect(self, case: &Case, arguments: &Arguments) -> Result<Vec<Report>, Failure> {
+    /// The case's programs, for their device or else `architecture`. The tape's cannot be inspected.
+    pub fn inspect(
+        self,
+        case: &Case,
+        arguments: &Arguments,
+        architecture: Option<Architecture>,
+    ) -> Result<Vec<Report>, Failure> {
         Ok(match self {
+            Mode::Jit if let Some(architecture) = architecture => {
+                vec![jit(|own: &Arguments| joint(case, own)).inspect_ptx(arguments, architecture)?]
+            }
+            _ if architecture.is_some() => fail!("only `jit` can be inspected for the simulator"),
             Mode::Tape => fail!("the mode `tape` has nothing to inspect"),
             Mode::Split => {
                 let function = jit(|inputs: &Vec<Tensor>| forward(case, inputs));
@@ -96,7 +106,7 @@ impl Mode {
         match self {
             Mode::Interpreter => Backend::Interpreter,
             Mode::Checked => Backend::Checked,
-            _ => Backend::Cpu,
+            _ => Backend::Compiled,
         }
     }
 }
@@ -131,7 +141,7 @@ fn by_tape(case: &Case, arguments: &Arguments) -> Result<Results> {
 }
 
 /// The outputs. Those from which no gradient flows back are frozen.
-fn forward(case: &Case, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+pub fn forward(case: &Case, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let mut values = Values::default();
     for (input, tensor) in case.inputs.iter().zip(inputs) {
         values.bind(&input.name, tensor.frozen(false))?;

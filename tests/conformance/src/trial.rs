@@ -1,40 +1,69 @@
 //! A case with its tensors loaded, and the verdict on its results.
 
-use cranegrad::{DType, ErrorKind, Tensor};
+use cranegrad::{DType, Device, ErrorKind, Tensor};
 
 use crate::case::{Case, Input};
 use crate::compare::compare;
 use crate::failure::{Context, Result, fail};
-use crate::mode::{Arguments, Mode, Results, Runner};
+use crate::mode::{Arguments, Mode, Results, Runner, forward};
 use crate::suite::Suite;
+
+/// How cases are run.
+#[derive(Clone, Copy)]
+pub struct Setting {
+    pub mode: Mode,
+    pub device: Device,
+    /// Whether each leading size that equals the first is dynamic.
+    pub is_dynamic: bool,
+}
 
 pub struct Trial<'a> {
     pub case: Case,
     pub arguments: Arguments,
     suite: &'a Suite,
-    mode: Mode,
+    setting: Setting,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(case: Case, suite: &'a Suite, mode: Mode) -> Result<Self> {
-        let argument = |input: &Input| {
-            let tensor = load(input, suite)?.frozen(!input.grad);
-            Ok(if input.grad && mode == Mode::Tape { tensor.with_grad()? } else { tensor })
+    pub fn new(case: Case, suite: &'a Suite, setting: Setting) -> Result<Self> {
+        let recorded = |key: &str, _: &[Tensor], _| {
+            Ok(suite.tensor(key)?.to_tensor()?.to_device(setting.device)?)
         };
-        let cotangents = case.outputs.iter().map(|output| {
-            output.cotangent.as_ref().map(|key| suite.tensor(key)?.to_tensor()).transpose()
-        });
-        let arguments = Arguments {
-            inputs: case.inputs.iter().map(argument).collect::<Result<_>>()?,
-            cotangents: cotangents.collect::<Result<_>>()?,
-        };
-        Ok(Trial { case, arguments, suite, mode })
+        Trial::with_cotangents(case, suite, setting, recorded)
     }
 
-    /// The suite's first case. If it `is_dynamic`, so is each leading size that equals the first.
-    pub fn first(suite: &'a Suite, mode: Mode, is_dynamic: bool) -> Result<Self> {
-        let mut trial = Trial::new(suite.first_case()?, suite, mode)?;
-        let Arguments { inputs, cotangents } = &mut trial.arguments;
+    pub fn first(suite: &'a Suite, setting: Setting) -> Result<Self> {
+        Trial::new(suite.first_case()?, suite, setting)
+    }
+
+    /// The first case, to be compiled but not run. So the suite need hold only its inputs.
+    pub fn outline(suite: &'a Suite, setting: Setting) -> Result<Self> {
+        let case = suite.first_case()?;
+        let zeros = |_: &str, inputs: &[Tensor], output: usize| {
+            let copies = cranegrad::tree::map(&inputs.to_vec(), Tensor::copied)?;
+            Ok(forward(&case, &copies)?[output].full_like(0)?.copied()?)
+        };
+        Trial::with_cotangents(suite.first_case()?, suite, setting, zeros)
+    }
+
+    /// `cotangent` gets the key of one, the inputs, and the number of its output.
+    fn with_cotangents(
+        case: Case,
+        suite: &'a Suite,
+        setting: Setting,
+        cotangent: impl Fn(&str, &[Tensor], usize) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let Setting { mode, device, is_dynamic } = setting;
+        let argument = |input: &Input| {
+            let tensor = load(input, suite, device)?.frozen(!input.grad);
+            Ok(if input.grad && mode == Mode::Tape { tensor.with_grad()? } else { tensor })
+        };
+        let mut inputs = case.inputs.iter().map(argument).collect::<Result<Vec<_>>>()?;
+        let cotangents = case.outputs.iter().enumerate().map(|(number, output)| {
+            output.cotangent.as_ref().map(|key| cotangent(key, &inputs, number)).transpose()
+        });
+        let mut cotangents = cotangents.collect::<Result<Vec<_>>>()?;
+
         let leading = |tensor: &Tensor| tensor.shape().first().copied();
         let size = inputs.first().and_then(leading).filter(|_| is_dynamic);
         for tensor in inputs.iter_mut().chain(cotangents.iter_mut().flatten()) {
@@ -42,11 +71,11 @@ impl<'a> Trial<'a> {
                 *tensor = tensor.dynamic(0)?;
             }
         }
-        Ok(trial)
+        Ok(Trial { case, arguments: Arguments { inputs, cotangents }, suite, setting })
     }
 
     pub fn runner(&self) -> Runner<'_> {
-        self.mode.runner(&self.case, &self.arguments)
+        self.setting.mode.runner(&self.case, &self.arguments)
     }
 
     /// Whether `outcome`, and the state of the inputs after it, are what the case expects.
@@ -54,7 +83,11 @@ impl<'a> Trial<'a> {
         match (outcome, &self.case.error) {
             (Ok(results), None) => self.check_results(&results).and_then(|()| self.check_inputs()),
             (Ok(_), Some(kind)) => fail!("it ran, but must be refused ({kind})"),
-            (Err(error), Some(_)) if error.kind() != ErrorKind::Internal => Ok(()),
+            (Err(error), Some(_))
+                if !matches!(error.kind(), ErrorKind::Internal | ErrorKind::Device) =>
+            {
+                Ok(())
+            }
             (Err(error), _) => Err(error.into()),
         }
     }
@@ -78,7 +111,7 @@ impl<'a> Trial<'a> {
             let verdict = || match self.case.after.get(&input.name) {
                 Some(key) => self.check(tensor, key, self.case.tol),
                 None if input.view.is_none() => self.check(tensor, &input.tensor, 0.0),
-                None if bits(tensor)? == bits(&load(input, self.suite)?)? => Ok(()),
+                None if bits(tensor)? == bits(&load(input, self.suite, Device::Cpu)?)? => Ok(()),
                 None => fail!("it has changed"),
             };
             verdict().about(format!("input {} afterwards", input.name))
@@ -86,17 +119,22 @@ impl<'a> Trial<'a> {
     }
 
     fn check(&self, got: &Tensor, key: &str, tol: f64) -> Result<()> {
-        compare(got, self.suite.tensor(key)?, tol)
+        compare(&on_host(got)?, self.suite.tensor(key)?, tol)
     }
 }
 
-fn load(input: &Input, suite: &Suite) -> Result<Tensor> {
-    let storage = suite.tensor(&input.tensor)?.to_tensor()?;
+fn on_host(tensor: &Tensor) -> Result<Tensor> {
+    Ok(tensor.detach()?.to_device(Device::Cpu)?)
+}
+
+fn load(input: &Input, suite: &Suite, device: Device) -> Result<Tensor> {
+    let storage = suite.tensor(&input.tensor)?.to_tensor()?.to_device(device)?;
     let Some(view) = &input.view else { return Ok(storage) };
     Ok(Tensor::from_strided(&storage, &view.shape, &view.strides, view.offset)?)
 }
 
 fn bits(tensor: &Tensor) -> Result<Vec<i64>> {
+    let tensor = on_host(tensor)?;
     Ok(match tensor.dtype().is_float() {
         true => {
             tensor.to(DType::F64)?.to_vec()?.into_iter().map(|x: f64| x.to_bits() as i64).collect()

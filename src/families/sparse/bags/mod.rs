@@ -56,9 +56,10 @@ pub fn table_batched_embedding_bag(
         let (indices, factors) = (indices.to(DType::I64)?, options.factors(indices, dtype)?);
         let (batch, updates) = ((offsets.size(0)? - 1) / weights.len(), options.updates(weights)?);
 
+        let has_kernels = is_opaque_welcome(weights.iter().chain([&indices, &offsets, &factors]));
         let pool = |(number, table): (usize, &Tensor)| {
             let bounds = offsets.narrow(0, &batch * number, &batch + 1)?;
-            let bags = Bags { indices: indices.clone(), bounds, has_kernels: is_opaque_welcome() };
+            let bags = Bags { indices: indices.clone(), bounds, has_kernels };
             let sums = match updates.get(number) {
                 Some(update) => fused::pool(&bags, table, &factors, update)?,
                 None => bags.pool(table, &factors)?,

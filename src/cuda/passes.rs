@@ -1,0 +1,98 @@
+//! The passes that only a GPU needs.
+
+use cranegrad_ir::passes::{Pass, rewrite};
+use cranegrad_ir::{
+    BinaryOp, Builder, DType, Graph, MAX_RANK, Op, ReduceOp, Size, TypeError, Value,
+};
+
+use crate::thresholds::Spread;
+
+type Result<T = Value> = std::result::Result<T, TypeError>;
+
+const MAX_PARTS: i64 = 128;
+/// How many parts a product has if the number of its terms is dynamic.
+const DYNAMIC_PARTS: i64 = 16;
+
+/// Has each scatter add in at least 32 bits, as atomics do. No result changes.
+pub(crate) struct WidenScatters;
+
+impl Pass for WidenScatters {
+    fn name(&self) -> &'static str {
+        "widen-scatters"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph> {
+        rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
+            (Op::ScatterAdd(_), &[base, index, updates]) if b.ty(base).dtype.bytes() < 4 => {
+                let dtype = b.ty(base).dtype;
+                let wide = [b.convert(base, DType::I32)?, index, b.convert(updates, DType::I32)?];
+                let sums = b.push(inst.op.clone(), &wide)?;
+                b.convert(sums, dtype)
+            }
+            _ => b.push(inst.op.clone(), operands),
+        })
+    }
+}
+
+/// Splits the terms of a product whose result has too few tiles to fill a GPU, as a weight's gradient
+/// may. That regroups its sums.
+pub(crate) struct SplitProducts(pub Spread);
+
+impl Pass for SplitProducts {
+    fn name(&self) -> &'static str {
+        "split-products"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph> {
+        rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
+            (Op::Matmul, &[left, right]) if let Some(parts) = self.parts(b, [left, right]) => {
+                split(b, [left, right], parts)
+            }
+            _ => b.push(inst.op.clone(), operands),
+        })
+    }
+}
+
+impl SplitProducts {
+    fn parts(&self, b: &Builder, operands: [Value; 2]) -> Option<i64> {
+        let ([left, right], Spread { busy_product, part_terms, .. }) =
+            (operands.map(|x| b.ty(x)), self.0);
+        let ((terms, rows), columns) = (left.shape.split_last()?, right.shape.last()?);
+        let has_tiles = left.dtype.is_float() && *rows.last()? != 1 && *columns != 1;
+        let elements = (rows.iter().product::<Size>() * columns).as_const()?;
+        let most =
+            terms.as_const().map_or(DYNAMIC_PARTS, |terms| (terms / part_terms).min(MAX_PARTS));
+        let wanted = busy_product.checked_div(elements)?.min(most);
+        // A number that leaves no terms over spares a second product.
+        let divides = |parts: &i64| terms.as_const().is_some_and(|terms| terms % parts == 0);
+        let parts = (wanted / 2 + 1..=wanted).rfind(divides).unwrap_or(wanted);
+        (has_tiles && left.rank() < MAX_RANK && parts > 2).then_some(parts)
+    }
+}
+
+fn split(b: &mut Builder, [left, right]: [Value; 2], parts: i64) -> Result {
+    let (mut shape, dim) = (b.ty(left).shape.clone(), b.ty(left).rank() - 2);
+    let terms = std::mem::replace(&mut shape[dim + 1], b.ty(right).shape[dim + 1].clone());
+    let each = terms.floor_div(parts);
+    let (taken, sides) = (&each * parts, [(left, dim + 1), (right, dim)]);
+
+    let [rows, columns] = sides.map(|(x, along)| {
+        let mut shape = b.ty(x).shape.clone();
+        shape[along] = each.clone();
+        shape.insert(along, parts.into());
+        let x = b.narrow(x, along, 0.into(), taken.clone())?;
+        b.reshape(x, &shape)
+    });
+    let parts_first = Op::Permute((0..dim).chain([dim + 1, dim, dim + 2]).collect());
+    let rows = b.push(parts_first, &[rows?])?;
+    let products = b.push(Op::Matmul, &[rows, columns?])?;
+    let sum = b.push(Op::Reduce(ReduceOp::Sum, [dim].into_iter().collect()), &[products])?;
+    let sum = b.reshape(sum, &shape)?;
+    if taken == terms {
+        return Ok(sum);
+    }
+    let [rows, columns] =
+        sides.map(|(x, along)| b.narrow(x, along, taken.clone(), &terms - &taken));
+    let rest = b.push(Op::Matmul, &[rows?, columns?])?;
+    b.binary(BinaryOp::Add, sum, rest)
+}

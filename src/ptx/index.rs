@@ -1,0 +1,120 @@
+//! Index arithmetic in 64 bits, and the branches and loops that limit what it has computed.
+
+use cranegrad_ir::poly::{Atom, Function};
+
+use super::writer::{Kind, Value, emit};
+use super::{Emitter, Parameter};
+use crate::loops::{Index, Var, is_ranged};
+
+impl Emitter {
+    /// Runs `body`, and then forgets the atoms that it bound or computed.
+    pub(super) fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
+        let known = self.atoms.len();
+        (body(self), self.atoms.truncate(known)).0
+    }
+
+    pub(super) fn bind(&mut self, var: Var, value: Value) {
+        self.atoms.push((Atom::Var(var), value));
+    }
+
+    /// Runs `body` in the lanes where `condition` holds.
+    pub(super) fn when(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
+        let end = self.w.label();
+        emit!(self.w, "@!{condition} bra {end}");
+        self.scoped(body);
+        self.w.place(end);
+    }
+
+    /// Runs `body` at `start`, `start + step` and so on, below `end`.
+    pub(super) fn repeat(
+        &mut self,
+        [start, end, step]: [Value; 3],
+        body: impl FnOnce(&mut Self, Value),
+    ) {
+        let (position, again) = (self.w.copy(Kind::B64, start), self.w.label());
+        let has_any = self.w.test("lt", position, end);
+        self.when(has_any, |e| {
+            e.w.place(again);
+            body(e, position);
+            emit!(e.w, "add.s64 {position}, {position}, {step}");
+            let has_more = e.w.test("lt", position, end);
+            emit!(e.w, "@{has_more} bra {again}");
+        });
+    }
+
+    /// Runs `body` with `var` at each number from `start` up to `end`.
+    pub(super) fn each(
+        &mut self,
+        var: Var,
+        [start, end]: [&Index; 2],
+        body: impl FnOnce(&mut Self),
+    ) {
+        let bound = |e: &mut Self, position| (e.bind(var, position), body(e)).1;
+        let first = self.index(start);
+        if end - start == 1 {
+            return self.scoped(|e| bound(e, first));
+        }
+        let end = self.index(end);
+        self.repeat([first, end, Value::Int(1)], bound);
+    }
+
+    /// What depends on sizes alone is worked out by the host, and comes as a parameter.
+    pub(super) fn index(&mut self, index: &Index) -> Value {
+        let (moving, fixed) = index.partition(|term| term.mentions(&is_ranged));
+        let mut sum = match fixed.as_const() {
+            Some(constant) => Value::Int(constant),
+            None => self.w.parameter(Parameter::Size(fixed)),
+        };
+        for term in moving.terms() {
+            let factors: Vec<_> = term.factors().iter().map(|atom| self.atom(atom)).collect();
+            let product = factors.into_iter().reduce(|a, b| self.w.int("mul.lo", a, b));
+            sum = self.w.scaled(product.expect("a term has a factor"), term.coefficient(), sum);
+        }
+        sum
+    }
+
+    /// Computes now the functions in `index` that have no variable which `is_open`. The assembler
+    /// would not take a division out of a loop.
+    pub(super) fn prepare(&mut self, index: &Index, is_open: &impl Fn(Var) -> bool) {
+        index.for_each_atom(&mut |atom| {
+            if atom.mentions(&is_ranged) && !atom.mentions(is_open) {
+                self.atom(atom);
+            }
+        });
+    }
+
+    pub(super) fn atom(&mut self, atom: &Atom<Var>) -> Value {
+        if let Some((_, value)) = self.atoms.iter().rfind(|(known, _)| known == atom) {
+            return *value;
+        }
+        let value = match atom {
+            Atom::Var(var @ Var::Size(_)) => self.index(&Index::var(*var)),
+            Atom::Var(var) => unreachable!("{var} is used outside its loop"),
+            Atom::Apply(function, args) if !atom.mentions(&is_ranged) => {
+                self.index(&Index::apply(*function, args[0].clone(), args[1].clone()))
+            }
+            Atom::Apply(Function::Div, args) => self.quotient(&args[0], &args[1]),
+            Atom::Apply(function, args) => {
+                let (a, b) = (self.index(&args[0]), self.index(&args[1]));
+                self.w.int(if *function == Function::Min { "min" } else { "max" }, a, b)
+            }
+        };
+        self.atoms.push((atom.clone(), value));
+        value
+    }
+
+    fn quotient(&mut self, dividend: &Index, divisor: &Index) -> Value {
+        let (value, divisor) = (self.index(dividend), self.index(&divisor.at_least(1)));
+        match divisor {
+            Value::Int(power) if power.count_ones() == 1 => self.w.int("shr", value, power.ilog2()),
+            _ if dividend.is_nonnegative() => self.w.op(Kind::B64, "div.u64", &[value, divisor]),
+            // For a negative `x`, the floor of `x / d` is `!(!x / d)`.
+            _ => {
+                let flip = self.w.int("shr", value, 63);
+                let magnitude = self.w.int("xor", value, flip);
+                let quotient = self.w.op(Kind::B64, "div.u64", &[magnitude, divisor]);
+                self.w.int("xor", quotient, flip)
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! The PTX simulator, behind the interface that cranegrad has to a real driver. It is for tests.
+//!
+//! A launch gets a copy of each range that it is given, in an allocation of its own. So a kernel that
+//! strays into its neighbour in the arena fails, as does one that reads what an earlier tenant left.
+//! Blocks and warps run in another order at each launch.
+
+mod confined;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use cranegrad::cuda::Architecture;
+use cranegrad::driver::{self, Argument, Driver, Function, Shape};
+use cranegrad::{Device, Error, ErrorKind, Result};
+use ptx_sim::{Module, Order};
+
+use confined::Confined;
+
+/// What a simulated GPU has been asked to do.
+#[derive(Default)]
+pub struct Log {
+    /// Each module that it has loaded.
+    pub modules: Mutex<Vec<String>>,
+    /// How many kernels it has launched.
+    pub launches: AtomicU64,
+    /// How often a real one would have had to finish its work first: for a copy to or from the host, say.
+    pub waits: AtomicU64,
+    /// How many allocations it has made.
+    pub allocations: AtomicU64,
+}
+
+/// A new simulated GPU of this `architecture`, with ample memory.
+pub fn new(architecture: Architecture) -> Device {
+    with_log(architecture, 1 << 32).0
+}
+
+/// The same, with `capacity` bytes of memory, and its log.
+pub fn with_log(architecture: Architecture, capacity: usize) -> (Device, Arc<Log>) {
+    let mut device = ptx_sim::Device::new(capacity);
+    device.set_step_budget(1 << 30);
+    let simulator =
+        Simulator { architecture, device: Arc::new(device.into()), log: Arc::default() };
+    (driver::install(simulator.clone()), simulator.log)
+}
+
+#[derive(Clone)]
+struct Simulator {
+    architecture: Architecture,
+    device: Arc<Mutex<ptx_sim::Device>>,
+    log: Arc<Log>,
+}
+
+struct Kernel {
+    simulator: Simulator,
+    ptx: String,
+    module: Module,
+    entry: String,
+}
+
+impl Simulator {
+    fn device(&self) -> MutexGuard<'_, ptx_sim::Device> {
+        self.device.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn after_waiting(&self) -> MutexGuard<'_, ptx_sim::Device> {
+        self.log.waits.fetch_add(1, Ordering::Relaxed);
+        self.device()
+    }
+}
+
+// SAFETY: the simulator is safe code.
+unsafe impl Driver for Simulator {
+    fn architecture(&self) -> Architecture {
+        self.architecture
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<u64> {
+        self.log.allocations.fetch_add(1, Ordering::Relaxed);
+        self.device().allocate(bytes).map_err(failure)
+    }
+
+    unsafe fn free(&self, address: u64) {
+        self.after_waiting().free(address).expect("it was allocated");
+    }
+
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        self.after_waiting().copy_in(to, from).map_err(failure)
+    }
+
+    unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
+        self.after_waiting().copy_out(to, from).map_err(failure)
+    }
+
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        self.device().copy(to, from, bytes).map_err(failure)
+    }
+
+    unsafe fn clear(&self, to: u64, bytes: usize) -> Result<()> {
+        self.device().fill(to, 0, bytes).map_err(failure)
+    }
+
+    fn discard(&self, address: u64, bytes: usize) {
+        self.device().mark_unwritten(address, bytes).expect("it was allocated");
+    }
+
+    fn load(&self, ptx: &str, entry: &str) -> Result<Box<dyn Function>> {
+        let module = Module::parse(ptx).map_err(|error| failure_in(ptx, error))?;
+        self.log.modules.lock().unwrap_or_else(PoisonError::into_inner).push(ptx.into());
+        Ok(Box::new(Kernel {
+            simulator: self.clone(),
+            ptx: ptx.into(),
+            module,
+            entry: entry.into(),
+        }))
+    }
+
+    fn synchronize(&self) -> Result<()> {
+        drop(self.after_waiting());
+        Ok(())
+    }
+}
+
+impl Function for Kernel {
+    unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()> {
+        let number = self.simulator.log.launches.fetch_add(1, Ordering::Relaxed);
+        let device = &mut *self.simulator.device();
+        device.set_order(
+            [Order::Forward, Order::Reverse, Order::Seeded(number)][number as usize % 3],
+        );
+        let confined = Confined::new(device, arguments)?;
+        let parameters: Vec<_> = confined.parameters.iter().map(Vec::as_slice).collect();
+        let Shape { grid, block, shared_bytes } = shape;
+        let outcome = device.launch(
+            &self.module,
+            &self.entry,
+            grid,
+            block,
+            shared_bytes as usize,
+            &parameters,
+        );
+        confined.release(device)?;
+        outcome.map_err(|error| failure_in(&self.ptx, error))
+    }
+}
+
+/// Whatever the simulator refuses is a fault in cranegrad, so no test can take it for an error that it expects.
+fn failure(error: ptx_sim::Error) -> Error {
+    let is_full = error.kind == ptx_sim::ErrorKind::OutOfMemory;
+    Error::new(if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Internal }, error)
+}
+
+fn failure_in(ptx: &str, error: ptx_sim::Error) -> Error {
+    let line = error.line.and_then(|line| ptx.lines().nth(line as usize - 1)).unwrap_or_default();
+    Error::new(ErrorKind::Internal, format_args!("{error}: `{}`", line.trim()))
+}
