@@ -103,6 +103,7 @@ pub use vmap::vmap;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/aqlm.md")]
 #[doc = include_str!("../docs/autograd.md")]
+#[doc = include_str!("../docs/cuda.md")]
 #[doc = include_str!("../docs/custom-ops.md")]
 #[doc = include_str!("../docs/float8.md")]
 #[doc = include_str!("../docs/nested.md")]

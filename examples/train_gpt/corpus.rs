@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::fmt;
 
-use cranegrad::{DType, Generator, Tensor, Tree};
+use cranegrad::{DType, Device, Generator, Tensor, Tree};
 
 use crate::model::CONTEXT;
 use crate::text::Text;
@@ -104,12 +104,18 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub fn draw(tokens: &[i64], rows: usize, random: &Generator) -> cranegrad::Result<Batch> {
+    pub fn draw(
+        tokens: &[i64],
+        rows: usize,
+        random: &Generator,
+        device: Device,
+    ) -> cranegrad::Result<Batch> {
         let starts = random.uniform([rows], DType::F64)?.mul((tokens.len() - CONTEXT) as f64)?;
         let starts = starts.to_vec::<f64>()?;
         let windows = |shift: usize| {
             let windows = starts.iter().map(|&start| &tokens[start as usize + shift..][..CONTEXT]);
-            Tensor::from_slice(&windows.collect::<Vec<_>>().concat(), [rows, CONTEXT])
+            Tensor::from_slice(&windows.collect::<Vec<_>>().concat(), [rows, CONTEXT])?
+                .to_device(device)
         };
         Ok(Batch { inputs: windows(0)?, targets: windows(1)? })
     }
@@ -153,7 +159,7 @@ mod tests {
     #[test]
     fn the_shortest_text_fills_a_batch() -> cranegrad::Result<()> {
         let corpus = corpus("abcde".repeat(130)).unwrap();
-        let batch = Batch::draw(corpus.held_out(), 2, &Generator::new(0)?)?;
+        let batch = Batch::draw(corpus.held_out(), 2, &Generator::new(0)?, Device::Cpu)?;
         assert_eq!(batch.inputs.to_vec::<i64>()?, corpus.held_out()[..CONTEXT].repeat(2));
         assert_eq!(batch.targets.to_vec::<i64>()?, corpus.held_out()[1..].repeat(2));
         Ok(())

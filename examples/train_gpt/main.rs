@@ -1,7 +1,7 @@
 //! Trains a small character-level GPT, and prints a sample of what it has learned.
 //!
 //! ```text
-//! cargo run --release --example train_gpt -- [FILE] [--steps N]
+//! cargo run --release --example train_gpt -- [FILE] [--steps N] [--device cuda]
 //! ```
 //!
 //! `model.rs` has the network, and `train.rs` the compiled step.
@@ -16,7 +16,7 @@ mod train;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use cranegrad::Generator;
+use cranegrad::{Generator, tree};
 
 use cli::Command;
 use corpus::Corpus;
@@ -39,7 +39,8 @@ fn main() -> ExitCode {
 }
 
 fn run(out: &mut impl Write) -> Result<()> {
-    let Command::Train { file, steps } = Command::parse(std::env::args_os().skip(1))? else {
+    let Command::Train { file, steps, device } = Command::parse(std::env::args_os().skip(1))?
+    else {
         return Ok(writeln!(out, "{}", cli::help())?);
     };
     let text = match file {
@@ -51,7 +52,8 @@ fn run(out: &mut impl Write) -> Result<()> {
 
     let random = Generator::new(SEED)?;
     let model = Gpt::new(corpus.vocabulary.len(), &random)?;
-    writeln!(out, "{model}\n")?;
+    let model = tree::map(&model, |weight| weight.to_device(device))?;
+    writeln!(out, "{model}, on {device}\n")?;
     let model = train::train(model, &corpus, steps, &random, out)?;
 
     let [training, held_out] = train::evaluate(&model, &corpus, &random)?;

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use cranegrad::nn::{LayerNorm, Linear};
-use cranegrad::{AttentionOptions, DType, Generator, Result, Tensor, Tree, sizes, tree};
+use cranegrad::{AttentionOptions, DType, Device, Generator, Result, Tensor, Tree, sizes, tree};
 
 use crate::corpus::Batch;
 
@@ -37,6 +37,10 @@ impl Gpt {
 
     pub fn vocabulary(&self) -> usize {
         self.token_embedding.shape()[0]
+    }
+
+    pub fn device(&self) -> Device {
+        self.token_embedding.device()
     }
 
     /// The logits `[batch, time, vocabulary]` of what follows each of `tokens`, `[batch, time]`.

@@ -20,7 +20,8 @@ pub fn generate(model: &Gpt, first: i64, count: usize, random: &Generator) -> Re
     for _ in 0..count {
         let window = &tokens[tokens.len().saturating_sub(CONTEXT)..];
         // The window grows. With its length declared dynamic, one program serves every length.
-        let window = Tensor::from_slice(window, [1, window.len()])?.dynamic(1)?;
+        let window =
+            Tensor::from_slice(window, [1, window.len()])?.to_device(model.device())?.dynamic(1)?;
         let noise = noise(model.vocabulary(), random)?;
         tokens.push(next_token.call((model, &window, &noise))?.item()?);
     }

@@ -34,7 +34,7 @@ pub fn train(
     let mut optimiser = AdamW::new(&model, options)?;
     let start = Instant::now();
     for step in 1..=steps {
-        let batch = Batch::draw(corpus.training(), BATCH_ROWS, random)?;
+        let batch = Batch::draw(corpus.training(), BATCH_ROWS, random, model.device())?;
         let rate = learning_rate(step, steps);
         let loss: Tensor;
         (model, optimiser, loss) = train_step.call((&model, &optimiser, &batch, rate))?;
@@ -66,10 +66,45 @@ pub fn evaluate(model: &Gpt, corpus: &Corpus, random: &Generator) -> Result<[f32
     let mean_loss = |tokens| -> Result<f32> {
         let mut total = 0.0;
         for _ in 0..EVALUATION_BATCHES {
-            total +=
-                loss.call((model, &Batch::draw(tokens, BATCH_ROWS, random)?))?.item::<f32>()?;
+            total += loss
+                .call((model, &Batch::draw(tokens, BATCH_ROWS, random, model.device())?))?
+                .item::<f32>()?;
         }
         Ok(total / EVALUATION_BATCHES as f32)
     };
     Ok([mean_loss(corpus.training())?, mean_loss(corpus.held_out())?])
+}
+
+#[cfg(test)]
+mod tests {
+    use cranegrad::cuda::Architecture;
+    use cranegrad::{Device, tree};
+
+    use super::*;
+    use crate::sample::generate;
+
+    /// A whole step would take the simulator minutes.
+    #[test]
+    fn a_gpu_gives_the_loss_the_gradient_and_the_sample_of_the_cpu() -> cranegrad::Result<()> {
+        let run = |device| {
+            let random = Generator::new(0)?;
+            let model = tree::map(&Gpt::new(5, &random)?, |weight| weight.to_device(device))?;
+            let tokens = Tensor::from_slice(&[1_i64, 4, 2, 2], [1, 4])?.to_device(device)?;
+            let batch = Batch { inputs: tokens.clone(), targets: tokens };
+            let step = jit(|(model, batch): (&Gpt, &Batch)| {
+                value_and_grad(model, |model| model.loss(batch))
+            });
+            let (loss, grads) = step.call((&model, &batch))?;
+            let norm = tree::leaves(&grads)[0].square()?.sum_all()?;
+            cranegrad::Result::Ok((
+                loss.item::<f32>()?,
+                norm.item::<f32>()?,
+                generate(&model, 1, 2, &random)?,
+            ))
+        };
+        let (got, want) = (run(simulated_gpu::new(Architecture::Sm80))?, run(Device::Cpu)?);
+        assert!((got.0 / want.0 - 1.0).abs() < 1e-4 && (got.1 / want.1 - 1.0).abs() < 1e-4);
+        assert_eq!(got.2, want.2);
+        Ok(())
+    }
 }

@@ -17,5 +17,5 @@ pub use kernel::{Argument, Kernel};
 
 pub use crate::device::Architecture;
 pub(crate) use executable::Executable;
-pub(crate) use passes::{SplitProducts, WidenScatters};
+pub(crate) use passes::{FitScatters, SplitProducts};
 pub(crate) use sort::argsort;

@@ -2,7 +2,7 @@
 
 use cranegrad_ir::passes::{Pass, rewrite};
 use cranegrad_ir::{
-    BinaryOp, Builder, DType, Graph, MAX_RANK, Op, ReduceOp, Size, TypeError, Value,
+    BinaryOp, Builder, CompareOp, DType, Graph, MAX_RANK, Op, ReduceOp, Size, TypeError, Value,
 };
 
 use crate::thresholds::Spread;
@@ -13,25 +13,50 @@ const MAX_PARTS: i64 = 128;
 /// How many parts a product has if the number of its terms is dynamic.
 const DYNAMIC_PARTS: i64 = 16;
 
-/// Has each scatter add in at least 32 bits, as atomics do. No result changes.
-pub(crate) struct WidenScatters;
+/// Has each scatter add in at least 32 bits, as atomics do, or if no two updates can meet, not be one. No
+/// result changes.
+pub(crate) struct FitScatters;
 
-impl Pass for WidenScatters {
+impl Pass for FitScatters {
     fn name(&self) -> &'static str {
-        "widen-scatters"
+        "fit-scatters"
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph> {
-        rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
-            (Op::ScatterAdd(_), &[base, index, updates]) if b.ty(base).dtype.bytes() < 4 => {
-                let dtype = b.ty(base).dtype;
-                let wide = [b.convert(base, DType::I32)?, index, b.convert(updates, DType::I32)?];
-                let sums = b.push(inst.op.clone(), &wide)?;
-                b.convert(sums, dtype)
+        rewrite(graph, |b, inst, operands| {
+            let (&Op::ScatterAdd(dim), &[base, index, updates]) = (&inst.op, operands) else {
+                return b.push(inst.op.clone(), operands);
+            };
+            let ty = b.ty(base).clone();
+            let is_constant = graph.def(inst.operands[0]).is_some_and(|def| def.op.is_generator());
+            // With no elements to choose among, nothing would check the index.
+            let has_elements = ty.shape[dim].as_const().is_some_and(|len| len > 0);
+            if is_constant && has_elements && b.ty(updates).shape[dim] == 1 {
+                return choose(b, dim, [base, index, updates]);
             }
-            _ => b.push(inst.op.clone(), operands),
+            let dtype = if ty.dtype.bytes() < 4 { DType::I32 } else { ty.dtype };
+            let wide = [b.convert(base, dtype)?, index, b.convert(updates, dtype)?];
+            let sums = b.push(inst.op.clone(), &wide)?;
+            b.convert(sums, ty.dtype)
         })
     }
+}
+
+/// A scatter of one update to each row, as elementwise work. The gradient of a cross-entropy then fuses, and
+/// needs no buffer of zeros.
+fn choose(b: &mut Builder, dim: usize, [base, index, updates]: [Value; 3]) -> Result {
+    let shape = b.ty(base).shape.clone();
+    let lined_up: Vec<_> = (0..shape.len())
+        .map(|own| if own == dim { shape[dim].clone() } else { 1.into() })
+        .collect();
+    let (iota, spread) = (b.push(Op::Iota(shape[dim].clone()), &[])?, Op::Broadcast(shape));
+    let positions = b.reshape(iota, &lined_up)?;
+    let positions = b.push(spread.clone(), &[positions])?;
+    let checked = b.push(Op::Gather(dim), &[positions, index])?;
+    let [chosen, updates] = [checked, updates].map(|x| b.push(spread.clone(), &[x]));
+    let (is_chosen, sums) =
+        (b.compare(CompareOp::Eq, positions, chosen?)?, b.binary(BinaryOp::Add, base, updates?)?);
+    b.select(is_chosen, sums, base)
 }
 
 /// Splits the terms of a product whose result has too few tiles to fill a GPU, as a weight's gradient

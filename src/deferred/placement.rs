@@ -33,10 +33,10 @@ impl Term {
         Device::common(terms.into_iter().map(Term::placement))
     }
 
-    /// This term, to take the place of one with that `placement`: a tensor on a GPU stays there.
+    /// This term, to take the place of one with that `placement`: a tensor stays on its device.
     pub fn kept_on(self, placement: Option<Device>) -> Result<Term> {
         match (self.placement(), Device::common([placement, self.placement()])?) {
-            (None, Some(gpu @ Device::Cuda(_))) => moved(&self, gpu),
+            (None, Some(device)) => moved(&self, device),
             _ => Ok(self),
         }
     }

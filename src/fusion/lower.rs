@@ -53,7 +53,7 @@ pub(super) fn lower<'g>(
     symbols: usize,
     target: Target,
 ) -> Lowering<'g> {
-    let stored = stored::choose(graph);
+    let stored = stored::choose(graph, target);
     let mut lowering = Lowering {
         graph,
         target,

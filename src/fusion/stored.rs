@@ -6,11 +6,13 @@
 
 use cranegrad_ir::{BinaryOp, Graph, Inst, Op, UnaryOp, Value};
 
-use super::{factor, numeric};
+use super::{Target, factor, numeric};
 use crate::loops::{Index, IndexExt};
 
 /// The most that a value may cost and still be computed once for each use.
 const CHEAP: u32 = 4;
+/// The same on a GPU, where a maths function takes less time than a trip through memory.
+const CHEAP_ON_GPU: u32 = 8;
 /// The same, where a broadcast has it computed once for each copy.
 const TRIVIAL: u32 = 2;
 /// The same, for a table that is made of a row and a column, as a mask of attention is. Storing one
@@ -62,8 +64,9 @@ enum Reads {
 }
 
 /// For each value, whether it has a buffer.
-pub(super) fn choose(graph: &Graph) -> Vec<bool> {
-    let demands = demands(graph);
+pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
+    let (demands, cheap) =
+        (demands(graph), if target.spread.is_some() { CHEAP_ON_GPU } else { CHEAP });
     let mut stored = vec![true; graph.value_count()];
     let load = |value| Effort { reads: Reads::One(value), ..Effort::default() };
     let mut efforts = vec![Effort::default(); graph.value_count()];
@@ -90,7 +93,7 @@ pub(super) fn choose(graph: &Graph) -> Vec<bool> {
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
             Op::Update(_) | Op::Check(_) => true,
             _ => {
-                let is_cheap = effort.cost <= CHEAP && effort.reads != Reads::Several;
+                let is_cheap = effort.cost <= cheap && effort.reads != Reads::Several;
                 let is_table = effort.is_table() && nominal_len(graph, inst.result()) >= MIN_TABLE;
                 demand.in_memory
                     || (demand.multiplied && !factor::is_read_through(graph, inst))

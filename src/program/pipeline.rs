@@ -78,7 +78,7 @@ pub(super) fn planned(
         graph = run(&[&release], &graph, report)?;
     }
     if let Some(spread) = target.spread {
-        graph = run(&[&cuda::WidenScatters, &cuda::SplitProducts(spread)], &graph, report)?;
+        graph = run(&[&cuda::FitScatters, &cuda::SplitProducts(spread)], &graph, report)?;
     }
 
     let sort = CallSort { is_for_gpu: target.spread.is_some() };

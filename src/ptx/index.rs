@@ -6,6 +6,13 @@ use super::writer::{Kind, Value, emit};
 use super::{Emitter, Parameter};
 use crate::loops::{Index, Var, is_ranged};
 
+/// Whether the assembler may unroll a loop. That overlaps the loads of its turns, but takes long to compile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turns {
+    Apart,
+    Overlapped,
+}
+
 impl Emitter {
     /// Runs `body`, and then forgets the atoms that it bound or computed.
     pub(super) fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
@@ -29,12 +36,16 @@ impl Emitter {
     pub(super) fn repeat(
         &mut self,
         [start, end, step]: [Value; 3],
+        turns: Turns,
         body: impl FnOnce(&mut Self, Value),
     ) {
         let (position, again) = (self.w.copy(Kind::B64, start), self.w.label());
         let has_any = self.w.test("lt", position, end);
         self.when(has_any, |e| {
             e.w.place(again);
+            if turns == Turns::Apart {
+                emit!(e.w, ".pragma \"nounroll\"");
+            }
             body(e, position);
             emit!(e.w, "add.s64 {position}, {position}, {step}");
             let has_more = e.w.test("lt", position, end);
@@ -47,6 +58,7 @@ impl Emitter {
         &mut self,
         var: Var,
         [start, end]: [&Index; 2],
+        turns: Turns,
         body: impl FnOnce(&mut Self),
     ) {
         let bound = |e: &mut Self, position| (e.bind(var, position), body(e)).1;
@@ -55,7 +67,7 @@ impl Emitter {
             return self.scoped(|e| bound(e, first));
         }
         let end = self.index(end);
-        self.repeat([first, end, Value::Int(1)], bound);
+        self.repeat([first, end, Value::Int(1)], turns, bound);
     }
 
     /// What depends on sizes alone is worked out by the host, and comes as a parameter.
@@ -107,14 +119,26 @@ impl Emitter {
         let (value, divisor) = (self.index(dividend), self.index(&divisor.at_least(1)));
         match divisor {
             Value::Int(power) if power.count_ones() == 1 => self.w.int("shr", value, power.ilog2()),
-            _ if dividend.is_nonnegative() => self.w.op(Kind::B64, "div.u64", &[value, divisor]),
+            _ if dividend.is_nonnegative() => self.natural_quotient(value, divisor),
             // For a negative `x`, the floor of `x / d` is `!(!x / d)`.
             _ => {
                 let flip = self.w.int("shr", value, 63);
                 let magnitude = self.w.int("xor", value, flip);
-                let quotient = self.w.op(Kind::B64, "div.u64", &[magnitude, divisor]);
+                let quotient = self.natural_quotient(magnitude, divisor);
                 self.w.int("xor", quotient, flip)
             }
         }
+    }
+
+    /// The assembler would call a routine even for a constant. A reciprocal of 64 bits, rounded up, is exact
+    /// for dividends of 63 (Granlund and Montgomery).
+    fn natural_quotient(&mut self, dividend: Value, divisor: Value) -> Value {
+        let Value::Int(constant) = divisor else {
+            return self.w.op(Kind::B64, "div.u64", &[dividend, divisor]);
+        };
+        let reciprocal = (1_u128 << (64 + constant.ilog2())).div_ceil(constant as u128);
+        let reciprocal = self.w.constant(Kind::B64, reciprocal as u64);
+        let high = self.w.op(Kind::B64, "mul.hi.u64", &[dividend, reciprocal]);
+        self.w.int("shr", high, constant.ilog2())
     }
 }

@@ -4,6 +4,7 @@ use cranegrad_ir::DType;
 use rustc_hash::FxHashSet;
 
 use super::group::EXCHANGE_BYTES;
+use super::index::Turns;
 use super::memory::{Place, Space};
 use super::sweep::{self, Nest};
 use super::{Binding, Emitter, Entry, Parameter, Usage, VECTOR_BYTES, WARP};
@@ -106,7 +107,7 @@ pub(crate) fn kernel(
 
     let tasks = e.index(&kernel.tasks);
     let mut order = Order { bindings, pending: Footprint::default() };
-    e.repeat([first, tasks, all], |e, task| {
+    e.repeat([first, tasks, all], Turns::Apart, |e, task| {
         e.bind(Var::Task, task);
         order.repeated(e, &kernel.body);
     });
@@ -183,7 +184,7 @@ impl Order<'_> {
                 (None, Stmt::Loop(outer)) => {
                     // The loop may have no turn.
                     let before = self.pending.clone();
-                    e.each(outer.var, [&outer.start, &outer.end], |e| {
+                    e.each(outer.var, [&outer.start, &outer.end], Turns::Apart, |e| {
                         self.repeated(e, &outer.body)
                     });
                     self.pending.add(before);

@@ -4,7 +4,6 @@ use cranegrad_ir::{BinaryOp, CompareOp, DType, UnaryOp};
 
 use super::Emitter;
 use super::writer::{Kind, Value, emit};
-use crate::device::Architecture;
 use crate::loops::{Class, Def, Expr, Shift};
 
 impl Emitter {
@@ -97,15 +96,13 @@ impl Emitter {
         self.w.op(kind, name, &[a, b])
     }
 
-    /// The greater or the lesser float, or NaN if either is.
+    /// The greater or the lesser float, or NaN if either is. Unlike the instructions for that, it takes the
+    /// first of two zeros.
     fn extreme(&mut self, op: BinaryOp, a: Value, b: Value) -> Value {
-        let kind = a.kind();
-        if kind == Kind::F32 && self.w.architecture >= Architecture::Sm80 {
-            return self.w.op(kind, format_args!("{op}.NaN.f32"), &[a, b]);
-        }
-        let number = self.w.op(kind, format_args!("{op}.{kind}"), &[a, b]);
-        let (has_nan, nan) = (self.w.test("nan", a, b), self.w.float(kind, f64::NAN));
-        self.w.choose(kind, has_nan, [nan, number])
+        let keeps = if op == BinaryOp::Max { "ge" } else { "le" };
+        let reasons = [self.w.test(keeps, a, b), self.w.test("nan", a, a)];
+        let is_first = self.w.op(Kind::Pred, "or.pred", &reasons);
+        self.w.choose(a.kind(), is_first, [a, b])
     }
 
     /// To divide by -1, 0 or 1 is to multiply by it, and leaves no remainder.

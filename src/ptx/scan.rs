@@ -3,6 +3,7 @@
 use cranegrad_ir::BinaryOp;
 
 use super::group::Shuffle;
+use super::index::Turns;
 use super::memory::Run;
 use super::turn::Turn;
 use super::writer::{Kind, Value};
@@ -19,7 +20,7 @@ impl Emitter {
         });
         let (at, sum, class, term) = running.expect("it has a running sum");
         let carry = self.w.constant(Kind::of(class), 0);
-        self.repeat([start, end, self.group.lanes.into()], |e, first| {
+        self.repeat([start, end, self.group.lanes.into()], Turns::Apart, |e, first| {
             let (position, own) =
                 (e.w.int("add", first, e.group.lane), e.w.constant(carry.kind(), 0));
             let (exists, mut turn) =

@@ -5,6 +5,7 @@
 
 use cranegrad_ir::{DType, Symbol};
 
+use super::index::Turns;
 use super::memory::{Place, Space};
 use super::writer::{Guard, Kind, Value, emit};
 use super::{Emitter, Entry, Parameter};
@@ -58,7 +59,7 @@ pub(crate) fn sort(dtype: DType, architecture: Architecture) -> Entry {
     );
     let [block, blocks] = ["%ctaid.x", "%nctaid.x"].map(|name| e.w.special(name));
 
-    e.repeat([block, tasks, blocks], |e, task| {
+    e.repeat([block, tasks, blocks], Turns::Apart, |e, task| {
         let [row, piece] = ["div", "rem"].map(|name| e.w.int(name, task, pieces));
         let (start, before) = (e.w.int("mul.lo", row, len), e.w.int("mul.lo", piece, threads));
         let (row, pair) = (

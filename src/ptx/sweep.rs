@@ -5,6 +5,7 @@
 
 use cranegrad_ir::{DType, ReduceOp, Scalar};
 
+use super::index::Turns;
 use super::memory::Run;
 use super::turn::Turn;
 use super::writer::{Kind, Value};
@@ -134,18 +135,25 @@ impl Emitter {
         if ways.contains(&Way::Serial) {
             let is_first = self.w.test("eq", lane, 0);
             self.when(is_first, |e| {
-                e.repeat([start, end, 1.into()], |e, at| e.turn(nest, at, 1, &totals))
+                e.repeat([start, end, 1.into()], Turns::Apart, |e, at| e.turn(nest, at, 1, &totals))
             });
         } else {
             let (width, mut rest) = (width(sweep, |memory| self.places[&memory].dtype), start);
+            let is_short =
+                sweep.count().is_some_and(|count| count <= 2 * i64::from(lanes) * width as i64);
+            let mut turns =
+                if is_short || !nest.outer.is_empty() { Turns::Apart } else { Turns::Overlapped };
             if width > 1 {
                 rest = self.end_of_runs(nest, width, [start, end]);
                 let (first, step) =
                     (self.w.scaled(lane, width as i64, start), lanes * width as u32);
-                self.repeat([first, rest, step.into()], |e, at| e.turn(nest, at, width, &totals));
+                self.repeat([first, rest, step.into()], turns, |e, at| {
+                    e.turn(nest, at, width, &totals)
+                });
+                turns = Turns::Apart;
             }
             let first = self.w.int("add", lane, rest);
-            self.repeat([first, end, lanes.into()], |e, at| e.turn(nest, at, 1, &totals));
+            self.repeat([first, end, lanes.into()], turns, |e, at| e.turn(nest, at, 1, &totals));
         }
         self.store_totals(nest, &totals, [start, end]);
     }
@@ -231,7 +239,9 @@ impl Emitter {
         match loops {
             [] => body(self),
             [own, inner @ ..] => {
-                self.each(own.var, [&own.start, &own.end], |e| e.within(inner, body))
+                self.each(own.var, [&own.start, &own.end], Turns::Overlapped, |e| {
+                    e.within(inner, body)
+                })
             }
         }
     }

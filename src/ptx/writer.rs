@@ -259,7 +259,10 @@ impl Writer {
         let declared =
             (0..if has_table { 1 } else { values.len() }).map(|n| format!(".param .u64 p{n}"));
         let declared = List(&declared.collect::<Vec<_>>()).to_string();
-        text += &format!(".visible .entry {name}({declared})\n.maxntid {threads}, 1, 1\n{{\n");
+        // With no least number of blocks, the assembler would spill registers to fit more of them.
+        text += &format!(
+            ".visible .entry {name}({declared})\n.maxntid {threads}, 1, 1\n.minnctapersm 1\n{{\n"
+        );
         for (kind, count) in Kind::ALL.into_iter().zip(self.registers).filter(|used| used.1 > 0) {
             text += &format!("    .reg .{kind} {}<{count}>;\n", kind.prefix());
         }

@@ -134,7 +134,6 @@ impl Locked<'_> {
         mut views: Vec<Op>,
         mut values: Variable,
     ) -> Result<()> {
-        values.term = values.term.kept_on(self.variable.term.placement())?;
         let is_detached = views.contains(&Op::Detach);
         let loses_gradient = is_detached && values.link.is_some();
         ensure!(
@@ -149,6 +148,9 @@ impl Locked<'_> {
         }
         old.term.settle()?;
         let is_whole = views.is_empty();
+        if is_whole {
+            values.term = values.term.kept_on(old.term.placement())?;
+        }
         *self.variable = if !old.is_leaf() && is_whole {
             values.rehomed()
         } else if !old.is_leaf() {

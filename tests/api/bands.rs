@@ -67,9 +67,11 @@ fn several_blocks_give_the_results_of_the_whole() {
 fn memory_grows_linearly_with_the_length() -> Result<()> {
     let functions: [Function; 5] = [&windowed, &causal, &plain, &layers, &own_kind];
     for (number, function) in functions.into_iter().enumerate() {
-        for (way, batch) in
-            [(Way::Jit, &[2, 2][..]), (Way::Jit, &[]), (Way::Split, &[2]), (Way::Tape, &[1])]
-        {
+        // Each takes seconds, so the usual run has one way for each function.
+        let ways =
+            [(Way::Jit, &[][..]), (Way::Split, &[2]), (Way::Tape, &[1]), (Way::Jit, &[2, 2])];
+        let count = if std::env::var_os("CRANEGRAD_SEEDS").is_some() { ways.len() } else { 1 };
+        for (way, batch) in ways.into_iter().cycle().skip(number).take(count) {
             // By tape, a mask that the user builds is a tensor like any other.
             let function = if (number, way) == (0, Way::Tape) { &causal } else { function };
             let allocated = |len: usize| {

@@ -13,6 +13,7 @@ use cranegrad_ir::{DType, ReduceOp};
 pub(crate) use tiling::Tiling;
 
 use super::group::Group;
+use super::index::Turns;
 use super::memory::{Place, Run, Space};
 use super::sweep::Nest;
 use super::writer::{Kind, Value, emit};
@@ -41,7 +42,7 @@ pub(crate) fn product(
     let counts = tiling.counts(product);
     let (tiles, terms) = (e.index(&counts.iter().product()), e.index(&product.k));
 
-    e.repeat([block, tiles, blocks], |e, tile| {
+    e.repeat([block, tiles, blocks], Turns::Apart, |e, tile| {
         e.bind(Var::Task, tile);
         let position = unflatten(&Index::var(Var::Task), &counts, &Ranges::default());
         let matrix = e.index(&position[0]);
@@ -102,7 +103,7 @@ impl Emitter {
         let (height, bottom) = (self.index(&product.m), self.w.int("add", top, tiling.extent(0)));
         let (first, end) =
             (self.w.int("add", top, self.group.number), self.w.int("min", bottom, height));
-        self.repeat([first, end, (tiling.threads() / lanes).into()], |e, own| {
+        self.repeat([first, end, (tiling.threads() / lanes).into()], Turns::Apart, |e, own| {
             e.bind(row, own);
             let (down, back) = (e.w.int("sub", own, top), e.w.int("sub", 0.into(), left));
             let offset = e.w.scaled(down, tiling.result_pitch().into(), back);

@@ -8,10 +8,10 @@ use cranegrad::cuda::Architecture;
 
 use crate::failure::{Context, Result, fail};
 use crate::mode::Mode;
-use crate::site::SiteName;
+use crate::site::Site;
 
 pub const USAGE: &str = "\
-usage: conformance [--mode MODE] [--every N] [--save-ptx DIR] PATH...
+usage: conformance [--mode MODE] [--every N] PATH...
        conformance [--mode MODE] [--dynamic] [--threads N] --bench FILE
        conformance [--mode MODE] [--dynamic] [--threads N] --profile FILE
        conformance [--mode MODE] --variants FILE
@@ -22,7 +22,6 @@ usage: conformance [--mode MODE] [--every N] [--save-ptx DIR] PATH...
                which are jit with that --device
   --device D   cpu (the default), cuda, cuda:N, or ptx-sim for the simulator of a GPU
   --arch ARCH  what that simulates: sm_75, sm_80, sm_89 or sm_90 (the default)
-  --save-ptx   write each module that the simulator loads into DIR
   --every N    run only each Nth case
   --dynamic    declare the leading size of the first input dynamic, and any other equal to it
   --threads N  run on so many threads
@@ -33,7 +32,7 @@ usage: conformance [--mode MODE] [--every N] [--save-ptx DIR] PATH...
 
 pub struct Options {
     pub mode: Mode,
-    pub site: SiteName,
+    pub site: Site,
     pub architecture: Architecture,
     pub is_dynamic: bool,
     pub threads: Option<usize>,
@@ -41,7 +40,7 @@ pub struct Options {
 }
 
 pub enum Command {
-    Check { paths: Vec<PathBuf>, every: NonZeroUsize, ptx_folder: Option<PathBuf> },
+    Check { paths: Vec<PathBuf>, every: NonZeroUsize },
     Bench { suite: PathBuf },
     Profile { suite: PathBuf },
     Variants { suite: PathBuf },
@@ -53,8 +52,7 @@ impl Options {
     pub fn parse(mut args: impl Iterator<Item = String>) -> Result<Options> {
         let (mut mode, mut every, mut paths) = (Mode::Jit, None, Vec::<PathBuf>::new());
         let (mut action, mut is_dynamic, mut threads) = (None, false, None);
-        let (mut site, mut architecture, mut ptx_folder) =
-            (SiteName::Real(Device::Cpu), Architecture::Sm90, None);
+        let (mut site, mut architecture) = (Site::Real(Device::Cpu), Architecture::Sm90);
         while let Some(arg) = args.next() {
             let mut value = || args.next().ok_or("a value must follow").about(&arg);
             match arg.as_str() {
@@ -64,7 +62,6 @@ impl Options {
                 },
                 "--device" => site = value()?.parse()?,
                 "--arch" => architecture = value()?.parse()?,
-                "--save-ptx" => ptx_folder = Some(value()?.into()),
                 "--every" => every = Some(value()?.parse().about(&arg)?),
                 "--dynamic" => is_dynamic = true,
                 "--threads" => threads = Some(value()?.parse().about(&arg)?),
@@ -72,7 +69,7 @@ impl Options {
                     action = Some(arg)
                 }
                 "--help" | "-h" => {
-                    let (site, command) = (SiteName::Real(Device::Cpu), Command::Help);
+                    let (site, command) = (Site::Real(Device::Cpu), Command::Help);
                     return Ok(Options { mode, site, architecture, is_dynamic, threads, command });
                 }
                 "--bench" | "--profile" | "--variants" | "--inspect" => {
@@ -84,7 +81,7 @@ impl Options {
         }
         let command = match (action.as_deref(), every, &paths[..]) {
             (None, _, [_, ..]) if !is_dynamic => {
-                Command::Check { paths, every: every.unwrap_or(NonZeroUsize::MIN), ptx_folder }
+                Command::Check { paths, every: every.unwrap_or(NonZeroUsize::MIN) }
             }
             (Some("--bench"), None, [suite]) => Command::Bench { suite: suite.clone() },
             (Some("--profile"), None, [suite]) => Command::Profile { suite: suite.clone() },

@@ -7,7 +7,6 @@ use cranegrad::cuda::Architecture;
 use cranegrad::{Device, Report};
 
 use crate::failure::{Context, Result};
-use crate::site::write_modules;
 use crate::suite::Suite;
 use crate::trial::{Setting, Trial};
 
@@ -32,10 +31,13 @@ pub fn run(
 }
 
 fn write_stages(report: &Report, folder: &Path) -> Result<()> {
-    write_modules(&report.ptx, folder)?;
+    fs::create_dir_all(folder).about_file(folder)?;
     let write = |name: String, text: &str| fs::write(folder.join(&name), text).about(name);
     for (number, pass) in report.passes.iter().enumerate() {
         write(format!("pass-{number:02}-{}.ir", pass.name), &pass.ir)?;
+    }
+    for (number, module) in report.ptx.iter().enumerate() {
+        write(format!("module-{number:03}.ptx"), module)?;
     }
     for (number, kernel) in report.kernels.iter().enumerate() {
         write(format!("kernel-{number:03}.loops"), &kernel.loops)?;

@@ -35,7 +35,7 @@ use std::process::ExitCode;
 
 use cli::{Command, Options};
 use failure::Result;
-use site::{Site, SiteName};
+use site::Site;
 use trial::Setting;
 
 fn main() -> ExitCode {
@@ -56,14 +56,10 @@ fn run(
     if let Some(count) = threads {
         cranegrad::Threads::new(count)?.set_default();
     }
-    let (simulated, site) =
-        ((site == SiteName::Simulator).then_some(architecture), Site::open(site, architecture)?);
-    let setting = Setting { mode, device: site.device, is_dynamic };
+    let simulated = (site == Site::Simulator).then_some(architecture);
+    let setting = Setting { mode, device: site.open(architecture)?, is_dynamic };
     match command {
-        Command::Check { paths, every, ptx_folder } => {
-            let all_passed = check::run(&paths, every, setting)?;
-            ptx_folder.map_or(Ok(()), |folder| site.save_ptx(&folder)).map(|()| all_passed)
-        }
+        Command::Check { paths, every } => check::run(&paths, every, setting),
         Command::Bench { suite } => Ok(bench::run(&suite, setting)),
         Command::Profile { suite } => bench::print_profile(&suite, setting).map(|()| true),
         Command::Variants { suite } => bench::print_variants(&suite, setting).map(|()| true),

@@ -3,9 +3,13 @@
 //! A launch gets a copy of each range that it is given, in an allocation of its own. So a kernel that
 //! strays into its neighbour in the arena fails, as does one that reads what an earlier tenant left.
 //! Blocks and warps run in another order at each launch.
+//!
+//! If `CRANEGRAD_SAVE_PTX` names a folder, each module is also written there, for NVIDIA's assembler.
 
 mod confined;
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -19,8 +23,8 @@ use confined::Confined;
 /// What a simulated GPU has been asked to do.
 #[derive(Default)]
 pub struct Log {
-    /// Each module that it has loaded.
-    pub modules: Mutex<Vec<String>>,
+    /// How many modules it has loaded.
+    pub loads: AtomicU64,
     /// How many kernels it has launched.
     pub launches: AtomicU64,
     /// How often a real one would have had to finish its work first: for a copy to or from the host, say.
@@ -105,7 +109,8 @@ unsafe impl Driver for Simulator {
 
     fn load(&self, ptx: &str, entry: &str) -> Result<Box<dyn Function>> {
         let module = Module::parse(ptx).map_err(|error| failure_in(ptx, error))?;
-        self.log.modules.lock().unwrap_or_else(PoisonError::into_inner).push(ptx.into());
+        self.log.loads.fetch_add(1, Ordering::Relaxed);
+        save(ptx)?;
         Ok(Box::new(Kernel {
             simulator: self.clone(),
             ptx: ptx.into(),
@@ -141,6 +146,16 @@ impl Function for Kernel {
         confined.release(device)?;
         outcome.map_err(|error| failure_in(&self.ptx, error))
     }
+}
+
+fn save(ptx: &str) -> Result<()> {
+    let Some(folder) = std::env::var_os("CRANEGRAD_SAVE_PTX") else { return Ok(()) };
+    let name = format!("{:016x}.ptx", BuildHasherDefault::<DefaultHasher>::new().hash_one(ptx));
+    let saved = std::fs::create_dir_all(&folder)
+        .and_then(|()| std::fs::write(Path::new(&folder).join(name), ptx));
+    saved.map_err(|error| {
+        Error::new(ErrorKind::Internal, format_args!("cannot save the PTX: {error}"))
+    })
 }
 
 /// Whatever the simulator refuses is a fault in cranegrad, so no test can take it for an error that it expects.

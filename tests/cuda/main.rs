@@ -1,0 +1,77 @@
+//! The CUDA back end, in the simulator. With `CRANEGRAD_DEVICE=cuda`, most of it runs on a real GPU.
+
+mod custom;
+mod devices;
+mod kernels;
+mod numbers;
+mod products;
+mod programs;
+mod runtime;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::sync::LazyLock;
+
+use cranegrad::cuda::Architecture;
+use cranegrad::{Device, Result, Tensor, Tree, tree};
+
+use support::{Function, Way, values};
+
+/// A GPU of each architecture, or else the real one.
+fn gpus() -> &'static [Device] {
+    static GPUS: LazyLock<Vec<Device>> =
+        LazyLock::new(|| match std::env::var("CRANEGRAD_DEVICE") {
+            Ok(name) => vec![name.parse().unwrap()],
+            Err(_) => Architecture::ALL.iter().copied().map(simulated_gpu::new).collect(),
+        });
+    &GPUS
+}
+
+/// The latest of those.
+fn gpu() -> Device {
+    gpus()[gpus().len() - 1]
+}
+
+fn on<T: Tree>(device: Device, tensors: &T) -> T {
+    tree::map(tensors, |x| x.to_device(device)).unwrap()
+}
+
+/// Asserts that `got` is on a GPU, and is `want` to within `tolerance` of each tensor's largest element.
+#[track_caller]
+fn assert_same<T: Tree>(got: &T, want: &T, tolerance: f64) {
+    for (number, (got, want)) in tree::leaves(got).iter().zip(tree::leaves(want)).enumerate() {
+        assert!(got.is_frozen() || got.device() != Device::Cpu, "result {number} is on the CPU");
+        assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()));
+        let got = values(&got.detach().unwrap().to_device(Device::Cpu).unwrap());
+        let want = values(&want);
+        let scale = want.iter().fold(1.0, |scale, x| x.abs().max(scale));
+        let is_close = |(a, b): &(&f64, &f64)| {
+            (*a - *b).abs() <= tolerance * scale
+                || a.total_cmp(b).is_eq()
+                || (a.is_nan() && b.is_nan())
+        };
+        let wrong = got.iter().zip(&want).enumerate().find(|(_, pair)| !is_close(pair));
+        assert!(wrong.is_none(), "result {number}: {wrong:?}");
+    }
+}
+
+/// Asserts that the output and the gradients of `function` on `device` are those on the CPU.
+#[track_caller]
+fn assert_like_cpu(
+    device: Device,
+    way: Way,
+    function: Function,
+    args: &[Tensor],
+    tolerance: f64,
+) -> Result<()> {
+    // A plain sum would hide what goes to the wrong place.
+    let weighted = |args: &[Tensor]| {
+        let output = function(args)?;
+        let weights =
+            Tensor::arange(output.numel())?.bitwise_and(7)?.sub(3.5)?.to(output.dtype())?;
+        output.mul(weights.reshape(output.sizes())?)
+    };
+    let got = way.run(&weighted, &on(device, &args.to_vec()))?;
+    assert_same(&got, &Way::Jit.run(&weighted, args)?, tolerance);
+    Ok(())
+}
