@@ -30,10 +30,11 @@ impl Gemm {
 
     /// Accumulates in `f32`, divides by both scales and rounds to `dtype`.
     pub fn multiply(self, left: &Scaled, right: &Scaled, dtype: DType) -> Result<Tensor> {
-        // Operands are cast before they are turned, so that two products can share a cast.
+        // Operands are cast and widened before they are turned. Two products can then share that work,
+        // which goes through memory in order.
         let [left_dim, right_dim] = self.summed();
         let (left, right) = (left.turned(left_dim, 1)?, right.turned(right_dim, 0)?);
-        let product = left.data.to(DType::F32)?.matmul(&right.data.to(DType::F32)?)?;
+        let product = left.data.matmul(&right.data)?;
         product.div(left.scale.mul(right.scale)?)?.to(dtype)
     }
 }
@@ -53,10 +54,10 @@ impl Scaled {
         Scaled { data: x.clone(), scale: 1.into() }
     }
 
-    /// With the dim `from` at `to`.
+    /// In `f32`, with the dim `from` at `to`.
     fn turned(&self, from: i64, to: i64) -> Result<Scaled> {
         let turn = |x: &Tensor| if x.rank() == 0 { Ok(x.clone()) } else { x.transpose(from, to) };
-        Ok(Scaled { data: turn(&self.data)?, scale: turn(&self.scale)? })
+        Ok(Scaled { data: turn(&self.data.to(DType::F32)?)?, scale: turn(&self.scale)? })
     }
 }
 

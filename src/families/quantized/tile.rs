@@ -83,8 +83,7 @@ fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     use std::arch::x86_64::*;
     use std::mem::transmute;
 
-    let mut sums = [_mm512_setzero_si512(); ROWS];
-    for (left, right) in left.iter().zip(right) {
+    let step = |sums: &mut [__m512i; ROWS], left: &[Pair; ROWS], right: &[Pair; COLUMNS]| {
         // SAFETY: the two types of each have one size, and any bits are valid in both.
         let (left, right) = unsafe {
             (
@@ -95,9 +94,22 @@ fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
         for (sum, pair) in sums.iter_mut().zip(left) {
             *sum = _mm512_dpwssd_epi32(*sum, right, _mm512_set1_epi32(pair));
         }
+    };
+    // One set of sums would wait for its own last step.
+    let [mut even, mut odd] = [[_mm512_setzero_si512(); ROWS]; 2];
+    let ((lefts, last_left), (rights, last_right)) = (left.as_chunks::<2>(), right.as_chunks::<2>());
+    for (left, right) in lefts.iter().zip(rights) {
+        step(&mut even, &left[0], &right[0]);
+        step(&mut odd, &left[1], &right[1]);
+    }
+    if let ([left], [right]) = (last_left, last_right) {
+        step(&mut even, left, right);
+    }
+    for (sum, other) in even.iter_mut().zip(odd) {
+        *sum = _mm512_add_epi32(*sum, other);
     }
     // SAFETY: as above.
-    unsafe { transmute(sums) }
+    unsafe { transmute(even) }
 }
 
 #[cfg(test)]
