@@ -42,6 +42,7 @@ mod families;
 mod float_mode;
 mod fusion;
 mod grad;
+pub mod host;
 mod isa;
 mod jit;
 mod loops;

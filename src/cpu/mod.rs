@@ -69,11 +69,17 @@ impl Executable {
         self.used_up.contains(&input)
     }
 
-    pub fn run(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {
+    /// The first results are computed in `destinations` if they can be.
+    pub fn run(
+        &self,
+        inputs: &mut [Array],
+        sizes: &[i64],
+        destinations: &[Array],
+    ) -> Result<Vec<Array>> {
         let schedule = self.schedule(inputs, sizes)?;
         let backups = self.claim(inputs, &schedule.symbols)?;
         // SAFETY: `schedule` bound the inputs, and `claim` left no other array on those written.
-        let results = unsafe { run::run(&self.plan, &schedule, inputs) };
+        let results = unsafe { run::run(&self.plan, &schedule, inputs, destinations) };
         if results.is_err() {
             backups.into_iter().try_for_each(|(input, backup)| inputs[input].restore(backup))?;
         }

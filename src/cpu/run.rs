@@ -50,6 +50,7 @@ pub(super) unsafe fn run(
     plan: &Plan,
     schedule: &Schedule,
     inputs: &mut [Array],
+    destinations: &[Array],
 ) -> Result<Vec<Array>> {
     let threads = Threads::for_work(schedule.is_parallel);
     let members = threads.count();
@@ -65,12 +66,16 @@ pub(super) unsafe fn run(
     let mut run = Run { plan, schedule, given, own, addresses, guards };
     let holder = |buffer: BufferId| recycled.get(&buffer).copied().unwrap_or(buffer);
     let homes = || (0..plan.buffers.len()).map(|buffer| schedule.arena.homes[holder(buffer)]);
-    for home in homes() {
-        run.own.push(if let Home::Own(bytes) = home {
-            Some(Arc::new(Buffer::new(bytes)?))
-        } else {
-            None
-        });
+    for (buffer, home) in homes().enumerate() {
+        let Home::Own(bytes) = home else {
+            run.own.push(None);
+            continue;
+        };
+        let mut wanted =
+            plan.results.iter().zip(destinations).filter(|((own, _), _)| *own == buffer);
+        let dtype = plan.buffers[buffer].dtype;
+        let lent = wanted.find_map(|(_, destination)| destination.destination(dtype, bytes));
+        run.own.push(Some(lent.map_or_else(|| Buffer::new(bytes).map(Arc::new), Ok)?));
     }
     // It comes last, since it would take any block that the others were looking for.
     let memory = Buffer::transient(

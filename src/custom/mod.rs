@@ -45,6 +45,7 @@ use std::sync::Arc;
 pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
 pub use opaque::Opaque;
+pub(crate) use registry::bind_symbols;
 pub use registry::{Registry, attribute};
 pub use tools::{is_opaque_welcome, named};
 

@@ -30,6 +30,7 @@ pub struct Opaque {
     has_strided_backward: bool,
     is_pure: bool,
     accepts_cuda: bool,
+    borrows: bool,
 }
 
 impl Opaque {
@@ -87,6 +88,16 @@ impl Opaque {
         Opaque { accepts_cuda: true, ..self }
     }
 
+    /// Declares that forward and backward keep nothing of what they get. A contiguous input that is a
+    /// [host's memory](crate::host) is then lent as it lies, where it would otherwise be copied.
+    ///
+    /// # Safety
+    /// Once either has returned or panicked, no tensor that it got may still exist, nor anything that was
+    /// taken or computed from one, except as its results.
+    pub unsafe fn borrowing(self) -> Opaque {
+        Opaque { borrows: true, ..self }
+    }
+
     /// The attributes of `op`, and what a [`Registry`](super::Registry) must know of its devices.
     fn attributes(&self, op: &dyn CustomOp) -> Attributes {
         if self.accepts_cuda { op.attributes().with(CUDA, true) } else { op.attributes() }
@@ -123,7 +134,8 @@ pub(super) fn forward(
             declared.patches.iter().flat_map(|&(output, input)| [output as i64, input as i64]);
         attributes = attributes.with(PATCHES, pairs.collect::<Vec<_>>());
     }
-    let (name, handler) = (op.name().into(), Some(forward_handler(op.clone(), &attributes)));
+    let (name, handler) =
+        (op.name().into(), Some(forward_handler(op.clone(), &attributes, declared.borrows)));
     let callee = Callee { name, attributes, sizes: Vec::new(), handler };
     apply(callee, CallKind::Opaque { results, needs, is_pure: declared.is_pure }, inputs)
 }
@@ -138,7 +150,7 @@ pub(super) fn backward(
     results: Vec<Type>,
 ) -> Result<Vec<Tensor>> {
     let (name, attributes) = (backward_name(op.name()), outline.write(declared.attributes(&**op)));
-    let handler = Some(backward_handler(op.clone(), &attributes, outline));
+    let handler = Some(backward_handler(op.clone(), &attributes, declared.borrows, outline));
     let needs = vec![need(declared.has_strided_backward); operands.len()];
     let kind = CallKind::Opaque { results, needs, is_pure: declared.is_pure };
     apply(Callee { name, attributes, sizes: sizes.into(), handler }, kind, operands)
@@ -157,9 +169,15 @@ fn apply(callee: Callee, kind: CallKind, operands: &[Tensor]) -> Result<Vec<Tens
     })
 }
 
-pub(super) fn forward_handler(op: Arc<dyn CustomOp>, attributes: &Attributes) -> Arc<dyn Handler> {
+pub(super) fn forward_handler(
+    op: Arc<dyn CustomOp>,
+    attributes: &Attributes,
+    borrows: bool,
+) -> Arc<dyn Handler> {
     let mut foreign =
-        foreign(op.name().into(), op.clone(), attributes, |op, inputs, _, _| op.forward(&inputs));
+        foreign(op.name().into(), op.clone(), attributes, borrows, |op, inputs, _, _| {
+            op.forward(&inputs)
+        });
     let pairs: Vec<i64> = attribute(attributes, PATCHES).unwrap_or_default();
     foreign.patches.extend(
         pairs.as_chunks().0.iter().map(|&[output, input]| (output as usize, input as usize)),
@@ -172,12 +190,14 @@ pub(super) fn forward_handler(op: Arc<dyn CustomOp>, attributes: &Attributes) ->
 pub(super) fn backward_handler(
     op: Arc<dyn CustomOp>,
     attributes: &Attributes,
+    borrows: bool,
     outline: Outline,
 ) -> Arc<dyn Handler> {
     Arc::new(foreign(
         backward_name(op.name()),
         op,
         attributes,
+        borrows,
         move |op, operands, sizes, types| {
             let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
             let (context, grads) = outline.fill(operands, &sizes)?;
@@ -192,6 +212,7 @@ fn foreign(
     name: String,
     op: Arc<dyn CustomOp>,
     attributes: &Attributes,
+    borrows: bool,
     body: impl Fn(&dyn CustomOp, Vec<Tensor>, &[i64], &[Type]) -> Result<Vec<Tensor>>
     + Send
     + Sync
@@ -201,8 +222,13 @@ fn foreign(
     let mut foreign =
         Foreign::new(name, move |operands: &[Array], sizes: &[i64], types: &[Type]| {
             let access = Access::Fixed("it is an input of an opaque op");
-            let operands = operands.iter().map(|array| Tensor::from_array(array.clone(), access));
-            let run = || trace::as_user(|| body(&*op, operands.collect(), sizes, types));
+            let lent = |array: &Array| {
+                if borrows && array.is_row_major() { Ok(array.clone()) } else { array.owned() }
+            };
+            let operands =
+                operands.iter().map(|array| Ok(Tensor::from_array(lent(array)?, access)));
+            let operands = operands.collect::<Result<Vec<_>>>()?;
+            let run = || trace::as_user(|| body(&*op, operands, sizes, types));
             let results =
                 trace::refusing_stale_sizes(|| untracked_writes(|| Mode::INITIAL.run(run)))?;
             let terms =

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cranegrad_ir::{Attribute, Attributes, Callee, Graph, Handler, HandlerError};
+use cranegrad_ir::{Attribute, Attributes, Callee, Graph, Handler, HandlerError, Type};
 
 use super::context::Outline;
 use super::{CustomOp, opaque};
@@ -47,7 +47,8 @@ impl Registry {
             ensure!(!trace::is_open(), Argument, "a program cannot be run inside a trace");
             let graph =
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
-            let sizes = bind(&graph, inputs)?;
+            let sizes =
+                bind_symbols(&graph, &inputs.iter().map(|x| x.ty().clone()).collect::<Vec<_>>())?;
             let options = Options::new(backend, false);
             let results = Stage::new(
                 graph,
@@ -62,18 +63,17 @@ impl Registry {
     }
 }
 
-/// The values of the symbols, if `inputs` fit the parameters.
-fn bind(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<i64>> {
+/// The values of the symbols, if inputs of these static types fit the parameters.
+pub(crate) fn bind_symbols(graph: &Graph, inputs: &[Type]) -> Result<Vec<i64>> {
     let types: Vec<_> = graph.params().iter().map(|&param| graph.ty(param)).collect();
     let mut sizes = vec![0; graph.symbol_count()];
     for (size, actual) in
-        types.iter().zip(inputs).flat_map(|(ty, input)| ty.shape.iter().zip(input.shape()))
+        types.iter().zip(inputs).flat_map(|(ty, input)| ty.shape.iter().zip(&input.shape))
     {
-        size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = actual as i64);
+        size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = actual.constant());
     }
-    let fits = |(ty, input): (&&cranegrad_ir::Type, &Tensor)| {
-        ty.dtype == input.dtype()
-            && ty.dims_at(&sizes).is_some_and(|dims| dims[..] == input.shape())
+    let fits = |(ty, input): (&&Type, &Type)| {
+        ty.dtype == input.dtype && ty.dims_at(&sizes) == input.dims_at(&[])
     };
     ensure!(
         types.len() == inputs.len() && types.iter().zip(inputs).all(fits),
@@ -94,10 +94,13 @@ impl cranegrad_ir::Registry for Lookup<'_> {
             self.0.0.get(name).ok_or_else(|| error!(Argument, "no op is registered as {name}"))?;
         let op = make(&callee.attributes)?;
         Ok(Some(match forward_name {
-            Some(_) => {
-                opaque::backward_handler(op, &callee.attributes, Outline::read(&callee.attributes)?)
-            }
-            None => opaque::forward_handler(op, &callee.attributes),
+            Some(_) => opaque::backward_handler(
+                op,
+                &callee.attributes,
+                false,
+                Outline::read(&callee.attributes)?,
+            ),
+            None => opaque::forward_handler(op, &callee.attributes, false),
         }))
     }
 }

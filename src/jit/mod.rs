@@ -16,8 +16,9 @@ use cranegrad_ir::strides::Strides;
 use cranegrad_ir::{MAX_ELEMENTS, Size};
 
 pub use args::Args;
-use programs::Programs;
+pub(crate) use programs::Programs;
 use signature::Signature;
+pub(crate) use split::{Arguments, Halves};
 pub(crate) use stage::{Settings, Stage};
 
 use crate::deferred::Term;
@@ -253,7 +254,7 @@ fn visit_call(args: &impl Args, visitor: &mut Visitor) {
 }
 
 /// Takes `args` apart.
-fn arguments(args: &impl Args) -> Result<Visitor> {
+pub(crate) fn arguments(args: &impl Args) -> Result<Visitor> {
     let mut visitor = Visitor::default();
     visit_call(args, &mut visitor);
     visitor.check_depth()?;

@@ -16,7 +16,7 @@ use crate::tree::Visitor;
 /// How many traces one function keeps. The one used least recently is freed first.
 const MAX_TRACES: usize = 64;
 
-pub(super) struct Programs<T> {
+pub(crate) struct Programs<T> {
     entries: Cache<(Signature, T)>,
     has_evicted: AtomicBool,
 }

@@ -14,7 +14,7 @@ use crate::{Device, Tensor};
 pub(super) type Sizes = SmallVec<[i64; 4]>;
 
 /// A trace serves the calls that have its key, fit its types and pass its guards.
-pub(super) struct Signature {
+pub(crate) struct Signature {
     pub structure: Structure,
     /// The first GPU that a leaf is on.
     pub gpu: Option<Device>,
@@ -31,7 +31,7 @@ pub(super) struct Signature {
 
 /// Everything about a leaf, but its sizes, that a trace can depend on.
 #[derive(PartialEq)]
-pub(super) struct LeafKey {
+pub(crate) struct LeafKey {
     pub dtype: DType,
     pub rank: usize,
     pub weak: bool,

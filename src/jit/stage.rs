@@ -82,6 +82,16 @@ impl Stage {
     /// The graph's results, once its writes are done. There are none, and nothing has happened, if
     /// the tape must see the call, or if an input that is written shares storage or is read-only.
     pub fn run(&self, inputs: &[Tensor], sizes: &[i64]) -> Result<Option<Vec<Term>>> {
+        self.run_into(inputs, sizes, &[])
+    }
+
+    /// The same, with the first results put in `destinations`: see [`Program::run_into`].
+    pub fn run_into(
+        &self,
+        inputs: &[Tensor],
+        sizes: &[i64],
+        destinations: &[Array],
+    ) -> Result<Option<Vec<Term>>> {
         let Some(Snapshot { terms, mut locks }) = self.snapshot(inputs)? else { return Ok(None) };
         let (device, mut arrays) = (self.device(&terms)?, deferred::arrays(&terms)?);
         drop(terms);
@@ -96,11 +106,12 @@ impl Stage {
                 locked.variable.term.release();
             }
         }
-        let mut results = program.1.run(&mut arrays, sizes).inspect_err(|_| {
-            for (input, locked) in locks.iter_mut().filter(|(input, _)| is_lent(*input)) {
-                locked.variable.term = Term::known(arrays[*input].clone());
-            }
-        })?;
+        let mut results =
+            program.1.run_into(&mut arrays, sizes, destinations).inspect_err(|_| {
+                for (input, locked) in locks.iter_mut().filter(|(input, _)| is_lent(*input)) {
+                    locked.variable.term = Term::known(arrays[*input].clone());
+                }
+            })?;
 
         let written = results.split_off(results.len() - self.written.len());
         for ((input, locked), array) in locks.iter_mut().zip(written) {

@@ -14,12 +14,17 @@ const POOLED_BYTES: usize = 32 << 10;
 
 static POOL: Pool<HostBlock> = Pool::new();
 
-/// Uninitialised memory, owned alone.
+/// Uninitialised memory that is owned alone, or memory that a host has lent.
 pub(crate) struct Buffer(Memory);
 
 enum Memory {
     Host(HostBlock),
     Remote(RemoteBlock),
+    /// A host's, at this exposed address.
+    Borrowed {
+        start: usize,
+        is_writable: bool,
+    },
     Dropped,
 }
 
@@ -52,13 +57,28 @@ impl Buffer {
         }))
     }
 
-    /// The first byte, aligned for every dtype.
+    /// Memory that a host owns, from `start` on. Whoever dereferences that answers for the access.
+    pub(super) fn borrowed(start: *mut u8, is_writable: bool) -> Buffer {
+        Buffer(Memory::Borrowed { start: start.expose_provenance(), is_writable })
+    }
+
+    pub(super) fn is_borrowed(&self) -> bool {
+        matches!(self.0, Memory::Borrowed { .. })
+    }
+
+    /// Whether a host has lent it to be written.
+    pub(super) fn is_writable(&self) -> bool {
+        matches!(self.0, Memory::Borrowed { is_writable: true, .. })
+    }
+
+    /// The first byte. Unless it is borrowed, it is aligned for every dtype.
     ///
     /// # Panics
     /// If it is not the host's. So no host code can come to dereference a GPU's address.
     pub fn as_ptr(&self) -> *mut u8 {
         match &self.0 {
             Memory::Host(block) => block.start.as_ptr(),
+            Memory::Borrowed { start, .. } => std::ptr::with_exposed_provenance_mut(*start),
             _ => panic!("the buffer is on a GPU"),
         }
     }

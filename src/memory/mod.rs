@@ -1,6 +1,7 @@
 //! Memory, on the host or on a GPU: pooled buffers, and strided arrays over them.
 
 mod array;
+mod borrowed;
 mod buffer;
 mod host;
 mod layout;

@@ -14,9 +14,9 @@ pub(crate) struct Backup {
 }
 
 impl Array {
-    /// Whether no other array is on this one's buffer.
+    /// Whether no other array is on this one's buffer, and no host owns that.
     pub fn is_exclusive(&mut self) -> bool {
-        Arc::get_mut(&mut self.buffer).is_some()
+        Arc::get_mut(&mut self.buffer).is_some_and(|buffer| !buffer.is_borrowed())
     }
 
     /// Makes this row-major array the only one on its buffer, by copying it if it is not. Only

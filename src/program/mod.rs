@@ -88,6 +88,17 @@ impl Program {
     /// Runs the program, with symbol `n` at `sizes[n]`. The results are row-major, and on its device.
     /// Inputs that are elsewhere are copied there. After an error, `inputs` hold what they held.
     pub fn run(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {
+        self.run_into(inputs, sizes, &[])
+    }
+
+    /// The same, with the first results put in `destinations`, which must be a host's buffers of their dtypes
+    /// and lengths. The rest are given, and none of them is on a host's memory.
+    pub fn run_into(
+        &self,
+        inputs: &mut [Array],
+        sizes: &[i64],
+        destinations: &[Array],
+    ) -> Result<Vec<Array>> {
         let (device, mut originals) = (self.device(), Vec::new());
         let mut strays = inputs.iter_mut().enumerate().filter(|(input, array)| {
             array.device() != device && !self.takes_by_value(*input, array)
@@ -95,18 +106,31 @@ impl Program {
         let moved = strays.try_for_each(|(input, array)| {
             array.to(device).map(|there| originals.push((input, std::mem::replace(array, there))))
         });
-        let results = moved.and_then(|()| self.run_in_place(inputs, sizes));
+        let results = moved.and_then(|()| self.run_in_place(inputs, sizes, destinations));
         originals.into_iter().for_each(|(input, array)| inputs[input] = array);
+        let mut results = results?;
         results
+            .drain(..destinations.len())
+            .zip(destinations)
+            .try_for_each(|(own, to)| own.deliver(to))?;
+        for result in results.iter_mut().filter(|result| result.is_borrowed()) {
+            *result = result.owned()?;
+        }
+        Ok(results)
     }
 
     fn takes_by_value(&self, input: usize, array: &Array) -> bool {
         matches!(&self.engine, Engine::Cuda(own, _) if own.is_scalar(input) && array.gpu().is_none())
     }
 
-    fn run_in_place(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {
+    fn run_in_place(
+        &self,
+        inputs: &mut [Array],
+        sizes: &[i64],
+        destinations: &[Array],
+    ) -> Result<Vec<Array>> {
         match &self.engine {
-            Engine::Cpu(executable) => executable.run(inputs, sizes),
+            Engine::Cpu(executable) => executable.run(inputs, sizes, destinations),
             Engine::Cuda(executable, _) => executable.run(
                 self.processor.gpu().expect("it is not only described"),
                 inputs,

@@ -204,7 +204,7 @@ pub(super) fn no_data() -> Error {
     )
 }
 
-fn checked_type(dtype: DType, dims: &[usize]) -> Result<Type> {
+pub(crate) fn checked_type(dtype: DType, dims: &[usize]) -> Result<Type> {
     let ty = Type::new(dtype, dims.iter().map(|&size| i64::try_from(size).unwrap_or(i64::MAX)));
     ty.validate().lift().map(|()| ty)
 }

@@ -17,6 +17,7 @@ use std::sync::Arc;
 use cranegrad_ir::strides::{self, Strides};
 use cranegrad_ir::{DType, Scalar, Type};
 
+pub(crate) use data::checked_type;
 pub use data::{Element, Elements, eval};
 pub(crate) use marks::Marks;
 pub(crate) use storage::{Locked, transaction, untracked_writes};

@@ -26,7 +26,9 @@ impl CustomOp for Kernel {
             Some(Packing([outputs, ..])) => outputs.into(),
             None => inputs[1].size(0)?,
         };
-        Ok(Some(Opaque::default().output(DType::F32, [inputs[0].size(0)?, outputs]).pure()))
+        // SAFETY: the kernel only reads its inputs.
+        let declared = unsafe { Opaque::default().borrowing() };
+        Ok(Some(declared.output(DType::F32, [inputs[0].size(0)?, outputs]).pure()))
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {

@@ -46,7 +46,8 @@ struct Int8Product;
 impl CustomOp for Int8Product {
     fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
         let shape = [inputs[5].sizes(), vec![inputs[0].size(-2)?, inputs[1].size(-1)?]].concat();
-        let declared = Opaque::default().output(DType::F32, shape);
+        // SAFETY: the kernel only reads its inputs.
+        let declared = unsafe { Opaque::default().borrowing() }.output(DType::F32, shape);
         Ok(Some(declared.strided_input(0).strided_input(1).pure()))
     }
 

@@ -97,7 +97,8 @@ fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     };
     // One set of sums would wait for its own last step.
     let [mut even, mut odd] = [[_mm512_setzero_si512(); ROWS]; 2];
-    let ((lefts, last_left), (rights, last_right)) = (left.as_chunks::<2>(), right.as_chunks::<2>());
+    let ((lefts, last_left), (rights, last_right)) =
+        (left.as_chunks::<2>(), right.as_chunks::<2>());
     for (left, right) in lefts.iter().zip(rights) {
         step(&mut even, &left[0], &right[0]);
         step(&mut odd, &left[1], &right[1]);

@@ -8,23 +8,27 @@ use std::ops::Range;
 
 use cranegrad_ir::autodiff::Vjp;
 use cranegrad_ir::passes::{self, InlineCalls, WidenFloats};
-use cranegrad_ir::{Builder, Graph, Type};
+use cranegrad_ir::{Builder, Graph, Type, Value};
 
+use crate::deferred::Term;
 use crate::error::{IrResult, Result};
 use crate::grad::{Cotangents, Linearised};
 use crate::jit::stage::{Settings, Stage};
 use crate::jit::{evaluated, root_of};
+use crate::memory::Array;
 use crate::report::Report;
 use crate::tensor::Tensor;
 use crate::trace::{self, Outputs, Param, Recording};
 use crate::tree::{self, Tree};
 
-pub(in crate::jit) struct Halves {
+pub(crate) struct Halves {
     forward: Half,
     /// It takes the cotangents, then its own inputs, and then what forward saved.
     backward: Half,
     /// The types of what forward gives after the outputs' results.
     saved: Vec<Type>,
+    /// For each residual, the argument that it is, if the caller lends that again and it is not saved.
+    lent_again: Vec<Option<Tensor>>,
     output: Box<dyn Any + Send + Sync>,
     outputs: Outputs,
     cotangents: Cotangents,
@@ -37,7 +41,7 @@ struct Half {
 }
 
 /// One call of the function.
-pub(super) struct Arguments {
+pub(crate) struct Arguments {
     pub leaves: Vec<Tensor>,
     pub sizes: Vec<i64>,
 }
@@ -47,6 +51,22 @@ impl Halves {
         linearised: Linearised<(R, ())>,
         settings: Settings,
     ) -> Result<Halves> {
+        Halves::of(linearised, settings, false)
+    }
+
+    /// For a caller that gives backward the same arguments again, unchanged.
+    pub fn borrowing<R: Tree>(
+        linearised: Linearised<(R, ())>,
+        settings: Settings,
+    ) -> Result<Halves> {
+        Halves::of(linearised, settings, true)
+    }
+
+    fn of<R: Tree>(
+        linearised: Linearised<(R, ())>,
+        settings: Settings,
+        borrows: bool,
+    ) -> Result<Halves> {
         let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised;
         let (backward, captures, written_later) = traced_backward(&halves)?;
         // Where a narrow float rounds is settled first, so that both halves agree on it.
@@ -55,8 +75,15 @@ impl Halves {
         let Vjp { forward, backward, residuals, .. } = passes::save_or_recompute(&whole).lift()?;
 
         let mut results = forward.results().to_vec();
-        let saved = results.iter().skip(results.len() - residuals).map(|&x| forward.ty(x).clone());
-        let saved = saved.collect();
+        let argument = |residual: &Value| {
+            let input = &inputs[forward.params().iter().position(|param| param == residual)?];
+            (borrows && input.param_number().is_some()).then(|| input.clone())
+        };
+        let mut saved = results.split_off(results.len() - residuals);
+        let lent_again = saved.iter().map(argument).collect();
+        saved.retain(|residual| argument(residual).is_none());
+        results.extend(&saved);
+        let saved = saved.iter().map(|&residual| forward.ty(residual).clone()).collect();
         // A stage wants the values to write last.
         results[outputs.results.len()..].rotate_left(written.len());
         let forward = Stage::functional(forward.with_results(results), written, settings.clone());
@@ -65,6 +92,7 @@ impl Halves {
             forward: Half { stage: forward, inputs },
             backward: Half { stage: backward, inputs: captures },
             saved,
+            lent_again,
             output: Box::new(output.0),
             outputs,
             cotangents,
@@ -85,16 +113,38 @@ impl Halves {
         Ok(Some((tree::with_parts(output, leaves, self.outputs.sizes(&args.sizes))?, saved)))
     }
 
-    /// The gradients, unless [`Stage::run`] declines.
-    pub(super) fn backward(
+    /// Fills `destinations` with the outputs, which must each be a result. Gives what is saved, unless
+    /// [`Stage::run`] declines.
+    pub fn forward_into(
+        &self,
+        args: &Arguments,
+        destinations: &[Array],
+    ) -> Result<Option<Vec<Tensor>>> {
+        tensors(self.forward.stage.run_into(
+            &self.forward.inputs(&[], args, &[]),
+            &args.sizes,
+            destinations,
+        )?)
+    }
+
+    /// The gradients that `destinations` do not take, unless [`Stage::run`] declines.
+    pub fn backward(
         &self,
         seeds: &[Tensor],
         args: &Arguments,
         saved: &[Tensor],
+        destinations: &[Array],
     ) -> Result<Option<Vec<Tensor>>> {
-        let results =
-            self.backward.stage.run(&self.backward.inputs(seeds, args, saved), &args.sizes)?;
-        results.map(|terms| terms.into_iter().map(|term| root_of(term, None)).collect()).transpose()
+        let mut saved = saved.iter().cloned();
+        let residual = |lent: &Option<Tensor>| {
+            lent.as_ref().map(|own| args.resolve(own)).or_else(|| saved.next())
+        };
+        let residuals: Vec<_> = self.lent_again.iter().filter_map(residual).collect();
+        tensors(self.backward.stage.run_into(
+            &self.backward.inputs(seeds, args, &residuals),
+            &args.sizes,
+            destinations,
+        )?)
     }
 
     pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {
@@ -120,6 +170,10 @@ impl Halves {
         let (inputs, mut report) = (self.backward.inputs(&seeds, args, &saved), Report::default());
         self.backward.stage.inspect(&inputs, &args.sizes, None, &mut report).map(|()| report)
     }
+}
+
+fn tensors(results: Option<Vec<Term>>) -> Result<Option<Vec<Tensor>>> {
+    results.map(|terms| terms.into_iter().map(|term| root_of(term, None)).collect()).transpose()
 }
 
 impl Half {

@@ -2,8 +2,7 @@
 
 mod halves;
 
-use halves::Arguments;
-pub(super) use halves::Halves;
+pub(crate) use halves::{Arguments, Halves};
 
 use super::signature::Signature;
 use super::{Args, Jit, arguments, may_write_expanded};
@@ -55,7 +54,7 @@ impl<F> Jit<F> {
             ensure!(!trace::is_open(), TraceEnded, "a compiled pullback is no part of a trace");
             let refusal =
                 "backward's inputs must be off the tape, and share nothing that it writes";
-            entry.1.backward(&seeds, &args, &saved)?.ok_or_else(|| error!(Alias, "{refusal}"))
+            entry.1.backward(&seeds, &args, &saved, &[])?.ok_or_else(|| error!(Alias, "{refusal}"))
         };
         Ok((output, Pullback::new(params, cotangents, Box::new(backward))))
     }

@@ -165,7 +165,9 @@ fn saved_bags(context: &Context) -> Bags {
 
 impl CustomOp for Partial {
     fn opaque(&self, _: &[Tensor]) -> Result<Option<Opaque>> {
-        Ok(self.output.as_ref().map(|shape| Opaque::default().output(self.dtype, shape).pure()))
+        // SAFETY: the kernels only read their inputs.
+        let declared = unsafe { Opaque::default().borrowing() };
+        Ok(self.output.as_ref().map(|shape| declared.output(self.dtype, shape).pure()))
     }
 
     fn route(&self, direction: Direction, _: &[Tensor]) -> Result<Option<Box<dyn CustomOp>>> {
