@@ -6,6 +6,7 @@ mod blocks;
 mod create;
 mod custom;
 mod deferred;
+mod embedding;
 mod ensure;
 mod errors;
 mod fusion;

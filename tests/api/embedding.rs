@@ -1,0 +1,315 @@
+//! Functions on a host's memory.
+
+use std::sync::Mutex;
+
+use cranegrad::custom::{Context, CustomOp, Opaque};
+use cranegrad::host::{Function, View, ViewMut};
+use cranegrad::ir::{BinaryOp, Builder, Op, ReduceOp, Size, Symbol, Type};
+use cranegrad::{DType, ErrorKind, Generator, Result, Tensor, counters, jit, scan};
+use ndarray::{Array2, array, s};
+
+use crate::support::{assert_close, assert_fails, values, vector, wave, with_gradients};
+
+const SIX: [f64; 6] = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0];
+
+fn unary(body: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Function {
+    Function::new(move |inputs| Ok(vec![body(&inputs[0])?]))
+}
+
+/// The one `f64` output.
+fn output(function: &Function, inputs: &[View]) -> Result<Vec<f64>> {
+    let mut buffer = vec![f64::NAN; function.outputs(inputs)?[0].numel()];
+    function.call(inputs, &mut [ViewMut::new(&mut buffer)]).map(|()| buffer)
+}
+
+#[test]
+fn strided_offset_and_expanded_inputs_are_read_as_they_lie() -> Result<()> {
+    let add = Function::new(|inputs| Ok(vec![inputs[0].add(&inputs[1])?]));
+    let (turned, repeated) =
+        (View::strided(&SIX, &[2, 2], &[1, 3], 1)?, View::strided(&SIX, &[2, 2], &[0, 2], 0)?);
+    assert_eq!(output(&add, &[turned, repeated])?, [3.0, 8.0, 4.0, 9.0]);
+    let empty = View::new::<f64>(&[], &[0, 3])?;
+    assert!(output(&add, &[empty.clone(), empty])?.is_empty());
+    Ok(())
+}
+
+#[test]
+fn forward_and_backward_copy_neither_inputs_nor_results() -> Result<()> {
+    let layer = |inputs: &[Tensor]| inputs[0].linear(&inputs[1], None);
+    let function = Function::new(move |inputs| Ok(vec![layer(inputs)?]));
+    let args = [wave(&[300, 200]), wave(&[200, 200]).transpose(0, 1)?];
+    let (x, w) = (args[0].to_vec::<f32>()?, wave(&[200, 200]).to_vec::<f32>()?);
+    let inputs = [View::new(&x, &[300, 200])?, View::strided(&w, &[200, 200], &[1, 200], 0)?]
+        .map(|own| own.tracked(true));
+    let [mut y, mut dx, mut dw, ones] = [300, 300, 200, 300].map(|rows| vec![1.0_f32; rows * 200]);
+
+    // Each call takes scratch for its products, which is the same for a result that is kept.
+    let before = counters();
+    jit(layer).call(&args[..])?;
+    let (kept, before) = ((counters() - before).allocated_bytes, counters());
+    let saved = function.forward(&inputs, &mut [ViewMut::new(&mut y)])?;
+    assert_eq!(((counters() - before).allocated_bytes, saved.bytes()), (kept - 4 * 300 * 200, 0));
+
+    let gradients = &mut [ViewMut::new(&mut dx), ViewMut::new(&mut dw)];
+    saved.backward(&inputs, &[Some(View::new(&ones, &[300, 200])?)], gradients)?;
+    assert_close(
+        &[y, dx, dw].map(|own| vector(&own)),
+        &values(&with_gradients(&layer, &args)?),
+        1e-5,
+    );
+    Ok(())
+}
+
+#[test]
+fn only_tracked_inputs_get_gradients_and_only_they_cause_saving() -> Result<()> {
+    let function = Function::new(|inputs| {
+        let picked = inputs[0].mul(&inputs[1])?.exp()?.index_select(0, &inputs[2])?;
+        Ok(vec![picked.cumsum(0)?.square()?, picked.gt(2)?, inputs[1].sum_all()?])
+    });
+    let views = |tracked: [bool; 2]| {
+        let floats =
+            [0, 3].map(|offset| View::strided(&[0.0, 1.0, 2.0, 1.0, 1.0, 0.0], &[3], &[1], offset));
+        let [a, b] = floats.map(Result::unwrap);
+        [
+            a.tracked(tracked[0]),
+            b.tracked(tracked[1]),
+            View::unsigned(&[9, 1, 0], &[2], &[1], 1).unwrap(),
+        ]
+    };
+    let (mut sums, mut is_large, mut total, e) = ([0.0; 2], [false; 2], [0.0], 1_f64.exp());
+    let mut forward = |inputs: &[View]| {
+        function.forward(
+            inputs,
+            &mut [ViewMut::new(&mut sums), ViewMut::new(&mut is_large), ViewMut::new(&mut total)],
+        )
+    };
+    let (plain, saved) = (forward(&views([false; 2]))?, forward(&views([false, true]))?);
+    assert!(plain.bytes() == 0 && plain.gradients().is_empty() && saved.bytes() > 0);
+    assert_close(&vector(&sums), &[e * e, (e + 1.0) * (e + 1.0)], 1e-12);
+    assert_eq!((is_large, total), ([true, false], [2.0]));
+
+    let (first, mut gradient) = (View::new(&[1.0, 0.0], &[2])?, [f64::NAN; 3]);
+    for (seed, extra) in [(None, 0.0), (Some(View::new(&[5.0], &[])?), 5.0)] {
+        saved.backward(
+            &views([false; 2]),
+            &[Some(first.clone()), None, seed],
+            &mut [ViewMut::new(&mut gradient)],
+        )?;
+        assert_close(&vector(&gradient), &[extra, 2.0 * e * e + extra, extra], 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_unsigned_index_keeps_its_top_bit() -> Result<()> {
+    let large = View::unsigned(&[u32::MAX], &[1], &[1], 0)?;
+    assert_eq!(output(&unary(|x| x.to(DType::F64)), &[large])?, [4_294_967_295.0]);
+    Ok(())
+}
+
+#[test]
+fn outputs_may_be_inputs_constants_and_each_other() -> Result<()> {
+    let function = Function::new(|inputs| {
+        let doubled = inputs[0].mul(2)?;
+        Ok(vec![
+            inputs[0].clone(),
+            doubled.clone(),
+            doubled.flip(&[0])?,
+            doubled,
+            Tensor::from(7.0),
+        ])
+    });
+    for is_tracked in [false, true] {
+        let (mut all, inputs) = ([0.0; 9], [View::new(&SIX[..2], &[2])?.tracked(is_tracked)]);
+        function.forward(&inputs, &mut all.chunks_mut(2).map(ViewMut::new).collect::<Vec<_>>())?;
+        assert_eq!(all, [1.0, 2.0, 2.0, 4.0, 4.0, 2.0, 2.0, 4.0, 7.0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_size_that_changes_becomes_dynamic() -> Result<()> {
+    let total = unary(Tensor::sum_all);
+    let sums = [2, 3, 6, 4]
+        .map(|len| output(&total, &[View::new(&SIX[..len], &[len]).unwrap()]).unwrap()[0]);
+    assert_eq!((sums, total.compiles()), ([3.0, 6.0, 21.0, 10.0], 2));
+    Ok(())
+}
+
+static KEPT: Mutex<Vec<Tensor>> = Mutex::new(Vec::new());
+
+/// Gives the address of its input.
+struct Locate {
+    keeps: bool,
+}
+
+impl CustomOp for Locate {
+    fn opaque(&self, _: &[Tensor]) -> Result<Option<Opaque>> {
+        let declared = Opaque::default().output(DType::F64, [1]);
+        // SAFETY: it is declared only where forward keeps nothing.
+        Ok(Some(if self.keeps { declared } else { unsafe { declared.borrowing() } }))
+    }
+
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        KEPT.lock().unwrap().extend(self.keeps.then(|| inputs[0].clone()));
+        Ok(vec![vector(&[inputs[0].as_slice::<f64>()?.as_ptr().addr() as f64])])
+    }
+
+    fn backward(&self, _: &Context, _: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        Ok(vec![None])
+    }
+}
+
+#[test]
+fn nothing_keeps_the_memory_that_was_lent() -> Result<()> {
+    let (mut data, last_input, last_output) = (SIX, vector(&[0.0; 6]), vector(&[0.0; 6]));
+    let (input, result) = (last_input.clone(), last_output.clone());
+    let remember = unary(move |x| input.copy_(x).and_then(|_| result.copy_(x.neg()?)));
+    let carry = unary(|x| Ok(scan(x, x, |carry: &Tensor, _: &Tensor| Ok((carry.clone(), ())))?.0));
+    let mut buffer = [0.0; 6];
+    for function in [carry, remember] {
+        function.call(&[View::new(&data, &[6])?], &mut [ViewMut::new(&mut buffer)])?;
+    }
+    let locate = |keeps| {
+        output(
+            &unary(move |x| Ok(Locate { keeps }.call([x])?.remove(0))),
+            &[View::new(&data, &[6])?],
+        )
+    };
+    let address = data.as_ptr().addr() as f64;
+    assert!(locate(false)? == [address] && locate(true)? != [address]);
+
+    assert_eq!(buffer, SIX.map(|x| -x));
+    data.fill(0.0);
+    buffer.fill(0.0);
+    assert_eq!(
+        values(&(last_input, KEPT.lock().unwrap().remove(0), last_output.neg()?)),
+        SIX.repeat(3)
+    );
+    Ok(())
+}
+
+#[test]
+fn a_captured_generator_draws_anew_and_backward_has_the_same_mask() -> Result<()> {
+    let random = Generator::new(3)?;
+    let (dropout, ones) = (unary(move |x| x.dropout(0.5, &random)), [1.0; 64]);
+    let (inputs, mut masks) = ([View::new(&ones, &[64])?.tracked(true)], [[0.0; 64]; 3]);
+    let saved = dropout.forward(&inputs, &mut [ViewMut::new(&mut masks[0])])?;
+    dropout.forward(&inputs, &mut [ViewMut::new(&mut masks[1])])?;
+    saved.backward(&inputs, &[Some(inputs[0].clone())], &mut [ViewMut::new(&mut masks[2])])?;
+    assert!(masks[0] == masks[2] && masks[0] != masks[1]);
+    Ok(())
+}
+
+#[test]
+fn a_host_builds_the_ir_itself() -> Result<(), Box<dyn std::error::Error>> {
+    let (mut b, len) = (Builder::new(), Size::var(Symbol(0)));
+    let x = b.param(Type::new(DType::F64, [len]));
+    let squares = b.binary(BinaryOp::Mul, x, x)?;
+    let total = b.push(Op::Reduce(ReduceOp::Sum, [0].into_iter().collect()), &[squares])?;
+    let function = Function::from_graph(b.finish([total]))?;
+    for len in [2, 3] {
+        let (inputs, mut total, mut gradient) =
+            ([View::strided(&SIX, &[len], &[2], 0)?.tracked(true)], [0.0], vec![0.0; len]);
+        let saved = function.forward(&inputs, &mut [ViewMut::new(&mut total)])?;
+        saved.backward(
+            &inputs,
+            &[Some(View::new(&[1.0], &[1])?)],
+            &mut [ViewMut::new(&mut gradient)],
+        )?;
+        assert_eq!((total[0], &gradient[..]), ([10.0, 35.0][len - 2], &[2.0, 6.0, 10.0][..len]));
+    }
+    assert_eq!(function.compiles(), 2);
+    assert_fails(
+        function.outputs(&[View::new(&SIX, &[2, 3])?]),
+        ErrorKind::Shape,
+        "the program takes",
+    );
+    Ok(())
+}
+
+#[test]
+fn ndarray_views_convert_with_any_strides() -> Result<()> {
+    let (weighted, x) = (
+        unary(|x| x.square()?.mul(Tensor::arange(2)?.add(1)?)),
+        array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]],
+    );
+    let inputs = [View::try_from(x.slice(s![..;-1, ..;-2]))?.tracked(true)];
+    let [mut y, mut dx] = [(); 2].map(|()| Array2::<f64>::zeros((2, 2)));
+    let saved = weighted.forward(&inputs, &mut [y.view_mut().try_into()?])?;
+    let seed = array![[0.0, 1.0], [1.0, 1.0]];
+    saved.backward(
+        &inputs,
+        &[Some(seed.slice(s![.., ..;-1]).try_into()?)],
+        &mut [dx.view_mut().try_into()?],
+    )?;
+    assert_eq!((&y, &dx), (&array![[36.0, 32.0], [9.0, 2.0]], &array![[12.0, 0.0], [6.0, 4.0]]));
+
+    assert_fails(
+        ViewMut::try_from(y.view_mut().reversed_axes()),
+        ErrorKind::Argument,
+        "must be row-major",
+    );
+    let mut flat = Array2::<f64>::zeros((1, 4));
+    assert_fails(
+        weighted.call(&inputs, &mut [flat.view_mut().try_into()?]),
+        ErrorKind::Shape,
+        "its buffer is f64[1, 4]",
+    );
+    Ok(())
+}
+
+#[test]
+fn what_does_not_fit_is_refused_before_anything_is_written() -> Result<()> {
+    assert_fails(View::new(&SIX, &[2, 2]), ErrorKind::Shape, "6 elements do not fill");
+    assert_fails(
+        View::strided(&SIX, &[2, 2], &[4, 1], 1),
+        ErrorKind::Index,
+        "reach past 6 elements",
+    );
+    assert_fails(
+        View::strided(&SIX, &[usize::MAX, 2], &[0, 0], 0),
+        ErrorKind::Shape,
+        "View::strided",
+    );
+
+    let (double, inputs, mut buffer) =
+        (unary(|x| x.mul(2)), [View::new(&SIX, &[6])?.tracked(true)], [0.0; 6]);
+    assert_fails(double.call(&inputs, &mut []), ErrorKind::Argument, "0 buffers for 1 outputs");
+    assert_fails(
+        double.call(&inputs, &mut [ViewMut::new(&mut buffer[..5])]),
+        ErrorKind::Shape,
+        "Function(f64[6]): output 0 is f64[6]",
+    );
+    assert_fails(
+        double.call(&inputs, &mut [ViewMut::new(&mut [0_f32; 6])]),
+        ErrorKind::DType,
+        "its buffer is f32[6]",
+    );
+    assert_fails(
+        double.outputs(&[View::new(&[1], &[1])?.tracked(true)]),
+        ErrorKind::DType,
+        "is no float",
+    );
+    assert_fails(output(&unary(|x| x.add_(1)), &inputs), ErrorKind::Alias, "cannot be written");
+    assert_fails(
+        jit(|()| double.outputs(&inputs).map(drop)).call(()),
+        ErrorKind::TracedData,
+        "inside a trace",
+    );
+
+    let saved = double.forward(&inputs, &mut [ViewMut::new(&mut [0.0; 6])])?;
+    let short = View::new(&SIX[..5], &[5])?;
+    let mut backward = |inputs: &[View], seeds: &[Option<View>]| {
+        saved.backward(inputs, seeds, &mut [ViewMut::new(&mut buffer)])
+    };
+    assert_fails(
+        backward(&[short.clone()], &[None]),
+        ErrorKind::Argument,
+        "not like those of forward",
+    );
+    assert_fails(backward(&inputs, &[]), ErrorKind::Argument, "0 cotangents");
+    assert_fails(backward(&inputs, &[Some(short)]), ErrorKind::Shape, "its cotangent is f64[5]");
+    assert_eq!(buffer, [0.0; 6]);
+    Ok(())
+}
