@@ -32,8 +32,9 @@ named_enum! {
     }
 }
 
-/// The three families of dtypes, in the order of promotion.
+/// The families of dtypes, in the order of promotion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
 pub enum DTypeKind {
     /// `bool`.
     Bool,

@@ -45,8 +45,11 @@ pub mod poly;
 mod scalar;
 mod scan;
 mod size;
+// Only cranegrad's own crates may rely on the hidden items.
+#[doc(hidden)]
 pub mod strides;
 mod text;
+#[doc(hidden)]
 pub mod threefry;
 mod types;
 mod typing;

@@ -9,6 +9,7 @@ use crate::{DType, DTypeKind};
 ///
 /// Scalars compare by bits, so `0.0` and `-0.0` differ, but all NaNs are equal.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Scalar {
     /// A `bool`.
     Bool(bool),

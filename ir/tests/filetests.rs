@@ -43,7 +43,7 @@ fn apply(graph: Graph, step: &str, case: &str, explained: &mut Vec<String>) -> R
         "recomputing" => return Ok(passes::save_or_recompute(&vjp()?)?.backward),
         "pipeline" => PIPELINE,
         "insert-clones" => &[&InsertClones],
-        "release-early" => &[&passes::ReleaseEarly { min_bytes: 256 }],
+        "release-early" => &[&const { passes::ReleaseEarly::new(256) }],
         "join-blocks" => &[&passes::JoinBlocks],
         "insert-contiguous" => &[&contiguous],
         _ => &[*PIPELINE.iter().find(|pass| pass.name() == step).ok_or("no such step")?],

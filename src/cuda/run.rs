@@ -104,8 +104,8 @@ impl Run<'_> {
     unsafe fn step(&mut self, number: usize) -> Result<()> {
         let (plan, schedule, is_timed) = (self.plan, self.schedule, profile::is_on());
         let run = || {
-            // SAFETY: by the caller's promise, and all earlier steps have started.
             match (&plan.steps[number], &schedule.starts[number]) {
+                // SAFETY: by the caller's promise, and all earlier steps have started.
                 (Step::Call(call), _) => unsafe { self.call(call)? },
                 (step, Some(start)) => {
                     activity::count(|counters| {

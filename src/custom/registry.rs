@@ -1,6 +1,7 @@
 //! Running a printed program again.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use cranegrad_ir::{Attribute, Attributes, Callee, Graph, Handler, HandlerError, Type};
@@ -18,6 +19,12 @@ type Maker = dyn Fn(&Attributes) -> Result<Arc<dyn CustomOp>> + Send + Sync;
 /// is in the text.
 #[derive(Default)]
 pub struct Registry(HashMap<String, Box<Maker>>);
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
 
 /// The attribute called `name`, as a `bool`, an `i64`, an `f64`, a `String` or a `Vec<i64>`.
 pub fn attribute<T: for<'a> TryFrom<&'a Attribute>>(

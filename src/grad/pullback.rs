@@ -1,5 +1,6 @@
 //! The backward half of a derivative, as users hold it.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
@@ -23,6 +24,12 @@ pub struct Pullback<T, R> {
     params: T,
     cotangents: Cotangents,
     output: PhantomData<fn(&R)>,
+}
+
+impl<T, R> fmt::Debug for Pullback<T, R> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Pullback").finish_non_exhaustive()
+    }
 }
 
 impl<T: Tree, R: Tree> Pullback<T, R> {

@@ -30,10 +30,12 @@ pub(super) enum Source {
 pub(super) struct Shared {
     source: Source,
     traces: Programs<Arc<Compiled>>,
-    /// A graph has symbols of its own, so only its inputs' forms and which are frozen tell calls apart.
-    of_graph: Cache<(Vec<(Form, bool)>, Arc<Compiled>)>,
+    of_graph: Cache<(GraphKey, Arc<Compiled>)>,
     compiles: Arc<AtomicUsize>,
 }
+
+/// A graph has symbols of its own, so only its inputs' forms and which are frozen tell calls apart.
+type GraphKey = Vec<(Form, bool)>;
 
 pub(super) struct Compiled {
     outputs: Vec<Type>,
@@ -42,7 +44,7 @@ pub(super) struct Compiled {
 
 pub(super) enum Way {
     /// No input is tracked. The stage takes the inputs, and then these captures.
-    Whole(Stage, Vec<Tensor>),
+    Whole(Box<Stage>, Vec<Tensor>),
     Split(Box<Halves>),
 }
 
@@ -129,7 +131,7 @@ impl Shared {
             let symbols = trace::current_symbols().unwrap_or_default();
             let Recording { graph, captures, .. } =
                 trace::record(symbols, like, |own| Ok((body(own)?, ())))?;
-            Way::Whole(Stage::new(graph, settings(false)?), captures)
+            Way::Whole(Stage::new(graph, settings(false)?).into(), captures)
         };
         Ok(Arc::new(Compiled { outputs, way }))
     }

@@ -8,6 +8,7 @@ mod split;
 mod stage;
 
 use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -74,6 +75,15 @@ pub struct Jit<F> {
     traces: Programs<Trace>,
     splits: Programs<split::Halves>,
     compiles: Arc<AtomicUsize>,
+}
+
+impl<F> fmt::Debug for Jit<F> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Jit")
+            .field("backend", &self.backend)
+            .field("compiles", &self.compiles)
+            .finish_non_exhaustive()
+    }
 }
 
 struct Trace {

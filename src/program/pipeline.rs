@@ -73,7 +73,7 @@ pub(super) fn planned(
     if JoinBlocks.applies_to(&graph) {
         graph = run(&[&JoinBlocks], &graph, report)?;
     }
-    let release = ReleaseEarly { min_bytes: options.thresholds.released_bytes };
+    let release = ReleaseEarly::new(options.thresholds.released_bytes);
     if release.applies_to(&graph) {
         graph = run(&[&release], &graph, report)?;
     }
@@ -107,7 +107,7 @@ fn insert_contiguous(graph: &Graph, layouts: &[Layout]) -> InsertContiguous {
     let strides = |(position, (&param, layout)): (usize, (_, &Layout))| {
         Some((position, layout.strides(&graph.ty(param).shape, &mut free)?))
     };
-    InsertContiguous {
-        params: graph.params().iter().zip(layouts).enumerate().filter_map(strides).collect(),
-    }
+    let mut pass = InsertContiguous::default();
+    pass.params.extend(graph.params().iter().zip(layouts).enumerate().filter_map(strides));
+    pass
 }

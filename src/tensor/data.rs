@@ -1,5 +1,6 @@
 //! Moving data into tensors and out of them.
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
@@ -194,6 +195,12 @@ impl<T: Element> Deref for Elements<T> {
 
     fn deref(&self) -> &[T] {
         self.0.span()
+    }
+}
+
+impl<T> fmt::Debug for Elements<T> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Elements").field("strides", &self.strides()).finish_non_exhaustive()
     }
 }
 

@@ -68,7 +68,7 @@ pub fn special(dtype: DType) -> impl Strategy<Value = f64> + Clone {
         DTypeKind::Bool => vec![0.0, 1.0],
         DTypeKind::Int if dtype == DType::U8 => vec![0.0, 1.0, 127.0, 128.0, 255.0],
         DTypeKind::Int => vec![0.0, 1.0, -1.0, of_bits(top_bit - 1), of_bits(top_bit)],
-        DTypeKind::Float => {
+        _ => {
             let bits = |value: f64| Scalar::Float(value).convert(dtype).to_bits(dtype);
             // One step of the exponent is also the pattern of the smallest normal.
             let (smallest_normal, infinity) = (bits(2.0) - bits(1.0), bits(f64::INFINITY));

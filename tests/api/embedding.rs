@@ -304,7 +304,7 @@ fn what_does_not_fit_is_refused_before_anything_is_written() -> Result<()> {
         saved.backward(inputs, seeds, &mut [ViewMut::new(&mut buffer)])
     };
     assert_fails(
-        backward(&[short.clone()], &[None]),
+        backward(std::slice::from_ref(&short), &[None]),
         ErrorKind::Argument,
         "not like those of forward",
     );

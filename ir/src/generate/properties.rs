@@ -51,7 +51,7 @@ pub fn passes_in_any_order(program: &Program) -> Result<(), Fault> {
     let mut order: Vec<&dyn Pass> = Vec::new();
     for _ in 0..=choices.below(8) {
         match choices.below(9) {
-            8 => order.push(&ReleaseEarly { min_bytes: 0 }),
+            8 => order.push(&const { ReleaseEarly::new(0) }),
             0 => order.extend([&InlineCalls as &dyn Pass, &contiguous]),
             1 => order.push(&JoinBlocks),
             2 => order.extend(PIPELINE),

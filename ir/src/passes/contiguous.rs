@@ -15,7 +15,8 @@ use crate::{CallKind, Graph, Inst, Need, Op, Size, TypeError, Value};
 /// Nothing else minds strides, and whatever is no view lies in row-major order. If the operand is
 /// computed element by element, fusion has its producer write the copy, at no cost. Traced calls
 /// must have been inlined.
-#[derive(Default)]
+#[derive(Debug, Default)]
+#[non_exhaustive]
 pub struct InsertContiguous {
     /// The strides of the parameters that are not row-major, by position. A stride that is not
     /// known is a symbol that the graph does not use.

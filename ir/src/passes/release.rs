@@ -12,9 +12,16 @@ use crate::{BinaryOp, Builder, Graph, Inst, Op, TypeError, Value};
 ///
 /// [`MergeCommon`](super::MergeCommon) would undo it. No bit changes, even if a back end fuses each
 /// product that has one use into its sum.
+#[derive(Debug)]
 pub struct ReleaseEarly {
-    /// A value of fewer bytes is always held.
-    pub min_bytes: u128,
+    min_bytes: u128,
+}
+
+impl ReleaseEarly {
+    /// A pass that always holds a value of fewer than `min_bytes`.
+    pub const fn new(min_bytes: u128) -> Self {
+        Self { min_bytes }
+    }
 }
 
 impl Pass for ReleaseEarly {

@@ -3,7 +3,7 @@
 //! One representation serves symbolic sizes and, in the back ends, index arithmetic. Equal
 //! polynomials are equal as values, so an index that is split into a quotient and a remainder and
 //! joined again *is* that index: the index maps of views that undo each other cancel without a rule
-//! for each pair.
+//! for each pair. The hidden items give that form to cranegrad's back ends, and may change.
 //!
 //! Invariants:
 //! - Every variable stands for an integer that is not negative.
@@ -26,7 +26,7 @@ pub trait Variable: Copy + Ord + Hash {}
 
 impl<V: Copy + Ord + Hash> Variable for V {}
 
-/// A constant plus a sum of [`Term`]s.
+/// A constant plus a sum of products of variables, and of quotients, minima and maxima of polynomials.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Poly<V> {
     terms: Option<Arc<[Term<V>]>>,
@@ -35,6 +35,7 @@ pub struct Poly<V> {
 
 /// A coefficient times a product of at least one [`Atom`].
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[doc(hidden)]
 pub struct Term<V> {
     factors: Factors<V>,
     coefficient: i64,
@@ -44,6 +45,7 @@ type Factors<V> = SmallVec<[Atom<V>; 2]>;
 
 /// A factor that does not multiply out.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[doc(hidden)]
 pub enum Atom<V> {
     /// A variable.
     Var(V),
@@ -53,6 +55,7 @@ pub enum Atom<V> {
 
 /// The functions that an [`Atom`] can apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[doc(hidden)]
 pub enum Function {
     /// The quotient rounded down. A divisor below 1 counts as 1: only empty shapes give one.
     Div,
@@ -148,6 +151,7 @@ impl<V: Variable> Poly<V> {
     }
 
     /// The terms, without the constant.
+    #[doc(hidden)]
     pub fn terms(&self) -> &[Term<V>] {
         self.terms.as_deref().unwrap_or_default()
     }
@@ -179,6 +183,7 @@ impl<V: Variable> Poly<V> {
     }
 
     /// Calls `visit` on every atom, outer ones first.
+    #[doc(hidden)]
     pub fn for_each_atom(&self, visit: &mut impl FnMut(&Atom<V>)) {
         for atom in self.terms().iter().flat_map(|term| &term.factors) {
             visit(atom);
@@ -242,6 +247,7 @@ impl<V: Variable> Poly<V> {
     }
 
     /// Splits the sum into the terms that `wanted` accepts and the rest, with the constant.
+    #[doc(hidden)]
     pub fn partition(&self, wanted: impl Fn(&Term<V>) -> bool) -> (Self, Self) {
         let chosen = Self::from_terms(self.terms().iter().filter(|term| wanted(term)).cloned());
         let rest = self - &chosen;
@@ -259,6 +265,7 @@ impl<V: Variable> Poly<V> {
     }
 
     /// `function(a, b)`, simplified where that needs no knowledge of the variables.
+    #[doc(hidden)]
     pub fn apply(function: Function, a: Self, b: Self) -> Self {
         if let (Some(a), Some(b)) = (a.as_const(), b.as_const()) {
             return function.eval(a, b).into();
@@ -280,6 +287,7 @@ impl<V: Variable> Poly<V> {
     }
 
     /// Rebuilds the polynomial with `var` for each variable and `apply` for each function.
+    #[doc(hidden)]
     pub fn rebuild<W: Variable>(
         &self,
         var: &impl Fn(V) -> Poly<W>,
