@@ -19,7 +19,12 @@ pub(super) fn of(ty: &Type, device: Option<Device>) -> Option<Device> {
 impl Term {
     /// For data that goes wherever it is used.
     pub fn unplaced(array: Array) -> Term {
-        Term::new(array.ty(), None, State::Known(array))
+        Term::placed(array, None)
+    }
+
+    /// For data that takes the place of a term with this `placement`.
+    pub fn placed(array: Array, placement: Option<Device>) -> Term {
+        Term::new(array.ty(), placement, State::Known(array))
     }
 
     pub fn placement(&self) -> Option<Device> {

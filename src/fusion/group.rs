@@ -11,6 +11,7 @@ use std::collections::BTreeSet;
 
 use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
+use super::spread;
 use crate::loops::{Index, IndexExt};
 use crate::plan::{BufferId, BufferType, Opaque, Product};
 
@@ -44,8 +45,12 @@ pub(super) enum Group<'a> {
 }
 
 /// The groups, in an order in which they can run.
-pub(super) fn group<'a>(items: &'a [Item], buffers: &[BufferType]) -> Vec<Group<'a>> {
-    let mut grouper = Grouper::new(items, buffers);
+pub(super) fn group<'a>(
+    items: &'a [Item],
+    buffers: &[BufferType],
+    is_for_gpu: bool,
+) -> Vec<Group<'a>> {
+    let mut grouper = Grouper::new(items, buffers, is_for_gpu);
     let edges: Vec<_> = (0..items.len())
         .flat_map(|reader| {
             grouper.dependencies.writers[reader].iter().rev().map(move |&writer| (writer, reader))
@@ -120,6 +125,7 @@ struct Cluster {
 struct Grouper<'a, 'b> {
     items: &'a [Item],
     buffers: &'b [BufferType],
+    is_for_gpu: bool,
     dependencies: Dependencies,
     cluster_of: Vec<usize>,
     clusters: Vec<Cluster>,
@@ -128,7 +134,7 @@ struct Grouper<'a, 'b> {
 }
 
 impl<'a, 'b> Grouper<'a, 'b> {
-    fn new(items: &'a [Item], buffers: &'b [BufferType]) -> Self {
+    fn new(items: &'a [Item], buffers: &'b [BufferType], is_for_gpu: bool) -> Self {
         let dependencies = Dependencies::of(items, buffers.len());
         let cluster = |(position, item): (usize, &Item)| {
             let (cuts, size) = match item {
@@ -141,7 +147,7 @@ impl<'a, 'b> Grouper<'a, 'b> {
         };
         let clusters = items.iter().enumerate().map(cluster).collect();
         let (cluster_of, order) = (0..items.len()).map(|item| (item, Some(item))).unzip();
-        Grouper { items, buffers, dependencies, cluster_of, clusters, order }
+        Grouper { items, buffers, is_for_gpu, dependencies, cluster_of, clusters, order }
     }
 
     fn node(&self, item: usize) -> Option<&'a Node> {
@@ -224,9 +230,19 @@ impl<'a, 'b> Grouper<'a, 'b> {
         let is_static =
             rows.as_const().is_some() && lengths.iter().all(|len| len.as_const().is_some());
         let is_small = is_static && rows.nominal().saturating_mul(longest) <= SMALL;
-        is_small
-            || longest == 1
-            || (rows.nominal() >= MIN_ROWS && (MIN_ROW..=MAX_ROW).contains(&longest))
+        let has_rows = rows.nominal() >= MIN_ROWS && (MIN_ROW..=MAX_ROW).contains(&longest);
+        let fills_device = || {
+            let partials = nodes().map(|node| self.partials(node, rows)).max().unwrap_or(0);
+            spread::fills_device(rows.nominal(), longest, partials)
+        };
+        is_small || longest == 1 || (has_rows && (!self.is_for_gpu || fills_device()))
+    }
+
+    /// How many partial results each task needs for `node`, under the cut that gives `rows`.
+    fn partials(&self, node: &Node, rows: &Index) -> i64 {
+        let is_across = node.kind == Kind::Reduce
+            && !node.local_cuts(&node.store.access, self.buffers).contains(rows);
+        if is_across { self.buffers[node.target()].len.nominal() } else { 0 }
     }
 
     /// Reorders the clusters from `first` to `second` so that `first` stands where both can run,

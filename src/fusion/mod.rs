@@ -61,7 +61,7 @@ impl Target {
 pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan {
     let layouts: Vec<_> = interface.inputs.iter().map(|(_, layout)| layout.clone()).collect();
     let lowered = lower::lower(graph, &layouts, interface.symbols, target);
-    let groups = group::group(&lowered.items, &lowered.buffers);
+    let groups = group::group(&lowered.items, &lowered.buffers, target.spread.is_some());
     static PLANS: AtomicU64 = AtomicU64::new(0);
     let mut plan = Plan {
         identity: PLANS.fetch_add(1, Ordering::Relaxed),

@@ -77,9 +77,10 @@ pub(super) fn rows_from_loops(
     let (blocks, keeps_whole) = (length.ceil_div(block), keeps_whole || !may_overlap);
     let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
 
-    let is_cut = blocks != 1
-        && count(&outer).nominal() < plenty_of_rows
-        && (!keeps_whole || is_free(vector));
+    // A dynamic size may be small, which a GPU cannot afford, and such a cut costs it nothing.
+    let is_cheap = spread.is_some() && is_free(vector);
+    let rows = if is_cheap { count(&outer).least() } else { count(&outer).nominal() };
+    let is_cut = blocks != 1 && rows < plenty_of_rows && (!keeps_whole || is_free(vector));
     outer.extend(is_cut.then_some((vector, blocks)));
     let overlaps = stage.stores.iter().zip(targets).map(|(store, target)| {
         let is_affine = target.as_ref().is_none_or(|len| is_affine_onto(stage, store, len));

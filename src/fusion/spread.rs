@@ -15,6 +15,17 @@ const FEW_PARTIAL_ELEMENTS: i64 = 1 << 20;
 const MAX_PARTIAL_ELEMENTS: i64 = 1 << 24;
 /// How many lanes share a long row.
 const ROW_LANES: i64 = 256;
+/// A longer row has its scratch in global memory, and takes one block a long time.
+const LONG_ROW: i64 = 1 << 14;
+/// So many of those give each multiprocessor a block or two.
+const ENOUGH_LONG_ROWS: i64 = 256;
+
+/// Whether a kernel of several passes over `rows`, each of that `length`, still fills a GPU.
+/// `partials` is the length of its largest reduction across rows, of which each task has a copy.
+pub(super) fn fills_device(rows: i64, length: i64, partials: i64) -> bool {
+    (length <= LONG_ROW || rows >= ENOUGH_LONG_ROWS)
+        && partials <= MAX_PARTIAL_ELEMENTS / PARTIAL_TASKS
+}
 
 /// The loops of a kernel's only stage, as its reductions see them.
 pub(super) struct Reduction {

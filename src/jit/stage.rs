@@ -73,8 +73,8 @@ impl Stage {
         self.compile(&layouts, options, Some(report))?.describe(&arrays, sizes, report)
     }
 
-    fn device(&self, inputs: &[Term]) -> Result<Device> {
-        let placements = inputs.iter().map(Term::placement).chain([self.settings.gpu]);
+    fn device<'a>(&self, inputs: impl IntoIterator<Item = &'a Term>) -> Result<Device> {
+        let placements = inputs.into_iter().map(Term::placement).chain([self.settings.gpu]);
         let named = |error: Error| error.in_op("jit", None::<&str>);
         Ok(Device::common(placements).map_err(named)?.unwrap_or_default())
     }
@@ -93,7 +93,10 @@ impl Stage {
         destinations: &[Array],
     ) -> Result<Option<Vec<Term>>> {
         let Some(Snapshot { terms, mut locks }) = self.snapshot(inputs)? else { return Ok(None) };
-        let (device, mut arrays) = (self.device(&terms)?, deferred::arrays(&terms)?);
+        // A scalar view goes anywhere, but a write to it must reach its storage.
+        let storages = locks.iter().map(|(_, locked)| &locked.variable.term);
+        let device = self.device(terms.iter().chain(storages))?;
+        let mut arrays = deferred::arrays(&terms)?;
         drop(terms);
         let program = self.program(&arrays, device)?;
 
@@ -109,14 +112,17 @@ impl Stage {
         let mut results =
             program.1.run_into(&mut arrays, sizes, destinations).inspect_err(|_| {
                 for (input, locked) in locks.iter_mut().filter(|(input, _)| is_lent(*input)) {
-                    locked.variable.term = Term::known(arrays[*input].clone());
+                    let old = &mut locked.variable.term;
+                    *old = Term::placed(arrays[*input].clone(), old.placement());
                 }
             })?;
 
         let written = results.split_off(results.len() - self.written.len());
         for ((input, locked), array) in locks.iter_mut().zip(written) {
-            let (views, new, old) =
-                (inputs[*input].view_ops(), Term::known(array), &mut locked.variable.term);
+            let (views, old) = (inputs[*input].view_ops(), &mut locked.variable.term);
+            // A generator's counter, say, is not tied to the first GPU that it draws for.
+            let stays_free = old.placement().is_none() && old.ty().rank() == 0;
+            let new = if stays_free { Term::unplaced(array) } else { Term::known(array) };
             *old = if views.is_empty() {
                 new
             } else {

@@ -31,6 +31,8 @@ pub(crate) trait IndexExt {
     fn at(&self, sizes: &[i64]) -> Option<i64>;
     /// A typical value of an index that mentions sizes alone. Only speed may depend on it.
     fn nominal(&self) -> i64;
+    /// The same, where every dynamic size is 1.
+    fn least(&self) -> i64;
     /// The registers that are named.
     fn data(&self) -> SmallVec<[Reg; 2]>;
     fn has(&self, var: Var) -> bool;
@@ -51,6 +53,10 @@ impl IndexExt for Index {
 
     fn nominal(&self) -> i64 {
         self.eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX).max(0)
+    }
+
+    fn least(&self) -> i64 {
+        self.eval(&|_| Some(1)).unwrap_or(i64::MAX).max(0)
     }
 
     fn data(&self) -> SmallVec<[Reg; 2]> {

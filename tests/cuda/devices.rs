@@ -76,6 +76,41 @@ fn mixed_devices_are_an_error_that_changes_nothing() -> Result<()> {
 }
 
 #[test]
+fn a_write_to_an_element_of_a_cpu_tensor_is_refused_before_any_other() -> Result<()> {
+    let (log, cache) = (vector(&[0.0, 0.0]), on(gpu(), &vector(&[1.0, 2.0, 3.0])));
+    let step = jit(|(slot, cache): (&Tensor, &Tensor)| {
+        cache.narrow(0, 0, 2)?.fill_(7)?;
+        slot.copy_(cache.sum_all()?)
+    });
+    assert_fails(step.call((&log.select(0, 1)?, &cache)), ErrorKind::Device, "on both");
+    assert_eq!((values(&log), values(&cache)), (vec![0.0, 0.0], vec![1.0, 2.0, 3.0]));
+    Ok(())
+}
+
+#[test]
+fn a_failed_call_leaves_a_constant_free_to_move() -> Result<()> {
+    let (cache, x) = (Tensor::zeros([3], DType::F64)?, on(gpu(), &vector(&[1.0, 2.0])));
+    let step = jit(|(cache, index): (&Tensor, &Tensor)| {
+        cache.narrow(0, 0, 2)?.copy_(x.index_select(0, index)?)
+    });
+    assert_fails(step.call((&cache, &on(gpu(), &vector(&[0_i64, 7])))), ErrorKind::Index, "7");
+    step.call((&cache, &on(gpu(), &vector(&[1_i64, 0]))))?;
+    assert_eq!((cache.device(), values(&cache)), (gpu(), vec![2.0, 1.0, 0.0]));
+    Ok(())
+}
+
+#[test]
+fn one_generator_draws_for_both_devices() -> Result<()> {
+    let drop_half = jit(|(x, random): (&Tensor, &Generator)| x.dropout(0.5, random));
+    let draws = |devices: [Device; 4]| {
+        let random = Generator::new(1).unwrap();
+        devices.map(|device| values(&drop_half.call((&on(device, &matrix()), &random)).unwrap()))
+    };
+    assert_eq!(draws([gpu(), gpu(), Device::Cpu, gpu()]), draws([Device::Cpu; 4]));
+    Ok(())
+}
+
+#[test]
 fn constants_and_scalars_go_wherever_they_are_used() -> Result<()> {
     let x = on(gpu(), &vector(&[1.0, 2.0]));
     let (ramp, total) = (Tensor::arange(2)?, matrix().mul(2)?.sum_all()?);

@@ -42,6 +42,21 @@ fn rows_of_any_length_are_normalised() -> Result<()> {
 }
 
 #[test]
+fn a_large_sum_across_rows_has_a_kernel_of_its_own() -> Result<()> {
+    // Among the passes over each row, every task would need a copy of the whole sum.
+    let backward = jit(|(x, bias): (&Tensor, &Tensor)| {
+        grad(bias, |bias| x.add(bias)?.softmax(-1)?.sin()?.sum_all())
+    });
+    let (x, bias) = (wave(&[8, 256, 256]), wave(&[256, 256]));
+    let report = backward.inspect_ptx((&x, &bias), "sm_90".parse()?)?;
+    let tasks = report.kernels.iter().filter_map(|kernel| {
+        kernel.loops.split_once("for task in 0..")?.1.split_once(' ')?.0.parse().ok()
+    });
+    assert_eq!(tasks.collect::<Vec<usize>>(), [2048, 256]);
+    Ok(())
+}
+
+#[test]
 fn sums_and_maxima_go_along_any_dims() -> Result<()> {
     let shapes: [&[usize]; 4] = [&[3, 5, 20_000], &[700, 6, 36], &[2, 3000, 4], &[40, 300, 7]];
     for shape in shapes {
