@@ -26,7 +26,13 @@
 extern crate self as cranegrad;
 
 mod activity;
+#[cfg(any(feature = "burn", feature = "candle"))]
+mod adapter;
+#[cfg(feature = "burn")]
+pub mod burn;
 mod cache;
+#[cfg(feature = "candle")]
+pub mod candle;
 mod cpu;
 pub mod cuda;
 pub mod custom;
@@ -115,4 +121,6 @@ pub use vmap::vmap;
 #[doc = include_str!("../docs/testing.md")]
 #[doc = include_str!("../docs/transforms.md")]
 #[doc = include_str!("../docs/tensors.md")]
+#[cfg_attr(feature = "burn", doc = include_str!("../docs/burn.md"))]
+#[cfg_attr(feature = "candle", doc = include_str!("../docs/candle.md"))]
 struct Manual;
