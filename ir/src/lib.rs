@@ -71,6 +71,8 @@ pub use op::Op;
 pub use scalar::Scalar;
 pub use scan::Scan;
 pub use size::{Condition, Size, Symbol};
+#[doc(hidden)]
+pub use text::SourceMap;
 pub use text::{ParseError, TEXT_VERSION};
 pub use types::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 pub use typing::{Conditions, TypeError, Typing};

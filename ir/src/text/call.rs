@@ -17,9 +17,9 @@ use crate::{
     Value,
 };
 
-pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> fmt::Result {
+pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &str) -> fmt::Result {
     let Callee { name, attributes, sizes, .. } = &call.callee;
-    write!(f, " {}({})", quoted(name), list(operands))?;
+    write!(f, " {}({operands})", quoted(name))?;
     if attributes.iter().next().is_some() {
         let pair = |(name, value): (&str, &Attribute)| match value {
             Attribute::Scalar(value) => format!("{name}={value}"),
@@ -47,7 +47,7 @@ pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &[Value]) -> f
 }
 
 fn indented(body: &Graph) -> String {
-    Region(body).to_string().replace('\n', "\n  ")
+    Region(body, &[]).to_string().replace('\n', "\n  ")
 }
 
 /// `text` in quotes, with each character that is not plain written as `\u{..}`.

@@ -40,6 +40,11 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// In bytes, from after any byte order mark.
+    pub fn offset(&self) -> usize {
+        self.text.len() - self.rest.len()
+    }
+
     pub fn at_end(&self) -> bool {
         self.rest.is_empty()
     }
@@ -118,7 +123,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn error(&self, message: impl Display) -> ParseError {
-        let before = &self.text[..self.text.len() - self.rest.len()];
+        let before = &self.text[..self.offset()];
         ParseError {
             line: before.matches('\n').count() + 1,
             column: before.chars().rev().take_while(|&c| c != '\n').count() + 1,

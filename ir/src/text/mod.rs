@@ -17,8 +17,10 @@ mod cursor;
 mod parse;
 mod print;
 mod size;
+mod source_map;
 
 pub use cursor::ParseError;
+pub use source_map::SourceMap;
 
 /// The version of the text form that is printed, and the newest that is read.
 pub const TEXT_VERSION: u32 = 1;

@@ -1,5 +1,6 @@
 //! Parsing graphs. Instructions go through the builder, so a parsed graph is well typed.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::cursor::{Cursor, ParseError, Result};
-use super::{MAGIC, TEXT_VERSION, size};
+use super::{MAGIC, SourceMap, TEXT_VERSION, size};
 use crate::limits::{MAX_NESTING, MAX_TEXT_BYTES};
 use crate::verify::check_results;
 use crate::{BinaryOp, Blocks, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
@@ -19,22 +20,7 @@ const INST_STARTS: [&str; 7] = ["%", "write", "call", "opaque", "backward", "tan
 impl Graph {
     /// Reads the text form. `registry` gives the opaque calls their code.
     pub fn parse(text: &str, registry: &dyn Registry) -> Result<Graph> {
-        if text.len() > MAX_TEXT_BYTES {
-            let message = format!("the text exceeds the limit of {MAX_TEXT_BYTES} bytes");
-            return Err(ParseError { line: 1, column: 1, message });
-        }
-        let mut cursor = Cursor::new(text);
-        cursor.expect(MAGIC)?;
-        let supported = |word: &str| word.parse().ok().filter(|v| (1..=TEXT_VERSION).contains(v));
-        cursor.word(&format!("a format version up to {TEXT_VERSION}"), supported)?;
-        let (builder, names) = Default::default();
-        let mut parser = Parser { cursor, registry, builder, names, depth: 0 };
-        let graph = parser.region()?;
-        if parser.cursor.at_end() {
-            Ok(graph)
-        } else {
-            Err(parser.cursor.expected("the end of the text"))
-        }
+        parse(text, registry, None)
     }
 }
 
@@ -43,22 +29,45 @@ impl FromStr for Graph {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Graph> {
-        struct NoCode;
-        impl Registry for NoCode {
-            fn handler(
-                &self,
-                _: &Callee,
-            ) -> std::result::Result<Option<Arc<dyn Handler>>, HandlerError> {
-                Ok(None)
-            }
-        }
         Graph::parse(text, &NoCode)
+    }
+}
+
+pub(super) struct NoCode;
+
+impl Registry for NoCode {
+    fn handler(&self, _: &Callee) -> std::result::Result<Option<Arc<dyn Handler>>, HandlerError> {
+        Ok(None)
+    }
+}
+
+pub(super) fn parse(
+    text: &str,
+    registry: &dyn Registry,
+    map: Option<&RefCell<SourceMap>>,
+) -> Result<Graph> {
+    if text.len() > MAX_TEXT_BYTES {
+        let message = format!("the text exceeds the limit of {MAX_TEXT_BYTES} bytes");
+        return Err(ParseError { line: 1, column: 1, message });
+    }
+    let mut cursor = Cursor::new(text);
+    cursor.expect(MAGIC)?;
+    let supported = |word: &str| word.parse().ok().filter(|v| (1..=TEXT_VERSION).contains(v));
+    cursor.word(&format!("a format version up to {TEXT_VERSION}"), supported)?;
+    let (builder, names) = Default::default();
+    let mut parser = Parser { cursor, registry, map, builder, names, depth: 0 };
+    let graph = parser.region()?;
+    if parser.cursor.at_end() {
+        Ok(graph)
+    } else {
+        Err(parser.cursor.expected("the end of the text"))
     }
 }
 
 pub(super) struct Parser<'a> {
     pub cursor: Cursor<'a>,
     pub registry: &'a dyn Registry,
+    map: Option<&'a RefCell<SourceMap>>,
     builder: Builder,
     names: HashMap<&'a str, Value>,
     depth: usize,
@@ -92,6 +101,7 @@ impl<'a> Parser<'a> {
     fn inst(&mut self) -> Result<()> {
         let (names, declared) = self.results()?;
         let at_op = self.cursor;
+        self.map.inspect(|map| map.borrow_mut().insts.push(at_op.offset()));
         let op_name = self.cursor.word("a primitive", Some)?;
         let (op, operands) = match op_name {
             "call" | "opaque" | "backward" | "tangent" | "scan" => {
@@ -211,6 +221,9 @@ impl<'a> Parser<'a> {
         let dtype = self.cursor.word("a dtype", DType::from_name)?;
         let ty = Type::new(dtype, self.list("[", "]", Self::size)?);
         ty.validate().map_err(|error| at_type.error(error))?;
+        if let Some(map) = self.map.filter(|_| self.depth == 1) {
+            map.borrow_mut().values.push((name.into(), at_name.offset()));
+        }
         Ok((name, ty))
     }
 

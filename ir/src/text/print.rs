@@ -7,37 +7,51 @@ use crate::{DType, Graph, Inst, Op, Scalar, Value};
 
 impl Display for Graph {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{MAGIC} {TEXT_VERSION}\n{}", Region(self))
+        graph(f, self, &[])
     }
 }
 
-/// A graph without the version line.
-pub(super) struct Region<'a>(pub &'a Graph);
+/// The first values have `names`, and the rest their numbers.
+pub(super) fn graph(f: &mut Formatter<'_>, graph: &Graph, names: &[String]) -> fmt::Result {
+    writeln!(f, "{MAGIC} {TEXT_VERSION}\n{}", Region(graph, names))
+}
+
+/// A graph without the version line, and the names of its values.
+pub(super) struct Region<'a>(pub &'a Graph, pub &'a [String]);
 
 impl Display for Region<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let graph = self.0;
-        let declared =
-            |values: &[Value]| list(values.iter().map(|&x| format!("{x}: {}", graph.ty(x))));
+        let Region(graph, names) = *self;
+        let declared = |values: &[Value]| {
+            list(values.iter().map(|&x| format!("{}: {}", Name(x, names), graph.ty(x))))
+        };
         writeln!(f, "graph({}) {{", declared(graph.params()))?;
         for inst in graph.insts() {
             let equals = if inst.results.is_empty() { "" } else { " = " };
-            writeln!(f, "  {}{equals}{inst}", declared(&inst.results))?;
+            write!(f, "  {}{equals}", declared(&inst.results))?;
+            instruction(f, inst, names)?;
+            writeln!(f)?;
         }
-        write!(f, "  return{}\n}}", Operands(graph.results()))
+        write!(f, "  return{}\n}}", Operands(graph.results(), names))
     }
 }
 
 /// Prints what stands to the right of the `=`.
 impl Display for Inst {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.write_str(self.op.name())?;
-        match &self.op {
-            Op::Call(callee) => call::print(f, callee, &self.operands)?,
-            op => write!(f, "{}{}", Operands(&self.operands), attributes(op))?,
-        }
-        self.origin.iter().try_for_each(|origin| write!(f, " @{}", origin.as_str()))
+        instruction(f, self, &[])
     }
+}
+
+fn instruction(f: &mut Formatter<'_>, inst: &Inst, names: &[String]) -> fmt::Result {
+    f.write_str(inst.op.name())?;
+    match &inst.op {
+        Op::Call(callee) => {
+            call::print(f, callee, &list(inst.operands.iter().map(|&x| Name(x, names))))?
+        }
+        op => write!(f, "{}{}", Operands(&inst.operands, names), attributes(op))?,
+    }
+    inst.origin.iter().try_for_each(|origin| write!(f, " @{}", origin.as_str()))
 }
 
 /// Those that the result's type does not show.
@@ -80,11 +94,23 @@ pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-struct Operands<'a>(&'a [Value]);
+struct Name<'a>(Value, &'a [String]);
+
+impl Display for Name<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.1.get(self.0.index()) {
+            Some(name) => write!(f, "%{name}"),
+            None => self.0.fmt(f),
+        }
+    }
+}
+
+struct Operands<'a>(&'a [Value], &'a [String]);
 
 impl Display for Operands<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let separators = std::iter::once(" ").chain(std::iter::repeat(", "));
-        separators.zip(self.0).try_for_each(|(separator, value)| write!(f, "{separator}{value}"))
+        let mut operands = separators.zip(self.0);
+        operands.try_for_each(|(separator, &x)| write!(f, "{separator}{}", Name(x, self.1)))
     }
 }
