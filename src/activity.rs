@@ -64,6 +64,7 @@ pub(crate) fn count(change: impl FnOnce(&mut Counters)) {
 }
 
 pub(crate) fn note_recompile(explanation: String) {
+    tracing::info!(reason = explanation, "recompiling");
     RECOMPILES.with_borrow_mut(|log| {
         log.drain(..(log.len() + 1).saturating_sub(MAX_RECOMPILES));
         log.push_back(explanation);

@@ -33,6 +33,9 @@ pub mod burn;
 mod cache;
 #[cfg(feature = "candle")]
 pub mod candle;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod cpu;
 pub mod cuda;
 pub mod custom;

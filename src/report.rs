@@ -6,6 +6,7 @@ use std::fmt;
 use cranegrad_ir::Graph;
 use cranegrad_ir::passes::Pass;
 
+use crate::fusion::Target;
 use crate::plan::{Plan, Step};
 
 thread_local! {
@@ -38,6 +39,31 @@ pub struct Report {
     pub saved: Vec<String>,
     /// The size of the arena that holds the intermediates, for the sizes of this call.
     pub planned_bytes: usize,
+    pub(crate) internals: Internals,
+}
+
+/// What only the command line shows.
+#[derive(Clone, Default)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+pub(crate) struct Internals {
+    /// The graph that was fused, and for what.
+    pub fused: Option<(Graph, Target)>,
+    /// For each of [`Report::kernels`], which of the compiled kernels it is.
+    pub launched: Vec<usize>,
+    /// For each compiled kernel on the CPU, its function and then the routines that it calls.
+    pub code: Vec<Vec<MachineCode>>,
+}
+
+/// One function, before it is linked.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "cli"), expect(dead_code))]
+pub(crate) struct MachineCode {
+    pub name: String,
+    pub bytes: Vec<u8>,
+    /// Each offset at which the address of another function goes, and that one's name.
+    pub relocations: Vec<(usize, String)>,
+    /// Cranelift's own listing, where the bytes cannot be disassembled.
+    pub listing: Option<String>,
 }
 
 /// The graph after one pass.
@@ -81,11 +107,14 @@ impl Report {
                 Step::Product(_) => self.matmuls += 1,
                 Step::Band(_) => unreachable!("bands do not nest"),
                 Step::Call(step) => self.opaque_calls.push(step.call.callee.name.clone()),
-                Step::Launch(launch) => self.kernels.push(KernelReport {
-                    ops: launch.ops.clone(),
-                    loops: plan.kernels[launch.kernel].to_string(),
-                    clif: clif(launch.kernel),
-                }),
+                Step::Launch(launch) => {
+                    self.internals.launched.push(launch.kernel);
+                    self.kernels.push(KernelReport {
+                        ops: launch.ops.clone(),
+                        loops: plan.kernels[launch.kernel].to_string(),
+                        clif: clif(launch.kernel),
+                    })
+                }
             }
         }
     }
@@ -121,6 +150,12 @@ pub(crate) fn note_insertions(pass: &dyn Pass, graph: &Graph) {
 
 fn insertions(pass: &dyn Pass, graph: &Graph) -> impl Iterator<Item = String> {
     pass.explain(graph).into_iter().map(|line| format!("{}: {line}", pass.name()))
+}
+
+impl fmt::Debug for Internals {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl fmt::Display for Report {

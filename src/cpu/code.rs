@@ -9,6 +9,7 @@ use cranelift::prelude::FunctionBuilderContext;
 use cranelift_jit::{JITBuilder, JITModule};
 
 use super::emit::{self, Needs};
+use super::listing::Listings;
 use super::machine::{Machine, refused};
 use super::{prefetch, tile};
 use crate::error::Result;
@@ -52,11 +53,11 @@ pub(super) struct Code {
 }
 
 impl Code {
-    /// Compiles the kernels of `plan`, and adds the Cranelift IR of each to `listings`.
+    /// Compiles the kernels of `plan`, and records each in `listings`.
     pub fn compile(
         plan: &Plan,
         machine: &Machine,
-        mut listings: Option<&mut Vec<String>>,
+        mut listings: Option<&mut Listings>,
     ) -> Result<Code> {
         let module =
             JITModule::new(JITBuilder::with_isa(machine.isa.clone(), default_libcall_names()));
@@ -81,6 +82,7 @@ impl Code {
                 &mut builder_context,
                 config,
             );
+            let mut called = Vec::new();
             for (callee, code) in routines {
                 let signature =
                     &context.func.dfg.signatures[context.func.dfg.ext_funcs[callee].signature];
@@ -92,17 +94,21 @@ impl Code {
                             .declare_function(&name, Linkage::Local, signature)
                             .map_err(refused)?;
                         module.define_function_bytes(id, 64, &code, &[]).map_err(refused)?;
-                        *defined.entry(code).or_insert(id)
+                        *defined.entry(code.clone()).or_insert(id)
                     }
                 };
+                called.push((id, code));
                 context.func.dfg.ext_funcs[callee].name = external_name(&mut context.func, id);
             }
             if let Some(listings) = &mut listings {
-                listings.push(context.func.display().to_string());
+                listings.add_function(&mut context);
             }
             let signature = &context.func.signature;
             let id = module.declare_function(&name, Linkage::Local, signature).map_err(refused)?;
             module.define_function(id, &mut context).map_err(refused)?;
+            if let Some(listings) = &mut listings {
+                listings.add_code(&context, module.declarations(), id, called);
+            }
             module.clear_context(&mut context);
             functions.push((id, scratch_bytes));
         }

@@ -6,6 +6,7 @@ mod emit;
 mod given;
 mod guards;
 mod launch;
+mod listing;
 mod machine;
 mod partials;
 mod prefetch;
@@ -31,6 +32,7 @@ use crate::memory::{Array, Backup};
 use crate::plan::{BufferId, Plan};
 use crate::report::Report;
 use code::Code;
+use listing::Listings;
 use schedule::Schedule;
 
 /// A plan and its machine code.
@@ -51,13 +53,18 @@ impl Executable {
         is_checked: bool,
         report: Option<&mut Report>,
     ) -> Result<Self> {
-        let mut listings = Vec::new();
+        let mut listings = Listings::default();
         let code = Code::compile(&plan, machine, report.is_some().then_some(&mut listings))?;
         if let Some(report) = report {
-            report.add_plan(&plan, |kernel| listings[kernel].clone());
+            report.add_plan(&plan, |kernel| listings.clif[kernel].clone());
+            report.internals.code = listings.code;
         }
         let margin = if is_checked { guards::MARGIN } else { 0 };
         Ok(Executable { used_up: plan.used_up(), plan, code, margin, schedules: Cache::new(16) })
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     pub fn planned_bytes(&self, inputs: &[Array], sizes: &[i64]) -> Result<usize> {

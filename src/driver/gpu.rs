@@ -44,6 +44,7 @@ impl Gpu {
             return Ok(module.function.clone());
         }
         let function = self.driver.load(ptx, entry)?.into();
+        tracing::debug!(device = %self.device, entry, bytes = ptx.len(), "loaded a module");
         let module = self.modules.insert(Module { ptx: ptx.into(), entry: entry.into(), function });
         Ok(module.function.clone())
     }
@@ -65,6 +66,7 @@ pub fn install(driver: impl Driver + 'static) -> Device {
 }
 
 fn add(open: &mut Vec<&'static Gpu>, device: Device, driver: Box<dyn Driver>) -> &'static Gpu {
+    tracing::info!(%device, architecture = %driver.architecture(), "opened a GPU");
     let gpu = Box::leak(Box::new(Gpu { device, driver, modules: Cache::new(MAX_MODULES) }));
     open.push(gpu);
     gpu

@@ -48,6 +48,7 @@ impl<T> Programs<T> {
         args: &impl Args,
         body: impl FnOnce(Vec<Tensor>, Vec<Size>) -> Result<(Vec<Tensor>, R)>,
     ) -> Result<(Signature, Recording<R>)> {
+        let _span = tracing::debug_span!("trace").entered();
         let call = Visitor::naming(|visitor| visit_call(args, visitor));
         let entries = self.entries.entries();
         let mut signature = Signature::generalise(call, entries.iter().map(|entry| &entry.0));
@@ -55,6 +56,7 @@ impl<T> Programs<T> {
         let sizes = signature.sizes().map(|size| Size::new(size, Some(&symbols))).collect();
         let recording =
             trace::record(symbols.clone(), signature.params(), |params| body(params, sizes))?;
+        tracing::debug!(instructions = recording.graph.insts().len(), "traced a function");
         signature.guards = symbols.guards();
         Ok((signature, recording))
     }

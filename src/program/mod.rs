@@ -7,6 +7,7 @@ pub(crate) mod scan;
 mod sort;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous, Pass};
 use cranegrad_ir::{Graph, interpret_in_place};
@@ -55,6 +56,8 @@ impl Program {
         mut report: Option<&mut Report>,
     ) -> Result<Program> {
         let _floats = StandardFloats::enter();
+        let _span = tracing::debug_span!("compile", instructions = graph.insts().len()).entered();
+        let start = Instant::now();
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
         report.iter_mut().for_each(|report| report.add_stage("trace", graph));
         let traced = run(&[&InsertClones], graph, &mut report)?;
@@ -69,6 +72,7 @@ impl Program {
                 Engine::compiled(&optimised(&graph, added, &mut report)?, layouts, options, report)?
             }
         };
+        tracing::debug!(kernels = engine.kernels(), time = ?start.elapsed(), "compiled a program");
         Ok(Program { engine, processor: options.processor, written })
     }
 
@@ -163,7 +167,7 @@ impl Program {
     }
 
     /// A scan's body has the symbols of the graph around it.
-    fn describe_for_gpu(&self, symbols: &[i64], report: &mut Report) -> Result<()> {
+    pub fn describe_for_gpu(&self, symbols: &[i64], report: &mut Report) -> Result<()> {
         let Engine::Cuda(executable, bodies) = &self.engine else { return Ok(()) };
         bodies.iter().try_for_each(|body| body.describe_for_gpu(symbols, report))?;
         for dtype in sort::CallSort::dtypes(&executable.plan) {
@@ -174,6 +178,15 @@ impl Program {
 }
 
 impl Engine {
+    /// How many different kernels it has.
+    fn kernels(&self) -> usize {
+        match self {
+            Engine::Cpu(executable) => executable.plan().kernels.len(),
+            Engine::Cuda(executable, _) => executable.plan.kernels.len(),
+            Engine::Interpreted(_) => 0,
+        }
+    }
+
     fn compiled(
         graph: &Graph,
         layouts: &[Layout],

@@ -84,6 +84,7 @@ pub(super) fn planned(
     let sort = CallSort { is_for_gpu: target.spread.is_some() };
     let (graph, bodies) = scan::compile_all(sort.run(&graph).lift()?, options)?;
     interface.add_needs_of(&graph);
+    report.iter_mut().for_each(|report| report.internals.fused = Some((graph.clone(), target)));
     Ok((fusion::fuse(&graph, interface, target), bodies))
 }
 
@@ -93,6 +94,7 @@ pub(super) fn run(
     report: &mut Option<&mut Report>,
 ) -> Result<Graph> {
     let record = |pass: &dyn Pass, before: &Graph, after: &Graph| {
+        tracing::trace!(pass = pass.name(), instructions = after.insts().len(), "ran a pass");
         if let Some(report) = report {
             report.add_insertions(pass, before);
             report.add_stage(pass.name(), after);

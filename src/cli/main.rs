@@ -1,0 +1,5 @@
+//! The `cranegrad` binary.
+
+fn main() -> std::process::ExitCode {
+    cranegrad::cli::main()
+}

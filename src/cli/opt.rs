@@ -1,0 +1,104 @@
+//! `cranegrad opt`.
+
+use std::path::PathBuf;
+
+use cranegrad_ir::passes::{self, Functional, Pass};
+
+use super::failure::{Result, Status};
+use super::output::Destination;
+use super::source::Source;
+use crate::thresholds::Thresholds;
+
+/// Run passes on a program, and print the result
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  cranegrad opt model.ir
+  cranegrad opt model.ir --passes simplify,remove-dead
+  cranegrad opt model.ir --passes insert-clones --explain")]
+pub(super) struct Opt {
+    /// An IR file, or `-` for standard input
+    file: PathBuf,
+    /// The passes to run, in order
+    #[arg(short, long, value_delimiter = ',', value_name = "PASS,...")]
+    #[arg(default_value = "insert-clones,functionalise,pipeline")]
+    passes: Vec<Choice>,
+    /// Say in comments why each copy was inserted
+    #[arg(long)]
+    explain: bool,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Choice {
+    /// Copy a call's result where a write could show that it is not fresh
+    InsertClones,
+    /// Turn writes into updates, and written parameters into further results
+    Functionalise,
+    /// The next six, and remove-dead again
+    Pipeline,
+    /// Replace each call with its body
+    InlineCalls,
+    /// Drop what no result or effect needs
+    RemoveDead,
+    /// Do arithmetic on narrow floats in f32
+    WidenFloats,
+    /// Evaluate functions and views of constants
+    FoldConstants,
+    /// Drop identities and copies, and join views
+    Simplify,
+    /// Compute a repeated instruction once
+    MergeCommon,
+    /// Copy an operand whose strides an opaque call cannot take
+    InsertContiguous,
+    /// Replace each permute_blocks with a concat
+    JoinBlocks,
+    /// Compute large values again, so as to hold fewer across a matmul
+    ReleaseEarly,
+}
+
+impl Opt {
+    pub fn execute(self) -> Result<()> {
+        let Source { mut graph, mut names, .. } = Source::read(&self.file)?;
+        let refused = |name, cause| Status::Program.because(format_args!("{name}: {cause}"));
+        let mut comments = String::new();
+        for choice in self.passes {
+            let chosen: &[&dyn Pass] = match choice {
+                Choice::Functionalise => {
+                    let Functional { graph: functional, written, .. } =
+                        passes::functionalise(&graph).map_err(|e| refused("functionalise", e))?;
+                    names.add_written(&written);
+                    graph = functional;
+                    continue;
+                }
+                Choice::InsertClones => &[&passes::InsertClones],
+                Choice::Pipeline => passes::PIPELINE,
+                Choice::InlineCalls => &[&passes::InlineCalls],
+                Choice::RemoveDead => &[&passes::RemoveDead],
+                Choice::WidenFloats => &[&passes::WidenFloats],
+                Choice::FoldConstants => &[&passes::FoldConstants],
+                Choice::Simplify => &[&passes::Simplify],
+                Choice::MergeCommon => &[&passes::MergeCommon],
+                Choice::InsertContiguous => &[&passes::InsertContiguous::default()],
+                Choice::JoinBlocks => &[&passes::JoinBlocks],
+                Choice::ReleaseEarly => {
+                    &[&passes::ReleaseEarly { min_bytes: Thresholds::REAL.released_bytes }]
+                }
+            };
+            for pass in chosen {
+                let after = pass.run(&graph).map_err(|cause| refused(pass.name(), cause))?;
+                tracing::trace!(
+                    pass = pass.name(),
+                    instructions = after.insts().len(),
+                    "ran a pass"
+                );
+                for line in self.explain.then(|| pass.explain(&graph)).into_iter().flatten() {
+                    // A callee's name may hold a line break, which would end the comment.
+                    comments += &format!("; {}: {}\n", pass.name(), line.replace('\n', " "));
+                }
+                graph = after;
+            }
+        }
+        self.destination.write(&(comments + &names.print(&graph)))
+    }
+}

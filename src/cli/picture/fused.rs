@@ -1,0 +1,93 @@
+//! The graph that was fused, with a cluster for each step. What several compute is drawn in each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cranegrad_ir::passes::{InsertContiguous, Pass};
+use cranegrad_ir::{Graph, Op, Value};
+
+use super::dot::Dot;
+use super::steps::Steps;
+use crate::StepKind;
+use crate::cli::names::Names;
+
+/// The part that an instruction is drawn in, if any, and its position in the graph.
+type Node = (Option<usize>, usize);
+
+pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &Steps, names: &Names) {
+    let members = steps.parts.iter().enumerate();
+    let members = members.flat_map(|(at, part)| part.insts.iter().map(move |&own| (Some(at), own)));
+    let mut wiring = Wiring { steps, nodes: BTreeMap::new(), unwired: Vec::new() };
+    members.for_each(|node| wiring.add(node));
+
+    for (&param, name) in graph.params().iter().zip(&names.params) {
+        dot.terminal(&format!("p{}", param.index()), name, graph.ty(param));
+    }
+    for (at, (&result, name)) in graph.results().iter().zip(&names.results).enumerate() {
+        dot.terminal(&format!("r{at}"), name, graph.ty(result));
+        dot.edge(&wiring.source(result, steps.writers[at], steps.parts.len()), &format!("r{at}"));
+    }
+    while let Some(node @ (part, position)) = wiring.unwired.pop() {
+        for &operand in &graph.insts()[position].operands {
+            let end = part.map_or(steps.parts.len(), |part| part + 1);
+            dot.edge(&wiring.source(operand, part, end), &id(node));
+        }
+    }
+
+    let contents = |dot: &mut Dot, part| {
+        for &position in wiring.nodes.get(&part).into_iter().flatten() {
+            // `simplify` has dropped every other copy.
+            let inst = &graph.insts()[position];
+            let pass = (inst.op == Op::Copy).then(|| InsertContiguous::default().name());
+            dot.inst(&id((part, position)), graph, inst, pass);
+        }
+    };
+    let cluster = |dot: &mut Dot, &at: &usize| {
+        let colour = match steps.parts[at].kind {
+            StepKind::Kernel => "lightblue",
+            StepKind::Product => "palegreen",
+            _ => "thistle",
+        };
+        dot.cluster(&steps.parts[at].title, colour, |dot| match wiring.nodes.get(&Some(at)) {
+            Some(_) => contents(dot, Some(at)),
+            None => dot.remark(&format!("s{at}"), "moves data"),
+        });
+    };
+    contents(dot, None);
+    let order: Vec<_> = (0..steps.parts.len()).collect();
+    for run in order.chunk_by(|&a, &b| steps.parts[a].band == steps.parts[b].band) {
+        let clusters = |dot: &mut Dot| run.iter().for_each(|at| cluster(dot, at));
+        match steps.parts[run[0]].band {
+            Some(_) => dot.cluster("band", "lightyellow", clusters),
+            None => clusters(dot),
+        }
+    }
+}
+
+struct Wiring<'a> {
+    steps: &'a Steps,
+    nodes: BTreeMap<Option<usize>, BTreeSet<usize>>,
+    /// Those whose operands have no edges yet.
+    unwired: Vec<Node>,
+}
+
+impl Wiring<'_> {
+    fn add(&mut self, node @ (part, position): Node) {
+        if self.nodes.entry(part).or_default().insert(position) {
+            self.unwired.push(node);
+        }
+    }
+
+    /// The id of the node that gives `value`. Unless a part before `end` computes it, `reader` does.
+    fn source(&mut self, value: Value, reader: Option<usize>, end: usize) -> String {
+        let Some(position) = self.steps.position(value) else {
+            return format!("p{}", value.index());
+        };
+        let node = (self.steps.home(position, end).or(reader), position);
+        self.add(node);
+        id(node)
+    }
+}
+
+fn id((part, position): Node) -> String {
+    part.map_or_else(|| format!("i{position}"), |part| format!("s{part}_{position}"))
+}
