@@ -44,7 +44,6 @@ pub struct Report {
 
 /// What only the command line shows.
 #[derive(Clone, Default)]
-#[cfg_attr(not(feature = "cli"), expect(dead_code))]
 pub(crate) struct Internals {
     /// The graph that was fused, and for what.
     pub fused: Option<(Graph, Target)>,

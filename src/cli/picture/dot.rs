@@ -32,7 +32,7 @@ impl Dot {
         (self.clusters, self.depth) = (self.clusters + 1, self.depth + 1);
         let title = escaped(title);
         self.line(&format!(
-            "graph [label=\"{title}\", labelloc=t, style=filled, fillcolor={colour}];"
+            "graph [label=\"{title}\", labelloc=t, labeljust=l, style=filled, fillcolor={colour}];"
         ));
         contents(self);
         self.depth -= 1;
