@@ -1,0 +1,45 @@
+//! Fine-tunes a pretrained GPT-2 on a text file.
+//!
+//! ```text
+//! cargo run --release -p finetune-gpt2 -- FILE [--model NAME] [--output DIR]
+//! ```
+//!
+//! `model.rs` has the network, and `step.rs` the compiled step.
+
+mod bench;
+mod check;
+mod checkpoint;
+mod cli;
+mod config;
+mod corpus;
+mod export;
+mod files;
+mod hub;
+mod model;
+mod source;
+mod step;
+mod train;
+mod weights;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use cli::{Command, Task};
+
+/// An error of cranegrad, of the output, or in what the user gave.
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let Err(error) = run(&mut io::stdout()) else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stderr(), "error: {error}");
+    ExitCode::FAILURE
+}
+
+fn run(out: &mut impl Write) -> Result<()> {
+    match Command::parse(std::env::args_os().skip(1))? {
+        Command::Help => Ok(writeln!(out, "{}", cli::help())?),
+        Command::Run(Task::Train(text), options) => train::run(&text, &options, out),
+        Command::Run(Task::Check(reference), options) => check::run(&reference, &options, out),
+        Command::Run(Task::Bench, options) => bench::run(&options, out),
+    }
+}

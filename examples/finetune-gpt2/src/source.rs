@@ -1,0 +1,46 @@
+//! Where a pretrained model's files come from: a folder, or the Hugging Face hub.
+
+use std::path::{Path, PathBuf};
+
+use crate::{Result, hub};
+
+pub const CONFIG: &str = "config.json";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const WEIGHTS: &str = "model.safetensors";
+
+pub enum Source {
+    Folder(PathBuf),
+    Hub(String),
+}
+
+impl Source {
+    /// As in `transformers`, a folder goes before a hub model of the same name.
+    pub fn new(model: &Path) -> Result<Source> {
+        match model.to_str() {
+            _ if model.is_dir() => Ok(Source::Folder(model.into())),
+            Some(name) if hub::is_name(name) => Ok(Source::Hub(name.into())),
+            _ => Err(format!("{} is neither a folder nor a hub name", model.display()).into()),
+        }
+    }
+
+    pub fn get(&self, file: &str) -> Result<PathBuf> {
+        let complaint = || match self {
+            Source::Folder(folder) => format!("{} has no {file}", folder.display()),
+            Source::Hub(name) if hub::is_offline() => {
+                format!("{file} of {name} is not in the cache, and HF_HUB_OFFLINE is set")
+            }
+            Source::Hub(name) => format!("{name} is no folder, and the hub has no {file} for it"),
+        };
+        Ok(self.find(file)?.ok_or_else(complaint)?)
+    }
+
+    /// Like `get`, for a file that a model may lack.
+    pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        match self {
+            Source::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists())),
+            Source::Hub(name) => hub::fetch(name, file).map_err(|error| {
+                format!("{name} is no folder, and its {file} did not download: {error}").into()
+            }),
+        }
+    }
+}
