@@ -25,7 +25,7 @@ FUSION_SCALE = "3"
 
 def build(folder: Path) -> None:
     targets = [word for words in PROGRAMS.values() for word in words]
-    command = ["cargo", "build", "--release", "--workspace", "--locked", *targets]
+    command = ["cargo", "build", "--release", "--locked", *targets]
     command.append("--message-format=json-render-diagnostics")
     lines = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     folder.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the example, and runs it on this machine with Open MPI: run.sh [RANKS]
+# Builds the example, unless $PROGRAM names a build, and runs it on this machine with Open MPI: run.sh [RANKS]
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -9,5 +9,5 @@ if ((EUID == 0)); then
     options+=(--allow-run-as-root)
 fi
 
-cargo build --release --locked -p data-parallel
-mpirun "${options[@]}" "${CARGO_TARGET_DIR:-target}/release/data-parallel"
+[[ -n ${PROGRAM:-} ]] || cargo build --release --locked -p data-parallel
+mpirun "${options[@]}" "${PROGRAM:-${CARGO_TARGET_DIR:-target}/release/data-parallel}"

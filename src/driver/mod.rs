@@ -76,6 +76,7 @@ pub trait Function: Send + Sync {
 
 /// The threads of a launch.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a driver reads it"))]
 pub struct Shape {
     /// How many blocks there are.
     pub grid: [u32; 3],
@@ -87,6 +88,7 @@ pub struct Shape {
 
 /// The value of one parameter.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a driver reads it"))]
 pub enum Argument {
     /// An address, from which the kernel reaches no more than so many bytes.
     Range(u64, usize),
