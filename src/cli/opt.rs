@@ -82,7 +82,7 @@ impl Opt {
                 Choice::InsertContiguous => &[&passes::InsertContiguous::default()],
                 Choice::JoinBlocks => &[&passes::JoinBlocks],
                 Choice::ReleaseEarly => {
-                    &[&passes::ReleaseEarly { min_bytes: Thresholds::REAL.released_bytes }]
+                    &[&const { passes::ReleaseEarly::new(Thresholds::REAL.released_bytes) }]
                 }
             };
             for pass in chosen {
