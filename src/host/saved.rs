@@ -54,7 +54,8 @@ impl Saved {
     /// Fills `gradients`, one for each input that was tracked. It can be called again.
     ///
     /// `inputs` must have the values that forward got. There is a cotangent for each output, of its dtype and
-    /// shape. `None` stands for zeros, and that of an output which is no float is ignored.
+    /// shape. That of an output which is no float is ignored. An output with `None` adds nothing to the
+    /// gradients, even where its derivative is infinite, but a scan or an opaque op gets zeros for it.
     pub fn backward(
         &self,
         inputs: &[View],
@@ -67,25 +68,26 @@ impl Saved {
                 Argument,
                 "the inputs are not like those of forward"
             );
-            let seeds = self.seeds(cotangents)?;
+            let (seeds, absent) = self.seeds(cotangents)?;
             let destinations = ViewMut::lend_all(gradients, &self.gradients, "gradient")?;
             let Way::Split(halves) = &self.compiled.way else { return Ok(()) };
             let args = Arguments { leaves: leaves.into(), sizes: self.sizes.clone() };
             halves
-                .backward(&seeds, &args, &self.values, &destinations)?
+                .backward(&seeds, &absent, &args, &self.values, &destinations)?
                 .ok_or_else(declined)
                 .map(drop)
         })
     }
 
-    fn seeds(&self, cotangents: &[Option<View>]) -> Result<Vec<Tensor>> {
+    /// The cotangent of each float output, and whether it only stands in for an absent one.
+    fn seeds(&self, cotangents: &[Option<View>]) -> Result<(Vec<Tensor>, Vec<bool>)> {
         let outputs = self.compiled.outputs(&self.sizes)?;
         let (given, wanted) = (cotangents.len(), outputs.len());
         ensure!(given == wanted, Argument, "there are {given} cotangents for {wanted} outputs");
         let seed =
             |(number, (cotangent, Output { dtype, shape })): (usize, (&Option<View>, &Output))| {
                 let Some(view) = cotangent else {
-                    return Tensor::zeros([0_usize; 0], *dtype)?.expand(shape);
+                    return Ok((Tensor::zeros([0_usize; 0], *dtype)?.expand(shape)?, true));
                 };
                 let seed = view.form().apply(&view.leaf())?;
                 let misfit = || {
@@ -96,7 +98,7 @@ impl Saved {
                 };
                 ensure!(seed.dtype() == *dtype, DType, "{}", misfit());
                 ensure!(seed.shape() == *shape, Shape, "{}", misfit());
-                Ok(seed)
+                Ok((seed, false))
             };
         cotangents
             .iter()

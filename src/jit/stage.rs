@@ -54,6 +54,11 @@ impl Stage {
         Stage { graph, settings, written, programs: Cache::new(MAX_LAYOUTS) }
     }
 
+    /// A stage for what `rewrite` makes of the graph, which must keep its parameters and results.
+    pub fn rewritten(&self, rewrite: impl FnOnce(&Graph) -> Result<Graph>) -> Result<Stage> {
+        Ok(Stage::functional(rewrite(&self.graph)?, self.written.clone(), self.settings.clone()))
+    }
+
     /// Compiles for `inputs`, and for their device or else `architecture`, and only describes the program.
     pub fn inspect(
         &self,

@@ -34,6 +34,63 @@ fn strided_offset_and_expanded_inputs_are_read_as_they_lie() -> Result<()> {
 }
 
 #[test]
+fn an_output_with_no_cotangent_adds_nothing_where_its_derivative_is_infinite() -> Result<()> {
+    let unused: [fn(&Tensor) -> Result<Tensor>; 6] = [
+        |x| x.sqrt(),
+        |x| x.sqrt()?.matmul(x.log()?)?.sum_all(),
+        |x| x.log()?.narrow(0, 0, 1)?.cumsum(1),
+        |x| x.sqrt()?.index_select(1, &Tensor::from_slice(&[0_i64, 0], [2])?),
+        |x| x.sqrt()?.relu()?.transpose(0, 1)?.softmax(1),
+        |x| x.log()?.to_dtype(DType::F32)?.exp()?.to_dtype(DType::F64),
+    ];
+    let x = [View::new(&[0.0, 1.0, 2.0, 3.0], &[2, 2])?.tracked(true)];
+    let ones = [Some(View::new(&[1.0; 4], &[2, 2])?), None];
+    for (number, extra) in unused.into_iter().enumerate() {
+        let function = Function::new(move |x| Ok(vec![x[0].square()?, extra(&x[0])?]));
+        let (mut y, mut dx) = ([0.0; 4], [0.0; 4]);
+        let mut other = vec![0.0; function.outputs(&x)?[1].numel()];
+        let saved = function.forward(&x, &mut [ViewMut::new(&mut y), ViewMut::new(&mut other)])?;
+        for _ in 0..2 {
+            saved.backward(&x, &ones, &mut [ViewMut::new(&mut dx)])?;
+            assert_eq!((dx, function.compiles()), ([0.0, 2.0, 4.0, 6.0], 2), "case {number}");
+        }
+        saved.backward(&x, &[None, None], &mut [ViewMut::new(&mut dx)])?;
+        assert_eq!(dx, [0.0; 4], "case {number}");
+    }
+    Ok(())
+}
+
+#[test]
+fn outputs_that_share_work_keep_their_gradients_when_another_has_no_cotangent() -> Result<()> {
+    let function = Function::new(|x| {
+        let (shared, index) = (x[0].sin()?, Tensor::from_slice(&[1_i64, 1, 0], [3])?);
+        let halves = shared.mul(&x[0])?.chunk(2, 0)?;
+        let patched = shared.copied()?;
+        patched.select(0, 0)?.mul_(x[0].select(0, 1)?)?;
+        Ok(vec![
+            halves[0].r#where(&halves[1].gt(-2)?, halves[1].exp()?)?.flatten(0, 1)?,
+            halves[1].flatten(0, 1)?.index_select(0, &index)?,
+            patched.sum(&[0], false)?.div(shared.select(0, 1)?)?,
+        ])
+    });
+    let x = [View::new(&SIX, &[2, 3])?.tracked(true)];
+    let mut ys = [[0.0; 3]; 3];
+    let saved = function.forward(&x, &mut ys.each_mut().map(|y| ViewMut::new(y)))?;
+    let (seed, zeros) = (View::new(&SIX[..3], &[3])?, View::new(&[0.0; 3], &[3])?);
+    for used in 1..7 {
+        let gradient = |unused: Option<View>| {
+            let pick = |n: usize| if used >> n & 1 == 1 { Some(seed.clone()) } else { unused.clone() };
+            let mut dx = [0.0; 6];
+            saved.backward(&x, &[0, 1, 2].map(pick), &mut [ViewMut::new(&mut dx)]).map(|()| dx)
+        };
+        let expected = gradient(Some(zeros.clone()))?;
+        assert_ne!(expected, [0.0; 6]);
+        assert_close(&vector(&gradient(None)?), &expected, 1e-12);
+    }
+    Ok(())
+}
+
+#[test]
 fn forward_and_backward_copy_neither_inputs_nor_results() -> Result<()> {
     let layer = |inputs: &[Tensor]| inputs[0].linear(&inputs[1], None);
     let function = Function::new(move |inputs| Ok(vec![layer(inputs)?]));

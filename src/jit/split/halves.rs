@@ -5,11 +5,14 @@
 
 use std::any::Any;
 use std::ops::Range;
+use std::sync::Arc;
 
 use cranegrad_ir::autodiff::Vjp;
 use cranegrad_ir::passes::{self, InlineCalls, WidenFloats};
 use cranegrad_ir::{Builder, Graph, Type, Value};
 
+use super::absent::without_cotangents;
+use crate::cache::Cache;
 use crate::deferred::Term;
 use crate::error::{IrResult, Result};
 use crate::grad::{Cotangents, Linearised};
@@ -21,10 +24,15 @@ use crate::tensor::Tensor;
 use crate::trace::{self, Outputs, Param, Recording};
 use crate::tree::{self, Tree};
 
+/// How many sets of absent cotangents have a backward kept for them.
+const MAX_PARTIAL: usize = 8;
+
 pub(crate) struct Halves {
     forward: Half,
     /// It takes the cotangents, then its own inputs, and then what forward saved.
     backward: Half,
+    /// Backward's stage, for each set of cotangents that a call has lacked.
+    partial: Cache<(Vec<bool>, Stage)>,
     /// The types of what forward gives after the outputs' results.
     saved: Vec<Type>,
     /// For each residual, the argument that it is, if the caller lends that again and it is not saved.
@@ -91,6 +99,7 @@ impl Halves {
         Ok(Halves {
             forward: Half { stage: forward, inputs },
             backward: Half { stage: backward, inputs: captures },
+            partial: Cache::new(MAX_PARTIAL),
             saved,
             lent_again,
             output: Box::new(output.0),
@@ -127,10 +136,12 @@ impl Halves {
         )?)
     }
 
-    /// The gradients that `destinations` do not take, unless [`Stage::run`] declines.
+    /// The gradients that `destinations` do not take, unless [`Stage::run`] declines. The seeds that
+    /// `absent` marks are not read.
     pub fn backward(
         &self,
         seeds: &[Tensor],
+        absent: &[bool],
         args: &Arguments,
         saved: &[Tensor],
         destinations: &[Array],
@@ -140,11 +151,18 @@ impl Halves {
             lent.as_ref().map(|own| args.resolve(own)).or_else(|| saved.next())
         };
         let residuals: Vec<_> = self.lent_again.iter().filter_map(residual).collect();
-        tensors(self.backward.stage.run_into(
-            &self.backward.inputs(seeds, args, &residuals),
-            &args.sizes,
-            destinations,
-        )?)
+        let partial = absent.contains(&true).then(|| self.partial(absent)).transpose()?;
+        let stage = partial.as_ref().map_or(&self.backward.stage, |entry| &entry.1);
+        let inputs = self.backward.inputs(seeds, args, &residuals);
+        tensors(stage.run_into(&inputs, &args.sizes, destinations)?)
+    }
+
+    fn partial(&self, absent: &[bool]) -> Result<Arc<(Vec<bool>, Stage)>> {
+        if let Some((entry, ())) = self.partial.find(|entry| (entry.0 == absent).then_some(())) {
+            return Ok(entry);
+        }
+        let stage = self.backward.stage.rewritten(|whole| without_cotangents(whole, absent).lift())?;
+        Ok(self.partial.insert((absent.to_vec(), stage)))
     }
 
     pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {

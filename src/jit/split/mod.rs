@@ -1,5 +1,6 @@
 //! Forward and backward as two compiled programs, for when the cotangent comes later.
 
+mod absent;
 mod halves;
 
 pub(crate) use halves::{Arguments, Halves};
@@ -54,7 +55,7 @@ impl<F> Jit<F> {
             ensure!(!trace::is_open(), TraceEnded, "a compiled pullback is no part of a trace");
             let refusal =
                 "backward's inputs must be off the tape, and share nothing that it writes";
-            entry.1.backward(&seeds, &args, &saved, &[])?.ok_or_else(|| error!(Alias, "{refusal}"))
+            entry.1.backward(&seeds, &[], &args, &saved, &[])?.ok_or_else(|| error!(Alias, "{refusal}"))
         };
         Ok((output, Pullback::new(params, cotangents, Box::new(backward))))
     }
