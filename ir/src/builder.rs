@@ -2,7 +2,7 @@
 
 use crate::graph::ValueData;
 use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
-use crate::{Results, TypeError, UnaryOp, Value, limits};
+use crate::{ReduceOp, Results, TypeError, UnaryOp, Value, limits};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
@@ -38,6 +38,9 @@ impl Builder {
     }
 
     /// The type of `value`.
+    ///
+    /// # Panics
+    /// If the graph has no such value.
     pub fn ty(&self, value: Value) -> &Type {
         self.graph.ty(value)
     }
@@ -86,8 +89,8 @@ impl Builder {
 
     /// Appends a copy of `graph` applied to `args`, and gives its results.
     pub fn inline(&mut self, graph: &Graph, args: &[Value]) -> Result<Vec<Value>> {
-        let arg_types = args.iter().map(|&arg| self.ty(arg));
-        if !arg_types.eq(graph.params().iter().map(|&param| graph.ty(param))) {
+        let arg_types = args.iter().map(|&arg| self.graph.checked_ty(arg).ok());
+        if !arg_types.eq(graph.params().iter().map(|&param| Some(graph.ty(param)))) {
             return Err(TypeError::Malformed("the arguments do not fit the parameters".into()));
         }
         let outer_origin = self.origin.take();
@@ -127,7 +130,8 @@ fn renumber(graph: &mut Graph) {
     graph.values = values;
     let in_insts = graph.insts.iter_mut().flat_map(|i| i.operands.iter_mut().chain(&mut i.results));
     for value in in_insts.chain(&mut graph.params).chain(&mut graph.results) {
-        *value = renamed[value.index()];
+        // A result from another graph is left for the verifier to find.
+        *value = *renamed.get(value.index()).unwrap_or(value);
     }
 }
 
@@ -140,7 +144,7 @@ impl Builder {
 
     /// A constant of the type of `like`.
     pub fn full_like(&mut self, value: f64, like: Value) -> Result {
-        self.full(value, self.ty(like).clone())
+        self.full(value, self.graph.checked_ty(like)?.clone())
     }
 
     /// An [`Op::Unary`].
@@ -165,12 +169,16 @@ impl Builder {
 
     /// An [`Op::Convert`], unless `x` has that dtype already.
     pub fn convert(&mut self, x: Value, dtype: DType) -> Result {
-        if self.ty(x).dtype == dtype { Ok(x) } else { self.push(Op::Convert(dtype), &[x]) }
+        if self.graph.checked_ty(x)?.dtype == dtype {
+            Ok(x)
+        } else {
+            self.push(Op::Convert(dtype), &[x])
+        }
     }
 
     /// An [`Op::Reshape`], unless `x` has that shape already.
     pub fn reshape(&mut self, x: Value, shape: &[Size]) -> Result {
-        if self.ty(x).shape[..] == *shape {
+        if self.graph.checked_ty(x)?.shape[..] == *shape {
             Ok(x)
         } else {
             self.push(Op::Reshape(shape.into()), &[x])
@@ -187,9 +195,19 @@ impl Builder {
         self.push(Op::Slice { dim, start, len, step: 1 }, &[x])
     }
 
+    /// An [`Op::Reduce`].
+    pub fn reduce(&mut self, op: ReduceOp, x: Value, dims: &[usize]) -> Result {
+        self.push(Op::Reduce(op, dims.into()), &[x])
+    }
+
+    /// An [`Op::Permute`].
+    pub fn permute(&mut self, x: Value, dims: &[usize]) -> Result {
+        self.push(Op::Permute(dims.into()), &[x])
+    }
+
     /// An [`Op::Permute`] that swaps the last two dims.
     pub fn transpose(&mut self, x: Value) -> Result {
-        let rank = self.ty(x).rank();
+        let rank = self.graph.checked_ty(x)?.rank();
         let batch = rank.saturating_sub(2);
         self.push(Op::Permute((0..batch).chain((batch..rank).rev()).collect()), &[x])
     }

@@ -196,10 +196,11 @@ impl Graph {
     }
 
     /// What the symbols must satisfy for every instruction to be well typed.
-    pub fn conditions(&self) -> IndexSet<Condition> {
+    pub fn conditions(&self) -> Vec<Condition> {
         let typings =
             self.insts.iter().filter_map(|inst| self.infer(&inst.op, &inst.operands).ok());
-        typings.flat_map(|typing| typing.conditions).map(|(condition, _)| condition).collect()
+        let all = typings.flat_map(|typing| typing.conditions).map(|(condition, _)| condition);
+        all.collect::<IndexSet<_>>().into_iter().collect()
     }
 
     /// Evaluates the graph in any domain: `apply` maps an instruction and its operands to its
@@ -234,11 +235,15 @@ impl Graph {
     }
 
     pub(crate) fn infer(&self, op: &Op, operands: &[Value]) -> Result<Typing, TypeError> {
-        let types = operands.iter().map(|value| match self.values.get(value.index()) {
-            Some(data) => Ok(&data.ty),
-            None => Err(TypeError::Malformed(format!("{value} is not defined"))),
-        });
+        let types = operands.iter().map(|&value| self.checked_ty(value));
         op.infer(&types.collect::<Result<SmallVec<[&Type; 4]>, _>>()?)
+    }
+
+    /// For a value that may be another graph's.
+    pub(crate) fn checked_ty(&self, value: Value) -> Result<&Type, TypeError> {
+        let data = self.values.get(value.index());
+        data.map(|data| &data.ty)
+            .ok_or_else(|| TypeError::Malformed(format!("{value} is not defined")))
     }
 }
 

@@ -12,6 +12,9 @@ pub const MAX_NESTING: usize = 32;
 /// The longest text that is parsed.
 pub const MAX_TEXT_BYTES: usize = 1 << 30;
 
+/// The highest number of a symbol in text, or in a graph whose inputs give the symbols their values.
+pub(crate) const MAX_SYMBOL: u32 = u16::MAX as u32;
+
 /// How deep the functions in a size may nest.
 pub(crate) const MAX_SIZE_NESTING: usize = 64;
 

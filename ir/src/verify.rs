@@ -6,7 +6,10 @@
 //! - every instruction's results have the types that its primitive's rule gives;
 //! - the body of every call is valid.
 
-use crate::{Call, Graph, Inst, Type, Value};
+use std::collections::HashSet;
+
+use crate::limits::MAX_SYMBOL;
+use crate::{Call, Graph, Inst, Size, Type, Value};
 
 /// A broken invariant, and where it is.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -35,6 +38,21 @@ impl Graph {
             })?;
         }
         self.results.iter().try_for_each(|&result| defined.check(result).map_err(at(result)))
+    }
+
+    /// Checks that the shapes of inputs are enough to give each symbol its value.
+    #[doc(hidden)]
+    pub fn check_symbols_are_dims(&self) -> Result<(), String> {
+        let dims = self.params.iter().flat_map(|&param| &self.ty(param).shape);
+        let (bound, mut verdict) = (dims.filter_map(Size::as_var).collect::<HashSet<_>>(), Ok(()));
+        self.for_each_symbol(&mut |symbol| {
+            if !bound.contains(&symbol) {
+                verdict = Err(format!("no parameter gives the value of {symbol}"));
+            } else if symbol.0 > MAX_SYMBOL {
+                verdict = Err(format!("{symbol} exceeds the limit of s{MAX_SYMBOL}"));
+            }
+        });
+        verdict
     }
 
     fn verify_inst(&self, inst: &Inst, defined: &mut Defined) -> Result<(), String> {

@@ -54,6 +54,7 @@ impl Registry {
             ensure!(!trace::is_open(), Argument, "a program cannot be run inside a trace");
             let graph =
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
+            graph.check_symbols_are_dims().map_err(|cause| error!(Argument, "{cause}"))?;
             let sizes =
                 bind_symbols(&graph, &inputs.iter().map(|x| x.ty().clone()).collect::<Vec<_>>())?;
             let options = Options::new(backend, false);
@@ -70,7 +71,7 @@ impl Registry {
     }
 }
 
-/// The values of the symbols, if inputs of these static types fit the parameters.
+/// The values of the symbols, which must each be a dim of a parameter, if inputs of these static types fit.
 pub(crate) fn bind_symbols(graph: &Graph, inputs: &[Type]) -> Result<Vec<i64>> {
     let types: Vec<_> = graph.params().iter().map(|&param| graph.ty(param)).collect();
     let mut sizes = vec![0; graph.symbol_count()];

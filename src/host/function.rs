@@ -54,6 +54,7 @@ impl Function {
     pub fn from_graph(graph: Graph) -> Result<Function> {
         trace::named("Function::from_graph", [], || {
             graph.verify().map_err(|cause| error!(Argument, "{cause}"))?;
+            graph.check_symbols_are_dims().map_err(|cause| error!(Argument, "{cause}"))?;
             Ok(Function(Arc::new(Shared::new(Source::Graph(graph)))))
         })
     }

@@ -2,10 +2,10 @@
 
 use std::sync::Mutex;
 
-use cranegrad::custom::{Context, CustomOp, Opaque};
+use cranegrad::custom::{Context, CustomOp, Opaque, Registry};
 use cranegrad::host::{Function, View, ViewMut};
 use cranegrad::ir::{BinaryOp, Builder, Op, ReduceOp, Size, Symbol, Type};
-use cranegrad::{DType, ErrorKind, Generator, Result, Tensor, counters, jit, scan};
+use cranegrad::{Backend, DType, ErrorKind, Generator, Result, Tensor, counters, jit, scan};
 use ndarray::{Array2, array, s};
 
 use crate::support::{assert_close, assert_fails, values, vector, wave, with_gradients};
@@ -37,11 +37,11 @@ fn strided_offset_and_expanded_inputs_are_read_as_they_lie() -> Result<()> {
 fn an_output_with_no_cotangent_adds_nothing_where_its_derivative_is_infinite() -> Result<()> {
     let unused: [fn(&Tensor) -> Result<Tensor>; 6] = [
         |x| x.sqrt(),
-        |x| x.sqrt()?.matmul(x.log()?)?.sum_all(),
+        |x| x.sqrt()?.matmul(&x.log()?)?.sum_all(),
         |x| x.log()?.narrow(0, 0, 1)?.cumsum(1),
         |x| x.sqrt()?.index_select(1, &Tensor::from_slice(&[0_i64, 0], [2])?),
         |x| x.sqrt()?.relu()?.transpose(0, 1)?.softmax(1),
-        |x| x.log()?.to_dtype(DType::F32)?.exp()?.to_dtype(DType::F64),
+        |x| x.log()?.to(DType::F32)?.exp()?.to(DType::F64),
     ];
     let x = [View::new(&[0.0, 1.0, 2.0, 3.0], &[2, 2])?.tracked(true)];
     let ones = [Some(View::new(&[1.0; 4], &[2, 2])?), None];
@@ -79,7 +79,8 @@ fn outputs_that_share_work_keep_their_gradients_when_another_has_no_cotangent() 
     let (seed, zeros) = (View::new(&SIX[..3], &[3])?, View::new(&[0.0; 3], &[3])?);
     for used in 1..7 {
         let gradient = |unused: Option<View>| {
-            let pick = |n: usize| if used >> n & 1 == 1 { Some(seed.clone()) } else { unused.clone() };
+            let pick =
+                |n: usize| if used >> n & 1 == 1 { Some(seed.clone()) } else { unused.clone() };
             let mut dx = [0.0; 6];
             saved.backward(&x, &[0, 1, 2].map(pick), &mut [ViewMut::new(&mut dx)]).map(|()| dx)
         };
@@ -259,11 +260,46 @@ fn a_captured_generator_draws_anew_and_backward_has_the_same_mask() -> Result<()
 }
 
 #[test]
+fn a_graph_whose_inputs_cannot_give_its_symbols_is_refused() {
+    for (dim, size, cause) in
+        [(0, 1, "gives the value of s1"), (u32::MAX, u32::MAX, "exceeds the limit")]
+    {
+        let mut b = Builder::new();
+        b.param(Type::new(DType::F64, [Size::var(Symbol(dim))]));
+        let size = b.push(Op::Size(Size::var(Symbol(size))), &[]).unwrap();
+        assert_fails(Function::from_graph(b.finish([size])), ErrorKind::Argument, cause);
+    }
+    let text = "cranegrad-ir 1 graph(%x: f64[s0]) { %y: f64[s1] = const 1.0 return %y }";
+    let outcome = Registry::default().run(text, &[vector(&SIX)], Backend::Compiled);
+    assert_fails(outcome, ErrorKind::Argument, "gives the value of s1");
+}
+
+#[test]
+fn a_value_of_another_builder_is_an_error() {
+    let (mut other, ty) = (Builder::new(), Type::new(DType::F64, [2, 3]));
+    let x = other.param(ty.clone());
+    let turned = (0..5).try_fold(x, |x, _| other.permute(x, &[1, 0])).unwrap();
+    assert_eq!(other.ty(turned).to_string(), "f64[3, 2]");
+
+    let mut b = Builder::new();
+    assert!(b.full_like(1.0, turned).is_err() && b.convert(turned, DType::F32).is_err());
+    assert!(b.reshape(turned, &[]).is_err() && b.transpose(turned).is_err());
+    assert!(b.inline(&other.finish([turned]), &[turned]).is_err());
+    b.full(0.0, ty.clone()).unwrap();
+    b.param(ty);
+    assert_fails(
+        Function::from_graph(b.finish([turned])),
+        ErrorKind::Argument,
+        "before it is defined",
+    );
+}
+
+#[test]
 fn a_host_builds_the_ir_itself() -> Result<(), Box<dyn std::error::Error>> {
     let (mut b, len) = (Builder::new(), Size::var(Symbol(0)));
     let x = b.param(Type::new(DType::F64, [len]));
     let squares = b.binary(BinaryOp::Mul, x, x)?;
-    let total = b.push(Op::Reduce(ReduceOp::Sum, [0].into_iter().collect()), &[squares])?;
+    let total = b.reduce(ReduceOp::Sum, squares, &[0])?;
     let function = Function::from_graph(b.finish([total]))?;
     for len in [2, 3] {
         let (inputs, mut total, mut gradient) =

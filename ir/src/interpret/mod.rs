@@ -92,22 +92,13 @@ type Result<T> = std::result::Result<T, InterpretError>;
 /// Evaluates `graph`. Each symbol takes its value from a parameter's dim that is just that symbol.
 pub fn interpret(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
     check_count(graph, inputs)?;
-    let mut sizes = vec![None; graph.symbol_count()];
+    graph.check_symbols_are_dims().map_err(InterpretError::Inputs)?;
+    let mut sizes = vec![0; graph.symbol_count()];
     for (&param, input) in graph.params().iter().zip(inputs) {
         for (size, &actual) in graph.ty(param).shape.iter().zip(input.dims()) {
-            size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = Some(actual as i64));
+            size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = actual as i64);
         }
     }
-    let mut unbound = None;
-    graph.for_each_symbol(&mut |symbol| {
-        if sizes[symbol.0 as usize].is_none() {
-            unbound = Some(symbol);
-        }
-    });
-    if let Some(symbol) = unbound {
-        return Err(InterpretError::Inputs(format!("no parameter gives the value of {symbol}")));
-    }
-    let sizes: Vec<_> = sizes.into_iter().map(Option::unwrap_or_default).collect();
     interpret_with_sizes(graph, inputs, &sizes)
 }
 
