@@ -64,7 +64,7 @@ impl Grad {
             if self.forward { (of_params, of_results) } else { (of_results, of_params) };
         names.params.extend(taken.into_iter().filter(|_| self.forward || self.cotangents));
         names.results.extend(given);
-        self.destination.write(&names.print(&derivative))
+        self.destination.write(&names.print(&derivative)?)
     }
 
     /// It is not optimised: that would drop each `detach`, which a further derivative needs.

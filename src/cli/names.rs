@@ -3,10 +3,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cranegrad_ir::{Graph, SourceMap};
+use cranegrad_ir::{Builder, Graph, Op, SourceMap, TypeError};
 
 use super::failure::{Result, Status};
 use super::output::list;
+use crate::error::IrResult;
 
 #[derive(Clone)]
 pub(super) struct Names {
@@ -33,7 +34,8 @@ impl Names {
     }
 
     /// The text of `graph`, which has these parameters and results.
-    pub fn print(&self, graph: &Graph) -> String {
+    pub fn print(&self, graph: &Graph) -> Result<String> {
+        let graph = &self.one_name_each(graph).lift()?;
         let mut wanted = vec![None; graph.value_count()];
         let results = graph.results().iter().zip(&self.results);
         for (value, name) in graph.params().iter().zip(&self.params).chain(results) {
@@ -45,7 +47,21 @@ impl Names {
         let name = |&value: &usize| wanted[value].cloned().unwrap_or_else(|| value.to_string());
         let mut names = vec![String::new(); wanted.len()];
         order.iter().zip(distinct(order.iter().map(name))).for_each(|(&at, own)| names[at] = own);
-        SourceMap::print(graph, &names)
+        Ok(SourceMap::print(graph, &names))
+    }
+
+    /// `graph`, with a copy for each result whose value has another name already.
+    fn one_name_each(&self, graph: &Graph) -> Result<Graph, TypeError> {
+        let mut b = Builder::new();
+        let params: Vec<_> = graph.params().iter().map(|&x| b.param(graph.ty(x).clone())).collect();
+        let mut results = b.inline(graph, &params)?;
+        let mut named: HashMap<_, _> = params.into_iter().zip(&self.params).collect();
+        for (result, name) in results.iter_mut().zip(&self.results) {
+            if *named.entry(*result).or_insert(name) != name {
+                *result = b.push(Op::Copy, &[*result])?;
+            }
+        }
+        Ok(b.finish(results))
     }
 }
 

@@ -3,13 +3,17 @@
 use std::path::PathBuf;
 
 use cranegrad_ir::passes::{self, Functional, Pass};
+use cranegrad_ir::{CallKind, Graph, Op};
 
 use super::failure::{Result, Status};
-use super::output::Destination;
+use super::output::{Destination, to_stderr};
+use super::rewrite::all_insts;
 use super::source::Source;
 use crate::thresholds::Thresholds;
 
 /// Run passes on a program, and print the result
+///
+/// Differentiate first: passes keep values, but drop each `detach` and hand-written backward.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   cranegrad opt model.ir
@@ -61,7 +65,7 @@ impl Opt {
     pub fn execute(self) -> Result<()> {
         let Source { mut graph, mut names, .. } = Source::read(&self.file)?;
         let refused = |name, cause| Status::Program.because(format_args!("{name}: {cause}"));
-        let mut comments = String::new();
+        let (mut comments, mut has_dropped_rule) = (String::new(), false);
         for choice in self.passes {
             let chosen: &[&dyn Pass] = match choice {
                 Choice::Functionalise => {
@@ -96,9 +100,26 @@ impl Opt {
                     // A callee's name may hold a line break, which would end the comment.
                     comments += &format!("; {}: {}\n", pass.name(), line.replace('\n', " "));
                 }
+                has_dropped_rule |= derivative_rules(&after) < derivative_rules(&graph);
                 graph = after;
             }
         }
-        self.destination.write(&(comments + &names.print(&graph)))
+        if has_dropped_rule {
+            to_stderr(
+                "note: a `detach` or a hand-written backward is gone, so run `grad` before `opt`, not after",
+            );
+        }
+        self.destination.write(&(comments + &names.print(&graph)?))
     }
+}
+
+/// How many instructions have a derivative other than that of their values.
+fn derivative_rules(graph: &Graph) -> usize {
+    let has_rule = |op: &Op| match op {
+        Op::Detach => true,
+        Op::Update(views) => views.contains(&Op::Detach),
+        Op::Call(call) => matches!(call.kind, CallKind::Traced { outputs: 1.., .. }),
+        _ => false,
+    };
+    all_insts(graph).into_iter().filter(|inst| has_rule(&inst.op)).count()
 }

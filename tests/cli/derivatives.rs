@@ -21,6 +21,25 @@ fn grad_gives_a_program_that_runs() {
 }
 
 #[test]
+fn gradients_that_are_one_value_keep_their_names() {
+    let sum = "cranegrad-ir 1 graph(%a: f32[], %b: f32[]) { %y: f32[] = add %a, %b return %y }";
+    let gradients = output("grad - --cotangents", sum);
+    for program in [&gradients, &output("opt -", &gradients)] {
+        let results = output("run - --fill a=1,b=2,y.cotangent=5", program);
+        assert_eq!(results, "y: f32[]\n3.0\na.grad: f32[]\n5.0\nb.grad: f32[]\n5.0\n");
+    }
+}
+
+#[test]
+fn opt_says_when_it_changes_what_a_derivative_would_be() {
+    let detached = "cranegrad-ir 1 graph(%x: f32[]) { %y: f32[] = detach %x return %y }";
+    for program in [detached, ALIASED] {
+        assert_has(&outcome(&mut command("opt -"), program).stderr, "run `grad` before `opt`");
+    }
+    assert_eq!(outcome(&mut command("opt -"), LOSS).stderr, "");
+}
+
+#[test]
 fn a_derivative_that_text_lacks_is_an_error() {
     assert_fails("grad -", OPAQUE, 1, ":4:19: error: Kernel: it is opaque");
     assert_fails("grad - --wrt z", LOSS, 2, "`z` is not one of [x, w]");

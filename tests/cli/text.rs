@@ -45,7 +45,7 @@ fn opt_runs_the_chosen_passes_in_order() {
     let cloned = output("opt - --passes insert-clones --explain", ALIASED);
     assert!(cloned.starts_with("; insert-clones: cloned output 0 of Flat"), "{cloned}");
     assert_has(&cloned, "%y: f32[4] = copy %2\n  write %y, %v");
-    let expected = "cranegrad-ir 1\ngraph(%x: f32[2, 2], %v: f32[4]) {\n  return %v\n}\n";
+    let expected = "cranegrad-ir 1\ngraph(%x: f32[2, 2], %v: f32[4]) {\n  %y: f32[4] = copy %v\n  return %y\n}\n";
     assert_eq!(output("opt - -p functionalise,pipeline", &cloned), expected);
     assert_eq!(output("opt -", ALIASED), expected);
     assert_has(&output("opt - -p insert-contiguous", OPAQUE), "= copy %1");
