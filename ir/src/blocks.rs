@@ -20,6 +20,7 @@ impl Blocks {
     }
 
     /// The number of elements of each block.
+    #[doc(hidden)]
     pub fn lengths(&self) -> impl Iterator<Item = Size> {
         self.shapes.iter().map(|shape| shape.iter().product())
     }
@@ -28,6 +29,7 @@ impl Blocks {
     ///
     /// # Panics
     /// Unless the order lists each dim of every shape once.
+    #[doc(hidden)]
     pub fn inverse(&self) -> Blocks {
         let (permute, mut order) = (Op::Permute(self.order.clone()), self.order.clone());
         self.order.iter().enumerate().for_each(|(position, &dim)| order[dim] = position);

@@ -111,22 +111,26 @@ impl FloatFormat {
     }
 
     /// The sign bit.
+    #[doc(hidden)]
     pub fn sign_mask(self) -> u32 {
         1 << (self.exponent_bits + self.fraction_bits)
     }
 
     /// The bits of the NaN that rounding produces.
+    #[doc(hidden)]
     pub fn nan_bits(self) -> u32 {
         self.sign_mask() - 1
     }
 
     /// The bits of the largest finite number.
+    #[doc(hidden)]
     pub fn largest_bits(self) -> u32 {
         let infinity = ((1 << self.exponent_bits) - 1) << self.fraction_bits;
         (if self.has_infinity { infinity } else { self.nan_bits() }) - 1
     }
 
     /// The bits that an overflow rounds to: infinity, or the largest number where there is none.
+    #[doc(hidden)]
     pub fn overflow_bits(self) -> u32 {
         self.largest_bits() + u32::from(self.has_infinity)
     }

@@ -3,7 +3,8 @@
 //! A [`Graph`] is a list of instructions in SSA form. Every [`Value`] has a [`Type`]: a [`DType`]
 //! and a list of [`Size`]s, which may be symbolic. This crate builds, verifies, prints, parses,
 //! interprets, differentiates and optimises graphs. It knows nothing of tensors, threads or back
-//! ends.
+//! ends. Short lists, such as a [`Shape`], are `SmallVec`s of smallvec 1: `into` makes one from a slice
+//! or a `Vec`.
 //!
 //! ```
 //! use cranegrad_ir::{DType, Graph, Literal, Scalar, autodiff, interpret};

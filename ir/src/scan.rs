@@ -30,6 +30,7 @@ impl Scan {
     ///
     /// # Panics
     /// If there are too few.
+    #[doc(hidden)]
     pub fn parts<'a, T>(&self, items: &'a [T]) -> [&'a [T]; 3] {
         let (carries, rest) = items.split_at(self.carries);
         let (xs, shared) = rest.split_at(self.xs);

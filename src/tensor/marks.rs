@@ -43,6 +43,7 @@ impl Tensor {
 
     /// The same tensor, frozen or thawed. As a leaf of a [`Tree`](crate::Tree), a frozen tensor
     /// gets no gradient and no optimiser state.
+    #[must_use = "it gives a new handle, and leaves this one as it was"]
     pub fn frozen(&self, frozen: bool) -> Tensor {
         self.clone().with_marks(Marks { frozen, ..self.marks })
     }

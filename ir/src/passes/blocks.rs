@@ -34,6 +34,7 @@ impl Pass for JoinBlocks {
 
 impl JoinBlocks {
     /// Whether it would change `graph`.
+    #[doc(hidden)]
     pub fn applies_to(&self, graph: &Graph) -> bool {
         graph.insts().iter().any(|inst| has_blocks(&inst.op))
     }

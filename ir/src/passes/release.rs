@@ -39,6 +39,7 @@ impl Pass for ReleaseEarly {
 
 impl ReleaseEarly {
     /// Whether it might change `graph`.
+    #[doc(hidden)]
     pub fn applies_to(&self, graph: &Graph) -> bool {
         self.peak(graph, &roots(graph)).is_some()
     }

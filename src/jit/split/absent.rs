@@ -17,7 +17,8 @@ pub(super) fn without_cotangents(backward: &Graph, absent: &[bool]) -> Result<Gr
     let mut b = Builder::new();
     let mut params = Vec::new();
     for (number, &param) in backward.params().iter().enumerate() {
-        let (given, is_absent) = (b.param(backward.ty(param).clone()), absent.get(number) == Some(&true));
+        let (given, is_absent) =
+            (b.param(backward.ty(param).clone()), absent.get(number) == Some(&true));
         let value = if is_absent { b.full_like(0.0, given)? } else { given };
         params.push(Operand { value, is_absent });
     }

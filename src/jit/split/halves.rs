@@ -161,7 +161,8 @@ impl Halves {
         if let Some((entry, ())) = self.partial.find(|entry| (entry.0 == absent).then_some(())) {
             return Ok(entry);
         }
-        let stage = self.backward.stage.rewritten(|whole| without_cotangents(whole, absent).lift())?;
+        let stage =
+            self.backward.stage.rewritten(|whole| without_cotangents(whole, absent).lift())?;
         Ok(self.partial.insert((absent.to_vec(), stage)))
     }
 

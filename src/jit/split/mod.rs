@@ -55,7 +55,10 @@ impl<F> Jit<F> {
             ensure!(!trace::is_open(), TraceEnded, "a compiled pullback is no part of a trace");
             let refusal =
                 "backward's inputs must be off the tape, and share nothing that it writes";
-            entry.1.backward(&seeds, &[], &args, &saved, &[])?.ok_or_else(|| error!(Alias, "{refusal}"))
+            entry
+                .1
+                .backward(&seeds, &[], &args, &saved, &[])?
+                .ok_or_else(|| error!(Alias, "{refusal}"))
         };
         Ok((output, Pullback::new(params, cotangents, Box::new(backward))))
     }
