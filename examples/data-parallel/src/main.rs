@@ -28,7 +28,7 @@ const TOLERANCE: f32 = 1e-4;
 const STEPS_A_LINE: usize = 20;
 
 fn main() -> ExitCode {
-    // The op's calls come one at a time, but nothing promises on which thread.
+    // The op's calls come one at a time, on whichever thread calls the step.
     let Some((universe, Threading::Serialized | Threading::Multiple)) =
         mpi::initialize_with_threading(Threading::Serialized)
     else {
