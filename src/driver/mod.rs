@@ -88,7 +88,7 @@ pub struct Shape {
 
 /// The value of one parameter.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a driver reads it"))]
+#[allow(dead_code, reason = "only a simulator reads how far a range reaches")]
 pub enum Argument {
     /// An address, from which the kernel reaches no more than so many bytes.
     Range(u64, usize),
