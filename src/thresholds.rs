@@ -17,6 +17,8 @@ pub(crate) struct Thresholds {
     /// A kernel whose buffers take more than this stores past the cache. Otherwise the next one may
     /// well find its results there.
     pub cached_bytes: usize,
+    /// With AVX2, a row of fewer bytes does not: its two ragged ends would cost more than the rest saves.
+    pub streamed_row_bytes: usize,
     /// A call with less work than this to share is done before a sleeping thread could join in.
     pub shared_work: i64,
     pub spread: Spread,
@@ -60,6 +62,7 @@ impl Thresholds {
         block_rows: [96, 256],
         part_terms: 1 << 11,
         cached_bytes: 24 << 20,
+        streamed_row_bytes: 4096,
         shared_work: 1 << 20,
         spread: Spread {
             piece: 2048,
@@ -87,6 +90,7 @@ impl Thresholds {
         block_rows: [2, 3],
         part_terms: 2,
         cached_bytes: 0,
+        streamed_row_bytes: 0,
         shared_work: 0,
         spread: Spread {
             piece: 24,

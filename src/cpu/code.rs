@@ -78,6 +78,7 @@ impl Code {
             let Needs { scratch_bytes, routines } = emit::kernel(
                 &tiled,
                 machine.width,
+                &plan.thresholds,
                 &mut context.func,
                 &mut builder_context,
                 config,

@@ -3,21 +3,38 @@
 
 use std::collections::HashSet;
 
-use super::wide::CACHE_LINE;
+use super::wide::{CACHE_LINE, Width};
 use crate::loops::{Access, Kernel, Memory, Stmt, Sweep};
+use crate::thresholds::Thresholds;
 
-/// The fewest iterations of a sweep that streams. Its first and last line are stored as usual.
-pub(super) const MIN_STREAM: i64 = 128;
+/// The fewest iterations that a routine can stream. Its first and last line are stored as usual.
+const MIN_COUNT: usize = 128;
 
-/// The stores of `sweep` that may stream, given the arguments that are [`only_stored`]. They have
-/// one offset, so they are aligned together.
-pub(super) fn streamed(sweep: &Sweep, only_stored: &[usize]) -> Vec<Access> {
-    let is_result =
-        |access: &&Access| matches!(access.memory, Memory::Buffer(n) if only_stored.contains(&n));
-    let mut stores = sweep.stores().map(|store| &store.access).filter(is_result).peekable();
-    let is_long = sweep.count().is_none_or(|count| count >= MIN_STREAM);
-    let first = stores.peek().copied().filter(|_| is_long);
-    stores.filter(|own| first.is_some_and(|first| first.offset == own.offset)).cloned().collect()
+/// Which sweeps of one kernel may stream.
+pub(super) struct Policy {
+    only_stored: Vec<usize>,
+    min_row_bytes: usize,
+}
+
+impl Policy {
+    pub fn new(kernel: &Kernel, width: Option<Width>, thresholds: &Thresholds) -> Policy {
+        let min_row_bytes =
+            if width == Some(Width::Avx2) { thresholds.streamed_row_bytes } else { 0 };
+        Policy { only_stored: only_stored(kernel), min_row_bytes }
+    }
+
+    /// The stores of `sweep` that may stream, and from how many iterations on. They have one offset, so
+    /// they are aligned together.
+    pub fn streamed(&self, kernel: &Kernel, sweep: &Sweep) -> Option<(Vec<Access>, i64)> {
+        let is_result = |access: &&Access| matches!(access.memory, Memory::Buffer(n) if self.only_stored.contains(&n));
+        let stores = sweep.stores().map(|store| &store.access).filter(is_result);
+        let stores: Vec<_> = stores.collect();
+        let first = stores.first()?;
+        let min_count =
+            (self.min_row_bytes / kernel.dtype(first.memory).bytes()).max(MIN_COUNT) as i64;
+        let aligned = stores.iter().copied().filter(|own| own.offset == first.offset).cloned();
+        sweep.count().is_none_or(|count| count >= min_count).then(|| (aligned.collect(), min_count))
+    }
 }
 
 /// The arguments that `kernel` never reads.

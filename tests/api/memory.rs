@@ -138,7 +138,7 @@ fn what_is_computed_again_has_the_bits_that_it_had() -> Result<()> {
 
 #[test]
 fn results_too_large_for_the_cache_are_right_at_every_alignment() -> Result<()> {
-    let (rows, columns) = (8191, 401);
+    let (rows, columns) = (799, 4113);
     let x =
         Tensor::arange(rows * columns)?.remainder(251)?.to(DType::F32)?.reshape([rows, columns])?;
     let step = jit(|x: &Tensor| {

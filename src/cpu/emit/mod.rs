@@ -26,6 +26,7 @@ use super::stream;
 use super::wide::Width;
 use crate::loops::{Class, Index, Kernel, Loop, Stmt, Var};
 use crate::math::{self, Precision};
+use crate::thresholds::Thresholds;
 use vector::Pack;
 
 /// What a kernel's function needs.
@@ -39,6 +40,7 @@ pub(super) struct Needs {
 pub(super) fn kernel(
     kernel: &Kernel,
     width: Option<Width>,
+    thresholds: &Thresholds,
     function: &mut Function,
     context: &mut FunctionBuilderContext,
     config: TargetFrontendConfig,
@@ -64,7 +66,7 @@ pub(super) fn kernel(
         is_uniform: true,
         fault_block: None,
         width,
-        only_stored: stream::only_stored(kernel),
+        streaming: stream::Policy::new(kernel, width, thresholds),
         streams,
         frame: None,
         routines: Vec::new(),
@@ -108,7 +110,7 @@ struct Emitter<'a> {
     fault_block: Option<Block>,
     /// The rest is for wide routines.
     width: Option<Width>,
-    only_stored: Vec<usize>,
+    streaming: stream::Policy,
     streams: Value,
     frame: Option<StackSlot>,
     routines: Vec<(FuncRef, Vec<u8>)>,

@@ -7,7 +7,6 @@ use cranelift::prelude::{InstBuilder, IntCC, MemFlagsData, StackSlotData, StackS
 
 use super::vector::vector_type;
 use super::{Emitter, signature};
-use crate::cpu::stream;
 use crate::cpu::wide::{CACHE_LINE, Request, Routine, Width, Word};
 use crate::loops::{Class, IndexExt, Sweep};
 
@@ -19,18 +18,17 @@ impl Emitter<'_> {
             self.regs[reg.index()] = Some(self.define(def, None));
         }
         let request = Request { kernel: self.kernel, sweep, streamed: &[] };
-        let streamed = stream::streamed(sweep, &self.only_stored);
         let [cached, done] = [(); 2].map(|()| self.b.create_block());
-        if let Some(first) = streamed.first() {
+        if let Some((streamed, min_count)) = self.streaming.streamed(self.kernel, sweep) {
             let count = self.b.ins().isub(end, start);
             let is_long =
-                self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, count, stream::MIN_STREAM);
+                self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, count, min_count);
             let streams = self.b.ins().icmp_imm_s(IntCC::NotEqual, self.streams, 0);
             let (streams, streaming) = (self.b.ins().band(is_long, streams), self.b.create_block());
             self.b.ins().brif(streams, streaming, &[], cached, &[]);
             self.b.switch_to_block(streaming);
             self.scoped(|this| {
-                let offset = this.index(&first.offset.replace(sweep.var, &sweep.start));
+                let offset = this.index(&streamed[0].offset.replace(sweep.var, &sweep.start));
                 let routine = width.assemble(&Request { streamed: &streamed, ..request });
                 let before = this.b.ins().band_imm_s(offset, routine.alignment as i64 - 1);
                 let origin = this.b.ins().isub(start, before);
