@@ -20,9 +20,8 @@ fn plain(args: &[Tensor]) -> Result<Tensor> {
 }
 
 /// Three layers, each with its projection, a mask of keys and one tensor as queries, keys and values.
-fn layers(args: &[Tensor]) -> Result<Tensor> {
-    let (weight, kept) =
-        (args[1].flatten(0, -2)?.narrow(0, 0, 4)?, args[2].select(-1, 0)?.gt(-0.5)?);
+fn layers(args: &[Tensor], key_scores: Tensor) -> Result<Tensor> {
+    let (weight, kept) = (args[1].flatten(0, -2)?.narrow(0, 0, 4)?, key_scores.gt(-0.5)?);
     (0..3).try_fold(args[0].clone(), |x, _| {
         let y = x.layer_norm([4], None, None, 1e-5)?.linear(&weight, None)?;
         let options = AttentionOptions::default().attn_mask(&kept.unsqueeze(-2)?);
@@ -59,19 +58,22 @@ fn several_blocks_give_the_results_of_the_whole() {
     assert_like_interpreter(&causal, &operands(&[], 790, 90), 1e-5);
     assert_like_interpreter(&plain, &operands(&[2, 2], 301, 59), 1e-5);
     assert_like_interpreter(&own_kind, &operands(&[3], 530, 43), 1e-5);
-    assert_like_interpreter(&layers, &operands(&[1], 259, 259), 1e-5);
+    let strided_mask = |args: &[Tensor]| layers(args, args[2].select(-1, 0)?);
+    assert_like_interpreter(&strided_mask, &operands(&[1], 259, 259), 1e-5);
     assert_like_interpreter(&windowed, &operands(&[4], 257, 257), 1e-5);
 }
 
 #[test]
 fn memory_grows_linearly_with_the_length() -> Result<()> {
-    let functions: [Function; 5] = [&windowed, &causal, &plain, &layers, &own_kind];
+    // A strided mask would need the maths routines in Rust, which take minutes unless optimised.
+    let dense_mask = |args: &[Tensor]| layers(args, args[2].amax(&[-1], false)?);
+    let functions: [Function; 5] = [&windowed, &causal, &plain, &dense_mask, &own_kind];
+    // Each thread has a block of its own.
+    let threads = Threads::new(2)?;
     for (number, function) in functions.into_iter().enumerate() {
-        // Each takes seconds, so the usual run has one way for each function.
         let ways =
             [(Way::Jit, &[][..]), (Way::Split, &[2]), (Way::Tape, &[1]), (Way::Jit, &[2, 2])];
-        let count = if std::env::var_os("CRANEGRAD_SEEDS").is_some() { ways.len() } else { 1 };
-        for (way, batch) in ways.into_iter().cycle().skip(number).take(count) {
+        for (way, batch) in ways {
             // By tape, a mask that the user builds is a tensor like any other.
             let function = if (number, way) == (0, Way::Tape) { &causal } else { function };
             let allocated = |len: usize| {
@@ -79,7 +81,8 @@ fn memory_grows_linearly_with_the_length() -> Result<()> {
                 let results = way.run(function, &args)?;
                 cranegrad::eval(&results).map(|()| (counters() - before).allocated_bytes)
             };
-            let (short, long) = (allocated(512)?, allocated(5120)?);
+            let [short, long] = threads.install(|| [512, 5120].map(allocated));
+            let (short, long) = (short?, long?);
             assert!(
                 long < 11 * short && long < 5120 * 5120 * 4 / 2,
                 "{number} {way:?} {batch:?}: {short} {long}"

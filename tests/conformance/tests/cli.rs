@@ -37,6 +37,8 @@ fn suite(name: &str, cases: &[Value]) -> PathBuf {
 /// The exit code, and all that was printed.
 fn run(options: &[&str], path: &Path) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_conformance"));
+    // What a step allocates grows with the threads that help.
+    command.env("RAYON_NUM_THREADS", "2");
     let output = command.args(options).arg(path).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     (output.status.code().unwrap(), text)
