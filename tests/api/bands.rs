@@ -71,9 +71,11 @@ fn memory_grows_linearly_with_the_length() -> Result<()> {
     // Each thread has a block of its own.
     let threads = Threads::new(2)?;
     for (number, function) in functions.into_iter().enumerate() {
+        // Without wide vectors each takes seconds, so the usual run has one way for each function.
         let ways =
             [(Way::Jit, &[][..]), (Way::Split, &[2]), (Way::Tape, &[1]), (Way::Jit, &[2, 2])];
-        for (way, batch) in ways {
+        let count = if std::env::var_os("CRANEGRAD_SEEDS").is_some() { ways.len() } else { 1 };
+        for (way, batch) in ways.into_iter().cycle().skip(number).take(count) {
             // By tape, a mask that the user builds is a tensor like any other.
             let function = if (number, way) == (0, Way::Tape) { &causal } else { function };
             let allocated = |len: usize| {
