@@ -83,8 +83,8 @@ fn memory_grows_linearly_with_the_length() -> Result<()> {
                 let results = way.run(function, &args)?;
                 cranegrad::eval(&results).map(|()| (counters() - before).allocated_bytes)
             };
-            let [short, long] = threads.install(|| [512, 5120].map(allocated));
-            let (short, long) = (short?, long?);
+            let short = threads.install(|| allocated(512))?;
+            let long = threads.install(|| allocated(5120))?;
             assert!(
                 long < 11 * short && long < 5120 * 5120 * 4 / 2,
                 "{number} {way:?} {batch:?}: {short} {long}"
