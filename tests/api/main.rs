@@ -3,10 +3,12 @@
 mod accuracy;
 mod bands;
 mod blocks;
+mod checks;
 mod create;
 mod custom;
 mod deferred;
 mod embedding;
+mod empty;
 mod ensure;
 mod errors;
 mod fusion;
@@ -20,11 +22,13 @@ mod ops;
 mod optim;
 #[path = "../support/precise.rs"]
 mod precise;
+mod precision;
 mod print;
 mod products;
 mod profile;
 mod random;
 mod ranges;
+mod rounding;
 mod safetensors;
 mod scan;
 mod sizes;
