@@ -1,7 +1,10 @@
 //! Resident memory over a long life: `cargo bench --bench soak [-- NAME...]`.
 //!
-//! Each case runs in a fresh process. The benchmark fails if one grows after its first fifth.
+//! Each case runs in a fresh process. The benchmark fails if one grows after its first fifth by more
+//! than what it keeps.
 
+#[path = "../tests/support/kept.rs"]
+mod kept;
 #[path = "support/process.rs"]
 mod process;
 #[path = "../tests/support/mod.rs"]
@@ -17,6 +20,10 @@ const SAMPLES: usize = 5;
 /// In megabytes. That is 13 bytes a step, or 125 a program.
 const MAX_GROWTH: f64 = 1.0;
 
+const KEPT_STEPS: usize = 10_000;
+/// In megabytes. That is 2 KB for each result, of a step whose batch takes 64 KB.
+const MAX_KEPT_GROWTH: f64 = 16.0;
+
 type Case = fn() -> Result<()>;
 
 const CASES: [(&str, Case); 7] = [
@@ -31,16 +38,22 @@ const CASES: [(&str, Case); 7] = [
 
 fn main() -> Result<()> {
     if let Some(&[case]) = process::case().as_deref() {
-        return CASES[case].1();
+        return match case.checked_sub(CASES.len()) {
+            Some(number) => kept_results(kept::STEPS[number].1),
+            None => CASES[case].1(),
+        };
     }
     println!("| MB after | 20% | 40% | 60% | 80% | 100% |\n|{}", " --- |".repeat(1 + SAMPLES));
-    let mut grown = Vec::<&str>::new();
-    for (case, (name, _)) in CASES.iter().enumerate().filter(|(_, case)| process::is_chosen(case.0))
-    {
+    let level = CASES.map(|(name, _)| (name.to_owned(), MAX_GROWTH));
+    let keeping =
+        kept::STEPS.map(|(name, _)| (format!("10,000 steps that keep {name}"), MAX_KEPT_GROWTH));
+    let cases = level.into_iter().chain(keeping).enumerate();
+    let mut grown = Vec::new();
+    for (case, (name, max_growth)) in cases.filter(|(_, case)| process::is_chosen(&case.0)) {
         let samples = process::in_child(&[case]);
         let cells: Vec<_> = samples.iter().map(|megabytes| format!("{megabytes:.1}")).collect();
         println!("| {name} | {} |", cells.join(" | "));
-        grown.extend((samples[SAMPLES - 1] > samples[0] + MAX_GROWTH).then_some(*name));
+        grown.extend((samples[SAMPLES - 1] > samples[0] + max_growth).then_some(name));
     }
     assert!(grown.is_empty(), "memory grew in {grown:?}");
     Ok(())
@@ -55,6 +68,11 @@ fn soak(count: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn kept_results(step: kept::Step) -> Result<()> {
+    let (mut step, mut history) = (kept::looping(step)?, Vec::new());
+    soak(KEPT_STEPS, |_| step().map(|result| history.push(result)))
 }
 
 fn batch(number: usize) -> (Tensor, Tensor) {

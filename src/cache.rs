@@ -36,6 +36,13 @@ impl<T> Cache<T> {
         entry
     }
 
+    /// Evicts the entries that `is_obsolete` accepts.
+    pub fn evict(&self, is_obsolete: impl Fn(&T) -> bool) {
+        let mut entries = lock(&self.entries);
+        let evicted: Vec<_> = entries.extract_if(.., |entry| is_obsolete(entry)).collect();
+        drop((entries, evicted));
+    }
+
     pub fn entries(&self) -> Vec<Arc<T>> {
         lock(&self.entries).clone()
     }

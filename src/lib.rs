@@ -105,7 +105,7 @@ pub use scan::scan;
 pub use tape::backward;
 pub use tensor::{Element, Elements, Tensor, eval};
 pub use threads::Threads;
-pub use trace::{Size, no_grad};
+pub use trace::{Size, no_grad, retain_graph};
 pub use tree::Tree;
 pub use vmap::vmap;
 

@@ -139,8 +139,7 @@ impl Work {
             lent.iter()
                 .for_each(|&(position, input)| self.publish(position, inputs[input].clone()));
         })?;
-        results.iter().for_each(super::note_allocation);
-        super::LAST_RUN.set(super::CLOCK.get());
+        super::clock::note_run();
         wanted.iter().zip(results).for_each(|(&position, array)| self.publish(position, array));
         for (position, term, recipe) in
             self.recipes().filter(|&(at, ..)| held[at] && !is_wanted[at])

@@ -3,18 +3,22 @@
 //!
 //! A [`Term`] never changes its value. Writes and gradients are built on top of terms.
 
+mod check;
+mod clock;
 mod force;
 mod opaque;
+mod pinned;
 mod placement;
 mod sizes;
 mod sketch;
 
-use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cranegrad_ir::{BinaryOp, CallKind, Op, Origin, Results, Type};
 use smallvec::{SmallVec, smallvec};
 
+pub(crate) use clock::{Moment, this_thread};
 pub(crate) use force::force_all;
 pub(crate) use placement::moved;
 
@@ -23,20 +27,8 @@ use crate::error::{IrResult, Result, error};
 use crate::memory::{Array, Dims, lock};
 use crate::program::{Backend, Options, scan};
 
-/// How far a thread's clock may run past a deferred operation before a use of it forces it. This
-/// bounds the size of a deferred graph, and the memory that it keeps alive.
-const MAX_AGE: u64 = 1 << 14;
-const BYTES_PER_TICK: usize = 16 << 10;
-
 /// The tape may compute any value again.
 const OPTIONS: Options = Options::new(Backend::Compiled, true);
-
-thread_local! {
-    /// Ticks once for each deferred operation, and as data is allocated.
-    static CLOCK: Cell<u64> = const { Cell::new(0) };
-    /// When deferred work last ran.
-    static LAST_RUN: Cell<u64> = const { Cell::new(0) };
-}
 
 /// An array, or until it is known, the recipe for it.
 #[derive(Clone)]
@@ -46,6 +38,8 @@ struct Inner {
     ty: Type,
     placement: Option<Device>,
     state: Mutex<State>,
+    /// The thread that made it, until another has counted its bytes as its own.
+    maker: AtomicUsize,
     /// If it came from a patch in place, what its earlier versions keep alive.
     history: Mutex<Option<Box<opaque::History>>>,
 }
@@ -63,9 +57,9 @@ struct Recipe {
     operands: SmallVec<[Term; 2]>,
     origin: Option<Origin>,
     /// When the oldest work that it waits for was deferred. Constants, and views of them, are none.
-    since: Option<u64>,
-    /// Whether it waits for an index or a condition that has not been checked.
-    can_fail: bool,
+    since: Option<Moment>,
+    /// Whether it waits to read a host's memory.
+    reads_borrowed: bool,
 }
 
 impl Term {
@@ -75,14 +69,17 @@ impl Term {
         Term::new(ty, placement, State::Known(array))
     }
 
-    /// As [`Term::known`], for data that has just been allocated.
-    pub fn allocated(array: Array) -> Term {
-        note_allocation(&array);
-        Term::known(array)
+    fn new(ty: Type, placement: Option<Device>, state: State) -> Term {
+        let (state, maker) = (Mutex::new(state), this_thread().into());
+        Term(Arc::new(Inner { ty, placement, state, maker, history: Mutex::default() }))
     }
 
-    fn new(ty: Type, placement: Option<Device>, state: State) -> Term {
-        Term(Arc::new(Inner { ty, placement, state: Mutex::new(state), history: Mutex::default() }))
+    /// Counts a term from another thread, such as one that loads batches, on this one's clock.
+    fn note_use(&self) {
+        if ![0, this_thread()].contains(&self.0.maker.load(Ordering::Relaxed)) {
+            self.0.maker.store(0, Ordering::Relaxed);
+            clock::note_received(self.ty());
+        }
     }
 
     pub fn ty(&self) -> &Type {
@@ -104,16 +101,11 @@ impl Term {
         }
     }
 
-    /// Computes this term if that could fail, so that the error comes now.
-    pub fn check(&self) -> Result<()> {
-        if self.recipe().is_some_and(|recipe| recipe.can_fail) { force_all([self]) } else { Ok(()) }
-    }
-
     /// Computes this term if a program has run without it since it was deferred. What is written at
     /// each step and never read, as an average of weights is, then does not pile up.
     pub fn settle(&self) -> Result<()> {
         let since = self.recipe().and_then(|recipe| recipe.since);
-        if since.is_some_and(|since| since < LAST_RUN.get()) { force_all([self]) } else { Ok(()) }
+        if since.is_some_and(Moment::is_before_last_run) { force_all([self]) } else { Ok(()) }
     }
 
     /// If nothing else holds this term, lets go of its array, so that a program may overwrite it.
@@ -122,6 +114,10 @@ impl Term {
         if let Some(inner) = Arc::get_mut(&mut self.0) {
             *lock(&inner.state) = State::Lent;
         }
+    }
+
+    pub fn is_lent(&self) -> bool {
+        matches!(*lock(&self.0.state), State::Lent)
     }
 
     /// Whether this term is plainly all zeros, and has not been stored yet.
@@ -160,11 +156,7 @@ impl Term {
     }
 }
 
-fn note_allocation(array: &Array) {
-    CLOCK.set(CLOCK.get() + (array.bytes() / BYTES_PER_TICK) as u64);
-}
-
-/// `op(operands)`. A primitive is checked now and computed later; an opaque call or a scan runs
+/// `op(operands)`. A primitive is checked now, its indices too, and computed later; an opaque call or a scan runs
 /// at once.
 pub(crate) fn apply(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Result<Results<Term>> {
     let Op::Call(call) = op else { return Ok(smallvec![defer(origin, op, operands)?]) };
@@ -202,7 +194,9 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
     static_dims(&ty)?;
     let device = Term::common_placement(operands)?;
     let placement = placement::of(&ty, device);
-    if *op == Op::Detach {
+    operands.iter().for_each(Term::note_use);
+    check::check_data(origin, op, operands)?;
+    if matches!(op, Op::Detach | Op::Check(_)) {
         return Ok(operands[0].clone());
     }
     if matches!(op, Op::Update(views) if views.iter().all(|view| *view == Op::Detach)) {
@@ -226,17 +220,20 @@ fn pending(
     ty: Type,
     placement: Option<Device>,
 ) -> Result<Term> {
-    let now = CLOCK.replace(CLOCK.get() + 1);
+    let now = Moment::tick();
     let mut since = (!op.is_view() && !op.is_generator()).then_some(now);
-    let mut can_fail = matches!(op, Op::Check(_) | Op::Gather(_) | Op::ScatterAdd(_));
+    let mut reads_borrowed = false;
     for operand in operands {
-        let Some(recipe) = operand.recipe() else { continue };
-        // The clock is that of the thread that deferred it, so it may also be ahead.
-        if recipe.since.is_some_and(|since| now.abs_diff(since) > MAX_AGE) {
+        let (began, is_borrowed) = match &*lock(&operand.0.state) {
+            State::Known(array) => (None, array.is_borrowed()),
+            State::Pending(recipe) => (recipe.since, recipe.reads_borrowed),
+            State::Lent => (None, false),
+        };
+        reads_borrowed |= is_borrowed;
+        if began.is_some_and(|began| began.is_too_old(now, operand.ty())) {
             force_all([operand])?;
         } else {
-            since = since.into_iter().chain(recipe.since).min();
-            can_fail |= recipe.can_fail;
+            since = since.into_iter().chain(began).min();
         }
     }
     let recipe = Recipe {
@@ -244,7 +241,7 @@ fn pending(
         operands: operands.into(),
         origin: origin.clone(),
         since,
-        can_fail,
+        reads_borrowed,
     };
     Ok(Term::new(ty, placement, State::Pending(recipe.into())))
 }

@@ -24,7 +24,7 @@ pub(super) fn call(call: &Call, operands: &[Term]) -> Result<Results<Term>> {
     let outcomes = Foreign::call(call, &there.collect::<Result<Vec<_>>>()?, &[], device)?;
     drop(laid_out);
     let term = |outcome| match outcome {
-        Outcome::Whole(array) => Ok(Term::allocated(array)),
+        Outcome::Whole(array) => Ok(Term::known(array)),
         Outcome::Patched(operand, patch) => patched(&operands[operand], patch),
     };
     outcomes.into_iter().map(term).collect()
@@ -72,13 +72,13 @@ fn patched(base: &Term, mut patch: Patch) -> Result<Term> {
         let new = Term::known(array.clone());
         let [rows, old_values] = patch.into_arrays();
         let bytes = rows.bytes() + old_values.bytes() + STEP_BYTES;
-        let operands = smallvec![new.clone(), Term::known(rows), Term::allocated(old_values)];
+        let operands = smallvec![new.clone(), Term::known(rows), Term::known(old_values)];
         let recipe = Arc::new(Recipe {
             op: unpatch(base.ty()),
             operands,
             origin: None,
             since: None,
-            can_fail: false,
+            reads_borrowed: false,
         });
         steps.recipes.push_back((Arc::downgrade(&recipe), bytes));
         steps.bytes += bytes;
@@ -88,7 +88,7 @@ fn patched(base: &Term, mut patch: Patch) -> Result<Term> {
     }
     drop(state);
     let mut copy = row_major(base)?.array()?.to(Device::Cpu)?;
-    patch.swap(&mut copy).map(|()| Term::allocated(copy))
+    patch.swap(&mut copy).map(|()| Term::known(copy))
 }
 
 /// The op that gives its first operand, of the type `ty`, with the patch that the other two are.

@@ -54,6 +54,6 @@ pub(crate) fn moved(term: &Term, device: Device) -> Result<Term> {
         None => {
             pending(&None, &Op::Copy, std::slice::from_ref(term), term.ty().clone(), Some(device))
         }
-        Some(_) => row_major(term)?.array()?.to(device).map(Term::allocated),
+        Some(_) => row_major(term)?.array()?.to(device).map(Term::known),
     }
 }

@@ -65,6 +65,9 @@ impl Signature {
                 moved.collect::<Vec<_>>().join(", ")
             ));
         }
+        if self.sharing != new.sharing {
+            changes.push("which arguments share storage changed".into());
+        }
         changes
     }
 }

@@ -1,26 +1,30 @@
 //! Compiled functions: trace once, then check guards and run.
 
+mod aliased;
 mod args;
 mod explain;
 mod programs;
 mod signature;
 mod split;
 mod stage;
+mod traced;
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cranegrad_ir::passes::Pass;
 use cranegrad_ir::strides::Strides;
 use cranegrad_ir::{MAX_ELEMENTS, Size};
 
+use aliased::Aliased;
 pub use args::Args;
+use programs::Found;
 pub(crate) use programs::Programs;
 use signature::Signature;
 pub(crate) use split::{Arguments, Halves};
 pub(crate) use stage::{Settings, Stage};
+use traced::Trace;
 
 use crate::deferred::Term;
 use crate::device::Architecture;
@@ -28,14 +32,16 @@ use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::program::{AddedPass, Backend, Options};
 use crate::report::{self, Report};
 use crate::tensor::{Node, Tensor, transaction};
-use crate::trace::{self, Mode, Outputs, Recording};
+use crate::trace::{self, Mode, Outputs};
 use crate::tree::{self, Tree, Visitor};
 
 /// Wraps `function` so that calls run a fused, compiled program.
 ///
 /// The function runs only to be traced: at the first call, and again when a call fits no program
 /// compiled so far. It takes one parameter, whose type must be written out: see [`Args`]. Tensors
-/// that it captures become inputs of the program; whatever else it captures is read while tracing.
+/// that it captures become inputs of the program, and it is traced again once one of them has been
+/// replaced and dropped. Whatever else it captures is read only while tracing, so a number that changes
+/// must be an argument: [`Backend::Checked`] finds one that is not.
 ///
 /// ```
 /// use cranegrad::{Tensor, grad, jit};
@@ -54,14 +60,15 @@ use crate::tree::{self, Tree, Visitor};
 /// # Ok::<(), cranegrad::Error>(())
 /// ```
 pub fn jit<F>(function: F) -> Jit<F> {
-    let (traces, splits) = (Programs::new(), Programs::new());
     Jit {
         function,
         backend: Backend::Compiled,
         is_strict: false,
         passes: Vec::new(),
-        traces,
-        splits,
+        traces: Programs::new(),
+        aliased: Programs::new(),
+        writes_expanded: false.into(),
+        splits: Programs::new(),
         compiles: Arc::default(),
     }
 }
@@ -73,6 +80,9 @@ pub struct Jit<F> {
     is_strict: bool,
     passes: Vec<AddedPass>,
     traces: Programs<Trace>,
+    aliased: Programs<Trace>,
+    /// Whether a trace has failed on an expanded argument. Each call with one is then aliased.
+    writes_expanded: AtomicBool,
     splits: Programs<split::Halves>,
     compiles: Arc<AtomicUsize>,
 }
@@ -84,14 +94,6 @@ impl<F> fmt::Debug for Jit<F> {
             .field("compiles", &self.compiles)
             .finish_non_exhaustive()
     }
-}
-
-struct Trace {
-    stage: Stage,
-    captures: Vec<Tensor>,
-    /// What the function returned when it was traced. Each call's outputs take its leaves' places.
-    output: Box<dyn Any + Send + Sync>,
-    outputs: Outputs,
 }
 
 impl<F> Jit<F> {
@@ -128,8 +130,8 @@ impl<F> Jit<F> {
 
     /// Calls the function. Its writes to arguments and captures all happen, or after an error, none.
     ///
-    /// Inside another trace, the function becomes part of that one. If an input is on the tape, or
-    /// is written and shares storage with another or itself, the function runs as define-by-run code does.
+    /// Inside another trace, the function becomes part of that one. If an input is on the tape, the
+    /// function runs as define-by-run code does.
     pub fn call<A: Args, R: Tree>(&self, args: A) -> Result<R>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
@@ -138,25 +140,70 @@ impl<F> Jit<F> {
         if trace::is_open() {
             return self.apply(&args, call.leaves, None);
         }
-        let by_run = |leaves| transaction(|| self.apply(&args, leaves, None).and_then(checked));
-        if Mode::current().records_grad && call.leaves.iter().any(Tensor::requires_grad) {
-            return by_run(call.leaves);
+        let is_on_tape =
+            Mode::current().records_grad && call.leaves.iter().any(Tensor::requires_grad);
+        if !is_on_tape && let Some(output) = self.call_compiled(&args, &call)? {
+            return Ok(output);
         }
-        let (entry, sizes) = match self.traces.find_or_insert::<F>(&call, || self.trace(&args)) {
-            Err(error) if may_write_expanded(&error, &call) => return by_run(call.leaves),
-            found => found?,
+        transaction(|| self.apply(&args, call.leaves, None))
+    }
+
+    /// The output of a program for `call`, unless the tape must see it.
+    fn call_compiled<A: Args, R: Tree>(&self, args: &A, call: &Visitor) -> Result<Option<R>>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
+        let has_expanded = || call.leaves.iter().any(Tensor::is_expanded);
+        let found = if self.writes_expanded.load(Ordering::Relaxed) && has_expanded() {
+            None
+        } else {
+            match self.find(&self.traces, call, || self.trace(args)) {
+                Err(error) if may_write_expanded(&error, call) => None,
+                found => Some(found?),
+            }
         };
-        let (Trace { stage, captures, output, outputs }, count) = (&entry.1, call.leaves.len());
-        let mut inputs = call.leaves;
-        inputs.extend_from_slice(captures);
-        let Some(results) = stage.run(&inputs, &sizes)? else {
-            inputs.truncate(count);
-            return by_run(inputs);
+        let aliased = match found {
+            Some((entry, sizes)) => match entry.1.run(&call.leaves, &sizes)? {
+                Some(output) => return Ok(Some(output)),
+                None => Aliased::of(call, &entry.1.captures),
+            },
+            None => {
+                self.writes_expanded.store(true, Ordering::Relaxed);
+                Aliased::of(call, &[])
+            }
         };
-        let leaves =
-            outputs.rebuild(&inputs, Tensor::clone, results, root_of, evaluated(&sizes))?;
-        let output = output.downcast_ref().expect("a function has one return type");
-        tree::with_parts(output, leaves, outputs.sizes(&sizes))
+        let Some(aliased) = aliased else { return Ok(None) };
+        let storages = &aliased.storages;
+        let trace = || {
+            self.trace_into(&self.aliased, &storages, |tensors, sizes| {
+                let (leaves, sizes) = aliased.rebuild(&tensors, sizes)?;
+                self.apply(args, leaves, Some(sizes))
+            })
+        };
+        let call = arguments(&storages)?;
+        let (entry, sizes) = self.find(&self.aliased, &call, trace)?;
+        entry.1.run(&call.leaves, &sizes)
+    }
+
+    /// What serves `call`. To be checked, it is compared with what `trace` gives now.
+    fn find(
+        &self,
+        programs: &Programs<Trace>,
+        call: &Visitor,
+        trace: impl Fn() -> Result<(Signature, Trace)>,
+    ) -> Result<Found<Trace>> {
+        let mut is_new = false;
+        let found = programs.find_or_insert::<F>(call, || {
+            is_new = true;
+            trace()
+        })?;
+        if self.backend == Backend::Checked && !is_new {
+            let ((signature, earlier), (again, now)) = (&*found.0, trace()?);
+            if signature.types == again.types {
+                earlier.check_same(&now)?;
+            }
+        }
+        Ok(found)
     }
 
     /// Compiles the program that a call with `args` would compile now, and describes it. Nothing
@@ -243,15 +290,23 @@ impl<F> Jit<F> {
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
-        let (signature, recording) = self.traces.trace(args, |params, sizes| {
+        self.trace_into(&self.traces, args, |leaves, sizes| self.apply(args, leaves, Some(sizes)))
+    }
+
+    /// Traces `body` on the tensors and sizes of `args`, for `programs`.
+    fn trace_into<R: Tree>(
+        &self,
+        programs: &Programs<Trace>,
+        args: &impl Args,
+        body: impl FnOnce(Vec<Tensor>, Vec<trace::Size>) -> Result<R>,
+    ) -> Result<(Signature, Trace)> {
+        let (signature, recording) = programs.trace(args, |params, sizes| {
             let count = params.len();
-            let output = self.apply(args, params, Some(sizes))?;
+            let output = body(params, sizes)?;
             let outputs = Outputs::new(&output, count)?;
             Ok((outputs.results.clone(), (output, outputs, self.settings(false))))
         })?;
-        let Recording { graph, captures, output: (output, outputs, settings) } = recording;
-        let stage = Stage::new(graph, settings);
-        Ok((signature, Trace { stage, captures, output: Box::new(output), outputs }))
+        Ok((signature, Trace::new(recording)?))
     }
 }
 
@@ -274,12 +329,6 @@ pub(crate) fn arguments(args: &impl Args) -> Result<Visitor> {
         ensure!(is_legal, Shape, "the size {size:?} among the arguments is not from 0 to 2^48");
     }
     Ok(visitor)
-}
-
-/// `output`, once any error that its deferred work holds has come out.
-fn checked<R: Tree>(output: R) -> Result<R> {
-    tree::flatten(&output)?.leaves.iter().try_for_each(|leaf| leaf.variable()?.term.check())?;
-    Ok(output)
 }
 
 /// Whether a trace may have failed only because it cannot see what an expanded argument is a view of.

@@ -21,7 +21,7 @@ pub(crate) struct Programs<T> {
     has_evicted: AtomicBool,
 }
 
-type Found<T> = (Arc<(Signature, T)>, Sizes);
+pub(crate) type Found<T> = (Arc<(Signature, T)>, Sizes);
 
 impl<T> Programs<T> {
     pub fn new() -> Self {
@@ -34,12 +34,27 @@ impl<T> Programs<T> {
         call: &Visitor,
         make: impl FnOnce() -> Result<(Signature, T)>,
     ) -> Result<Found<T>> {
-        match self.entries.find(|(signature, _)| signature.bind(call)) {
-            Some(found) => Ok(found),
-            None => {
-                make().map(|(signature, value)| self.insert(type_name::<F>(), signature, value))
+        let doubted = match self.entries.find(|(signature, _)| signature.bind(call)) {
+            Some(found) if let Some(doubt) = found.0.0.outside.doubt() => Some((found, doubt)),
+            Some(found) => return Ok(found),
+            None => None,
+        };
+        let (mut signature, value) = make()?;
+        signature.outside.settle();
+        match doubted {
+            Some((found, _)) if found.0.0.outside.is_confirmed_by(&signature.outside) => {
+                return Ok(found);
             }
+            Some(((old, _), doubt)) => {
+                activity::note_recompile(format!("{}: {doubt}", type_name::<F>()));
+                self.entries.evict(|entry| std::ptr::eq(entry, &*old));
+            }
+            None => self.explain(type_name::<F>(), &signature),
         }
+        // They would keep each replaced tensor alive.
+        self.entries.evict(|(signature, _)| signature.outside.is_replaced());
+        let sizes = signature.examples.clone();
+        Ok((self.entries.insert((signature, value)), sizes))
     }
 
     /// Runs `body` in a new outermost trace, for the widest signature that `args` call for.
@@ -50,30 +65,31 @@ impl<T> Programs<T> {
     ) -> Result<(Signature, Recording<R>)> {
         let _span = tracing::debug_span!("trace").entered();
         let call = Visitor::naming(|visitor| visit_call(args, visitor));
-        let entries = self.entries.entries();
+        let (entries, leaves) = (self.entries.entries(), call.leaves.clone());
         let mut signature = Signature::generalise(call, entries.iter().map(|entry| &entry.0));
         let symbols = Arc::new(Symbols::new(signature.examples.to_vec()));
         let sizes = signature.sizes().map(|size| Size::new(size, Some(&symbols))).collect();
-        let recording =
-            trace::record(symbols.clone(), signature.params(), |params| body(params, sizes))?;
+        let (recording, outside) = trace::survey(leaves.clone(), || {
+            trace::record(symbols.clone(), signature.params(), |params| body(params, sizes))
+        });
+        let recording = recording?;
         tracing::debug!(instructions = recording.graph.insts().len(), "traced a function");
-        signature.guards = symbols.guards();
+        (signature.guards, signature.outside) = (symbols.guards(), outside);
+        signature.sharing = signature.sharing_among(&leaves);
         Ok((signature, recording))
     }
 
-    /// Keeps `value`, and notes why nothing served the calls of `signature`.
-    fn insert(&self, function: &str, signature: Signature, value: T) -> Found<T> {
+    /// Notes why nothing served the calls of `signature`.
+    fn explain(&self, function: &str, signature: &Signature) {
         let entries = self.entries.entries();
         // Of equally near ones, this is the most recent.
         let nearest =
-            entries.iter().rev().map(|entry| entry.0.changes_to(&signature)).min_by_key(Vec::len);
+            entries.iter().rev().map(|entry| entry.0.changes_to(signature)).min_by_key(Vec::len);
         if let Some(changes) = nearest.filter(|changes| !changes.is_empty()) {
             let was_full =
                 self.has_evicted.fetch_or(entries.len() == MAX_TRACES, Ordering::Relaxed);
             let evicted = if was_full { " (older programs have been evicted)" } else { "" };
             activity::note_recompile(format!("{function}: {}{evicted}", changes.join("; ")));
         }
-        let sizes = signature.examples.clone();
-        (self.entries.insert((signature, value)), sizes)
     }
 }

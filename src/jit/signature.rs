@@ -1,12 +1,12 @@
 //! Which calls a trace can serve.
 
-use cranegrad_ir::{Condition, DType, Size, Symbol, Type};
+use cranegrad_ir::{Condition, DType, Op, Size, Symbol, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::memory::Layout;
 use crate::tensor::{Access, Marks};
-use crate::trace::{self, Param};
+use crate::trace::{self, Outside, Param};
 use crate::tree::{Names, Structure, Visitor};
 use crate::{Device, Tensor};
 
@@ -27,6 +27,18 @@ pub(crate) struct Signature {
     /// The symbols' values in the call that was traced.
     pub examples: Sizes,
     pub names: Names,
+    pub outside: Outside,
+    /// Those that share storage, of the leaves that the trace asked that of.
+    pub sharing: Vec<Sharer>,
+}
+
+#[derive(PartialEq)]
+pub(crate) struct Sharer {
+    leaf: usize,
+    /// The first leaf on its storage.
+    first: usize,
+    root: Type,
+    views: Vec<Op>,
 }
 
 /// Everything about a leaf, but its sizes, that a trace can depend on.
@@ -89,7 +101,8 @@ impl Signature {
         let (gpu, structure, size_count) = (gpu_of(&call), call.structure, call.sizes.len());
         let (keys, names) =
             (call.leaves.iter().map(LeafKey::of).collect(), call.names.unwrap_or_default());
-        Signature { structure, gpu, keys, types, size_count, guards: Vec::new(), examples, names }
+        let (guards, outside, sharing) = Default::default();
+        Signature { structure, gpu, keys, types, size_count, guards, examples, names, outside, sharing }
     }
 
     /// The symbol of each size among the arguments.
@@ -125,7 +138,26 @@ impl Signature {
             }
         }
         sizes.extend(call.sizes.iter().map(trace::Size::get));
-        self.guards.iter().all(|guard| guard.holds(&sizes)).then_some(sizes)
+        let holds = self.guards.iter().all(|guard| guard.holds(&sizes));
+        (holds && self.sharing == self.sharing_among(&call.leaves)).then_some(sizes)
+    }
+
+    pub fn sharing_among(&self, leaves: &[Tensor]) -> Vec<Sharer> {
+        let asked = self.outside.asked.iter();
+        let mut roots: SmallVec<[_; 16]> =
+            asked.map(|&leaf| (leaves[leaf].root().identity(), leaf)).collect();
+        roots.sort_unstable();
+        let mut sharers = Vec::new();
+        for group in roots.chunk_by(|a, b| a.0 == b.0).filter(|group| group.len() > 1) {
+            sharers.extend(group.iter().map(|&(_, leaf)| Sharer {
+                leaf,
+                first: group[0].1,
+                root: leaves[leaf].root().ty().clone(),
+                views: leaves[leaf].view_ops(),
+            }));
+        }
+        sharers.sort_unstable_by_key(|sharer| sharer.leaf);
+        sharers
     }
 
     fn has_key(&self, call: &Visitor) -> bool {

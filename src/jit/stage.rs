@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cranegrad_ir::{Graph, Op, passes};
+use cranegrad_ir::{CallKind, Graph, Op, passes};
 use smallvec::SmallVec;
 
 use crate::activity;
@@ -21,6 +21,10 @@ use crate::tape::Link;
 use crate::tensor::{Locked, Tensor};
 use crate::trace::Mode;
 
+/// A smaller tensor is copied for a program with opaque calls, so that another thread's opaque op can
+/// read it without waiting.
+const MIN_LENT_TO_OPAQUE: usize = 64 << 10;
+
 /// How many layouts in memory one graph keeps a program for.
 const MAX_LAYOUTS: usize = 8;
 
@@ -29,6 +33,7 @@ pub(crate) struct Stage {
     settings: Settings,
     /// The inputs whose final values are the last of a program's results.
     written: Vec<usize>,
+    has_opaque_calls: bool,
     programs: Cache<(Vec<Layout>, Program)>,
 }
 
@@ -51,7 +56,12 @@ impl Stage {
 
     /// For a graph whose last results are to be written to these inputs.
     pub fn functional(graph: Graph, written: Vec<usize>, settings: Settings) -> Stage {
-        Stage { graph, settings, written, programs: Cache::new(MAX_LAYOUTS) }
+        let has_opaque_calls = graph.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. }));
+        Stage { graph, settings, written, has_opaque_calls, programs: Cache::new(MAX_LAYOUTS) }
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.graph
     }
 
     /// A stage for what `rewrite` makes of the graph, which must keep its parameters and results.
@@ -72,14 +82,14 @@ impl Stage {
         let (arrays, options) = (deferred::arrays(&terms)?, self.settings.options);
         let options = match architecture {
             Some(architecture) => Options { processor: Processor::Ptx(architecture), ..options },
-            None => options.on(self.device(&terms)?)?,
+            None => options.on(self.device(terms.iter().map(Term::placement))?)?,
         };
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
         self.compile(&layouts, options, Some(report))?.describe(&arrays, sizes, report)
     }
 
-    fn device<'a>(&self, inputs: impl IntoIterator<Item = &'a Term>) -> Result<Device> {
-        let placements = inputs.into_iter().map(Term::placement).chain([self.settings.gpu]);
+    fn device(&self, inputs: impl Iterator<Item = Option<Device>>) -> Result<Device> {
+        let placements = inputs.chain([self.settings.gpu]);
         let named = |error: Error| error.in_op("jit", None::<&str>);
         Ok(Device::common(placements).map_err(named)?.unwrap_or_default())
     }
@@ -97,44 +107,46 @@ impl Stage {
         sizes: &[i64],
         destinations: &[Array],
     ) -> Result<Option<Vec<Term>>> {
-        let Some(Snapshot { terms, mut locks }) = self.snapshot(inputs)? else { return Ok(None) };
+        let Some(Snapshot { terms, locks }) = self.snapshot(inputs)? else { return Ok(None) };
         // A scalar view goes anywhere, but a write to it must reach its storage.
-        let storages = locks.iter().map(|(_, locked)| &locked.variable.term);
-        let device = self.device(terms.iter().chain(storages))?;
+        let storages = locks.iter().map(|(_, locked)| locked.storage.placement());
+        let device = self.device(terms.iter().map(Term::placement).chain(storages))?;
         let mut arrays = deferred::arrays(&terms)?;
         drop(terms);
         let program = self.program(&arrays, device)?;
 
         // Only a whole storage is overwritten in place. A view's old values stay in its base.
-        let is_lent =
-            |input: usize| program.1.overwrites(input) && inputs[input].views().is_empty();
-        for (input, locked) in &mut locks {
+        let mut lent = SmallVec::<[_; 16]>::new();
+        for &(input, ref locked) in &locks {
+            locked.enter_call();
             locked.note_write();
-            if is_lent(*input) {
-                locked.variable.term.release();
+            let is_worth_it = !self.has_opaque_calls || arrays[input].bytes() >= MIN_LENT_TO_OPAQUE;
+            if is_worth_it && program.1.overwrites(input) && inputs[input].as_view().is_none() {
+                locked.storage.variable().term.release();
+                lent.push((input, locked));
             }
         }
         let mut results =
             program.1.run_into(&mut arrays, sizes, destinations).inspect_err(|_| {
-                for (input, locked) in locks.iter_mut().filter(|(input, _)| is_lent(*input)) {
-                    let old = &mut locked.variable.term;
-                    *old = Term::placed(arrays[*input].clone(), old.placement());
-                }
+                Locked::commit(lent.iter().map(|&(input, locked)| {
+                    (locked, Term::placed(arrays[input].clone(), locked.storage.placement()))
+                }));
             })?;
 
         let written = results.split_off(results.len() - self.written.len());
-        for ((input, locked), array) in locks.iter_mut().zip(written) {
-            let (views, old) = (inputs[*input].view_ops(), &mut locked.variable.term);
+        let mut writes = Vec::with_capacity(written.len());
+        for ((input, locked), array) in locks.iter().zip(written) {
+            let (views, old) = (inputs[*input].view_ops(), locked.storage.variable().term.clone());
             // A generator's counter, say, is not tied to the first GPU that it draws for.
             let stays_free = old.placement().is_none() && old.ty().rank() == 0;
-            let new = if stays_free { Term::unplaced(array) } else { Term::known(array) };
-            *old = if views.is_empty() {
-                new
-            } else {
-                deferred::defer(&None, &Op::Update(views), &[old.clone(), new])?
-            };
+            let mut new = if stays_free { Term::unplaced(array) } else { Term::known(array) };
+            if !views.is_empty() {
+                new = deferred::defer(&None, &Op::Update(views), &[old, new])?;
+            }
+            writes.push((locked, new));
         }
-        Ok(Some(results.into_iter().map(Term::allocated).collect()))
+        Locked::commit(writes);
+        Ok(Some(results.into_iter().map(Term::known).collect()))
     }
 
     fn snapshot<'a>(&self, inputs: &'a [Tensor]) -> Result<Option<Snapshot<'a>>> {
@@ -149,7 +161,8 @@ impl Stage {
         let records_grad = Mode::current().records_grad;
         let mut locks = Vec::new();
         for (sharers, locked) in groups.iter().zip(all_locks) {
-            let link = locked.as_ref().and_then(|locked| locked.variable.link.as_ref());
+            let variable = locked.as_ref().map(|locked| locked.storage.variable());
+            let link = variable.as_ref().and_then(|variable| variable.link.as_ref());
             let is_tracked =
                 records_grad && link.is_some() && sharers.iter().any(|&x| !inputs[x].is_detached());
             let is_plain = || {
@@ -160,8 +173,8 @@ impl Stage {
             if is_tracked || (sharers.iter().any(is_written) && !is_plain()) {
                 return Ok(None);
             }
-            let Some(locked) = locked else { continue };
-            sharers.iter().for_each(|&input| roots[input] = Some(locked.variable.term.clone()));
+            let Some((locked, variable)) = locked.zip(variable) else { continue };
+            sharers.iter().for_each(|&input| roots[input] = Some(variable.term.clone()));
             locks.extend(is_written(&sharers[0]).then_some((sharers[0], locked)));
         }
         locks.sort_unstable_by_key(|&(input, _)| input);

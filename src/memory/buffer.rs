@@ -3,6 +3,7 @@
 //! A system allocator hands large blocks back to the kernel, so a step that allocates its results
 //! afresh pays a page fault for every 4 KiB of them, which costs more than computing them.
 
+use super::Array;
 use super::host::HostBlock;
 use super::pool::{Block, Pool};
 use super::remote::{self, RemoteBlock};
@@ -62,6 +63,15 @@ impl Buffer {
         Buffer(Memory::Borrowed { start: start.expose_provenance(), is_writable })
     }
 
+    /// How much memory dropping it would free.
+    pub(super) fn bytes(&self) -> usize {
+        match &self.0 {
+            Memory::Host(block) => block.bytes(),
+            Memory::Remote(block) => block.bytes(),
+            Memory::Borrowed { .. } | Memory::Dropped => 0,
+        }
+    }
+
     pub(super) fn is_borrowed(&self) -> bool {
         matches!(self.0, Memory::Borrowed { .. })
     }
@@ -86,6 +96,22 @@ impl Buffer {
     /// The GPU that it is on, if it is on one, and its address there.
     pub fn remote(&self) -> Option<(&'static Gpu, u64)> {
         if let Memory::Remote(block) = &self.0 { Some((block.gpu, block.address)) } else { None }
+    }
+}
+
+impl Array {
+    /// How much memory it keeps alive.
+    pub fn buffer_bytes(&self) -> usize {
+        self.buffer.bytes()
+    }
+
+    /// This array, with one position left of each dim along which it only repeats.
+    pub fn unexpanded(&self) -> Array {
+        let once =
+            |(&size, &stride): (&usize, &usize)| if stride == 0 { size.min(1) } else { size };
+        let dims = self.dims().iter().zip(self.strides()).map(once).collect();
+        // SAFETY: each of those positions is one of this array's.
+        unsafe { self.rearranged(dims, self.strides().into(), 0) }
     }
 }
 

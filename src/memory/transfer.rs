@@ -44,7 +44,7 @@ impl Array {
     }
 
     /// A copy with the same strides, in a buffer of its own.
-    pub(super) fn copied(&self, gpu: Option<&'static Gpu>) -> Result<Array> {
+    pub fn copied(&self, gpu: Option<&'static Gpu>) -> Result<Array> {
         let buffer = Arc::new(Buffer::on(gpu, self.span_bytes())?);
         // SAFETY: the new buffer has room for the span and is unshared. Once that is copied into it,
         // it holds each position of the new array.

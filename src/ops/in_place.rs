@@ -3,7 +3,7 @@
 
 use super::dims::at_most;
 use crate::error::{Result, ensure};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, exclusively};
 use crate::trace::{named, op};
 
 /// Declares the in-place form of operations.
@@ -74,8 +74,8 @@ impl Tensor {
         values: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Tensor> {
         let operands = [self].into_iter().chain(others.iter().copied());
-        named(name, operands.clone(), || {
-            let values = op(name, operands, || {
+        let update = || {
+            let values = op(name, operands.clone(), || {
                 let (values, own) = (values()?, self.dtype());
                 let dtype = values.dtype();
                 ensure!(
@@ -86,6 +86,7 @@ impl Tensor {
                 values.to(own)?.with_shape(self.extents(), "the result")
             })?;
             self.write(&values).map(|()| self.clone())
-        })
+        };
+        named(name, operands.clone(), || exclusively([self], update))
     }
 }

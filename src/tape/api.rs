@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Leaf, Link, Variable};
 use crate::error::{Result, ensure, error};
 use crate::memory::lock;
-use crate::tensor::{Locked, Tensor, transaction};
+use crate::tensor::{Tensor, transaction};
 use crate::trace::{self, Mode};
 use crate::tree::{self, Tree};
 
@@ -36,15 +36,13 @@ impl Tensor {
             outside_traces()?;
             ensure!(self.dtype().is_float(), DType, "only a float has a gradient");
             let term = self.variable()?.term;
-            term.check()?;
             Ok(self.with_variable(Variable { term, link: Some(Link::Leaf(Arc::default())) }))
         })
     }
 
     /// Whether this tensor is on the tape: a leaf, or computed from one. A traced tensor is not.
     pub fn requires_grad(&self) -> bool {
-        let is_linked = |locked: Locked| locked.variable.link.is_some();
-        !self.is_detached() && self.lock().is_ok_and(|locked| locked.is_some_and(is_linked))
+        !self.is_detached() && self.storage().is_some_and(|own| own.variable().link.is_some())
     }
 
     /// The sum of the gradients that this leaf has had so far, if it has had any. A write to the
@@ -58,8 +56,8 @@ impl Tensor {
         lock(&self.leaf()?.grad).take()
     }
 
-    /// Adds the gradient of this one float to each leaf that it was computed from. The tape stays
-    /// for as long as this tensor does, so this can be called again.
+    /// Adds the gradient of this one float to each leaf that it was computed from. That frees the tape
+    /// behind it, except within [`retain_graph`](crate::retain_graph).
     pub fn backward(&self) -> Result<()> {
         let one = trace::named("backward", [self], || {
             outside_traces()?;
@@ -82,9 +80,11 @@ impl Tensor {
     ) -> Result<()> {
         trace::named("register_hook", [self], || {
             outside_traces()?;
-            match self.variable()?.link.ok_or_else(untracked)? {
+            let link = self.variable()?.link.ok_or_else(untracked)?;
+            self.as_view().inspect(|view| view.on_tape.pin());
+            match link {
                 Link::Leaf(leaf) => leaf.hooks.add(Arc::new(hook)),
-                Link::Result(node, number) => node.results[number].hooks.add(Arc::new(hook)),
+                Link::Result(node, number) => node.hooks[number].add(Arc::new(hook)),
             }
             Ok(())
         })
@@ -98,7 +98,8 @@ impl Tensor {
 /// Adds the gradient of `Σ output · cotangent` to each leaf that the outputs were computed from.
 ///
 /// The two trees must be alike. Outputs that are not on the tape are ignored, but one must be. After
-/// an error, no gradient has changed, and whatever backward wrote is as it was.
+/// an error, no gradient has changed, and whatever backward wrote is as it was. Otherwise the tape behind
+/// the outputs is freed, except within [`retain_graph`](crate::retain_graph).
 pub fn backward<T: Tree>(outputs: &T, cotangents: &T) -> Result<()> {
     let (outputs, cotangents) = (tree::flatten(outputs)?, tree::flatten(cotangents)?);
     let (outputs, seeds) = trace::named("backward", &outputs.leaves, || {

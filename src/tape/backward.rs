@@ -8,11 +8,13 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::node::Record;
 use super::{Leaf, Link, Node, Operand, Variable, replay};
 use crate::deferred::{self, Term};
-use crate::error::{IrResult, Result};
+use crate::error::{IrResult, Result, error};
 use crate::memory::lock;
 use crate::tensor::Tensor;
+use crate::trace::Mode;
 
 /// Adds the gradient of `Σ output · cotangent` to each leaf. The caller undoes writes on failure.
 pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<()> {
@@ -28,7 +30,11 @@ pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<(
     let placed = leaves.zip(gradients).map(|((leaf, placement), Variable { term, link })| {
         Ok((leaf, Variable { term: term.kept_on(placement)?, link }))
     });
-    accumulate(placed.collect::<Result<Vec<_>>>()?.into_iter())
+    accumulate(placed.collect::<Result<Vec<_>>>()?.into_iter())?;
+    if !Mode::current().retains_graph {
+        capture.nodes.iter().for_each(|node| node.free());
+    }
+    Ok(())
 }
 
 /// What the graph of a tape was made from.
@@ -37,6 +43,8 @@ struct Capture {
     params: Vec<(Option<Arc<Leaf>>, Term)>,
     /// The terms of the graph's results after the outputs: those that nodes have kept.
     kept: Vec<Term>,
+    /// Oldest first.
+    nodes: Vec<Arc<Node>>,
 }
 
 impl Capture {
@@ -49,7 +57,7 @@ impl Capture {
         let (mut b, mut capture, mut kept) = (Builder::new(), Capture::default(), Vec::new());
         let mut results: FxHashMap<u64, Results<Value>> = FxHashMap::default();
         let mut params = FxHashMap::default();
-        for node in ancestors(&outputs) {
+        for (node, record) in ancestors(&outputs)? {
             let operand = |operand: &Operand| {
                 let (leaf, term) = match operand {
                     Operand::Result(node, number) => return results[&node.serial][*number],
@@ -61,19 +69,20 @@ impl Capture {
                     b.param(term.ty().clone())
                 })
             };
-            let operands: SmallVec<[_; 3]> = node.operands.iter().map(operand).collect();
-            b.set_origin(node.origin.clone());
-            let mut values = b.push_all(node.op.clone(), &operands).lift()?;
-            for (value, output) in values.iter_mut().zip(&node.results) {
-                if let Some(term) = output.kept.get() {
+            let operands: SmallVec<[_; 3]> = record.operands.iter().map(operand).collect();
+            b.set_origin(record.origin);
+            let mut values = b.push_all(record.op, &operands).lift()?;
+            for ((value, term), hooks) in values.iter_mut().zip(record.kept).zip(&node.hooks) {
+                if let Some(term) = term {
                     kept.push(*value);
-                    capture.kept.push(term.clone());
+                    capture.kept.push(term);
                 }
-                if let Some(hooks) = output.hooks.call(b.ty(*value)) {
+                if let Some(hooks) = hooks.call(b.ty(*value)) {
                     *value = b.push(hooks, &[*value]).lift()?;
                 }
             }
             results.insert(node.serial, values);
+            capture.nodes.push(node);
         }
         Ok((b.finish(outputs.iter().map(|node| results[&node.serial][0]).chain(kept)), capture))
     }
@@ -113,21 +122,30 @@ impl Capture {
 }
 
 /// `roots` and all the nodes that they came from, oldest first.
-fn ancestors(roots: &[Arc<Node>]) -> Vec<&Node> {
-    let mut nodes: Vec<&Node> = roots.iter().map(|root| &**root).collect();
-    let (mut seen, mut next) = (FxHashSet::default(), 0);
-    while let Some(&node) = nodes.get(next) {
-        for operand in &node.operands {
+fn ancestors(roots: &[Arc<Node>]) -> Result<Vec<(Arc<Node>, Record)>> {
+    let (mut unread, mut seen, mut nodes) = (roots.to_vec(), FxHashSet::default(), Vec::new());
+    while let Some(node) = unread.pop() {
+        let record = node.record().ok_or_else(freed)?;
+        for operand in &record.operands {
             if let Operand::Result(parent, _) = operand
                 && seen.insert(parent.serial)
             {
-                nodes.push(parent);
+                unread.push(parent.clone());
             }
         }
-        next += 1;
+        nodes.push((node, record));
     }
-    nodes.sort_unstable_by_key(|node| node.serial);
-    nodes
+    nodes.sort_unstable_by_key(|(node, _)| node.serial);
+    Ok(nodes)
+}
+
+fn freed() -> crate::Error {
+    let cause = error!(
+        Gradient,
+        "an earlier backward pass has freed part of this tape; run that one within `retain_graph`, \
+         or detach what is carried from step to step"
+    );
+    cause.in_op("backward", None::<&str>)
 }
 
 /// A leaf that was written between its uses comes once for each value that it had.

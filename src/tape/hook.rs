@@ -19,6 +19,15 @@ impl Hooks {
         lock(&self.0).push(hook);
     }
 
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
+    }
+
+    pub fn clear(&self) {
+        let hooks = std::mem::take(&mut *lock(&self.0));
+        drop(hooks);
+    }
+
     /// Passes `gradient` through each hook in turn.
     pub fn run(&self, gradient: Tensor) -> Result<Tensor> {
         let hooks = lock(&self.0).clone();

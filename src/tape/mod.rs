@@ -1,24 +1,26 @@
 //! The tape: how each value outside a trace came from the tensors that require gradients.
 //!
 //! A node keeps its result only if that is costly to compute again. Holding a term makes the
-//! forward program store it, so keeping them all would undo fusion.
+//! forward program store it, so keeping them all would undo fusion. A backward pass frees the nodes
+//! that it went through.
 
 mod api;
 mod backward;
 mod hook;
+mod node;
 
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use cranegrad_ir::{Graph, Op, Origin, Results};
 use smallvec::SmallVec;
 
 pub use api::backward;
 use hook::Hooks;
+pub(crate) use node::ViewNode;
+use node::{Node, Operand};
 
 use crate::deferred::{self, Term};
 use crate::error::Result;
-use crate::memory::lock;
 use crate::tensor::Tensor;
 use crate::trace;
 
@@ -43,32 +45,6 @@ pub(crate) struct Leaf {
     hooks: Hooks,
 }
 
-pub(crate) struct Node {
-    /// Later nodes have higher numbers.
-    serial: u64,
-    op: Op,
-    origin: Option<Origin>,
-    operands: SmallVec<[Operand; 2]>,
-    results: Results<Output>,
-}
-
-/// A [`Variable`] that does not hold a node's term.
-enum Operand {
-    Constant(Term),
-    Leaf(Arc<Leaf>, Term),
-    Result(Arc<Node>, usize),
-}
-
-#[derive(Default)]
-struct Output {
-    kept: OnceLock<Term>,
-    hooks: Hooks,
-}
-
-/// The node of a view, which all its uses share until its base is written.
-#[derive(Default)]
-pub(crate) struct ViewNode(Mutex<Option<Arc<Node>>>);
-
 impl From<Term> for Variable {
     fn from(term: Term) -> Variable {
         Variable { term, link: None }
@@ -82,7 +58,7 @@ impl Variable {
 
     /// The same value, for another tensor to hold: no leaf, and with hooks of its own.
     pub fn rehomed(self) -> Variable {
-        let node = || Link::Result(Node::new(&None, &Op::Copy, std::slice::from_ref(&self), 1), 0);
+        let node = || Link::Result(Node::new(&None, &Op::Copy, [(&self).into()], 1), 0);
         Variable { link: self.link.is_some().then(node), term: self.term }
     }
 
@@ -92,10 +68,18 @@ impl Variable {
         if self.link.is_none() || *op == Op::Detach {
             return Ok(term.into());
         }
-        let mut shared = lock(&shared.0);
-        let current = shared.take().filter(|node| node.operands[0].is(&self));
-        let node = shared.insert(current.unwrap_or_else(|| Node::new(origin, op, &[self], 1)));
-        Ok(Variable { term, link: Some(Link::Result(node.clone(), 0)) })
+        Ok(Variable { term, link: Some(Link::Result(shared.of(origin, op, &self), 0)) })
+    }
+
+    /// This place on the tape with another value, as after a write that no gradient follows.
+    pub fn overwritten(self, term: Term) -> Variable {
+        let Some(Link::Result(node, number)) = &self.link else { return Variable { term, ..self } };
+        let op = Op::Update(vec![Op::Detach]);
+        // Such writes do not chain, or each would keep the one before.
+        let earlier = node.record().filter(|own| own.op == op && node.hooks[*number].is_empty());
+        let base = earlier.map_or_else(|| (&self).into(), |mut record| record.operands.remove(0));
+        let node = Node::new(&None, &op, [base, Operand::Constant(term.clone())], 1);
+        Variable { term, link: Some(Link::Result(node, 0)) }
     }
 }
 
@@ -114,14 +98,14 @@ pub(crate) fn apply(
     {
         return Ok(results.into_iter().map(Variable::from).collect());
     }
-    let node = Node::new(origin, op, operands, results.len());
+    let node = Node::new(origin, op, operands.iter().map(Operand::from), results.len());
     if is_costly(op) {
-        results.iter().zip(&node.results).for_each(|(term, output)| output.keep(term));
+        results.iter().enumerate().for_each(|(number, term)| node.keep(number, term));
     }
     // A product's operands are stored in any case.
     for operand in operands.iter().filter(|_| *op == Op::Matmul) {
         if let Some(Link::Result(node, number)) = &operand.link {
-            node.results[*number].keep(&operand.term);
+            node.keep(*number, &operand.term);
         }
     }
     let link = |number, term: &Term| is_float(term).then(|| Link::Result(node.clone(), number));
@@ -161,57 +145,5 @@ fn is_costly(op: &Op) -> bool {
                 | Op::ScatterAdd(_)
                 | Op::Call(_)
         ),
-    }
-}
-
-impl Node {
-    fn new(origin: &Option<Origin>, op: &Op, operands: &[Variable], results: usize) -> Arc<Node> {
-        static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let operand = |x: &Variable| match &x.link {
-            None => Operand::Constant(x.term.clone()),
-            Some(Link::Leaf(leaf)) => Operand::Leaf(leaf.clone(), x.term.clone()),
-            Some(Link::Result(node, number)) => Operand::Result(node.clone(), *number),
-        };
-        Arc::new(Node {
-            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
-            op: op.clone(),
-            origin: origin.clone(),
-            operands: operands.iter().map(operand).collect(),
-            results: std::iter::repeat_with(Output::default).take(results).collect(),
-        })
-    }
-}
-
-impl Operand {
-    fn is(&self, variable: &Variable) -> bool {
-        match (self, &variable.link) {
-            (Operand::Leaf(_, term), Some(Link::Leaf(_))) => {
-                term.identity() == variable.term.identity()
-            }
-            (Operand::Result(own, n), Some(Link::Result(other, m))) => {
-                Arc::ptr_eq(own, other) && n == m
-            }
-            _ => false,
-        }
-    }
-}
-
-impl Output {
-    fn keep(&self, term: &Term) {
-        self.kept.get_or_init(|| term.clone());
-    }
-}
-
-/// Unlinks a chain of nodes in a loop, where the derived drop would recurse along it.
-impl Drop for Node {
-    fn drop(&mut self) {
-        let mut orphans = std::mem::take(&mut self.operands);
-        while let Some(operand) = orphans.pop() {
-            if let Operand::Result(node, _) = operand
-                && let Some(mut node) = Arc::into_inner(node)
-            {
-                orphans.append(&mut node.operands);
-            }
-        }
     }
 }

@@ -83,7 +83,9 @@ impl Tensor {
         fill: impl FnOnce(&mut [T]) -> Result<()>,
     ) -> Result<Tensor> {
         named("build", [], || checked_type(T::DTYPE, shape.as_ref()))?;
-        Ok(Tensor::from_array(Array::build(shape.as_ref(), fill)?, Access::Free))
+        let built = Tensor::from_array(Array::build(shape.as_ref(), fill)?, Access::Free);
+        // A write in a trace must not reach the data that each call starts from.
+        if trace::is_open() { built.copied() } else { Ok(built) }
     }
 
     /// A tensor with a copy of the little-endian elements in `bytes`, in row-major order.

@@ -8,27 +8,17 @@ use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use crate::memory::lock;
 
-pub(super) struct FairMutex<T> {
-    mutex: Mutex<T>,
+#[derive(Default)]
+pub(super) struct FairMutex {
+    mutex: Mutex<()>,
     tickets: AtomicUsize,
 }
 
-/// Shows that a thread has had to wait. That thread must block on no other mutex while it has this.
+/// Shows that a thread has had to wait. That thread must wait for no other fair mutex while it has this.
 pub(super) struct Ticket<'a>(&'a AtomicUsize);
 
-impl<T> FairMutex<T> {
-    pub fn new(value: T) -> Self {
-        FairMutex { mutex: Mutex::new(value), tickets: AtomicUsize::new(0) }
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        self.try_lock().unwrap_or_else(|| {
-            let _ticket = self.ticket();
-            lock(&self.mutex)
-        })
-    }
-
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+impl FairMutex {
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, ()>> {
         match self.mutex.try_lock() {
             Ok(guard) => Some(guard),
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
@@ -43,13 +33,8 @@ impl<T> FairMutex<T> {
 
     /// Waits until the mutex has been free, and leaves it so.
     pub fn wait(&self) -> Ticket<'_> {
-        let ticket = self.ticket();
-        drop(lock(&self.mutex));
-        ticket
-    }
-
-    fn ticket(&self) -> Ticket<'_> {
         self.tickets.fetch_add(1, Ordering::Relaxed);
+        drop(lock(&self.mutex));
         Ticket(&self.tickets)
     }
 }

@@ -6,21 +6,29 @@
 mod data;
 mod device;
 mod fair;
+mod handle;
+mod journal;
+mod lock;
 mod marks;
 mod storage;
+mod unread;
 mod view;
 mod write;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use cranegrad_ir::strides::{self, Strides};
 use cranegrad_ir::{DType, Scalar, Type};
 
 pub(crate) use data::checked_type;
 pub use data::{Element, Elements, eval};
+pub(crate) use handle::WeakTensor;
+pub(crate) use journal::{transaction, untracked_writes};
+pub(crate) use lock::{Locked, exclusively};
 pub(crate) use marks::Marks;
-pub(crate) use storage::{Locked, transaction, untracked_writes};
+pub(crate) use unread::settle_unread;
 pub(crate) use write::{Access, OVERLAPS};
 
 use crate::deferred::Term;
@@ -54,7 +62,7 @@ use crate::trace::{self, Mode, Size, Symbols, Traced};
 /// ```
 #[derive(Clone)]
 pub struct Tensor {
-    node: Arc<Node>,
+    node: handle::Handle,
     marks: Marks,
 }
 
@@ -68,6 +76,10 @@ pub(crate) struct Node {
     pub access: Access,
     /// The composite operation that made it.
     maker: Option<u64>,
+    /// The trace for a cache that it was made in: see [`trace::survey`].
+    survey: u64,
+    /// For a root, the counts of its [handles](handle).
+    claims: AtomicU64,
 }
 
 /// Where a tensor's elements come from.
@@ -88,7 +100,20 @@ impl Node {
             symbols: None,
             access: Access::Free,
             maker: trace::composite(),
+            survey: trace::current_survey(),
+            claims: AtomicU64::new(0),
         }
+    }
+
+    fn source(&self) -> &Source {
+        match &self.source {
+            Source::Traced(traced) if let Some(stored) = traced.afterwards.get() => stored,
+            source => source,
+        }
+    }
+
+    fn into_tensor(self) -> Tensor {
+        Tensor { node: handle::Handle::claim(Arc::new(self)), marks: Marks::default() }
     }
 
     pub fn stored(variable: Variable) -> Node {
@@ -103,7 +128,13 @@ impl Node {
 
 impl From<Node> for Tensor {
     fn from(node: Node) -> Tensor {
-        Tensor { node: Arc::new(node), marks: Marks::default() }
+        let tensor = node.into_tensor();
+        match tensor.source() {
+            Source::Stored(_) => unread::watch(&tensor),
+            Source::Traced(traced) => trace::note_root(&tensor, traced.frame),
+            Source::Number(_) | Source::View(_) => {}
+        }
+        tensor
     }
 }
 
@@ -162,8 +193,8 @@ impl Tensor {
         let strides = array.strides().iter().map(|&stride| (stride as i64).into()).collect();
         let strides = (!array.is_row_major()).then_some(strides);
         // What is made in a trace is a constant of its program, wherever that runs.
-        let term = if trace::is_open() { Term::unplaced(array) } else { Term::allocated(array) };
-        Node { access, ..Node::stored(term.into()) }.with_strides(strides).into()
+        let term = if trace::is_open() { Term::unplaced(array) } else { Term::known(array) };
+        Node { access, ..Node::stored(term.into()) }.with_strides(strides).into_tensor()
     }
 
     /// A new root with this tensor's strides, which holds `variable`.
@@ -193,7 +224,7 @@ impl Tensor {
     }
 
     pub(crate) fn source(&self) -> &Source {
-        &self.node.source
+        self.node.source()
     }
 
     pub(crate) fn symbols(&self) -> Option<&Arc<Symbols>> {
@@ -217,14 +248,23 @@ impl Tensor {
         self.node.maker
     }
 
-    /// The same for clones, and different for any other tensor that is alive.
-    pub(crate) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.node).addr()
+    pub(crate) fn survey(&self) -> u64 {
+        self.node.survey
+    }
+
+    /// Gives this root of a trace that has ended a storage, which holds `term`.
+    pub(crate) fn outlive_trace(&self, term: Term) {
+        if let Source::Traced(traced) = self.source() {
+            let stored = || Box::new(Source::Stored(storage::Storage::new(term.into())));
+            traced.afterwards.get_or_init(stored);
+        }
     }
 
     /// The present value of a tensor that is not traced.
     pub(crate) fn variable(&self) -> Result<Variable> {
-        self.seen_in(self.root_variable()?)
+        let mut root = self.root_variable()?;
+        root.link.take_if(|_| self.is_detached());
+        self.seen_in(root)
     }
 
     /// The same, as an operation takes it: off the tape under `no_grad`.
@@ -241,9 +281,9 @@ impl Tensor {
     }
 
     fn root_variable(&self) -> Result<Variable> {
-        match (self.root().as_number(), self.lock()?) {
+        match (self.root().as_number(), self.stored()?) {
             (Some(value), _) => Ok(Term::known(Array::scalar(value, self.dtype())?).into()),
-            (_, Some(locked)) => Ok(locked.variable.clone()),
+            (_, Some(variable)) => Ok(variable),
             _ => trace::check_live(self).and(Err(data::no_data())),
         }
     }

@@ -1,44 +1,40 @@
 //! What a tensor outside any trace holds. A write replaces it, and never changes an array that
 //! something else still reads.
+//!
+//! A writer has the storage's [lock](super::lock) from its read to its write. A reader waits for that
+//! only while a program overwrites the array.
 
-use std::cell::RefCell;
-use std::sync::MutexGuard;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 use cranegrad_ir::{Op, Origin};
 use smallvec::SmallVec;
 
-use super::fair::FairMutex;
-use super::{Source, Tensor};
-use crate::deferred;
+use super::journal::Epoch;
+use super::lock::{Locked, WriterLock};
+use super::{Source, Tensor, unread};
+use crate::deferred::{self, Term};
 use crate::device::Device;
 use crate::error::{Result, ensure};
-use crate::tape::{self, Link, Variable};
-
-thread_local! {
-    /// While a transaction is open: each storage that was written, and what it held before.
-    static JOURNAL: RefCell<Option<Vec<(Tensor, Variable)>>> = const { RefCell::new(None) };
-}
+use crate::memory::lock;
+use crate::tape::{self, Variable};
 
 pub(crate) struct Storage {
-    variable: FairMutex<Variable>,
-    /// The thread that has the lock, or 0.
-    holder: AtomicUsize,
+    variable: Mutex<Variable>,
+    pub(super) writer: WriterLock,
+    pub(super) epoch: Epoch,
     /// That of the variable, [`encoded`], so that asking waits for no lock.
     placement: AtomicUsize,
 }
 
-/// A locked storage.
-pub(crate) struct Locked<'a> {
-    root: &'a Tensor,
-    storage: &'a Storage,
-    pub variable: MutexGuard<'a, Variable>,
-}
-
 impl Storage {
     pub fn new(variable: Variable) -> Storage {
-        let placement = encoded(variable.term.placement()).into();
-        Storage { variable: FairMutex::new(variable), holder: AtomicUsize::new(0), placement }
+        Storage {
+            placement: encoded(variable.term.placement()).into(),
+            variable: Mutex::new(variable),
+            writer: WriterLock::default(),
+            epoch: Epoch::default(),
+        }
     }
 
     pub fn placement(&self) -> Option<Device> {
@@ -47,6 +43,27 @@ impl Storage {
             1 => Some(Device::Cpu),
             code => Some(Device::Cuda(code - 2)),
         }
+    }
+
+    /// What is held, whose term may be lent. No user's code may run while the guard lives.
+    pub fn variable(&self) -> MutexGuard<'_, Variable> {
+        lock(&self.variable)
+    }
+
+    /// Lets go of the tape, for a tensor that is now seen only through `detach`.
+    pub(super) fn leave_tape(&self) {
+        let link = self.variable().link.take();
+        drop(link);
+    }
+
+    pub(super) fn replace(&self, variable: Variable) {
+        self.note_placement(&variable.term);
+        let old = std::mem::replace(&mut *self.variable(), variable);
+        drop(old);
+    }
+
+    fn note_placement(&self, term: &Term) {
+        self.placement.store(encoded(term.placement()), Ordering::Relaxed);
     }
 }
 
@@ -59,77 +76,32 @@ fn encoded(placement: Option<Device>) -> usize {
 }
 
 impl Tensor {
-    /// Locks the storage of this tensor, if it has one.
-    pub(crate) fn lock(&self) -> Result<Option<Locked<'_>>> {
-        let Some(storage) = self.storage()? else { return Ok(None) };
-        Ok(Some(self.locked(storage, storage.variable.lock())))
+    pub(crate) fn storage(&self) -> Option<&Storage> {
+        if let Source::Stored(storage) = self.root().source() { Some(storage) } else { None }
     }
 
-    /// Locks all of `tensors`, which share no storage. It holds none while it waits for one: the
-    /// call that has that one may be about to read another, in an opaque op.
-    pub(crate) fn lock_all<'a>(
-        tensors: impl Iterator<Item = &'a Tensor> + Clone,
-    ) -> Result<SmallVec<[Option<Locked<'a>>; 16]>> {
-        let mut ticket = None;
-        'attempt: loop {
-            let mut locks = SmallVec::new();
-            for tensor in tensors.clone() {
-                let Some(storage) = tensor.storage()? else {
-                    locks.push(None);
-                    continue;
-                };
-                let Some(variable) = storage.variable.try_lock() else {
-                    drop((locks, ticket));
-                    ticket = Some(storage.variable.wait());
-                    continue 'attempt;
-                };
-                if ticket.is_none() && storage.variable.is_awaited() {
-                    drop((locks, variable));
-                    std::thread::yield_now();
-                    continue 'attempt;
-                }
-                locks.push(Some(tensor.locked(storage, variable)));
+    /// What the storage of this tensor holds, if it has one.
+    pub(super) fn stored(&self) -> Result<Option<Variable>> {
+        let Some(storage) = self.storage() else { return Ok(None) };
+        storage.writer.refuse_own_call()?;
+        let mut _ticket = None;
+        loop {
+            let variable = storage.variable();
+            if !variable.term.is_lent() {
+                return Ok(Some(variable.clone()));
             }
-            return Ok(locks);
+            drop(variable);
+            _ticket = None;
+            _ticket = Some(storage.writer.wait(self)?);
         }
     }
-
-    /// The storage, if there is one, unless this thread has it locked.
-    fn storage(&self) -> Result<Option<&Storage>> {
-        let Source::Stored(storage) = self.root().source() else { return Ok(None) };
-        let is_free = storage.holder.load(Ordering::Relaxed) != this_thread();
-        ensure!(is_free, Alias, "the running call writes this tensor; pass it as an input");
-        Ok(Some(storage))
-    }
-
-    fn locked<'a>(
-        &'a self,
-        storage: &'a Storage,
-        variable: MutexGuard<'a, Variable>,
-    ) -> Locked<'a> {
-        storage.holder.store(this_thread(), Ordering::Relaxed);
-        Locked { root: self.root(), storage, variable }
-    }
-}
-
-/// Not 0, and different for each thread that is running.
-fn this_thread() -> usize {
-    JOURNAL.with(|journal| std::ptr::from_ref(journal).addr())
 }
 
 impl Locked<'_> {
-    /// Lets the open transaction, if there is one, put back what is held now.
-    pub fn note_write(&self) {
-        let entry = || (self.root.clone(), self.variable.clone());
-        JOURNAL.with_borrow_mut(|journal| {
-            journal.iter_mut().for_each(|entries| entries.push(entry()))
-        });
-    }
-
     /// Puts `values` where `views` look. A leaf stays one, and through a `detach`, the storage keeps
     /// its gradient.
     pub fn write(
-        &mut self,
+        &self,
         origin: &Option<Origin>,
         mut views: Vec<Op>,
         mut values: Variable,
@@ -142,62 +114,37 @@ impl Locked<'_> {
             "a value with a gradient is written through `detach`, which would drop it"
         );
         self.note_write();
-        let old = self.variable.clone();
-        if !matches!(old.link, Some(Link::Result(..))) {
-            views.retain(|view| *view != Op::Detach);
-        }
+        let old = self.storage.variable().clone();
         old.term.settle()?;
+        views.retain(|view| *view != Op::Detach);
         let is_whole = views.is_empty();
         if is_whole {
             values.term = values.term.kept_on(old.term.placement())?;
         }
-        *self.variable = if !old.is_leaf() && is_whole {
-            values.rehomed()
-        } else if !old.is_leaf() {
-            tape::apply(origin, &Op::Update(views), &[old, values])?.remove(0)
-        } else if is_whole {
-            Variable { term: values.term, ..old }
-        } else {
-            let term = deferred::defer(origin, &Op::Update(views), &[old.term, values.term])?;
-            Variable { term, link: old.link }
+        let keeps_gradient = is_detached || old.is_leaf();
+        let new = match (keeps_gradient, is_whole) {
+            (false, true) => values.rehomed(),
+            (false, false) => tape::apply(origin, &Op::Update(views), &[old, values])?.remove(0),
+            (true, true) => old.overwritten(values.term),
+            (true, false) => {
+                let operands = [old.term.clone(), values.term];
+                old.overwritten(deferred::defer(origin, &Op::Update(views), &operands)?)
+            }
         };
+        self.storage.replace(new);
+        unread::watch(self.root);
         Ok(())
     }
-}
 
-impl Drop for Locked<'_> {
-    fn drop(&mut self) {
-        self.storage.placement.store(encoded(self.variable.term.placement()), Ordering::Relaxed);
-        self.storage.holder.store(0, Ordering::Relaxed);
-    }
-}
-
-/// Runs `body`, and if it fails or panics, undoes the writes that it made outside any trace.
-pub(crate) fn transaction<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
-    let mut scope = Scope { outer: JOURNAL.replace(Some(Vec::new())) };
-    let result = body()?;
-    let entries = JOURNAL.take().unwrap_or_default();
-    scope.outer.iter_mut().zip([entries]).for_each(|(outer, entries)| outer.extend(entries));
-    Ok(result)
-}
-
-/// Runs `body` outside the open transaction, whose journal would keep each old value alive.
-pub(crate) fn untracked_writes<R>(body: impl FnOnce() -> R) -> R {
-    let _scope = Scope { outer: JOURNAL.take() };
-    body()
-}
-
-/// Goes back to the outer journal, and undoes whatever is still in the inner one.
-struct Scope {
-    outer: Option<Vec<(Tensor, Variable)>>,
-}
-
-impl Drop for Scope {
-    fn drop(&mut self) {
-        for (root, variable) in JOURNAL.replace(self.outer.take()).into_iter().flatten().rev() {
-            if let Ok(Some(mut locked)) = root.lock() {
-                *locked.variable = variable;
-            }
+    /// Gives each storage its new term, all at one moment.
+    pub fn commit<'a>(writes: impl IntoIterator<Item = (&'a Locked<'a>, Term)>) {
+        let mut guards = SmallVec::<[_; 16]>::new();
+        for (locked, term) in writes {
+            locked.storage.note_placement(&term);
+            guards.push((locked.storage.variable(), term));
+        }
+        for (variable, term) in &mut guards {
+            std::mem::swap(&mut variable.term, term);
         }
     }
 }

@@ -1,7 +1,5 @@
 //! Views: tensors that look at the elements of another, whatever those are when they are read.
 
-use std::sync::Arc;
-
 use cranegrad_ir::{Op, Origin, Size, Type, strides};
 
 use super::{Node, Source, Tensor};
@@ -12,13 +10,15 @@ use crate::trace::{self, Mode};
 pub(crate) struct View {
     /// Absent only while it is being dropped.
     base: Option<Tensor>,
-    root: Tensor,
+    pub(super) root: Tensor,
     pub op: Op,
     pub origin: Option<Origin>,
     /// Whether this view, or one between it and the root, is a `detach`; and a `broadcast`.
-    is_detached: bool,
+    pub(super) is_detached: bool,
     is_expanded: bool,
-    on_tape: ViewNode,
+    pub on_tape: ViewNode,
+    /// Whether it was taken in a trace.
+    pub is_traced: bool,
 }
 
 impl View {
@@ -49,13 +49,14 @@ impl Tensor {
         let mut is_dynamic = self.node.symbols.is_some();
         op.map_sizes(&mut |size| (is_dynamic |= size.as_const().is_none(), size.clone()).1);
         let view = View {
-            base: Some(self.clone()),
-            root: self.root().clone(),
+            base: Some(self.unclaimed()),
+            root: self.root().unclaimed(),
             is_detached: op == Op::Detach || self.is_detached(),
             is_expanded: matches!(op, Op::Broadcast(_)) || self.is_expanded(),
             op,
             origin: trace::origin(),
             on_tape: ViewNode::default(),
+            is_traced: trace::is_open(),
         };
         let symbols = trace::current_symbols().filter(|_| is_dynamic);
         Node { symbols, ..Node::new(ty, Source::View(view)) }.with_strides(strides).into()
@@ -95,7 +96,7 @@ impl Tensor {
             .is_none_or(|own| strides::is_row_major(&self.ty().shape, own, &trace::assume_equal))
     }
 
-    fn as_view(&self) -> Option<&View> {
+    pub(crate) fn as_view(&self) -> Option<&View> {
         if let Source::View(view) = self.source() { Some(view) } else { None }
     }
 
@@ -146,7 +147,7 @@ impl Drop for View {
     fn drop(&mut self) {
         let mut base = self.base.take();
         while let Some(Node { source: Source::View(mut view), .. }) =
-            base.and_then(|x| Arc::into_inner(x.node))
+            base.and_then(|x| x.node.into_inner())
         {
             base = view.base.take();
         }

@@ -31,11 +31,11 @@ impl Tensor {
 
     /// Whether this very tensor may be written.
     pub(crate) fn access(&self) -> Result<Access> {
-        let is_leaf = || Ok(self.lock()?.is_some_and(|locked| locked.variable.is_leaf()));
+        let is_leaf = || self.storage().is_some_and(|storage| storage.variable().is_leaf());
         Ok(match (self.why_fixed(), self.root().node.access) {
             (Some(reason), _) => Access::Fixed(reason),
             _ if self.is_detached() => Access::Free,
-            (_, Access::Free) if is_leaf()? => Access::Leaf,
+            (_, Access::Free) if is_leaf() => Access::Leaf,
             (_, access) => access,
         })
     }
@@ -74,8 +74,6 @@ impl Tensor {
         }
         let (mut views, values) = (self.view_ops(), values.operand()?);
         views.extend((!Mode::current().records_grad).then_some(Op::Detach));
-        // A bad index must not leave this tensor holding work that can never be done.
-        values.term.check()?;
         let no_storage = || error!(Alias, "the tensor has no storage to write to");
         self.lock()?.ok_or_else(no_storage)?.write(&trace::origin(), views, values)
     }

@@ -1,15 +1,15 @@
 //! The open traces of each thread.
 
 use std::cell::{Cell, RefCell};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use cranegrad_ir::strides::Strides;
 use cranegrad_ir::{Builder, Graph, MAX_NESTING, Op, Type, Value};
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxBuildHasher;
 
-use super::{Mode, Symbols, as_user};
+use super::{Mode, Symbols, as_user, outside, tape_views};
 use crate::device::Device;
 use crate::error::{IrResult, Result, ensure};
 use crate::tensor::{Access, Marks, Node, Source, Tensor};
@@ -22,10 +22,12 @@ thread_local! {
 
 /// A root's place in a trace.
 pub(crate) struct Traced {
-    pub(super) frame: u64,
+    pub frame: u64,
     pub(super) value: Value,
     /// For a parameter of an inner trace, the argument.
     pub stands_for: Option<Tensor>,
+    /// For a constant that the function kept, what it is once the trace has ended.
+    pub afterwards: OnceLock<Box<Source>>,
 }
 
 /// One open trace.
@@ -36,7 +38,7 @@ pub(super) struct Frame {
     /// The roots from outside, by identity, with the parameters that stand for them.
     captures: IndexMap<usize, (Tensor, Value)>,
     /// The views that have been taken, by identity. Holding each keeps that from being reused.
-    views: FxHashMap<usize, (Tensor, Value)>,
+    views: IndexMap<usize, (Tensor, Value), FxBuildHasher>,
 }
 
 /// A parameter that a trace declares.
@@ -115,13 +117,18 @@ pub(crate) fn record<R>(
     results.iter().try_for_each(check_live)?;
     let mut frame = FRAMES.with_borrow_mut(Vec::pop).expect("the trace is still open");
     let results = results.iter().map(|result| frame.value(result)).collect::<Result<Vec<_>>>()?;
-    let captures = frame.captures.into_values().map(|(tensor, _)| tensor).collect();
-    Ok(Recording { graph: frame.builder.finish(results), captures, output })
+    outside::note_end(&frame);
+    let (graph, captures) = frame.finish(results)?;
+    Ok(Recording { graph, captures, output })
 }
 
 /// Whether this thread is tracing.
 pub(crate) fn is_open() -> bool {
     !FRAMES.with_borrow(Vec::is_empty)
+}
+
+pub(super) fn is_outermost(frame: u64) -> bool {
+    FRAMES.with_borrow(|frames| frames.first().is_some_and(|first| first.id == frame))
 }
 
 /// The GPU that this thread's open traces will run on, as far as they have shown one.
@@ -156,8 +163,9 @@ pub(crate) fn check_live(tensor: &Tensor) -> Result<()> {
         is_live,
         TraceEnded,
         "a traced tensor was used after its trace had ended, or on another thread; \
-         return it from the traced function to keep it"
+         to keep it, return it from the traced function, or make it before the call"
     );
+    outside::note_use(tensor);
     Ok(())
 }
 
@@ -169,6 +177,25 @@ impl Tensor {
 }
 
 impl Frame {
+    pub fn captures(&self) -> impl Iterator<Item = (&Tensor, Value)> {
+        self.captures.values().map(|(root, value)| (root, *value))
+    }
+
+    /// The graph, and what it captures.
+    fn finish(self, results: Vec<Value>) -> Result<(Graph, Vec<Tensor>)> {
+        let mut captures = self.captures.into_values().map(|(root, _)| root).collect();
+        let is_on_tape = |(tensor, _): &(Tensor, Value)| {
+            let is_older = tensor.as_view().is_some_and(|view| !view.is_traced);
+            is_older && Mode::current().records_grad && tensor.requires_grad()
+        };
+        let (views, values): (Vec<_>, Vec<_>) = self.views.into_values().filter(is_on_tape).unzip();
+        let mut graph = self.builder.finish(results.into_iter().chain(values));
+        if !views.is_empty() {
+            graph = tape_views::capture(graph, views, &mut captures)?;
+        }
+        Ok((graph, captures))
+    }
+
     fn declare(&mut self, param: Param) -> Tensor {
         let Param { ty, strides, access, marks, placement, stands_for } = param;
         note_placement(placement);
@@ -186,7 +213,9 @@ impl Frame {
     fn root(&self, value: Value, stands_for: Option<Tensor>) -> Node {
         let ty = self.builder.ty(value).clone();
         let is_dynamic = ty.shape.iter().any(|size| size.as_const().is_none());
-        let mut node = Node::new(ty, Source::Traced(Traced { frame: self.id, value, stands_for }));
+        let stands_for = stands_for.as_ref().map(Tensor::unclaimed);
+        let traced = Traced { frame: self.id, value, stands_for, afterwards: OnceLock::new() };
+        let mut node = Node::new(ty, Source::Traced(traced));
         node.symbols = is_dynamic.then(|| self.symbols.clone());
         node
     }

@@ -5,14 +5,17 @@
 //! innermost trace or, if there is none, defers the work. A tensor from outside a trace becomes a
 //! parameter of it.
 
+mod constants;
 mod frame;
 mod fresh;
 mod mode;
 mod outputs;
+mod outside;
 mod replay;
 mod scope;
 mod size;
 mod symbols;
+mod tape_views;
 
 use cranegrad_ir::{Conditions, Op, Results, Type};
 use smallvec::SmallVec;
@@ -23,8 +26,9 @@ pub(crate) use frame::{
 };
 pub(crate) use fresh::read_only;
 pub(crate) use mode::Mode;
-pub use mode::no_grad;
+pub use mode::{no_grad, retain_graph};
 pub(crate) use outputs::{Outputs, restrided};
+pub(crate) use outside::{Outside, argument_of, current_survey, note_root, survey};
 pub(crate) use replay::{
     Derivative, VmapRule, functionalise, has_pending_derivative, inline, put_in_derivative, replay,
     write_back,
@@ -35,7 +39,7 @@ pub(crate) use symbols::{Symbols, assume_equal, holds, refusing_stale_sizes, sho
 
 use crate::error::{IrResult, Result, ensure};
 use crate::tape;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, settle_unread};
 
 /// Applies a primitive that has one result, as part of the operation that is running.
 pub(crate) fn apply(op: Op, operands: &[&Tensor]) -> Result<Tensor> {
@@ -50,6 +54,7 @@ pub(crate) fn apply(op: Op, operands: &[&Tensor]) -> Result<Tensor> {
 pub(crate) fn apply_all(op: Op, operands: &[&Tensor]) -> Result<Results<Tensor>> {
     operands.iter().try_for_each(|operand| check_live(operand))?;
     if !is_open() {
+        settle_unread();
         let operands =
             operands.iter().map(|x| x.operand()).collect::<Result<SmallVec<[_; 3]>>>()?;
         return Ok(tape::apply(&origin(), &op, &operands)?

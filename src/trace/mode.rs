@@ -10,6 +10,8 @@ thread_local! {
 pub(crate) struct Mode {
     /// False under [`no_grad`].
     pub records_grad: bool,
+    /// True under [`retain_graph`].
+    pub retains_graph: bool,
     /// A hand-written backward is running, which may write to leaves.
     pub in_backward: bool,
     /// A traceable custom op is running, which must take inputs of any strides.
@@ -25,6 +27,7 @@ pub(crate) struct Mode {
 impl Mode {
     pub const INITIAL: Mode = Mode {
         records_grad: true,
+        retains_graph: false,
         in_backward: false,
         in_custom_op: false,
         is_strict: false,
@@ -53,4 +56,22 @@ impl Mode {
 /// it does anywhere.
 pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
     Mode { records_grad: false, ..Mode::current() }.run(body)
+}
+
+/// Runs `body` on this thread, and has each [`backward`](crate::Tensor::backward) in it leave the tape for
+/// another pass, as PyTorch's `retain_graph=True` does.
+///
+/// ```
+/// use cranegrad::{Tensor, retain_graph};
+///
+/// let x = Tensor::from_slice(&[3.0_f32], [1])?.with_grad()?;
+/// let loss = x.square()?;
+/// retain_graph(|| loss.backward())?;
+/// loss.backward()?;
+/// assert_eq!(x.grad().unwrap().item::<f32>()?, 12.0);
+/// assert!(loss.backward().is_err());
+/// # Ok::<(), cranegrad::Error>(())
+/// ```
+pub fn retain_graph<R>(body: impl FnOnce() -> R) -> R {
+    Mode { retains_graph: true, ..Mode::current() }.run(body)
 }

@@ -45,7 +45,8 @@ impl Outputs {
         leaves.iter().for_each(|leaf| *sharers.entry(leaf.root().identity()).or_default() += 1);
 
         let mut results = IndexMap::new();
-        let mut number = |tensor: &Tensor| results.insert_full(tensor.identity(), tensor.clone()).0;
+        let mut number =
+            |tensor: &Tensor| results.insert_full(tensor.identity(), tensor.unclaimed()).0;
         let mut place = |leaf: &Tensor| match leaf.root().source() {
             Source::Traced(traced) if traced.frame == frame => match traced.value.index() {
                 param if param < params => Place::Param(param),
@@ -56,11 +57,7 @@ impl Outputs {
             },
             _ => Place::Outside,
         };
-        let leaves = leaves
-            .into_iter()
-            .map(|leaf| (place(&leaf), leaf))
-            .map(|(p, leaf)| (leaf, p))
-            .collect();
+        let leaves = leaves.iter().map(|leaf| (leaf.unclaimed(), place(leaf))).collect();
         Ok(Outputs { leaves, results: results.into_values().collect(), sizes })
     }
 

@@ -6,7 +6,7 @@ use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Sweep, Value};
 use super::frame::with_frame;
 use super::{Mode, as_user, check_live, is_open};
 use crate::error::{IrResult, Result, ensure, error};
-use crate::tensor::{Tensor, transaction};
+use crate::tensor::{Tensor, exclusively, transaction};
 use crate::{report, tape};
 
 /// Takes what a [`CallKind::Derivative`] does, and gives what it gives.
@@ -38,7 +38,8 @@ pub(crate) fn functionalise(graph: &Graph, inputs: &[Tensor]) -> Result<Function
 /// Applies the traced `graph` to `inputs`, and writes to those that it writes.
 pub(crate) fn inline(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let Functional { graph, written, .. } = functionalise(graph, inputs)?;
-    write_back(replay(&graph, inputs)?, inputs, &written)
+    let targets = written.iter().map(|&input| &inputs[input]);
+    exclusively(targets, || write_back(replay(&graph, inputs)?, inputs, &written))
 }
 
 /// Writes the last of `results` to the `written` ones of `inputs`, and gives the rest.

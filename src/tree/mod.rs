@@ -229,3 +229,8 @@ pub(crate) fn marked_like(
 ) -> Vec<Tensor> {
     tensors.into_iter().zip(leaves).map(|(tensor, leaf)| tensor.marked_like(leaf)).collect()
 }
+
+/// A copy of `tree` for a cache to keep: see [`Tensor::unclaimed`].
+pub(crate) fn unclaimed<T: Tree>(tree: &T) -> Result<T> {
+    with_leaves(tree, flatten(tree)?.leaves.iter().map(Tensor::unclaimed).collect())
+}

@@ -5,7 +5,7 @@ use std::thread;
 use cranegrad::optim::{Sgd, SgdOptions};
 use cranegrad::{ErrorKind, Result, Tensor, grad};
 
-use crate::support::{assert_close, assert_fails, values, vector, wave};
+use crate::support::{Classifier, assert_close, assert_fails, values, vector, wave};
 
 #[test]
 fn shape_and_dtype_errors_come_at_the_call() -> Result<()> {
@@ -17,13 +17,22 @@ fn shape_and_dtype_errors_come_at_the_call() -> Result<()> {
 }
 
 #[test]
-fn an_index_error_comes_at_each_read_and_spares_the_operands() -> Result<()> {
-    let doubled = vector(&[1.0, 2.0]).mul(2)?;
-    let picked = doubled.index_select(0, &vector(&[2_i64]))?;
-    for _ in 0..2 {
-        assert_fails(picked.to_vec::<f64>(), ErrorKind::Index, "index_select: index 2");
-    }
+fn an_error_of_data_comes_at_the_call_and_spares_the_operands() -> Result<()> {
+    let (doubled, index) = (vector(&[1.0, 2.0]).mul(2)?, vector(&[1_i64]).add(1)?);
+    assert_fails(doubled.index_select(0, &index), ErrorKind::Index, "index_select: index 2");
+    let added = doubled.index_add(0, &index.neg()?, &vector(&[1.0]));
+    assert_fails(added, ErrorKind::Index, "index_add: index -2");
+    assert_fails(doubled.ensure(&doubled.lt(3)?, "too large"), ErrorKind::Argument, "too large");
     assert_eq!(values(&doubled), [2.0, 4.0]);
+    Ok(())
+}
+
+#[test]
+fn a_bad_label_fails_before_an_optimiser_can_step() -> Result<()> {
+    let (model, labels) = (Classifier::new(), vector(&[0_i64, 3]));
+    let grads = grad(&model, |model| model.loss(&wave(&[2, 5]), &labels));
+    assert_fails(grads, ErrorKind::Index, "cross_entropy: index 3 is out of range for size 3");
+    assert_eq!(values(&model), values(&Classifier::new()));
     Ok(())
 }
 

@@ -1,8 +1,10 @@
 //! The public API, as a user calls it. These are one program because each takes long to link.
 
 mod accuracy;
+mod aliased;
 mod bands;
 mod blocks;
+mod captures;
 mod checks;
 mod create;
 mod custom;

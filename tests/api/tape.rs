@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use cranegrad::{DType, ErrorKind, Result, Tensor, backward, grad, jit, no_grad};
+use cranegrad::{DType, ErrorKind, Result, Tensor};
+use cranegrad::{backward, checkpoint, grad, jit, no_grad, retain_graph, scan, vjp, vmap};
 
 use crate::support::{assert_every_way, assert_fails, values, vector, wave};
 
@@ -15,7 +16,7 @@ fn leaf(elements: &[f64]) -> Tensor {
 fn gradients_add_up_over_calls_until_they_are_taken() -> Result<()> {
     let (x, unused) = (leaf(&[1.0, 2.0]), leaf(&[1.0]));
     let loss = x.square()?.sum_all()?;
-    loss.backward()?;
+    retain_graph(|| loss.backward())?;
     loss.backward()?;
     backward(&(x.mul(10)?, x.neg()?), &(vector(&[1.0, 0.0]), vector(&[0.0, 1.0])))?;
     assert_eq!(values(&x.grad()), [14.0, 7.0]);
@@ -78,7 +79,7 @@ fn a_hook_sees_the_whole_gradient_and_may_replace_it() -> Result<()> {
             .register_hook(move |g| Ok(None).inspect(|_| seen.lock().unwrap().push(values(g))))?;
     }
     y.register_hook(|g| g.clamp_max(50).map(Some))?;
-    early.add(twin.sum_all()?)?.add(first.mul(1000)?)?.backward()?;
+    retain_graph(|| early.add(twin.sum_all()?)?.add(first.mul(1000)?)?.backward())?;
     assert_eq!(*seen.lock().unwrap(), [vec![1100.0], vec![1107.0, 13.0], vec![150.0, 39.0]]);
     assert_eq!(values(&x.take_grad()), [150.0, 39.0]);
 
@@ -171,5 +172,77 @@ fn a_hook_that_panics_leaves_nothing_written() -> Result<()> {
     x.register_hook(|_| panic!("in a hook"))?;
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| y.backward())).is_err());
     assert_eq!((values(&count), x.grad().is_none()), (vec![0.0], true));
+    Ok(())
+}
+
+#[test]
+fn backward_frees_the_tape_and_a_second_pass_says_how_to_keep_it() -> Result<()> {
+    let x = leaf(&[3.0]);
+    let shared = x.square()?;
+    let (first, second) = (shared.mul(2)?, shared.exp()?);
+    first.backward()?;
+    for loss in [&first, &second, &shared.unsqueeze(0)?] {
+        assert_fails(loss.backward(), ErrorKind::Gradient, "run that one within `retain_graph`");
+    }
+    assert_eq!(values(&(x.grad(), first, shared.add(1)?)), [12.0, 18.0, 10.0]);
+    Ok(())
+}
+
+#[test]
+fn views_casts_and_sums_of_leaves_serve_every_step() -> Result<()> {
+    let x = leaf(&[1.0, 2.0]);
+    let prepared = Tensor::cat([x.narrow(0, 1, 1)?.neg()?, x.add(1)?], 0)?.to(DType::F32)?;
+    for _ in 0..2 {
+        prepared.square()?.sum_all()?.backward()?;
+    }
+    assert_eq!(values(&x.grad()), [8.0, 20.0]);
+    Ok(())
+}
+
+#[test]
+fn a_detached_tensor_still_shares_its_storage_and_leaves_the_tape_to_others() -> Result<()> {
+    let x = leaf(&[1.0, 2.0]);
+    let y = x.square()?;
+    let (detached, part) = (y.detach()?, y.narrow(0, 1, 1)?);
+    drop(y);
+    detached.add_(1)?;
+    detached.add_(1)?;
+    part.square()?.backward()?;
+    drop(part);
+    assert_eq!(values(&(detached, x.grad())), [3.0, 6.0, 0.0, 48.0]);
+    Ok(())
+}
+
+#[test]
+fn a_hook_on_a_view_sees_its_uses_in_every_transform() -> Result<()> {
+    let three = vector(&[3.0]);
+    let uses: [&dyn Fn(&Tensor) -> Result<Tensor>; 6] = [
+        &|v| checkpoint(|| v.mul(3)),
+        &|v| checkpoint(|| checkpoint(|| v.unsqueeze(0)?.mul(3))),
+        &|v| grad(&three, |x| x.square()?.mul(v)?.div(2)),
+        &|v| Ok(vjp(&three, |x| x.mul(v))?.0),
+        &|v| Ok(scan(&(), &three, |(), x| Ok(((), x.mul(v)?)))?.1),
+        &|v| vmap(&three, |x| x.mul(v)),
+    ];
+    for (number, tripled) in uses.iter().enumerate() {
+        for is_hooked_first in [true, false] {
+            let (x, seen) = (leaf(&[1.0, 2.0]), Arc::new(Mutex::new(Vec::new())));
+            let (view, log) = (x.narrow(0, 1, 1)?, seen.clone());
+            let hook = move |g: &Tensor| {
+                log.lock().unwrap().extend(values(g));
+                g.mul(10).map(Some)
+            };
+            if is_hooked_first {
+                view.register_hook(hook.clone())?;
+            }
+            let loss = tripled(&view)?.sum_all()?.add(&view)?.add(x.sum_all()?)?;
+            if !is_hooked_first {
+                view.register_hook(hook)?;
+            }
+            loss.backward()?;
+            assert_eq!(*seen.lock().unwrap(), [4.0], "use {number}");
+            assert_eq!(values(&x.grad()), [1.0, 41.0], "use {number}");
+        }
+    }
     Ok(())
 }

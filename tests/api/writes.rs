@@ -113,8 +113,9 @@ fn a_captured_tensor_is_read_and_written_at_each_call() -> Result<()> {
     assert_eq!(values(&function.call(&vector(&[1.0]))?), [2.0]);
     total.mul_(10)?;
     assert_eq!(values(&function.call(&vector(&[1.0]))?), [22.0]);
+    assert_eq!(function.compiles(), 1);
     assert_eq!(values(&function.call(&total)?), [45.0]);
-    assert_eq!((values(&total), function.compiles()), (vec![45.0], 1));
+    assert_eq!(values(&total), [45.0]);
     Ok(())
 }
 

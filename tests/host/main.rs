@@ -14,6 +14,7 @@ mod scale;
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;
+mod updates;
 
 use std::panic::resume_unwind;
 use std::sync::mpsc::{RecvTimeoutError, channel};

@@ -1,0 +1,43 @@
+//! Indices and conditions are checked when their operation is called. So pending work cannot fail on its
+//! data, and whatever takes a tensor's place can be read.
+
+use cranegrad_ir::{Op, Origin};
+
+use super::Term;
+use crate::error::{Error, Result};
+
+/// Fails as `op` of the well-typed `operands` would when it ran.
+pub(super) fn check_data(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Result<()> {
+    let name = origin.as_ref().map_or(op.name(), Origin::as_str);
+    match op {
+        Op::Check(fault) if elements(&operands[0])?.contains(&0) => {
+            Err(Error::failed_check(name, fault))
+        }
+        Op::Gather(dim) | Op::ScatterAdd(dim) => {
+            let size = operands[0].ty().shape[*dim].constant();
+            let mut indices = elements(&operands[1])?.into_iter();
+            match indices.find(|index| !(0..size).contains(index)) {
+                Some(index) => Err(Error::bad_index(name, index, size)),
+                None => Ok(()),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The elements of an `i64` or `bool` term, without the repeats of a broadcast.
+fn elements(term: &Term) -> Result<Vec<i64>> {
+    if term.ty().shape.iter().any(|size| *size == 0) {
+        return Ok(Vec::new());
+    }
+    let mut term = term.clone();
+    while let Some(recipe) = term.recipe() {
+        match &recipe.op {
+            Op::Const(value, ty) => return Ok(vec![value.to_bits(ty.dtype) as i64]),
+            Op::Slice { .. } => break,
+            op if op.is_view() || *op == Op::Copy => term = recipe.operands[0].clone(),
+            _ => break,
+        }
+    }
+    term.array()?.unexpanded().collect(|bits| bits as i64)
+}

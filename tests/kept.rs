@@ -1,0 +1,72 @@
+//! What kept results cost. It is a program of its own, with one test, since it counts the whole heap.
+
+#[path = "support/kept.rs"]
+mod kept;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use cranegrad::{Result, Tensor, no_grad, release_memory};
+
+struct Counting;
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call goes to the system's allocator, unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
+        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(start, layout) }
+    }
+}
+
+/// Together, their batches are over twice as much as may wait.
+const STEPS: usize = 600;
+const WAITING_BYTES: usize = 17 << 20;
+
+fn live_bytes() -> usize {
+    release_memory();
+    LIVE_BYTES.load(Relaxed)
+}
+
+/// The same, once the thread has taken so much memory that all its results have waited too long.
+fn settled_bytes() -> Result<usize> {
+    Tensor::build::<u8>([WAITING_BYTES], |_| Ok(()))?.neg()?;
+    Ok(live_bytes())
+}
+
+/// The bytes that each step adds for good, once its programs are compiled.
+fn growth<T>(mut step: impl FnMut() -> Result<T>) -> Result<usize> {
+    let mut history = Vec::with_capacity(STEPS + 5);
+    let mut take = |count| (0..count).try_for_each(|_| step().map(|result| history.push(result)));
+    take(5)?;
+    let before = settled_bytes()?;
+    take(STEPS)?;
+    let (unsettled, after) = (live_bytes(), settled_bytes()?);
+    assert!(unsettled < after + WAITING_BYTES, "{unsettled} bytes, of which {after} stay");
+    Ok(after.saturating_sub(before) / STEPS)
+}
+
+#[test]
+fn a_kept_result_costs_about_its_own_size() -> Result<()> {
+    for (name, step) in kept::STEPS {
+        let bytes = growth(kept::looping(step)?)?;
+        assert!(bytes < 3000, "{name} costs {bytes} bytes");
+    }
+
+    let on_tape = Tensor::from_slice(&[1.0_f32], [1])?.with_grad()?.exp()?;
+    let mut validate = kept::looping(|_, x| x.sum_all())?;
+    let bytes = growth(|| no_grad(|| on_tape.add_(validate()?)?.item::<f32>()))?;
+    assert!(bytes < 500, "a write under `no_grad` costs {bytes} bytes");
+    Ok(())
+}
