@@ -4,6 +4,7 @@ use cranegrad::{Result, Tensor};
 
 use crate::custom::Custom;
 use crate::evaluate::{Values, runner_fault};
+use crate::gradient::gradients;
 use crate::op::{Clamp, Op, Scattered, Spread};
 use crate::step::Step;
 
@@ -190,7 +191,7 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
 
         Op::Nested { .. } | Op::ToPadded { .. } => Err(runner_fault("the op is not dense")),
         Op::Family(op) => return op.apply(values),
-        Op::Grad { output, inputs } => return values.gradients(earlier, output, inputs),
+        Op::Grad { output, inputs } => return gradients(values, earlier, output, inputs),
         Op::Custom { inputs, traceable, blocks } => {
             return Custom { blocks: blocks.clone(), is_traceable: *traceable }
                 .apply(values.get_all(inputs)?);

@@ -73,7 +73,7 @@ impl Custom {
             if !self.is_traceable && !tensor.is_contiguous() {
                 return Err(runner_fault(format_args!("the opaque op got a strided {name}")));
             }
-            values.bind(name, tensor.clone())?;
+            values.bind(name, tensor.clone());
         }
         values.run(steps, 0..steps.len()).map(|()| values)
     }

@@ -1,13 +1,14 @@
 //! Running steps in order, on tensors that are held by name.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 
 use cranegrad::nested::Nested;
-use cranegrad::{Error, ErrorKind, Result, Tensor, grad};
+use cranegrad::{Error, ErrorKind, Result, Tensor};
 
 use crate::apply::apply;
 use crate::families::nested::{self, Outcome};
+use crate::gradient::{self, Rerun};
 use crate::op::Op;
 use crate::step::{Operand, Ref, Step};
 
@@ -18,23 +19,19 @@ pub fn runner_fault(reason: impl Display) -> Error {
 
 #[derive(Clone, Default)]
 pub struct Values {
-    tensors: HashMap<String, Tensor>,
+    tensors: BTreeMap<String, Tensor>,
     nested: HashMap<String, Nested>,
-    /// For each open `grad`, the zeros that it adds to the values that it differentiates by.
-    nudges: Vec<(String, Tensor)>,
+    pub rerun: Rerun,
 }
 
 impl Values {
-    pub fn bind(&mut self, name: &str, tensor: Tensor) -> Result<()> {
-        let mut nudges = self.nudges.iter().filter(|(nudged, _)| nudged == name);
-        let tensor = nudges.try_fold(tensor, |tensor, (_, nudge)| tensor.add(nudge))?;
+    pub fn bind(&mut self, name: &str, tensor: Tensor) {
         self.tensors.insert(name.into(), tensor);
-        Ok(())
     }
 
     /// Whether the steps have run before, and now run again for a `grad` step.
     pub fn is_rerun(&self) -> bool {
-        !self.nudges.is_empty()
+        self.rerun.is_open()
     }
 
     pub fn named(&self, name: &str) -> Result<&Tensor> {
@@ -72,6 +69,10 @@ impl Values {
         steps: &[Step],
         positions: impl IntoIterator<Item = usize>,
     ) -> Result<()> {
+        let has_grad = steps.iter().any(|step| matches!(step.op, Op::Grad { .. }));
+        if has_grad && !self.is_rerun() {
+            self.rerun = Rerun::new(&self.tensors)?;
+        }
         for position in positions {
             let Step { op, reads, out, .. } = &steps[position];
             let is_nested = matches!(op, Op::Nested { .. })
@@ -87,51 +88,13 @@ impl Values {
             if results.len() != out.len() {
                 return Err(runner_fault(format_args!("{} results for {out:?}", results.len())));
             }
-            out.iter().zip(results).try_for_each(|(name, result)| self.bind(name, result))?;
+            out.iter().zip(results).for_each(|(name, result)| self.bind(name, result));
+            if self.is_rerun() {
+                gradient::finish_step(self, &steps[position], position)?;
+            } else if has_grad {
+                gradient::note_copy(self, &steps[position])?;
+            }
         }
         Ok(())
     }
-
-    /// The gradient of `output` by each of `inputs`, which are inputs or results of `steps`.
-    ///
-    /// [`grad`] takes a function, so the steps between them run again. One input may be computed
-    /// from another, and replacing it with a parameter would cut that path. So the parameters are
-    /// zeros that are added to the inputs: `-0.0`, which changes no float.
-    pub fn gradients(&self, steps: &[Step], output: &Ref, inputs: &[Ref]) -> Result<Vec<Tensor>> {
-        let zeros = self.get_all(inputs)?.into_iter().map(|input| input.full_like(-0.0));
-        grad(&zeros.collect::<Result<Vec<_>>>()?, |nudges| {
-            let mut inner = self.clone();
-            for (input, nudge) in inputs.iter().zip(nudges) {
-                inner.tensors.insert(input.name.clone(), inner.get(input)?.add(nudge)?);
-                inner.nudges.push((input.name.clone(), nudge.clone()));
-            }
-            inner.run(steps, between(steps, inputs, output))?;
-            inner.get(output).cloned()
-        })
-    }
-}
-
-/// The positions of the steps that depend on one of `inputs`, and that `output` depends on.
-fn between(steps: &[Step], inputs: &[Ref], output: &Ref) -> Vec<usize> {
-    let downstream = reachable(inputs, steps.iter().map(|step| (&step.reads, &step.out)));
-    let upstream = reachable([output], steps.iter().rev().map(|step| (&step.out, &step.reads)));
-    let is_between = |step: &Step| {
-        step.reads.iter().any(|name| downstream.contains(name))
-            && step.out.iter().any(|name| upstream.contains(name))
-    };
-    (0..steps.len()).filter(|&position| is_between(&steps[position])).collect()
-}
-
-/// The names that `start` leads to, along `edges` taken in order.
-fn reachable<'a>(
-    start: impl IntoIterator<Item = &'a Ref>,
-    edges: impl Iterator<Item = (&'a Vec<String>, &'a Vec<String>)>,
-) -> HashSet<&'a String> {
-    let mut reached: HashSet<_> = start.into_iter().map(|tensor| &tensor.name).collect();
-    for (from, to) in edges {
-        if from.iter().any(|name| reached.contains(name)) {
-            reached.extend(to);
-        }
-    }
-    reached
 }

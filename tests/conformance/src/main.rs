@@ -4,7 +4,7 @@
 //! | --- | --- |
 //! | [`cli`] | the command line |
 //! | [`suite`], [`case`], [`step`], [`op`], [`recorded`] | the files, as types |
-//! | [`apply`], [`layer`], [`custom`], [`evaluate`] | steps, as calls into cranegrad |
+//! | [`apply`], [`layer`], [`custom`], [`evaluate`], [`gradient`] | steps, as calls into cranegrad |
 //! | [`mode`], [`site`] | the ways to run a case, and where |
 //! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
 //! | [`memory`] | the peak of what is allocated |
@@ -20,6 +20,7 @@ mod custom;
 mod evaluate;
 mod failure;
 mod families;
+mod gradient;
 mod inspect;
 mod layer;
 mod memory;

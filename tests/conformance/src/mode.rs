@@ -144,7 +144,7 @@ fn by_tape(case: &Case, arguments: &Arguments) -> Result<Results> {
 pub fn forward(case: &Case, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let mut values = Values::default();
     for (input, tensor) in case.inputs.iter().zip(inputs) {
-        values.bind(&input.name, tensor.frozen(false))?;
+        values.bind(&input.name, tensor.frozen(false));
     }
     values.run(&case.steps, 0..case.steps.len())?;
     let is_unseeded =

@@ -115,6 +115,63 @@ fn a_gradient_flows_through_another_input_of_the_same_step() {
 }
 
 #[test]
+fn a_gradient_sees_writes_through_views_and_does_not_repeat_them() {
+    let of = |op: &str, input: &str, more: Value, out: &str| {
+        let mut step = json!({ "op": op, "args": more, "out": [out] });
+        step["args"]["input"] = json!({ "ref": input });
+        step
+    };
+    let view = |input, out| of("view", input, json!({ "shape": [2] }), out);
+    let times_x = |op, input, out| of(op, input, json!({ "other": { "ref": "x" } }), out);
+    let sum = |input, out| of("sum", input, json!({ "dims": [0], "keepdim": false }), out);
+    let grad = |output: &str, input: &str, out: &str| {
+        let args = json!({ "output": { "ref": output }, "inputs": [{ "ref": input }] });
+        json!({ "op": "grad", "args": args, "out": [out] })
+    };
+    let giving = |want: &str, steps: &[Value]| {
+        let mut case = case(steps.into());
+        case["outputs"] = json!([{ "name": "slope", "tensor": want }]);
+        case
+    };
+
+    // After these steps `y` is `x²`, which no step gives by that name.
+    let squared = [of("clone", "x", json!({}), "y"), view("y", "v"), times_x("mul_", "v", "w")];
+    let then = |want, steps: &[Value]| giving(want, &[&squared, steps].concat());
+    let through_base = then("2x", &[sum("y", "total"), grad("total", "x", "slope")]);
+    let by_written =
+        then("x", &[times_x("mul", "v", "z"), sum("z", "total"), grad("total", "y", "slope")]);
+    let twice = then(
+        "2x",
+        &[
+            times_x("mul", "y", "cube"),
+            sum("cube", "total"),
+            grad("total", "x", "3x²"),
+            of("div", "3x²", json!({ "other": 3.0 }), "x²"),
+            sum("x²", "second"),
+            grad("second", "x", "slope"),
+        ],
+    );
+    let mut into_input = giving(
+        "2x",
+        &[
+            view("buffer", "v"),
+            times_x("mul_", "buffer", "w"),
+            times_x("mul", "v", "z"),
+            sum("z", "total"),
+            grad("total", "x", "slope"),
+        ],
+    );
+    let inputs = into_input["inputs"].as_array_mut().unwrap();
+    inputs.push(json!({ "name": "buffer", "tensor": "ones" }));
+    into_input["after"] = json!({ "buffer": "x" });
+
+    let path = suite("grad-writes", &[through_base, by_written, twice, into_input]);
+    for mode in ["jit", "interpreter", "tape", "split"] {
+        assert_eq!(run(&["--mode", mode], &path), (0, "4 passed, 0 failed\n".into()), "{mode}");
+    }
+}
+
+#[test]
 fn a_path_without_suites_is_an_error() {
     let empty = folder("empty");
     assert!(matches!(run(&[], &empty), (2, text) if text.contains("no suite")));
