@@ -1,8 +1,10 @@
 //! Choosing the threads that programs run on.
 
 use std::cell::RefCell;
+use std::error::Error;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::panic::catch_unwind;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Result, ensure, error};
 use crate::memory::lock;
@@ -22,6 +24,7 @@ type Job = Box<dyn FnOnce() + Send>;
 ///
 /// Unless told otherwise, cranegrad uses rayon's current pool. That is the global one, which
 /// `RAYON_NUM_THREADS` sizes, or the host's own within its `install`. No result depends on the choice.
+/// Where the global pool cannot start its threads, the caller does all the work.
 ///
 /// ```
 /// use cranegrad::{Tensor, Threads};
@@ -73,7 +76,7 @@ impl Threads {
     pub fn current() -> Threads {
         let installed = INSTALLED.try_with(|own| own.borrow().clone()).ok().flatten();
         let chosen = installed.or_else(|| lock(&DEFAULT).clone());
-        chosen.unwrap_or_else(|| Threads { count: rayon::current_num_threads(), spawn: None })
+        chosen.unwrap_or_else(|| Threads { count: rayon_threads(), spawn: None })
     }
 
     /// How many there are, counting the caller.
@@ -109,6 +112,28 @@ impl Threads {
             Some(spawn) => spawn(Box::new(job)),
             None => rayon::spawn(job),
         }
+    }
+}
+
+/// The size of rayon's current pool, or 1 if that is the global one and cannot start.
+fn rayon_threads() -> usize {
+    static HAS_GLOBAL_POOL: OnceLock<bool> = OnceLock::new();
+    let is_in_pool = rayon::current_thread_index().is_some();
+    if is_in_pool || *HAS_GLOBAL_POOL.get_or_init(start_global_pool) {
+        rayon::current_num_threads()
+    } else {
+        1
+    }
+}
+
+/// Whether the global pool runs. Left to start it at its first use, rayon panics if it cannot.
+fn start_global_pool() -> bool {
+    match rayon::ThreadPoolBuilder::new().build_global() {
+        Ok(()) => true,
+        // The source is the system's refusal.
+        Err(error) if error.source().is_some() => false,
+        // The host has tried before. Only a panic tells that it failed.
+        Err(_) => catch_unwind(rayon::current_num_threads).is_ok(),
     }
 }
 

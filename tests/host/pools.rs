@@ -2,9 +2,10 @@
 
 use std::collections::HashSet;
 use std::panic::resume_unwind;
+use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
-use std::thread;
+use std::{env, thread};
 
 use cranegrad::custom::in_parallel;
 use cranegrad::{AttentionOptions, ErrorKind, Result, Tensor, Threads, jit};
@@ -66,4 +67,39 @@ fn so_many_threads_do_the_work() -> Result<()> {
         assert_fails(Threads::new(0), ErrorKind::Argument, "number of threads");
         Ok(())
     })
+}
+
+/// The global pool starts once, so the test runs again in processes of its own.
+#[test]
+fn a_process_that_cannot_start_threads_computes_on_the_caller() -> Result<()> {
+    const NAME: &str = "pools::a_process_that_cannot_start_threads_computes_on_the_caller";
+    const FIRST_TO_TRY: &str = "CRANEGRAD_TEST_FIRST_TO_TRY";
+    let Ok(first) = env::var(FIRST_TO_TRY) else {
+        for first in ["cranegrad", "host"] {
+            let mut child = Command::new(env::current_exe().unwrap());
+            child.args(["--exact", NAME, "--test-threads=1", "--nocapture"]);
+            // No system grants such a stack.
+            child.env(FIRST_TO_TRY, first).env("RUST_MIN_STACK", (1_u64 << 60).to_string());
+            let output = child.output().unwrap();
+            let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            assert!(text.contains("1 passed"), "{text}");
+            assert!(first == "host" || !text.contains("panicked"), "{text}");
+        }
+        return Ok(());
+    };
+
+    assert!(thread::Builder::new().spawn(|| ()).is_err());
+    if first == "host" {
+        assert!(rayon::ThreadPoolBuilder::new().build_global().is_err());
+    }
+    let rows = Tensor::arange(1 << 20)?.neg()?.reshape([1 << 10, -1])?;
+    assert_eq!(rows.sort(1, false)?.0.sum_all()?.item::<i64>()?, (1 << 19) - (1 << 39));
+    let ones = Tensor::build([600, 600], |elements| {
+        elements.fill(1.0_f32);
+        Ok(())
+    })?;
+    assert_eq!(jit(|x: &Tensor| x.matmul(x)).call(&ones)?.to_vec::<f32>()?, vec![600.0; 360_000]);
+    assert_eq!((in_parallel(0..3, |n| n + 1), Threads::current().count()), (vec![1, 2, 3], 1));
+    assert_fails(Threads::new(2), ErrorKind::OutOfMemory, "cannot start 2 threads");
+    Ok(())
 }
