@@ -76,6 +76,23 @@ impl Array {
         }
     }
 
+    /// A row-major array of zeros whose bytes `fill` has changed. Any byte but 0 is a true `bool`.
+    /// The dims must be a legal shape.
+    #[cfg(feature = "safetensors")]
+    pub fn build_bytes(
+        dtype: DType,
+        dims: &[usize],
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Array> {
+        let mut array = Array::zeros(None, dtype, dims)?;
+        let bytes = array.bytes_mut()?;
+        fill(bytes)?;
+        if dtype == DType::Bool {
+            bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(array)
+    }
+
     pub fn scalar(value: Scalar, dtype: DType) -> Result<Array> {
         Array::from_fn(dtype, &[], |_| value.to_bits(dtype))
     }
@@ -186,6 +203,23 @@ impl Array {
             elements.extend((0..len).map(|i| convert(unsafe { self.bits(first + i * stride) })));
         }
         Ok(elements)
+    }
+
+    /// The bits of element `number`, counted in row-major order. The array must be on the host.
+    pub fn element(&self, number: usize) -> u64 {
+        assert!(number < self.numel(), "there is no such element");
+        // SAFETY: the element is within the dims.
+        unsafe { self.bits(self.offset_of(number)) }
+    }
+
+    /// How far element `number`, counted in row-major order, is from the first.
+    pub(super) fn offset_of(&self, mut number: usize) -> usize {
+        let term = |(size, stride): (&usize, &usize)| {
+            let coordinate = number % size;
+            number /= size;
+            coordinate * stride
+        };
+        self.dims.iter().zip(&self.strides).rev().map(term).sum()
     }
 
     /// # Safety

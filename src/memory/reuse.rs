@@ -64,14 +64,4 @@ impl Array {
         }
         Ok(())
     }
-
-    /// How far element `number`, counted in row-major order, is from the first.
-    fn offset_of(&self, mut number: usize) -> usize {
-        let term = |(size, stride): (&usize, &usize)| {
-            let coordinate = number % size;
-            number /= size;
-            coordinate * stride
-        };
-        self.dims().iter().zip(self.strides()).rev().map(term).sum()
-    }
 }

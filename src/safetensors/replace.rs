@@ -1,49 +1,55 @@
 //! Replacing a file wholly or not at all.
 
 use std::fs::{self, File};
-use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::io_error;
-use crate::error::Result;
+use crate::error::{Result, ensure, error};
 
-/// Lets `write` fill a new file, which then takes the place of `path`.
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// Lets `write` fill a new file, which then takes the place of the one that `path` leads to.
 pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    // A rename is atomic only within one file system.
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    let directory = parent.unwrap_or(Path::new("."));
-    let (temporary, file) = create_in(directory).map_err(io_error)?;
-    let moved =
-        fill(file, path, write).and_then(|()| fs::rename(&temporary, path).map_err(io_error));
-    if moved.is_err() {
-        // The first error is the one to report.
-        let _ = fs::remove_file(&temporary);
-        return moved;
+    let old = fs::metadata(path).ok();
+    if let Some(old) = old.as_ref().filter(|old| !old.is_file()) {
+        ensure!(!old.is_dir(), Io, "it is a directory");
+        // A pipe or a device has no contents to keep, and a rename would remove it.
+        return write(&mut File::options().write(true).open(path).map_err(io_error)?);
     }
+
+    let target = follow_links(path)?;
+    // A rename is atomic only within one file system.
+    let parent = target.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let directory = parent.unwrap_or(Path::new("."));
+    // `tempfile_in` would make every new file private.
+    let mut temporary = tempfile::Builder::new()
+        .prefix(".cranegrad-")
+        .suffix(".tmp")
+        .make_in(directory, |path| File::create_new(path))
+        .map_err(io_error)?;
+    let file = temporary.as_file_mut();
+    if let Some(old) = old {
+        file.set_permissions(old.permissions()).map_err(io_error)?;
+    }
+    write(file)?;
+    file.sync_all().map_err(io_error)?;
+    temporary.persist(&target).map_err(|failed| io_error(failed.error))?;
     // This makes the rename outlast a power cut. Not every system can, and the file is in place.
     let _ = File::open(directory).and_then(|directory| directory.sync_all());
     Ok(())
 }
 
-fn create_in(directory: &Path) -> io::Result<(PathBuf, File)> {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    loop {
-        let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let path = directory.join(format!(".cranegrad-{}-{number}.tmp", std::process::id()));
-        match File::create_new(&path) {
-            // A process that had this id was killed, or runs on another machine.
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => return Ok((path, file?)),
+/// Where the symbolic links at `path` end. Unlike `canonicalize`, it needs no file to be there.
+fn follow_links(path: &Path) -> Result<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..=MAX_LINKS {
+        if !path.is_symlink() {
+            return Ok(path);
         }
+        let next = fs::read_link(&path).map_err(io_error)?;
+        path.pop();
+        path.push(next);
     }
-}
-
-fn fill(mut file: File, old: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    // A private file stays private.
-    if let Ok(old) = fs::metadata(old) {
-        file.set_permissions(old.permissions()).map_err(io_error)?;
-    }
-    write(&mut file)?;
-    file.sync_all().map_err(io_error)
+    Err(error!(Io, "there are too many levels of symbolic links"))
 }

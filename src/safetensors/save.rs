@@ -17,8 +17,9 @@ use crate::trace;
 
 /// Writes `tensors`, each with a name of its own, to the file at `path`.
 ///
-/// The data goes to a temporary file beside `path`, which is synced and then renamed. So whatever
-/// happens, `path` holds what it held before or the whole new file.
+/// The data goes to a temporary file beside the target, which is synced and then renamed. So whatever
+/// happens, `path` holds what it held before or the whole new file. A symbolic link is followed, and
+/// stays. Other hard links keep the old contents. A pipe or a device is written directly.
 pub fn save(
     path: impl AsRef<Path>,
     tensors: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,

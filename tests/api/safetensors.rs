@@ -25,6 +25,69 @@ fn entry(dtype: &str, shape: &str, offsets: &str) -> String {
     format!(r#"{{"x":{{"dtype":"{dtype}","shape":{shape},"data_offsets":{offsets}}}}}"#)
 }
 
+/// Writes tensors that have these names, dtypes, shapes and bytes.
+fn write_tensors(path: &Path, tensors: &[(&str, &str, &[usize], &[u8])]) {
+    let (mut entries, mut data) = (Vec::new(), Vec::new());
+    for &(name, dtype, shape, bytes) in tensors {
+        let offsets = [data.len(), data.len() + bytes.len()];
+        let fields = format!(r#""dtype":"{dtype}","shape":{shape:?},"data_offsets":{offsets:?}"#);
+        entries.push(format!(r#""{name}":{{{fields}}}"#));
+        data.extend(bytes);
+    }
+    write_raw(path, &format!("{{{}}}", entries.join(",")), &data);
+}
+
+#[test]
+fn unsigned_integers_widen_exactly() -> Result<()> {
+    let path = scratch("unsigned");
+    let short = [u16::MAX, 0, 258].map(u16::to_le_bytes).concat();
+    let middle = [1, u32::MAX, 1 << 31, 7].map(u32::to_le_bytes).concat();
+    let long = [i64::MAX as u64, 3].map(u64::to_le_bytes).concat();
+    write_tensors(
+        &path,
+        &[
+            ("short", "U16", &[3], &short),
+            ("middle", "U32", &[2, 2], &middle),
+            ("empty", "U32", &[0, 2], &[]),
+            ("long", "U64", &[2], &long),
+            ("flags", "BOOL", &[3], &[0, 1, 2]),
+        ],
+    );
+    let loaded = load(&path)?;
+    assert_eq!(loaded["short"].to_vec::<i32>()?, [65_535, 0, 258]);
+    assert_eq!(loaded["middle"].to_vec::<i64>()?, [1, 4_294_967_295, 1 << 31, 7]);
+    assert_eq!((loaded["middle"].shape(), loaded["empty"].shape()), (vec![2, 2], vec![0, 2]));
+    assert_eq!(loaded["long"].to_vec::<i64>()?, [i64::MAX, 3]);
+    assert_eq!(values(&loaded["flags"]), [0.0, 1.0, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn what_no_tensor_can_hold_comes_as_bytes_under_another_name() -> Result<()> {
+    let path = scratch("foreign");
+    let key = [5, 1_u64 << 63].map(u64::to_le_bytes).concat();
+    write_tensors(
+        &path,
+        &[
+            ("key", "U64", &[2], &key),
+            ("nibbles", "F4", &[2, 2], &[0x12, 0x34]),
+            ("deep", "U8", &[1; 33], &[9]),
+            ("scale", "F8_E8M0", &[], &[127]),
+            ("scale:F8_E8M0[]", "I8", &[], &[3]),
+            ("weight", "F32", &[1], &1.5_f32.to_le_bytes()),
+        ],
+    );
+    let loaded = load(&path)?;
+    assert_eq!(loaded.len(), 6);
+    assert_eq!(loaded["weight"].to_vec::<f32>()?, [1.5]);
+    assert_eq!(loaded["key:U64[2]"].to_vec::<u8>()?, key);
+    assert_eq!(loaded["nibbles:F4[2, 2]"].to_vec::<u8>()?, [0x12, 0x34]);
+    assert_eq!(loaded[&format!("deep:U8{:?}", [1; 33])].to_vec::<u8>()?, [9]);
+    assert_eq!(loaded["scale:F8_E8M0[]"].to_vec::<i8>()?, [3]);
+    assert_eq!(loaded["scale:F8_E8M0[]_"].to_vec::<u8>()?, [127]);
+    Ok(())
+}
+
 #[test]
 fn every_dtype_and_layout_comes_back() -> Result<()> {
     let path = scratch("round-trip");
@@ -90,8 +153,6 @@ fn an_inconsistent_file_is_an_error_that_names_the_cause() {
         (entry("U8", "[1]", "[0,1]"), ErrorKind::Format, "3 bytes follow the last tensor"),
         (entry("U8", &format!("[{huge},{huge}]"), "[0,4]"), ErrorKind::Format, "overflow"),
         (entry("U8", &format!("[{huge}]"), &format!("[0,{huge}]")), ErrorKind::Format, "truncated"),
-        (entry("U32", "[1]", "[0,4]"), ErrorKind::DType, "tensor `x`: there is no dtype for U32"),
-        (entry("F32", &format!("{:?}", [1; 40]), "[0,4]"), ErrorKind::Shape, "tensor `x`"),
     ];
     for (header, kind, words) in cases {
         write_raw(&path, &header, &[0; 4]);
@@ -127,5 +188,86 @@ fn a_private_file_stays_private() -> Result<()> {
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
     save(&path, [("x", 2)])?;
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_follows_symbolic_links_and_keeps_them() -> Result<()> {
+    use std::os::unix::fs::symlink;
+
+    let first = scratch("links");
+    let at = |name| first.with_file_name(name);
+    fs::create_dir_all(at("far/below")).unwrap();
+    symlink("far/below", at("near")).unwrap();
+    symlink(at("near/second"), &first).unwrap();
+    symlink("../target", at("far/below/second")).unwrap();
+    // At the first save, the links dangle.
+    for value in [1, 2] {
+        save(&first, [("x", value)])?;
+        assert_eq!(values(&load(at("far/target"))?), [f64::from(value)]);
+        assert!(first.is_symlink() && at("near/second").is_symlink());
+    }
+
+    // A backup by hard link is not overwritten.
+    fs::hard_link(at("far/target"), at("backup")).unwrap();
+    save(&first, [("x", 3)])?;
+    assert_eq!(values(&(load(&first)?, load(at("backup"))?)), [3.0, 2.0]);
+
+    symlink("loop", at("loop")).unwrap();
+    assert_fails(save(at("loop"), [("x", 1)]), ErrorKind::Io, "too many levels");
+    assert_fails(save(at("near"), [("x", 1)]), ErrorKind::Io, "it is a directory");
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_pipe_is_written_and_a_new_file_has_the_usual_permissions() -> Result<()> {
+    use std::os::unix::fs::FileTypeExt;
+
+    let path = scratch("pipe");
+    let (pipe, plain) = (path.with_file_name("pipe"), path.with_file_name("plain"));
+    save(&path, [("x", matrix())])?;
+    fs::write(&plain, "").unwrap();
+    let permissions = |path| fs::metadata(path).unwrap().permissions();
+    assert_eq!(permissions(&path), permissions(&plain));
+
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let end = pipe.clone();
+    let reader = std::thread::spawn(|| fs::read(end).unwrap());
+    save(&pipe, [("x", matrix())])?;
+    assert!(fs::metadata(&pipe).unwrap().file_type().is_fifo());
+    assert_eq!(reader.join().unwrap(), fs::read(&path).unwrap());
+    Ok(())
+}
+
+/// Other tests would move the peak, so this one runs again in a process of its own.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_load_takes_little_more_than_its_tensors() -> Result<()> {
+    const NAME: &str = "safetensors::a_load_takes_little_more_than_its_tensors";
+    const FILE: &str = "CRANEGRAD_TEST_FILE";
+    const BYTES: u64 = 64 << 20;
+    let Ok(path) = std::env::var(FILE) else {
+        let path = scratch("peak");
+        write_raw(&path, &entry("F32", &format!("[{}]", BYTES / 4), &format!("[0,{BYTES}]")), &[]);
+        let file = fs::File::options().write(true).open(&path).unwrap();
+        file.set_len(file.metadata().unwrap().len() + BYTES).unwrap();
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = child.args(["--exact", NAME]).env(FILE, path).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(text.contains("1 passed"), "{text}");
+        return Ok(());
+    };
+
+    let peak = || {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+    };
+    let before = peak();
+    assert_eq!(load(path)?["x"].shape(), [BYTES as usize / 4]);
+    let growth = peak() - before;
+    assert!(growth < BYTES * 5 / 4, "{growth} bytes");
     Ok(())
 }
