@@ -75,7 +75,7 @@ named_enum! {
     }
 }
 
-/// The identity of a user's operation. Equal callees must do the same.
+/// A user's operation. Equal callees print alike, but may have different code.
 #[derive(Clone, Default)]
 pub struct Callee {
     /// Its name.
@@ -105,8 +105,8 @@ pub trait Handler: Any + Send + Sync {
         Err("it has no code to run".into())
     }
 
-    /// The type that defines the operation. Calls of two types are never merged, whatever their
-    /// names.
+    /// A type that, with the rest of the [`Callee`], decides all that this handler does. Equal calls
+    /// are merged only if they have the same such type, or share one handler.
     fn definition(&self) -> Option<TypeId> {
         None
     }

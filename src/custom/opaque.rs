@@ -1,6 +1,6 @@
 //! Ops whose code runs while the program does.
 
-use std::any::Any;
+use std::any::{Any, TypeId};
 use std::sync::Arc;
 
 use cranegrad_ir::{self as ir, Call, CallKind, Callee, DType, Handler, Need, Op, Type};
@@ -30,7 +30,15 @@ pub struct Opaque {
     has_strided_backward: bool,
     is_pure: bool,
     accepts_cuda: bool,
-    borrows: bool,
+    /// The op that has promised to keep nothing.
+    borrower: Option<Identity>,
+}
+
+/// An op's type and address. A wrapper may have the address of the op inside it, but not its type too.
+type Identity = (TypeId, usize);
+
+fn identity(op: &dyn CustomOp) -> Identity {
+    ((op as &dyn Any).type_id(), std::ptr::from_ref(op).addr())
 }
 
 impl Opaque {
@@ -74,9 +82,9 @@ impl Opaque {
         Opaque { has_strided_backward: true, ..self }
     }
 
-    /// Declares that the op only computes its outputs, and that its name, its
-    /// [attributes](CustomOp::attributes) and its inputs decide them. Its calls may then be merged,
-    /// dropped or repeated. Otherwise each runs once, in order.
+    /// Declares that the op only computes its outputs, and that its fields and its inputs decide
+    /// them. A call may then be dropped or repeated, and if the op has no fields, calls on the same
+    /// inputs may be merged. Otherwise each runs once, in order.
     pub fn pure(self) -> Opaque {
         Opaque { is_pure: true, ..self }
     }
@@ -88,14 +96,22 @@ impl Opaque {
         Opaque { accepts_cuda: true, ..self }
     }
 
-    /// Declares that forward and backward keep nothing of what they get. A contiguous input that is a
-    /// [host's memory](crate::host) is then lent as it lies, where it would otherwise be copied.
+    /// Declares that the forward and backward of `op`, which is the `self` of [`CustomOp::opaque`],
+    /// keep nothing of what they get. A contiguous input that is a [host's memory](crate::host) is
+    /// then lent to them as it lies, where it would otherwise be copied.
+    ///
+    /// The promise is that op's alone. A wrapper that returns this declaration gets copies.
     ///
     /// # Safety
-    /// Once either has returned or panicked, no tensor that it got may still exist, nor anything that was
-    /// taken or computed from one, except as its results.
-    pub unsafe fn borrowing(self) -> Opaque {
-        Opaque { borrows: true, ..self }
+    /// This must hold whenever an op of the type of `op` returns this declaration. Once its forward
+    /// or backward has returned or panicked, no tensor that it got may still exist, nor anything that
+    /// was taken or computed from one, except as its results.
+    pub unsafe fn borrowing(self, op: &dyn CustomOp) -> Opaque {
+        Opaque { borrower: Some(identity(op)), ..self }
+    }
+
+    fn lends_to(&self, op: &dyn CustomOp) -> bool {
+        self.borrower == Some(identity(op))
     }
 
     /// The attributes of `op`, and what a [`Registry`](super::Registry) must know of its devices.
@@ -134,9 +150,8 @@ pub(super) fn forward(
             declared.patches.iter().flat_map(|&(output, input)| [output as i64, input as i64]);
         attributes = attributes.with(PATCHES, pairs.collect::<Vec<_>>());
     }
-    let (name, handler) =
-        (op.name().into(), Some(forward_handler(op.clone(), &attributes, declared.borrows)));
-    let callee = Callee { name, attributes, sizes: Vec::new(), handler };
+    let handler = Some(forward_handler(op.clone(), &attributes, declared.lends_to(&**op)));
+    let callee = Callee { name: op.name().into(), attributes, sizes: Vec::new(), handler };
     apply(callee, CallKind::Opaque { results, needs, is_pure: declared.is_pure }, inputs)
 }
 
@@ -150,7 +165,8 @@ pub(super) fn backward(
     results: Vec<Type>,
 ) -> Result<Vec<Tensor>> {
     let (name, attributes) = (backward_name(op.name()), outline.write(declared.attributes(&**op)));
-    let handler = Some(backward_handler(op.clone(), &attributes, declared.borrows, outline));
+    let handler =
+        Some(backward_handler(op.clone(), &attributes, declared.lends_to(&**op), outline));
     let needs = vec![need(declared.has_strided_backward); operands.len()];
     let kind = CallKind::Opaque { results, needs, is_pure: declared.is_pure };
     apply(Callee { name, attributes, sizes: sizes.into(), handler }, kind, operands)
@@ -218,7 +234,9 @@ fn foreign(
     + Sync
     + 'static,
 ) -> Foreign {
-    let definition = (&*op as &dyn Any).type_id();
+    // Fields cannot be compared, and attributes need not show them all.
+    let has_fields = size_of_val(&*op) > 0;
+    let definition = (!has_fields).then(|| (&*op as &dyn Any).type_id());
     let mut foreign =
         Foreign::new(name, move |operands: &[Array], sizes: &[i64], types: &[Type]| {
             let access = Access::Fixed("it is an input of an opaque op");
@@ -235,7 +253,7 @@ fn foreign(
                 results.into_iter().map(|result| deferred::row_major(&result.variable()?.term));
             deferred::arrays(&terms.collect::<Result<Vec<_>>>()?)
         });
-    foreign.definition = Some(definition);
+    foreign.definition = definition;
     foreign.accepts_cuda = attribute(attributes, CUDA).unwrap_or(false);
     foreign
 }

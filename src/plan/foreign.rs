@@ -21,6 +21,7 @@ pub(crate) struct Foreign {
     pub patches: Vec<(usize, usize)>,
     /// Whether the body takes arrays that are on a GPU.
     pub accepts_cuda: bool,
+    /// See [`Handler::definition`].
     pub definition: Option<TypeId>,
     /// How to trace it over a batch. A plan has no use for that.
     pub vmap: Option<Box<dyn Any + Send + Sync>>,

@@ -1,5 +1,6 @@
 //! The steps that make calls and checks. Each gives what plain instructions would, and so has their range.
 
+use std::any::TypeId;
 use std::sync::Arc;
 
 use super::generator::Generator;
@@ -15,6 +16,10 @@ const SAME: &str = "same";
 impl Handler for OpaqueOps {
     fn run(&self, args: &[Literal], _: &[i64], _: &[Type]) -> Result<Vec<Literal>, HandlerError> {
         Ok(args.to_vec())
+    }
+
+    fn definition(&self) -> Option<TypeId> {
+        Some(TypeId::of::<OpaqueOps>())
     }
 }
 

@@ -1,7 +1,9 @@
 //! Common subexpressions.
 
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -23,19 +25,43 @@ impl Pass for MergeCommon {
             if inst.op.has_effects() {
                 return b.push_all(inst.op.clone(), operands);
             }
-            let handler = inst.op.as_call().and_then(|call| call.callee.handler.as_ref());
-            let definition = handler.and_then(|handler| handler.definition());
+            let mut code = Vec::new();
+            list_code(&inst.op, &mut code);
             let mut key = SmallVec::<[_; 3]>::from(operands);
             if commutes(&inst.op) {
                 key.sort_unstable();
             }
-            Ok(match seen.entry((inst.op.clone(), definition, key)) {
+            Ok(match seen.entry((inst.op.clone(), code, key)) {
                 Entry::Occupied(earlier) => earlier.get().clone(),
                 Entry::Vacant(first) => {
                     first.insert(b.push_all(inst.op.clone(), operands)?).clone()
                 }
             })
         })
+    }
+}
+
+/// Tells the handlers of calls apart, which comparing the calls does not.
+#[derive(PartialEq, Eq, Hash)]
+enum Code {
+    Absent,
+    Defined(TypeId),
+    /// The handler at this address. The graph keeps it alive.
+    Instance(usize),
+}
+
+/// Adds the code of `op`, if it is a call, and that of each call in its body.
+fn list_code(op: &Op, code: &mut Vec<Code>) {
+    let Some(call) = op.as_call() else { return };
+    code.push(match &call.callee.handler {
+        None => Code::Absent,
+        Some(handler) => match handler.definition() {
+            Some(definition) => Code::Defined(definition),
+            None => Code::Instance(Arc::as_ptr(handler).addr()),
+        },
+    });
+    for inst in call.region().iter().flat_map(|body| body.insts()) {
+        list_code(&inst.op, code);
     }
 }
 

@@ -27,7 +27,7 @@ impl CustomOp for Kernel {
             None => inputs[1].size(0)?,
         };
         // SAFETY: the kernel only reads its inputs.
-        let declared = unsafe { Opaque::default().borrowing() };
+        let declared = unsafe { Opaque::default().borrowing(self) };
         Ok(Some(declared.output(DType::F32, [inputs[0].size(0)?, outputs]).pure()))
     }
 

@@ -47,7 +47,7 @@ impl CustomOp for Int8Product {
     fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
         let shape = [inputs[5].sizes(), vec![inputs[0].size(-2)?, inputs[1].size(-1)?]].concat();
         // SAFETY: the kernel only reads its inputs.
-        let declared = unsafe { Opaque::default().borrowing() }.output(DType::F32, shape);
+        let declared = unsafe { Opaque::default().borrowing(self) }.output(DType::F32, shape);
         Ok(Some(declared.strided_input(0).strided_input(1).pure()))
     }
 

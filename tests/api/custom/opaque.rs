@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn effects_run_once_and_in_order_and_pure_calls_may_not() -> Result<()> {
-    for (is_pure, want) in [(false, &[3.0, 2.0, 2.0][..]), (true, &[2.0])] {
+    for (is_pure, want) in [(false, &[3.0, 2.0, 2.0][..]), (true, &[2.0, 2.0])] {
         let op = Scale { is_pure, ..Scale::by(2.0) };
         let function = jit(|x: &Tensor| {
             apply(Scale { factor: 3.0, ..op.clone() }, &x.exp()?)?;
@@ -13,6 +13,87 @@ fn effects_run_once_and_in_order_and_pure_calls_may_not() -> Result<()> {
         assert_eq!(values(&function.call(&vector(&[1.0]))?), [4.0]);
         assert_eq!(*op.log.lock().unwrap(), want);
     }
+    Ok(())
+}
+
+/// A pure op whose attributes do not show its factor.
+#[derive(Clone)]
+struct Times(f64, Attributes);
+
+impl CustomOp for Times {
+    fn forward(&self, x: &[Tensor]) -> Result<Vec<Tensor>> {
+        Ok(vec![x[0].mul(self.0)?])
+    }
+
+    fn backward(&self, _: &Context, g: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        Ok(vec![Some(g[0].mul(self.0)?)])
+    }
+
+    fn opaque(&self, x: &[Tensor]) -> Result<Option<Opaque>> {
+        Ok(Some(Opaque::default().output_like(&x[0]).pure()))
+    }
+
+    fn attributes(&self) -> Attributes {
+        self.1.clone()
+    }
+}
+
+#[test]
+fn ops_with_other_fields_are_never_taken_for_one() {
+    type Use = fn(Times, &Tensor) -> Result<Tensor>;
+    let uses: [Use; 4] = [
+        |op, x| apply(op, x),
+        |op, x| checkpoint(|| apply(op, x)),
+        |op, x| cranegrad::vmap(x, |x| apply(op, x)),
+        |op, x| {
+            let body = |_: &(), x: &Tensor| Ok(((), apply(op.clone(), x)?));
+            Ok(cranegrad::scan(&(), x, body)?.1)
+        },
+    ];
+    for attributes in [Attributes::default(), Attributes::default().with("unit", "metre")] {
+        for using in uses {
+            let by = |factor, x: &Tensor| using(Times(factor, attributes.clone()), x);
+            let sum = |x: &[Tensor]| by(2.0, &x[0])?.add(by(10.0, &x[0])?);
+            assert_every_way(&sum, &[vector(&[1.0, 2.0])], &[12.0, 24.0, 12.0, 12.0]);
+        }
+    }
+}
+
+#[test]
+fn equal_forwards_keep_their_own_backwards() {
+    let (double, triple): (Backward, Backward) =
+        (|_, g| Ok(vec![Some(g[0].mul(2)?)]), |_, g| Ok(vec![Some(g[0].mul(3)?)]));
+    for is_scanned in [false, true] {
+        let by = |backward, x: &Tensor| {
+            let op = Op(CUBE, backward, TRACEABLE);
+            let body = |_: &(), x: &Tensor| Ok(((), apply(op, x)?));
+            if is_scanned { Ok(cranegrad::scan(&(), x, body)?.1) } else { apply(op, x) }
+        };
+        let sum = |x: &[Tensor]| by(double, &x[0])?.add(by(triple, &x[0])?);
+        assert_every_way(&sum, &[vector(&[2.0])], &[16.0, 5.0]);
+    }
+}
+
+#[test]
+fn calls_of_a_pure_op_with_no_fields_are_merged() -> Result<()> {
+    static RUNS: Mutex<usize> = Mutex::new(0);
+    struct Counted;
+    impl CustomOp for Counted {
+        fn forward(&self, x: &[Tensor]) -> Result<Vec<Tensor>> {
+            *RUNS.lock().unwrap() += 1;
+            CUBE(x)
+        }
+
+        fn backward(&self, context: &Context, g: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+            CUBE_SLOPE(context, g)
+        }
+
+        fn opaque(&self, x: &[Tensor]) -> Result<Option<Opaque>> {
+            Ok(OPAQUE(x).map(Opaque::pure))
+        }
+    }
+    let sum = jit(|x: &Tensor| apply(Counted, x)?.add(apply(Counted, x)?)).call(&vector(&[2.0]))?;
+    assert_eq!((values(&sum), *RUNS.lock().unwrap()), (vec![16.0], 1));
     Ok(())
 }
 

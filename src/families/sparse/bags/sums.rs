@@ -166,7 +166,7 @@ fn saved_bags(context: &Context) -> Bags {
 impl CustomOp for Partial {
     fn opaque(&self, _: &[Tensor]) -> Result<Option<Opaque>> {
         // SAFETY: the kernels only read their inputs.
-        let declared = unsafe { Opaque::default().borrowing() };
+        let declared = unsafe { Opaque::default().borrowing(self) };
         Ok(self.output.as_ref().map(|shape| declared.output(self.dtype, shape).pure()))
     }
 
