@@ -84,6 +84,9 @@ impl Executable {
         destinations: &[Array],
     ) -> Result<Vec<Array>> {
         let schedule = self.schedule(inputs, sizes)?;
+        // A run that fails must leave a host's buffers as they were.
+        let is_direct = !destinations.is_empty() && !self.plan.can_fail();
+        let destinations = if is_direct { destinations } else { &[] };
         let backups = self.claim(inputs, &schedule.symbols)?;
         // SAFETY: `schedule` bound the inputs, and `claim` left no other array on those written.
         let results = unsafe { run::run(&self.plan, &schedule, inputs, destinations) };

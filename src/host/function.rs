@@ -69,8 +69,7 @@ impl Function {
 
     /// Fills `outputs` with the results. No gradient is prepared, whichever inputs are tracked.
     ///
-    /// If the buffers do not fit, nothing is written. After an error that depends on data, such as a bad
-    /// index, they may have been written in part.
+    /// If the buffers do not fit, or the data is bad, nothing is written.
     pub fn call(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<()> {
         let untracked: Vec<_> = inputs.iter().map(|input| input.clone().tracked(false)).collect();
         self.forward(&untracked, outputs).map(drop)
@@ -83,7 +82,7 @@ impl Function {
             let (compiled, sizes) = self.0.find(inputs, leaves)?;
             let destinations = ViewMut::lend_all(outputs, &compiled.outputs(&sizes)?, "output")?;
             let values = compiled.forward(leaves, &sizes, &destinations)?;
-            Ok(Saved::new(compiled, sizes, inputs, leaves, values))
+            Saved::new(compiled, sizes, inputs, leaves, values)
         })
     }
 

@@ -17,6 +17,7 @@
 //! # Ok::<(), cranegrad::Error>(())
 //! ```
 
+mod fingerprint;
 mod function;
 #[cfg(feature = "ndarray")]
 mod ndarray;

@@ -22,6 +22,8 @@ pub struct Saved {
     compiled: Arc<Compiled>,
     sizes: Vec<i64>,
     inputs: Vec<(Type, Form)>,
+    /// For each input, unless none is tracked.
+    fingerprints: Vec<u64>,
     /// For each tracked input.
     gradients: Vec<Output>,
     values: Vec<Tensor>,
@@ -34,11 +36,16 @@ impl Saved {
         views: &[View],
         leaves: &[Tensor],
         values: Vec<Tensor>,
-    ) -> Saved {
+    ) -> Result<Saved> {
         let tracked = leaves.iter().filter(|leaf| leaf.is_trainable());
-        let gradients =
+        let gradients: Vec<_> =
             tracked.map(|leaf| Output { dtype: leaf.dtype(), shape: leaf.shape() }).collect();
-        Saved { compiled, sizes, inputs: described(views, leaves), gradients, values }
+        let fingerprints = match gradients.is_empty() {
+            true => Vec::new(),
+            false => views.iter().map(View::fingerprint).collect::<Result<_>>()?,
+        };
+        let inputs = described(views, leaves);
+        Ok(Saved { compiled, sizes, inputs, fingerprints, gradients, values })
     }
 
     /// What the gradient of each input that was tracked is like, in their order.
@@ -53,9 +60,12 @@ impl Saved {
 
     /// Fills `gradients`, one for each input that was tracked. It can be called again.
     ///
-    /// `inputs` must have the values that forward got. There is a cotangent for each output, of its dtype and
-    /// shape. That of an output which is no float is ignored. An output with `None` adds nothing to the
-    /// gradients, even where its derivative is infinite, but a scan or an opaque op gets zeros for it.
+    /// `inputs` must have the values that forward got. A change is an error, if it is to an input of at
+    /// most 16,384 elements, or to one of the 2,049 that are sampled of a larger one.
+    ///
+    /// There is a cotangent for each output, of its dtype and shape. That of an output which is no float
+    /// is ignored. An output with `None` adds nothing to the gradients, even where its derivative is
+    /// infinite, but a scan or an opaque op gets zeros for it.
     pub fn backward(
         &self,
         inputs: &[View],
@@ -68,6 +78,13 @@ impl Saved {
                 Argument,
                 "the inputs are not like those of forward"
             );
+            for (number, (input, &earlier)) in inputs.iter().zip(&self.fingerprints).enumerate() {
+                ensure!(
+                    input.fingerprint()? == earlier,
+                    Argument,
+                    "input {number} has changed since forward; change it only after backward"
+                );
+            }
             let (seeds, absent) = self.seeds(cotangents)?;
             let destinations = ViewMut::lend_all(gradients, &self.gradients, "gradient")?;
             let Way::Split(halves) = &self.compiled.way else { return Ok(()) };

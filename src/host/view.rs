@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use cranegrad_ir::{DType, Type};
 
 use super::Output;
+use super::fingerprint::fingerprint;
 use crate::Tree;
 use crate::custom::{Context, CustomOp};
 use crate::error::{Result, ensure};
@@ -125,6 +126,10 @@ impl<'a> View<'a> {
 
     pub(super) fn form(&self) -> Form {
         self.form
+    }
+
+    pub(super) fn fingerprint(&self) -> Result<u64> {
+        fingerprint(&self.array)
     }
 
     /// The tensor that a program takes. It must go to nothing but a [`Stage`](crate::jit::Stage), and be

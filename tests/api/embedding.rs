@@ -205,7 +205,7 @@ impl CustomOp for Locate {
     fn opaque(&self, _: &[Tensor]) -> Result<Option<Opaque>> {
         let declared = Opaque::default().output(DType::F64, [1]);
         // SAFETY: it is declared only where forward keeps nothing.
-        Ok(Some(if self.keeps { declared } else { unsafe { declared.borrowing() } }))
+        Ok(Some(if self.keeps { declared } else { unsafe { declared.borrowing(self) } }))
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -244,6 +244,105 @@ fn nothing_keeps_the_memory_that_was_lent() -> Result<()> {
         values(&(last_input, KEPT.lock().unwrap().remove(0), last_output.neg()?)),
         SIX.repeat(3)
     );
+    Ok(())
+}
+
+/// Returns another op's declaration as its own, and keeps all that it gets.
+#[repr(transparent)]
+struct Wrapper(Locate);
+
+static WRAPPED: Mutex<Vec<Tensor>> = Mutex::new(Vec::new());
+
+impl CustomOp for Wrapper {
+    fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
+        self.0.opaque(inputs)
+    }
+
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        WRAPPED.lock().unwrap().extend_from_slice(inputs);
+        self.0.forward(inputs)
+    }
+
+    fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        WRAPPED.lock().unwrap().extend_from_slice(&[context.saved(), grads].concat());
+        self.0.backward(context, grads)
+    }
+}
+
+#[test]
+fn a_wrapper_does_not_inherit_the_promise_to_keep_nothing() -> Result<()> {
+    let function = unary(|x| Ok(Wrapper(Locate { keeps: false }).call([x])?.remove(0)));
+    let (mut data, mut seed) = (SIX, [7.0]);
+    let inputs = [View::new(&data, &[6])?.tracked(true)];
+    let saved = function.forward(&inputs, &mut [ViewMut::new(&mut [0.0])])?;
+    saved.backward(
+        &inputs,
+        &[Some(View::new(&seed, &[1])?)],
+        &mut [ViewMut::new(&mut [0.0; 6])],
+    )?;
+    drop(inputs);
+    data.fill(0.0);
+    seed.fill(0.0);
+    assert_eq!(values(&*WRAPPED.lock().unwrap()), [&SIX[..], &SIX, &[7.0]].concat());
+    Ok(())
+}
+
+#[test]
+fn an_input_that_changes_before_backward_is_refused() -> Result<()> {
+    let product = Function::new(|x| Ok(vec![x[0].mul(&x[1])?.sum_all()?]));
+    type Change = fn(&mut Array2<f64>);
+    let cases: [(usize, Change); 6] = [
+        (3, |w| w[[1, 1]] += 1e-9),
+        (3, |w| w.swap([0, 0], [0, 1])),
+        (128, |w| w[[77, 5]] = 0.0),
+        (128, |w| w.mapv_inplace(|x| -x)),
+        (512, |w| w.column_mut(301).fill(0.0)),
+        (512, |w| w.row_mut(301).fill(0.0)),
+    ];
+    for (side, change) in cases {
+        let w =
+            Array2::from_shape_fn((side, side), |(row, column)| (1 + row * side + column) as f64);
+        let (x, mut dx) = (Array2::<f64>::ones((side, side)), Array2::<f64>::zeros((side, side)));
+        let x = View::try_from(x.view())?.tracked(true);
+        let saved =
+            product.forward(&[x.clone(), w.t().try_into()?], &mut [ViewMut::new(&mut [0.0])])?;
+        let mut backward = |w: View| {
+            let seed = [Some(View::new(&[1.0], &[])?)];
+            saved.backward(&[x.clone(), w], &seed, &mut [dx.view_mut().try_into()?])
+        };
+
+        // The same values may lie elsewhere, and with other strides.
+        backward(w.t().as_standard_layout().view().try_into()?)?;
+        let mut changed = w.clone();
+        change(&mut changed);
+        assert_fails(backward(changed.t().try_into()?), ErrorKind::Argument, "input 1 has changed");
+        assert_eq!(dx, w.t());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_change_between_the_elements_of_a_view_is_none() -> Result<()> {
+    let (square, mut dx) = (unary(|x| x.square()), [0.0; 2]);
+    let even =
+        |data| Ok::<_, cranegrad::Error>([View::strided(data, &[2], &[2], 0)?.tracked(true)]);
+    let saved = square.forward(&even(&[1.0, 5.0, 3.0])?, &mut [ViewMut::new(&mut [0.0; 2])])?;
+    let seed = [Some(View::new(&[1.0; 2], &[2])?)];
+    saved.backward(&even(&[1.0, 6.0, 3.0])?, &seed, &mut [ViewMut::new(&mut dx)])?;
+    assert_eq!(dx, [2.0, 6.0]);
+    Ok(())
+}
+
+#[test]
+fn bad_data_leaves_the_buffers_as_they_were() -> Result<()> {
+    let function = Function::new(|x| Ok(vec![x[0].neg()?, x[0].index_select(0, &x[1])?]));
+    for is_tracked in [false, true] {
+        let inputs = [View::new(&SIX, &[6])?.tracked(is_tracked), View::new(&[0_i64, 6], &[2])?];
+        let mut all = [9.0; 8];
+        let mut buffers: Vec<_> = all.chunks_mut(6).map(ViewMut::new).collect();
+        assert_fails(function.forward(&inputs, &mut buffers), ErrorKind::Index, "index 6");
+        assert_eq!(all, [9.0; 8]);
+    }
     Ok(())
 }
 

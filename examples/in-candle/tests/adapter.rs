@@ -257,6 +257,17 @@ fn threads_go_backward_through_one_graph() -> Result<()> {
 }
 
 #[test]
+fn a_variable_that_is_set_before_backward_is_refused() -> Result<()> {
+    let (square, x) = (Function::new(|x| Ok(vec![x[0].square()?])), variable(&[8], 0));
+    let loss = apply(&square, &[&x])?.remove(0).sum_all()?;
+    x.set(&values(&[8], 1))?;
+    assert_fails(loss.backward(), ErrorKind::Argument, "input 0 has changed");
+    x.set(&values(&[8], 0))?;
+    assert_close(loss.backward()?.get(&x).unwrap(), &values(&[8], 0).affine(2.0, 0.0)?);
+    Ok(())
+}
+
+#[test]
 fn a_writer_cannot_come_between_two_uses_of_a_tensor() -> Result<()> {
     let difference = Function::new(|x| Ok(vec![x[0].sub(&x[1])?]));
     let (x, is_done) = (variable(&[8], 0), AtomicBool::new(false));
