@@ -1,8 +1,10 @@
 //! Files of the Hugging Face hub, kept in the cache that Python's client uses.
 //!
-//! The `hf-hub` crate would do, but its light versions ask for a file's identity by a ranged GET,
-//! which some mirrors answer without it. This asks by HEAD, as Python's client does.
+//! The `hf-hub` crate needs an async runtime and a second storage client. Its older, light versions
+//! ask for a file's identity by a ranged GET, which some mirrors answer without it. This asks by
+//! HEAD, as Python's client does.
 
+use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ use ureq::{AgentBuilder, RedirectAuthHeaders, Request};
 
 use crate::{Result, files};
 
+const BRANCH: &str = "refs/main";
 const MAX_REDIRECTS: u32 = 5;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
 const BYTES_A_REPORT: u64 = 4 << 20;
@@ -28,45 +31,87 @@ pub fn is_offline() -> bool {
     variable("HF_HUB_OFFLINE").is_some_and(is_true)
 }
 
-/// Where `file` of the model `name` is in the cache, after a download if need be.
-pub fn fetch(name: &str, file: &str) -> Result<Option<PathBuf>> {
-    let cache = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")));
-    let cache = cache.ok_or("there is no home folder for the cache: set HF_HOME")?;
-    let repository = cache.join(format!("models--{}", name.replace('/', "--")));
-    let in_snapshot = |commit: &str| repository.join("snapshots").join(commit).join(file);
-    let branch = repository.join("refs/main");
-    let cached = fs::read_to_string(&branch).ok().map(|commit| in_snapshot(commit.trim()));
-    let cached = cached.filter(|path| path.exists());
-    if cached.is_some() || is_offline() {
-        return Ok(cached);
-    }
-
-    let route = format!("/{name}/resolve/main/{file}");
-    let Some(Identity { commit, etag }) = identify(&route)? else { return Ok(None) };
-    let (blob, path) = (repository.join("blobs").join(&etag), in_snapshot(&commit));
-    for folder in [&blob, &path, &branch].into_iter().filter_map(|path| path.parent()) {
-        fs::create_dir_all(folder)
-            .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
-    }
-    if !blob.exists() {
-        let partial = blob.with_extension(format!("{}.incomplete", process::id()));
-        download(&route, &partial, file).inspect_err(|_| drop(fs::remove_file(&partial)))?;
-        fs::rename(partial, &blob)?;
-    }
-    if !path.exists() {
-        #[cfg(unix)]
-        std::os::unix::fs::symlink(format!("../../blobs/{etag}"), &path)?;
-        #[cfg(not(unix))]
-        fs::rename(&blob, &path)?;
-    }
-    files::write_text(&branch, &commit)?;
-    Ok(Some(path))
+/// One commit of a model: that of `main` in the cache, or else on the hub at the first request.
+pub struct Snapshot {
+    pub name: String,
+    /// The model's folder in the cache.
+    repository: PathBuf,
+    commit: OnceCell<String>,
 }
 
-/// The names that the cache gives a snapshot and a file's content.
+impl Snapshot {
+    pub fn new(name: &str) -> Result<Snapshot> {
+        let cache = variable("HF_HUB_CACHE").map(PathBuf::from);
+        let cache = cache.or_else(|| Some(home()?.join("hub")));
+        let cache = cache.ok_or("there is no home folder for the cache: set HF_HOME")?;
+        let repository = cache.join(format!("models--{}", name.replace('/', "--")));
+        let cached = fs::read_to_string(repository.join(BRANCH)).unwrap_or_default();
+        let commit = plain_hash(cached.trim()).map_or_else(OnceCell::new, OnceCell::from);
+        Ok(Snapshot { name: name.into(), repository, commit })
+    }
+
+    /// The commit, or the branch until that is known.
+    pub fn revision(&self) -> &str {
+        self.commit.get().map_or("main", String::as_str)
+    }
+
+    /// Where `file` is in the cache, after a download if need be.
+    pub fn fetch(&self, file: &str) -> Result<Option<PathBuf>> {
+        let in_snapshot =
+            |commit: &String| self.repository.join("snapshots").join(commit).join(file);
+        let cached = self.commit.get().map(in_snapshot).filter(|path| path.exists());
+        if cached.is_some() || is_offline() {
+            return Ok(cached);
+        }
+
+        let Some(Identity { commit, etag, size }) = identify(&self.route(file))? else {
+            return Ok(None);
+        };
+        let pinned = self.commit.get_or_init(|| commit.clone());
+        if commit != *pinned {
+            return Err(format!("the hub offers it from commit {commit}, not {pinned}").into());
+        }
+        let (blob, path) = (self.repository.join("blobs").join(&etag), in_snapshot(&commit));
+        let branch = self.repository.join(BRANCH);
+        for folder in [&blob, &path, &branch].into_iter().filter_map(|path| path.parent()) {
+            fs::create_dir_all(folder)
+                .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
+        }
+        if !fs::metadata(&blob).is_ok_and(|stored| stored.len() == size) {
+            let partial = blob.with_extension(format!("{}.incomplete", process::id()));
+            download(&self.route(file), size, &partial, file)
+                .inspect_err(|_| drop(fs::remove_file(&partial)))?;
+            fs::rename(partial, &blob)?;
+        }
+        if !path.exists() {
+            #[cfg(unix)]
+            std::os::unix::fs::symlink(format!("../../blobs/{etag}"), &path)?;
+            #[cfg(not(unix))]
+            fs::rename(&blob, &path)?;
+        }
+        // Another client may have moved the branch on since.
+        if !branch.exists() {
+            files::write_text(&branch, &commit)?;
+        }
+        Ok(Some(path))
+    }
+
+    fn route(&self, file: &str) -> String {
+        format!("/{}/resolve/{}/{file}", self.name, self.revision())
+    }
+}
+
+/// The names that the cache gives a snapshot and a file's content, and the size of that.
 struct Identity {
     commit: String,
     etag: String,
+    size: u64,
+}
+
+/// A hash becomes a file name, so it must have only hexadecimal digits.
+fn plain_hash(hash: &str) -> Option<String> {
+    let is_plain = !hash.is_empty() && hash.chars().all(|c| c.is_ascii_hexdigit());
+    is_plain.then(|| hash.to_owned())
 }
 
 fn identify(route: &str) -> Result<Option<Identity>> {
@@ -81,31 +126,33 @@ fn identify(route: &str) -> Result<Option<Identity>> {
             route = next.into();
             continue;
         }
-        // They become file names, so they must be plain hashes.
         let hash = |header| {
-            let hash = response.header(header)?.trim_start_matches("W/").trim_matches('"');
-            let is_plain = !hash.is_empty() && hash.chars().all(|c| c.is_ascii_hexdigit());
-            is_plain.then(|| hash.to_owned())
+            plain_hash(response.header(header)?.trim_start_matches("W/").trim_matches('"'))
         };
         let commit = hash("x-repo-commit").ok_or("the hub named no commit")?;
         let etag = hash("x-linked-etag").or_else(|| hash("etag")).ok_or("the hub gave no ETag")?;
-        return Ok(Some(Identity { commit, etag }));
+        // The length of a redirect is not that of the file.
+        let length = response.header("content-length").filter(|_| response.status() == 200);
+        let size = response.header("x-linked-size").or(length).and_then(|size| size.parse().ok());
+        return Ok(Some(Identity { commit, etag, size: size.ok_or("the hub gave no size")? }));
     }
     Err("the hub redirects too often".into())
 }
 
-/// A body that is shorter than it says is an error of the reader.
-fn download(route: &str, target: &Path, label: &str) -> Result<()> {
+/// Fails unless `size` bytes arrive. A body that gives no length just ends if it is cut off.
+fn download(route: &str, size: u64, target: &Path, label: &str) -> Result<()> {
     let response = request("GET", route, MAX_REDIRECTS).call()?;
-    let total = response.header("content-length").and_then(|len| len.parse::<u64>().ok());
     let (mut body, mut file, mut log) =
         (response.into_reader(), File::create(target)?, io::stderr());
     let mut done = 0;
     while let bytes @ 1.. = io::copy(&mut (&mut body).take(BYTES_A_REPORT), &mut file)? {
         done += bytes;
-        if let Some(total @ 1..) = total.filter(|_| log.is_terminal()) {
-            write!(log, "{label}: {}%\r", 100 * done / total)?;
+        if log.is_terminal() {
+            write!(log, "{label}: {}%\r", 100 * done / size.max(done))?;
         }
+    }
+    if done != size {
+        return Err(format!("the hub sent {done} bytes, not {size}").into());
     }
     writeln!(log, "{label}: downloaded {done} bytes")?;
     Ok(file.sync_all()?)
@@ -120,7 +167,9 @@ fn request(method: &str, route: &str, redirects: u32) -> Request {
         .redirects(redirects)
         .redirect_auth_headers(RedirectAuthHeaders::SameHost)
         .build()
-        .request(method, &format!("{}{route}", endpoint.trim_end_matches('/')));
+        .request(method, &format!("{}{route}", endpoint.trim_end_matches('/')))
+        // Sizes are then those of the files.
+        .set("accept-encoding", "identity");
     match variable("HF_TOKEN").or_else(|| fs::read_to_string(home()?.join("token")).ok()) {
         Some(token) => request.set("authorization", &format!("Bearer {}", token.trim())),
         None => request,

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{Result, hub};
+use crate::Result;
+use crate::hub::{self, Snapshot};
 
 pub const CONFIG: &str = "config.json";
 pub const TOKENIZER: &str = "tokenizer.json";
@@ -10,7 +11,7 @@ pub const WEIGHTS: &str = "model.safetensors";
 
 pub enum Source {
     Folder(PathBuf),
-    Hub(String),
+    Hub(Snapshot),
 }
 
 impl Source {
@@ -18,7 +19,7 @@ impl Source {
     pub fn new(model: &Path) -> Result<Source> {
         match model.to_str() {
             _ if model.is_dir() => Ok(Source::Folder(model.into())),
-            Some(name) if hub::is_name(name) => Ok(Source::Hub(name.into())),
+            Some(name) if hub::is_name(name) => Ok(Source::Hub(Snapshot::new(name)?)),
             _ => Err(format!("{} is neither a folder nor a hub name", model.display()).into()),
         }
     }
@@ -26,10 +27,13 @@ impl Source {
     pub fn get(&self, file: &str) -> Result<PathBuf> {
         let complaint = || match self {
             Source::Folder(folder) => format!("{} has no {file}", folder.display()),
-            Source::Hub(name) if hub::is_offline() => {
+            Source::Hub(Snapshot { name, .. }) if hub::is_offline() => {
                 format!("{file} of {name} is not in the cache, and HF_HUB_OFFLINE is set")
             }
-            Source::Hub(name) => format!("{name} is no folder, and the hub has no {file} for it"),
+            Source::Hub(snapshot) => {
+                let (name, revision) = (&snapshot.name, snapshot.revision());
+                format!("{name} is no folder, and the hub has no {file} for it at {revision}")
+            }
         };
         Ok(self.find(file)?.ok_or_else(complaint)?)
     }
@@ -38,7 +42,8 @@ impl Source {
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
         match self {
             Source::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists())),
-            Source::Hub(name) => hub::fetch(name, file).map_err(|error| {
+            Source::Hub(snapshot) => snapshot.fetch(file).map_err(|error| {
+                let name = &snapshot.name;
                 format!("{name} is no folder, and its {file} did not download: {error}").into()
             }),
         }

@@ -16,11 +16,15 @@ pub const TRAIN: &str = "text.txt --model tiny --batch 2 --length 8 --rate 0.01"
 
 pub type Tensors = BTreeMap<String, Tensor>;
 
-pub struct Fixture(TempDir);
+pub struct Fixture {
+    folder: TempDir,
+    /// The address of a mock hub. With none, the program is offline.
+    pub hub: Option<String>,
+}
 
 impl Fixture {
     pub fn new() -> Fixture {
-        let fixture = Fixture(TempDir::new().unwrap());
+        let fixture = Fixture { folder: TempDir::new().unwrap(), hub: None };
         fs::create_dir(fixture.path("tiny")).unwrap();
         let config = json!({
             "model_type": "gpt2", "vocab_size": LETTERS.len(), "n_positions": 16,
@@ -39,7 +43,7 @@ impl Fixture {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl ToString) {
@@ -85,17 +89,19 @@ impl Fixture {
         let output = self.output(line);
         let error = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(1), "{line}: {error}");
-        assert!(error.starts_with("error: ") && error.contains(complaint), "{line}: {error}");
+        let first = error.lines().find(|line| !line.contains(": downloaded ")).unwrap_or_default();
+        assert!(first.starts_with("error: ") && error.contains(complaint), "{line}: {error}");
     }
 
     fn output(&self, line: &str) -> Output {
-        Command::new(env!("CARGO_BIN_EXE_finetune-gpt2"))
-            .args(line.split_whitespace())
-            .current_dir(self.0.path())
-            .env("HF_HUB_OFFLINE", "1")
-            .env("HF_HUB_CACHE", self.path("cache"))
-            .output()
-            .unwrap()
+        let mut command = Command::new(env!("CARGO_BIN_EXE_finetune-gpt2"));
+        command.args(line.split_whitespace()).current_dir(self.folder.path());
+        match &self.hub {
+            // The user's proxies and token are not for the mock.
+            Some(hub) => command.env_clear().env("HF_ENDPOINT", hub).env("HF_HOME", self.path("")),
+            None => command.env("HF_HUB_OFFLINE", "1"),
+        };
+        command.env("HF_HUB_CACHE", self.path("cache")).output().unwrap()
     }
 }
 

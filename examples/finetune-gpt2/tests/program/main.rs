@@ -1,6 +1,7 @@
-//! The whole program, on a tiny model. Nothing is downloaded.
+//! The whole program, on a tiny model. Nothing leaves this machine.
 
 mod fixture;
+mod hub;
 
 use std::collections::BTreeMap;
 use std::fs;
