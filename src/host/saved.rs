@@ -65,7 +65,7 @@ impl Saved {
     ///
     /// There is a cotangent for each output, of its dtype and shape. That of an output which is no float
     /// is ignored. An output with `None` adds nothing to the gradients, even where its derivative is
-    /// infinite, but a scan or an opaque op gets zeros for it.
+    /// infinite.
     pub fn backward(
         &self,
         inputs: &[View],
