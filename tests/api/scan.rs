@@ -1,5 +1,7 @@
 //! `scan`, against the loop that it stands for.
 
+mod zeros;
+
 use cranegrad::custom::{Context, CustomOp, Registry};
 use cranegrad::{
     Backend, DType, ErrorKind, Generator, Result, Tensor, checkpoint, counters, grad, hessian, jit,

@@ -6,9 +6,11 @@
 
 use std::sync::Arc;
 
+use super::absent::{gate, is_gate};
 use super::flow::{Sources, through_call};
+use super::jvp::jvp;
 use super::scan::Differentiated;
-use super::{Result, jvp, vjp};
+use super::{Result, transposed};
 use crate::passes::needed_for;
 use crate::{
     Builder, Call, CallKind, Callee, Graph, Handler, Need, Op, Results, Sweep, TypeError, Value,
@@ -73,6 +75,9 @@ impl Tangent {
         results: &[Value],
         tangents: &[Value],
     ) -> Result<Results<Value>> {
+        if is_gate(&self.call) {
+            return Ok([gate(b, operands[0], tangents[0])?].into());
+        }
         if let Some(scan) = self.scan()? {
             return scan.tangents(b, operands, tangents).map(Into::into);
         }
@@ -114,6 +119,12 @@ impl Tangent {
         cotangents: &[Option<Value>],
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
     ) -> Result<Vec<(usize, Value)>> {
+        if let &[Some(cotangent)] = cotangents
+            && is_gate(&self.call)
+        {
+            let flag = primal(b, 0)?;
+            return Ok(vec![(1, gate(b, flag, cotangent)?)]);
+        }
         if let (Some(scan), Some(body)) = (self.scan()?, self.call.region()) {
             let operands =
                 (0..body.params().len()).map(|at| primal(b, at)).collect::<Result<Vec<_>>>()?;
@@ -155,7 +166,7 @@ impl Tangent {
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
     ) -> Result<Vec<Value>> {
         let positions = 0..body.params().len();
-        let joint = vjp(body, &self.mask(body), &vec![true; seeds.len()])?.joint()?;
+        let joint = transposed(body, &self.mask(body), &vec![true; seeds.len()])?.joint()?;
         let args = positions.map(|at| primal(b, at).and_then(|x| b.push(Op::Barrier, &[x])));
         let args = [&args.collect::<Result<Vec<_>>>()?, seeds].concat();
         Ok(b.inline(&joint, &args)?.split_off(seeds.len()))

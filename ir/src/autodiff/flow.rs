@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 
-use crate::{Call, CallKind, Graph, Op, Scan, UnaryOp};
+use crate::{Call, CallKind, Graph, Op, Scan, UnaryOp, Value};
 
 /// The positions of some parameters or operands.
 pub(super) type Sources = BTreeSet<usize>;
@@ -29,6 +29,46 @@ pub(super) fn through_call(call: &Call, operands: usize, results: usize) -> Vec<
             sources
         }
         _ => vec![all(); results],
+    }
+}
+
+/// For each parameter of the functional `graph`, whether a result that `of` marks is computed from
+/// it through floats alone, and through no `detach`.
+///
+/// These are the parameters that PyTorch gives a gradient, if only one of zeros, as after `round`.
+pub fn reached(graph: &Graph, of: &[bool]) -> Vec<bool> {
+    let mut is_reached = vec![false; graph.value_count()];
+    for (result, &is_marked) in graph.results().iter().zip(of) {
+        is_reached[result.index()] |= is_marked;
+    }
+    for inst in graph.insts().iter().rev().filter(|inst| inst.op != Op::Detach) {
+        let is_seeded = |&x: &Value| is_reached[x.index()] && graph.ty(x).dtype.is_float();
+        let of: Vec<_> = inst.results.iter().map(is_seeded).collect();
+        if !of.contains(&true) {
+            continue;
+        }
+        let operands = match inst.op.as_call().map(|call| &call.kind) {
+            Some(CallKind::Scan(scan)) => reached_by_scan(scan, of),
+            Some(CallKind::Traced { body, outputs, .. }) if !of[..*outputs].contains(&true) => {
+                reached(body, &of)
+            }
+            _ => vec![true; inst.operands.len()],
+        };
+        for (operand, is_marked) in inst.operands.iter().zip(operands) {
+            is_reached[operand.index()] |= is_marked;
+        }
+    }
+    graph.params().iter().map(|param| is_reached[param.index()]).collect()
+}
+
+fn reached_by_scan(scan: &Scan, mut of: Vec<bool>) -> Vec<bool> {
+    loop {
+        let mut operands = reached(&scan.body, &of);
+        let Some(carry) = (0..scan.carries).find(|&at| operands[at] && !of[at]) else {
+            operands[..scan.carries].copy_from_slice(&of[..scan.carries]);
+            return operands;
+        };
+        of[carry] = true;
     }
 }
 

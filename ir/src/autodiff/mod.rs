@@ -5,7 +5,9 @@
 //! graph: it can be differentiated again, and it fuses like any other code.
 //!
 //! A tangent or cotangent that is known to be zero is absent, and no instruction is built for it.
+//! A scan's derivative has zeros in its place, which a last pass keeps away from slopes.
 
+mod absent;
 mod call;
 mod cotangent;
 mod flow;
@@ -13,7 +15,8 @@ mod jvp;
 mod scan;
 mod transpose;
 
-pub use jvp::jvp;
+pub use absent::without_cotangents;
+pub use flow::reached;
 
 use crate::{Builder, Graph, TypeError, Value};
 
@@ -37,6 +40,23 @@ pub struct Vjp {
 /// functional. Each hand-written backward is left as a [`CallKind::Derivative`](crate::CallKind), so
 /// that it is only asked for if it is needed.
 pub fn vjp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
+    let halves = transposed(graph, wrt, of)?;
+    let cotangents = halves.backward.params().len() - halves.residuals;
+    Ok(Vjp { backward: absent::with_gates(halves.backward, 0..cotangents)?, ..halves })
+}
+
+/// The graph that also takes a tangent for each parameter that `wrt` marks, and also gives one for
+/// each result that `of` marks. The masks are as for [`vjp`].
+///
+/// The tangents of a call's outputs are left as a [`CallKind::Derivative`](crate::CallKind).
+pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
+    let derivative = jvp::jvp(graph, wrt, of)?;
+    let tangents = wrt.len()..derivative.params().len();
+    absent::with_gates(derivative, tangents)
+}
+
+/// [`vjp`], for part of a larger derivative, which gets its gates as a whole.
+fn transposed(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
     transpose::transpose(&jvp::linearise(graph, wrt, of, call::Tangent::push)?, wrt.len(), of.len())
 }
 

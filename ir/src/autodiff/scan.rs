@@ -1,9 +1,11 @@
 //! The derivatives of a scan, which are scans of its body's derivatives.
 //!
-//! A carry has a tangent, or a cotangent, in every step or in none.
+//! A carry that has a tangent, or a cotangent, in any step has one in all. In the others it is
+//! zeros, which [`absent`](super::absent) then keeps away from slopes.
 
 use super::call::Tangent;
-use super::{Result, jvp, vjp};
+use super::jvp::jvp;
+use super::{Result, transposed};
 use crate::{BinaryOp, Builder, Scan, Type, Value};
 
 /// A scan, and how it is differentiated.
@@ -92,7 +94,7 @@ impl Differentiated<'_> {
         }
         let seeded = cotangents[*carries..].iter().map(Option::is_some);
         let of: Vec<_> = carry_varies.iter().copied().chain(seeded).collect();
-        let joint = vjp(body, &wrt, &of)?.joint()?;
+        let joint = transposed(body, &wrt, &of)?.joint()?;
 
         let sequences = [&history[*carries..], xs, &present(&cotangents[*carries..])].concat();
         let results = b.scan(

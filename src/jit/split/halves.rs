@@ -7,11 +7,10 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cranegrad_ir::autodiff::Vjp;
+use cranegrad_ir::autodiff::{Vjp, without_cotangents};
 use cranegrad_ir::passes::{self, InlineCalls, WidenFloats};
-use cranegrad_ir::{Builder, Graph, Type, Value};
+use cranegrad_ir::{Builder, Call, Graph, Type, Value};
 
-use super::absent::without_cotangents;
 use crate::cache::Cache;
 use crate::deferred::Term;
 use crate::error::{IrResult, Result};
@@ -161,8 +160,9 @@ impl Halves {
         if let Some((entry, ())) = self.partial.find(|entry| (entry.0 == absent).then_some(())) {
             return Ok(entry);
         }
-        let stage =
-            self.backward.stage.rewritten(|whole| without_cotangents(whole, absent).lift())?;
+        let is_backward = |call: &Call| call.callee.name.ends_with(".backward");
+        let rewrite = |whole: &Graph| without_cotangents(whole, absent, &is_backward).lift();
+        let stage = self.backward.stage.rewritten(rewrite)?;
         Ok(self.partial.insert((absent.to_vec(), stage)))
     }
 

@@ -1,6 +1,5 @@
 //! Forward and backward as two compiled programs, for when the cotangent comes later.
 
-mod absent;
 mod halves;
 
 pub(crate) use halves::{Arguments, Halves};

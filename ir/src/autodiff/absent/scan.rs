@@ -1,0 +1,252 @@
+//! Following absent derivatives through the steps of a scan.
+//!
+//! Which of them a step has depends only on its position, and never on data. So the flags are
+//! computed ahead, and the scan takes those that its gates read as further sequences. A scan in
+//! which no absent derivative is scaled stays as it is, and its flags are dead code.
+
+use super::presence::Presence::{Always, Never, Primal, When};
+use super::presence::{Item, Presence};
+use super::{IsBackward, inline};
+use crate::autodiff::Result;
+use crate::passes::{Pass, RemoveDead, needed_for};
+use crate::{Builder, CompareOp, DType, Graph, Op, ReduceOp, Scan, Size, Type, UnaryOp, Value};
+
+/// Appends `scan`, with the gates that it needs.
+pub fn push(
+    b: &mut Builder,
+    scan: &Scan,
+    operands: &[Item],
+    is_backward: IsBackward,
+) -> Result<Vec<Item>> {
+    let step = Step::settled(b.graph(), scan, operands, is_backward)?;
+    let flags = step.flags(b, operands)?;
+    let values = step.values(b, operands, &flags.operands)?;
+    let item = |(value, (presence, rows))| Ok(Item { rows, ..Item::new(b, value, presence)? });
+    values.into_iter().zip(flags.results).map(item).collect()
+}
+
+/// The body of a scan, with gates.
+struct Step<'a> {
+    scan: &'a Scan,
+    /// After the body's parameters, it takes the flags of those at `flagged`. After the body's
+    /// results, it gives a flag for each of them.
+    graph: Graph,
+    flagged: Vec<usize>,
+    /// The presence, over all steps, of each of the body's parameters and results.
+    params: Vec<Presence<()>>,
+    results: Vec<Presence<()>>,
+}
+
+struct Flags {
+    /// For each operand at [`Step::flagged`], its flag at each position.
+    operands: Vec<Value>,
+    /// The presence of each result, and any [`Item::rows`].
+    results: Vec<(Presence, Option<Value>)>,
+}
+
+impl<'a> Step<'a> {
+    /// The step in which each carry's presence covers both the first one's and the next one's.
+    fn settled(
+        outer: &Graph,
+        scan: &'a Scan,
+        operands: &[Item],
+        is_backward: IsBackward,
+    ) -> Result<Step<'a>> {
+        let mut params: Vec<_> = operands.iter().map(|x| x.presence.without_flag()).collect();
+        loop {
+            let step = Step::new(scan, params.clone(), is_backward)?;
+            for carry in 0..scan.carries {
+                params[carry] = match (params[carry], step.results[carry]) {
+                    (own, next) if own == next => own,
+                    (Primal, _) if operands[carry].as_term(outer) == Never => Never,
+                    (Primal | Always, Primal | Always) => Always,
+                    _ => When(()),
+                };
+            }
+            if params == step.params {
+                return Ok(step);
+            }
+        }
+    }
+
+    fn new(scan: &'a Scan, params: Vec<Presence<()>>, is_backward: IsBackward) -> Result<Step<'a>> {
+        let body = &scan.body;
+        let mut b = Builder::new();
+        let values: Vec<_> = body.params().iter().map(|&x| b.param(body.ty(x).clone())).collect();
+        let mut args = Vec::new();
+        for (&value, presence) in values.iter().zip(&params) {
+            let presence = match presence {
+                Primal => Primal,
+                Always => Always,
+                Never => Never,
+                When(()) => When(b.param(Type::scalar(DType::Bool))),
+            };
+            args.push(Item::new(&mut b, value, presence)?);
+        }
+        let items = inline(&mut b, body, args, is_backward)?;
+
+        let mut results = Vec::new();
+        let mut flags = Vec::new();
+        for (at, item) in items.iter().enumerate() {
+            let is_derivative = at < scan.carries && params[at] != Primal;
+            let presence = if is_derivative { item.as_term(b.graph()) } else { item.presence };
+            results.push(presence.without_flag());
+            flags.push(presence.flag(&mut b)?);
+        }
+        let graph = b.finish(items.iter().map(|item| item.value).chain(flags));
+        let flagged = (0..params.len()).filter(|&at| params[at] == When(())).collect();
+        Ok(Step { scan, graph, flagged, params, results })
+    }
+
+    /// Appends the scan itself. `flags` are those of [`Flags::operands`].
+    fn values(&self, b: &mut Builder, operands: &[Item], flags: &[Value]) -> Result<Vec<Value>> {
+        let results = self.graph.results()[..self.results.len()].to_vec();
+        let body = RemoveDead.run(&self.graph.clone().with_results(results))?;
+        let uses = body.use_counts();
+        let flag_params = &body.params()[operands.len()..];
+        let read: Vec<_> = (0..flags.len()).filter(|&n| uses[flag_params[n].index()] > 0).collect();
+
+        let values: Vec<_> = operands.iter().map(|operand| operand.value).collect();
+        let [first, xs, shared] = self.scan.parts(&values);
+        let mut sequences = xs.to_vec();
+        sequences.extend(read.iter().map(|&n| flags[n]));
+        b.scan(self.course(), [first, &sequences, shared], |b, [carries, mut positions, shared]| {
+            let mut own_flags = vec![Never.flag(b)?; flags.len()];
+            for (&n, flag) in read.iter().zip(positions.split_off(xs.len())) {
+                own_flags[n] = flag;
+            }
+            b.inline(&body, &[carries, positions, shared, own_flags].concat())
+        })
+    }
+
+    fn flags(&self, b: &mut Builder, operands: &[Item]) -> Result<Flags> {
+        let Scan { length, carries, .. } = self.scan;
+        let (carried, others) =
+            self.flagged.split_at(self.flagged.partition_point(|at| at < carries));
+        let mut first = Vec::new();
+        for &at in carried {
+            first.push(operands[at].as_term(b.graph()).flag(b)?);
+        }
+        let mut given = Vec::new();
+        for &at in others {
+            let is_sequence = at < carries + self.scan.xs;
+            given.push(match operands[at].rows {
+                Some(rows) if is_sequence => rows,
+                _ => repeated(b, operands[at].presence, length)?,
+            });
+        }
+        let outputs = (*carries..self.results.len()).filter(|&at| self.results[at] == When(()));
+        let outputs: Vec<_> = outputs.collect();
+        let found =
+            self.scan_of_flags(b, operands, [&first, &given], &[carried, &outputs].concat())?;
+        let (last, stacked) = found.split_at(carried.len());
+        let (entering, leaving) = stacked.split_at(carried.len());
+
+        let mut results = Vec::new();
+        for (at, &output) in self.results.iter().enumerate() {
+            let presence = match if at < *carries { self.params[at] } else { output } {
+                Primal => Primal,
+                Never => Never,
+                _ if at >= *carries && *length == 0 => Never,
+                Always | When(()) => Always,
+            };
+            results.push((presence, None));
+        }
+        for (&at, &rows) in outputs.iter().zip(leaving) {
+            results[at] = (When(any(b, rows)?), Some(rows));
+        }
+        let mut sequences = Vec::new();
+        for (n, &at) in carried.iter().enumerate() {
+            let first = Presence::of_flag(b.graph(), first[n]);
+            let (rows, last) = match self.results[at] {
+                When(()) => (entering[n], When(last[n])),
+                Never => self.flags_of_settling(b, first, Never)?,
+                Primal | Always => self.flags_of_settling(b, first, Always)?,
+            };
+            sequences.push(rows);
+            results[at].0 = last;
+        }
+        Ok(Flags { operands: [sequences, given].concat(), results })
+    }
+
+    /// A scan that carries the flags `first`, and reads those that are `given`. `wanted` are the
+    /// results that have flags. It gives the last flags, those that each step starts from, and
+    /// those of the outputs.
+    fn scan_of_flags(
+        &self,
+        b: &mut Builder,
+        operands: &[Item],
+        [first, given]: [&[Value]; 2],
+        wanted: &[usize],
+    ) -> Result<Vec<Value>> {
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let all = &self.graph.results()[self.results.len()..];
+        let body = needed_for(&self.graph, &wanted.iter().map(|&at| all[at]).collect::<Vec<_>>())?;
+        let values: Vec<_> = operands.iter().map(|operand| operand.value).collect();
+        // No flag reads a carry, so the first ones can stand in at every step.
+        let [stand_ins, xs, shared] = self.scan.parts(&values);
+        let parts = [first, &[xs, given].concat(), &[stand_ins, shared].concat()];
+        b.scan(self.course(), parts, |b, [flags, positions, fixed]| {
+            let (xs, given) = positions.split_at(xs.len());
+            let (carries, shared) = fixed.split_at(stand_ins.len());
+            let found = b.inline(&body, &[carries, xs, shared, &flags, given].concat())?;
+            let (next, outputs) = found.split_at(flags.len());
+            Ok([next, &flags, outputs].concat())
+        })
+    }
+
+    /// For a carry that has the presence `later` after any step, and so needs no scan of flags:
+    /// its flag at each position, and its last presence.
+    fn flags_of_settling(
+        &self,
+        b: &mut Builder,
+        first: Presence,
+        later: Presence,
+    ) -> Result<(Value, Presence)> {
+        let Scan { length, is_reversed, .. } = self.scan;
+        let start = if *is_reversed { length - 1 } else { 0.into() };
+        let start = b.push(Op::Size(start), &[])?;
+        let positions = b.push(Op::Iota(length.clone()), &[])?;
+        let starts = b.push(Op::Broadcast(b.ty(positions).shape.clone()), &[start])?;
+        let is_start = b.compare(CompareOp::Eq, positions, starts)?;
+        let (at_start, elsewhere) = (repeated(b, first, length)?, repeated(b, later, length)?);
+        let rows = b.select(is_start, at_start, elsewhere)?;
+
+        let last = if *length == 0 {
+            first
+        } else if (length - 1).is_nonnegative() {
+            later
+        } else {
+            let steps = b.push(Op::Size(length.clone()), &[])?;
+            let has_steps = is_nonzero(b, steps)?;
+            match later {
+                Never => When(b.unary(UnaryOp::Not, has_steps)?).and(b, first)?,
+                _ => When(has_steps).or(b, first)?,
+            }
+        };
+        Ok((rows, last))
+    }
+
+    fn course(&self) -> (&Size, bool) {
+        (&self.scan.length, self.scan.is_reversed)
+    }
+}
+
+fn repeated(b: &mut Builder, presence: Presence, length: &Size) -> Result {
+    let flag = presence.flag(b)?;
+    b.push(Op::Broadcast([length.clone()].into_iter().collect()), &[flag])
+}
+
+fn any(b: &mut Builder, flags: Value) -> Result {
+    let counts = b.convert(flags, DType::I64)?;
+    let count = b.reduce(ReduceOp::Sum, counts, &[0])?;
+    let count = b.reshape(count, &[])?;
+    is_nonzero(b, count)
+}
+
+fn is_nonzero(b: &mut Builder, count: Value) -> Result {
+    let zero = b.full_like(0.0, count)?;
+    b.compare(CompareOp::Ne, count, zero)
+}
