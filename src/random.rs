@@ -6,6 +6,7 @@ use cranegrad_ir::{BinaryOp, DType, Op};
 
 use crate::error::{Result, ensure};
 use crate::trace::{Size, apply, named, op};
+use crate::vmap::{Moment, examples_sharing};
 use crate::{Tensor, Tree};
 
 /// A seeded source of random tensors.
@@ -14,6 +15,8 @@ use crate::{Tensor, Tree};
 /// as elementwise work does, and have the same bits on any number of threads and when backward
 /// computes them again. Each draw writes to the state, so a [`jit`](crate::jit) function that takes
 /// or captures a generator draws anew at each call. Its state is that of a [`Tree`]: two integers.
+///
+/// Under [`vmap`](crate::vmap), a generator that the examples share gives each of them its own draws.
 ///
 /// ```
 /// use cranegrad::{DType, Generator, jit};
@@ -29,19 +32,22 @@ use crate::{Tensor, Tree};
 pub struct Generator {
     key: Tensor,
     draws: Tensor,
+    /// One that is made inside a `vmap` belongs to its example, as it would in a loop.
+    made: Moment,
 }
 
 impl Generator {
     /// The generator with this seed. One that is made inside a `jit` function starts over at each call.
     pub fn new(seed: u64) -> Result<Generator> {
         let scalar = |value: i64| Tensor::from_slice(&[value], []);
-        Ok(Generator { key: scalar(seed as i64)?, draws: scalar(0)? })
+        Ok(Generator { key: scalar(seed as i64)?, draws: scalar(0)?, made: Moment::now() })
     }
 
     /// A new generator, independent of this one: for another thread, say.
     pub fn split(&self) -> Result<Generator> {
         named("split", [], || {
-            Ok(Generator { key: self.next_key()?, draws: self.draws.full_like(0)? })
+            let (key, draws) = (self.next_key()?, self.draws.full_like(0)?);
+            Ok(Generator { key, draws, made: Moment::now() })
         })
     }
 
@@ -96,6 +102,12 @@ impl Generator {
     }
 
     fn next_key(&self) -> Result<Tensor> {
+        let examples = examples_sharing(&self.draws, self.made);
+        examples.iter().try_fold(self.advance()?, |key, example| hash(&key, example))
+    }
+
+    /// Counts a draw, and gives its key.
+    fn advance(&self) -> Result<Tensor> {
         let key = hash(&self.key, &self.draws)?;
         self.draws.add_(1).map(|_| key)
     }

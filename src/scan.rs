@@ -55,7 +55,7 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
         let pairs = first.iter().zip(tree::leaves(next));
         first = pairs.map(|(first, next)| adapted(first, &next)).collect::<Result<_>>()?;
     };
-    let mut results = apply(&graph, [&first, &sequences, &captures], (&length, false))?;
+    let mut results = run_steps(&graph, [&first, &sequences, &captures], (&length, false))?;
     let (output, _) = output;
     for ((last, first), next) in results.iter_mut().zip(&first).zip(tree::leaves(&output.0)) {
         let marks = Marks { frozen: next.is_frozen(), ..first.marks().lasting() };
@@ -85,19 +85,9 @@ fn adapted(first: &Tensor, next: &Tensor) -> Result<Tensor> {
     Ok(converted.with_marks(Marks { weak: next.marks().weak, frozen, ..Marks::default() }))
 }
 
-/// [`scan`] over lists, in either direction. `step` gives the carries and then the outputs, and
-/// anything else that it wants to keep.
-pub(crate) fn over_leaves<R>(
-    first: &[Tensor],
-    xs: &[Tensor],
-    course: (&Size, bool),
-    step: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
-) -> Result<(Vec<Tensor>, R)> {
-    let Recording { graph, captures, output } = record_step(first, xs, step)?;
-    Ok((apply(&graph, [first, xs, &captures], course)?, output))
-}
-
-fn record_step<R>(
+/// Traces `step`, which gives the carries and then the outputs, and anything else that it wants to
+/// keep.
+pub(crate) fn record_step<R>(
     first: &[Tensor],
     xs: &[Tensor],
     step: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
@@ -132,7 +122,7 @@ fn record_step<R>(
 }
 
 /// Runs the loop whose step was traced into `graph`.
-fn apply(
+pub(crate) fn run_steps(
     graph: &Graph,
     [first, xs, captures]: [&[Tensor]; 3],
     (length, is_reversed): (&Size, bool),
@@ -182,5 +172,6 @@ pub(crate) fn retraced(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Tensor>> 
     let step = |carries: Vec<Tensor>, positions: Vec<Tensor>| {
         Ok((trace::replay(&scan.body, &[&carries, &positions, shared].concat())?, ()))
     };
-    Ok(over_leaves(first, xs, (&scan.length, scan.is_reversed), step)?.0)
+    let Recording { graph, captures, .. } = record_step(first, xs, step)?;
+    run_steps(&graph, [first, xs, &captures], (&scan.length, scan.is_reversed))
 }

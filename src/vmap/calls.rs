@@ -1,5 +1,6 @@
-//! Custom ops over a batch. Every operand and result of the new call has the batch dim.
+//! Custom ops over a batch.
 
+use std::iter::repeat;
 use std::sync::Arc;
 
 use cranegrad_ir::{Call, CallKind, Callee, Graph, Handler, Op, Size, Type};
@@ -13,50 +14,80 @@ use crate::plan::Foreign;
 use crate::tensor::Tensor;
 use crate::trace::{self, Derivative, Param, Recording};
 
-pub(super) fn batched(call: &Arc<Call>, operands: &[Tensor], size: &Size) -> Result<Vec<Tensor>> {
-    let prefixed = |ty: &Type| Type::new(ty.dtype, [size].into_iter().chain(&ty.shape));
-    let (kind, handler) = match &call.kind {
+pub(super) fn batched(call: &Arc<Call>, operands: &[Item], size: &Size) -> Result<Vec<Item>> {
+    match &call.kind {
         CallKind::Traced { body, outputs, saved } => {
-            let body = batched_body(body, operands, size)?;
-            let kind = CallKind::Traced { body, outputs: *outputs, saved: saved.clone() };
-            (kind, call.handler::<Derivative>().map(|_| batched_derivative(call.clone())))
+            traced(call, (body, *outputs, saved), operands, size)
         }
         CallKind::Opaque { results, needs, is_pure } => {
+            let operands = operands.iter().map(|operand| operand.batched(size));
+            let operands = operands.collect::<Result<Vec<_>>>()?;
+            let prefixed = |ty: &Type| Type::new(ty.dtype, [size].into_iter().chain(&ty.shape));
             let results: Vec<_> = results.iter().map(prefixed).collect();
             if let Some(rule) =
                 call.handler::<Foreign>().and_then(|foreign| foreign.vmap.as_deref())
                 && let Some(outputs) =
-                    rule.downcast_ref::<trace::VmapRule>().expect("a rule")(operands)?
+                    rule.downcast_ref::<trace::VmapRule>().expect("a rule")(&operands)?
             {
-                return checked(outputs, &results);
+                return Ok(Item::all(checked(outputs, &results)?, repeat(true)));
             }
             ensure!(
                 *is_pure,
                 Opaque,
                 "it is opaque and not pure, so it needs a `vmap` rule of its own"
             );
-            (
-                CallKind::Opaque { results, needs: needs.clone(), is_pure: true },
-                Some(in_a_loop(call.clone())),
-            )
+            let kind = CallKind::Opaque { results, needs: needs.clone(), is_pure: true };
+            let outputs = apply_like(call, kind, Some(in_a_loop(call.clone())), &operands)?;
+            Ok(Item::all(outputs, repeat(true)))
         }
-        _ => return Err(error!(Internal, "a derivative was never put in")),
-    };
+        _ => Err(error!(Internal, "a derivative was never put in")),
+    }
+}
+
+/// All that a hand-written derivative takes or gives gets the batch dim. The rest gets it only if it
+/// differs by example, which a generator's counter does not.
+fn traced(
+    call: &Arc<Call>,
+    (body, outputs, saved): (&Graph, usize, &[usize]),
+    operands: &[Item],
+    size: &Size,
+) -> Result<Vec<Item>> {
+    let mut operands = operands.to_vec();
+    for (at, operand) in operands.iter_mut().enumerate() {
+        if saved.contains(&at) || (outputs > 0 && operand.tensor.dtype().is_float()) {
+            *operand = operand.widened(size)?;
+        }
+    }
+    let params = operands.iter().map(|operand| Param::new(operand.tensor.ty().clone()));
+    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, |params| {
+        let args = Item::all(params, operands.iter().map(|operand| operand.is_batched));
+        let mut results = replay(body, args.into_iter(), size)?;
+        for (at, result) in results.iter_mut().enumerate() {
+            if at < outputs || saved.contains(&(operands.len() + at)) {
+                *result = result.widened(size)?;
+            }
+        }
+        Ok(results.into_iter().map(|item| (item.tensor, item.is_batched)).unzip())
+    });
+    let Recording::<Vec<bool>> { graph, captures, output: are_batched } = recording?;
+    ensure!(captures.is_empty(), Argument, "a `vmap` rule may use no tensor but its inputs");
+
+    let kind = CallKind::Traced { body: graph, outputs, saved: saved.into() };
+    let handler = call.handler::<Derivative>().map(|_| batched_derivative(call.clone()));
+    let operands: Vec<_> = operands.into_iter().map(|operand| operand.tensor).collect();
+    Ok(Item::all(apply_like(call, kind, handler, &operands)?, are_batched))
+}
+
+/// Applies the call that stands for `call` over the batch.
+fn apply_like(
+    call: &Call,
+    kind: CallKind,
+    handler: Option<Arc<dyn Handler>>,
+    operands: &[Tensor],
+) -> Result<Vec<Tensor>> {
     let callee =
         Callee { handler, name: format!("vmap({})", call.callee.name), ..call.callee.clone() };
     Ok(apply(Op::Call(Arc::new(Call { callee, kind })), operands)?.into_vec())
-}
-
-fn batched_body(body: &Graph, operands: &[Tensor], size: &Size) -> Result<Graph> {
-    let params = operands.iter().map(|operand| Param::new(operand.ty().clone()));
-    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, |params| {
-        let args = params.into_iter().map(|tensor| Item { tensor, is_batched: true });
-        let results = replay(body, args, size)?.into_iter().map(|item| item.batched(size));
-        Ok((results.collect::<Result<_>>()?, ()))
-    });
-    let Recording { graph, captures, .. } = recording?;
-    ensure!(captures.is_empty(), Argument, "a `vmap` rule may use no tensor but its inputs");
-    Ok(graph)
 }
 
 fn batched_derivative(call: Arc<Call>) -> Arc<dyn Handler> {

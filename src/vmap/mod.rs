@@ -4,21 +4,23 @@
 //! that depends on the batch.
 
 mod calls;
+mod examples;
 mod replay;
 
-use cranegrad_ir::{Size, Type};
+use cranegrad_ir::{DType, Op, Size, Type};
 
 use crate::error::{Result, ensure, error};
 use crate::tensor::{Marks, Tensor};
 use crate::trace::{self, Param, Recording};
 use crate::tree::{self, Tree};
+pub(crate) use examples::{Moment, examples_sharing};
 use replay::Item;
 
 /// Applies `function` to each position of dim 0 of the tensors of `batch`, and stacks the results.
 ///
 /// What all the examples share, it should capture. It is traced once, and may write to its argument;
-/// to what it captures, it may write only values that are the same for every example. So a random
-/// draw from a captured generator is shared too. Its results are fresh tensors.
+/// to what it captures, it may write only values that are the same for every example. A captured
+/// [`Generator`](crate::Generator) gives each example its own draws. The results are fresh tensors.
 ///
 /// ```
 /// use cranegrad::{Tensor, grad, vmap};
@@ -54,27 +56,34 @@ fn map_leaves<R>(
             ..Param::new(example)
         })
     };
-    let params = leaves.iter().map(param).collect::<Result<Vec<_>>>()?;
+    let mut params = leaves.iter().map(param).collect::<Result<Vec<_>>>()?;
+    params.push(Param::new(Type::scalar(DType::I64)));
+    let body = |mut own: Vec<Tensor>| {
+        let number = own.pop().expect("it was declared last");
+        examples::within(number, &own, leaves, || function(own.clone()))
+    };
     let symbols = trace::current_symbols().unwrap_or_default();
-    let Recording { graph, captures, output } = trace::record(symbols, params, function)?;
+    let Recording { graph, captures, output } = trace::record(symbols, params, body)?;
 
+    inputs.push(trace::named("vmap", [], || trace::apply(Op::Iota(size.clone()), &[]))?);
+    let mapped = inputs.len();
     inputs.extend(captures);
     let functional = trace::functionalise(&graph, &inputs)?;
     let item = |(position, tensor): (usize, &Tensor)| Item {
         tensor: tensor.clone(),
-        is_batched: position < leaves.len(),
+        is_batched: position < mapped,
     };
     let items = replay::replay(&functional.graph, inputs.iter().enumerate().map(item), &size)?;
 
     let targets =
         std::iter::repeat_n(None, graph.results().len()).chain(functional.written.iter().map(Some));
     let result = |(item, target): (Item, Option<&usize>)| match target {
-        Some(&input) if input >= leaves.len() && item.is_batched => {
+        Some(&input) if input >= mapped && item.is_batched => {
             let cause =
                 error!(Alias, "a captured tensor is written with values that differ by example");
             Err(cause.in_op("vmap", [inputs[input].describe()]))
         }
-        Some(&input) if input >= leaves.len() => item.tensor.copied(),
+        Some(&input) if input >= mapped => item.tensor.copied(),
         _ => item.batched(&size)?.copied()?.contiguous(),
     };
     let results = items.into_iter().zip(targets).map(result).collect::<Result<_>>()?;

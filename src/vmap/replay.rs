@@ -4,9 +4,9 @@ use cranegrad_ir::{Graph, Inst, Op, Results, Scan, Size};
 
 use super::calls;
 use crate::error::Result;
-use crate::scan::over_leaves;
+use crate::scan::{record_step, run_steps};
 use crate::tensor::Tensor;
-use crate::trace;
+use crate::trace::{self, Recording};
 
 /// A value of the graph: for each example along dim 0, or for all of them at once.
 #[derive(Clone)]
@@ -16,6 +16,16 @@ pub(super) struct Item {
 }
 
 impl Item {
+    pub fn all(tensors: Vec<Tensor>, are_batched: impl IntoIterator<Item = bool>) -> Vec<Item> {
+        let item = |(tensor, is_batched)| Item { tensor, is_batched };
+        tensors.into_iter().zip(are_batched).map(item).collect()
+    }
+
+    /// The same values, with the batch dim.
+    pub fn widened(&self, size: &Size) -> Result<Item> {
+        Ok(Item { tensor: self.batched(size)?, is_batched: true })
+    }
+
     /// The value for each of `size` examples.
     pub fn batched(&self, size: &Size) -> Result<Tensor> {
         match self.is_batched {
@@ -35,59 +45,80 @@ pub(super) fn replay(
     size: &Size,
 ) -> Result<Vec<Item>> {
     graph.replay(args, |inst, operands: &[Item]| {
-        let is_batched = operands.iter().any(|operand| operand.is_batched);
-        let results = trace::as_user(|| {
-            trace::named(inst.label(), [], || step(graph, inst, operands, size))
-        })?;
-        Ok(results.into_iter().map(|tensor| Item { tensor, is_batched }).collect())
+        trace::as_user(|| trace::named(inst.label(), [], || step(graph, inst, operands, size)))
     })
 }
 
-fn step(graph: &Graph, inst: &Inst, operands: &[Item], size: &Size) -> Result<Results<Tensor>> {
-    if !operands.iter().any(|operand| operand.is_batched) {
-        return apply(
-            inst.op.clone(),
-            &operands.iter().map(|x| x.tensor.clone()).collect::<Vec<_>>(),
-        );
-    }
-    if let (Op::Matmul, [rows, Item { tensor: shared, is_batched: false }]) = (&inst.op, operands)
-        && shared.rank() == 2
-    {
+fn step(graph: &Graph, inst: &Inst, operands: &[Item], size: &Size) -> Result<Results<Item>> {
+    let is_batched = operands.iter().any(|operand| operand.is_batched);
+    let results = match (&inst.op, operands) {
+        (op, _) if !is_batched => {
+            apply(op.clone(), &operands.iter().map(|x| x.tensor.clone()).collect::<Vec<_>>())?
+        }
         // One large product is faster than a batch of small ones.
-        return Ok([rows.tensor.matmul(shared)?].into());
-    }
-    if let Some(scan) = inst.op.as_scan() {
-        return batched_scan(scan, operands, size).map(Into::into);
-    }
-    let operands =
-        operands.iter().map(|operand| operand.batched(size)).collect::<Result<Vec<_>>>()?;
-    if let Op::Call(call) = &inst.op {
-        return calls::batched(call, &operands, size).map(Into::into);
-    }
-    let mut ops = inst.op.batched(size, &graph.ty(inst.operands[0]).shape).into_iter();
-    ops.try_fold(operands.into(), |operands: Results<_>, op| apply(op, &operands))
+        (Op::Matmul, [rows, Item { tensor: shared, is_batched: false }]) if shared.rank() == 2 => {
+            [rows.tensor.matmul(shared)?].into()
+        }
+        (op, _) if let Some(scan) = op.as_scan() => {
+            return batched_scan(scan, operands, size).map(Into::into);
+        }
+        (Op::Call(call), _) => return calls::batched(call, operands, size).map(Into::into),
+        (op, _) => {
+            let operands = operands.iter().map(|operand| operand.batched(size));
+            let mut ops = op.batched(size, &graph.ty(inst.operands[0]).shape).into_iter();
+            let operands = operands.collect::<Result<Results<_>>>()?;
+            ops.try_fold(operands, |operands, op| apply(op, &operands))?
+        }
+    };
+    Ok(results.into_iter().map(|tensor| Item { tensor, is_batched }).collect())
 }
 
-/// Every carry and output gets the batch dim. In a sequence it goes second, behind the positions.
-fn batched_scan(scan: &Scan, operands: &[Item], size: &Size) -> Result<Vec<Tensor>> {
+/// In a sequence, the batch dim goes second, behind the positions. A carry gets it only if some step
+/// makes it differ by example, which none does to a generator's counter.
+fn batched_scan(scan: &Scan, operands: &[Item], size: &Size) -> Result<Vec<Item>> {
     let [first, xs, shared] = scan.parts(operands);
-    let first = first.iter().map(|item| item.batched(size)).collect::<Result<Vec<_>>>()?;
-    let sequence =
-        |x: &Item| if x.is_batched { x.tensor.transpose(0, 1) } else { Ok(x.tensor.clone()) };
-    let sequences = xs.iter().map(sequence).collect::<Result<Vec<_>>>()?;
-    let step = |carries: Vec<Tensor>, positions: Vec<Tensor>| {
-        let carries = carries.into_iter().map(|tensor| Item { tensor, is_batched: true });
-        let positions = positions.into_iter().zip(xs).map(|(tensor, x)| Item { tensor, ..*x });
-        let results =
-            replay(&scan.body, carries.chain(positions).chain(shared.iter().cloned()), size)?;
-        Ok((results.iter().map(|item| item.batched(size)).collect::<Result<_>>()?, ()))
+    let mut first = first.to_vec();
+    let swapped = |x: &Item| match x.is_batched {
+        true => x.tensor.transpose(0, 1),
+        false => Ok(x.tensor.clone()),
     };
-    let (mut results, ()) =
-        over_leaves(&first, &sequences, (&scan.length, scan.is_reversed), step)?;
-    for output in &mut results[scan.carries..] {
-        *output = output.transpose(0, 1)?;
+    let sequences = xs.iter().map(swapped).collect::<Result<Vec<_>>>()?;
+    loop {
+        let starts: Vec<_> = first.iter().map(|item| item.tensor.clone()).collect();
+        let step = |carries: Vec<Tensor>, positions: Vec<Tensor>| {
+            let own = carries.iter().cloned().chain(positions).zip(first.iter().chain(xs));
+            let args = own.map(|(tensor, like)| Item { tensor, ..*like });
+            let mut results = replay(&scan.body, args.chain(shared.iter().cloned()), size)?;
+            for ((next, first), carry) in results.iter_mut().zip(&first).zip(carries) {
+                if first.is_batched {
+                    *next = next.widened(size)?;
+                } else if next.is_batched {
+                    // The step will be traced again, so any value of the carry's type will do.
+                    next.tensor = carry;
+                }
+            }
+            Ok(results.into_iter().map(|item| (item.tensor, item.is_batched)).unzip())
+        };
+        let recording: Recording<Vec<bool>> = record_step(&starts, &sequences, step)?;
+        let Recording { graph, captures, output: are_batched } = recording;
+
+        let mut is_settled = true;
+        for (carry, &is_batched) in first.iter_mut().zip(&are_batched) {
+            if is_batched && !carry.is_batched {
+                *carry = carry.widened(size)?;
+                is_settled = false;
+            }
+        }
+        if is_settled {
+            let course = (&scan.length, scan.is_reversed);
+            let results = run_steps(&graph, [&starts, &sequences, &captures], course)?;
+            let mut items = Item::all(results, are_batched);
+            for output in &mut items[scan.carries..] {
+                output.tensor = swapped(output)?;
+            }
+            return Ok(items);
+        }
     }
-    Ok(results)
 }
 
 pub(super) fn apply(op: Op, operands: &[Tensor]) -> Result<Results<Tensor>> {

@@ -1,6 +1,11 @@
 //! Random numbers: their distributions, and the bits that must not change.
 
-use cranegrad::{Backend, DType, ErrorKind, Generator, Result, Tensor, checkpoint, jit};
+use std::collections::HashSet;
+
+use cranegrad::{
+    Backend, DType, ErrorKind, Generator, Result, Tensor, checkpoint, grad, jacobian, jit, scan,
+    tree, vmap,
+};
 
 use crate::support::{Way, assert_fails, values, vector};
 
@@ -73,5 +78,85 @@ fn a_draw_fuses_with_what_uses_it() -> Result<()> {
     let function = jit(|(x, random): (&Tensor, &Generator)| x.tanh()?.dropout(0.5, random)?.add(x));
     let report = function.inspect((&Tensor::ones([512, 512], DType::F32)?, &Generator::new(3)?))?;
     assert!(report.planned_bytes < 1024, "{report}");
+    Ok(())
+}
+
+/// Asserts that no two rows of 64 elements are equal.
+#[track_caller]
+fn assert_rows_differ(draws: &Tensor, rows: usize) {
+    let all = values(draws);
+    let bits = |row: &[f64]| row.iter().map(|x| x.to_bits()).collect::<Vec<_>>();
+    let distinct: HashSet<_> = all.chunks(64).map(bits).collect();
+    assert_eq!((all.len(), distinct.len()), (64 * rows, rows));
+}
+
+#[test]
+fn each_example_gets_its_own_draws() -> Result<()> {
+    type Draw = fn(&Tensor, &Generator) -> Result<Tensor>;
+    let cases: [(Draw, usize); 8] = [
+        (|x, random| x.dropout(0.5, random), 1),
+        (|_, random| random.uniform([64], DType::F32), 1),
+        (|_, random| random.normal([64], DType::F64), 1),
+        (|x, random| x.dropout(0.5, &random.split()?), 1),
+        (|x, random| grad(x, |x| checkpoint(|| x.dropout(0.5, random))?.sum_all()), 1),
+        (|x, random| vmap(&Tensor::arange(3)?, |_| x.dropout(0.5, random)), 3),
+        (
+            |x, random| {
+                Ok(scan(x, &Tensor::arange(2)?, |x, _| Ok((x.clone(), x.dropout(0.5, random)?)))?.1)
+            },
+            2,
+        ),
+        (|x, random| Tensor::cat([x.dropout(0.5, random)?, x.dropout(0.5, random)?], 0), 2),
+    ];
+    for (draw, rows) in cases {
+        let mapped = |(xs, random): (&Tensor, &Generator)| vmap(xs, |x| draw(x, random));
+        let (compiled, random, twin) = (jit(mapped), Generator::new(4)?, Generator::new(4)?);
+        let mut all = Vec::new();
+        for batch in [3, 2] {
+            let xs = Tensor::ones([batch, 64], DType::F64)?;
+            let draws = compiled.call((&xs.dynamic(0)?, &random))?;
+            assert_eq!(values(&draws), values(&mapped((&xs, &twin))?));
+            all.push(draws);
+        }
+        assert_rows_differ(&Tensor::cat(all, 0)?, 5 * rows);
+        assert_eq!(compiled.compiles(), 1);
+        let empty = Tensor::ones([0, 64], DType::F64)?.dynamic(0)?;
+        assert_rows_differ(&compiled.call((&empty, &random))?, 0);
+    }
+    let (random, steps) = (Generator::new(4)?, Tensor::arange(2)?);
+    let noise = |(): &(), _: &Tensor| Ok(((), vmap(&steps, |_| random.uniform([64], DType::F32))?));
+    assert_rows_differ(&scan(&(), &steps, noise)?.1, 4);
+    Ok(())
+}
+
+#[test]
+fn an_example_s_own_generator_draws_as_it_would_in_a_loop() -> Result<()> {
+    let draw = |random: &Generator| random.uniform([4], DType::F32);
+    let fixed = vmap(&Tensor::arange(2)?, |_| draw(&Generator::new(7)?))?;
+    assert_eq!(values(&fixed), values(&draw(&Generator::new(7)?)?).repeat(2));
+
+    let random = Generator::new(7)?;
+    let batch = vmap(&Tensor::arange(2)?, |_| random.split())?;
+    let own = |example: i64| draw(&tree::map(&batch, |leaf| leaf.select(0, example)?.copied())?);
+    let want = values(&[own(0)?, own(1)?]);
+    assert!(want[..4] != want[4..] && values(&vmap(&batch, draw)?) == want);
+    Ok(())
+}
+
+#[test]
+fn every_backward_sees_the_masks_of_a_mapped_forward() -> Result<()> {
+    let random = Generator::new(8)?;
+    let drop = |x: &Tensor| checkpoint(|| x.dropout(0.5, &random));
+    for way in Way::ALL {
+        let (y, gradients) =
+            way.run(&|x| vmap(&x[0], drop), &[Tensor::ones([3, 64], DType::F64)?])?;
+        assert_rows_differ(&y, 3);
+        assert_eq!(values(&y), values(&gradients), "{way:?}");
+    }
+
+    // Two copies of one output have the same derivatives only if they share a mask.
+    let twice = |x: &Tensor| drop(x)?.repeat([2]);
+    let slopes = values(&jacobian(&vector(&[1.0; 32]), twice)?);
+    assert!(slopes[..1024] == slopes[1024..] && slopes.contains(&2.0));
     Ok(())
 }
