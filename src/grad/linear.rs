@@ -1,11 +1,13 @@
 //! A function, traced and differentiated, but not yet applied.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use cranegrad_ir::autodiff::{self, Vjp};
 use cranegrad_ir::passes::Functional;
 use cranegrad_ir::{Graph, Type};
 
+use super::reach::Reach;
 use crate::error::{IrResult, Result};
 use crate::tensor::{Access, Tensor};
 use crate::trace::{self, Mode, Outputs, Param, Recording, Size};
@@ -31,13 +33,14 @@ pub(crate) struct Cotangents {
     pub sizes: Vec<Size>,
     /// For each leaf that is differentiated, its type.
     pub types: Vec<Option<Type>>,
+    pub reach: Arc<Reach>,
 }
 
 /// A function, traced to be differentiated. The fields that [`Linearised`] has too mean the same.
 pub(super) struct Function<R> {
     /// It gives the outputs' results, then the outputs that are differentiated, and then the values
     /// to write.
-    pub graph: Graph,
+    pub graph: Arc<Graph>,
     pub wrt: Vec<bool>,
     /// Where the outputs that are differentiated are.
     pub seeded: Range<usize>,
@@ -101,19 +104,21 @@ impl<R: Tree, Aux: Tree> Function<(R, Aux)> {
                 .collect();
             let seeded = primary.leaves.into_iter().filter(Tensor::is_trainable);
             let results = outputs.results.iter().cloned().chain(seeded).collect();
-            let cotangents =
-                Cotangents { structure: primary.structure, sizes: primary.sizes, types };
-            Ok((results, (output, outputs, cotangents)))
+            Ok((results, (output, outputs, (primary.structure, primary.sizes, types))))
         };
         let mode = Mode { records_grad: true, in_backward: false, ..Mode::current() };
         let recording =
             mode.run(|| trace::record(trace::current_symbols().unwrap_or_default(), params, body));
-        let Recording { graph, captures, output: (output, outputs, cotangents) } = recording?;
+        let Recording { graph, captures, output: (output, outputs, form) } = recording?;
 
         let seeded = outputs.results.len()..graph.results().len();
         let wrt: Vec<_> = (0..graph.params().len()).map(|param| param < trainable.len()).collect();
         let inputs = [trainable, captures].concat();
         let Functional { graph, written, .. } = trace::functionalise(&graph, &inputs)?;
+        let graph = Arc::new(graph);
+        let reach = Arc::new(Reach::new(graph.clone(), seeded.clone()));
+        let (structure, sizes, types) = form;
+        let cotangents = Cotangents { structure, sizes, types, reach };
         Ok(Function { graph, wrt, seeded, inputs, written, output, outputs, cotangents })
     }
 }

@@ -6,10 +6,12 @@
 mod forward;
 mod linear;
 mod pullback;
+mod reach;
 
 pub use forward::{hessian, jacobian, jvp};
 pub(crate) use linear::{Cotangents, Linearised};
 pub use pullback::Pullback;
+pub(crate) use pullback::no_gradient;
 
 use crate::error::{Result, ensure};
 use crate::tensor::{Tensor, transaction};
@@ -20,7 +22,9 @@ use crate::tree::{self, Tree};
 ///
 /// The result is a tree like `params`. A leaf that is frozen, or is no float, is not differentiated:
 /// its place holds frozen zeros that take no memory. The function may write to such a leaf, and to
-/// the others under [`no_grad`](crate::no_grad). Calls nest, for gradients of higher order.
+/// the others under [`no_grad`](crate::no_grad). A leaf that the function's value does not reach
+/// gets [unreached](Tensor::is_unreached) zeros. Leaves that are the same tensor each get their own
+/// partial derivative. Calls nest, for gradients of higher order.
 ///
 /// ```
 /// use cranegrad::{Tensor, grad};

@@ -48,7 +48,7 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
     /// floats, are ignored.
     pub fn call(&self, cotangents: &R) -> Result<T> {
         let cotangents = tree::flatten(cotangents)?;
-        let seeds = trace::named("vjp", &cotangents.leaves, || {
+        let seeds: Vec<_> = trace::named("vjp", &cotangents.leaves, || {
             let is_open =
                 |own| trace::current_symbols().is_some_and(|open| Arc::ptr_eq(&open, own));
             ensure!(
@@ -56,7 +56,7 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
                 TraceEnded,
                 "a pullback was used after its trace had ended"
             );
-            let Cotangents { structure, sizes, types } = &self.cotangents;
+            let Cotangents { structure, sizes, types, .. } = &self.cotangents;
             let alike = cotangents.structure == *structure
                 && cotangents.sizes == *sizes
                 && cotangents.leaves.len() == types.len();
@@ -66,16 +66,20 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
                 .filter_map(|(seed, ty)| Some(seed.with_type(ty.as_ref()?, "a cotangent")))
                 .collect()
         })?;
-        let mut gradients = (self.backward)(seeds)?.into_iter();
-        tree::map(&self.params, |param| match param.is_trainable() {
-            true => gradients.next().expect("a gradient for each trainable leaf").beside(param),
-            false => no_gradient(param),
+        let reached = self.cotangents.reach.of(&seeds);
+        let mut gradients = (self.backward)(seeds)?.into_iter().zip(reached.iter());
+        tree::map(&self.params, |param| {
+            if !param.is_trainable() {
+                return no_gradient(param);
+            }
+            let (gradient, is_reached) = gradients.next().expect("one for each trainable leaf");
+            Ok(gradient.beside(param)?.unreached_if(!is_reached))
         })
     }
 }
 
-/// Frozen zeros like `leaf`, all in one element.
-pub(super) fn no_gradient(leaf: &Tensor) -> Result<Tensor> {
-    let zero = Tensor::number(Scalar::Int(0), leaf.dtype());
+/// Frozen, unreached zeros like `leaf`, all in one element.
+pub(crate) fn no_gradient(leaf: &Tensor) -> Result<Tensor> {
+    let zero = Tensor::number(Scalar::Int(0), leaf.dtype()).unreached_if(true);
     Ok(zero.take_view(Op::Broadcast(leaf.ty().shape.clone()))?.frozen(true))
 }

@@ -1,9 +1,12 @@
 //! Adam with decoupled weight decay.
 
-use super::slots::Slots;
+use std::collections::BTreeMap;
+
+use super::slots::{Pair, Slots};
 use super::{check_non_negative, checked_rate};
+use crate::deferred::Term;
 use crate::error::{Result, ensure};
-use crate::trace::named;
+use crate::trace::{self, named};
 use crate::{DType, Tensor, Tree};
 
 /// The options of [`AdamW`].
@@ -50,6 +53,10 @@ impl AdamWOptions {
 }
 
 /// Adam with decoupled weight decay, as `torch.optim.AdamW`.
+///
+/// Its first leaf is an `i64` vector that counts the steps of each leaf of the parameters. A single
+/// count of rank 0 may take its place, and stands for all that have state. Then come the two
+/// moments of each of those.
 #[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct AdamW {
@@ -66,14 +73,20 @@ struct Moments {
     square: Tensor,
 }
 
+impl Moments {
+    fn new(zeros: Tensor) -> Result<Moments> {
+        Ok(Moments { mean: zeros.copied()?, square: zeros })
+    }
+}
+
 impl AdamW {
     /// An optimiser for the trainable leaves of `params`.
     pub fn new(params: &impl Tree, options: AdamWOptions) -> Result<AdamW> {
         named("AdamW::new", [], || {
             options.check()?;
-            let moments =
-                Slots::new(params, |zeros| Ok(Moments { mean: zeros.copied()?, square: zeros }))?;
-            Ok(AdamW { options, steps: Tensor::from(0).to(DType::I64)?, moments })
+            let moments = Slots::new(params, Moments::new)?;
+            let steps = Tensor::zeros([moments.leaf_count()], DType::I64)?;
+            Ok(AdamW { options, steps, moments })
         })
     }
 
@@ -88,23 +101,64 @@ impl AdamW {
         let rate = learning_rate.into();
         named("AdamW::step", [], || {
             // The scalars are computed in f64: in f32, `1 - 0.999` keeps only five digits.
-            let (rate, steps) = (checked_rate(&rate)?, self.steps.add(1)?);
+            let rate = checked_rate(&rate)?;
+            let pairs = self.moments.pairs(params, grads)?;
+            let steps = self.counted(&pairs)?;
             let bias = |beta| complement(Tensor::from(beta).pow(steps.to(DType::F64)?)?);
             let kept = complement(rate.mul(weight_decay)?)?;
-            let step_size = rate.div(bias(beta1)?)?;
-            let unbias = bias(beta2)?.rsqrt()?;
+            let (mean_bias, square_bias) = (bias(beta1)?, bias(beta2)?);
 
-            let (params, moments) = self.moments.update(params, grads, |param, grad, old| {
-                let dtype = param.dtype();
+            // Each parameter's own scalars are computed ahead. If its kernel read them from a
+            // vector, at an offset, parameters of one shape could not share machine code.
+            let mut scalars = BTreeMap::new();
+            for (number, pair) in pairs.iter().enumerate().filter(|(_, pair)| pair.grad.is_some()) {
+                let dtype = pair.param.dtype().widened();
+                let own = |all: &Tensor| all.expand([pairs.len()])?.select(0, number);
+                let step_size = rate.div(own(&mean_bias)?)?.to(dtype)?;
+                let unbias = own(&square_bias)?.rsqrt()?.to(dtype)?;
+                scalars.insert(number, (step_size, unbias));
+            }
+
+            let rule = |number: usize, param: Tensor, grad: Tensor, old: &Moments| {
+                let (dtype, (step_size, unbias)) = (param.dtype(), &scalars[&number]);
                 let mean = blend(&old.mean, &grad, beta1)?;
                 let square = blend(&old.square, &grad.square()?, beta2)?;
-                let spread = square.sqrt()?.mul(unbias.to(dtype)?)?.add(eps)?;
-                let change = mean.mul(step_size.to(dtype)?)?.div(spread)?;
+                let spread = square.sqrt()?.mul(unbias)?.add(eps)?;
+                let change = mean.mul(step_size)?.div(spread)?;
                 Ok((param.mul(kept.to(dtype)?)?.sub(change)?, Moments { mean, square }))
-            })?;
+            };
+            let (params, moments) = self.moments.update(params, &pairs, Moments::new, rule)?;
             Ok((params, AdamW { options: self.options, steps, moments }))
         })
     }
+
+    /// The counts of steps, after this one. A single count stays one for as long as it can, so
+    /// that the new state can be written over the old.
+    fn counted(&self, pairs: &[Pair]) -> Result<Tensor> {
+        let keeps_pace = |pair: &Pair| match pair.has_state {
+            true => pair.grad.is_some(),
+            false => !pair.param.is_trainable(),
+        };
+        let counts = match self.steps.rank() {
+            0 if pairs.iter().all(keeps_pace) => return self.steps.add(1),
+            0 => self.steps.mul(ones_where(pairs, |pair| pair.has_state)?)?,
+            _ => self.steps.with_shape(&[(pairs.len() as i64).into()], "the counts of steps")?,
+        };
+        match pairs.iter().all(|pair| pair.grad.is_some()) {
+            true => counts.add(1),
+            false => counts.add(ones_where(pairs, |pair| pair.grad.is_some())?),
+        }
+    }
+}
+
+/// A vector with 1 for each of `pairs` that passes `test`, and otherwise 0. It is on no device.
+fn ones_where(pairs: &[Pair], test: impl Fn(&Pair) -> bool) -> Result<Tensor> {
+    let elements: Vec<i64> = pairs.iter().map(|pair| test(pair).into()).collect();
+    let ones = Tensor::from_slice(&elements, [elements.len()])?;
+    if trace::is_open() {
+        return Ok(ones);
+    }
+    Ok(Tensor::from_variable(Term::unplaced(ones.variable()?.term.array()?).into()))
 }
 
 fn complement(share: Tensor) -> Result<Tensor> {

@@ -22,15 +22,28 @@
 //! ```
 //!
 //! The learning rate is a run-time scalar, so a schedule never recompiles. The other options are
-//! static. A leaf that is frozen, or is no float, gets no state and comes back unchanged. A float
-//! narrower than `f32` has its state in `f32`, and is rounded once, after its update.
+//! static. A float narrower than `f32` has its state in `f32`, and is rounded once, after its update.
+//!
+//! A step leaves a leaf and its state as they are if the leaf is frozen or is no float, or if its
+//! gradient is [unreached](Tensor::is_unreached). A gradient that only happens to be zero still steps.
+//! By tape, [`take_grads`] gives the gradients.
+//!
+//! A leaf that is frozen from the start has no state. The first step after it is thawed adds that,
+//! so the optimiser which it returns has more leaves, and cannot be copied into the old one.
+//!
+//! Two trainable leaves that are the same tensor, or overlapping views of one, are an error. To tie
+//! weights, hold the tensor once and use it twice. To train them apart, give one
+//! [`copied`](Tensor::copied).
 
 mod adamw;
 mod sgd;
 mod slots;
+mod tape;
+mod ties;
 
 pub use adamw::{AdamW, AdamWOptions};
 pub use sgd::{Sgd, SgdOptions};
+pub use tape::take_grads;
 
 use crate::error::{Result, ensure};
 use crate::{DType, Tensor};

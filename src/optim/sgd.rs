@@ -33,6 +33,10 @@ impl SgdOptions {
         Self { nesterov, ..self }
     }
 
+    fn first_velocity(self, zeros: Tensor) -> Option<Tensor> {
+        (self.momentum > 0.0).then_some(zeros)
+    }
+
     fn check(self) -> Result<()> {
         check_non_negative("momentum", self.momentum)?;
         ensure!(!self.nesterov || self.momentum > 0.0, Argument, "nesterov needs a momentum");
@@ -53,8 +57,7 @@ impl Sgd {
     pub fn new(params: &impl Tree, options: SgdOptions) -> Result<Sgd> {
         named("Sgd::new", [], || {
             options.check()?;
-            let velocities =
-                Slots::new(params, |zeros| Ok((options.momentum > 0.0).then_some(zeros)))?;
+            let velocities = Slots::new(params, |zeros| Ok(options.first_velocity(zeros)))?;
             Ok(Sgd { options, velocities })
         })
     }
@@ -69,8 +72,10 @@ impl Sgd {
         let rate = learning_rate.into();
         named("Sgd::step", [], || {
             let rate = checked_rate(&rate)?;
+            let pairs = self.velocities.pairs(params, grads)?;
+            let initial = |zeros| Ok(self.options.first_velocity(zeros));
             let (params, velocities) =
-                self.velocities.update(params, grads, |p, g, velocity| {
+                self.velocities.update(params, &pairs, initial, |_, p, g, velocity| {
                     let (direction, velocity) = self.direction(&p, g, velocity.as_ref())?;
                     Ok((p.sub(direction.mul(rate.to(p.dtype())?)?)?, velocity))
                 })?;

@@ -36,7 +36,8 @@ pub fn vmap<T: Tree, R: Tree>(batch: &T, function: impl FnOnce(&T) -> Result<R>)
         let output = function(&tree::with_leaves(batch, examples)?)?;
         Ok((tree::flatten(&output)?.leaves, output))
     })?;
-    let like = |(new, old): (Tensor, Tensor)| new.frozen(old.is_frozen());
+    let like =
+        |(new, old): (Tensor, Tensor)| new.frozen(old.is_frozen()).unreached_if(old.is_unreached());
     tree::with_leaves(&output, leaves.into_iter().zip(tree::leaves(&output)).map(like).collect())
 }
 
@@ -60,6 +61,8 @@ fn map_leaves<R>(
     params.push(Param::new(Type::scalar(DType::I64)));
     let body = |mut own: Vec<Tensor>| {
         let number = own.pop().expect("it was declared last");
+        let like = |(own, leaf): (Tensor, &Tensor)| own.unreached_if(leaf.is_unreached());
+        let own: Vec<_> = own.into_iter().zip(leaves).map(like).collect();
         examples::within(number, &own, leaves, || function(own.clone()))
     };
     let symbols = trace::current_symbols().unwrap_or_default();

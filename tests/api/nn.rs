@@ -106,3 +106,31 @@ fn clipping_at_the_edges() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_infinite_element_zeroes_the_others_as_in_pytorch() -> Result<()> {
+    for dtype in [DType::F32, DType::F64] {
+        let got = values(&clip_grad_norm(&vector(&[1.0, f64::INFINITY]).to(dtype)?, 1.0)?);
+        assert!(got[0] == 0.0 && got[1].is_nan() && got[2] == f64::INFINITY, "{got:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_norm_neither_overflows_nor_vanishes() -> Result<()> {
+    let clip = |grads: &Vec<Tensor>| clip_grad_norm(grads, 1e-5);
+    let cases = [(DType::F32, [1e20, 5e37, 1e-30]), (DType::F64, [1e160, 1e300, 1e-300])];
+    for (dtype, units) in cases {
+        for unit in units {
+            let grads = vec![vector(&[3.0 * unit]).to(dtype)?, vector(&[-4.0 * unit]).to(dtype)?];
+            let clipped_unit = f64::min(unit, 2e-6);
+            for (clipped, norm) in [clip(&grads)?, jit(clip).call(&grads)?] {
+                assert_eq!(norm.dtype(), dtype);
+                let [a, b, norm] = values(&(clipped, norm))[..] else { panic!("three numbers") };
+                let ratios = vector(&[a / clipped_unit, b / clipped_unit, norm / unit]);
+                assert_close(&ratios, &[3.0, -4.0, 5.0], 1e-6);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,5 +1,8 @@
 //! The optimisers, against values from PyTorch 2.13.
 
+mod idle;
+mod ties;
+
 use cranegrad::optim::{AdamW, AdamWOptions, Sgd, SgdOptions};
 use cranegrad::{DType, ErrorKind, Result, Tensor, Tree, bf16, grad, jit, tree, value_and_grad};
 
@@ -114,8 +117,6 @@ fn leaves_must_match_the_state() -> Result<()> {
         (vec![w.clone()], ErrorKind::Argument, "there are 1 LEAFs, but state for 2"),
         (vec![wave(&[1]), frozen.clone()], ErrorKind::Shape, "LEAF 0 must have the shape [2]"),
         (vec![w.to(DType::BF16)?, frozen.clone()], ErrorKind::DType, "LEAF 0 must be f32"),
-        (vec![w.frozen(true), frozen], ErrorKind::Argument, "LEAF 0 is frozen"),
-        (vec![w, wave(&[3])], ErrorKind::Argument, "LEAF 1 is trainable"),
     ] {
         for (params, grads, leaf) in [(&bad, &good, "parameter"), (&good, &bad, "gradient")] {
             let message = message.replace("LEAF", leaf);
@@ -123,6 +124,8 @@ fn leaves_must_match_the_state() -> Result<()> {
             assert_fails(sgd.step(params, grads, 0.1), kind, &format!("Sgd::step: {message}"));
         }
     }
+    let stale = vec![w.frozen(true), frozen];
+    assert_fails(adamw.step(&good, &stale, 0.1), ErrorKind::Argument, "gradient 0 is frozen");
     let (first, second) = ([Some(wave(&[2])), None], [None, Some(wave(&[2]))]);
     let sgd = Sgd::new(&first, SgdOptions::default())?;
     assert_fails(sgd.step(&first, &second, 0.1), ErrorKind::Argument, "structure");
@@ -155,5 +158,14 @@ fn hyperparameters_must_be_legal() -> Result<()> {
     ] {
         assert_fails(optimiser.step(&w, &w, rate), kind, "Sgd::step: the learning rate");
     }
+    Ok(())
+}
+
+#[test]
+fn parameters_of_one_shape_share_their_machine_code() -> Result<()> {
+    let step = jit(|(params, adamw): (&Vec<Tensor>, &AdamW)| adamw.step(params, params, 0.1));
+    let params: Vec<_> = (0..24).flat_map(|_| [wave(&[128, 128]), wave(&[128])]).collect();
+    let report = step.inspect((&params, &AdamW::new(&params, AdamWOptions::default())?))?;
+    assert!(report.kernels.len() <= 50 && report.compiled_kernels <= 10, "{report}");
     Ok(())
 }

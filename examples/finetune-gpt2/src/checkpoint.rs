@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use cranegrad::{Generator, Tensor, Tree, safetensors, tree};
+use cranegrad::optim::AdamW;
+use cranegrad::{DType, Generator, Tensor, Tree, safetensors, tree};
 use serde_json::Value;
 
 use crate::config::Config;
@@ -32,7 +33,7 @@ impl Checkpoint {
             ("steps_done".into(), Tensor::from_slice(&[self.steps_done as i64], [])?),
             ("settings".into(), Tensor::from_slice(&settings, [settings.len()])?),
         ]);
-        stored.extend(numbered("optimiser", &self.state.optimiser));
+        stored.extend(numbered("optimiser", &with_one_count(&self.state.optimiser)?));
         stored.extend(numbered("random", &self.random));
         stored.extend(self.state.weights.clone());
         Ok(safetensors::save(path, stored)?)
@@ -62,10 +63,18 @@ impl Checkpoint {
             |name: &str| name.starts_with("optimiser.") || name.starts_with("random.");
         let (mut leaves, weights) = stored.into_iter().partition(|(name, _)| is_numbered(name));
         let mut state = State::new(weights::select(weights, config)?)?;
-        state.optimiser = refilled("optimiser", &state.optimiser, &mut leaves)?;
+        state.optimiser = refilled("optimiser", &with_one_count(&state.optimiser)?, &mut leaves)?;
         let random = refilled("random", &Generator::new(0)?, &mut leaves)?;
         Ok(Checkpoint { steps_done, settings, state, random })
     }
+}
+
+/// Every step reaches every weight, so the file has one count of steps for them all.
+fn with_one_count(optimiser: &AdamW) -> cranegrad::Result<AdamW> {
+    tree::map(optimiser, |leaf| match (leaf.dtype(), leaf.rank()) {
+        (DType::I64, 1) => leaf.select(0, 0),
+        _ => Ok(leaf.clone()),
+    })
 }
 
 fn numbered(part: &str, tree: &impl Tree) -> impl Iterator<Item = (String, Tensor)> {

@@ -169,7 +169,8 @@ impl Halves {
     pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {
         let types = self.cotangents.types.iter().map(|ty| ty.as_ref().map(|ty| args.concrete(ty)));
         let sizes = self.cotangents.sizes.iter().map(|size| size.at(&args.sizes)).collect();
-        Cotangents { structure: self.cotangents.structure.clone(), sizes, types: types.collect() }
+        let (structure, reach) = (self.cotangents.structure.clone(), self.cotangents.reach.clone());
+        Cotangents { structure, sizes, types: types.collect(), reach }
     }
 
     /// Completes the report on forward, and gives that on backward.
