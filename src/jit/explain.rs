@@ -82,6 +82,7 @@ impl LeafKey {
             change(of("layout"), &self.layout, &new.layout),
             change(whether("a number"), self.weak, new.weak),
             change(whether("frozen"), self.frozen, new.frozen),
+            change(whether("unreached"), self.unreached, new.unreached),
             change(whether("writable"), self.fixed.is_none(), new.fixed.is_none()),
         ];
         changes.into_iter().flatten()

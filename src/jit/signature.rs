@@ -48,6 +48,7 @@ pub(crate) struct LeafKey {
     pub rank: usize,
     pub weak: bool,
     pub frozen: bool,
+    pub unreached: bool,
     pub layout: Layout,
     /// Why it cannot be written, if it cannot.
     pub fixed: Option<&'static str>,
@@ -61,6 +62,7 @@ impl LeafKey {
             rank: leaf.rank(),
             weak,
             frozen,
+            unreached: leaf.is_unreached(),
             layout,
             fixed: leaf.why_fixed(),
         }
@@ -118,6 +120,7 @@ impl Signature {
             access: key.fixed.map_or(Access::Free, Access::Fixed),
             marks: Marks { weak: key.weak, frozen: key.frozen, ..Marks::default() },
             placement: self.gpu,
+            is_unreached: key.unreached,
             ..Param::new(ty.clone())
         })
     }

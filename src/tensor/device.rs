@@ -48,7 +48,8 @@ impl Tensor {
                 Gradient,
                 "no gradient would come back from {device}; move it before `with_grad`, or detach it"
             );
-            Ok(Tensor::from_variable(deferred::moved(&term, device)?.into()).marked_like(self))
+            let moved = Tensor::from_variable(deferred::moved(&term, device)?.into());
+            Ok(moved.marked_like(self).unreached_if(self.is_unreached()))
         })
     }
 

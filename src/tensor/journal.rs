@@ -40,6 +40,7 @@ impl Epoch {
 impl Locked<'_> {
     /// Lets the open transaction, if there is one, put back what is held now.
     pub fn note_write(&self) {
+        self.root.unmark_unreached();
         let epoch = self.storage.epoch.enter();
         JOURNAL.with_borrow_mut(|journal| {
             if let Some(entries) = journal {

@@ -12,12 +12,13 @@ mod lock;
 mod marks;
 mod storage;
 mod unread;
+mod unreached;
 mod view;
 mod write;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use cranegrad_ir::strides::{self, Strides};
 use cranegrad_ir::{DType, Scalar, Type};
@@ -76,6 +77,8 @@ pub(crate) struct Node {
     pub access: Access,
     /// The composite operation that made it.
     maker: Option<u64>,
+    /// For a root: see [`Tensor::is_unreached`].
+    is_unreached: AtomicBool,
     /// The trace for a cache that it was made in: see [`trace::survey`].
     survey: u64,
     /// For a root, the counts of its [handles](handle).
@@ -100,6 +103,7 @@ impl Node {
             symbols: None,
             access: Access::Free,
             maker: trace::composite(),
+            is_unreached: AtomicBool::new(false),
             survey: trace::current_survey(),
             claims: AtomicU64::new(0),
         }

@@ -47,7 +47,10 @@ impl Tensor {
 
     /// Overwrites this tensor with `values`, which have its type.
     pub(crate) fn write(&self, values: &Tensor) -> Result<()> {
-        self.writing_mode()?.run(|| self.write_back(values))
+        let stays_unreached = self.is_unreached() && values.is_unreached();
+        self.writing_mode()?.run(|| self.write_back(values))?;
+        self.clone().unreached_if(stays_unreached);
+        Ok(())
     }
 
     fn writing_mode(&self) -> Result<Mode> {

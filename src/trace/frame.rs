@@ -48,6 +48,7 @@ pub(crate) struct Param {
     pub access: Access,
     pub marks: Marks,
     pub placement: Option<Device>,
+    pub is_unreached: bool,
     pub stands_for: Option<Tensor>,
 }
 
@@ -55,7 +56,7 @@ impl Param {
     /// A row-major parameter that stands for nothing in particular.
     pub fn new(ty: Type) -> Param {
         let (strides, marks, placement, stands_for) = Default::default();
-        Param { ty, strides, access: Access::Free, marks, placement, stands_for }
+        Param { ty, strides, access: Access::Free, marks, placement, is_unreached: false, stands_for }
     }
 
     /// The parameter of an inner trace for the argument `tensor`.
@@ -66,6 +67,7 @@ impl Param {
             access: tensor.access()?,
             marks: tensor.marks().lasting(),
             placement: tensor.placement(),
+            is_unreached: false,
             stands_for: Some(tensor.clone()),
         })
     }
@@ -197,12 +199,12 @@ impl Frame {
     }
 
     fn declare(&mut self, param: Param) -> Tensor {
-        let Param { ty, strides, access, marks, placement, stands_for } = param;
+        let Param { ty, strides, access, marks, placement, is_unreached, stands_for } = param;
         note_placement(placement);
         let value = self.builder.param(ty);
         let mut node = self.root(value, stands_for).with_strides(strides);
         node.access = access;
-        Tensor::from(node).with_marks(marks)
+        Tensor::from(node).with_marks(marks).unreached_if(is_unreached)
     }
 
     /// A root for `value`.

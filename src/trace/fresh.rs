@@ -39,6 +39,7 @@ pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Res
     if is_own && root.identity() == result.identity() && strides.is_none() {
         return Ok(result);
     }
+    let is_unreached = result.is_unreached();
     let node = if is_open() {
         let is_writable = is_own && !result.is_expanded() && !result.is_detached();
         let own = if is_writable { result } else { apply(Op::Copy, &[&result])? };
@@ -48,7 +49,7 @@ pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Res
         Node::stored(if is_own { variable } else { variable.rehomed() })
     };
     let marks = Marks { weak: marks.weak, ..Default::default() };
-    Ok(Tensor::from(node.with_strides(strides)).with_marks(marks))
+    Ok(Tensor::from(node.with_strides(strides)).with_marks(marks).unreached_if(is_unreached))
 }
 
 /// The traced `tensor`, which cannot be written for this `reason`.

@@ -46,7 +46,10 @@ pub(crate) fn apply(op: Op, operands: &[&Tensor]) -> Result<Tensor> {
     scope::note(&op, operands.first().map(|x| x.ty()));
     match operands {
         [x] if op.is_view() => check_live(x).and_then(|()| x.take_view(op)),
-        _ => Ok(apply_all(op, operands)?.remove(0)),
+        _ => {
+            let is_unreached = Tensor::gives_unreached(&op, operands);
+            Ok(apply_all(op, operands)?.remove(0).unreached_if(is_unreached))
+        }
     }
 }
 
@@ -67,6 +70,7 @@ pub(crate) fn apply_all(op: Op, operands: &[&Tensor]) -> Result<Results<Tensor>>
     let typing = op.infer(&types).lift()?;
     require(typing.conditions, &typing.results)?;
     if op == Op::Write {
+        operands[0].unmark_unreached();
         show_sharing();
     }
     with_frame(|frame| {

@@ -82,7 +82,7 @@ impl Outputs {
         let roots = results
             .into_iter()
             .zip(&self.results)
-            .map(|(result, traced)| root(result, strides(traced)));
+            .map(|(result, traced)| Ok(root(result, strides(traced))?.unreached_if(traced.is_unreached())));
         let roots = roots.collect::<Result<Vec<_>>>()?;
         let rebuild = |(leaf, place): &(Tensor, Place)| {
             let tensor = match *place {
