@@ -3,9 +3,8 @@
 //! Backward computes the weights again. Each direction can then run as a band, a block of queries
 //! at a time, and memory grows only linearly with the length.
 
-use cranegrad_ir::{DType, Scalar};
-
 use super::broadcast::equal;
+use super::masking::Mask;
 use super::promote::same_dtype;
 use crate::checkpoint;
 use crate::error::{Result, ensure, error};
@@ -25,11 +24,15 @@ pub struct AttentionOptions {
 impl AttentionOptions {
     /// A mask that broadcasts to the scores, `[.., queries, keys]`. A bool mask keeps where it is
     /// true, and a float mask is added. A query that is left with no key gives zeros.
+    ///
+    /// Where the mask is false or `-inf`, a key and its value affect neither the query's output nor
+    /// its gradients. They may hold infinities and NaNs, as padding or an unfilled cache does.
     pub fn attn_mask<'a>(self, attn_mask: impl Into<Option<&'a Tensor>>) -> Self {
         Self { attn_mask: attn_mask.into().cloned(), ..self }
     }
 
-    /// Whether query `i` sees only the keys up to `i`. It cannot be combined with a mask.
+    /// Whether query `i` sees only the keys up to `i`, whatever the later keys and values hold. It
+    /// cannot be combined with a mask.
     pub fn is_causal(self, is_causal: bool) -> Self {
         Self { is_causal, ..self }
     }
@@ -67,6 +70,8 @@ impl Tensor {
                 Shape,
                 "each must have two dims or more"
             );
+            let ((_, keys), (_, values)) = (key.locate(-2)?, value.locate(-2)?);
+            ensure!(equal(&keys, &values), Shape, "there are {keys} keys but {values} values");
             self.in_wide_float(|query| {
                 let per_head = |x: &Tensor| match options.enable_gqa {
                     true => x.widened()?.shared_by_heads_of(query),
@@ -77,10 +82,7 @@ impl Tensor {
                     None => query.count(&[-1])?.maximum(1)?.rsqrt()?,
                 };
                 let (key, value) = (per_head(key)?, per_head(value)?);
-                checkpoint(|| {
-                    let scores = query.matmul(&key.transpose(-2, -1)?)?.mul(&scale)?;
-                    attention_weights(&scores, &options)?.matmul(&value)
-                })
+                checkpoint(|| attend(query, &key, &value, &scale, &options))
             })
         })
     }
@@ -94,25 +96,19 @@ impl Tensor {
     }
 }
 
-fn attention_weights(scores: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
-    let dtype = scores.dtype();
-    let bias =
-        |keep: &Tensor| keep.choose(Tensor::number(Scalar::Int(0), dtype), f64::NEG_INFINITY);
-    match (&options.attn_mask, options.is_causal) {
-        (None, false) => scores.softmax(-1),
-        // Every query sees the first key, so no row is fully masked.
-        (None, true) => {
-            let [queries, keys] = [2, 1].map(|back| scores.coordinates(scores.rank() - back));
-            scores.add(bias(&keys?.le(queries?)?)?)?.softmax(-1)
-        }
-        (Some(_), true) => Err(error!(Argument, "causal attention takes no mask")),
-        (Some(mask), false) => {
-            let bias = match mask.dtype() {
-                DType::Bool => bias(mask)?,
-                own if own == DType::F32 || own.widened() == dtype => mask.to(dtype)?,
-                own => return Err(error!(DType, "the mask must be bool or {dtype}, not {own}")),
-            };
-            scores.add(bias.broadcast_to(scores.extents())?)?.softmax_or_zeros()
-        }
-    }
+fn attend(
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    scale: &Tensor,
+    options: &AttentionOptions,
+) -> Result<Tensor> {
+    let products = query.matmul(&key.transpose(-2, -1)?)?;
+    let mask = match (&options.attn_mask, options.is_causal) {
+        (None, false) => return products.mul(scale)?.softmax_or_zeros()?.matmul(value),
+        (None, true) => Mask::causal(&products)?,
+        (Some(mask), false) => Mask::given(mask, &products)?,
+        (Some(_), true) => return Err(error!(Argument, "causal attention takes no mask")),
+    };
+    mask.attend(&mask.guard(&products, query, key)?.mul(scale)?, value)
 }

@@ -29,6 +29,7 @@ mod index;
 mod join;
 mod lerp;
 mod loss;
+mod masking;
 mod matmul;
 mod norm;
 mod operators;
