@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
-use super::spread;
+use super::{partition, spread};
 use crate::loops::{Index, IndexExt};
 use crate::plan::{BufferId, BufferType, Opaque, Product};
 
@@ -222,6 +222,10 @@ impl<'a, 'b> Grouper<'a, 'b> {
         let nodes = || pair.into_iter().flat_map(|cluster| self.nodes(cluster));
         if !nodes().all(|node| node.chain(rows).as_const().is_some_and(|chain| chain <= MAX_CHAIN))
         {
+            return false;
+        }
+        // A kernel of its own would split such a sum. Saving a launch is no reason to change its bits.
+        if *rows == 1 && !nodes().all(|node| partition::is_short_chain(&node.chain(rows))) {
             return false;
         }
         let lengths: Vec<Index> = nodes().map(|node| node.cut(rows).1.iter().product()).collect();

@@ -1,8 +1,8 @@
 //! From a group of nodes to a kernel: a loop over a task's rows, around the stages.
 //!
 //! A reduction across rows would have tasks meet in one element. Each task then gets a partial
-//! result of its own, and a second kernel combines those in order. Where they may be many, it adds
-//! `f32` results in `f64`. On a GPU, the tasks of a lone scatter may meet: it adds atomically.
+//! result of its own, and a second kernel combines those in order. It adds `f32` results in
+//! `f64`. On a GPU, the tasks of a lone scatter may meet: it adds atomically.
 
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
@@ -90,6 +90,8 @@ struct Nest {
     stages: Vec<(Stage, Vec<Bounds>)>,
     /// Roughly how many operations on elements a row takes.
     row_work: Index,
+    /// The most iterations that a stage makes in a row.
+    row_length: Index,
     /// The most iterations that an innermost loop has.
     span: Index,
     spread: Option<Spread>,
@@ -151,12 +153,13 @@ impl Nest {
                 let reach = if overlaps { Reach::Any } else { Reach::Loops };
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
             }
-            let (row_work, stages) = (length * stage.cost(), vec![(stage, inner)]);
+            let (row_work, stages) = (&length * stage.cost(), vec![(stage, inner)]);
             return Nest {
                 rows,
                 tasks,
                 stages,
                 row_work,
+                row_length: length,
                 span,
                 spread,
                 contended,
@@ -165,15 +168,26 @@ impl Nest {
             };
         }
 
-        let work =
-            |stage: &Stage| stage.loops.iter().map(|l| &l.1).product::<Index>() * stage.cost();
-        let row_work = stages.iter().map(work).sum();
+        let length = |stage: &Stage| stage.loops.iter().map(|l| &l.1).product::<Index>();
+        let row_work = stages.iter().map(|stage| length(stage) * stage.cost()).sum();
+        let row_length = stages.iter().map(length).fold(Index::from(1), |a, b| a.at_least(b));
         let innermost = stages.iter().filter_map(|stage| stage.loops.last());
         let span = innermost.fold(Index::from(1), |span, (_, extent)| span.at_least(extent));
         let bounded = |stage: Stage| (partition::whole(&stage.loops), stage);
         let stages = stages.into_iter().map(bounded).map(|(loops, stage)| (stage, loops)).collect();
         let rows = rows.clone();
-        Nest { rows, tasks, stages, row_work, span, spread, contended, reductions, reuses }
+        Nest {
+            rows,
+            tasks,
+            stages,
+            row_work,
+            row_length,
+            span,
+            spread,
+            contended,
+            reductions,
+            reuses,
+        }
     }
 
     /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
@@ -193,7 +207,10 @@ impl Nest {
         let per_task = match (self.tasks, self.spread) {
             (Tasks::Rows, _) => 1.into(),
             (_, Some(spread)) => spread.rows_per_task(&self.rows, &self.span, partials),
-            (_, None) => partition::rows_per_task(&self.rows, &self.row_work, partials),
+            (_, None) => match partials {
+                Some(len) => partition::rows_per_partial(&self.rows, &self.row_length, len),
+                None => partition::rows_per_task(&self.rows, &self.row_work),
+            },
         };
         // Even with no rows, one task must fill in a reduction's identity.
         let tasks = self.rows.ceil_div(&per_task).at_least(1);

@@ -4,7 +4,7 @@ use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
 
 use super::node::{Kind, Node, buffer_of};
-use super::partition;
+
 use super::stage::{IsShared, ROW};
 use crate::loops::{Access, Action, Body, Class, Def, Expr, Index, Memory, Store, Var};
 use crate::plan::{BufferId, BufferType, Plan};
@@ -121,7 +121,7 @@ impl Memories<'_> {
         let partial = Access { memory: Memory::Buffer(partials), offset: task * stride + &element };
         let mut value = body.push(Class::of(dtype), Expr::Load(partial));
         let mut total = buffer;
-        if (op, dtype) == (ReduceOp::Sum, DType::F32) && !partition::is_short_chain(tasks) {
+        if (op, dtype) == (ReduceOp::Sum, DType::F32) {
             self.plan.buffers.push(BufferType { dtype: DType::F64, len: len.clone() });
             total = self.plan.buffers.len() - 1;
             finishing.narrowed.insert(total, buffer);

@@ -24,6 +24,8 @@ const LONGEST_CHAIN: i64 = 4096;
 const WORK_PER_PARTIAL_ELEMENT: i64 = 256;
 /// The least work that is worth a task: a few microseconds.
 const MIN_TASK_WORK: i64 = 1 << 16;
+/// The work that one term of a sum is taken to be.
+const NOMINAL_COST: i64 = 4;
 const MAX_TASKS: i64 = 128;
 /// Each task has partial results to fill and to combine; this many rows make that cheap.
 const ROWS_PER_PARTIAL: i64 = 64;
@@ -131,19 +133,24 @@ pub(super) fn is_short_chain(terms: &Index) -> bool {
     terms.as_const().is_some_and(|terms| terms <= SHORT_CHAIN)
 }
 
-/// How many of `rows` a task takes, given the work of one, and the length of a task's partial
-/// results if it has any.
-pub(super) fn rows_per_task(rows: &Index, row_work: &Index, partials: Option<Index>) -> Index {
-    let worth_a_task = Index::from(MIN_TASK_WORK).ceil_div(row_work.at_least(1));
-    let share = rows.ceil_div(MAX_TASKS);
-    match partials {
-        Some(len) => {
-            let amortising = rows.ceil_div(ENOUGH_ROWS).at_most(ROWS_PER_PARTIAL);
-            let worthwhile = amortising.at_least(worth_a_task).at_most(SHORT_CHAIN);
-            let affordable = (len * WORK_PER_PARTIAL_ELEMENT).ceil_div(row_work.at_least(1));
-            let chain = affordable.at_least(LONG_CHAIN).at_most(LONGEST_CHAIN);
-            share.at_most(chain).at_least(worthwhile).at_least(1)
-        }
-        None => share.at_least(worth_a_task).at_least(1),
-    }
+/// How many of `rows` a task takes, given the work of one.
+pub(super) fn rows_per_task(rows: &Index, row_work: &Index) -> Index {
+    rows.ceil_div(MAX_TASKS).at_least(worth_a_task(row_work)).at_least(1)
+}
+
+/// How many of `rows` a task takes if it has partial results of the length `partials`.
+///
+/// This groups a sum, so it goes by the length of a row, and not by the work that is fused into it.
+pub(super) fn rows_per_partial(rows: &Index, row_length: &Index, partials: Index) -> Index {
+    let row_work = row_length * NOMINAL_COST;
+    let amortising = rows.ceil_div(ENOUGH_ROWS).at_most(ROWS_PER_PARTIAL);
+    let worthwhile = amortising.at_least(worth_a_task(&row_work)).at_most(SHORT_CHAIN);
+    let affordable = (partials * WORK_PER_PARTIAL_ELEMENT).ceil_div(row_work.at_least(1));
+    let chain = affordable.at_least(LONG_CHAIN).at_most(LONGEST_CHAIN);
+    rows.ceil_div(MAX_TASKS).at_most(chain).at_least(worthwhile).at_least(1)
+}
+
+/// The fewest rows that are worth a task.
+fn worth_a_task(row_work: &Index) -> Index {
+    Index::from(MIN_TASK_WORK).ceil_div(row_work.at_least(1))
 }

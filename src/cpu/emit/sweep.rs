@@ -326,7 +326,12 @@ impl Emitter<'_> {
 impl Prepared<'_> {
     /// How many iterations each of the sweep's loops does at a time.
     fn widths(&self, count: Option<i64>) -> Vec<i64> {
+        let is_float_sum = |(op, identity, _): &(BinaryOp, Pack, _)| {
+            *op == BinaryOp::Add && identity.class.dtype().is_float()
+        };
         let vectors = match self.steps.len() {
+            // A sum is grouped alike whatever is fused with it, and whether or not its length is static.
+            _ if self.carried.iter().any(is_float_sum) => 4,
             _ if count.is_some_and(|count| count < 32) => 1,
             ..=8 => 4,
             9..=24 => 2,

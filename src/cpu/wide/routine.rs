@@ -20,12 +20,19 @@ type Repeat = (usize, usize, Vec<Inst>);
 pub(super) fn assemble(request: &Request, width: Width) -> Routine {
     let (mut turns, lanes) = (Turns::new(request, width), width.lanes());
     let streams = !request.streamed.is_empty();
-    let single = turns.turn(1, Extent::Whole);
+    let single = turns.single(Extent::Whole);
     // A streaming routine skips lanes to reach a cache line, so any count may come.
     let count = request.sweep.count().filter(|_| !streams).map(|count| count as usize);
     let per_copy = pressure(&single, turns.s.locals) + turns.carried();
     let fit = ((width.registers() - 2) / per_copy.max(1)).min(MAX_TURN / single.len().max(1));
-    let copies = 1 << fit.min(count.map_or(MAX_COPIES, |n| n / lanes)).clamp(1, MAX_COPIES).ilog2();
+    let vectors = count.map_or(MAX_COPIES, |count| count / lanes);
+    let interleaved = 1 << fit.min(vectors).clamp(1, MAX_COPIES).ilog2();
+    // A sum is grouped alike whatever is fused with it, and whether or not its length is static.
+    let copies = match turns.has_float_sum() {
+        true if vectors >= MAX_COPIES => MAX_COPIES,
+        true => 1,
+        false => interleaved,
+    };
 
     let start = turns.start(copies);
     let sizes = request.streamed.iter().map(|access| request.kernel.dtype(access.memory).bytes());
@@ -37,17 +44,17 @@ pub(super) fn assemble(request: &Request, width: Width) -> Routine {
         (Word::COUNT, Extent::Whole)
     };
     if copies > 1 {
-        loops.push((end, copies * lanes, turns.turn(copies, extent)));
+        loops.push((end, copies * lanes, turns.turn(copies, interleaved, extent)));
     }
     if copies == 1 || count.is_none_or(|count| count % (copies * lanes) >= lanes) {
-        loops.push((end, lanes, turns.turn(1, extent)));
+        loops.push((end, lanes, turns.single(extent)));
     }
     let first_line =
         (alignment > lanes).then(|| (turns.word(Word::FirstLine), lanes, single.clone()));
     loops.extend((alignment > lanes).then_some((Word::COUNT, lanes, single)));
     let edges =
-        streams.then(|| (turns.last_line(), turns.word(Word::Begin), turns.turn(1, Extent::Head)));
-    let tail = count.is_none_or(|count| count % lanes > 0).then(|| turns.turn(1, Extent::Tail));
+        streams.then(|| (turns.last_line(), turns.word(Word::Begin), turns.single(Extent::Head)));
+    let tail = count.is_none_or(|count| count % lanes > 0).then(|| turns.single(Extent::Tail));
     let finish = turns.finish(copies);
 
     let (mut a, constants) = prologue(&turns, &loops[0].2);

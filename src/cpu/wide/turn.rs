@@ -71,6 +71,11 @@ impl<'a> Turns<'a> {
         self.totals.iter().map(|total| 1 + usize::from(total.2.is_wide())).sum()
     }
 
+    /// Whether it carries a sum of floats, whose bits depend on how many copies share it.
+    pub fn has_float_sum(&self) -> bool {
+        self.totals.iter().any(|(_, op, class)| *op == ReduceOp::Sum && class.dtype().is_float())
+    }
+
     /// Starts the totals of so many copies.
     pub fn start(&mut self, copies: usize) -> Vec<Inst> {
         for (number, (_, op, class)) in self.totals.clone().into_iter().enumerate() {
@@ -80,13 +85,21 @@ impl<'a> Turns<'a> {
         self.take()
     }
 
-    /// The body for `copies` vectors. Their instructions alternate, so that their latencies overlap.
-    pub fn turn(&mut self, copies: usize, extent: Extent) -> Vec<Inst> {
+    /// The body for one vector.
+    pub fn single(&mut self, extent: Extent) -> Vec<Inst> {
+        self.turn(1, 1, extent)
+    }
+
+    /// The body for `copies` vectors. The instructions of `interleaved` vectors at a time alternate,
+    /// so that their latencies overlap.
+    pub fn turn(&mut self, copies: usize, interleaved: usize, extent: Extent) -> Vec<Inst> {
         let mut bodies: Vec<_> =
             (0..copies).map(|copy| self.vector(copy, extent).into_iter()).collect();
         let mut insts = self.prefetches(copies);
-        while bodies.iter().any(|body| body.len() > 0) {
-            insts.extend(bodies.iter_mut().filter_map(Iterator::next));
+        for bodies in bodies.chunks_mut(interleaved) {
+            while bodies.iter().any(|body| body.len() > 0) {
+                insts.extend(bodies.iter_mut().filter_map(Iterator::next));
+            }
         }
         insts
     }
