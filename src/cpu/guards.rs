@@ -120,7 +120,7 @@ mod tests {
         let mut plan = fusion::fuse(
             &graph,
             Interface::of(&graph, &[Layout::RowMajor]),
-            fusion::Target::cpu(false, Thresholds::REAL),
+            fusion::Target::cpu(Thresholds::REAL),
         );
         plan.buffers[plan.results[0].0].len = planned.into();
         let input = Array::from_fn(DType::F32, &[5], |_| 0)?;

@@ -21,10 +21,6 @@ impl Machine {
         HOST.as_ref().map_err(Error::clone)
     }
 
-    pub fn has_mul_add(&self) -> bool {
-        self.isa.has_native_fma()
-    }
-
     /// This processor, as if it had no more than `set`.
     fn new(set: InstructionSet) -> Result<Machine> {
         let is_supported = cfg!(all(target_pointer_width = "64", target_endian = "little"));

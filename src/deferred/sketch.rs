@@ -166,15 +166,7 @@ impl Sketch {
                         (op.is_view() && operands.is_empty())
                             .then(|| b.param(Type::scalar(ty.dtype))),
                     );
-                    let is_arithmetic = !op.is_view() && !matches!(op, Op::Update(_) | Op::Copy);
-                    let value = b.push(op, &operands)?;
-                    // A narrow float rounds at each step, so that no value depends on when it is
-                    // read, and the tape can compute it again.
-                    let wide = b.convert(
-                        value,
-                        if is_arithmetic { ty.dtype.widened() } else { ty.dtype },
-                    )?;
-                    b.convert(wide, ty.dtype)?
+                    b.push(op, &operands)?
                 }
             };
             // The sum of two symbols, say, goes on under the name that its users know it by.

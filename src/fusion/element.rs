@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use cranegrad_ir::{BinaryOp, CompareOp, DType, Inst, Op, Scalar, Shape, UnaryOp, Value};
+use cranegrad_ir::{CompareOp, DType, Inst, Op, Scalar, Shape, Value};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
@@ -200,46 +200,40 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
                 let index = self.checked(inst, index, 1.into());
                 self.body.push(Class::Bool, Expr::Compare(CompareOp::Eq, [index, zero]))
             }
-            (&Op::Convert(to), &[x]) => {
-                let element = self.element(x, position);
-                self.body.convert_by(element, graph.ty(x).dtype, to, self.lowering.target.converted)
-            }
-            (op, operands) => self.mul_add(inst, position).unwrap_or_else(|| {
+            (&Op::Convert(to), &[x]) => self.converted(x, position, to),
+            (op, operands) => {
                 let regs: SmallVec<[_; 3]> =
                     operands.iter().map(|&x| self.element(x, position)).collect();
                 self.body.elementwise(op, &regs, graph.ty(operands[operands.len() - 1]).dtype)
-            }),
+            }
         }
     }
 
-    /// `inst` as a fused multiply-add, if it adds or subtracts a product that has no other use.
-    /// Were there another, the two would see different roundings: `x*s - max(x*s)` could be positive.
-    fn mul_add(&mut self, inst: &Inst, position: &[Index]) -> Option<Reg> {
-        let lowering = &*self.lowering;
-        let (Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)), &[p, q]) =
-            (&inst.op, &inst.operands[..])
-        else {
-            return None;
-        };
-        let dtype = lowering.graph.ty(p).dtype;
-        let factors = |value: Value| {
-            let is_private =
-                lowering.uses[value.index()] == 1 && lowering.places[value.index()].is_none();
-            let def =
-                lowering.graph.def(value).filter(|def| def.op == Op::Binary(BinaryOp::Mul))?;
-            (is_private && dtype.is_float() && lowering.target.has_mul_add)
-                .then(|| [def.operands[0], def.operands[1]])
-        };
-        // `negated` is the operand of the multiply-add that takes the sign of a subtraction.
-        let (operands, negated) = match (factors(p), factors(q)) {
-            (Some([a, b]), _) => ([a, b, q], 2),
-            (None, Some([a, b])) => ([a, b, p], 0),
-            (None, None) => return None,
-        };
-        let (class, mut regs) = (Class::of(dtype), operands.map(|x| self.element(x, position)));
-        if *op == BinaryOp::Sub {
-            regs[negated] = self.body.push(class, Expr::Unary(UnaryOp::Neg, regs[negated]));
+    /// The element of `x` at `position`, converted to the dtype `to`.
+    fn converted(&mut self, x: Value, position: &[Index], to: DType) -> Reg {
+        let (from, native) = (self.lowering.graph.ty(x).dtype, self.lowering.target.converted);
+        let (source, source_position) = self.through_views(x, position.to_vec());
+        if let Some(narrowing) = self.narrowing_in_registers(source)
+            && !native.contains(&from)
+        {
+            let wide = self.element(narrowing.operands[0], &source_position);
+            self.credit(narrowing);
+            let rounded = self.body.round_to(wide, from);
+            return self.body.convert_by(rounded, DType::F32, to, native);
         }
-        Some(self.body.push(class, Expr::MulAdd(regs)))
+        let element = self.element(x, position);
+        self.body.convert_by(element, from, to, native)
+    }
+
+    /// The conversion from `f32` that gives `value`, if that is a narrow float with no buffer.
+    fn narrowing_in_registers(&self, value: Value) -> Option<&'g Inst> {
+        let graph = self.lowering.graph;
+        let is_narrow = graph.ty(value).dtype.narrow_format().is_some();
+        if !is_narrow || self.lowering.places[value.index()].is_some() {
+            return None;
+        }
+        graph.def(value).filter(|inst| {
+            matches!(inst.op, Op::Convert(_)) && graph.ty(inst.operands[0]).dtype == DType::F32
+        })
     }
 }

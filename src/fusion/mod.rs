@@ -43,7 +43,6 @@ use group::Group;
 /// What fusion needs to know of a back end.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
-    pub has_mul_add: bool,
     /// The narrow floats that it has instructions to convert.
     pub converted: &'static [DType],
     /// For a GPU, how work is spread over it.
@@ -52,8 +51,8 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub fn cpu(has_mul_add: bool, thresholds: Thresholds) -> Target {
-        Target { has_mul_add, converted: &[], spread: None, thresholds }
+    pub fn cpu(thresholds: Thresholds) -> Target {
+        Target { converted: &[], spread: None, thresholds }
     }
 }
 

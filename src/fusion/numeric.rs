@@ -3,7 +3,7 @@
 //! A narrow integer is held extended to 32 bits, and wrapped after each operation. A narrow float
 //! is held as its bits, and decoded for each operation.
 
-use cranegrad_ir::BinaryOp::{self, Add, And, Min, Mul, Or, Sub};
+use cranegrad_ir::BinaryOp::{self, Add, And, Max, Min, Mul, Or, Sub};
 use cranegrad_ir::{CompareOp, DType, FloatFormat, Op, Scalar, UnaryOp};
 use smallvec::SmallVec;
 
@@ -103,6 +103,59 @@ impl Body {
         self.wrap(converted, to)
     }
 
+    /// The `f32` that `x` becomes on a trip through the narrow float `dtype`. For all but `f8e4m3`,
+    /// this takes fewer instructions than encoding and decoding do.
+    pub(super) fn round_to(&mut self, x: Reg, dtype: DType) -> Reg {
+        let format = dtype.narrow_format().expect("only a narrow float rounds an `f32`");
+        if format.exponent_bits == 8 {
+            self.round_fraction(x, format)
+        } else if format.has_infinity {
+            self.round_by_adding(x, format)
+        } else {
+            let bits = self.encode(x, format);
+            self.decode(bits, format)
+        }
+    }
+
+    /// Rounds `x` to a format that has the exponents of `f32`.
+    fn round_fraction(&mut self, x: Reg, format: FloatFormat) -> Reg {
+        let bits = self.bitcast(x);
+        let nudged = self.nudged(bits, format);
+        let kept = self.with_int(And, nudged, u32::MAX << (23 - format.fraction_bits));
+        let rounded = self.bitcast(kept);
+        let is_nan = self.compare(CompareOp::Ne, x, x);
+        self.select(is_nan, x, rounded)
+    }
+
+    /// Rounds `x` to a format that has fewer exponents than `f32`, and infinities.
+    fn round_by_adding(&mut self, x: Reg, format: FloatFormat) -> Reg {
+        let power_of_two = |exponent: i32| ((127 + exponent) as u32) << 23;
+        let bits = self.bitcast(x);
+        let power = self.with_int(And, bits, f32::INFINITY.to_bits());
+        let power = self.with_int(Max, power, power_of_two(1 - format.bias()));
+        let power = self.with_int(Min, power, power_of_two(format.bias()));
+
+        // The pivot's ulp is the format's spacing at `x`, so the hardware does the rounding. It is 1.5
+        // times a power of two, so that a negative `x` leaves the sum that ulp too.
+        let pivot = self.with_int(Add, power, ((23 - format.fraction_bits) << 23) | (1 << 22));
+        let pivot = self.bitcast(pivot);
+        let sum = self.binary(Add, x, pivot);
+        let rounded = self.binary(Sub, sum, pivot);
+
+        // Scaled to the top of the range of `f32`, what the format cannot hold overflows.
+        let headroom = 127 - format.bias();
+        let up = self.float(f32::from_bits(power_of_two(headroom)));
+        let down = self.float(f32::from_bits(power_of_two(-headroom)));
+        let scaled = self.binary(Mul, rounded, up);
+        let bounded = self.binary(Mul, scaled, down);
+
+        // The subtraction has lost the sign of a zero.
+        let sign = self.with_int(And, bits, 1 << 31);
+        let bounded = self.bitcast(bounded);
+        let signed = self.binary(Or, bounded, sign);
+        self.bitcast(signed)
+    }
+
     /// Brings `x` back into the range of `dtype`, if that is a narrow integer.
     fn wrap(&mut self, x: Reg, dtype: DType) -> Reg {
         match dtype {
@@ -177,12 +230,17 @@ impl Body {
 
     /// Drops the fraction bits that `format` lacks, rounding to nearest with ties to even.
     fn round_off(&mut self, bits: Reg, format: FloatFormat) -> Reg {
+        let nudged = self.nudged(bits, format);
+        self.shift(Shift::Right, nudged, 23 - format.fraction_bits)
+    }
+
+    /// `bits`, with a carry into the fraction bits that `format` has wherever they round up.
+    fn nudged(&mut self, bits: Reg, format: FloatFormat) -> Reg {
         let dropped = 23 - format.fraction_bits;
         let kept = self.shift(Shift::Right, bits, dropped);
         let odd = self.with_int(And, kept, 1);
         let nudged = self.with_int(Add, bits, (1 << (dropped - 1)) - 1);
-        let nudged = self.binary(Add, nudged, odd);
-        self.shift(Shift::Right, nudged, dropped)
+        self.binary(Add, nudged, odd)
     }
 
     fn int(&mut self, bits: u32) -> Reg {

@@ -36,8 +36,6 @@ struct Demand {
     in_memory: bool,
     /// A product reads it.
     multiplied: bool,
-    /// A sum reads it, with no view between.
-    added: bool,
 }
 
 /// What it takes to compute one element of a value from buffers.
@@ -86,8 +84,6 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
         effort.follow(graph, inst);
         let demand = demands[inst.result().index()];
         let is_stored = match &inst.op {
-            // Whether it fuses into its sum must not depend on how long a chain leads to it.
-            Op::Binary(BinaryOp::Mul) if demand.added && demand.uses == 1 => false,
             _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
@@ -119,11 +115,10 @@ fn demands(graph: &Graph) -> Vec<Demand> {
         let own =
             inst.results.first().map_or_else(Demand::default, |result| demands[result.index()]);
         let mut passed_on = match inst.op.is_view() {
-            true => Demand { added: false, ..own },
+            true => own,
             false => Demand {
                 uses: 1,
                 repeated: false,
-                added: matches!(inst.op, Op::Binary(BinaryOp::Add | BinaryOp::Sub)),
                 in_memory: matches!(inst.op, Op::Call(_)),
                 multiplied: inst.op == Op::Matmul
                     || (own.multiplied && factor::is_read_through(graph, inst)),
@@ -137,7 +132,6 @@ fn demands(graph: &Graph) -> Vec<Demand> {
                 demand.uses = demand.uses.saturating_add(passed_on.uses);
                 demand.repeated |= passed_on.repeated;
                 demand.in_memory |= passed_on.in_memory;
-                demand.added |= passed_on.added;
                 demand.multiplied |= passed_on.multiplied;
             }
         }

@@ -193,10 +193,10 @@ impl Engine {
         options: Options,
         mut report: Option<&mut Report>,
     ) -> Result<Engine> {
-        let (thresholds, has_mul_add) = (*options.thresholds, !options.is_repeatable);
+        let thresholds = *options.thresholds;
         let Some(architecture) = options.processor.architecture() else {
             let machine = cpu::Machine::host()?;
-            let target = Target::cpu(has_mul_add && machine.has_mul_add(), thresholds);
+            let target = Target::cpu(thresholds);
             let (plan, _) = planned(graph, layouts, options, target, &mut report)?;
             let is_checked = options.backend == Backend::Checked;
             return Ok(Engine::Cpu(
@@ -204,7 +204,7 @@ impl Engine {
             ));
         };
         let (converted, spread) = (ptx::converted_dtypes(architecture), Some(thresholds.spread));
-        let target = Target { has_mul_add, converted, spread, thresholds };
+        let target = Target { converted, spread, thresholds };
         let (plan, bodies) = planned(graph, layouts, options, target, &mut report)?;
         report.into_iter().for_each(|report| report.add_plan(&plan, |_| String::new()));
         Ok(Engine::Cuda(cuda::Executable::new(plan, architecture).into(), bodies))

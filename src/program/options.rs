@@ -22,10 +22,6 @@ pub enum Backend {
 pub(crate) struct Options {
     pub backend: Backend,
     pub processor: Processor,
-    /// Whether another program may compute its values again, and must get the same bits: a saved
-    /// maximum, say, has to equal one of them. Which products fuse into a multiply-add depends on
-    /// their other uses, so then none does.
-    pub is_repeatable: bool,
     pub thresholds: &'static Thresholds,
 }
 
@@ -39,8 +35,8 @@ pub(crate) enum Processor {
 
 impl Options {
     /// For the CPU.
-    pub const fn new(backend: Backend, is_repeatable: bool) -> Options {
-        Options { backend, processor: Processor::Cpu, is_repeatable, thresholds: &Thresholds::REAL }
+    pub const fn new(backend: Backend, _: bool) -> Options {
+        Options { backend, processor: Processor::Cpu, thresholds: &Thresholds::REAL }
     }
 
     pub fn on(self, device: Device) -> Result<Options> {

@@ -43,10 +43,7 @@ fn without_avx2_and_fma() -> Result<(), Failure> {
     assert_eq!(InstructionSet::current(), InstructionSet::Baseline);
     let report = jit(|x: &Tensor| x.square()?.add(1)).inspect(&wave(&[100])).unwrap();
     let clif = &report.kernels[0].clif;
-    assert!(
-        !clif.contains("call") && clif.contains("fma") != cfg!(target_arch = "x86_64"),
-        "{clif}"
-    );
+    assert!(!clif.contains("call") && !clif.contains("fma"), "{clif}");
     programs_agree()
 }
 

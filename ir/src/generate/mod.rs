@@ -1,7 +1,7 @@
 //! Random well-typed graphs with inputs, for testing a pass or a back end against the interpreter.
 //!
-//! Correct implementations may differ by a few ulp in a maths function, regroup sums, contract to
-//! FMA and keep narrow floats in `f32`. Each [`Flavour`] stays where that cannot spoil a comparison.
+//! Correct implementations may differ by a few ulp in a maths function, and regroup sums. Each
+//! [`Flavour`] stays where that cannot spoil a comparison.
 //!
 //! ```
 //! use cranegrad_ir::generate::{Choices, Flavour, Options, properties, search};

@@ -5,10 +5,10 @@ use std::cell::Cell;
 pub use super::derivatives::{derivatives, with_gradients};
 use super::{Choices, Failure, Fault, Flavour, OpaqueOps, Options, Program, search};
 use crate::Graph;
+use crate::passes::ReleaseEarly;
 use crate::passes::{
     self, InlineCalls, InsertClones, InsertContiguous, JoinBlocks, PIPELINE, Pass,
 };
-use crate::passes::{ReleaseEarly, Simplify, WidenFloats};
 
 /// The graph prints and parses back exactly, as the program's file does.
 pub fn printing(program: &Program) -> Result<(), Fault> {
@@ -44,7 +44,7 @@ pub fn passes(program: &Program, passes: &[&dyn Pass]) -> Result<(), Fault> {
     Ok(())
 }
 
-/// [`passes`](passes()), for a legal order of the built-in ones that the program's seed picks.
+/// [`passes`](passes()), for an order of the built-in ones that the program's seed picks.
 pub fn passes_in_any_order(program: &Program) -> Result<(), Fault> {
     let (choices, contiguous) =
         (&mut Choices::from_seed(program.seed), InsertContiguous::default());
@@ -58,25 +58,7 @@ pub fn passes_in_any_order(program: &Program) -> Result<(), Fault> {
             _ => order.push(choices.pick(PIPELINE)),
         }
     }
-    let is = |pass: &dyn Pass, other: &dyn Pass| pass.name() == other.name();
-    let after = |start: usize, wanted: &dyn Pass| {
-        (start..order.len()).find(|&at| is(order[at], wanted)).unwrap_or(order.len())
-    };
-    // See `PIPELINE` for the one order that is not legal.
-    let (simplified, widened) = (after(0, &Simplify), after(after(0, &InlineCalls), &WidenFloats));
-    let is_legal = |&(at, pass): &(usize, &dyn Pass)| {
-        widened < simplified || at < simplified || !is(pass, &WidenFloats)
-    };
-    passes(
-        program,
-        &order
-            .iter()
-            .copied()
-            .enumerate()
-            .filter(is_legal)
-            .map(|(_, pass)| pass)
-            .collect::<Vec<_>>(),
-    )
+    passes(program, &order)
 }
 
 fn functional(graph: &Graph) -> Result<Graph, Fault> {

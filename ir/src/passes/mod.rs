@@ -4,7 +4,7 @@
 //! - A pass keeps the parameters and the results' types.
 //! - A rewrite keeps IEEE meaning: NaN, infinities and signed zeros come out as they went in. So
 //!   there is no `x * 0 → 0`, no `x + 0 → x` for floats, and no dropped cast.
-//! - Two things may change a float result. Sums may be regrouped, and [`WidenFloats`] rounds less.
+//! - Every instruction rounds its result to its dtype. Only the grouping of a sum may change.
 //! - An index that affects no result may go unchecked.
 //! - What has an effect is never merged, dropped or reordered.
 //!
@@ -59,10 +59,7 @@ pub trait Pass {
     }
 }
 
-/// The passes that optimise a functional graph, in order.
-///
-/// Any order is legal, save one: [`Simplify`] drops a narrow float's round trip through `f32`, which
-/// marks where it must round. So [`WidenFloats`] may follow it only if all was widened before.
+/// The passes that optimise a functional graph, in order. Any other order is legal too.
 pub const PIPELINE: &[&dyn Pass] = &[
     &InlineCalls,
     &RemoveDead,

@@ -10,8 +10,7 @@ use crate::{BinaryOp, Builder, Graph, Inst, Op, TypeError, Value};
 
 /// Computes elementwise values again where they are next used, if that holds fewer bytes.
 ///
-/// [`MergeCommon`](super::MergeCommon) would undo it. No bit changes, even if a back end fuses each
-/// product that has one use into its sum.
+/// [`MergeCommon`](super::MergeCommon) would undo it. No bit changes.
 #[derive(Debug)]
 pub struct ReleaseEarly {
     min_bytes: u128,
@@ -101,21 +100,14 @@ impl ReleaseEarly {
 
 /// `graph`, in which the instructions from `peak` on use copies of the values that are recomputed.
 fn repeated(graph: &Graph, peak: usize, fates: &[Fate]) -> Result<Graph, TypeError> {
-    let (mut b, uses) = (Builder::new(), graph.use_counts());
+    let mut b = Builder::new();
     let mut values = vec![None; graph.value_count()];
     graph.params().iter().for_each(|&x| values[x.index()] = Some(b.param(graph.ty(x).clone())));
     let mut copy = |values: &mut [Option<Value>], inst: &Inst| {
         let operands: Vec<_> =
             inst.operands.iter().map(|x| values[x.index()].expect("it is defined")).collect();
         b.set_origin(inst.origin.clone());
-        for (old, mut new) in inst.results.iter().zip(b.push_all(inst.op.clone(), &operands)?) {
-            // Its uses are shared among two now, and one that is left alone must not fuse with it.
-            if inst.op == Op::Binary(BinaryOp::Mul)
-                && uses[old.index()] > 1
-                && fates[old.index()] == Fate::Recomputed
-            {
-                new = b.push(Op::Barrier, &[new])?;
-            }
+        for (old, new) in inst.results.iter().zip(b.push_all(inst.op.clone(), &operands)?) {
             values[old.index()] = Some(new);
         }
         Ok::<_, TypeError>(())

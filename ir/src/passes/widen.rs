@@ -3,17 +3,15 @@
 use std::collections::HashMap;
 
 use super::{Pass, rewrite};
-use crate::{Builder, DType, Graph, Inst, Op, TypeError, UnaryOp, Value};
+use crate::{BinaryOp, Builder, DType, Graph, Inst, Op, TypeError, UnaryOp, Value};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
 /// Leaves floats narrower than `f32` only where they are moved or converted.
 ///
-/// A chain of arithmetic stays in `f32` from one step to the next. A value is rounded to its own
-/// dtype where it is returned, converted, compared, sorted, rounded to an integer, gathered, joined,
-/// written into part of another, multiplied as a matrix or given to an opaque call. Deciding this
-/// here, and not by what happens to be stored, means that fusion cannot change a result, and that
-/// `x == max(x)` still finds the maximum.
+/// Each instruction widens its operands, computes in `f32`, and rounds its result to its own dtype.
+/// The next one reads that rounded value, so neither fusion nor the place where a program ends can
+/// change a result. A rounding that cannot change a value is skipped on the way to the next.
 pub struct WidenFloats;
 
 impl Pass for WidenFloats {
@@ -31,8 +29,8 @@ impl Pass for WidenFloats {
 
 #[derive(Default)]
 struct Widener {
-    /// For a narrow value that is the rounding of an `f32` intermediate, that intermediate.
-    unrounded: HashMap<Value, Value>,
+    /// For a narrow value that was made from an equal `f32` value, that one.
+    exact: HashMap<Value, Value>,
 }
 
 impl Widener {
@@ -46,29 +44,33 @@ impl Widener {
         }
         if op.is_view() || *op == Op::Copy {
             let narrow = b.push(op.clone(), operands)?;
-            if let Some(&wide) = self.unrounded.get(&operands[0]) {
-                self.unrounded.insert(narrow, b.push(op.clone(), &[wide])?);
+            if let Some(&wide) = self.exact.get(&operands[0]) {
+                self.exact.insert(narrow, b.push(op.clone(), &[wide])?);
             }
             return Ok(narrow);
         }
-        let widen = |x: &Value| match self.unrounded.get(x) {
-            Some(&wide) if !needs_rounded_operands(op) => Ok(wide),
+        let widen = |x: &Value| match self.exact.get(x) {
+            // A back end multiplies matrices faster if it sees that they are narrow.
+            Some(&wide) if *op != Op::Matmul => Ok(wide),
             _ => b.convert(*x, b.ty(*x).dtype.widened()),
         };
         let operands = operands.iter().map(widen).collect::<Result<Vec<_>>>()?;
         let wide = b.push(op.clone(), &operands)?;
         let narrow = b.convert(wide, dtype)?;
-        if narrow != wide {
-            self.unrounded.insert(narrow, wide);
+        if narrow != wide && is_exact(op) {
+            self.exact.insert(narrow, wide);
         }
         Ok(narrow)
     }
 }
 
-fn needs_rounded_operands(op: &Op) -> bool {
-    use UnaryOp::*;
+/// Whether every float format that holds the operands of `op` holds its result too.
+fn is_exact(op: &Op) -> bool {
+    use UnaryOp::{Abs, Ceil, Floor, Neg, Round, Trunc};
     matches!(
         op,
-        Op::Compare(_) | Op::Argsort(_) | Op::Matmul | Op::Unary(Floor | Ceil | Round | Trunc)
+        Op::Select
+            | Op::Unary(Neg | Abs | Floor | Ceil | Round | Trunc)
+            | Op::Binary(BinaryOp::Max | BinaryOp::Min)
     )
 }

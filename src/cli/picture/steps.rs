@@ -30,7 +30,7 @@ pub(super) struct Part {
     pub title: String,
     /// The number of the step, if that is a band.
     pub band: Option<usize>,
-    /// The positions of what it computes. Views, and the product of a multiply-add, are not listed.
+    /// The positions of what it computes. Views are not listed.
     pub insts: BTreeSet<usize>,
 }
 
