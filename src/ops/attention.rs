@@ -27,6 +27,9 @@ impl AttentionOptions {
     ///
     /// Where the mask is false or `-inf`, a key and its value affect neither the query's output nor
     /// its gradients. They may hold infinities and NaNs, as padding or an unfilled cache does.
+    ///
+    /// If the mask differs between queries, such a hidden value can still show in forward-mode and
+    /// higher derivatives, and for a query that sees another value that is not finite.
     pub fn attn_mask<'a>(self, attn_mask: impl Into<Option<&'a Tensor>>) -> Self {
         Self { attn_mask: attn_mask.into().cloned(), ..self }
     }

@@ -1,5 +1,6 @@
 //! What a mask hides from attention does not matter.
 
+use cranegrad::testing::gradcheck;
 use cranegrad::{AttentionOptions, DType, ErrorKind, Result, Tensor, jit, vmap};
 
 use crate::support::{Way, assert_close, assert_fails, values, vector, wave};
@@ -104,6 +105,17 @@ fn a_mask_hides_under_vmap_and_with_a_dynamic_length() -> Result<()> {
     let batch = args.iter().map(|x| Tensor::stack([x, x], 0)).collect::<Result<Vec<_>>>()?;
     assert_eq!(values(&vmap(&batch, |args| first(args))?), [5.0, 5.0]);
     Ok(())
+}
+
+#[test]
+fn derivatives_under_a_mask_match_finite_differences() -> Result<()> {
+    let args = vec![wave(&[3, 2]), wave(&[3, 2]).cos()?, wave(&[2, 3, 2]), wave(&[3, 3])];
+    let later = Tensor::ones([3, 3], DType::Bool)?.triu(1)?;
+    gradcheck(&args, |args| {
+        let bias = args[3].masked_fill(&later, f64::NEG_INFINITY)?;
+        attend(args, &AttentionOptions::default().attn_mask(&bias))
+    })
+    .map(drop)
 }
 
 #[test]
