@@ -5,6 +5,7 @@ use std::f64::consts::TAU;
 use cranegrad_ir::{BinaryOp, DType, Op};
 
 use crate::error::{Result, ensure};
+use crate::tensor::exclusively;
 use crate::trace::{Size, apply, named, op};
 use crate::vmap::{Moment, examples_sharing};
 use crate::{Tensor, Tree};
@@ -108,8 +109,10 @@ impl Generator {
 
     /// Counts a draw, and gives its key.
     fn advance(&self) -> Result<Tensor> {
-        let key = hash(&self.key, &self.draws)?;
-        self.draws.add_(1).map(|_| key)
+        exclusively([&self.draws], || {
+            let key = hash(&self.key, &self.draws)?;
+            self.draws.add_(1).map(|_| key)
+        })
     }
 }
 

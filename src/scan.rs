@@ -145,10 +145,12 @@ pub(crate) fn run_steps(
         is_reversed,
     };
     let operands: Vec<_> = order.iter().map(|&at| &inputs[at]).collect();
-    let mut results =
-        trace::named("scan", first, || trace::apply_all(scan.into_op(), &operands))?.into_vec();
-    results[first.len()..].rotate_left(written.len());
-    trace::write_back(results, &inputs, &written)
+    trace::write_back(&inputs, &written, || {
+        let run = || trace::apply_all(scan.into_op(), &operands);
+        let mut results = trace::named("scan", first, run)?.into_vec();
+        results[first.len()..].rotate_left(written.len());
+        Ok(results)
+    })
 }
 
 /// The step, with its parameters in this `order`, and its last `written` results among the carries.

@@ -89,7 +89,7 @@ impl Emit {
     fn compile(&self, graph: &Graph) -> Result<(Program, Report)> {
         let architecture = self.arch.or((self.form == Form::Ptx).then_some(Architecture::Sm80));
         let processor = architecture.map_or(Processor::Cpu, Processor::Ptx);
-        let options = Options { processor, ..Options::new(Backend::Compiled, false) };
+        let options = Options { processor, ..Options::new(Backend::Compiled) };
         let (layouts, mut report) =
             (vec![Layout::RowMajor; graph.params().len()], Report::default());
         Ok((Program::compile_with(graph, &layouts, options, &[], Some(&mut report))?, report))

@@ -72,7 +72,7 @@ impl Engine {
         if backend != Backend::Compiled && self.device != Device::Cpu {
             return Err(Status::Usage.because("only the compiled back end runs on a GPU"));
         }
-        Ok(Options::new(backend, false).on(self.device)?)
+        Ok(Options::new(backend).on(self.device)?)
     }
 }
 

@@ -44,6 +44,7 @@ impl Backward {
         );
         let [inputs, outputs] =
             [inputs, outputs].map(|all| all.iter().map(|x| x.ty().clone()).collect());
+        let mutable = mutable.iter().map(Tensor::unclaimed).collect();
         Ok(Backward { op, declared, inputs, outputs, mutable, sizes, outline })
     }
 

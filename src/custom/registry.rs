@@ -57,7 +57,7 @@ impl Registry {
             graph.check_symbols_are_dims().map_err(|cause| error!(Argument, "{cause}"))?;
             let sizes =
                 bind_symbols(&graph, &inputs.iter().map(|x| x.ty().clone()).collect::<Vec<_>>())?;
-            let options = Options::new(backend, false);
+            let options = Options::new(backend);
             let results = Stage::new(
                 graph,
                 Settings { options, gpu: None, passes: Vec::new(), compiles: Arc::default() },

@@ -27,8 +27,7 @@ use crate::error::{IrResult, Result, error};
 use crate::memory::{Array, Dims, lock};
 use crate::program::{Backend, Options, scan};
 
-/// The tape may compute any value again.
-const OPTIONS: Options = Options::new(Backend::Compiled, true);
+const OPTIONS: Options = Options::new(Backend::Compiled);
 
 /// An array, or until it is known, the recipe for it.
 #[derive(Clone)]

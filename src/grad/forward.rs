@@ -42,10 +42,14 @@ pub fn jvp<T: Tree, R: Tree>(
     let Function { inputs, written, output: (output, ()), outputs, .. } = &traced;
 
     let graph = autodiff::jvp(&traced.graph, &traced.wrt, &traced.of()).lift()?;
-    let mut results = trace::replay(&graph, &[&inputs[..], &seeds].concat())?;
-    let mut slopes = results.split_off(traced.graph.results().len()).into_iter();
-    results.drain(traced.seeded.clone());
-    let results = trace::write_back(results, inputs, written)?;
+    let mut slopes = Vec::new();
+    let results = trace::write_back(inputs, written, || {
+        let mut results = trace::replay(&graph, &[&inputs[..], &seeds].concat())?;
+        slopes = results.split_off(traced.graph.results().len());
+        results.drain(traced.seeded.clone());
+        Ok(results)
+    })?;
+    let mut slopes = slopes.into_iter();
     let leaves = outputs.rebuild(inputs, Tensor::clone, results, trace::restrided, Clone::clone)?;
 
     let output = tree::with_leaves(output, leaves)?;

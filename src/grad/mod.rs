@@ -105,12 +105,15 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
     let linearised =
         Linearised::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?));
     let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised?;
-    let mut results = trace::replay(&halves.forward, &inputs)?;
-    let residuals = results.split_off(results.len() - halves.residuals);
+    let mut residuals = Vec::new();
+    let results = trace::write_back(&inputs, &written, || {
+        let mut results = trace::replay(&halves.forward, &inputs)?;
+        residuals = results.split_off(results.len() - halves.residuals);
+        Ok(results)
+    })?;
     let backward = move |seeds: Vec<Tensor>| {
         transaction(|| trace::replay(&halves.backward, &[&seeds[..], &residuals].concat()))
     };
-    let results = trace::write_back(results, &inputs, &written)?;
 
     let outputs =
         outputs.rebuild(&inputs, Tensor::clone, results, trace::restrided, Clone::clone)?;

@@ -117,21 +117,21 @@ impl Shared {
                 .map(|result| trace::apply(Op::Copy, &[result]))
                 .collect::<Result<Vec<_>>>()
         };
-        let settings = |is_repeatable| {
-            let (options, compiles) =
-                (Options::new(Backend::Compiled, is_repeatable), self.compiles.clone());
+        let settings = || {
+            let (options, compiles) = (Options::new(Backend::Compiled), self.compiles.clone());
             ensure!(trace::device().is_none(), Device, "it captures a tensor that is on a GPU");
             Ok(Settings { options, gpu: None, passes: Vec::new(), compiles })
         };
         let way = if params.iter().any(Tensor::is_trainable) {
             let linearised = Linearised::new(&params, |leaves| Ok((body(leaves)?, ())))?;
-            Way::Split(Halves::borrowing(linearised, settings(true)?)?.into())
+            Way::Split(Halves::borrowing(linearised, settings()?)?.into())
         } else {
             let like = params.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
             let symbols = trace::current_symbols().unwrap_or_default();
             let Recording { graph, captures, .. } =
                 trace::record(symbols, like, |own| Ok((body(own)?, ())))?;
-            Way::Whole(Stage::new(graph, settings(false)?).into(), captures)
+            let captures = captures.iter().map(Tensor::unclaimed).collect();
+            Way::Whole(Stage::new(graph, settings()?).into(), captures)
         };
         Ok(Arc::new(Compiled { outputs, way }))
     }

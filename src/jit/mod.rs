@@ -274,8 +274,8 @@ impl<F> Jit<F> {
     }
 
     /// For the programs of the open trace.
-    fn settings(&self, is_repeatable: bool) -> Settings {
-        let options = Options::new(self.backend, is_repeatable);
+    fn settings(&self) -> Settings {
+        let options = Options::new(self.backend);
         let (passes, compiles) = (self.passes.clone(), self.compiles.clone());
         Settings { options, gpu: trace::device(), passes, compiles }
     }
@@ -304,7 +304,7 @@ impl<F> Jit<F> {
             let count = params.len();
             let output = body(params, sizes)?;
             let outputs = Outputs::new(&output, count)?;
-            Ok((outputs.results.clone(), (output, outputs, self.settings(false))))
+            Ok((outputs.results.clone(), (output, outputs, self.settings())))
         })?;
         Ok((signature, Trace::new(recording)?))
     }

@@ -104,7 +104,18 @@ impl Signature {
         let (keys, names) =
             (call.leaves.iter().map(LeafKey::of).collect(), call.names.unwrap_or_default());
         let (guards, outside, sharing) = Default::default();
-        Signature { structure, gpu, keys, types, size_count, guards, examples, names, outside, sharing }
+        Signature {
+            structure,
+            gpu,
+            keys,
+            types,
+            size_count,
+            guards,
+            examples,
+            names,
+            outside,
+            sharing,
+        }
     }
 
     /// The symbol of each size among the arguments.

@@ -9,13 +9,8 @@ use cranegrad_ir::{Op, Shape, Size, strides};
 use indexmap::IndexMap;
 
 use crate::error::{Result, error};
-use crate::tensor::Source;
 use crate::tree::Visitor;
 use crate::{Tensor, Tree, trace};
-
-fn storage_identity(tensor: &Tensor) -> usize {
-    tensor.root().identity()
-}
 
 /// Fails if two trainable ones of `leaves`, which are those of `params`, share an element.
 pub(super) fn check_untied(params: &impl Tree, leaves: &[Tensor]) -> Result<()> {
@@ -34,7 +29,7 @@ pub(super) fn check_untied(params: &impl Tree, leaves: &[Tensor]) -> Result<()> 
 fn first_tie(leaves: &[Tensor]) -> Option<(usize, usize)> {
     let mut sharers = IndexMap::<_, Vec<usize>>::new();
     for (number, leaf) in leaves.iter().enumerate().filter(|(_, leaf)| leaf.is_trainable()) {
-        sharers.entry(storage_identity(leaf)).or_default().push(number);
+        sharers.entry(outermost(leaf).0.identity()).or_default().push(number);
     }
     for numbers in sharers.values().filter(|numbers| numbers.len() > 1) {
         let prints: Vec<_> = numbers.iter().map(|&number| Footprint::of(&leaves[number])).collect();
@@ -49,7 +44,6 @@ fn first_tie(leaves: &[Tensor]) -> Option<(usize, usize)> {
 
 /// Where a tensor's elements lie in their root. All its sizes are constants.
 struct Footprint {
-    root: usize,
     start: i64,
     shape: Shape,
     strides: Shape,
@@ -61,7 +55,6 @@ impl Footprint {
         let mut fixed = |size: &Size| trace::Size::new(size.clone(), symbols.as_ref()).get().into();
         let (root, views) = outermost(tensor);
         let mut print = Footprint {
-            root: root.identity(),
             start: 0,
             shape: root.ty().shape.iter().map(&mut fixed).collect(),
             strides: root.strides().iter().map(&mut fixed).collect(),
@@ -91,7 +84,7 @@ impl Footprint {
         let mut leads = BTreeMap::<i64, (i64, i64)>::new();
         self.steps().for_each(|(stride, steps)| leads.entry(stride).or_default().1 += steps);
         other.steps().for_each(|(stride, steps)| leads.entry(stride).or_default().0 += steps);
-        self.root != other.root || can_cover(other.start - self.start, &Vec::from_iter(leads))
+        can_cover(other.start - self.start, &Vec::from_iter(leads))
     }
 
     /// The stride of each dim that moves, and how many steps can be taken along it.
@@ -104,10 +97,10 @@ impl Footprint {
 
 /// The root of `tensor`, looking through a trace's parameters to their arguments, and the views
 /// that lead from it.
-fn outermost(tensor: &Tensor) -> (&Tensor, Vec<Op>) {
-    let (root, views) = match tensor.root().source() {
-        Source::Traced(traced) if let Some(argument) = &traced.stands_for => outermost(argument),
-        _ => (tensor.root(), Vec::new()),
+fn outermost(tensor: &Tensor) -> (Tensor, Vec<Op>) {
+    let (root, views) = match trace::argument_of(tensor.root()) {
+        Some(argument) => outermost(&argument),
+        None => (tensor.root().clone(), Vec::new()),
     };
     (root, [views, tensor.view_ops()].concat())
 }

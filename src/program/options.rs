@@ -12,7 +12,8 @@ pub enum Backend {
     /// Fused kernels, on the [device](crate::Device) that the tensors are on. The default.
     Compiled,
     /// The same code, on the CPU with guard zones around its buffers and poison in fresh ones. A write out
-    /// of bounds is then an error, and a read of what was never written gives NaN or -1. Slower: for tests.
+    /// of bounds is then an error, and a read of what was never written gives NaN or -1. Each call also traces the
+    /// function again, and fails if it has changed. Slower: for tests.
     Checked,
     /// The reference interpreter, on the graph as it was traced. Very slow: for checking results.
     Interpreter,
@@ -35,7 +36,7 @@ pub(crate) enum Processor {
 
 impl Options {
     /// For the CPU.
-    pub const fn new(backend: Backend, _: bool) -> Options {
+    pub const fn new(backend: Backend) -> Options {
         Options { backend, processor: Processor::Cpu, thresholds: &Thresholds::REAL }
     }
 

@@ -11,8 +11,8 @@ mod journal;
 mod lock;
 mod marks;
 mod storage;
-mod unread;
 mod unreached;
+mod unread;
 mod view;
 mod write;
 

@@ -24,7 +24,7 @@ pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), 
     // A checked run moves its inputs, so only a plain one shows a write to a buffer that is shared.
     let backend = if choices.below(4) == 0 { Backend::Compiled } else { Backend::Checked };
     let shared = (backend == Backend::Compiled).then(|| inputs.clone());
-    let options = Options::new(backend, choices.below(4) == 0);
+    let options = Options::new(backend);
     let thresholds =
         if choices.below(2) == 0 { options.thresholds } else { &Thresholds::MINIATURE };
     let options = Options { thresholds, ..options }.on(device)?;

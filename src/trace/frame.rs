@@ -56,7 +56,15 @@ impl Param {
     /// A row-major parameter that stands for nothing in particular.
     pub fn new(ty: Type) -> Param {
         let (strides, marks, placement, stands_for) = Default::default();
-        Param { ty, strides, access: Access::Free, marks, placement, is_unreached: false, stands_for }
+        Param {
+            ty,
+            strides,
+            access: Access::Free,
+            marks,
+            placement,
+            is_unreached: false,
+            stands_for,
+        }
     }
 
     /// The parameter of an inner trace for the argument `tensor`.

@@ -79,10 +79,9 @@ impl Outputs {
     ) -> Result<Vec<Tensor>> {
         let strides =
             |traced: &Tensor| traced.own_strides().map(|own| own.iter().map(&size).collect());
-        let roots = results
-            .into_iter()
-            .zip(&self.results)
-            .map(|(result, traced)| Ok(root(result, strides(traced))?.unreached_if(traced.is_unreached())));
+        let roots = results.into_iter().zip(&self.results).map(|(result, traced)| {
+            Ok(root(result, strides(traced))?.unreached_if(traced.is_unreached()))
+        });
         let roots = roots.collect::<Result<Vec<_>>>()?;
         let rebuild = |(leaf, place): &(Tensor, Place)| {
             let tensor = match *place {

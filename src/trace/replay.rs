@@ -38,20 +38,24 @@ pub(crate) fn functionalise(graph: &Graph, inputs: &[Tensor]) -> Result<Function
 /// Applies the traced `graph` to `inputs`, and writes to those that it writes.
 pub(crate) fn inline(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let Functional { graph, written, .. } = functionalise(graph, inputs)?;
-    let targets = written.iter().map(|&input| &inputs[input]);
-    exclusively(targets, || write_back(replay(&graph, inputs)?, inputs, &written))
+    write_back(inputs, &written, || replay(&graph, inputs))
 }
 
-/// Writes the last of `results` to the `written` ones of `inputs`, and gives the rest.
+/// Writes the last results of `compute` to the `written` ones of `inputs`, and gives the rest. No other
+/// thread writes to those in between.
 pub(crate) fn write_back(
-    mut results: Vec<Tensor>,
     inputs: &[Tensor],
     written: &[usize],
+    compute: impl FnOnce() -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
-    let values = results.split_off(results.len() - written.len());
-    let mut writes = written.iter().zip(&values);
-    transaction(|| writes.try_for_each(|(&input, values)| inputs[input].write_back(values)))?;
-    Ok(results)
+    let targets = written.iter().map(|&input| &inputs[input]);
+    exclusively(targets.clone(), || {
+        let mut results = compute()?;
+        let values = results.split_off(results.len() - written.len());
+        let mut writes = targets.zip(&values);
+        transaction(|| writes.try_for_each(|(target, values)| target.write_back(values)))?;
+        Ok(results)
+    })
 }
 
 /// Applies the functional `graph`, whose symbols are those of the open trace, and puts in each

@@ -76,8 +76,6 @@ fn map_leaves<R>(
         tensor: tensor.clone(),
         is_batched: position < mapped,
     };
-    let items = replay::replay(&functional.graph, inputs.iter().enumerate().map(item), &size)?;
-
     let targets =
         std::iter::repeat_n(None, graph.results().len()).chain(functional.written.iter().map(Some));
     let result = |(item, target): (Item, Option<&usize>)| match target {
@@ -89,8 +87,11 @@ fn map_leaves<R>(
         Some(&input) if input >= mapped => item.tensor.copied(),
         _ => item.batched(&size)?.copied()?.contiguous(),
     };
-    let results = items.into_iter().zip(targets).map(result).collect::<Result<_>>()?;
-    Ok((trace::write_back(results, &inputs, &functional.written)?, output))
+    let results = trace::write_back(&inputs, &functional.written, || {
+        let items = replay::replay(&functional.graph, inputs.iter().enumerate().map(item), &size)?;
+        items.into_iter().zip(targets).map(result).collect()
+    })?;
+    Ok((results, output))
 }
 
 /// The size of dim 0, and `leaves` with that very expression for it.

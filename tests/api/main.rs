@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod aliased;
+mod attention;
 mod bands;
 mod blocks;
 mod captures;

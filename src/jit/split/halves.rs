@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use cranegrad_ir::autodiff::{Vjp, without_cotangents};
-use cranegrad_ir::passes::{self, InlineCalls, WidenFloats};
+use cranegrad_ir::passes;
 use cranegrad_ir::{Builder, Call, Graph, Type, Value};
 
 use crate::cache::Cache;
@@ -76,15 +76,13 @@ impl Halves {
     ) -> Result<Halves> {
         let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised;
         let (backward, captures, written_later) = traced_backward(&halves)?;
-        // Where a narrow float rounds is settled first, so that both halves agree on it.
-        let forward = passes::run(&[&InlineCalls, &WidenFloats], &halves.forward, |_, _, _| {});
-        let whole = Vjp::new(forward.lift()?, backward, halves.residuals).lift()?;
+        let whole = Vjp::new(halves.forward, backward, halves.residuals).lift()?;
         let Vjp { forward, backward, residuals, .. } = passes::save_or_recompute(&whole).lift()?;
 
         let mut results = forward.results().to_vec();
         let argument = |residual: &Value| {
             let input = &inputs[forward.params().iter().position(|param| param == residual)?];
-            (borrows && input.param_number().is_some()).then(|| input.clone())
+            (borrows && input.param_number().is_some()).then(|| input.unclaimed())
         };
         let mut saved = results.split_off(results.len() - residuals);
         let lent_again = saved.iter().map(argument).collect();
@@ -96,12 +94,12 @@ impl Halves {
         let forward = Stage::functional(forward.with_results(results), written, settings.clone());
         let backward = Stage::functional(backward, written_later, settings);
         Ok(Halves {
-            forward: Half { stage: forward, inputs },
-            backward: Half { stage: backward, inputs: captures },
+            forward: Half::new(forward, &inputs),
+            backward: Half::new(backward, &captures),
             partial: Cache::new(MAX_PARTIAL),
             saved,
             lent_again,
-            output: Box::new(output.0),
+            output: Box::new(tree::unclaimed(&output.0)?),
             outputs,
             cotangents,
         })
@@ -197,6 +195,10 @@ fn tensors(results: Option<Vec<Term>>) -> Result<Option<Vec<Tensor>>> {
 }
 
 impl Half {
+    fn new(stage: Stage, inputs: &[Tensor]) -> Half {
+        Half { stage, inputs: inputs.iter().map(Tensor::unclaimed).collect() }
+    }
+
     fn inputs(&self, seeds: &[Tensor], args: &Arguments, saved: &[Tensor]) -> Vec<Tensor> {
         let own = self.inputs.iter().map(|input| args.resolve(input));
         seeds.iter().cloned().chain(own).chain(saved.iter().cloned()).collect()

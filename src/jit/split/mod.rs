@@ -2,10 +2,13 @@
 
 mod halves;
 
+use std::any::type_name;
+
 pub(crate) use halves::{Arguments, Halves};
 
 use super::signature::Signature;
 use super::{Args, Jit, arguments, may_write_expanded};
+use crate::activity;
 use crate::error::{Result, ensure, error};
 use crate::grad::{self, Linearised, Pullback};
 use crate::report::{self, Report};
@@ -41,13 +44,23 @@ impl<F> Jit<F> {
         if trace::is_open() {
             return inline();
         }
+        let by_run = || {
+            if !call.leaves.iter().any(Tensor::requires_grad) {
+                let why = "it writes to an argument that shares storage, or captures a tensor on the tape";
+                activity::note_recompile(format!(
+                    "{}: `vjp` traces it at each call, as {why}",
+                    type_name::<F>()
+                ));
+            }
+            inline()
+        };
         let (entry, sizes) =
             match self.splits.find_or_insert::<F>(&call, || self.trace_halves(&args)) {
-                Err(error) if may_write_expanded(&error, &call) => return inline(),
+                Err(error) if may_write_expanded(&error, &call) => return by_run(),
                 found => found?,
             };
-        let args = Arguments { leaves: call.leaves, sizes: sizes.to_vec() };
-        let Some((output, saved)) = entry.1.forward(&args)? else { return inline() };
+        let args = Arguments { leaves: call.leaves.clone(), sizes: sizes.to_vec() };
+        let Some((output, saved)) = entry.1.forward(&args)? else { return by_run() };
 
         let cotangents = entry.1.cotangents(&args);
         let backward = move |seeds: Vec<Tensor>| {
@@ -84,7 +97,7 @@ impl<F> Jit<F> {
             let linearised = Linearised::new(&leaves, |leaves| {
                 Ok((self.apply(args, leaves, Some(sizes))?, ()))
             })?;
-            let halves = self.in_own_mode(|| Halves::new(linearised, self.settings(true)))?;
+            let halves = self.in_own_mode(|| Halves::new(linearised, self.settings()))?;
             Ok((Vec::new(), halves))
         })?;
         Ok((signature, recording.output))
