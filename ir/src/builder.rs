@@ -1,8 +1,9 @@
 //! Building graphs that are well typed by construction.
 
 use crate::graph::ValueData;
+use crate::limits::Tally;
 use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
-use crate::{ReduceOp, Results, TypeError, UnaryOp, Value, limits};
+use crate::{ReduceOp, Results, TypeError, UnaryOp, Value};
 
 type Result<T = Value> = std::result::Result<T, TypeError>;
 
@@ -22,8 +23,7 @@ type Result<T = Value> = std::result::Result<T, TypeError>;
 pub struct Builder {
     graph: Graph,
     origin: Option<Origin>,
-    /// With those in the bodies of calls.
-    instructions: usize,
+    tally: Tally,
 }
 
 impl Builder {
@@ -35,6 +35,12 @@ impl Builder {
     /// The graph so far. It has no results yet.
     pub fn graph(&self) -> &Graph {
         &self.graph
+    }
+
+    /// Roughly how much memory the graph so far takes.
+    #[doc(hidden)]
+    pub fn bytes(&self) -> usize {
+        self.tally.bytes
     }
 
     /// The type of `value`.
@@ -78,7 +84,7 @@ impl Builder {
         operands: &[Value],
         types: Results<Type>,
     ) -> Result<Results<Value>> {
-        self.instructions = limits::count_in(self.instructions, &op)?;
+        self.tally = self.tally.with(&op, operands.len(), types.iter())?;
         let position = Some(self.graph.insts.len() as u32);
         let results: Results<_> =
             types.into_iter().map(|ty| self.new_value(ty, position)).collect();

@@ -129,6 +129,11 @@ impl Graph {
         self.insts.iter().any(|inst| inst.op.has_effects())
     }
 
+    /// Whether an instruction [has checks](Op::has_checks).
+    pub fn has_checks(&self) -> bool {
+        self.insts.iter().any(|inst| inst.op.has_checks())
+    }
+
     /// Whether a call that `wanted` accepts occurs, here or within another.
     pub fn has_call(&self, wanted: &dyn Fn(&Call) -> bool) -> bool {
         let mut calls = self.insts.iter().filter_map(|inst| inst.op.as_call());

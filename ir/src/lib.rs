@@ -37,12 +37,14 @@ mod function;
 #[cfg(feature = "generate")]
 pub mod generate;
 mod graph;
+mod indices;
 mod interpret;
 mod limits;
 mod named;
 mod op;
 pub mod passes;
 pub mod poly;
+mod preconditions;
 mod scalar;
 mod scan;
 mod size;
@@ -64,11 +66,15 @@ pub use call::{
 pub use dtype::{DType, DTypeKind, FloatFormat};
 pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub use graph::{Graph, Inst, Origin, Results, Value};
+#[doc(hidden)]
+pub use indices::check_unread_indices;
 pub use interpret::{
     CallFailure, InterpretError, Literal, interpret, interpret_in_place, interpret_with_sizes,
 };
 pub use limits::{MAX_INSTRUCTIONS, MAX_NESTING, MAX_TEXT_BYTES};
 pub use op::Op;
+#[doc(hidden)]
+pub use preconditions::Preconditions;
 pub use scalar::Scalar;
 pub use scan::Scan;
 pub use size::{Condition, Size, Symbol};

@@ -1,7 +1,7 @@
 //! Limits on graphs. They are far above what real models need, and keep a runaway loop or recursion
 //! from taking all the memory or all the stack.
 
-use crate::{Call, Graph, Op, Size, TypeError};
+use crate::{Graph, Inst, Op, Size, Type, TypeError, Value};
 
 /// The most instructions that a graph may have. A call's body counts in full, at each call.
 pub const MAX_INSTRUCTIONS: usize = 1 << 23;
@@ -21,23 +21,57 @@ pub(crate) const MAX_SIZE_NESTING: usize = 64;
 /// The most symbols and functions that a size may show when it is printed.
 const MAX_SIZE_ATOMS: usize = 1 << 14;
 
-/// The instructions of a graph with `so_far` of them, once it has `op` too.
-pub(crate) fn count_in(so_far: usize, op: &Op) -> Result<usize, TypeError> {
-    let mut count = so_far;
-    add(&mut count, op, 0).map(|()| count)
+/// What a call holds besides its body: its callee, and the state of a hand-written derivative.
+const CALL_BYTES: usize = 2048;
+
+/// How much a graph holds. A call's body counts in full, at each call.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Tally {
+    instructions: usize,
+    /// An estimate.
+    pub bytes: usize,
 }
 
-fn add(count: &mut usize, op: &Op, depth: usize) -> Result<(), TypeError> {
-    *count += 1;
-    if *count > MAX_INSTRUCTIONS {
-        let cause = format!("the graph exceeds the limit of {MAX_INSTRUCTIONS} instructions");
-        return Err(TypeError::Limit(cause));
+impl Tally {
+    /// The tally once the graph also has `op`, with so many operands and these results.
+    pub fn with<'a>(
+        mut self,
+        op: &Op,
+        operands: usize,
+        results: impl Iterator<Item = &'a Type>,
+    ) -> Result<Tally, TypeError> {
+        self.add(op, operands, results, 0).map(|()| self)
     }
-    let Some(body) = op.as_call().and_then(Call::region).map(Graph::insts) else { return Ok(()) };
-    if depth == MAX_NESTING {
-        return Err(TypeError::Limit(format!("calls nest deeper than the limit of {MAX_NESTING}")));
+
+    fn add<'a>(
+        &mut self,
+        op: &Op,
+        operands: usize,
+        results: impl Iterator<Item = &'a Type>,
+        depth: usize,
+    ) -> Result<(), TypeError> {
+        self.instructions += 1;
+        if self.instructions > MAX_INSTRUCTIONS {
+            let cause = format!("the graph exceeds the limit of {MAX_INSTRUCTIONS} instructions");
+            return Err(TypeError::Limit(cause));
+        }
+        let type_bytes = |ty: &Type| size_of::<Type>() + ty.rank() * size_of::<Size>();
+        self.bytes += size_of::<Inst>() + operands * size_of::<Value>();
+        self.bytes += results.map(type_bytes).sum::<usize>();
+        let Some(call) = op.as_call() else { return Ok(()) };
+        self.bytes += CALL_BYTES;
+        let Some(body) = call.region() else { return Ok(()) };
+        if depth == MAX_NESTING {
+            let cause = format!("calls nest deeper than the limit of {MAX_NESTING}");
+            return Err(TypeError::Limit(cause));
+        }
+        body.insts().iter().try_for_each(|inst| self.add_inst(body, inst, depth + 1))
     }
-    body.iter().try_for_each(|inst| add(count, &inst.op, depth + 1))
+
+    fn add_inst(&mut self, graph: &Graph, inst: &Inst, depth: usize) -> Result<(), TypeError> {
+        let results = inst.results.iter().map(|&result| graph.ty(result));
+        self.add(&inst.op, inst.operands.len(), results, depth)
+    }
 }
 
 impl Size {

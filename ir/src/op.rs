@@ -33,7 +33,8 @@ pub enum Op {
     Convert(DType),
     /// The operand's elements, in a row-major storage of their own.
     Copy,
-    /// The operand, of `bool`s. If one is false, it is an error with this text.
+    /// The first operand, of `bool`s. If one is false, it is an error with this text, whether or not
+    /// anything uses the result. With a second operand, `{}` in the text stands for its element there.
     Check(Arc<str>),
 
     /// The operand, with no derivative.
@@ -166,6 +167,15 @@ impl Op {
             Some(CallKind::Opaque { is_pure, .. }) => !is_pure,
             Some(CallKind::Derivative { .. }) => true,
             None => *self == Self::Write,
+        }
+    }
+
+    /// Whether it is a check, or a call whose body has one. Unlike an effect, a check may run twice, or
+    /// be merged with its like. But it is never dropped.
+    pub fn has_checks(&self) -> bool {
+        match self.as_call().and_then(Call::region) {
+            Some(body) => body.has_checks(),
+            None => matches!(self, Self::Check(_)),
         }
     }
 

@@ -42,6 +42,14 @@ impl Condition {
 
     /// Whether this holds, if the answer is provably the same for all values of the symbols.
     pub fn decide(&self) -> Option<bool> {
+        let (Self::Equal(a, b) | Self::Unequal(a, b) | Self::AtMost(a, b)) = self;
+        if a.is_undefined() || b.is_undefined() {
+            return None;
+        }
+        // The difference of two constants could overflow.
+        if a.as_const().is_some() && b.as_const().is_some() {
+            return self.at(&[]);
+        }
         let below = |a: &Size, b: &Size| (b - a - 1).is_nonnegative();
         match self {
             Self::Equal(a, b) if a == b => Some(true),
@@ -54,8 +62,13 @@ impl Condition {
 
     /// Whether this holds when symbol `n` is `sizes[n]`. It does not if a side has no value.
     pub fn holds(&self, sizes: &[i64]) -> bool {
+        self.at(sizes) == Some(true)
+    }
+
+    /// As [`Condition::holds`], but `None` if a side has no value.
+    pub fn at(&self, sizes: &[i64]) -> Option<bool> {
         let (Self::Equal(a, b) | Self::Unequal(a, b) | Self::AtMost(a, b)) = self;
-        a.at(sizes).zip(b.at(sizes)).is_some_and(|(a, b)| match self {
+        a.at(sizes).zip(b.at(sizes)).map(|(a, b)| match self {
             Self::Equal(..) => a == b,
             Self::Unequal(..) => a != b,
             Self::AtMost(..) => a <= b,

@@ -91,6 +91,9 @@ struct Rule {
 
 impl Rule {
     fn require(&mut self, condition: Condition, fault: &'static str) -> Result<()> {
+        let (Condition::Equal(a, b) | Condition::Unequal(a, b) | Condition::AtMost(a, b)) =
+            &condition;
+        ensure!(!a.is_undefined() && !b.is_undefined(), Shape, "{fault}: a size has overflowed");
         match condition.decide() {
             Some(holds) => ensure!(holds, Shape, "{fault}: {condition} is false"),
             None => self.conditions.push((condition, fault)),
@@ -102,6 +105,7 @@ impl Rule {
         ensure!(ty.rank() <= MAX_RANK, Shape, "{} dims exceed the limit of {MAX_RANK}", ty.rank());
         let mut extent = 1_i64;
         for size in &ty.shape {
+            ensure!(!size.is_undefined(), Shape, "a size of {ty} has overflowed");
             size.check_limits()?;
             if !size.is_nonnegative() {
                 self.require(Condition::AtMost(0.into(), size.clone()), "a size is negative")?;
@@ -118,7 +122,7 @@ impl Rule {
     }
 
     fn call(&mut self, call: &Call, operands: &[&Type]) -> Result<Results<Type>> {
-        call.callee.sizes.iter().try_for_each(unsaturated)?;
+        call.callee.sizes.iter().try_for_each(in_range)?;
         let conditions = call.region().into_iter().flat_map(Graph::conditions);
         self.conditions.extend(conditions.map(|c| (c, "the sizes do not fit the body")));
         let count = operands.len();
@@ -166,7 +170,7 @@ impl Rule {
                 ensure!(value.convert(ty.dtype) == *value, DType, "{value} is no {}", ty.dtype);
                 ty.clone()
             }
-            (Op::Size(size), []) => unsaturated(size).map(|()| Type::scalar(DType::I64))?,
+            (Op::Size(size), []) => in_range(size).map(|()| Type::scalar(DType::I64))?,
             (Op::Iota(len), []) => Type::new(DType::I64, [len]),
 
             (Op::Unary(function), &[x]) => accepted(op, x, function.accepts(x.dtype))?,
@@ -186,6 +190,10 @@ impl Rule {
             (Op::Convert(dtype), &[x]) => x.with_dtype(*dtype),
             (Op::Copy | Op::Detach | Op::Barrier, &[x]) => x.clone(),
             (Op::Check(_), &[x]) => accepted(op, x, x.dtype == DType::Bool)?,
+            (Op::Check(_), &[x, shown]) => {
+                same_type(x, &shown.with_dtype(DType::Bool))?;
+                x.clone()
+            }
 
             (Op::Broadcast(shape), &[x]) => {
                 let mut pairs = x.shape.iter().rev().zip(shape.iter().rev());
@@ -208,7 +216,7 @@ impl Rule {
             }
             (Op::Slice { dim, start, len, step }, &[x]) => {
                 ensure!((1..=MAX_ELEMENTS).contains(step), Malformed, "the step {step} is illegal");
-                unsaturated(start)?;
+                in_range(start)?;
                 let end = start + ((len - 1) * *step + 1).at_least(0);
                 let end = if *step == 1 { start + len } else { end };
                 let outside = "the slice is out of range";
@@ -297,7 +305,7 @@ fn size(ty: &Type, dim: usize) -> Result<&Size> {
     ty.shape.get(dim).ok_or_else(|| TypeError::Shape(format!("{ty} has no dim {dim}")))
 }
 
-fn unsaturated(size: &Size) -> Result<()> {
+fn in_range(size: &Size) -> Result<()> {
     ensure!(size.magnitude().is_some(), Shape, "the size {size} has overflowed");
     size.check_limits()
 }

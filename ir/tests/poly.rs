@@ -157,3 +157,26 @@ fn rounding_up_counts_an_empty_divisor_as_one() {
     assert_eq!(Size::from(0).ceil_div(0), 0);
     assert_eq!(Size::from(5).ceil_div(n).at(&[0]), Some(5));
 }
+
+#[test]
+fn an_overflow_never_cancels() {
+    let n = Size::var(Symbol(0));
+    let huge = &n * (1 << 62);
+    for undefined in [&huge * 4, &huge + &huge, &huge * &huge, &n + i64::MAX + 1] {
+        let derived = [
+            &undefined - &undefined,
+            &undefined * Size::from(0),
+            undefined.floor_div(4),
+            undefined.at_most(3),
+            n.floor_div(&undefined),
+            undefined.substitute(|_| Size::from(0)),
+            undefined.div_rem(&n).1,
+            [&undefined, &n].into_iter().sum(),
+        ];
+        for size in derived {
+            assert!(size.is_undefined() && !size.is_nonnegative() && size.at(&[0]).is_none());
+            assert_eq!(Condition::Equal(size.clone(), size).decide(), None);
+        }
+    }
+    assert_eq!(Condition::AtMost(i64::MIN.into(), i64::MAX.into()).decide(), Some(true));
+}

@@ -82,7 +82,7 @@ impl Code {
                 &mut context.func,
                 &mut builder_context,
                 config,
-            );
+            )?;
             let mut called = Vec::new();
             for (callee, code) in routines {
                 let signature =

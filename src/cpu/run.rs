@@ -52,6 +52,7 @@ pub(super) unsafe fn run(
     inputs: &mut [Array],
     destinations: &[Array],
 ) -> Result<Vec<Array>> {
+    plan.interface.admit(inputs, &schedule.symbols)?;
     let threads = Threads::for_work(schedule.is_parallel);
     let members = threads.count();
     let (margin, mut guards) = (schedule.arena.margin, None);

@@ -22,7 +22,7 @@ pub(super) struct Schedule {
 
 impl Schedule {
     pub fn new(plan: &Plan, code: &Code, symbols: Vec<i64>, margin: usize) -> Result<Schedule> {
-        plan.interface.check(&symbols)?;
+        plan.check_sizes(&symbols)?;
         let sizing = Sizing { plan, code, symbols: &symbols };
         let steps =
             plan.steps.iter().map(|step| Work::new(sizing, step, 0)).collect::<Result<Vec<_>>>()?;

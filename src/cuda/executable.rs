@@ -66,7 +66,7 @@ impl Executable {
 
     /// Adds to `report` the arena and the modules of a run with these `symbols`.
     pub fn describe(&self, symbols: &[i64], report: &mut Report) -> Result<()> {
-        self.plan.interface.check(symbols)?;
+        self.plan.check_sizes(symbols)?;
         report.planned_bytes = Arena::plan(&self.plan, symbols, 0)?.bytes;
         for step in &self.plan.steps {
             if let Some(choice) = self.choose(step, symbols, |_| true)? {
@@ -85,6 +85,7 @@ impl Executable {
         sizes: &[i64],
     ) -> Result<Vec<Array>> {
         let symbols = self.plan.interface.bind(inputs, sizes)?;
+        self.plan.interface.admit(inputs, &symbols)?;
         for window in &self.plan.overwritten {
             inputs[window.view.buffer].make_exclusive()?;
         }

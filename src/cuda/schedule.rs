@@ -49,7 +49,7 @@ impl Schedule {
         unaligned: Vec<BufferId>,
     ) -> Result<Schedule> {
         let plan = &executable.plan;
-        plan.interface.check(&symbols)?;
+        plan.check_sizes(&symbols)?;
         let arena = Arena::plan(plan, &symbols, 0)?;
         let bytes =
             plan.buffers.iter().map(|buffer| buffer.bytes(&symbols)).collect::<Result<_>>()?;

@@ -2,6 +2,7 @@
 
 use cranegrad_ir::{BinaryOp, DType, Op};
 
+use super::ensure::check;
 use super::promote::{elementwise, float_result_dtype, result_dtype};
 use crate::error::{Result, ensure};
 use crate::tensor::{Marks, Tensor};
@@ -59,25 +60,27 @@ impl Tensor {
     }
 
     /// What is left after dividing by `other` and rounding down, so that it has the sign of `other`.
-    /// Of integers, it is 0 where `other` is.
+    /// To divide an integer by zero is an error.
     pub fn remainder(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("remainder", operands, || {
             let dtype = result_dtype(&operands)?;
             let [x, divisor] =
                 [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
+            check_divisor(&x, &divisor)?;
             let rest = elementwise(Op::Binary(BinaryOp::Rem), &[&x, &divisor], x.dtype())?;
             rest.has_other_sign(&divisor)?.choose(rest.add(&divisor)?, &rest)?.to(dtype)
         })
     }
 
-    /// `self / other`, rounded down. Of integers, it is 0 where `other` is. Its gradient is zero.
+    /// `self / other`, rounded down. To divide an integer by zero is an error. Its gradient is zero.
     pub fn floor_divide(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("floor_divide", operands, || {
             let dtype = result_dtype(&operands)?;
             let [x, divisor] =
                 [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
+            check_divisor(&x, &divisor)?;
             let (x, divisor) = (x.detach()?, divisor.detach()?);
             let apply = |function| elementwise(Op::Binary(function), &[&x, &divisor], x.dtype());
             let rest = apply(BinaryOp::Rem)?;
@@ -111,4 +114,21 @@ impl Tensor {
             elementwise(Op::Binary(function), &[self, other], dtype)
         })
     }
+}
+
+/// Refuses to divide an integer by zero. With no elements, nothing is divided.
+fn check_divisor(x: &Tensor, divisor: &Tensor) -> Result<()> {
+    const FAULT: &str = "an integer is divided by zero";
+    if !divisor.dtype().is_int() || divisor.as_number().is_some_and(|number| number.to_i64() != 0) {
+        return Ok(());
+    }
+    let count = x.numel();
+    if divisor.as_number().is_some() {
+        ensure!(count == 0, Argument, "{FAULT}");
+        return Ok(());
+    }
+    check(FAULT, None, || {
+        let has_no_zero = divisor.ne(0)?.all(&divisor.all_dims(), false)?;
+        has_no_zero.logical_or(count.to_tensor()?.eq(0)?)
+    })
 }

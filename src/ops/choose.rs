@@ -10,6 +10,9 @@ use crate::trace::{note_row_major, op};
 impl Tensor {
     /// `self` where the bool `condition` is true, and `other` elsewhere.
     ///
+    /// A number that the result's dtype cannot hold is an error. But as in PyTorch, one that is too
+    /// large for a float narrower than `f32` is only rounded, as [`to`](Tensor::to) would round it.
+    ///
     /// ```
     /// use cranegrad::Tensor;
     ///
@@ -19,7 +22,11 @@ impl Tensor {
     /// ```
     pub fn r#where(&self, condition: &Tensor, other: impl Into<Tensor>) -> Result<Tensor> {
         let other = other.into();
-        op("where", [condition, self, &other], || condition.choose(self, &other))
+        op("where", [condition, self, &other], || {
+            let dtype = chosen_dtype([self, &other])?;
+            let convert = if dtype.narrow_format().is_some() { Tensor::to } else { Tensor::fitted };
+            condition.choose(convert(self, dtype)?, convert(&other, dtype)?)
+        })
     }
 
     /// This tensor, with `value` where the bool `mask` is true. `value` is a number or has rank 0.
@@ -98,11 +105,7 @@ impl Tensor {
     ) -> Result<Tensor> {
         ensure!(self.dtype() == DType::Bool, DType, "a mask must be bool, not {}", self.dtype());
         let branches = [&then.into(), &otherwise.into()];
-        let dtype = match result_dtype(&branches)? {
-            // Two numbers make a tensor here, of the default float dtype.
-            DType::F64 if all_numbers(&branches) => DType::F32,
-            dtype => dtype,
-        };
+        let dtype = chosen_dtype(branches)?;
         let operands = [self.clone(), branches[0].to(dtype)?, branches[1].to(dtype)?];
         broadcast_and_apply(Op::Select, &operands)
     }
@@ -112,6 +115,14 @@ impl Tensor {
             elementwise(Op::Binary(function), &[self, other], result_dtype(&[self, other])?)
         })
     }
+}
+
+fn chosen_dtype(branches: [&Tensor; 2]) -> Result<DType> {
+    Ok(match result_dtype(&branches)? {
+        // Two numbers make a tensor here, of the default float dtype.
+        DType::F64 if all_numbers(&branches) => DType::F32,
+        dtype => dtype,
+    })
 }
 
 /// `operands`, in their common dtype.

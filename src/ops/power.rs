@@ -19,11 +19,16 @@ impl Tensor {
     /// `self` to the power `exponent`.
     ///
     /// Between integers, a negative exponent truncates towards zero if it is a tensor, and is
-    /// refused if it is a number.
+    /// refused if it is a number, as is a number that the dtype cannot hold.
     pub fn pow(&self, exponent: impl Into<Tensor>) -> Result<Tensor> {
         let exponent = exponent.into();
         op("pow", [self, &exponent], || {
             let dtype = result_dtype(&[self, &exponent])?;
+            if !dtype.is_float() && (exponent.marks().weak || exponent.as_number().is_some()) {
+                exponent
+                    .ensure_within(0.0..=f64::INFINITY, "an integer has no negative power {}")?;
+                exponent.ensure_fits(dtype)?;
+            }
             let general = || elementwise(Op::Binary(BinaryOp::Pow), &[self, &exponent], dtype);
             // A number stays one, and does not harden into a tensor.
             let base = || if self.dtype() == dtype { Ok(self.clone()) } else { self.to(dtype) };
@@ -34,10 +39,7 @@ impl Tensor {
                 }
                 (Some(n), true) => base()?.algebraic_power(n.to_f64()),
                 (None, true) => general(),
-                (Some(n), false) => {
-                    ensure!(n.to_i64() >= 0, Argument, "an integer has no negative power {n}");
-                    base()?.multiplied_out(n.to_i64().unsigned_abs())
-                }
+                (Some(n), false) => base()?.multiplied_out(n.to_i64().unsigned_abs()),
                 (None, false) => self.to(dtype)?.integer_power(&exponent.to(dtype)?),
             }
         })

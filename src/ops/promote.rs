@@ -81,17 +81,10 @@ pub(super) fn same_dtype(a: &Tensor, b: &Tensor) -> Result<()> {
 }
 
 impl Tensor {
-    /// This tensor in `dtype`. A Rust number that would overflow there is an error.
+    /// This tensor in `dtype`. A number that would overflow there is an error.
     pub(crate) fn fitted(&self, dtype: DType) -> Result<Tensor> {
-        if let Some(number) = self.as_number() {
-            let (given, held) = (number.to_f64(), number.convert(dtype).to_f64());
-            let fits = match dtype.kind() {
-                DTypeKind::Bool => true,
-                DTypeKind::Float => held.is_finite() || !given.is_finite(),
-                // As in PyTorch, -1 stands for 255.
-                _ => held == given.trunc() || (dtype == DType::U8 && held - 256.0 == given),
-            };
-            ensure!(fits, Argument, "{dtype} cannot hold {number}");
+        if self.marks().weak || self.as_number().is_some() {
+            self.ensure_fits(dtype)?;
         }
         self.to(dtype)
     }

@@ -1,9 +1,10 @@
 //! The inputs and sizes that a plan may be run with.
 
-use cranegrad_ir::{Condition, Graph, Type};
+use cranegrad_ir::{Condition, Graph, Preconditions, Scalar, Type};
 use indexmap::IndexSet;
+use smallvec::SmallVec;
 
-use crate::error::{Result, ensure, error};
+use crate::error::{IrResult, Result, ensure, error};
 use crate::memory::{Array, Layout};
 
 /// What a plan assumes of its inputs and sizes. Its offsets are in bounds only if all of it holds.
@@ -14,14 +15,17 @@ pub(crate) struct Interface {
     pub conditions: IndexSet<Condition>,
     /// The graph's dynamic types, which must all be legal.
     pub types: IndexSet<Type>,
+    /// The checks on single numbers, which no kernel makes.
+    pub preconditions: Option<Preconditions>,
 }
 
 impl Interface {
     pub fn of(graph: &Graph, layouts: &[Layout]) -> Interface {
         let types = graph.params().iter().map(|&param| graph.ty(param).clone());
         let inputs = types.zip(layouts.iter().cloned()).collect();
-        let (conditions, types) = Default::default();
-        let mut interface = Interface { inputs, symbols: graph.symbol_count(), conditions, types };
+        let (conditions, types, preconditions) = Default::default();
+        let symbols = graph.symbol_count();
+        let mut interface = Interface { inputs, symbols, conditions, types, preconditions };
         interface.add_needs_of(graph);
         interface
     }
@@ -50,8 +54,19 @@ impl Interface {
         Ok(symbols)
     }
 
+    /// Checks the preconditions, for `inputs` that have been bound to these `symbols`.
+    pub fn admit(&self, inputs: &[Array], symbols: &[i64]) -> Result<()> {
+        let Some(preconditions) = &self.preconditions else { return Ok(()) };
+        let element = |&input: &usize| {
+            let array = &inputs[input];
+            Ok(array.collect(|bits| Scalar::from_bits(bits, array.dtype()))?[0])
+        };
+        let elements = preconditions.params().iter().map(element);
+        preconditions.check(&elements.collect::<Result<SmallVec<[_; 8]>>>()?, symbols).lift()
+    }
+
     /// Checks what depends on the symbols alone.
-    pub fn check(&self, symbols: &[i64]) -> Result<()> {
+    pub(super) fn check(&self, symbols: &[i64]) -> Result<()> {
         for condition in &self.conditions {
             ensure!(condition.holds(symbols), Shape, "the sizes {symbols:?} break {condition}");
         }

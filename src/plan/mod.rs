@@ -4,6 +4,7 @@ mod arena;
 mod donate;
 mod foreign;
 mod interface;
+mod overflow;
 mod product;
 
 use std::sync::Arc;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use cranegrad_ir::passes::{self, InsertContiguous, JoinBlocks, Pass, ReleaseEarly};
-use cranegrad_ir::{Call, CallKind, Graph, Size, Symbol, TypeError};
+use cranegrad_ir::{Call, CallKind, Graph, Preconditions, Size, Symbol};
+use cranegrad_ir::{TypeError, check_unread_indices};
 
 use super::sort::CallSort;
 use super::{AddedPass, Options, Program, pin, scan};
@@ -21,7 +22,8 @@ pub(super) fn optimised(
     added: &[AddedPass],
     report: &mut Option<&mut Report>,
 ) -> Result<Graph> {
-    let mut graph = run(passes::PIPELINE, graph, report)?;
+    let graph = check_unread_indices(graph).lift()?;
+    let mut graph = run(passes::PIPELINE, &graph, report)?;
     for pass in added {
         let changed = run(&[&Verified(&**pass)], &graph, report)?;
         graph = run(passes::PIPELINE, &changed, report)?;
@@ -66,6 +68,13 @@ pub(super) fn planned(
         "the graph has a derivative that was never put in"
     );
     let mut interface = Interface::of(graph, layouts);
+    let mut rest = None;
+    if graph.has_checks() {
+        let (preconditions, graph) = Preconditions::split_from(graph).lift()?;
+        interface.preconditions = preconditions;
+        rest = Some(graph);
+    }
+    let graph = rest.as_ref().unwrap_or(graph);
     let pinned =
         pin::pinned(graph).map(|pinned| run(passes::PIPELINE, &pinned, report)).transpose()?;
     let graph = pinned.as_ref().unwrap_or(graph);

@@ -55,7 +55,9 @@ fn call(scan: &Scan, program: Arc<Program>, results: Vec<Type>) -> Op {
     let sizes = symbols.chain([scan.length.clone()]).collect();
     let callee = Callee { name: "scan".into(), sizes, handler: Some(handler), ..Callee::default() };
     let needs = vec![Need::Contiguous; scan.body.params().len()];
-    let kind = CallKind::Opaque { results, needs, is_pure: !scan.body.has_effects() };
+    // A pure call would be dropped if nothing used its results.
+    let is_pure = !scan.body.has_effects() && !scan.body.has_checks();
+    let kind = CallKind::Opaque { results, needs, is_pure };
     Op::Call(Arc::new(Call { callee, kind }))
 }
 

@@ -6,8 +6,9 @@ use std::iter::{Product, Sum};
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::Arc;
 
-use cranegrad_ir::{self as ir, Condition, Op};
+use cranegrad_ir::{self as ir, Condition, MAX_ELEMENTS, Op};
 
+use super::symbols::{UNDEFINED, note_undefined};
 use super::{Symbols, apply, current_symbols, op};
 use crate::error::{Result, ensure};
 use crate::{Tensor, tensor::Marks};
@@ -17,6 +18,9 @@ use crate::{Tensor, tensor::Marks};
 /// Computing with sizes in place of integers lets one compiled program serve every value of them.
 /// Integers convert into sizes, and [`sizes!`](crate::sizes) lists the two side by side. To
 /// compare a dynamic size adds a guard: the program serves the calls where the answer is the same.
+///
+/// Arithmetic is exact. A result outside `i64`, or of a division by zero, is undefined: an operation that
+/// is given one fails, and so does a trace that reads or compares one.
 ///
 /// ```
 /// use cranegrad::{DType, Tensor, sizes};
@@ -48,8 +52,28 @@ impl Size {
     }
 
     /// The value. If the size is dynamic, the program is compiled again for each value it takes.
+    /// If it is undefined, this gives `i64::MAX`.
     pub fn get(&self) -> i64 {
-        self.symbols.as_ref().map_or(self.expr.constant(), |symbols| symbols.pin(&self.expr))
+        self.pinned().as_const().unwrap_or_else(|| {
+            note_undefined();
+            i64::MAX
+        })
+    }
+
+    /// The value in this call, which the program is then tied to: a constant, or undefined.
+    fn pinned(&self) -> ir::Size {
+        match &self.symbols {
+            Some(symbols) if self.has_value() => symbols.pin(&self.expr).into(),
+            Some(_) => ir::Size::undefined(),
+            None => self.expr.clone(),
+        }
+    }
+
+    fn has_value(&self) -> bool {
+        match &self.symbols {
+            Some(symbols) => symbols.value(&self.expr).is_some(),
+            None => !self.expr.is_undefined(),
+        }
     }
 
     /// The larger of the two. Unlike a comparison, it adds no guard.
@@ -66,21 +90,29 @@ impl Size {
     pub fn to_tensor(&self) -> Result<Tensor> {
         op("to_tensor", [], || match self.expr.as_const() {
             Some(value) => Ok(value.into()),
-            None => Ok(apply(Op::Size(self.expr()?), &[])?.with_marks(Marks::NUMBER)),
+            None => Ok(apply(Op::Size(self.live_expr()?), &[])?.with_marks(Marks::NUMBER)),
         })
     }
 
-    /// The expression, whose symbols are then known to be those of the open trace.
+    /// The expression for a length or an offset. Its symbols are those of the open trace.
     pub(crate) fn expr(&self) -> Result<ir::Size> {
+        let expr = self.live_expr()?;
+        // Terms so large must cancel to be of any use, and would overflow when multiplied by a stride.
+        let is_huge = expr.terms().iter().any(|term| term.coefficient().abs() > MAX_ELEMENTS);
+        Ok(if is_huge { self.pinned() } else { expr })
+    }
+
+    fn live_expr(&self) -> Result<ir::Size> {
         let is_open = |own| current_symbols().is_some_and(|open| Arc::ptr_eq(&open, own));
         let is_live = self.symbols.as_ref().is_none_or(is_open);
         ensure!(is_live, TraceEnded, "a dynamic size was used after its trace had ended");
+        ensure!(self.has_value(), Shape, "{UNDEFINED}");
         Ok(self.expr.clone())
     }
 
     /// The value with symbol `n` at `symbols[n]`, once the trace has ended.
     pub(crate) fn at(&self, symbols: &[i64]) -> Size {
-        self.expr.at(symbols).unwrap_or(i64::MAX).into()
+        Size::new(self.expr.at(symbols).map_or_else(ir::Size::undefined, Into::into), None)
     }
 
     fn compare(
@@ -96,7 +128,7 @@ impl Size {
             (Some(symbols), _) | (_, Some(symbols)) => {
                 symbols.holds(test(self.expr.clone(), other.expr.clone()))
             }
-            (None, None) => test(self.expr.clone(), other.expr).holds(&[]),
+            (None, None) => test(self.get().into(), other.get().into()).holds(&[]),
         }
     }
 
@@ -104,7 +136,7 @@ impl Size {
         match (&self.symbols, &other.symbols) {
             // Sizes of two traces do not mix. The result belongs to none, so using it is an error.
             (Some(own), Some(theirs)) if !Arc::ptr_eq(own, theirs) => {
-                let value = function(&self.get().into(), other.get().into());
+                let value = function(&self.pinned(), other.pinned());
                 Size { expr: value, symbols: Some(Arc::default()) }
             }
             (own, theirs) => {
@@ -112,10 +144,22 @@ impl Size {
                     function(&self.expr, other.expr.clone()),
                     own.as_ref().or(theirs.as_ref()),
                 );
+                if size.expr.check_limits().is_ok() && size.has_value() {
+                    return size;
+                }
                 // An operator cannot refuse, so the program is tied to these values instead.
-                let pinned = |_| function(&self.get().into(), other.get().into()).constant().into();
-                size.expr.check_limits().map_or_else(pinned, |()| size)
+                Size::new(function(&self.pinned(), other.pinned()), None)
             }
+        }
+    }
+
+    fn quotient(&self, divisor: Size) -> Size {
+        match () {
+            _ if divisor > 0 => self.combine(divisor, |a, b| a.floor_div(b)),
+            _ if divisor < 0 => self.combine(divisor, |a, b| (-a).floor_div(-&b)),
+            // An empty batch has no elements for each of its examples.
+            _ if *self == 0 => 0.into(),
+            _ => Size::new(ir::Size::undefined(), None),
         }
     }
 }
@@ -137,7 +181,7 @@ impl<T: Into<Size> + Clone> PartialOrd<T> for Size {
     }
 
     fn lt(&self, other: &T) -> bool {
-        self.compare(other, |a, b| Condition::AtMost(a + 1, b))
+        !self.compare(other, |a, b| Condition::AtMost(b, a))
     }
 
     fn le(&self, other: &T) -> bool {
@@ -159,7 +203,8 @@ macro_rules! arithmetic {
         impl<T: Into<Size>> $trait<T> for &Size {
             type Output = Size;
             fn $method(self, other: T) -> Size {
-                self.combine(other.into(), $function)
+                let function: fn(&Size, Size) -> Size = $function;
+                function(self, other.into())
             }
         }
 
@@ -167,18 +212,18 @@ macro_rules! arithmetic {
         impl<T: Into<Size>> $trait<T> for Size {
             type Output = Size;
             fn $method(self, other: T) -> Size {
-                self.combine(other.into(), $function)
+                (&self).$method(other)
             }
         }
     )*};
 }
 
 arithmetic! {
-    Add::add = |a, b| a + b;
-    Sub::sub = |a, b| a - b;
-    Mul::mul = |a, b| a * b;
-    /// Rounds down. A divisor below 1 counts as 1.
-    Div::div = |a, b| a.floor_div(b);
+    Add::add = |a, b| Size::combine(a, b, |a, b| a + b);
+    Sub::sub = |a, b| Size::combine(a, b, |a, b| a - b);
+    Mul::mul = |a, b| Size::combine(a, b, |a, b| a * b);
+    /// Rounds down. `0 / 0` is 0, and any other division by zero is undefined.
+    Div::div = Size::quotient;
 }
 
 impl<T: Into<Size>> Sum<T> for Size {

@@ -1,6 +1,8 @@
 //! Conditions on data.
 
-use cranegrad::{ErrorKind, Result, Tensor, custom, jit, vmap};
+use cranegrad::cuda::Architecture;
+use cranegrad::{Backend, Device, ErrorKind, Result, Tensor, custom};
+use cranegrad::{checkpoint, grad, jit, jvp, scan, vmap};
 
 use crate::support::{Way, assert_every_way, assert_fails, matrix, values, vector};
 
@@ -45,4 +47,67 @@ fn a_check_guards_constants_and_empty_tensors_too() {
             jit(|x: &Tensor| Tensor::zeros([len], x.dtype())?.ensure(&x.gt(0)?, "it is negative"));
         assert_fails(zeros.call(&vector(&[-1.0])), ErrorKind::Argument, "it is negative");
     }
+}
+
+/// Doubles `x`, and uses nothing that comes from the check.
+fn doubled(x: &Tensor) -> Result<Tensor> {
+    x.ensure(&x.ge(0)?, "it is negative")?;
+    x.mul(2)
+}
+
+type Function = fn(&Tensor) -> Result<Tensor>;
+
+/// Each has the gradient 2, or 0 if it drops the result of `doubled`.
+const WRAPPED: [(Function, f64); 9] = [
+    (doubled, 2.0),
+    (|x| vmap(x, doubled), 2.0),
+    (|x| checkpoint(|| doubled(x)), 2.0),
+    (|x| Ok(scan(&(), x, |(), x| Ok(((), doubled(x)?)))?.1), 2.0),
+    (|x| grad(x, |x| doubled(x)?.sum_all()), 0.0),
+    (|x| Ok(jvp(x, &x.detach()?, doubled)?.1), 0.0),
+    (|x| checkpoint(|| doubled(x)).and_then(|_| x.mul(0)), 0.0),
+    (|x| vmap(x, |x| doubled(x).map(drop)).and_then(|()| x.mul(0)), 0.0),
+    (|x| scan(&(), x, |(), x| doubled(x).map(|_| ((), ()))).and_then(|_| x.mul(0)), 0.0),
+];
+
+#[test]
+fn a_check_whose_result_is_dropped_still_fails() -> Result<()> {
+    for (function, slope) in WRAPPED {
+        let function = |x: &[Tensor]| function(&x[0])?.add(&x[0]);
+        for way in Way::ALL {
+            assert_eq!(values(&way.run(&function, &[vector(&[1.0, 2.0])])?.1), [slope + 1.0; 2]);
+            let outcome = way.run(&function, &[vector(&[1.0, -2.0])]);
+            assert_fails(outcome, ErrorKind::Argument, "it is negative");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_failed_check_undoes_a_step_that_uses_only_the_gradient() -> Result<()> {
+    let gpu = simulated_gpu::new(Architecture::Sm80);
+    let (compiled, cpu) = (Backend::Compiled, Device::Cpu);
+    for (backend, device) in [(compiled, cpu), (Backend::Interpreter, cpu), (compiled, gpu)] {
+        for (function, _) in WRAPPED {
+            let step = jit(|x: &Tensor| {
+                x.narrow(0, 0, 1)?.add_(1)?;
+                x.sub_(grad(x, |x| function(x)?.sum_all())?).map(drop)
+            });
+            let x = vector(&[1.0, -2.0]).to_device(device)?;
+            assert_fails(step.backend(backend).call(&x), ErrorKind::Argument, "it is negative");
+            assert_eq!(values(&x), [1.0, -2.0]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_function_may_do_nothing_but_check() -> Result<()> {
+    let validate = jit(|x: &Tensor| doubled(x).map(drop));
+    for len in [1, 2] {
+        validate.call(&vector(&[1.0; 2][..len]))?;
+        let outcome = validate.call(&vector(&[-1.0; 2][..len]));
+        assert_fails(outcome, ErrorKind::Argument, "it is negative");
+    }
+    Ok(())
 }

@@ -51,10 +51,21 @@ fn instructions_with_those_of_each_call() {
 }
 
 #[test]
-#[ignore = "takes 3 GB"]
+#[ignore = "takes most of a gigabyte"]
 fn a_trace_that_never_ends() {
-    let endless = jit(|x: &Tensor| (0_u64..).try_fold(x.clone(), |x, _| x.neg()));
-    assert_fails(endless.call(&wave(&[1])), ErrorKind::Limit, "the limit of 8388608 instructions");
+    let steps: [fn(&Tensor) -> Result<Tensor>; 5] = [
+        Tensor::neg,
+        |x| x.transpose(0, 1),
+        |x| x.add_(1),
+        |x| Ok(Doll(0).call([x])?.remove(0)),
+        |x| grad(x, |x| x.sin()?.sum_all()),
+    ];
+    for step in steps {
+        let endless = |x: &Tensor| (0_u64..).try_fold(x.copied()?, |x, _| step(&x));
+        let (x, words) = (wave(&[1, 1]), "the trace exceeds the limit of 768 MiB");
+        assert_fails(jit(endless).call(&x), ErrorKind::Limit, words);
+        assert_fails(grad(&x, endless), ErrorKind::Limit, words);
+    }
 }
 
 #[test]

@@ -3,11 +3,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use cranegrad::cuda::Architecture;
+use cranegrad::custom::Registry;
 use cranegrad::nested::Nested;
 use cranegrad::{AvgPoolOptions, ConvOptions, CrossEntropyOptions, MaxPoolOptions};
-use cranegrad::{Backend, DType, ErrorKind, Generator, Result, Tensor, float8, jit, sparse, vjp};
+use cranegrad::{Backend, DType, Device, ErrorKind, Generator, Result, Size, Tensor};
+use cranegrad::{float8, jit, sparse, vjp};
 
-use crate::support::{values, vector, wave};
+use crate::support::{assert_fails, values, vector, wave};
 
 const EXTREMES: [i64; 9] = [
     i64::MIN,
@@ -133,5 +136,107 @@ fn static_and_dynamic_sizes_agree_with_the_interpreter() -> Result<()> {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+    Ok(())
+}
+
+type Offset = fn(Size) -> Size;
+
+#[test]
+fn huge_terms_that_cancel_give_the_right_element() -> Result<()> {
+    // Each is 1 where `n` is 2.
+    let offsets: [Offset; 6] = [
+        |n| (n - 2) * (1_i64 << 61) + 1,
+        |n| (n - 2) * (1_i64 << 62) * 8 / (1_i64 << 62) + 1,
+        |n| (&n * &n - 4) * (1_i64 << 60) + 1,
+        |n| (n * (1_i64 << 61) - (1_i64 << 62)).max(0) * i64::MAX + 1,
+        |n| (n - 1) * i64::MAX / i64::MAX,
+        |n| (n - 3) / -1,
+    ];
+    let x = wave(&[8]);
+    for offset in offsets {
+        let pick = jit(|(x, n): (&Tensor, Size)| x.narrow(0, offset(n), 1)?.neg());
+        assert_eq!(values(&pick.call((&x, 2_usize))?), [-values(&x)[1]]);
+        assert!(pick.call((&x, 100_usize)).is_err_and(|e| e.kind() != ErrorKind::Internal));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_size_that_overflows_is_refused_wherever_it_goes() {
+    let undefined: [Offset; 4] = [
+        |n| n * i64::MAX / i64::MAX,
+        |n| n + i64::MAX - i64::MAX,
+        |n| (n * (1_i64 << 62)).min(3),
+        |n| n / 0,
+    ];
+    let uses: [fn(&Tensor, Size) -> Result<Tensor>; 5] = [
+        |x, n| x.narrow(0, n, 1),
+        |x, n| x.slice(0, 0, n, 1),
+        |x, n| x.add(n.to_tensor()?),
+        |x, n| x.add(n.get()),
+        |x, n| if n > 5 { x.neg() } else { x.abs() },
+    ];
+    for (size, function) in undefined.iter().flat_map(|size| uses.map(|own| (size, own))) {
+        let (x, words) = (wave(&[8]), "a size has overflowed");
+        let dynamic = jit(|(x, n): (&Tensor, Size)| function(x, size(n)));
+        assert_fails(dynamic.call((&x, 2_usize)), ErrorKind::Shape, words);
+        assert_fails(
+            jit(|x: &Tensor| function(x, size(2.into()))).call(&x),
+            ErrorKind::Shape,
+            words,
+        );
+    }
+}
+
+#[test]
+fn a_size_that_overflows_only_in_a_later_call_is_refused_there() -> Result<()> {
+    let cubed = |n: Size| (&n * &n * &n).min(&n * &n * 3 + 1);
+    let scaled = jit(|(x, n): (&Tensor, Size)| x.mul(cubed(n).to_tensor()?));
+    let x = vector(&[1_i64, 2]);
+    assert_eq!(values(&scaled.call((&x, 2_usize))?), [8.0, 16.0]);
+    assert_fails(scaled.call((&x, 1_usize << 22)), ErrorKind::Shape, "overflow");
+    let returned = jit(|n: Size| Ok(cubed(n)));
+    assert_eq!(returned.call(2_usize)?.get(), 8);
+    assert_fails(returned.call(1_usize << 22)?.to_tensor(), ErrorKind::Shape, "overflow");
+    Ok(())
+}
+
+/// Compiled code must refuse the program, or give what the interpreter does. Says whether it ran.
+fn refuses_or_agrees(text: &str, inputs: &[Tensor], device: Device) -> Result<bool> {
+    let want = Registry::default().run(text, inputs, Backend::Interpreter);
+    let inputs = inputs.iter().map(|x| x.copied()?.to_device(device));
+    match Registry::default().run(text, &inputs.collect::<Result<Vec<_>>>()?, Backend::Compiled) {
+        Ok(got) => assert_eq!(values(&got), values(&want?), "{text}"),
+        Err(error) => {
+            assert_eq!(error.kind(), ErrorKind::Shape, "{error}: {text}");
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+#[test]
+fn no_offset_in_text_overflows() -> Result<()> {
+    let uses = [
+        "%y: f32[1, 12] = neg %row",
+        "%t: f32[12, 1] = permute %row dims=[1, 0]  %y: f32[1, 1] = matmul %row, %t",
+        "%a: f32[3, 4] = reshape %row  %b: f32[4, 3] = permute %a dims=[1, 0]
+         %c: f32[12] = reshape %b  %y: f32[12] = abs %c",
+        "%n: f32[1, 12] = neg %row
+         %y: f32[8, 12] = update %x, %n through=[slice dim=0 start=START step=1 len=1]",
+    ];
+    let x = Tensor::arange(96)?.to(DType::F32)?.reshape([8, 12])?;
+    let (inputs, gpu) = ([x, wave(&[2])], simulated_gpu::new(Architecture::Sm80));
+    for (bits, rest) in [20, 56, 58, 61].into_iter().flat_map(|bits| uses.map(|own| (bits, own))) {
+        let start = format!("{}*s0 - {}", 1_i64 << bits, (2_i64 << bits) - 3);
+        let text = format!(
+            "cranegrad-ir 1 graph(%x: f32[8, 12], %two: f32[s0]) {{
+               %row: f32[1, 12] = slice %x dim=0 start=START step=1  {rest}  return %y }}"
+        );
+        for device in [Device::Cpu, gpu] {
+            let has_run = refuses_or_agrees(&text.replace("START", &start), &inputs, device)?;
+            assert!(has_run || bits > 20);
+        }
+    }
     Ok(())
 }

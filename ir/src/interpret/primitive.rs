@@ -26,10 +26,15 @@ impl Interpreter<'_> {
             (Op::Size(size), _) => Literal::new(dtype, dims, [Scalar::Int(self.size(size)?)]),
             (Op::Iota(_), _) => each(&|at| Scalar::Int(at[0] as i64)),
 
-            (Op::Check(fault), [x]) if x.elements().contains(&Scalar::Bool(false)) => {
-                Err(InterpretError::Check { op: label.into(), fault: fault.to_string() })
+            (Op::Check(fault), [x, shown @ ..]) => {
+                match x.elements().iter().position(|&holds| holds == Scalar::Bool(false)) {
+                    None => Ok(x.clone()),
+                    Some(at) => {
+                        let shown = shown.first().map(|shown| shown.elements()[at]);
+                        Err(InterpretError::failed_check(label, fault, shown))
+                    }
+                }
             }
-            (Op::Check(_), [x]) => Ok(x.clone()),
 
             (Op::Broadcast(_), [x]) => each(&|at| {
                 let trailing = at[at.len() - x.dims().len()..].iter().zip(x.dims());

@@ -3,7 +3,7 @@
 use super::{Pass, check_functional, rewrite_all};
 use crate::{Graph, Inst, TypeError, Value};
 
-/// Removes the instructions that have no effect, and that no result or effect depends on.
+/// Removes the instructions that are no effect or check, and that no result, effect or check depends on.
 pub struct RemoveDead;
 
 impl Pass for RemoveDead {
@@ -13,11 +13,11 @@ impl Pass for RemoveDead {
 
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
         check_functional(graph)?;
-        keep(graph, |inst| inst.op.has_effects())
+        keep(graph, |inst| inst.op.has_effects() || inst.op.has_checks())
     }
 }
 
-/// The part of the functional `graph` that computes `results`, without its other effects.
+/// The part of the functional `graph` that computes `results`, without its other effects and checks.
 pub(crate) fn needed_for(graph: &Graph, results: &[Value]) -> Result<Graph, TypeError> {
     keep(&graph.clone().with_results(results.iter().copied()), |_| false)
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::{Pass, rewrite};
 use crate::interpret::elementwise;
-use crate::{Graph, Op, Scalar, TypeError, Value};
+use crate::{Graph, Op, ReduceOp, Scalar, TypeError, Value};
 
 /// Replaces elementwise functions and views of constants, and constant sizes, with constants.
 pub struct FoldConstants;
@@ -30,6 +30,11 @@ fn fold(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Scalar> {
     let constants: SmallVec<[Scalar; 3]> = constants.collect::<Option<_>>()?;
     match op {
         Op::Size(size) => size.as_const().map(Scalar::Int),
+        // No number of such elements, not even none, gives anything else.
+        Op::Reduce(reduction @ (ReduceOp::Max | ReduceOp::Min), _) => {
+            let identity = reduction.identity(graph.ty(operands[0]).dtype);
+            (constants[0] == identity).then_some(identity)
+        }
         _ if op.is_view() => Some(constants[0]),
         _ if op.is_elementwise() => Some(elementwise(op, &constants)),
         _ => None,

@@ -8,7 +8,7 @@ use super::aliasing::roots;
 use super::cut::{Network, UNCUTTABLE};
 use super::{InlineCalls, MergeCommon, Pass, RemoveDead};
 use crate::autodiff::Vjp;
-use crate::{Builder, Graph, Op, Type, TypeError, Value};
+use crate::{Builder, Graph, Op, Type, TypeError, Value, check_unread_indices};
 
 /// What a dynamic size is taken to be.
 const NOMINAL_SIZE: i64 = 256;
@@ -17,7 +17,8 @@ const NOMINAL_SIZE: i64 = 256;
 /// differentiated again.
 pub fn save_or_recompute(vjp: &Vjp) -> Result<Vjp, TypeError> {
     let tidy = |graph| RemoveDead.run(&MergeCommon.run(&InlineCalls.run(graph)?)?);
-    let (forward, backward) = (tidy(&vjp.forward)?, tidy(&vjp.backward)?);
+    let forward = check_unread_indices(&vjp.forward)?;
+    let (forward, backward) = (tidy(&forward)?, tidy(&vjp.backward)?);
     let (results, residuals) = forward.results().split_at(forward.results().len() - vjp.residuals);
     let (others, residual_params) =
         backward.params().split_at(backward.params().len() - vjp.residuals);

@@ -2,23 +2,31 @@
 
 use std::ops::{Add, Mul, Neg, Sub};
 
-use super::{Factors, Poly, Term, Variable};
+use smallvec::SmallVec;
+
+use super::{Factors, Poly, Term, Variable, negatable};
 
 impl<V: Variable> Term<V> {
-    fn times(&self, other: &Self) -> Self {
+    fn times(&self, other: &Self) -> Option<Self> {
+        let coefficient = negatable(self.coefficient.checked_mul(other.coefficient))?;
         let mut factors: Factors<V> = self.factors.iter().chain(&other.factors).cloned().collect();
         factors.sort_unstable();
-        Term { factors, coefficient: self.coefficient.saturating_mul(other.coefficient) }
+        Some(Term { factors, coefficient })
     }
 }
 
 impl<V: Variable> Poly<V> {
     fn plus(&self, other: &Self) -> Self {
+        if self.is_undefined() || other.is_undefined() {
+            return Self::undefined();
+        }
         if self.terms.is_some() && other.terms.is_some() {
             return Self::from_terms(self.all_terms().chain(other.all_terms()));
         }
-        let terms = self.terms.clone().or_else(|| other.terms.clone());
-        Poly { terms, constant: self.constant.saturating_add(other.constant) }
+        let Some(constant) = negatable(self.constant.checked_add(other.constant)) else {
+            return Self::undefined();
+        };
+        Poly { terms: self.terms.clone().or_else(|| other.terms.clone()), constant }
     }
 
     fn minus(&self, other: &Self) -> Self {
@@ -27,12 +35,18 @@ impl<V: Variable> Poly<V> {
 
     fn times(&self, other: &Self) -> Self {
         match (self.as_const(), other.as_const()) {
-            (Some(a), Some(b)) => a.saturating_mul(b).into(),
+            (Some(a), Some(b)) => {
+                negatable(a.checked_mul(b)).map_or_else(Self::undefined, Self::from)
+            }
             (Some(1), _) => other.clone(),
             (_, Some(1)) => self.clone(),
-            _ => Self::from_terms(
-                self.all_terms().flat_map(|a| other.all_terms().map(move |b| a.times(&b))),
-            ),
+            _ if self.is_undefined() || other.is_undefined() => Self::undefined(),
+            _ => {
+                let products =
+                    self.all_terms().flat_map(|a| other.all_terms().map(move |b| a.times(&b)));
+                let products: Option<SmallVec<[_; 8]>> = products.collect();
+                products.map_or_else(Self::undefined, Self::from_terms)
+            }
         }
     }
 }
@@ -85,7 +99,12 @@ impl<V: Variable> Neg for &Poly<V> {
 impl<V: Variable, T: Into<Poly<V>>> std::iter::Sum<T> for Poly<V> {
     fn sum<I: Iterator<Item = T>>(items: I) -> Self {
         let mut terms = Vec::new();
-        items.for_each(|item| terms.extend(item.into().all_terms()));
+        for item in items.map(Into::into) {
+            if item.is_undefined() {
+                return item;
+            }
+            terms.extend(item.all_terms());
+        }
         Self::from_terms(terms)
     }
 }

@@ -4,6 +4,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::{Atom, Function, Poly, Term, Variable};
 
+/// The most steps of a long division. Each may lengthen the remainder.
+const MAX_STEPS: usize = 64;
+
 impl<V: Variable> Term<V> {
     fn divided_by(&self, divisor: &Self) -> Option<Self> {
         if self.coefficient.checked_rem(divisor.coefficient)? != 0 {
@@ -20,6 +23,9 @@ impl<V: Variable> Term<V> {
 impl<V: Variable> Poly<V> {
     /// How much the value grows when `var` grows by 1, if that does not depend on `var`.
     pub fn slope(&self, var: V) -> Option<Self> {
+        if self.is_undefined() {
+            return None;
+        }
         let is_var = |other| other == var;
         let unit = Term { factors: smallvec![Atom::Var(var)], coefficient: 1 };
         let terms = self.terms().iter().filter(|term| term.mentions(&is_var));
@@ -29,21 +35,31 @@ impl<V: Variable> Poly<V> {
 
     /// Long division: `self == quotient * divisor + remainder`, for any value of the variables.
     pub fn div_rem(&self, divisor: &Self) -> (Self, Self) {
-        let Some(lead) = divisor.all_terms().next() else { return (0.into(), self.clone()) };
+        self.long_division(divisor).unwrap_or_else(|| (0.into(), self.clone()))
+    }
+
+    /// None if the divisor is 0, or anything is undefined.
+    fn long_division(&self, divisor: &Self) -> Option<(Self, Self)> {
+        if self.is_undefined() || divisor.is_undefined() {
+            return None;
+        }
+        let lead = divisor.all_terms().next()?;
         if divisor.term_count() == 1 {
             let quotient = Self::from_terms(self.all_terms().filter_map(|t| t.divided_by(&lead)));
             let remainder = self - &quotient * divisor;
-            return (quotient, remainder);
+            return (!remainder.is_undefined()).then_some((quotient, remainder));
         }
         let (mut quotient, mut remainder) = (Self::from(0), self.clone());
-        // Saturated coefficients may not cancel, so the steps are counted.
-        for _ in 0..64 {
+        for _ in 0..MAX_STEPS {
             let Some(step) = remainder.all_terms().find_map(|t| t.divided_by(&lead)) else { break };
             let step = Self::from_terms([step]);
             remainder = remainder - &step * divisor;
             quotient = quotient + step;
+            if remainder.is_undefined() || quotient.is_undefined() {
+                return None;
+            }
         }
-        (quotient, remainder)
+        Some((quotient, remainder))
     }
 
     /// The quotient, if the division provably leaves nothing over.

@@ -9,7 +9,8 @@
 //! - Every variable stands for an integer that is not negative.
 //! - Terms are sorted by their factors, the factors of a term are sorted, no two terms have the
 //!   same factors, and no coefficient is zero.
-//! - Coefficients saturate in place of overflowing. A type refuses sizes anywhere near that range.
+//! - Arithmetic is exact. Where a coefficient would overflow, the result is
+//!   [undefined](Poly::undefined), and so is all that is computed from it.
 
 mod arithmetic;
 mod division;
@@ -29,6 +30,7 @@ impl<V: Copy + Ord + Hash> Variable for V {}
 /// A constant plus a sum of products of variables, and of quotients, minima and maxima of polynomials.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Poly<V> {
+    /// None for a constant, and empty if the polynomial is undefined.
     terms: Option<Arc<[Term<V>]>>,
     constant: i64,
 }
@@ -73,6 +75,11 @@ impl Function {
             Self::Max => a.max(b),
         }
     }
+}
+
+/// Counts `i64::MIN` as an overflow, so that whatever arithmetic gives has a magnitude.
+fn negatable(result: Option<i64>) -> Option<i64> {
+    result.filter(|&value| value != i64::MIN)
 }
 
 impl<V: Variable> Atom<V> {
@@ -122,6 +129,17 @@ impl<V: Variable> Poly<V> {
         Self::atom(Atom::Var(var))
     }
 
+    /// The result of arithmetic that has overflowed. It has no value, nothing can be proved of it,
+    /// and no type or instruction takes it.
+    pub fn undefined() -> Self {
+        Poly { terms: Some(Arc::new([])), constant: i64::MAX }
+    }
+
+    /// Whether this is [undefined](Poly::undefined).
+    pub fn is_undefined(&self) -> bool {
+        self.terms.as_ref().is_some_and(|terms| terms.is_empty())
+    }
+
     fn atom(atom: Atom<V>) -> Self {
         let term = Term { factors: smallvec![atom], coefficient: 1 };
         Poly { terms: Some(Arc::new([term])), constant: 0 }
@@ -131,20 +149,27 @@ impl<V: Variable> Poly<V> {
     fn from_terms(terms: impl IntoIterator<Item = Term<V>>) -> Self {
         let mut terms: SmallVec<[Term<V>; 8]> = terms.into_iter().collect();
         terms.sort_unstable_by(Term::order);
+        let mut has_overflowed = false;
         terms.dedup_by(|next, kept| {
             let alike = next.factors == kept.factors;
             if alike {
-                kept.coefficient = kept.coefficient.saturating_add(next.coefficient);
+                match negatable(kept.coefficient.checked_add(next.coefficient)) {
+                    Some(sum) => kept.coefficient = sum,
+                    None => has_overflowed = true,
+                }
             }
             alike
         });
+        if has_overflowed {
+            return Self::undefined();
+        }
         let constant = terms.last().filter(|term| term.factors.is_empty());
         let constant = constant.map_or(0, |term| term.coefficient);
         terms.retain(|term| term.coefficient != 0 && !term.factors.is_empty());
         Poly { terms: (!terms.is_empty()).then(|| terms.into_iter().collect()), constant }
     }
 
-    /// Every term, with the constant last as a term without factors.
+    /// Every term of a polynomial that is defined, with the constant last as a term without factors.
     fn all_terms(&self) -> impl Iterator<Item = Term<V>> + '_ {
         let constant = Term { factors: Factors::new(), coefficient: self.constant };
         self.terms().iter().cloned().chain((self.constant != 0).then_some(constant))
@@ -208,7 +233,7 @@ impl<V: Variable> Poly<V> {
     }
 
     /// The sum of the magnitudes of the coefficients and the constant. `None` if that reaches the
-    /// end of `i64`, here or in a function's argument: then something may have saturated.
+    /// end of `i64`, here or in a function's argument, or if this is undefined.
     pub(crate) fn magnitude(&self) -> Option<i64> {
         let own = |poly: &Self| {
             let parts = poly.terms().iter().map(Term::coefficient).chain([poly.constant]);
@@ -243,7 +268,7 @@ impl<V: Variable> Poly<V> {
     pub fn is_nonnegative(&self) -> bool {
         let sound =
             |term: &Term<V>| term.coefficient > 0 && term.factors.iter().all(Atom::is_nonnegative);
-        self.constant >= 0 && self.terms().iter().all(sound)
+        !self.is_undefined() && self.constant >= 0 && self.terms().iter().all(sound)
     }
 
     /// Splits the sum into the terms that `wanted` accepts and the rest, with the constant.
@@ -267,6 +292,9 @@ impl<V: Variable> Poly<V> {
     /// `function(a, b)`, simplified where that needs no knowledge of the variables.
     #[doc(hidden)]
     pub fn apply(function: Function, a: Self, b: Self) -> Self {
+        if a.is_undefined() || b.is_undefined() {
+            return Self::undefined();
+        }
         if let (Some(a), Some(b)) = (a.as_const(), b.as_const()) {
             return function.eval(a, b).into();
         }
@@ -283,6 +311,9 @@ impl<V: Variable> Poly<V> {
     }
 
     fn opaque(function: Function, a: Self, b: Self) -> Self {
+        if a.is_undefined() || b.is_undefined() {
+            return Self::undefined();
+        }
         Self::atom(Atom::Apply(function, Arc::new([a, b])))
     }
 
@@ -293,6 +324,9 @@ impl<V: Variable> Poly<V> {
         var: &impl Fn(V) -> Poly<W>,
         apply: &impl Fn(Function, Poly<W>, Poly<W>) -> Poly<W>,
     ) -> Poly<W> {
+        if self.is_undefined() {
+            return Poly::undefined();
+        }
         let atom = |atom: &Atom<V>| match atom {
             Atom::Var(v) => var(*v),
             Atom::Apply(function, args) => {
@@ -311,6 +345,9 @@ impl<V: Variable> Poly<V> {
 
     /// The value for the given variables. `None` if one is unknown or the arithmetic overflows.
     pub fn eval(&self, var: &impl Fn(V) -> Option<i64>) -> Option<i64> {
+        if self.is_undefined() {
+            return None;
+        }
         let atom = |atom: &Atom<V>| match atom {
             Atom::Var(v) => var(*v),
             Atom::Apply(function, args) => {

@@ -18,6 +18,9 @@ impl<V: Variable + fmt::Display> fmt::Display for Atom<V> {
 
 impl<V: Variable + fmt::Display> fmt::Display for Poly<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_undefined() {
+            return f.write_str("undefined");
+        }
         if self.terms.is_none() {
             return write!(f, "{}", self.constant);
         }

@@ -22,6 +22,7 @@ impl Emitter<'_> {
     }
 
     pub(super) fn index(&mut self, index: &Index) -> Value {
+        self.has_overflowed |= index.is_undefined();
         let mut sum = None;
         for term in index.terms() {
             let factors: Vec<_> = term.factors().iter().map(|atom| self.atom(atom)).collect();

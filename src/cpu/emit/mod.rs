@@ -24,6 +24,7 @@ use super::code::Fault;
 use super::routines::routine;
 use super::stream;
 use super::wide::Width;
+use crate::error::{Result, ensure};
 use crate::loops::{Class, Index, Kernel, Loop, Stmt, Var};
 use crate::math::{self, Precision};
 use crate::thresholds::Thresholds;
@@ -44,7 +45,7 @@ pub(super) fn kernel(
     function: &mut Function,
     context: &mut FunctionBuilderContext,
     config: TargetFrontendConfig,
-) -> Needs {
+) -> Result<Needs> {
     function.signature = signature(6, config.default_call_conv);
     let mut b = FunctionBuilder::new(function, context);
     let entry = b.create_block();
@@ -64,6 +65,7 @@ pub(super) fn kernel(
         atoms: vec![(Atom::Var(Var::Task), task)],
         regs: Vec::new(),
         is_uniform: true,
+        has_overflowed: false,
         fault_block: None,
         width,
         streaming: stream::Policy::new(kernel, width, thresholds),
@@ -73,7 +75,7 @@ pub(super) fn kernel(
     };
     emitter.block(&kernel.body);
 
-    let Emitter { mut b, fault_block, routines, .. } = emitter;
+    let Emitter { mut b, fault_block, routines, has_overflowed, .. } = emitter;
     b.ins().return_(&[]);
     if let Some(block) = fault_block {
         b.switch_to_block(block);
@@ -85,7 +87,8 @@ pub(super) fn kernel(
     }
     b.seal_all_blocks();
     b.finalize(config);
-    Needs { scratch_bytes, routines }
+    ensure!(!has_overflowed, Shape, "the sizes and steps are so large that an offset overflows");
+    Ok(Needs { scratch_bytes, routines })
 }
 
 /// A C function of `words` pointers or integers, with no result.
@@ -107,6 +110,8 @@ struct Emitter<'a> {
     regs: Vec<Option<Pack>>,
     /// Whether the code being emitted does one iteration, with the same element in every lane.
     is_uniform: bool,
+    /// Whether an index was undefined, so that the code must not run.
+    has_overflowed: bool,
     fault_block: Option<Block>,
     /// The rest is for wide routines.
     width: Option<Width>,

@@ -77,7 +77,7 @@ impl BagOptions {
         Self { optimizer: optimizer.into(), ..self }
     }
 
-    /// A number or a tensor of rank 0, which an optimizer needs.
+    /// A number or a tensor of rank 0, which an optimizer needs. It must be finite and at least 0.
     pub fn learning_rate(self, learning_rate: impl Into<Tensor>) -> Self {
         Self { learning_rate: Some(learning_rate.into()), ..self }
     }
@@ -117,8 +117,8 @@ impl BagOptions {
             return Err(Error::new(ErrorKind::Argument, "an optimizer needs a learning rate"));
         };
         let wide = tables[0].dtype().widened();
-        let (rate, eps) =
-            (scalar(rate, "the learning rate")?.to(wide)?, scalar(&self.eps, "eps")?.to(wide)?);
+        let rate = non_negative(rate, "the learning rate", wide)?;
+        let eps = non_negative(&self.eps, "eps", wide)?;
         let update = |state| Update { rate: rate.clone(), eps: eps.clone(), state };
         if optimizer == Optimizer::Sgd {
             return Ok(tables.iter().map(|_| update(None)).collect());
@@ -139,4 +139,11 @@ impl BagOptions {
         };
         tables.iter().zip(&self.state).map(with_state).collect()
     }
+}
+
+/// The scalar parameter `name` in `dtype`, where it must be finite and at least 0.
+fn non_negative(value: &Tensor, name: &str, dtype: DType) -> Result<Tensor> {
+    let value = scalar(value, name)?.to(dtype)?;
+    let is_legal = value.ge(0)?.logical_and(value.lt(f64::INFINITY)?)?;
+    value.ensure(&is_legal, &format!("{name} must be finite and at least 0"))
 }
