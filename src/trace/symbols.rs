@@ -13,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::memory::lock;
 
 /// The most memory that a trace may take, by estimate. It stops a loop that never ends.
-const MAX_TRACE_BYTES: usize = 768 << 20;
+const MAX_TRACE_BYTES: usize = 512 << 20;
 
 /// What a tensor takes if it is kept, as each view of a chain is; and more for each of its dims.
 const TENSOR_BYTES: usize = 512;
@@ -132,7 +132,7 @@ impl Symbols {
         ensure!(
             graph_bytes + self.tensor_bytes.load(Ordering::Relaxed) <= MAX_TRACE_BYTES,
             Limit,
-            "the trace exceeds the limit of {} MiB, which is about 700,000 instructions; \
+            "the trace exceeds the limit of {} MiB, which is about 500,000 instructions; \
              if a loop is meant to be so long, write it with `scan`",
             MAX_TRACE_BYTES >> 20
         );

@@ -1,6 +1,7 @@
 //! Checks on numbers, divisors and indices, whether those are constants or come when the program runs.
 
 use cranegrad::cuda::Architecture;
+use cranegrad::custom::Registry;
 use cranegrad::{Backend, DType, Error, ErrorKind, Result, Size, Tensor};
 use cranegrad::{counters, grad, jit, scan, sparse, vmap};
 
@@ -112,7 +113,7 @@ fn a_dynamic_size_must_fit_too() -> Result<()> {
 }
 
 #[test]
-fn a_number_is_checked_within_transforms() {
+fn a_number_is_checked_within_transforms() -> Result<()> {
     let transformed: [WithNumber; 4] = [
         |x, n| grad(x, |x| x.clamp_min(n)?.sum_all()),
         |x, n| vmap(x, |x| x.clamp_min(n)),
@@ -120,8 +121,21 @@ fn a_number_is_checked_within_transforms() {
         |x, n| cranegrad::checkpoint(|| x.clamp_min(n)),
     ];
     for function in transformed {
-        assert_like_constants(function, &wave(&[2]), &[(0.0, true), (-1e39, false)]);
+        let (compiled, x) = (jit(|(x, n): (&Tensor, &Tensor)| function(x, n)), wave(&[2]));
+        assert_eq!(values(&compiled.call((&x, 0.0))?), values(&function(&x, &0.0.into())?));
+        let words = "clamp_min: f32 cannot hold -1e39";
+        assert_fails(compiled.call((&x, -1e39)), ErrorKind::Argument, words);
     }
+    Ok(())
+}
+
+#[test]
+fn a_printed_check_still_shows_the_number() -> Result<()> {
+    let args = [vector(&[1_i8]), Tensor::from(1000)];
+    let report = jit(|(x, n): (&Tensor, &Tensor)| x.clamp_max(n)).inspect((&args[0], 0))?;
+    let replayed = Registry::default().run(&report.passes[0].ir, &args, Backend::Compiled);
+    assert_fails(replayed, ErrorKind::Argument, "clamp_max: i8 cannot hold 1000");
+    Ok(())
 }
 
 #[test]
@@ -180,10 +194,6 @@ fn an_integer_is_not_divided_by_zero() -> Result<()> {
     for divide in DIVISIONS {
         // In `i8`, 256 is 0.
         assert_like_constants(divide, &x, &[(2, true), (0, false), (256, false), (-1, true)]);
-        for way in Way::ALL {
-            let scaled = |args: &[Tensor]| args[0].mul(divide(&x, &zeros)?);
-            assert_fails(way.run(&scaled, &[wave(&[2])]), ErrorKind::Argument, BY_ZERO);
-        }
         let mapped = jit(|pair: &(Tensor, Tensor)| vmap(pair, |(x, y)| divide(x, y)));
         for device in [x.device(), gpu] {
             let pair = (x.to_device(device)?, zeros.to_device(device)?);
@@ -194,6 +204,17 @@ fn an_integer_is_not_divided_by_zero() -> Result<()> {
         assert_fails(by_size.call((&x, 0_usize)), ErrorKind::Argument, BY_ZERO);
     }
     Ok(())
+}
+
+#[test]
+fn a_zero_among_the_divisors_is_an_error_in_every_way() {
+    for way in Way::ALL {
+        eprintln!("{way:?}");
+        for divide in DIVISIONS {
+            let scaled = |x: &[Tensor]| x[0].mul(divide(&vector(&[7, -7]), &vector(&[2, 0]))?);
+            assert_fails(way.run(&scaled, &[wave(&[2])]), ErrorKind::Argument, BY_ZERO);
+        }
+    }
 }
 
 #[test]

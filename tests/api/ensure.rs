@@ -72,9 +72,10 @@ const WRAPPED: [(Function, f64); 9] = [
 
 #[test]
 fn a_check_whose_result_is_dropped_still_fails() -> Result<()> {
-    for (function, slope) in WRAPPED {
-        let function = |x: &[Tensor]| function(&x[0])?.add(&x[0]);
-        for way in Way::ALL {
+    for way in Way::ALL {
+        eprintln!("{way:?}");
+        for (function, slope) in WRAPPED {
+            let function = |x: &[Tensor]| function(&x[0])?.add(&x[0]);
             assert_eq!(values(&way.run(&function, &[vector(&[1.0, 2.0])])?.1), [slope + 1.0; 2]);
             let outcome = way.run(&function, &[vector(&[1.0, -2.0])]);
             assert_fails(outcome, ErrorKind::Argument, "it is negative");

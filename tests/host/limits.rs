@@ -51,7 +51,7 @@ fn instructions_with_those_of_each_call() {
 }
 
 #[test]
-#[ignore = "takes most of a gigabyte"]
+#[ignore = "takes half a gigabyte, and minutes unless optimised"]
 fn a_trace_that_never_ends() {
     let steps: [fn(&Tensor) -> Result<Tensor>; 5] = [
         Tensor::neg,
@@ -62,7 +62,7 @@ fn a_trace_that_never_ends() {
     ];
     for step in steps {
         let endless = |x: &Tensor| (0_u64..).try_fold(x.copied()?, |x, _| step(&x));
-        let (x, words) = (wave(&[1, 1]), "the trace exceeds the limit of 768 MiB");
+        let (x, words) = (wave(&[1, 1]), "the trace exceeds the limit of 512 MiB");
         assert_fails(jit(endless).call(&x), ErrorKind::Limit, words);
         assert_fails(grad(&x, endless), ErrorKind::Limit, words);
     }
