@@ -3,7 +3,7 @@
 //! Indices are `i64` or `i32`. One that is negative or too large is an error of the kind `Index`
 //! when the program runs, if a result depends on it.
 
-use cranegrad_ir::{DType, Op};
+use cranegrad_ir::{DType, Op, Size as Extent};
 
 use super::axis;
 use super::broadcast::equal;
@@ -24,7 +24,7 @@ impl Tensor {
                 let source = self.with_a_dim()?.cropped_to(&positions, Some(axis))?;
                 apply(Op::Gather(axis), &[&source, &positions])?.reshape_to(index.extents())
             };
-            index.unless_empty(gathered, || index.to(self.dtype())?.full_like(0))
+            index.unless_empty(gathered, || self.nothing_as(index.extents()))
         })
     }
 
@@ -40,7 +40,14 @@ impl Tensor {
                 base.check_covers(&index, Some(axis))?;
                 base.scatter(axis, &index, &updates)?.reshape_to(self.extents())
             };
-            index.unless_empty(scattered, || Ok(self.clone()))
+            let unchanged = || {
+                let base = self.with_a_dim()?;
+                let nowhere = base.ty().with_size(axis, 0).with_dtype(DType::I64);
+                let updates = src.nothing_as(&nowhere.shape)?;
+                let index = Tensor::zeros_of(&nowhere)?;
+                base.scatter(axis, &index, &updates)?.reshape_to(self.extents())
+            };
+            index.unless_empty(scattered, unchanged)
         })
     }
 
@@ -90,12 +97,12 @@ impl Tensor {
         usual: impl FnOnce() -> Result<Tensor>,
         empty: impl FnOnce() -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let count = self.ty().numel();
-        if count == 0 {
-            empty()
-        } else {
-            usual().or_else(|error| if equal(&count, 0) { empty() } else { Err(error) })
-        }
+        usual().or_else(|error| if equal(&self.ty().numel(), 0) { empty() } else { Err(error) })
+    }
+
+    /// None of this tensor's elements, in the empty `shape`. Unlike new zeros, it is on the tape.
+    fn nothing_as(&self, shape: &[Extent]) -> Result<Tensor> {
+        self.with_a_dim()?.span(0, 0, 0)?.reshape_to(shape)
     }
 
     pub(super) fn as_index(&self) -> Result<Tensor> {

@@ -19,21 +19,23 @@ impl Tensor {
             ensure!(!tensors.is_empty(), Argument, "there are no tensors to join");
             let dtype = result_dtype(&tensors.iter().collect::<Vec<_>>())?;
             let has_matrix = tensors.iter().any(|x| x.rank() > 1);
-            if tensors.iter().all(|x| matches!(x.extents(), [len] if *len == 0)) {
-                return tensors[0].to(dtype);
-            }
+            let is_void = |x: &Tensor| matches!(x.extents(), [len] if *len == 0);
+            let dim = if tensors.iter().all(is_void) { 0 } else { dim };
             // Among vectors none is, so that deferred work has one structure for all lengths.
             let is_skipped =
                 |x: &Tensor| has_matrix && matches!(x.extents(), [len] if equal(len, 0));
-            let kept: Vec<_> = tensors.iter().filter(|x| !is_skipped(x)).collect();
-            let first = kept[0];
+            let first = tensors.iter().find(|x| !is_skipped(x)).expect("a matrix is not skipped");
             let (axis, _) = first.locate(dim)?;
-            let conform = |piece: &&Tensor| {
+            let conform = |piece: &Tensor| {
+                if is_skipped(piece) {
+                    // It stays an operand, so that it gets its empty gradient.
+                    return piece.to(dtype)?.reshape_to(&first.ty().with_size(axis, 0).shape);
+                }
                 ensure!(piece.rank() == first.rank(), Shape, "the ranks differ");
                 let expected = first.ty().with_size(axis, &piece.extents()[axis]);
                 piece.to(dtype)?.with_shape(&expected.shape, "a piece")
             };
-            let pieces = kept.iter().map(conform).collect::<Result<Vec<_>>>()?;
+            let pieces = tensors.iter().map(conform).collect::<Result<Vec<_>>>()?;
             apply(Op::Concat(axis), &pieces.iter().collect::<Vec<_>>())
         })
     }

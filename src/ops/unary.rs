@@ -61,11 +61,11 @@ primitives! { unless_integer:
 }
 
 impl Tensor {
-    /// -1, 0 or 1, by the sign of each element. A NaN gives 0.
+    /// -1, 0 or 1, by the sign of each element. A NaN gives 0. The gradient is zero.
     pub fn sign(&self) -> Result<Tensor> {
         op("sign", [self], || match self.dtype() {
             DType::Bool => Ok(self.clone()),
-            dtype => self.gt(0)?.to(dtype)?.sub(self.lt(0)?.to(dtype)?),
+            dtype => self.gt(0)?.to(dtype)?.sub(self.lt(0)?.to(dtype)?)?.flat_in(self),
         })
     }
 
@@ -80,6 +80,12 @@ impl Tensor {
             Some(_) => self.in_wide_float(Tensor::rsqrt),
             None => self.sqrt()?.reciprocal(),
         })
+    }
+
+    /// These values, as a function of `operand` whose gradient is zero. That is not the same as
+    /// having none: the result is on the tape if `operand` is.
+    pub(super) fn flat_in(&self, operand: &Tensor) -> Result<Tensor> {
+        Tensor::from(true).choose(self, operand)
     }
 
     fn in_own_dtype(&self, function: UnaryOp) -> Result<Tensor> {

@@ -43,7 +43,7 @@ pub fn batch_index_select_dim0(
         let tables = tables.collect::<Result<Vec<_>>>()?;
         let picked = GroupSelect { name }.apply(&tables, &indices.split(&counts, 0)?)?;
         match &picked[..] {
-            [] => Tensor::zeros([0], input.dtype()),
+            [] => input.copied(),
             _ if interleave => Tensor::cat(picked, 1)?.flatten(0, 1),
             _ => {
                 Tensor::cat(picked.iter().map(|x| x.flatten(0, 1)).collect::<Result<Vec<_>>>()?, 0)
