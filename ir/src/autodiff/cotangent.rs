@@ -3,6 +3,8 @@
 //! The transpose of a slice or a gather touches only part of its operand. Such parts are kept
 //! apart until the total is needed, so that slices which tile a value become one `concat`, and a
 //! scatter lands on the dense sum, with no zero-filled array for either.
+//!
+//! Narrow floats add up in `f32`: in `bf16`, a sum of ones would stop at 256.
 
 use super::Result;
 use crate::{BinaryOp, Builder, Op, Origin, Size, Type, Value};
@@ -43,7 +45,11 @@ impl Cotangent {
     /// Adds a contribution to every element.
     pub fn add(&mut self, b: &mut Builder, values: Value) -> Result<()> {
         self.dense = Some(match self.dense {
-            Some(sum) => b.binary(BinaryOp::Add, sum, values)?,
+            Some(sum) => {
+                let wide = b.ty(values).dtype.widened();
+                let (sum, values) = (b.convert(sum, wide)?, b.convert(values, wide)?);
+                b.binary(BinaryOp::Add, sum, values)?
+            }
             None => values,
         });
         Ok(())
@@ -72,13 +78,17 @@ impl Cotangent {
             let joined = b.push(Op::Concat(run.dim), &run.pieces)?;
             self.add(b, joined)?;
         }
+        // A single scatter rounds once as it is.
+        let is_single = self.dense.is_none() && self.scatters.len() == 1;
+        let dtype = if is_single { ty.dtype } else { ty.dtype.widened() };
         for Scatter { dim, index, updates, origin } in self.scatters {
-            let base = self.dense.map_or_else(|| b.full(0.0, ty.clone()), Ok)?;
+            let base = self.dense.map_or_else(|| b.full(0.0, ty.with_dtype(dtype)), Ok)?;
             let outer_origin = b.set_origin(origin);
+            let (base, updates) = (b.convert(base, dtype)?, b.convert(updates, dtype)?);
             self.dense = Some(b.push(Op::ScatterAdd(dim), &[base, index, updates])?);
             b.set_origin(outer_origin);
         }
-        Ok(self.dense)
+        self.dense.map(|total| b.convert(total, ty.dtype)).transpose()
     }
 }
 

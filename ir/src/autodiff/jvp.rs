@@ -10,13 +10,13 @@ use smallvec::{SmallVec, smallvec};
 use super::Result;
 use super::call::Tangent;
 use super::flow::is_flat;
-use crate::BinaryOp::{self, Add, And, Div, Mul, Pow, Rem, Sub};
+use crate::BinaryOp::{self, Add, And, Div, Mul, Or, Pow, Rem, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
 use crate::passes::check_functional;
-use crate::{Builder, Call, Graph, Op, ReduceOp, Results, TypeError, UnaryOp, Value};
+use crate::{Builder, Call, DType, Graph, Op, ReduceOp, Results, TypeError, UnaryOp, Value};
 
 /// A value, and its tangent unless that is zero.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Dual {
     primal: Value,
     tangent: Option<Value>,
@@ -59,7 +59,14 @@ pub(super) fn linearise(
         let varies = b.ty(primal).dtype.is_float()
             && !is_flat(&inst.op)
             && operands.iter().any(|x| x.tangent.is_some());
-        let tangent = if varies { rule(&mut b, &inst.op, operands, primal)? } else { None };
+        let is_narrow = b.ty(primal).dtype.narrow_format().is_some();
+        let tangent = match varies {
+            true if is_narrow && has_intermediates(&inst.op, operands) => {
+                rule_in_f32(&mut b, &inst.op, operands, primal)?
+            }
+            true => rule(&mut b, &inst.op, operands, primal)?,
+            false => None,
+        };
         Ok(smallvec![Dual { primal, tangent }])
     })?;
 
@@ -113,6 +120,37 @@ fn check_mask(graph: &Graph, values: &[Value], mask: &[bool]) -> Result<()> {
 
 fn tangent_or_zero(b: &mut Builder, x: &Dual) -> Result {
     x.tangent.map_or_else(|| b.full_like(0.0, x.primal), Ok)
+}
+
+/// Whether the derivative of `op` goes through values that a narrow float may be unable to hold,
+/// such as a slope or a count of ties.
+fn has_intermediates(op: &Op, operands: &[Dual]) -> bool {
+    match op {
+        Op::Unary(function) => !matches!(function, UnaryOp::Neg | UnaryOp::Abs),
+        Op::Binary(Mul) => operands[0] == operands[1],
+        Op::Binary(Div | Rem | Pow) | Op::Reduce(ReduceOp::Max | ReduceOp::Min, _) => true,
+        _ => false,
+    }
+}
+
+/// [`rule`] for narrow floats. It computes in `f32`, and rounds once.
+fn rule_in_f32(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<Value>> {
+    let mut widen = |x: Dual| -> Result<Dual> {
+        let primal = b.convert(x.primal, DType::F32)?;
+        Ok(Dual { primal, tangent: x.tangent.map(|dx| b.convert(dx, DType::F32)).transpose()? })
+    };
+    let first = widen(operands[0])?;
+    let tangent = match operands.get(1) {
+        Some(&second) => {
+            let second = if second == operands[0] { first } else { widen(second)? };
+            // A quotient or a power can underflow where the gradient of a scaled loss does not.
+            let y = b.push(op.clone(), &[first.primal, second.primal])?;
+            rule(b, op, &[first, second], y)?
+        }
+        None => b.convert(y, DType::F32).and_then(|y| rule(b, op, &[first], y))?,
+    };
+    let dtype = b.ty(y).dtype;
+    tangent.map(|tangent| b.convert(tangent, dtype)).transpose()
 }
 
 /// The tangent of the float `y = op(operands)`, where some operand has one.
@@ -214,16 +252,11 @@ fn binary(b: &mut Builder, op: BinaryOp, p: Dual, q: Dual, y: Value) -> Result {
             (p, |b, dp| b.binary(Mul, dp, q.primal)),
             (q, |b, dq| b.binary(Mul, p.primal, dq)),
         ),
-        (Div, ..) => {
-            let numerator = sum_of_partials(
-                b,
-                (p, |_, dp| Ok(dp)),
-                (q, |b, dq| {
-                    b.unary(UnaryOp::Neg, y).and_then(|minus_y| b.binary(Mul, dq, minus_y))
-                }),
-            )?;
-            b.binary(Div, numerator, q.primal)
-        }
+        (Div, ..) => sum_of_partials(
+            b,
+            (p, |b, dp| b.binary(Div, dp, q.primal)),
+            (q, |b, dq| by_divisor(b, dq, q.primal, y)),
+        ),
         (Rem, ..) => sum_of_partials(
             b,
             (p, |_, dp| Ok(dp)),
@@ -282,6 +315,29 @@ fn unless_below(b: &mut Builder, x: Value, limit: Value, tangent: Value) -> Resu
     let share = b.select(tie, half, one)?;
     let shared = b.binary(Mul, tangent, share)?;
     b.select(below, zero, shared)
+}
+
+/// `-dq y / q`, where `y` is a quotient by `q`.
+///
+/// It multiplies by the slope, unless that has overflowed or underflowed. Then `y` and `1 / q` are
+/// both large or both small, so a cotangent can take one after the other.
+fn by_divisor(b: &mut Builder, dq: Value, q: Value, y: Value) -> Result {
+    let smallest = match b.ty(y).dtype {
+        DType::F64 => f64::MIN_POSITIVE,
+        _ => f32::MIN_POSITIVE.into(),
+    };
+    let (smallest, infinity) = (b.full_like(smallest, y)?, b.full_like(f64::INFINITY, y)?);
+    let minus_y = b.unary(UnaryOp::Neg, y)?;
+    let slope = b.binary(Div, minus_y, q)?;
+    let magnitude = b.unary(UnaryOp::Abs, slope)?;
+    let (is_full, is_finite) =
+        (b.compare(Le, smallest, magnitude)?, b.compare(Lt, magnitude, infinity)?);
+    let (zero, one) = (b.full_like(0.0, y)?, b.full_like(1.0, y)?);
+    let (is_normal, is_zero) = (b.binary(And, is_full, is_finite)?, b.compare(Eq, y, zero)?);
+    let fits = b.binary(Or, is_normal, is_zero)?;
+    let (factor, divisor) = (b.select(fits, slope, minus_y)?, b.select(fits, one, q)?);
+    let quotient = b.binary(Div, dq, divisor)?;
+    b.binary(Mul, quotient, factor)
 }
 
 /// `n x^(n - 1)`, which is 0 for `n = 0` even where `1 / x` is not finite.
