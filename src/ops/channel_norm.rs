@@ -4,6 +4,7 @@ use cranegrad_ir::Size as Extent;
 
 use super::broadcast::equal;
 use super::dims::{as_size, per_group};
+use super::norm::moments::Moments;
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::trace::{named, op};
@@ -60,8 +61,7 @@ impl Tensor {
             let len = each * self.extents()[2..].iter().product::<Extent>();
             self.in_wide_float(|x| {
                 let groups = x.reshape_to(&[x.extents()[0].clone(), num_groups.into(), len])?;
-                let centred = groups.centred(&[2])?;
-                let unit = centred.mul(centred.square()?.mean(&[2], true)?.add(eps)?.rsqrt()?)?;
+                let unit = Moments::of(&groups, &[2], eps)?.normalised()?;
                 channels.affine(unit.reshape_to(x.extents())?, weight, bias)
             })
         })
@@ -115,22 +115,24 @@ impl Tensor {
 
             let mut writes = Vec::new();
             let normalise = |x: &Tensor| {
-                let (mean, variance) = match (training, running) {
-                    (true, _) => channels.statistics(x)?,
-                    (false, Some((mean, variance))) => (
-                        channels.parameter(mean, "the running mean")?,
-                        channels.parameter(variance, "the running variance")?,
-                    ),
-                    _ => return Err(error!(Argument, "evaluation needs running statistics")),
-                };
-                if let Some((running_mean, running_var)) = running.filter(|_| training) {
+                if !training {
+                    let Some((mean, variance)) = running else {
+                        return Err(error!(Argument, "evaluation needs running statistics"));
+                    };
+                    let mean = channels.parameter(mean, "the running mean")?;
+                    let variance = channels.parameter(variance, "the running variance")?;
+                    let unit = x.sub(mean)?.mul(variance.add(eps)?.rsqrt()?)?;
+                    return channels.affine(unit, weight, bias);
+                }
+                let moments = channels.moments(x, eps)?;
+                if let Some((mean, variance)) = running {
                     let count = as_size(channels.others()).to_tensor()?;
-                    let unbiased = variance.mul(count.div(count.sub(1)?)?)?;
-                    for (running, batch) in [(running_mean, &mean), (running_var, &unbiased)] {
+                    let unbiased = moments.variance()?.mul(count.div(count.sub(1)?)?)?;
+                    for (running, batch) in [(mean, &moments.mean), (variance, &unbiased)] {
                         writes.push((running, channels.moved(running, batch, momentum)?));
                     }
                 }
-                channels.affine(x.sub(mean)?.mul(variance.add(eps)?.rsqrt()?)?, weight, bias)
+                channels.affine(moments.normalised()?, weight, bias)
             };
             let result = op("batch_norm", operands, || self.in_wide_float(normalise))?;
             // Neither statistic may move unless both can.
@@ -163,14 +165,12 @@ impl<'a> Channels<'a> {
         self.input.ty().with_size(1, 1).numel()
     }
 
-    /// The mean and the biased variance of each channel of `x`, which is the widened input.
-    fn statistics(&self, x: &Tensor) -> Result<(Tensor, Tensor)> {
+    /// The statistics of each channel of `x`, which is the widened input.
+    fn moments(&self, x: &Tensor, eps: f64) -> Result<Moments> {
         ensure!(!equal(&self.others(), 1), Shape, "training needs more than one value a channel");
         let mut dims = x.all_dims();
         dims.remove(1);
-        let mean = x.mean(&dims, true)?;
-        let variance = x.sub(&mean)?.square()?.mean(&dims, true)?;
-        Ok((mean, variance))
+        Moments::of(x, &dims, eps)
     }
 
     /// The next values of a running statistic. An empty batch leaves it as it is.

@@ -1,5 +1,7 @@
 //! Normalisation over the last dims.
 
+pub(super) mod moments;
+
 use cranegrad_ir::Size as Extent;
 
 use super::broadcast::equal;
@@ -7,6 +9,7 @@ use super::create::shape_of;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::{Size, op};
+use moments::{Moments, rms_normalised};
 
 impl Tensor {
     /// `(self - mean) / sqrt(variance + eps) * weight + bias`, with the statistics taken over the
@@ -22,8 +25,8 @@ impl Tensor {
         op("layer_norm", [self].into_iter().chain(weight).chain(bias), || {
             let norm = Norm::new(self, &shape?)?;
             self.in_wide_float(|x| {
-                // Two passes: the mean of squares less the squared mean would cancel.
-                let scaled = norm.rescale(&x.centred(&norm.dims)?, weight, eps)?;
+                let unit = Moments::of(x, &norm.dims, eps)?.normalised()?;
+                let scaled = norm.weighted(unit, weight)?;
                 match bias {
                     Some(bias) => scaled.add(norm.parameter(bias, "the bias")?),
                     None => Ok(scaled),
@@ -43,7 +46,7 @@ impl Tensor {
         let shape = shape_of(normalized_shape);
         op("rms_norm", [self].into_iter().chain(weight), || {
             let norm = Norm::new(self, &shape?)?;
-            self.in_wide_float(|x| norm.rescale(x, weight, eps))
+            self.in_wide_float(|x| norm.weighted(rms_normalised(x, &norm.dims, eps)?, weight))
         })
     }
 
@@ -74,9 +77,7 @@ impl<'a> Norm<'a> {
         Ok(Norm { input, dims: (-(shape.len() as i64)..0).collect() })
     }
 
-    /// Scales `x` to a mean square of 1, and then by `weight`.
-    fn rescale(&self, x: &Tensor, weight: Option<&Tensor>, eps: f64) -> Result<Tensor> {
-        let unit = x.mul(x.square()?.mean(&self.dims, true)?.add(eps)?.rsqrt()?)?;
+    fn weighted(&self, unit: Tensor, weight: Option<&Tensor>) -> Result<Tensor> {
         match weight {
             Some(weight) => unit.mul(self.parameter(weight, "the weight")?),
             None => Ok(unit),

@@ -5,6 +5,7 @@
 use cranegrad_ir::{DType, Op, ReduceOp, Shape, Size as Extent};
 
 use super::dims::as_size;
+use super::norm::moments::{deviation, variance};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::trace::{apply, op};
@@ -42,23 +43,19 @@ impl Tensor {
     }
 
     /// The variance along `dims`: the squared deviations of `n` elements, over `n - correction`.
+    /// It is computed in `f64`, and that of equal values is exactly 0.
     pub fn var(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
         op("var", [self], || {
-            self.in_wide_float(|x| {
-                let freedom = x.count(dims)?.sub(correction)?.maximum(0)?;
-                x.centred(dims)?.square()?.sum(dims, keepdim)?.div(freedom)
-            })
+            let axes = self.axes(dims)?;
+            self.in_wide_float(|x| variance(x, dims, correction)?.reduced_shape(&axes, keepdim))
         })
     }
 
     /// The square root of [`var`](Tensor::var). Where it is 0, so is its gradient.
     pub fn std(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
         op("std", [self], || {
-            self.in_wide_float(|x| {
-                let variance = x.var(dims, correction, keepdim)?;
-                let is_flat = variance.eq(0)?;
-                is_flat.choose(0, is_flat.choose(1, variance)?.sqrt()?)
-            })
+            let axes = self.axes(dims)?;
+            self.in_wide_float(|x| deviation(x, dims, correction)?.reduced_shape(&axes, keepdim))
         })
     }
 
@@ -70,11 +67,6 @@ impl Tensor {
     /// Whether no element along `dims` is zero. The result is `bool`, or `u8` for `u8`.
     pub fn all(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("all", [self], || self.reduce_truth(ReduceOp::Min, dims, keepdim))
-    }
-
-    /// The deviations from the mean along `dims`.
-    pub(super) fn centred(&self, dims: &[i64]) -> Result<Tensor> {
-        self.sub(self.mean(dims, true)?)
     }
 
     /// How many elements a reduction along `dims` combines, as a number.
