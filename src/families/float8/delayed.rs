@@ -31,8 +31,8 @@ impl Histories {
     }
 }
 
-/// [`linear`](super::linear()), with each scale taken from the maximum of a history, so that larger
-/// values saturate. Where that maximum is 0, the tensor's own is used.
+/// [`linear`](super::linear()), with each scale taken from the largest finite entry of a history,
+/// so that larger values saturate. Where that is 0, the tensor's own maximum is used.
 ///
 /// Each history then shifts by one, in place, and the tensor's own maximum enters at the front.
 /// Backward reuses forward's two scales.
@@ -63,7 +63,9 @@ fn check_history(history: &Tensor) -> Result<()> {
 
 /// The scale for `x`, whose largest magnitude then enters `history`.
 fn advance(history: &Tensor, x: &Tensor, format: Format) -> Result<Tensor> {
-    let (own, known) = (amax(x, None)?, history.detach()?.amax(&[0], false)?);
+    let (own, past) = (amax(x, None)?, history.detach()?);
+    // A step that overflowed would otherwise give every later one a scale of 0.
+    let known = past.r#where(&past.lt(f64::INFINITY)?, 0)?.amax(&[0], false)?;
     let scale = scale_for(&own.r#where(&known.eq(0)?, &known)?, format, false)?;
     let older = history.narrow(0, 0, history.numel() - 1)?;
     history.copy_(Tensor::cat([own.unsqueeze(0)?, older], 0)?)?;

@@ -35,7 +35,14 @@ impl Gemm {
         let [left_dim, right_dim] = self.summed();
         let (left, right) = (left.turned(left_dim, 1)?, right.turned(right_dim, 0)?);
         let product = left.data.matmul(&right.data)?;
-        product.div(left.scale.mul(right.scale)?)?.to(dtype)
+        // Where the product of the scales is out of range, both are large or both are small, so to
+        // divide by one after the other is safe.
+        let both = left.scale.mul(&right.scale)?;
+        let is_normal =
+            both.ge(f64::from(f32::MIN_POSITIVE))?.logical_and(both.lt(f64::INFINITY)?)?;
+        let first = both.r#where(&is_normal, &left.scale)?;
+        let second = right.scale.r#where(&is_normal.logical_not()?, 1)?;
+        product.div(first)?.div(second)?.to(dtype)
     }
 }
 

@@ -6,8 +6,8 @@ use cranegrad::{DType, Result, Tensor};
 use super::super::rules::require;
 use super::Format;
 
-/// Keeps the scale of a tensor of zeros finite.
-const SMALLEST_AMAX: f64 = 1e-12;
+/// What a tensor of zeros is scaled for.
+const AMAX_OF_ZEROS: f64 = 1e-12;
 
 /// Scales `input` so that its largest magnitude becomes the format's, and rounds to the format.
 /// Gives the data and the `f32` scale, neither of which has a gradient.
@@ -58,8 +58,8 @@ pub(super) fn amax(x: &Tensor, dim: Option<i64>) -> Result<Tensor> {
 }
 
 pub(super) fn scale_for(amax: &Tensor, format: Format, pow2_scales: bool) -> Result<Tensor> {
-    let amax = amax.to(DType::F64)?.maximum(SMALLEST_AMAX)?;
-    let scale = (format.largest() / amax)?.to(DType::F32)?;
+    let amax = amax.to(DType::F64)?.masked_fill(&amax.eq(0)?, AMAX_OF_ZEROS)?;
+    let scale = (format.largest() / amax)?.minimum(f64::from(f32::MAX))?.to(DType::F32)?;
     match pow2_scales {
         // In `f32`, the logarithm of a scale just below a power of two would round up to it.
         true => scale.to(DType::F64)?.log2()?.floor()?.exp2()?.to(DType::F32),
