@@ -64,7 +64,8 @@ impl Default for CrossEntropyOptions {
 }
 
 impl CrossEntropyOptions {
-    /// A factor for each class. With class indices, the mean is weighted by it too.
+    /// A factor for each class. With class indices, the mean is weighted by it too. It has a
+    /// gradient, which PyTorch gives only against probabilities.
     pub fn weight<'a>(self, weight: impl Into<Option<&'a Tensor>>) -> Self {
         Self { weight: weight.into().cloned(), ..self }
     }
