@@ -204,7 +204,9 @@ impl<T> IrResult<T> for Result<T, InterpretError> {
 
 impl<T> IrResult<T> for Result<T, PassError> {
     fn lift(self) -> Result<T> {
-        self.map_err(|error| Error::new(ErrorKind::Internal, error))
+        self.map_err(|error| {
+            Error::new(if error.is_limit { ErrorKind::Limit } else { ErrorKind::Internal }, error)
+        })
     }
 }
 

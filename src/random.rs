@@ -128,9 +128,8 @@ impl Tensor {
                 "the dtype must be a float, not {}",
                 self.dtype()
             );
-            let is_legal =
-                p.rank() == 0 && p.as_number().is_none_or(|p| (0.0..=1.0).contains(&p.to_f64()));
-            ensure!(is_legal, Argument, "the probability must be one number from 0 to 1");
+            ensure!(p.rank() == 0, Argument, "the probability must be one number from 0 to 1");
+            p.ensure_within(0.0..=1.0, "the probability must be one number from 0 to 1, not {}")?;
             let fractions = random.uniform(self.sizes(), DType::F32)?;
             op("dropout", [self], || {
                 let (p, wide) = (p.detach()?.to(DType::F64)?, self.dtype().widened());

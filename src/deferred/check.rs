@@ -1,7 +1,7 @@
 //! Indices and conditions are checked when their operation is called. So pending work cannot fail on its
 //! data, and whatever takes a tensor's place can be read.
 
-use cranegrad_ir::{Op, Origin};
+use cranegrad_ir::{Op, Origin, Scalar};
 
 use super::Term;
 use crate::error::{Error, Result};
@@ -11,7 +11,13 @@ pub(super) fn check_data(origin: &Option<Origin>, op: &Op, operands: &[Term]) ->
     let name = origin.as_ref().map_or(op.name(), Origin::as_str);
     match op {
         Op::Check(fault) if elements(&operands[0])?.contains(&0) => {
-            Err(Error::failed_check(name, fault))
+            let fault = match operands.get(1) {
+                Some(shown) => {
+                    fault.replace("{}", &first_at_fault(&operands[0], shown)?.to_string())
+                }
+                None => fault.to_string(),
+            };
+            Err(Error::failed_check(name, &fault))
         }
         Op::Gather(dim) | Op::ScatterAdd(dim) => {
             let size = operands[0].ty().shape[*dim].constant();
@@ -23,6 +29,13 @@ pub(super) fn check_data(origin: &Option<Origin>, op: &Op, operands: &[Term]) ->
         }
         _ => Ok(()),
     }
+}
+
+/// The element of `shown` where `holds` is first false.
+fn first_at_fault(holds: &Term, shown: &Term) -> Result<Scalar> {
+    let passed =
+        holds.array()?.collect(|bits| bits != 0)?.into_iter().take_while(|&own| own).count();
+    Ok(shown.array()?.collect(|bits| Scalar::from_bits(bits, shown.ty().dtype))?[passed])
 }
 
 /// The elements of an `i64` or `bool` term, without the repeats of a broadcast.

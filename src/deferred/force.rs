@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::sketch::{self, Draft};
-use super::{Recipe, State, Term};
+use super::{Recipe, State, Term, stepwise};
 use crate::device::Device;
 use crate::error::Result;
 use crate::memory::{Array, lock};
@@ -123,7 +123,16 @@ impl Work {
                 State::Lent => unreachable!("`find` lists no such term"),
             }
         }
-        let (entry, sizes, mut inputs) = sketch::program(draft, &wanted, device)?;
+        let is_worthwhile = || {
+            let work: Vec<_> = self.recipes().map(|(_, term, recipe)| (term, recipe)).collect();
+            stepwise::is_worth_compiling(&work)
+        };
+        let program = sketch::program(draft, &wanted, device, is_worthwhile)?;
+        let Some((entry, sizes, mut inputs)) = program else {
+            let terms = self.recipes().map(|(at, term, _)| (term.clone(), is_wanted[at])).collect();
+            drop(self);
+            return stepwise::run(terms);
+        };
 
         let mut lent = Vec::new();
         for (input, &position) in entry.input_positions.iter().enumerate() {

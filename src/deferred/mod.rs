@@ -11,6 +11,7 @@ mod pinned;
 mod placement;
 mod sizes;
 mod sketch;
+mod stepwise;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -128,7 +129,9 @@ impl Term {
             let Some(recipe) = part.recipe() else { return false };
             match &recipe.op {
                 Op::Const(value, ty) if value.to_bits(ty.dtype) == 0 => {}
-                op if op.is_view() || matches!(op, Op::Copy | Op::Binary(BinaryOp::Add)) => {
+                op if op.is_view()
+                    || matches!(op, Op::Copy | Op::Convert(_) | Op::Binary(BinaryOp::Add)) =>
+                {
                     parts.extend(recipe.operands.iter().cloned())
                 }
                 _ => return false,

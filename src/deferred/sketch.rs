@@ -106,12 +106,17 @@ impl Draft {
     }
 }
 
-/// The program that gives the lines at `results`, the values of its symbols, and its inputs.
+/// A program, the values of its symbols, and its inputs.
+type Prepared = (Arc<Entry>, Vec<i64>, Vec<Array>);
+
+/// The program that gives the lines at `results`.
+/// None if it would have to be compiled, and that is not `is_worthwhile`.
 pub(super) fn program(
     draft: Draft,
     results: &[usize],
     device: Device,
-) -> Result<(Arc<Entry>, Vec<i64>, Vec<Array>)> {
+    is_worthwhile: impl FnOnce() -> bool,
+) -> Result<Option<Prepared>> {
     let Draft { mut sketch, numbers, inputs, input_positions } = draft;
     (sketch.results, sketch.device) = (results.into(), device);
     sketch.hash = FxBuildHasher.hash_one((&sketch.lines, results));
@@ -120,7 +125,10 @@ pub(super) fn program(
         fits.then(|| entry.pattern.bind(&numbers).ok())?
     };
     if let Some((entry, sizes)) = PROGRAMS.find(serves) {
-        return Ok((entry, sizes, inputs));
+        return Ok(Some((entry, sizes, inputs)));
+    }
+    if !is_worthwhile() {
+        return Ok(None);
     }
 
     let earlier = PROGRAMS.entries().into_iter().max_by_key(|entry| entry.sketch.likeness(&sketch));
@@ -142,11 +150,8 @@ pub(super) fn program(
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
     let program = Program::compile(&graph, &layouts, super::OPTIONS.on(device)?)?;
     let sizes = pattern.bind(&numbers).expect("a pattern fits the numbers that it was made for");
-    Ok((
-        PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions }),
-        sizes,
-        inputs,
-    ))
+    let entry = PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions });
+    Ok(Some((entry, sizes, inputs)))
 }
 
 impl Sketch {

@@ -81,6 +81,7 @@ impl Tensor {
             let [x, divisor] =
                 [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
             check_divisor(&x, &divisor)?;
+            let attached = [x.clone(), divisor.clone()];
             let (x, divisor) = (x.detach()?, divisor.detach()?);
             let apply = |function| elementwise(Op::Binary(function), &[&x, &divisor], x.dtype());
             let rest = apply(BinaryOp::Rem)?;
@@ -92,7 +93,8 @@ impl Tensor {
             let (plain, whole) =
                 (x.div(&divisor)?, x.sub(rest)?.div(&divisor)?.sub(excess)?.round()?);
             let signed = whole.eq(0)?.choose(plain.mul(0)?, whole)?;
-            divisor.eq(0)?.choose(plain, signed)?.to(dtype)
+            let quotient = divisor.eq(0)?.choose(plain, signed)?;
+            quotient.flat_in(&attached[0])?.flat_in(&attached[1])?.to(dtype)
         })
     }
 

@@ -6,7 +6,7 @@ use super::broadcast::equal;
 use super::dims::{as_size, per_group};
 use super::norm::moments::Moments;
 use crate::error::{Result, ensure, error};
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, exclusively};
 use crate::trace::{named, op};
 
 /// The options of [`Tensor::batch_norm_with`].
@@ -106,7 +106,7 @@ impl Tensor {
         options: BatchNormOptions,
     ) -> Result<Tensor> {
         let operands = [Some(self), running_mean, running_var, weight, bias].into_iter().flatten();
-        named("batch_norm", operands.clone(), || {
+        let normalise_and_move = || {
             let BatchNormOptions { training, momentum, eps } = options;
             ensure!(eps > 0.0 || (eps == 0.0 && !training), Argument, "eps cannot be {eps}");
             let are_paired = running_mean.is_some() == running_var.is_some();
@@ -134,14 +134,16 @@ impl Tensor {
                 }
                 channels.affine(moments.normalised()?, weight, bias)
             };
-            let result = op("batch_norm", operands, || self.in_wide_float(normalise))?;
+            let result = op("batch_norm", operands.clone(), || self.in_wide_float(normalise))?;
             // Neither statistic may move unless both can.
             writes.iter().try_for_each(|(running, _)| running.check_writable())?;
             for (running, values) in writes {
                 running.copy_(values)?;
             }
             Ok(result)
-        })
+        };
+        let moved = [running_mean, running_var].into_iter().flatten().filter(|_| options.training);
+        named("batch_norm", operands.clone(), || exclusively(moved, normalise_and_move))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reading and adding at positions that a tensor gives.
 //!
-//! Indices are `i64` or `i32`. One that is negative or too large is an error of the kind `Index`
-//! when the program runs, if a result depends on it.
+//! Indices are `i64` or `i32`. One that is negative or too large is an error of the kind `Index`:
+//! at the call, or in a trace, when the program runs.
 
 use cranegrad_ir::{DType, Op, Size as Extent};
 

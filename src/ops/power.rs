@@ -57,7 +57,7 @@ impl Tensor {
 
     fn multiplied_out(&self, n: u64) -> Result<Tensor> {
         match n {
-            0 => self.full_like(1),
+            0 => self.full_like(1)?.flat_in(self),
             1 => Ok(self.clone()),
             _ if n.is_multiple_of(2) => self.mul(self)?.multiplied_out(n / 2),
             _ => self.multiplied_out(n - 1)?.mul(self),

@@ -48,13 +48,11 @@ pub use tape::take_grads;
 use crate::error::{Result, ensure};
 use crate::{DType, Tensor};
 
-/// The learning rate in `f64`. Its value can be checked only if it is a Rust number.
+/// The learning rate in `f64`.
 fn checked_rate(rate: &Tensor) -> Result<Tensor> {
     ensure!(rate.rank() == 0, Shape, "the learning rate must have rank 0, not {}", rate.rank());
     ensure!(rate.dtype() != DType::Bool, DType, "the learning rate must be a number, not a bool");
-    if let Some(number) = rate.as_number() {
-        check_non_negative("the learning rate", number.to_f64())?;
-    }
+    rate.ensure_within(0.0..=f64::MAX, "the learning rate must be finite and at least 0, not {}")?;
     rate.to(DType::F64)
 }
 

@@ -125,11 +125,17 @@ pub(crate) fn record<R>(
 
     let (results, output) = as_user(|| body(params))?;
     results.iter().try_for_each(check_live)?;
+    check_trace()?;
     let mut frame = FRAMES.with_borrow_mut(Vec::pop).expect("the trace is still open");
     let results = results.iter().map(|result| frame.value(result)).collect::<Result<Vec<_>>>()?;
     outside::note_end(&frame);
     let (graph, captures) = frame.finish(results)?;
     Ok(Recording { graph, captures, output })
+}
+
+/// Checks that the innermost trace is sound so far, and within its limit.
+pub(super) fn check_trace() -> Result<()> {
+    current_symbols().map_or(Ok(()), |symbols| symbols.check_trace())
 }
 
 /// Whether this thread is tracing.

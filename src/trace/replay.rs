@@ -3,7 +3,7 @@
 use cranegrad_ir::passes::{self, Functional, InsertClones, Pass};
 use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Sweep, Value};
 
-use super::frame::with_frame;
+use super::frame::{check_trace, with_frame};
 use super::{Mode, as_user, check_live, is_open};
 use crate::error::{IrResult, Result, ensure, error};
 use crate::tensor::{Tensor, exclusively, transaction};
@@ -77,6 +77,7 @@ pub(crate) fn replay(graph: &Graph, args: &[Tensor]) -> Result<Vec<Tensor>> {
                 frame.builder.push_all(inst.op.clone(), operands).lift()
             }),
         })?;
+    check_trace()?;
     copies(&results)
 }
 

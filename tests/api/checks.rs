@@ -2,7 +2,8 @@
 
 use cranegrad::cuda::Architecture;
 use cranegrad::custom::Registry;
-use cranegrad::{Backend, DType, Error, ErrorKind, Result, Size, Tensor};
+use cranegrad::optim::{AdamW, Sgd};
+use cranegrad::{Backend, DType, Error, ErrorKind, Generator, Result, Size, Tensor};
 use cranegrad::{counters, grad, jit, scan, sparse, vmap};
 
 use crate::support::{Way, assert_fails, matrix, values, vector, wave};
@@ -280,4 +281,17 @@ fn an_index_that_a_kernel_reads_gets_no_other_check() -> Result<()> {
         assert!(!report.passes.last().unwrap().ir.contains("check"));
     }
     Ok(())
+}
+
+#[test]
+fn probabilities_and_rates_are_checked_as_arguments() {
+    let users: [WithNumber; 3] = [
+        |x, p| x.dropout(p, &Generator::new(0)?),
+        |x, rate| Ok(Sgd::new(x, Default::default())?.step(x, x, rate)?.0),
+        |x, rate| Ok(AdamW::new(x, Default::default())?.step(x, x, rate)?.0),
+    ];
+    for user in users {
+        assert_like_constants(user, &wave(&[4]), &[(0.0, true), (-0.5, false), (f64::NAN, false)]);
+    }
+    assert_like_constants(users[0], &wave(&[4]), &[(10.0, false), (1.0, true)]);
 }

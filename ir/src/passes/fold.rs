@@ -3,10 +3,11 @@
 use smallvec::SmallVec;
 
 use super::{Pass, rewrite};
+use crate::UnaryOp::{Cos, Erf, Exp, Expm1, Log, Log1p, Sigmoid, Sin, Tanh};
 use crate::interpret::elementwise;
-use crate::{Graph, Op, ReduceOp, Scalar, TypeError, Value};
+use crate::{BinaryOp, Graph, Op, ReduceOp, Scalar, TypeError, Value};
 
-/// Replaces elementwise functions and views of constants, and constant sizes, with constants.
+/// Replaces arithmetic on constants, views of them and constant sizes, with constants.
 pub struct FoldConstants;
 
 impl Pass for FoldConstants {
@@ -35,6 +36,9 @@ fn fold(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Scalar> {
             let identity = reduction.identity(graph.ty(operands[0]).dtype);
             (constants[0] == identity).then_some(identity)
         }
+        // A kernel gives these other last bits, and by tape a constant is an input of a kernel.
+        Op::Unary(Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf)
+        | Op::Binary(BinaryOp::Pow) => None,
         _ if op.is_view() => Some(constants[0]),
         _ if op.is_elementwise() => Some(elementwise(op, &constants)),
         _ => None,

@@ -5,7 +5,7 @@
 //! - A rewrite keeps IEEE meaning: NaN, infinities and signed zeros come out as they went in. So
 //!   there is no `x * 0 → 0`, no `x + 0 → x` for floats, and no dropped cast.
 //! - Every instruction rounds its result to its dtype. Only the grouping of a sum may change.
-//! - An index that affects no result may go unchecked.
+//! - A check is never dropped. An index that affects no result may go unchecked.
 //! - What has an effect is never merged, dropped or reordered.
 //!
 //! [`InsertClones`] and [`functionalise`] take the traced form, before it is differentiated. The
@@ -79,6 +79,8 @@ pub struct PassError {
     pub pass: &'static str,
     /// What went wrong.
     pub cause: String,
+    /// Whether the graph only grew past a limit, so that the pass is not at fault.
+    pub is_limit: bool,
 }
 
 /// Runs `passes` in order, and shows `observe` each with the graphs before and after it. With
@@ -90,8 +92,11 @@ pub fn run(
 ) -> Result<Graph, PassError> {
     let mut current = None;
     for pass in passes {
-        let blame = |cause: String| PassError { pass: pass.name(), cause };
-        let next = pass.run(current.as_ref().unwrap_or(graph)).map_err(|e| blame(e.to_string()))?;
+        let blame = |cause: String| PassError { pass: pass.name(), cause, is_limit: false };
+        let next = pass.run(current.as_ref().unwrap_or(graph)).map_err(|error| PassError {
+            is_limit: matches!(error, TypeError::Limit(_)),
+            ..blame(error.to_string())
+        })?;
         if cfg!(debug_assertions) {
             next.verify().map_err(|error| blame(error.to_string()))?;
         }

@@ -24,6 +24,8 @@ fn a_resumed_run_has_the_bits_of_a_whole_one() {
         let bytes = |folder| fixture.read(&format!("{folder}/{file}"));
         assert!(bytes("finetuned") == bytes("whole"), "{file}");
     }
+    // Version 1 of the checkpoint has one count of steps.
+    assert_eq!(fixture.tensors(CHECKPOINT)["optimiser.0"].rank(), 0);
 }
 
 #[test]
