@@ -126,7 +126,8 @@ impl Error {
 
     /// A check on data failed while a program ran.
     pub(crate) fn failed_check(op: &str, fault: &str) -> Error {
-        Error::new(ErrorKind::Argument, fault).in_op(op, None::<&str>)
+        // A name in the IR is one word, so `Sgd::step` has lost its colons there.
+        Error::new(ErrorKind::Argument, fault).in_op(&op.replace("__", "::"), None::<&str>)
     }
 
     /// An index, read from data while a program ran, was out of range.

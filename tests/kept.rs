@@ -4,7 +4,9 @@
 mod kept;
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 
 use cranegrad::{Result, Tensor, no_grad, release_memory};
 
@@ -63,6 +65,16 @@ fn a_kept_result_costs_about_its_own_size() -> Result<()> {
         let bytes = growth(kept::looping(step)?)?;
         assert!(bytes < 3000, "{name} costs {bytes} bytes");
     }
+
+    let step = kept::looping(|_, x| x.sum_all())?;
+    let (step, before) = (Mutex::new(step), live_bytes());
+    let on_a_thread = |_| thread::scope(|s| s.spawn(|| step.lock().unwrap()()).join().unwrap());
+    let history = (0..STEPS).map(on_a_thread).collect::<Result<Vec<_>>>()?;
+    assert!(
+        live_bytes() < before + WAITING_BYTES,
+        "results of threads that have ended are pending"
+    );
+    drop(history);
 
     let on_tape = Tensor::from_slice(&[1.0_f32], [1])?.with_grad()?.exp()?;
     let mut validate = kept::looping(|_, x| x.sum_all())?;

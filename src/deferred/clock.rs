@@ -10,7 +10,7 @@ use crate::activity::counters;
 pub(super) const OP_BYTES: u64 = 512;
 /// Work may wait while its thread takes this much memory: the least for a small result, and the most for
 /// a large one, which costs more to store.
-const MIN_WAIT_BYTES: u64 = 16 << 20;
+pub(crate) const MIN_WAIT_BYTES: u64 = 16 << 20;
 const MAX_WAIT_BYTES: u64 = 256 << 20;
 const WAIT_PER_BYTE: u64 = 64;
 const MAX_WAIT_OPS: u64 = 1 << 14;
@@ -34,6 +34,11 @@ impl Moment {
     pub fn now() -> Moment {
         let (ops, allocated) = (OPS.get(), counters().allocated_bytes);
         Moment { ops, bytes: allocated.wrapping_add(RECEIVED.get()).wrapping_add(ops * OP_BYTES) }
+    }
+
+    /// The memory that its thread had taken by then.
+    pub fn bytes(self) -> u64 {
+        self.bytes
     }
 
     /// The moment of an operation that is deferred now.

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex};
 use cranegrad_ir::{BinaryOp, CallKind, Op, Origin, Results, Type};
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) use clock::{Moment, this_thread};
+pub(crate) use clock::{MIN_WAIT_BYTES, Moment, this_thread};
 pub(crate) use force::force_all;
 pub(crate) use placement::moved;
 
@@ -104,8 +104,13 @@ impl Term {
     /// Computes this term if a program has run without it since it was deferred. What is written at
     /// each step and never read, as an average of weights is, then does not pile up.
     pub fn settle(&self) -> Result<()> {
-        let since = self.recipe().and_then(|recipe| recipe.since);
-        if since.is_some_and(Moment::is_before_last_run) { force_all([self]) } else { Ok(()) }
+        let is_left_out = self.waiting_since().is_some_and(Moment::is_before_last_run);
+        if is_left_out { force_all([self]) } else { Ok(()) }
+    }
+
+    /// When the oldest work that it waits for was deferred.
+    pub fn waiting_since(&self) -> Option<Moment> {
+        self.recipe()?.since
     }
 
     /// If nothing else holds this term, lets go of its array, so that a program may overwrite it.

@@ -23,9 +23,8 @@ impl Term {
 
     /// An equal term that keeps about its own size alive.
     pub fn unpinned(&self) -> Result<Term> {
-        if !self.pins_more_than(bytes_of(self.ty()) + NEGLIGIBLE_BYTES)
-            || !is_small_part(&self.array()?)
-        {
+        let limit = bytes_of(self.ty()) + NEGLIGIBLE_BYTES;
+        if !self.pins_more_than(limit) || !is_small_part(&self.array()?) {
             return Ok(self.clone());
         }
         let dense = row_major(self)?.array()?;

@@ -49,6 +49,10 @@ impl<T> Programs<T> {
                 activity::note_recompile(format!("{}: {doubt}", type_name::<F>()));
                 self.entries.evict(|entry| std::ptr::eq(entry, &*old));
             }
+            // Another thread has traced the same meanwhile. To share its trace saves compiling twice.
+            None if let Some(found) = self.entries.find(|(other, _)| other.bind(call)) => {
+                return Ok(found);
+            }
             None => self.explain(type_name::<F>(), &signature),
         }
         // They would keep each replaced tensor alive.

@@ -29,7 +29,6 @@ pub(crate) use handle::WeakTensor;
 pub(crate) use journal::{transaction, untracked_writes};
 pub(crate) use lock::{Locked, exclusively};
 pub(crate) use marks::Marks;
-pub(crate) use unread::settle_unread;
 pub(crate) use write::{Access, OVERLAPS};
 
 use crate::deferred::Term;

@@ -5,50 +5,83 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::sync::Mutex;
 
 use super::{Tensor, WeakTensor};
-use crate::deferred::Moment;
+use crate::deferred::{MIN_WAIT_BYTES, Moment, Term};
+use crate::memory::lock;
 
 /// The list is not searched for tensors that are gone until it is this long.
 const MIN_CAPACITY: usize = 64;
 
 thread_local! {
-    /// Oldest first.
-    static WATCHED: RefCell<VecDeque<(WeakTensor, Moment)>> = const { RefCell::new(VecDeque::new()) };
+    static WATCHED: RefCell<Watched> = RefCell::new(Watched::begin());
+}
+
+/// The results of threads that have ended, and a bound on the bytes that they pin.
+static ORPHANS: Mutex<(Vec<WeakTensor>, u64)> = Mutex::new((Vec::new(), 0));
+
+/// Oldest first.
+struct Watched(VecDeque<(WeakTensor, Moment)>);
+
+impl Watched {
+    /// A thread that begins to defer work first settles what others have left, if that is much.
+    fn begin() -> Watched {
+        let mut orphans = lock(&ORPHANS);
+        if orphans.1 > MIN_WAIT_BYTES {
+            let (roots, _) = std::mem::take(&mut *orphans);
+            drop(orphans);
+            settle(&roots, |_| true);
+        }
+        Watched(VecDeque::new())
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        self.0.retain(|(root, _)| root.is_alive());
+        if !self.0.is_empty() {
+            let mut orphans = lock(&ORPHANS);
+            orphans.0.extend(self.0.drain(..).map(|(root, _)| root));
+            orphans.1 += Moment::now().bytes().min(MIN_WAIT_BYTES);
+        }
+    }
 }
 
 /// Lists `root` if what it has just come to hold may keep more alive than its own elements.
 pub(super) fn watch(root: &Tensor) {
-    let Some(storage) = root.storage() else { return };
-    if !storage.variable().term.may_pin() {
+    if !root.storage().is_some_and(|storage| storage.variable().term.may_pin()) {
         return;
     }
-    WATCHED.with_borrow_mut(|watched| {
+    let overdue: Vec<_> = WATCHED.with_borrow_mut(|Watched(watched)| {
         if watched.len() == watched.capacity() {
             watched.retain(|(tensor, _)| tensor.is_alive());
             watched.reserve(watched.len().max(MIN_CAPACITY));
         }
         watched.push_back((root.downgrade(), Moment::now()));
+        let overdue = std::iter::from_fn(|| watched.pop_front_if(|(_, since)| since.is_overdue()));
+        overdue.map(|(root, _)| root).collect()
     });
+    // A tensor that has been written since is listed again.
+    settle(&overdue, |term| term.waiting_since().is_none_or(Moment::is_overdue));
 }
 
-/// Makes each result that this thread has held for a while cost about its own size.
-pub(crate) fn settle_unread() {
-    let overdue: Vec<_> = WATCHED.with_borrow_mut(|watched| {
-        std::iter::from_fn(|| watched.pop_front_if(|(_, since)| since.is_overdue())).collect()
-    });
+/// Makes each of `roots` whose value `is_due` cost about its own size.
+fn settle(roots: &[WeakTensor], is_due: impl Fn(&Term) -> bool) {
     // The newest goes first, since its program also gives those that it was computed from.
-    for root in overdue.iter().rev().filter_map(|(root, _)| root.claimed()) {
+    for root in roots.iter().rev().filter_map(WeakTensor::claimed) {
         let Some(storage) = root.storage() else { continue };
-        let (term, is_leaf) = {
-            let variable = storage.variable();
-            (variable.term.may_pin().then(|| variable.term.clone()), variable.is_leaf())
-        };
+        let variable = storage.variable();
+        if !variable.term.may_pin() || !is_due(&variable.term) {
+            continue;
+        }
+        let term = variable.term.clone();
+        drop(variable);
         // Only an allocation can fail, and it will again when the result is read.
-        let Some((Ok(compact), term)) = term.map(|term| (term.unpinned(), term)) else { continue };
+        let Ok(compact) = term.unpinned() else { continue };
         let mut variable = storage.variable();
         // The tape knows a leaf's value by its term.
-        if !is_leaf && variable.term.identity() == term.identity() {
+        if !variable.is_leaf() && variable.term.identity() == term.identity() {
             variable.term = compact;
         }
     }

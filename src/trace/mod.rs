@@ -39,7 +39,7 @@ pub(crate) use symbols::{Symbols, assume_equal, holds, refusing_stale_sizes, sho
 
 use crate::error::{IrResult, Result, ensure};
 use crate::tape;
-use crate::tensor::{Tensor, settle_unread};
+use crate::tensor::Tensor;
 
 /// Applies a primitive that has one result, as part of the operation that is running.
 pub(crate) fn apply(op: Op, operands: &[&Tensor]) -> Result<Tensor> {
@@ -57,7 +57,6 @@ pub(crate) fn apply(op: Op, operands: &[&Tensor]) -> Result<Tensor> {
 pub(crate) fn apply_all(op: Op, operands: &[&Tensor]) -> Result<Results<Tensor>> {
     operands.iter().try_for_each(|operand| check_live(operand))?;
     if !is_open() {
-        settle_unread();
         let operands =
             operands.iter().map(|x| x.operand()).collect::<Result<SmallVec<[_; 3]>>>()?;
         return Ok(tape::apply(&origin(), &op, &operands)?

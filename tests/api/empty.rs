@@ -125,5 +125,6 @@ fn a_result_that_is_flat_in_its_operand_is_on_the_tape() -> Result<()> {
     let x = [vector(&[-2.0_f32, 0.0, f32::INFINITY, f32::NAN])];
     assert_eq!(values(&x[0].sign()?), [-1.0, 0.0, 1.0, 0.0]);
     assert_reaches(&|x| x[0].pow(0), &x, &[0.0])?;
+    assert_reaches(&|x| x[0].floor_divide(2), &x, &[0.0])?;
     assert_reaches(&|x| x[0].sign(), &x, &[0.0])
 }

@@ -100,7 +100,8 @@ fn a_tensor_with_no_data_prints_its_type() -> Result<()> {
     double.call(&vector(&[1.0, 2.0, 3.0]).dynamic(0)?)?;
     assert_eq!(*printed.lock().unwrap(), ["Tensor(f64[s0=2], traced)"]);
 
-    let failing = matrix().index_select(0, &vector(&[5_i64]))?.to_string();
-    assert!(failing.starts_with("Tensor(f64[1, 3])") && failing.contains("index 5"), "{failing}");
+    let failing = vector(&[1.0]).expand([1_i64 << 47])?.cumsum(0)?.to_string();
+    assert!(failing.starts_with("Tensor(f64[140737488355328])"), "{failing}");
+    assert!(failing.contains("cannot allocate"), "{failing}");
     Ok(())
 }

@@ -78,11 +78,7 @@ fn a_bad_index_into_nothing_and_a_failed_check_are_errors() -> Result<()> {
     let select = jit(|(x, index): (&Tensor, &Tensor)| x.index_select(0, index));
     assert_fails(select.call((&empty.dynamic(0)?, &index)), ErrorKind::Index, "for size 0");
     let x = on(gpu(), &matrix());
-    assert_fails(
-        x.ensure(&x.lt(6)?, "too large")?.to_vec::<f64>(),
-        ErrorKind::Argument,
-        "too large",
-    );
+    assert_fails(x.ensure(&x.lt(6)?, "too large"), ErrorKind::Argument, "too large");
     Ok(())
 }
 

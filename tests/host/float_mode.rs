@@ -32,7 +32,9 @@ fn on_the_callers_thread_and_on_the_pools() -> Result<()> {
             let third = Tensor::ones([1], x.dtype())?.div(3)?.add(x.select(0, 0)?.mul(0.1)?)?;
             Tensor::cat_flat([x.matmul(x)?.tanh()?.mul(tiny)?, x.mul(tiny)?.matmul(x)?, third])
         });
-        assert_fails(x.index_select(0, &index)?.to_vec::<f32>(), ErrorKind::Index, "200");
+        assert_fails(x.index_select(0, &index), ErrorKind::Index, "200");
+        let select = jit(|(x, index): (&Tensor, &Tensor)| x.index_select(0, index));
+        assert_fails(select.call((&x, &index)), ErrorKind::Index, "200");
         let panics = Kernel(|_| std::panic::resume_unwind(Box::new("on purpose")));
         assert_fails(panics.apply(&x), ErrorKind::Panic, "on purpose");
         Ok(step.call((&x, &tiny))?.to_vec()?.into_iter().map(f32::to_bits).collect())
