@@ -7,7 +7,7 @@ use cranegrad::{
     Backend, DType, ErrorKind, Generator, Result, Tensor, grad, host, jit, take_recompiles,
 };
 
-use crate::support::{assert_fails, values, vector};
+use crate::support::{Unary, assert_fails, values, vector};
 
 #[test]
 fn a_captured_tensor_that_is_replaced_is_followed() -> Result<()> {
@@ -59,7 +59,7 @@ fn state_that_is_first_made_in_a_trace_never_starts_over() -> Result<()> {
     let sum = |x: &Tensor| total.get_or_init(|| Tensor::zeros([1], DType::F64).unwrap()).add_(x);
     let noisy = |x: &Tensor| x.dropout(0.5, random.get_or_init(|| Generator::new(1).unwrap()));
     let change = |x: &Tensor| x.sub(latest.lock().unwrap().replace(x.clone()).unwrap_or(0.into()));
-    let functions: [&dyn Fn(&Tensor) -> Result<Tensor>; 3] = [&sum, &|x| grad(x, noisy), &change];
+    let functions: [Unary; 3] = [&sum, &|x| grad(x, noisy), &change];
     for function in functions {
         let function = jit(function);
         function.call(&x)?;
@@ -106,8 +106,7 @@ fn a_tensor_that_is_built_in_a_trace_is_new_at_each_call() -> Result<()> {
 #[test]
 fn the_checked_back_end_finds_a_number_that_has_changed() -> Result<()> {
     let (rate, x) = (Cell::new(0.0), vector(&[1.0]));
-    let functions: [&dyn Fn(&Tensor) -> Result<Tensor>; 2] =
-        [&|x| x.mul(rate.get()), &|x| x.mul(vector(&[rate.get()]))];
+    let functions: [Unary; 2] = [&|x| x.mul(rate.get()), &|x| x.mul(vector(&[rate.get()]))];
     for function in functions {
         let function = jit(function).backend(Backend::Checked);
         rate.set(0.5);

@@ -3,7 +3,7 @@
 use cranegrad::sparse::{self, BagOptions};
 use cranegrad::{BagMode, DType, EmbeddingBagOptions, Result, Tensor, aqlm, float8, jit};
 
-use crate::support::{Function, Way, values, vector, wave, with_gradients};
+use crate::support::{Function, Unary, Way, values, vector, wave, with_gradients};
 
 /// Asserts that `backward` reaches each of `args`, with a gradient that is `want` everywhere.
 #[track_caller]
@@ -64,7 +64,7 @@ fn an_empty_index_of_any_shape_and_dtype_keeps_the_tape() -> Result<()> {
 
 #[test]
 fn an_empty_batch_gives_the_weights_a_gradient_of_zeros() -> Result<()> {
-    let heads: [&dyn Fn(&Tensor) -> Result<Tensor>; 17] = [
+    let heads: [Unary; 17] = [
         &|h| Ok(h.max(1, false)?.0),
         &|h| Ok(h.min(1, true)?.0),
         &|h| Ok(h.topk(2, 1, true)?.0),

@@ -6,7 +6,7 @@ use std::thread;
 use cranegrad::{DType, ErrorKind, Result, Tensor};
 use cranegrad::{backward, checkpoint, grad, jit, no_grad, retain_graph, scan, vjp, vmap};
 
-use crate::support::{assert_every_way, assert_fails, values, vector, wave};
+use crate::support::{Unary, assert_every_way, assert_fails, values, vector, wave};
 
 fn leaf(elements: &[f64]) -> Tensor {
     vector(elements).with_grad().unwrap()
@@ -216,7 +216,7 @@ fn a_detached_tensor_still_shares_its_storage_and_leaves_the_tape_to_others() ->
 #[test]
 fn a_hook_on_a_view_sees_its_uses_in_every_transform() -> Result<()> {
     let three = vector(&[3.0]);
-    let uses: [&dyn Fn(&Tensor) -> Result<Tensor>; 6] = [
+    let uses: [Unary; 6] = [
         &|v| checkpoint(|| v.mul(3)),
         &|v| checkpoint(|| checkpoint(|| v.unsqueeze(0)?.mul(3))),
         &|v| grad(&three, |x| x.square()?.mul(v)?.div(2)),

@@ -33,7 +33,8 @@ fn repeat_on_two_threads(count: usize, step: impl Fn(usize) -> Result<()> + Sync
 fn no_write_in_place_is_lost() {
     on_a_thread(STACK, || {
         let compiled = jit(|x: &Tensor| x.add_(1));
-        let ways: [&(dyn Fn(&Tensor, usize) -> Result<Tensor> + Sync); 5] = [
+        type Increment<'a> = &'a (dyn Fn(&Tensor, usize) -> Result<Tensor> + Sync);
+        let ways: [Increment; 5] = [
             &|x, _| x.add_(1),
             &|x, _| x.select(0, 0)?.sub_(-1),
             &|x, number| if number == 0 { x.add_(1) } else { compiled.call(x) },

@@ -66,6 +66,9 @@ impl Classifier {
 /// A function of some tensors, to be differentiated by those that are not frozen.
 pub type Function<'a> = &'a dyn Fn(&[Tensor]) -> Result<Tensor>;
 
+/// A function of one tensor.
+pub type Unary<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+
 /// The output, and the gradient of its sum by each argument.
 pub fn with_gradients(function: Function, args: &[Tensor]) -> Result<(Tensor, Vec<Tensor>)> {
     let (output, pullback) = vjp(&args.to_vec(), |args| function(args))?;

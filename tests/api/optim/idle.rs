@@ -69,7 +69,8 @@ fn adamw_waits_for_a_gradient_from_any_source() -> Result<()> {
         clip_grad_norm(&[mean, first[1].mul(0.5)?.add(&second[1])?], 100.0).map(|both| both.0)
     };
     let compiled_halves = jit(|(params, uses_both): (&Params, bool)| halves(params, uses_both));
-    let sources: [&dyn Fn(&Params, bool) -> Result<Params>; 7] = [
+    type Source<'a> = &'a dyn Fn(&Params, bool) -> Result<Params>;
+    let sources: [Source; 7] = [
         &|params, uses_both| gradient((params, uses_both)),
         &|params, uses_both| compiled.call((params, uses_both)),
         &|params, uses_both| Ok(split.vjp((params, uses_both))?.1.call(&vector(&[1.0]))?.0),
