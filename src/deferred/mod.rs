@@ -9,6 +9,7 @@ mod force;
 mod opaque;
 mod pinned;
 mod placement;
+mod scan;
 mod sizes;
 mod sketch;
 mod stepwise;
@@ -26,7 +27,7 @@ pub(crate) use placement::moved;
 use crate::device::Device;
 use crate::error::{IrResult, Result, error};
 use crate::memory::{Array, Dims, lock};
-use crate::program::{Backend, Options, scan};
+use crate::program::{Backend, Options};
 
 const OPTIONS: Options = Options::new(Backend::Compiled);
 
@@ -174,8 +175,8 @@ pub(crate) fn apply(origin: &Option<Origin>, op: &Op, operands: &[Term]) -> Resu
     }
     if let Some(scan) = op.as_scan() {
         let typing = op.infer(&operands.iter().map(Term::ty).collect::<Vec<_>>()).lift()?;
-        let options = OPTIONS.on(Term::common_placement(operands)?.unwrap_or_default())?;
-        return apply(origin, &scan::compile(scan, typing.results.into_vec(), options)?, operands);
+        let device = Term::common_placement(operands)?.unwrap_or_default();
+        return apply(origin, &scan::as_call(scan, typing.results.into_vec(), device)?, operands);
     }
     opaque::call(call, operands)
 }

@@ -8,7 +8,7 @@ use crate::{Tree, tree};
 /// [`take_grad`](crate::Tensor::take_grad) of each leaf of `params`, as a tree for an optimiser's step.
 ///
 /// Where a leaf has had no gradient, there are [unreached](crate::Tensor::is_unreached) zeros. It is an
-/// error if a float is neither frozen nor on the tape, since it could never get one.
+/// error if a float is neither frozen nor a leaf of the tape, since it could never get one.
 ///
 /// ```
 /// use cranegrad::optim::take_grads;
@@ -24,8 +24,12 @@ use crate::{Tree, tree};
 pub fn take_grads<T: Tree>(params: &T) -> Result<T> {
     named("take_grads", [], || {
         for (number, leaf) in tree::flatten(params)?.leaves.iter().enumerate() {
-            let is_ready = leaf.requires_grad() || !leaf.is_trainable();
-            ensure!(is_ready, Gradient, "parameter {number} needs `with_grad`, or to be frozen");
+            let is_ready = leaf.leaf().is_some() || !leaf.is_trainable();
+            ensure!(
+                is_ready,
+                Gradient,
+                "parameter {number} needs `with_grad`, or to be frozen; so does each that a step returns"
+            );
         }
         Ok(())
     })?;

@@ -12,7 +12,8 @@ use crate::error::{Result, error};
 use crate::tree::Visitor;
 use crate::{Tensor, Tree, trace};
 
-/// Fails if two trainable ones of `leaves`, which are those of `params`, share an element.
+/// Fails if two trainable ones of `leaves`, which are those of `params`, share an element, or came
+/// from one tensor by `with_grad`.
 pub(super) fn check_untied(params: &impl Tree, leaves: &[Tensor]) -> Result<()> {
     let Some((first, second)) = first_tie(leaves) else { return Ok(()) };
     let named = Visitor::naming(|visitor| visitor.field(&"params", |own| params.visit(own)));
@@ -27,8 +28,12 @@ pub(super) fn check_untied(params: &impl Tree, leaves: &[Tensor]) -> Result<()> 
 }
 
 fn first_tie(leaves: &[Tensor]) -> Option<(usize, usize)> {
-    let mut sharers = IndexMap::<_, Vec<usize>>::new();
+    let (mut sharers, mut sources) = (IndexMap::<_, Vec<usize>>::new(), BTreeMap::new());
     for (number, leaf) in leaves.iter().enumerate().filter(|(_, leaf)| leaf.is_trainable()) {
+        let source = leaf.leaf().map(|own| own.source.identity());
+        if let Some(earlier) = source.and_then(|source| sources.insert(source, number)) {
+            return Some((earlier, number));
+        }
         sharers.entry(outermost(leaf).0.identity()).or_default().push(number);
     }
     for numbers in sharers.values().filter(|numbers| numbers.len() > 1) {

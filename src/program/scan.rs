@@ -12,7 +12,7 @@ use crate::error::{IrResult, Result};
 use crate::memory::{Array, Layout};
 use crate::plan::Foreign;
 
-/// So that a body is compiled once, whatever the length, outside a trace too.
+/// So that a body is compiled once, whatever the length.
 static BODIES: Cache<(Graph, Options, Arc<Program>)> = Cache::new(64);
 
 /// `graph`, with each scan compiled into an opaque call, and the programs of their bodies.
@@ -47,10 +47,18 @@ pub(crate) fn compile(scan: &Scan, results: Vec<Type>, options: Options) -> Resu
 
 fn call(scan: &Scan, program: Arc<Program>, results: Vec<Type>) -> Op {
     let own = scan.clone();
-    let symbols = (0..scan.body.symbol_count() as u32).map(|number| Size::var(Symbol(number)));
-    let run = move |operands: &[Array], sizes: &[i64], types: &[Type]| {
+    call_of(scan, results, move |operands, sizes, types| {
         run(&own, &program, operands, sizes, types)
-    };
+    })
+}
+
+/// The opaque call that has `run` do the work of `scan`.
+pub(crate) fn call_of(
+    scan: &Scan,
+    results: Vec<Type>,
+    run: impl Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static,
+) -> Op {
+    let symbols = (0..scan.body.symbol_count() as u32).map(|number| Size::var(Symbol(number)));
     let handler = Arc::new(Foreign::new("scan".into(), run).accepting_cuda());
     let sizes = symbols.chain([scan.length.clone()]).collect();
     let callee = Callee { name: "scan".into(), sizes, handler: Some(handler), ..Callee::default() };
@@ -77,7 +85,7 @@ fn body_program(body: &Graph, options: Options) -> Result<Arc<Program>> {
 }
 
 /// `sizes` are the values of the body's symbols, and then the length.
-fn run(
+pub(crate) fn run(
     scan: &Scan,
     body: &Program,
     operands: &[Array],

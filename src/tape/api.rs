@@ -1,8 +1,8 @@
 //! Define-by-run, as users see it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use super::{Leaf, Link, Variable};
+use super::{Hooks, Leaf, Link, Variable};
 use crate::error::{Result, ensure, error};
 use crate::memory::lock;
 use crate::tensor::{Tensor, transaction};
@@ -36,7 +36,10 @@ impl Tensor {
             outside_traces()?;
             ensure!(self.dtype().is_float(), DType, "only a float has a gradient");
             let term = self.variable()?.term;
-            Ok(self.with_variable(Variable { term, link: Some(Link::Leaf(Arc::default())) }))
+            let is_whole = self.ty().numel() == self.root().ty().numel();
+            let source = if is_whole { self.root() } else { self }.downgrade();
+            let leaf = Leaf { source, grad: Mutex::default(), hooks: Hooks::default() };
+            Ok(self.with_variable(Variable { term, link: Some(Link::Leaf(leaf.into())) }))
         })
     }
 
@@ -90,7 +93,7 @@ impl Tensor {
         })
     }
 
-    fn leaf(&self) -> Option<Arc<Leaf>> {
+    pub(crate) fn leaf(&self) -> Option<Arc<Leaf>> {
         if let Link::Leaf(leaf) = self.variable().ok()?.link? { Some(leaf) } else { None }
     }
 }

@@ -25,9 +25,12 @@ pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<(
 
     let residuals = capture.residuals(&halves.forward, cotangents.len())?;
     let gradients = replay(&halves.backward, cotangents.into_iter().chain(residuals))?;
+    // A leaf may feed only a call's unused results. As in PyTorch, it then gets no gradient at all.
+    let params = capture.params.into_iter().zip(autodiff::reached(&graph, &of));
     let leaves =
-        capture.params.into_iter().filter_map(|(leaf, term)| Some((leaf?, term.placement())));
-    let placed = leaves.zip(gradients).map(|((leaf, placement), Variable { term, link })| {
+        params.filter_map(|((leaf, term), is_reached)| Some((leaf?, term.placement(), is_reached)));
+    let reached = leaves.zip(gradients).filter(|((.., is_reached), _)| *is_reached);
+    let placed = reached.map(|((leaf, placement, _), Variable { term, link })| {
         Ok((leaf, Variable { term: term.kept_on(placement)?, link }))
     });
     accumulate(placed.collect::<Result<Vec<_>>>()?.into_iter())?;

@@ -21,7 +21,7 @@ use node::{Node, Operand};
 
 use crate::deferred::{self, Term};
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, WeakTensor};
 use crate::trace;
 
 /// A value, and its place on the tape if it has one.
@@ -39,8 +39,9 @@ pub(crate) enum Link {
 }
 
 /// Where the gradient of a tensor that requires one adds up.
-#[derive(Default)]
 pub(crate) struct Leaf {
+    /// The tensor that it was made from. Two leaves of one may have been meant as one parameter.
+    pub source: WeakTensor,
     grad: Mutex<Option<Tensor>>,
     hooks: Hooks,
 }

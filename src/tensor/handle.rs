@@ -112,6 +112,11 @@ impl WeakTensor {
         Some(Tensor { node, marks: Marks::default() }).filter(Tensor::is_claimed)
     }
 
+    /// The [identity](Tensor::identity) of the tensor, which no other can take while this exists.
+    pub fn identity(&self) -> usize {
+        self.0.as_ptr().addr()
+    }
+
     pub fn is_alive(&self) -> bool {
         self.0.strong_count() > 0
     }

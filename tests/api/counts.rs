@@ -1,6 +1,6 @@
 //! Loops by tape in which a length or a count changes at each step. They soon stop compiling.
 
-use cranegrad::{Result, Tensor, counters, grad};
+use cranegrad::{Result, Tensor, counters, grad, scan};
 
 use crate::support::{assert_close, values, vector};
 
@@ -84,4 +84,18 @@ fn a_count_that_stays_gets_a_fused_program() -> Result<()> {
     let counts = [2, 3, 4, 9, 9, 9, 9, 9].map(kernels).map(Result::unwrap);
     assert_eq!(counts, [1, 1, 1, 9, 9, 9, 1, 1]);
     Ok(())
+}
+
+#[test]
+fn a_scan_whose_batch_and_numbers_change() -> Result<()> {
+    assert_settles(16, |batch| {
+        let (xs, decay) = (vector(&vec![1.0; 3 * batch]).reshape([3, batch])?, 1.0 / batch as f64);
+        let last = |xs: &Tensor| {
+            let zeros = xs.select(0, 0)?.full_like(0)?;
+            scan(&zeros, xs, |state, x| Ok((state.mul(decay)?.add(x)?, ())))?.0.sum_all()
+        };
+        let want = [decay * decay, decay, 1.0].map(|slope| vec![slope; batch]).concat();
+        assert_close(&grad(&xs, last)?, &want, 1e-12);
+        Ok(())
+    })
 }

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use cranegrad::{DType, ErrorKind, Result, Tensor};
+use cranegrad::optim::{Sgd, take_grads};
+use cranegrad::{DType, ErrorKind, Result, Tensor, tree};
 use cranegrad::{backward, checkpoint, grad, jit, no_grad, retain_graph, scan, vjp, vmap};
 
 use crate::support::{Unary, assert_every_way, assert_fails, values, vector, wave};
@@ -245,4 +246,25 @@ fn a_hook_on_a_view_sees_its_uses_in_every_transform() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn a_leaf_that_feeds_only_unused_results_gets_no_gradient() -> Result<()> {
+    let (used, idle) = (leaf(&[2.0]), leaf(&[3.0]));
+    checkpoint(|| Ok((used.square()?, idle.exp()?)))?.0.backward()?;
+    scan(&used, &vector(&[1.0]), |carry, x| Ok((carry.mul(x)?, idle.mul(x)?)))?.0.backward()?;
+    assert_eq!((values(&used.grad()), idle.grad().is_none()), (vec![5.0], true));
+    Ok(())
+}
+
+#[test]
+fn parameters_that_the_tape_could_not_train_are_refused() -> Result<()> {
+    assert_fails(take_grads(&leaf(&[1.0]).mul(0.5)?), ErrorKind::Gradient, "needs `with_grad`");
+
+    let w = vector(&[1.0]);
+    for tied in [[w.clone(), w.clone()], [w.clone(), w.unsqueeze(0)?]] {
+        let sgd = Sgd::new(&tree::map(&tied, Tensor::with_grad)?, Default::default());
+        assert_fails(sgd, ErrorKind::Alias, "`params[0]` and `params[1]` are the same tensor");
+    }
+    Sgd::new(&[w.with_grad()?, w.copied()?.with_grad()?], Default::default()).map(drop)
 }
