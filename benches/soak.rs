@@ -11,7 +11,7 @@ mod process;
 mod support;
 
 use cranegrad::optim::{AdamW, AdamWOptions};
-use cranegrad::{Result, Tensor, Tree, counters, jit, no_grad, tree, value_and_grad};
+use cranegrad::{Result, Tensor, Tree, counters, eval, jit, no_grad, tree, value_and_grad};
 use support::{Classifier, vector, wave};
 
 const STEPS: usize = 100_000;
@@ -21,8 +21,9 @@ const SAMPLES: usize = 5;
 const MAX_GROWTH: f64 = 1.0;
 
 const KEPT_STEPS: usize = 10_000;
-/// In megabytes. That is 2 KB for each result, of a step whose batch takes 64 KB.
-const MAX_KEPT_GROWTH: f64 = 16.0;
+/// In megabytes: a tenth of each step's batch. Resident memory includes the gaps that the system's allocator
+/// leaves between results. `tests/kept.rs` counts the bytes that are in use, and has a tighter bound.
+const MAX_KEPT_GROWTH: f64 = 52.0;
 
 type Case = fn() -> Result<()>;
 
@@ -142,9 +143,12 @@ impl Recipe {
 fn soak_programs(run: impl Fn(&Recipe, &Tensor) -> Result<Tensor>) -> Result<()> {
     // An odd factor mixes long and short programs evenly.
     let (x, recipe) = (wave(&[64]), |number| Recipe(number * 6151));
-    soak(PROGRAMS, |number| run(&recipe(number), &x)?.to_vec::<f32>().map(drop))?;
-    assert_eq!(counters().compiles, PROGRAMS as u64);
-    Ok(())
+    soak(PROGRAMS, |number| {
+        let before = counters();
+        run(&recipe(number), &x)?.to_vec::<f32>()?;
+        assert!((counters() - before).compiles > 0);
+        Ok(())
+    })
 }
 
 fn programs_of_one_function() -> Result<()> {
@@ -157,5 +161,9 @@ fn dropped_functions() -> Result<()> {
 }
 
 fn deferred_programs() -> Result<()> {
-    soak_programs(Recipe::apply)
+    // Work of a new length is compiled only once it has come four times in a row.
+    soak_programs(|recipe, x| {
+        (0..3).try_for_each(|_| eval(&recipe.apply(x)?))?;
+        recipe.apply(x)
+    })
 }
