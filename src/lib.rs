@@ -25,89 +25,70 @@
 // The derive macro names the crate, also where it is used inside it.
 extern crate self as cranegrad;
 
-mod activity;
-#[cfg(any(feature = "burn", feature = "candle"))]
-mod adapter;
-#[cfg(feature = "burn")]
-pub mod burn;
-mod cache;
-#[cfg(feature = "candle")]
-pub mod candle;
+// The layers, from the bottom. Each imports only from those before it, as `tests/layers.rs` checks.
+mod error;
+
+mod runtime;
+
+mod lower;
+
+mod backend;
+
+mod program;
+
+mod tensor;
+
+mod transforms;
+
+mod library;
+
+mod interop;
+
+pub mod testing;
+
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
-mod cpu;
-pub mod cuda;
-pub mod custom;
-mod deferred;
-mod device;
-#[cfg(feature = "unstable-driver")]
-#[doc(hidden)]
-pub mod driver;
-#[cfg(not(feature = "unstable-driver"))]
-mod driver;
-mod error;
-mod families;
-mod float_mode;
-mod fusion;
-mod grad;
-pub mod host;
-mod isa;
-mod jit;
-mod loops;
-mod math;
-mod memory;
-pub mod nn;
-mod ops;
-pub mod optim;
-mod plan;
-mod print;
-mod profile;
-mod program;
-mod ptx;
-mod random;
-mod report;
-#[cfg(feature = "safetensors")]
-pub mod safetensors;
-mod scan;
-mod tape;
-mod team;
-mod tensor;
-pub mod testing;
-mod threads;
-mod thresholds;
-mod trace;
-pub mod tree;
-mod vmap;
 
-pub use activity::{Counters, counters, take_recompiles};
 pub use cranegrad_derive::Tree;
 pub use cranegrad_ir::{self as ir, DType};
-pub use custom::checkpoint::checkpoint;
-pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
-pub use families::*;
-pub use grad::{Pullback, grad, value_and_grad, value_and_grad_with_aux, vjp, vjp_with_aux};
-pub use grad::{hessian, jacobian, jvp};
 pub use half::{bf16, f16};
-pub use jit::{Args, Jit, jit};
-pub use memory::release_memory;
-pub use ops::{
+#[cfg(feature = "burn")]
+pub use interop::burn;
+#[cfg(feature = "candle")]
+pub use interop::candle;
+pub use interop::{cuda, host};
+pub use library::families::{aqlm, float8, nested, quantized, sparse};
+pub use library::ops::{
     AttentionOptions, AvgPoolOptions, BagMode, BatchNormOptions, BinaryCrossEntropyOptions,
     ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, Indices,
     MaxPoolOptions, Reduction,
 };
-pub use profile::{Profile, StepKind, StepProfile, profile};
+pub use library::random::Generator;
+#[cfg(feature = "safetensors")]
+pub use library::safetensors;
+pub use library::{nn, optim};
 pub use program::Backend;
-pub use random::Generator;
-pub use report::{KernelReport, PassReport, Report};
-pub use scan::scan;
-pub use tape::backward;
-pub use tensor::{Element, Elements, Tensor, eval};
-pub use threads::Threads;
-pub use trace::{Size, no_grad, retain_graph};
-pub use tree::Tree;
-pub use vmap::vmap;
+pub use program::report::{KernelReport, PassReport, Report};
+pub use runtime::activity::{Counters, counters, take_recompiles};
+pub use runtime::device::Device;
+#[cfg(feature = "unstable-driver")]
+#[doc(hidden)]
+pub use runtime::driver;
+pub use runtime::memory::{Element, release_memory};
+pub use runtime::profile::{Profile, StepKind, StepProfile, profile};
+pub use runtime::threads::Threads;
+pub use tensor::tape::backward;
+pub use tensor::trace::{Size, no_grad, retain_graph};
+pub use tensor::tree::{self, Tree};
+pub use tensor::{Elements, Tensor, eval};
+pub use transforms::custom::{self, checkpoint::checkpoint};
+pub use transforms::grad::{Pullback, grad, hessian, jacobian, jvp, vjp, vjp_with_aux};
+pub use transforms::grad::{value_and_grad, value_and_grad_with_aux};
+pub use transforms::jit::{Args, Jit, jit};
+pub use transforms::scan::scan;
+pub use transforms::vmap::vmap;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

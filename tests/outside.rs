@@ -1,6 +1,6 @@
 //! The operator families need nothing private: here they compile as an outside crate.
 
-#[path = "../src/families/mod.rs"]
+#[path = "../src/library/families/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "it is enough that they compile")]
 mod families;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use iced_x86::{Decoder, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic, OpKind};
 
-use crate::report::MachineCode;
+use crate::backend::cpu::MachineCode;
 
 const CONSTANTS_PER_LINE: usize = 16;
 

@@ -11,8 +11,8 @@ use super::output::{counted, to_stdout};
 use super::run::{Engine, compile};
 use super::sizes;
 use super::source::Source;
-use crate::memory::Array;
 use crate::program::Program;
+use crate::runtime::memory::Array;
 use crate::{Device, Threads, profile};
 
 /// Each call's time is kept, so their number is bounded.

@@ -10,9 +10,9 @@ use super::output::{Destination, counted, list, to_stderr};
 use super::sizes::{self, Sizes};
 use super::source::Source;
 use super::{assembly, picture};
-use crate::device::Architecture;
-use crate::memory::Layout;
 use crate::program::{Options, Processor, Program};
+use crate::runtime::device::Architecture;
+use crate::runtime::memory::Layout;
 use crate::{Backend, Report};
 
 /// Print what the compiler makes of a program

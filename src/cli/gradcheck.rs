@@ -11,9 +11,10 @@ use super::rewrite::{functional, in_f64_at};
 use super::run::tensor_of;
 use super::sizes;
 use super::source::Source;
+use crate::tensor::trace;
+use crate::tensor::tree::Visitor;
 use crate::testing::{Discrepancy, GradcheckOptions, gradcheck_with};
-use crate::tree::Visitor;
-use crate::{Tensor, Tree, trace};
+use crate::{Tensor, Tree};
 
 /// Compare a program's gradients with finite differences, forward mode and the interpreter
 ///

@@ -11,8 +11,9 @@ use super::names;
 use super::output::list;
 use super::sizes::{self, Sizes};
 use super::source::Source;
-use crate::memory::Array;
-use crate::{Generator, Tensor, safetensors};
+use crate::library::safetensors;
+use crate::runtime::memory::Array;
+use crate::{Generator, Tensor};
 
 /// Random integers that are no indices stay below this.
 const INTEGER_BOUND: i64 = 10;
@@ -130,7 +131,7 @@ fn holds(dtype: DType, value: Scalar) -> bool {
 }
 
 fn array_of(tensor: &Tensor) -> crate::Result<Array> {
-    tensor.variable()?.term.array()
+    tensor.variable()?.lazy.array()
 }
 
 /// For each parameter that is used as an index, the least size that it indexes.

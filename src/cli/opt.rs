@@ -9,7 +9,7 @@ use super::failure::{Result, Status};
 use super::output::{Destination, to_stderr};
 use super::rewrite::all_insts;
 use super::source::Source;
-use crate::thresholds::Thresholds;
+use crate::lower::thresholds::Thresholds;
 
 /// Run passes on a program, and print the result
 ///

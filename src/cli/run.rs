@@ -9,10 +9,11 @@ use super::inputs::Inputs;
 use super::output::to_stdout;
 use super::sizes;
 use super::source::Source;
-use crate::deferred::Term;
-use crate::memory::Array;
+use crate::library::safetensors;
 use crate::program::{Options, Program};
-use crate::{Backend, Device, Tensor, Threads, safetensors};
+use crate::runtime::memory::Array;
+use crate::tensor::deferred::LazyValue;
+use crate::{Backend, Device, Tensor, Threads};
 
 /// Run a program, and print or save its results
 ///
@@ -82,7 +83,7 @@ pub(super) fn compile(source: &Source, inputs: &[Array], options: Options) -> Re
 }
 
 pub(super) fn tensor_of(array: Array) -> Tensor {
-    Tensor::from_variable(Term::known(array).into())
+    Tensor::from_variable(LazyValue::known(array).into())
 }
 
 impl Run {

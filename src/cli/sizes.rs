@@ -5,7 +5,7 @@ use cranegrad_ir::Symbol;
 use super::failure::{Result, Status};
 use super::output::{list, to_stderr};
 use super::source::Source;
-use crate::memory::Array;
+use crate::runtime::memory::Array;
 
 /// For a symbol with no value, where the results are what matters.
 pub(super) const SMALL: i64 = 4;

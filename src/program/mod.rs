@@ -3,6 +3,7 @@
 mod options;
 mod pin;
 mod pipeline;
+pub(crate) mod report;
 pub(crate) mod scan;
 mod sort;
 
@@ -15,13 +16,15 @@ use cranegrad_ir::{Graph, interpret_in_place};
 pub use options::Backend;
 pub(crate) use options::{Options, Processor};
 
-use crate::device::Device;
+use crate::backend::cuda::ptx;
+use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result};
-use crate::float_mode::StandardFloats;
-use crate::fusion::Target;
-use crate::memory::{Array, Layout};
-use crate::report::Report;
-use crate::{activity, cpu, cuda, ptx};
+use crate::lower::Target;
+use crate::program::report::Report;
+use crate::runtime::activity;
+use crate::runtime::device::Device;
+use crate::runtime::float_mode::StandardFloats;
+use crate::runtime::memory::{Array, Layout};
 use pipeline::{optimised, planned, run};
 
 /// A pass that a user has added.
@@ -173,7 +176,9 @@ impl Program {
         for dtype in sort::CallSort::dtypes(&executable.plan) {
             report.add_ptx(ptx::sort(dtype, executable.architecture).text);
         }
-        executable.describe(symbols, report)
+        report.planned_bytes = executable.planned_bytes(symbols)?;
+        executable.modules(symbols)?.into_iter().for_each(|module| report.add_ptx(module));
+        Ok(())
     }
 }
 
@@ -199,12 +204,18 @@ impl Engine {
             let target = Target::cpu(thresholds);
             let (plan, _) = planned(graph, layouts, options, target, &mut report)?;
             let is_checked = options.backend == Backend::Checked;
-            return Ok(Engine::Cpu(
-                cpu::Executable::compile(plan, machine, is_checked, report)?.into(),
-            ));
+            let mut listings = cpu::Listings::default();
+            let wanted = report.is_some().then_some(&mut listings);
+            let executable = cpu::Executable::compile(plan, machine, is_checked, wanted)?;
+            if let Some(report) = report {
+                report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
+                report.internals.code = listings.code;
+            }
+            return Ok(Engine::Cpu(executable.into()));
         };
-        let (converted, spread) = (ptx::converted_dtypes(architecture), Some(thresholds.spread));
-        let target = Target { converted, spread, thresholds };
+        let (converted, gpu_tuning) =
+            (ptx::converted_dtypes(architecture), Some(thresholds.gpu_tuning));
+        let target = Target { converted, gpu_tuning, thresholds };
         let (plan, bodies) = planned(graph, layouts, options, target, &mut report)?;
         report.into_iter().for_each(|report| report.add_plan(&plan, |_| String::new()));
         Ok(Engine::Cuda(cuda::Executable::new(plan, architecture).into(), bodies))

@@ -1,9 +1,9 @@
 //! How a program is to be compiled, and for what.
 
-use crate::device::{Architecture, Device};
-use crate::driver::Gpu;
 use crate::error::Result;
-use crate::thresholds::Thresholds;
+use crate::lower::thresholds::Thresholds;
+use crate::runtime::device::{Architecture, Device};
+use crate::runtime::driver::Gpu;
 
 /// What runs a [`Jit`](crate::Jit) function's programs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,12 +8,13 @@ use cranegrad_ir::{TypeError, check_unread_indices};
 
 use super::sort::CallSort;
 use super::{AddedPass, Options, Program, pin, scan};
-use crate::cuda;
+use crate::backend::cuda;
 use crate::error::{IrResult, Result, ensure};
-use crate::fusion::{self, Target};
-use crate::memory::Layout;
-use crate::plan::{Interface, Plan};
-use crate::report::Report;
+use crate::lower::Target;
+use crate::lower::fusion;
+use crate::lower::plan::{Interface, Plan};
+use crate::program::report::Report;
+use crate::runtime::memory::Layout;
 
 /// An `added` pass comes between two runs of the pipeline. So it gets an optimised graph, and need
 /// not leave it in the form that fusion takes.
@@ -86,11 +87,11 @@ pub(super) fn planned(
     if release.applies_to(&graph) {
         graph = run(&[&release], &graph, report)?;
     }
-    if let Some(spread) = target.spread {
-        graph = run(&[&cuda::FitScatters, &cuda::SplitProducts(spread)], &graph, report)?;
+    if let Some(gpu_tuning) = target.gpu_tuning {
+        graph = run(&[&cuda::FitScatters, &cuda::SplitMatmuls(gpu_tuning)], &graph, report)?;
     }
 
-    let sort = CallSort { is_for_gpu: target.spread.is_some() };
+    let sort = CallSort { is_for_gpu: target.gpu_tuning.is_some() };
     let (graph, bodies) = scan::compile_all(sort.run(&graph).lift()?, options)?;
     interface.add_needs_of(&graph);
     report.iter_mut().for_each(|report| report.internals.fused = Some((graph.clone(), target)));

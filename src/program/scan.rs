@@ -6,11 +6,10 @@ use cranegrad_ir::passes::rewrite_all;
 use cranegrad_ir::{Call, CallKind, Callee, Graph, Need, Op, Scan, Size, Symbol, Type};
 
 use super::{Options, Program};
-use crate::cache::Cache;
-use crate::deferred::static_dims;
 use crate::error::{IrResult, Result};
-use crate::memory::{Array, Layout};
-use crate::plan::Foreign;
+use crate::runtime::cache::Cache;
+use crate::runtime::foreign::Foreign;
+use crate::runtime::memory::{Array, Layout, static_dims};
 
 /// So that a body is compiled once, whatever the length.
 static BODIES: Cache<(Graph, Options, Arc<Program>)> = Cache::new(64);

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use cranegrad_ir::passes::{Pass, rewrite};
 use cranegrad_ir::{Call, CallKind, Callee, DType, Graph, Need, Op, Type, TypeError};
 
-use crate::memory::Array;
-use crate::plan::{Foreign, Plan};
-use crate::{cpu, cuda};
+use crate::backend::{cpu, cuda};
+use crate::lower::plan::Plan;
+use crate::runtime::foreign::Foreign;
+use crate::runtime::memory::Array;
 
 /// Replaces each `argsort` with an opaque call that sorts rows.
 pub(super) struct CallSort {

@@ -5,60 +5,14 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 
 use cranegrad_ir::{DType, Type};
-use half::{bf16, f16};
 
 use super::{Access, Tensor};
-use crate::deferred::{self, Term};
-use crate::device::Device;
 use crate::error::{Error, IrResult, Result, ensure, error};
-use crate::memory::Array;
-use crate::trace::{self, named, op};
-use crate::tree::{self, Tree};
-
-/// A Rust type that is the element of a [`DType`].
-pub trait Element: Copy + Send + Sync + sealed::Bits {
-    /// The dtype.
-    const DTYPE: DType;
-}
-
-mod sealed {
-    pub trait Bits {
-        fn into_bits(self) -> u64;
-        fn of_bits(bits: u64) -> Self;
-    }
-}
-
-macro_rules! elements {
-    ($($element:ty: $dtype:ident, |$value:ident| $into:expr, |$bits:ident| $of:expr;)*) => {$(
-        impl Element for $element {
-            const DTYPE: DType = DType::$dtype;
-        }
-
-        impl sealed::Bits for $element {
-            fn into_bits(self) -> u64 {
-                let $value = self;
-                $into
-            }
-
-            fn of_bits($bits: u64) -> Self {
-                $of
-            }
-        }
-    )*};
-}
-
-elements! {
-    bool: Bool, |x| x.into(), |bits| bits != 0;
-    u8: U8, |x| x.into(), |bits| bits as u8;
-    i8: I8, |x| x as u64, |bits| bits as i8;
-    i16: I16, |x| x as u64, |bits| bits as i16;
-    i32: I32, |x| x as u64, |bits| bits as i32;
-    i64: I64, |x| x as u64, |bits| bits as i64;
-    f16: F16, |x| x.to_bits().into(), |bits| f16::from_bits(bits as u16);
-    bf16: BF16, |x| x.to_bits().into(), |bits| bf16::from_bits(bits as u16);
-    f32: F32, |x| x.to_bits().into(), |bits| f32::from_bits(bits as u32);
-    f64: F64, |x| x.to_bits(), |bits| f64::from_bits(bits);
-}
+use crate::runtime::device::Device;
+use crate::runtime::memory::{Array, Element};
+use crate::tensor::deferred::{self, LazyValue};
+use crate::tensor::trace::{self, named, op};
+use crate::tensor::tree::{self, Tree};
 
 impl Tensor {
     /// A tensor with a copy of `elements`, in row-major order.
@@ -148,7 +102,7 @@ impl Tensor {
                 Gradient,
                 "no gradient would reach the storage; detach it"
             );
-            let whole = deferred::row_major(&variable.term)?.array()?.to(storage.device())?;
+            let whole = deferred::row_major(&variable.lazy)?.array()?.to(storage.device())?;
             whole.restride(shape, strides, offset)?;
             let kept =
                 |(&size, &stride): (&usize, &usize)| if stride == 0 { size.min(1) } else { size };
@@ -159,13 +113,13 @@ impl Tensor {
     }
 
     /// A program would not see a later write to a tensor that was read while it was traced.
-    fn data<T: Element>(&self) -> Result<Term> {
+    fn data<T: Element>(&self) -> Result<LazyValue> {
         if trace::is_open() && self.as_number().is_none() {
             return Err(no_data());
         }
         let (own, asked) = (self.dtype(), T::DTYPE);
         ensure!(own == asked, DType, "the dtype is {own}, not {asked}; convert with `to` first");
-        Ok(self.variable()?.term)
+        Ok(self.variable()?.lazy)
     }
 }
 
@@ -173,8 +127,8 @@ impl Tensor {
 /// by one would take a program for each that the earlier ones do not depend on.
 pub fn eval(tree: &impl Tree) -> Result<()> {
     ensure!(!trace::is_open(), TracedData, "nothing is computed while it is traced");
-    let terms = tree::flatten(tree)?.leaves.into_iter().map(|leaf| Ok(leaf.variable()?.term));
-    deferred::force_all(&terms.collect::<Result<Vec<_>>>()?)
+    let lazies = tree::flatten(tree)?.leaves.into_iter().map(|leaf| Ok(leaf.variable()?.lazy));
+    deferred::force_all(&lazies.collect::<Result<Vec<_>>>()?)
 }
 
 /// A tensor's elements as they were when it was made, whatever is written to the tensor later. It
@@ -182,8 +136,8 @@ pub fn eval(tree: &impl Tree) -> Result<()> {
 pub struct Elements<T>(Array, PhantomData<T>);
 
 impl<T> Elements<T> {
-    fn of(term: &Term) -> Result<Self> {
-        Ok(Elements(term.array()?.to(Device::Cpu)?, PhantomData))
+    fn of(lazy: &LazyValue) -> Result<Self> {
+        Ok(Elements(lazy.array()?.to(Device::Cpu)?, PhantomData))
     }
 
     /// How far apart in the slice the neighbours along each dim are.

@@ -1,11 +1,11 @@
 //! Which device a tensor is on, and moving it.
 
 use super::{Source, Tensor};
-use crate::deferred;
-use crate::device::Device;
 use crate::error::{Result, ensure};
-use crate::tape::Variable;
-use crate::trace::{self, named};
+use crate::runtime::device::Device;
+use crate::tensor::deferred;
+use crate::tensor::tape::Variable;
+use crate::tensor::trace::{self, named};
 
 impl Tensor {
     /// The device that this tensor is on. In a trace, that is where the function will run.
@@ -42,13 +42,13 @@ impl Tensor {
                 Device,
                 "it is on {own}, and a trace cannot move it to {device}"
             );
-            let Variable { term, link } = self.operand()?;
+            let Variable { lazy, link } = self.operand()?;
             ensure!(
                 link.is_none(),
                 Gradient,
                 "no gradient would come back from {device}; move it before `with_grad`, or detach it"
             );
-            let moved = Tensor::from_variable(deferred::moved(&term, device)?.into());
+            let moved = Tensor::from_variable(deferred::moved(&lazy, device)?.into());
             Ok(moved.marked_like(self).unreached_if(self.is_unreached()))
         })
     }
@@ -68,8 +68,8 @@ impl Tensor {
         if !is_on_gpu || trace::is_open() || self.placement().is_some() {
             return Ok(self);
         }
-        let Variable { term, link } = self.variable()?;
-        let term = term.kept_on(other.placement())?;
-        Ok(Tensor::from_variable(Variable { term, link }).marked_like(&self))
+        let Variable { lazy, link } = self.variable()?;
+        let lazy = lazy.kept_on(other.placement())?;
+        Ok(Tensor::from_variable(Variable { lazy, link }).marked_like(&self))
     }
 }

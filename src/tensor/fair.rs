@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard, TryLockError};
 
-use crate::memory::lock;
+use crate::runtime::lock;
 
 #[derive(Default)]
 pub(super) struct FairMutex {

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{Locked, Tensor};
-use crate::deferred::this_thread;
 use crate::error::Result;
-use crate::tape::Variable;
+use crate::tensor::deferred::this_thread;
+use crate::tensor::tape::Variable;
 
 thread_local! {
     /// The writes of the open transaction, if there is one.

@@ -12,10 +12,10 @@ use smallvec::SmallVec;
 use super::Tensor;
 use super::fair::{FairMutex, Ticket};
 use super::storage::Storage;
-use crate::deferred::this_thread;
 use crate::error::{Result, ensure};
-use crate::memory::lock;
-use crate::trace;
+use crate::runtime::lock;
+use crate::tensor::deferred::this_thread;
+use crate::tensor::trace;
 
 /// Each thread that is waiting, and the tensor that it waits for.
 static WAITING: Mutex<Vec<(usize, Tensor)>> = Mutex::new(Vec::new());

@@ -2,7 +2,7 @@
 
 use super::Tensor;
 use crate::error::Result;
-use crate::trace;
+use crate::tensor::trace;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Marks {

@@ -4,13 +4,18 @@
 //! storage, or a value of an open trace.
 
 mod data;
+pub(crate) mod deferred;
 mod device;
 mod fair;
 mod handle;
 mod journal;
 mod lock;
 mod marks;
+mod print;
 mod storage;
+pub(crate) mod tape;
+pub(crate) mod trace;
+pub mod tree;
 mod unreached;
 mod unread;
 mod view;
@@ -24,19 +29,18 @@ use cranegrad_ir::strides::{self, Strides};
 use cranegrad_ir::{DType, Scalar, Type};
 
 pub(crate) use data::checked_type;
-pub use data::{Element, Elements, eval};
+pub use data::{Elements, eval};
 pub(crate) use handle::WeakTensor;
 pub(crate) use journal::{transaction, untracked_writes};
 pub(crate) use lock::{Locked, exclusively};
 pub(crate) use marks::Marks;
 pub(crate) use write::{Access, OVERLAPS};
 
-use crate::deferred::Term;
-use crate::error::{Result, error};
-use crate::memory::{Array, Layout};
-use crate::ops::axis;
-use crate::tape::Variable;
-use crate::trace::{self, Mode, Size, Symbols, Traced};
+use crate::error::{Result, ensure, error};
+use crate::runtime::memory::{Array, Layout};
+use deferred::LazyValue;
+use tape::Variable;
+use trace::{Mode, Size, Symbols, Traced};
 
 /// An array of one dtype. It is a cheap handle that threads can share: a clone is the same tensor,
 /// and [`copied`](Tensor::copied) makes another.
@@ -120,7 +124,7 @@ impl Node {
     }
 
     pub fn stored(variable: Variable) -> Node {
-        Node::new(variable.term.ty().clone(), Source::Stored(storage::Storage::new(variable)))
+        Node::new(variable.lazy.ty().clone(), Source::Stored(storage::Storage::new(variable)))
     }
 
     pub fn with_strides(self, own: Option<Strides>) -> Node {
@@ -196,8 +200,9 @@ impl Tensor {
         let strides = array.strides().iter().map(|&stride| (stride as i64).into()).collect();
         let strides = (!array.is_row_major()).then_some(strides);
         // What is made in a trace is a constant of its program, wherever that runs.
-        let term = if trace::is_open() { Term::unplaced(array) } else { Term::known(array) };
-        Node { access, ..Node::stored(term.into()) }.with_strides(strides).into_tensor()
+        let lazy =
+            if trace::is_open() { LazyValue::unplaced(array) } else { LazyValue::known(array) };
+        Node { access, ..Node::stored(lazy.into()) }.with_strides(strides).into_tensor()
     }
 
     /// A new root with this tensor's strides, which holds `variable`.
@@ -255,10 +260,10 @@ impl Tensor {
         self.node.survey
     }
 
-    /// Gives this root of a trace that has ended a storage, which holds `term`.
-    pub(crate) fn outlive_trace(&self, term: Term) {
+    /// Gives this root of a trace that has ended a storage, which holds `lazy`.
+    pub(crate) fn outlive_trace(&self, lazy: LazyValue) {
         if let Source::Traced(traced) = self.source() {
-            let stored = || Box::new(Source::Stored(storage::Storage::new(term.into())));
+            let stored = || Box::new(Source::Stored(storage::Storage::new(lazy.into())));
             traced.afterwards.get_or_init(stored);
         }
     }
@@ -278,14 +283,14 @@ impl Tensor {
         } else if root.is_leaf() {
             // A pending update would become part of the forward program, whose structure would then
             // depend on what the step before had done.
-            root.term.array()?;
+            root.lazy.array()?;
         }
         self.seen_in(root)
     }
 
     fn root_variable(&self) -> Result<Variable> {
         match (self.root().as_number(), self.stored()?) {
-            (Some(value), _) => Ok(Term::known(Array::scalar(value, self.dtype())?).into()),
+            (Some(value), _) => Ok(LazyValue::known(Array::scalar(value, self.dtype())?).into()),
             (_, Some(variable)) => Ok(variable),
             _ => trace::check_live(self).and(Err(data::no_data())),
         }
@@ -335,4 +340,11 @@ from_number! {
     i64 => Int, I64;
     f32 => Float, F64;
     f64 => Float, F64;
+}
+
+/// `dim` counted from the front. A tensor of rank 0 accepts 0 and -1, as if it had one dim.
+pub(crate) fn axis(dim: i64, rank: usize) -> Result<usize> {
+    let count = rank.max(1) as i64;
+    ensure!((-count..count).contains(&dim), Index, "dim {dim} is out of range for rank {rank}");
+    Ok(dim.rem_euclid(count) as usize)
 }

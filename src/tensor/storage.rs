@@ -13,11 +13,11 @@ use smallvec::SmallVec;
 use super::journal::Epoch;
 use super::lock::{Locked, WriterLock};
 use super::{Source, Tensor, unread};
-use crate::deferred::{self, Term};
-use crate::device::Device;
 use crate::error::{Result, ensure};
-use crate::memory::lock;
-use crate::tape::{self, Variable};
+use crate::runtime::device::Device;
+use crate::runtime::lock;
+use crate::tensor::deferred::{self, LazyValue};
+use crate::tensor::tape::{self, Variable};
 
 pub(crate) struct Storage {
     variable: Mutex<Variable>,
@@ -30,7 +30,7 @@ pub(crate) struct Storage {
 impl Storage {
     pub fn new(variable: Variable) -> Storage {
         Storage {
-            placement: encoded(variable.term.placement()).into(),
+            placement: encoded(variable.lazy.placement()).into(),
             variable: Mutex::new(variable),
             writer: WriterLock::default(),
             epoch: Epoch::default(),
@@ -45,7 +45,7 @@ impl Storage {
         }
     }
 
-    /// What is held, whose term may be lent. No user's code may run while the guard lives.
+    /// What is held, whose lazy value may be lent. No user's code may run while the guard lives.
     pub fn variable(&self) -> MutexGuard<'_, Variable> {
         lock(&self.variable)
     }
@@ -57,13 +57,13 @@ impl Storage {
     }
 
     pub(super) fn replace(&self, variable: Variable) {
-        self.note_placement(&variable.term);
+        self.note_placement(&variable.lazy);
         let old = std::mem::replace(&mut *self.variable(), variable);
         drop(old);
     }
 
-    fn note_placement(&self, term: &Term) {
-        self.placement.store(encoded(term.placement()), Ordering::Relaxed);
+    fn note_placement(&self, lazy: &LazyValue) {
+        self.placement.store(encoded(lazy.placement()), Ordering::Relaxed);
     }
 }
 
@@ -87,7 +87,7 @@ impl Tensor {
         let mut _ticket = None;
         loop {
             let variable = storage.variable();
-            if !variable.term.is_lent() {
+            if !variable.lazy.is_lent() {
                 return Ok(Some(variable.clone()));
             }
             drop(variable);
@@ -115,19 +115,19 @@ impl Locked<'_> {
         );
         self.note_write();
         let old = self.storage.variable().clone();
-        old.term.settle()?;
+        old.lazy.settle()?;
         views.retain(|view| *view != Op::Detach);
         let is_whole = views.is_empty();
         if is_whole {
-            values.term = values.term.kept_on(old.term.placement())?;
+            values.lazy = values.lazy.kept_on(old.lazy.placement())?;
         }
         let keeps_gradient = is_detached || old.is_leaf();
         let new = match (keeps_gradient, is_whole) {
             (false, true) => values.rehomed(),
             (false, false) => tape::apply(origin, &Op::Update(views), &[old, values])?.remove(0),
-            (true, true) => old.overwritten(values.term),
+            (true, true) => old.overwritten(values.lazy),
             (true, false) => {
-                let operands = [old.term.clone(), values.term];
+                let operands = [old.lazy.clone(), values.lazy];
                 old.overwritten(deferred::defer(origin, &Op::Update(views), &operands)?)
             }
         };
@@ -136,15 +136,15 @@ impl Locked<'_> {
         Ok(())
     }
 
-    /// Gives each storage its new term, all at one moment.
-    pub fn commit<'a>(writes: impl IntoIterator<Item = (&'a Locked<'a>, Term)>) {
+    /// Gives each storage its new lazy value, all at one moment.
+    pub fn commit<'a>(writes: impl IntoIterator<Item = (&'a Locked<'a>, LazyValue)>) {
         let mut guards = SmallVec::<[_; 16]>::new();
-        for (locked, term) in writes {
-            locked.storage.note_placement(&term);
-            guards.push((locked.storage.variable(), term));
+        for (locked, lazy) in writes {
+            locked.storage.note_placement(&lazy);
+            guards.push((locked.storage.variable(), lazy));
         }
-        for (variable, term) in &mut guards {
-            std::mem::swap(&mut variable.term, term);
+        for (variable, lazy) in &mut guards {
+            std::mem::swap(&mut variable.lazy, lazy);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use cranegrad_ir::{BinaryOp, Op, ReduceOp, UnaryOp};
 
 use super::{Source, Tensor};
-use crate::trace;
+use crate::tensor::trace;
 
 impl Tensor {
     /// Whether this is the gradient of a parameter that the loss does not reach, for which PyTorch

@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 use std::sync::Mutex;
 
 use super::{Tensor, WeakTensor};
-use crate::deferred::{MIN_WAIT_BYTES, Moment, Term};
-use crate::memory::lock;
+use crate::runtime::lock;
+use crate::tensor::deferred::{LazyValue, MIN_WAIT_BYTES, Moment};
 
 /// The list is not searched for tensors that are gone until it is this long.
 const MIN_CAPACITY: usize = 64;
@@ -50,7 +50,7 @@ impl Drop for Watched {
 
 /// Lists `root` if what it has just come to hold may keep more alive than its own elements.
 pub(super) fn watch(root: &Tensor) {
-    if !root.storage().is_some_and(|storage| storage.variable().term.may_pin()) {
+    if !root.storage().is_some_and(|storage| storage.variable().lazy.may_pin()) {
         return;
     }
     let overdue: Vec<_> = WATCHED.with_borrow_mut(|Watched(watched)| {
@@ -63,26 +63,26 @@ pub(super) fn watch(root: &Tensor) {
         overdue.map(|(root, _)| root).collect()
     });
     // A tensor that has been written since is listed again.
-    settle(&overdue, |term| term.waiting_since().is_none_or(Moment::is_overdue));
+    settle(&overdue, |lazy| lazy.waiting_since().is_none_or(Moment::is_overdue));
 }
 
 /// Makes each of `roots` whose value `is_due` cost about its own size.
-fn settle(roots: &[WeakTensor], is_due: impl Fn(&Term) -> bool) {
+fn settle(roots: &[WeakTensor], is_due: impl Fn(&LazyValue) -> bool) {
     // The newest goes first, since its program also gives those that it was computed from.
     for root in roots.iter().rev().filter_map(WeakTensor::claimed) {
         let Some(storage) = root.storage() else { continue };
         let variable = storage.variable();
-        if !variable.term.may_pin() || !is_due(&variable.term) {
+        if !variable.lazy.may_pin() || !is_due(&variable.lazy) {
             continue;
         }
-        let term = variable.term.clone();
+        let lazy = variable.lazy.clone();
         drop(variable);
         // Only an allocation can fail, and it will again when the result is read.
-        let Ok(compact) = term.unpinned() else { continue };
+        let Ok(compact) = lazy.unpinned() else { continue };
         let mut variable = storage.variable();
-        // The tape knows a leaf's value by its term.
-        if !variable.is_leaf() && variable.term.identity() == term.identity() {
-            variable.term = compact;
+        // The tape knows a leaf's value by its lazy value.
+        if !variable.is_leaf() && variable.lazy.identity() == lazy.identity() {
+            variable.lazy = compact;
         }
     }
 }

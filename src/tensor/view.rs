@@ -4,8 +4,8 @@ use cranegrad_ir::{Op, Origin, Size, Type, strides};
 
 use super::{Node, Source, Tensor};
 use crate::error::{IrResult, Result};
-use crate::tape::{Variable, ViewNode};
-use crate::trace::{self, Mode};
+use crate::tensor::tape::{Variable, ViewNode};
+use crate::tensor::trace::{self, Mode};
 
 pub(crate) struct View {
     /// Absent only while it is being dropped.

@@ -4,7 +4,7 @@ use cranegrad_ir::{Op, strides};
 
 use super::{Source, Tensor};
 use crate::error::{Result, ensure, error};
-use crate::trace::{self, Mode};
+use crate::tensor::trace::{self, Mode};
 
 /// Whether a root, and so its views, may be written.
 #[derive(Clone, Copy, PartialEq)]

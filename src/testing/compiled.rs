@@ -3,10 +3,10 @@
 use cranegrad_ir::generate::{Choices, Fault, Program};
 use cranegrad_ir::{Literal, Scalar};
 
-use crate::device::Device;
-use crate::memory::Array;
+use crate::lower::thresholds::Thresholds;
 use crate::program::{self, Backend, Options};
-use crate::thresholds::Thresholds;
+use crate::runtime::device::Device;
+use crate::runtime::memory::Array;
 
 /// The property that the program, compiled, gives what the interpreter does. Its seed picks the
 /// layouts of its inputs, three times in four a [checked](Backend::Checked) run, and every other time

@@ -22,7 +22,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
-use crate::memory::Array;
+use crate::runtime::memory::Array;
 use crate::tensor::Access;
 use crate::{DType, Result, Tensor};
 
@@ -184,12 +184,12 @@ where
             }
             let mut storage = vec![FILLER; offset + span];
             for (mut rest, element) in elements.into_iter().enumerate() {
-                let term = |(size, stride): (&usize, &usize)| {
+                let lazy = |(size, stride): (&usize, &usize)| {
                     let coordinate = rest % size;
                     rest /= size;
                     coordinate * stride
                 };
-                storage[offset + shape.iter().zip(&strides).rev().map(term).sum::<usize>()] =
+                storage[offset + shape.iter().zip(&strides).rev().map(lazy).sum::<usize>()] =
                     element;
             }
             Sample { dtype, shape: shape.clone(), strides, offset, storage }

@@ -54,9 +54,9 @@ pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &Steps, names: &Names) {
     };
     contents(dot, None);
     let order: Vec<_> = (0..steps.parts.len()).collect();
-    for run in order.chunk_by(|&a, &b| steps.parts[a].band == steps.parts[b].band) {
+    for run in order.chunk_by(|&a, &b| steps.parts[a].tiled_group == steps.parts[b].tiled_group) {
         let clusters = |dot: &mut Dot| run.iter().for_each(|at| cluster(dot, at));
-        match steps.parts[run[0]].band {
+        match steps.parts[run[0]].tiled_group {
             Some(_) => dot.cluster("band", "lightyellow", clusters),
             None => clusters(dot),
         }

@@ -11,9 +11,10 @@ use cranegrad_ir::{BinaryOp, Graph, Op, Origin, Value};
 use crate::StepKind;
 use crate::cli::failure::Result;
 use crate::cli::rewrite::with_origins;
-use crate::fusion::{self, Target};
-use crate::memory::Layout;
-use crate::plan::{Interface, Plan, Step};
+use crate::lower::Target;
+use crate::lower::fusion;
+use crate::lower::plan::{Interface, Plan, Step};
+use crate::runtime::memory::Layout;
 
 pub(super) struct Steps {
     /// In the order in which they run.
@@ -24,12 +25,12 @@ pub(super) struct Steps {
     positions: Vec<Option<usize>>,
 }
 
-/// A kernel, a product or a call.
+/// A kernel, a matmul or a call.
 pub(super) struct Part {
     pub kind: StepKind,
     pub title: String,
-    /// The number of the step, if that is a band.
-    pub band: Option<usize>,
+    /// The number of the step, if that is a tiled group.
+    pub tiled_group: Option<usize>,
     /// The positions of what it computes. Views are not listed.
     pub insts: BTreeSet<usize>,
 }
@@ -63,9 +64,9 @@ impl Steps {
     fn add_parts(&mut self, graph: &Graph, plan: &Plan) {
         let mut first_users = vec![None; plan.buffers.len()];
         for (number, step) in plan.steps.iter().enumerate() {
-            let band = matches!(step, Step::Band(_)).then_some(number);
+            let tiled_group = matches!(step, Step::TiledGroup(_)).then_some(number);
             for own in step.parts() {
-                let part = Part::of(own, band, graph);
+                let part = Part::of(own, tiled_group, graph);
                 match self.parts.last_mut() {
                     // A kernel that combines partial sums takes the origins of the one before it.
                     Some(last) if !part.insts.is_empty() && last.insts == part.insts => {
@@ -81,7 +82,7 @@ impl Steps {
         self.writers = plan.results.iter().map(|&(buffer, _)| first_users[buffer]).collect();
     }
 
-    /// A sum that no step lists is one that a product accumulates into.
+    /// A sum that no step lists is one that a matmul accumulates into.
     fn add_accumulations(&mut self, graph: &Graph) {
         let end = self.parts.len();
         for (position, inst) in graph.insts().iter().enumerate() {
@@ -97,18 +98,18 @@ impl Steps {
 }
 
 impl Part {
-    fn of(step: &Step, band: Option<usize>, graph: &Graph) -> Part {
+    fn of(step: &Step, tiled_group: Option<usize>, graph: &Graph) -> Part {
         let listed = || step.ops().iter().filter_map(|origin| origin.parse().ok()).collect();
         let (kind, title, insts) = match step {
             Step::Launch(own) => (StepKind::Kernel, format!("kernel {}", own.kernel), listed()),
-            Step::Product(_) => (StepKind::Product, "product".into(), listed()),
+            Step::Matmul(_) => (StepKind::Product, "product".into(), listed()),
             Step::Call(own) => {
                 let is_it = |op: &Op| matches!(op, Op::Call(call) if Arc::ptr_eq(call, &own.call));
                 let position = graph.insts().iter().position(|inst| is_it(&inst.op));
                 (StepKind::Call, "call".into(), position.into_iter().collect())
             }
-            Step::Band(_) => unreachable!("bands do not nest"),
+            Step::TiledGroup(_) => unreachable!("bands do not nest"),
         };
-        Part { kind, title, band, insts }
+        Part { kind, title, tiled_group, insts }
     }
 }

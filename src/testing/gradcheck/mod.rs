@@ -9,8 +9,9 @@ mod report;
 pub use report::{Comparison, Coverage, Discrepancy};
 
 use crate::error::{Error, Result, error};
-use crate::tree::{self, Tree, Visitor};
-use crate::{DType, Tensor, trace};
+use crate::tensor::trace;
+use crate::tensor::tree::{self, Tree, Visitor};
+use crate::{DType, Tensor};
 use order::Order;
 
 /// The options of [`gradcheck_with`].

@@ -2,7 +2,8 @@
 
 use super::{Comparison, Coverage, Discrepancy, GradcheckOptions, refusal};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{Backend, DType, Generator, Tensor, grad, jit, jvp, tree};
+use crate::tensor::tree;
+use crate::{Backend, DType, Generator, Tensor, grad, jit, jvp};
 
 type Leaves = Vec<Tensor>;
 
@@ -20,7 +21,7 @@ impl Order<'_> {
     /// Checks this order, and those above it.
     pub fn check(&self) -> Result<Coverage> {
         let gradients = self.compiled_gradients()?;
-        let terms = jit(|leaves: &Leaves| self.terms(leaves));
+        let lazies = jit(|leaves: &Leaves| self.lazies(leaves));
         let slope = jit(|(leaves, tangents): (&Leaves, &Leaves)| {
             Ok(jvp(leaves, tangents, |leaves| self.loss(leaves))?.1)
         });
@@ -35,7 +36,7 @@ impl Order<'_> {
             let (values, gradient) = (x.to_vec::<f64>()?, gradients[input].to_vec::<f64>()?);
             for element in sample(values.len(), self.options.max_elements) {
                 let (at, found) = ((input, element), gradient[element]);
-                let terms_at = |value| terms.call(&with_element(self.point, at, value)?)?.to_vec();
+                let terms_at = |value| lazies.call(&with_element(self.point, at, value)?)?.to_vec();
                 if let Some(estimate) = self.contrary_estimate(values[element], found, terms_at)? {
                     return Err(self.discrepancy(
                         Comparison::FiniteDifferences,
@@ -93,7 +94,7 @@ impl Order<'_> {
     }
 
     /// Each element of the outputs times a random weight, or 0 if it is infinite.
-    fn terms(&self, leaves: &Leaves) -> Result<Tensor> {
+    fn lazies(&self, leaves: &Leaves) -> Result<Tensor> {
         let mut outputs = (self.function)(leaves)?;
         outputs.retain(Tensor::is_trainable);
         if outputs.is_empty() {
@@ -110,7 +111,7 @@ impl Order<'_> {
     }
 
     fn loss(&self, leaves: &Leaves) -> Result<Tensor> {
-        self.terms(leaves)?.sum_all()
+        self.lazies(leaves)?.sum_all()
     }
 
     fn gradients(&self, leaves: &Leaves) -> Result<Leaves> {

@@ -1,0 +1,161 @@
+//! Machine code: making it with Cranelift, calling it, and freeing it.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+
+use cranelift::codegen::ir::{ExternalName, Function, UserExternalName};
+use cranelift::module::{FuncId, Linkage, Module, default_libcall_names};
+use cranelift::prelude::FunctionBuilderContext;
+use cranelift_jit::{JITBuilder, JITModule};
+
+use super::emit::{self, Needs};
+use super::listing::Listings;
+use super::machine::{Machine, refused};
+use super::{prefetch, tile};
+use crate::error::Result;
+use crate::lower::loops::Index;
+use crate::lower::plan::Plan;
+use crate::runtime::lock;
+
+/// Runs one task of a kernel. Unless `streams` is 0, the buffers that it only stores to must start
+/// on a cache line, and other threads see those stores only after a fence.
+pub(super) type Entry = unsafe extern "C" fn(
+    buffers: *const *mut u8,
+    symbols: *const i64,
+    scratch: *mut u8,
+    task: usize,
+    streams: usize,
+    fault: *mut Fault,
+);
+
+/// What a task writes before it stops at an index that is out of range.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(super) struct Fault {
+    pub site: i64,
+    pub index: i64,
+    pub bound: i64,
+}
+
+impl Fault {
+    pub const NONE: Fault = Fault { site: -1, index: 0, bound: 0 };
+
+    pub fn site(&self) -> Option<usize> {
+        usize::try_from(self.site).ok()
+    }
+}
+
+/// The compiled kernels of one plan.
+pub(super) struct Code {
+    /// Only here to be freed. The lock makes it `Sync`.
+    module: Mutex<Option<JITModule>>,
+    kernels: Vec<(Entry, Index)>,
+}
+
+impl Code {
+    /// Compiles the kernels of `plan`, and records each in `listings`.
+    pub fn compile(
+        plan: &Plan,
+        machine: &Machine,
+        mut listings: Option<&mut Listings>,
+    ) -> Result<Code> {
+        let module =
+            JITModule::new(JITBuilder::with_isa(machine.isa.clone(), default_libcall_names()));
+        // From here on, an early return frees what was compiled.
+        let mut code = Code { module: Mutex::new(Some(module)), kernels: Vec::new() };
+        let mut guard = lock(&code.module);
+        let module = guard.as_mut().expect("only `drop` takes the module");
+
+        let (mut context, mut builder_context) =
+            (module.make_context(), FunctionBuilderContext::new());
+        let (mut functions, mut defined) = (Vec::new(), HashMap::new());
+        for (kernel, name) in plan.kernels.iter().zip(names(plan)) {
+            let (mut tiled, config) =
+                (tile::tiled(kernel, machine.width.is_some()), module.target_config());
+            if machine.width.is_some() {
+                prefetch::add(&mut tiled);
+            }
+            let Needs { scratch_bytes, routines } = emit::kernel(
+                &tiled,
+                machine.width,
+                &plan.thresholds,
+                &mut context.func,
+                &mut builder_context,
+                config,
+            )?;
+            let mut called = Vec::new();
+            for (callee, code) in routines {
+                let signature =
+                    &context.func.dfg.signatures[context.func.dfg.ext_funcs[callee].signature];
+                let id = match defined.get(&code) {
+                    Some(&id) => id,
+                    None => {
+                        let name = format!("{name} [loop {}]", defined.len());
+                        let id = module
+                            .declare_function(&name, Linkage::Local, signature)
+                            .map_err(refused)?;
+                        module.define_function_bytes(id, 64, &code, &[]).map_err(refused)?;
+                        *defined.entry(code.clone()).or_insert(id)
+                    }
+                };
+                called.push((id, code));
+                context.func.dfg.ext_funcs[callee].name = external_name(&mut context.func, id);
+            }
+            if let Some(listings) = &mut listings {
+                listings.add_function(&mut context);
+            }
+            let signature = &context.func.signature;
+            let id = module.declare_function(&name, Linkage::Local, signature).map_err(refused)?;
+            module.define_function(id, &mut context).map_err(refused)?;
+            if let Some(listings) = &mut listings {
+                listings.add_code(&context, module.declarations(), id, called);
+            }
+            module.clear_context(&mut context);
+            functions.push((id, scratch_bytes));
+        }
+        module.finalize_definitions().map_err(refused)?;
+
+        for (id, scratch_bytes) in functions {
+            // SAFETY: `emit` gave the function the parameters and calling convention of `Entry`.
+            let entry = unsafe {
+                std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id))
+            };
+            code.kernels.push((entry, scratch_bytes));
+        }
+        drop(guard);
+        Ok(code)
+    }
+
+    /// The code of a kernel. It may be called only while `self` lives.
+    pub fn entry(&self, kernel: usize) -> Entry {
+        self.kernels[kernel].0
+    }
+
+    /// How much scratch a task of a kernel needs: a whole number of cache lines.
+    pub fn scratch_bytes(&self, kernel: usize) -> &Index {
+        &self.kernels[kernel].1
+    }
+}
+
+/// A name for each kernel. Under `perf record`, Cranelift writes them where `perf report` looks.
+fn names(plan: &Plan) -> Vec<String> {
+    let mut names = vec![None; plan.kernels.len()];
+    for launch in plan.launches() {
+        let name = || format!("kernel {}: {}", launch.kernel, launch.ops.join(", "));
+        names[launch.kernel].get_or_insert_with(name);
+    }
+    names.into_iter().map(|name| name.expect("each kernel is launched")).collect()
+}
+
+fn external_name(caller: &mut Function, id: FuncId) -> ExternalName {
+    ExternalName::user(caller.declare_imported_user_function(UserExternalName::new(0, id.as_u32())))
+}
+
+impl Drop for Code {
+    fn drop(&mut self) {
+        if let Some(module) = lock(&self.module).take() {
+            // SAFETY: a run borrows this `Code` until all its tasks are done, so none is running.
+            unsafe { module.free_memory() };
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Checked runs. Sanitizers do not see into generated code, so this looks at what it leaves behind.
+//!
+//! Each buffer lies between two margins of poison, and holds poison until its first step. The arena
+//! is planned as in any run, so a buffer that is reused too early loses its values at once.
+
+use super::run::Addresses;
+use super::schedule::Schedule;
+use crate::error::{Result, ensure};
+use crate::lower::plan::{Home, Plan, Reuse, Step};
+use crate::runtime::memory::POISON;
+
+/// More than a kernel stores in one turn of a loop, and a whole number of cache lines.
+pub(super) const MARGIN: usize = 256;
+
+pub(super) struct Guards {
+    /// For each buffer that has margins, its size and whether it is still to be poisoned.
+    buffers: Vec<Option<(usize, bool)>>,
+    /// For each member of the team. Each ends in a margin.
+    scratch_bytes: usize,
+    members: usize,
+}
+
+impl Guards {
+    /// For a run whose inputs lie between margins, and span these numbers of bytes.
+    pub fn new(
+        plan: &Plan,
+        schedule: &Schedule,
+        input_bytes: &[usize],
+        members: usize,
+    ) -> Result<Guards> {
+        let entry = |(buffer, home): (usize, &Home)| {
+            Ok(match home {
+                Home::Input => Some((input_bytes[buffer], false)),
+                Home::Own(_) | Home::Arena(_) => {
+                    Some((plan.buffers[buffer].bytes(&schedule.symbols)?, true))
+                }
+                Home::Returned | Home::Nowhere => None,
+            })
+        };
+        let buffers = schedule.arena.homes.iter().enumerate().map(entry).collect::<Result<_>>()?;
+        Ok(Guards { buffers, scratch_bytes: schedule.scratch_bytes, members })
+    }
+
+    /// Poisons the scratch, and the buffers that `step` is the first to touch.
+    ///
+    /// # Safety
+    /// The addresses must be those of the run, and no step may be running.
+    pub unsafe fn before(&mut self, step: &Step, addresses: &Addresses) {
+        let lies_over =
+            |own: &&Reuse| own.old.iter().any(|&old| addresses.get(old) == addresses.get(own.new));
+        for Reuse { new, .. } in step.reuses().iter().filter(lies_over) {
+            self.buffers[*new].iter_mut().for_each(|(_, is_fresh)| *is_fresh = false);
+        }
+        for buffer in step.buffers() {
+            if let Some((bytes, is_fresh @ true)) = &mut self.buffers[buffer] {
+                *is_fresh = false;
+                // SAFETY: the buffer's home includes its margins, and holds nothing yet.
+                unsafe {
+                    addresses.get(buffer).sub(MARGIN).write_bytes(POISON, *bytes + 2 * MARGIN)
+                };
+            }
+        }
+        // SAFETY: the scratch has that size, and carries nothing from step to step.
+        unsafe { addresses.scratch().write_bytes(POISON, self.members * self.scratch_bytes) };
+    }
+
+    /// Checks the margins of all that `step` has touched.
+    ///
+    /// # Safety
+    /// As for [`Guards::before`], which must have come before the step.
+    pub unsafe fn after(&self, step: &Step, addresses: &Addresses) -> Result<()> {
+        // SAFETY: each address that this is given starts a margin, which has been poisoned.
+        let is_intact = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, MARGIN) } == [POISON; MARGIN];
+        let name = match step {
+            Step::Launch(launch) => format!("the kernel of {}", launch.ops.join(", ")),
+            Step::Matmul(_) | Step::TiledGroup(_) => "a matrix product".into(),
+            // It is safe code, and an input that it was to patch may have moved.
+            Step::Call(_) => return Ok(()),
+        };
+        for buffer in step.buffers() {
+            let (Some((bytes, _)), start) = (self.buffers[buffer], addresses.get(buffer)) else {
+                continue;
+            };
+            ensure!(
+                is_intact(start.wrapping_sub(MARGIN)),
+                Internal,
+                "{name} wrote before buffer {buffer}"
+            );
+            ensure!(
+                is_intact(start.wrapping_add(bytes)),
+                Internal,
+                "{name} wrote past buffer {buffer}"
+            );
+        }
+        let scratch_end =
+            |member: usize| addresses.scratch().wrapping_add(member * self.scratch_bytes - MARGIN);
+        ensure!(
+            (1..=self.members).map(scratch_end).all(is_intact),
+            Internal,
+            "{name} wrote past its scratch"
+        );
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cranegrad_ir::Graph;
+
+    use super::super::{Executable, Machine};
+    use crate::DType;
+    use crate::lower::fusion;
+    use crate::lower::plan::Interface;
+    use crate::lower::thresholds::Thresholds;
+    use crate::runtime::memory::{Array, Layout};
+
+    /// Negates 5 floats, in a plan that takes its result's buffer to hold `planned` of them.
+    fn negated(planned: i64) -> crate::Result<Vec<Array>> {
+        let graph: Graph =
+            "cranegrad-ir 1 graph(%x: f32[5]) { %y: f32[5] = neg %x return %y }".parse().unwrap();
+        let mut plan = fusion::fuse(
+            &graph,
+            Interface::of(&graph, &[Layout::RowMajor]),
+            fusion::Target::cpu(Thresholds::REAL),
+        );
+        plan.buffers[plan.results[0].0].len = planned.into();
+        let input = Array::from_fn(DType::F32, &[5], |_| 0)?;
+        Executable::compile(plan, Machine::host()?, true, None)?.run(&mut [input], &[], &[])
+    }
+
+    #[test]
+    fn a_write_out_of_bounds_is_an_error() {
+        assert_eq!(negated(5).unwrap()[0].span::<f32>(), [0.0; 5]);
+        let error = negated(4).err().unwrap().to_string();
+        assert!(error.contains("wrote past buffer 1"), "{error}");
+    }
+}

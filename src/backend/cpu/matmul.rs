@@ -1,0 +1,247 @@
+//! Matmuls with known sizes, and sharing them among threads.
+//!
+//! Rows and columns are divided to suit the team, which cannot change a sum. The terms are divided
+//! only where there are too few of those, and by the sizes alone.
+
+use std::ops::Range;
+
+use cranegrad_ir::DType;
+use cranegrad_matmul::{self as blocked, Block, Element, Operand, Output, Vectors};
+
+use super::partials::Partials;
+use super::run::RunContext;
+use super::work::{Needs, Sizing};
+use crate::error::Result;
+use crate::lower::loops::Index;
+use crate::lower::plan::{Axis, BufferId, Matmul, MatmulOperand, evaluate};
+use crate::runtime::isa::InstructionSet;
+
+/// The fewest multiply-adds that are worth a task.
+const MIN_TASK_WORK: usize = 1 << 19;
+/// With so many, packing costs a task little. More tasks than threads then even out their speeds.
+const AMPLE_TASK_WORK: usize = 1 << 26;
+const MAX_TASKS_PER_THREAD: usize = 8;
+/// What it costs to fetch an element of each operand, in multiply-adds.
+const FETCH_COSTS: [usize; 2] = [4, 8];
+/// Tasks get whole tiles of this many rows and columns.
+const TILE: [usize; 2] = [6, 16];
+/// The terms are divided into parts only if the result is at most this large.
+const MAX_DIVIDED_RESULT: usize = 1 << 15;
+const MAX_PARTS: usize = 16;
+
+/// A batch of matmuls.
+pub(super) struct Matrices {
+    kernel: blocked::Product,
+    batch: Vec<usize>,
+    /// `m`, `n` and `k`.
+    pub sizes: [usize; 3],
+    /// For each operand, in bytes: its offset, and its stride in each dim of the batch.
+    places: [(isize, Vec<isize>); 2],
+    /// The operands', and the result's.
+    pub buffers: [BufferId; 3],
+    dtype: DType,
+    pub accumulates: bool,
+}
+
+impl Matrices {
+    pub fn new(Sizing { plan, symbols, .. }: Sizing, matmul: &Matmul) -> Result<Matrices> {
+        let size = |index: &Index| evaluate(index, symbols).map(|value| value as usize);
+        let axis = |dims: &Axis| -> Result<blocked::Axis> {
+            let dims =
+                dims.iter().map(|(extent, stride)| Ok((size(extent)?, size(stride)? as isize)));
+            Ok(blocked::Axis::new(dims.collect::<Result<Vec<_>>>()?.into_iter()))
+        };
+        let operand = |operand: &MatmulOperand, kept: usize| -> Result<_> {
+            let element = element_of(plan.buffers[operand.buffer].dtype);
+            let bytes = |index: &Index| {
+                size(index).map(|n| (n as isize).wrapping_mul(element.bytes() as isize))
+            };
+            let strides = operand.batch_strides.iter().map(bytes).collect::<Result<_>>()?;
+            let (kept, summed) = (axis(&operand.axes[kept])?, axis(&operand.axes[1 - kept])?);
+            Ok((Operand { element, kept, summed }, (bytes(&operand.offset)?, strides)))
+        };
+        let (left, right) = (operand(&matmul.operands[0], 0)?, operand(&matmul.operands[1], 1)?);
+        let vectors = match InstructionSet::current() {
+            InstructionSet::Baseline => Vectors::Portable,
+            InstructionSet::Avx2 => Vectors::Avx2,
+            InstructionSet::Avx512 => Vectors::Avx512,
+        };
+        Ok(Matrices {
+            kernel: blocked::Product::new(left.0, right.0, vectors),
+            batch: matmul.batch.iter().map(size).collect::<Result<_>>()?,
+            sizes: [size(&matmul.m)?, size(&matmul.n)?, size(&matmul.k)?],
+            places: [left.1, right.1],
+            buffers: matmul.buffers().try_into().expect("a product for the CPU has no epilogue"),
+            dtype: plan.buffers[matmul.out].dtype,
+            accumulates: matmul.accumulate,
+        })
+    }
+
+    pub fn needs(&self) -> Needs {
+        // Its vectors are better fed than a kernel's.
+        let shared_work = (self.multiply_adds() / 4) as i64;
+        Needs { scratch_bytes: self.kernel.scratch_bytes(), shared_bytes: 0, shared_work }
+    }
+
+    fn multiply_adds(&self) -> usize {
+        self.sizes.iter().fold(self.count(), |work, &size| work.saturating_mul(size))
+    }
+
+    /// The result, in so many `parts`, from `start` on in the shared scratch.
+    pub fn partials(&self, parts: usize, start: usize) -> Partials {
+        let len = self.count() * self.sizes[0] * self.sizes[1];
+        Partials { out: self.buffers[2], dtype: self.dtype, len, parts, start }
+    }
+
+    /// Computes `block` of one `matrix`. The `addresses` are those of the whole buffers.
+    ///
+    /// # Safety
+    /// The block must exist, and the buffers hold what it touches. Nothing else may be using its part
+    /// of the result, or the scratch, which has what it [needs](Matrices::needs).
+    pub unsafe fn run_block(
+        &self,
+        matrix: usize,
+        block: Block,
+        addresses: [*mut u8; 3],
+        accumulates: bool,
+        scratch: *mut u8,
+    ) {
+        let operands = [0, 1].map(|side| {
+            let (mut offset, strides, mut rest) =
+                (self.places[side].0, &self.places[side].1, matrix);
+            for (size, stride) in self.batch.iter().zip(strides).rev() {
+                offset = offset.wrapping_add(stride.wrapping_mul((rest % size) as isize));
+                rest /= size;
+            }
+            addresses[side].wrapping_offset(offset).cast_const()
+        });
+        let ([m, n, _], [rows, columns]) = (self.sizes, &block.kept);
+        let corner = addresses[2]
+            .wrapping_add(((matrix * m + rows.start) * n + columns.start) * self.dtype.bytes());
+        // SAFETY: the vectors were detected, the axes are the buffers', and the caller vouches for the rest.
+        unsafe {
+            self.kernel.run(block, operands, Output { corner, pitch: n, accumulates }, scratch)
+        };
+    }
+
+    fn count(&self) -> usize {
+        self.batch.iter().product()
+    }
+}
+
+fn element_of(dtype: DType) -> Element {
+    match dtype {
+        DType::F16 => Element::F16,
+        DType::BF16 => Element::Bf16,
+        DType::F32 => Element::F32,
+        DType::F64 => Element::F64,
+        _ => unreachable!("products of {dtype} are widened or done in loops"),
+    }
+}
+
+/// A matmul that is a step of its own.
+pub(super) struct Tiling {
+    matrices: Matrices,
+    partials: Partials,
+}
+
+impl Tiling {
+    /// Its partial sums begin at `start` in the shared scratch.
+    pub fn new(matrices: Matrices, part_terms: usize, start: usize) -> Tiling {
+        let whole = matrices.partials(1, start);
+        let parts =
+            if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / part_terms } else { 1 };
+        Tiling {
+            partials: Partials { parts: 1 << parts.clamp(1, MAX_PARTS).ilog2(), ..whole },
+            matrices,
+        }
+    }
+
+    pub fn needs(&self) -> Needs {
+        let needs = Needs { shared_bytes: self.partials.end(), ..self.matrices.needs() };
+        if self.max_tasks() > 1 { needs } else { Needs { shared_work: 0, ..needs } }
+    }
+
+    /// How many tasks it is worth at most.
+    fn max_tasks(&self) -> usize {
+        (self.cost([self.matrices.sizes[0], self.matrices.sizes[1]]).saturating_mul(self.pieces())
+            / MIN_TASK_WORK)
+            .max(1)
+    }
+
+    /// # Safety
+    /// As for [`Work::run`](super::work::Work::run).
+    pub unsafe fn run(&self, context: &RunContext) {
+        let (Matrices { sizes: [m, n, k], buffers, accumulates, .. }, parts) =
+            (&self.matrices, self.partials.parts);
+        if self.partials.len == 0 {
+            return;
+        }
+        let tasks = self.tasks(context.workers.members());
+        let [height, width] = self.block(tasks.div_ceil(self.pieces()));
+        let (down, across) = (m.div_ceil(height), n.div_ceil(width));
+        let blocks = self.pieces() * down * across;
+        let tasks = if down * across > 1 { blocks } else { tasks.min(blocks) };
+        context.workers.run(tasks, &|member, task| {
+            for number in share(blocks, tasks, task) {
+                let (piece, row, column) = (
+                    number / (down * across),
+                    number / across % down * height,
+                    number % across * width,
+                );
+                let kept = [row..(row + height).min(*m), column..(column + width).min(*n)];
+                let (matrix, part) = (piece / parts, piece % parts);
+                let [left, right] = [0, 1].map(|side| context.addresses.get(buffers[side]));
+                let addresses = [left, right, self.partials.address(context, part)];
+                let block = Block { kept, depth: share(*k, parts, part) };
+                // SAFETY: each block of each part has one task, and a member runs one at a time.
+                unsafe {
+                    self.matrices.run_block(
+                        matrix,
+                        block,
+                        addresses,
+                        *accumulates && part == 0,
+                        context.scratch(member),
+                    )
+                };
+            }
+        });
+        // SAFETY: the tasks have covered every part.
+        unsafe { self.partials.add_up(context) };
+    }
+
+    /// The parts of all the matrices.
+    fn pieces(&self) -> usize {
+        self.matrices.count() * self.partials.parts
+    }
+
+    fn tasks(&self, members: usize) -> usize {
+        let rounds = self.matrices.multiply_adds() / (members * AMPLE_TASK_WORK);
+        if members == 1 {
+            1
+        } else {
+            (members * rounds.clamp(1, MAX_TASKS_PER_THREAD)).min(self.max_tasks())
+        }
+    }
+
+    /// The rows and columns of the cheapest block that a piece has no more than `count` of.
+    fn block(&self, count: usize) -> [usize; 2] {
+        let side = |dim: usize, count: usize| {
+            let size = self.matrices.sizes[dim];
+            size.div_ceil(count).next_multiple_of(TILE[dim]).min(size)
+        };
+        let blocks = (1..=count).map(|down| [side(0, down), side(1, count / down)]);
+        blocks.min_by_key(|&block| self.cost(block)).expect("at least one")
+    }
+
+    fn cost(&self, [rows, columns]: [usize; 2]) -> usize {
+        let per_term = rows * columns + FETCH_COSTS[0] * rows + FETCH_COSTS[1] * columns;
+        per_term.saturating_mul((self.matrices.sizes[2] / self.partials.parts).max(1))
+    }
+}
+
+/// Share `number` of `0..len`, among `count` that differ by at most one.
+pub(super) fn share(len: usize, count: usize, number: usize) -> Range<usize> {
+    let boundary = |number: usize| len / count * number + number.min(len % count);
+    boundary(number)..boundary(number + 1)
+}

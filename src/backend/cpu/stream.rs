@@ -1,0 +1,78 @@
+//! Storing past the cache. An ordinary store first reads its cache line, which for a result that
+//! does not fit in cache is half as much traffic again.
+
+use std::collections::HashSet;
+
+use super::wide::{CACHE_LINE, Width};
+use crate::lower::loops::{Access, Kernel, Memory, Stmt, VectorLoop};
+use crate::lower::thresholds::Thresholds;
+
+/// The fewest iterations that a routine can stream. Its first and last line are stored as usual.
+const MIN_COUNT: usize = 128;
+
+/// Which vector loops of one kernel may stream.
+pub(super) struct Policy {
+    only_stored: Vec<usize>,
+    min_row_bytes: usize,
+}
+
+impl Policy {
+    pub fn new(kernel: &Kernel, width: Option<Width>, thresholds: &Thresholds) -> Policy {
+        let min_row_bytes =
+            if width == Some(Width::Avx2) { thresholds.streamed_row_bytes } else { 0 };
+        Policy { only_stored: only_stored(kernel), min_row_bytes }
+    }
+
+    /// The stores of `vector_loop` that may stream, and from how many iterations on. They have one offset, so
+    /// they are aligned together.
+    pub fn streamed(
+        &self,
+        kernel: &Kernel,
+        vector_loop: &VectorLoop,
+    ) -> Option<(Vec<Access>, i64)> {
+        let is_result = |access: &&Access| matches!(access.memory, Memory::Buffer(n) if self.only_stored.contains(&n));
+        let stores = vector_loop.stores().map(|store| &store.access).filter(is_result);
+        let stores: Vec<_> = stores.collect();
+        let first = stores.first()?;
+        let min_count =
+            (self.min_row_bytes / kernel.dtype(first.memory).bytes()).max(MIN_COUNT) as i64;
+        let aligned = stores.iter().copied().filter(|own| own.offset == first.offset).cloned();
+        vector_loop
+            .count()
+            .is_none_or(|count| count >= min_count)
+            .then(|| (aligned.collect(), min_count))
+    }
+}
+
+/// The arguments that `kernel` never reads.
+pub(super) fn only_stored(kernel: &Kernel) -> Vec<usize> {
+    let mut read = HashSet::new();
+    Stmt::visit(&kernel.body, &mut |stmt| match stmt {
+        Stmt::VectorLoop(vector_loop) => {
+            let combined = vector_loop.stores().filter(|store| store.combine.is_some());
+            read.extend(
+                vector_loop
+                    .loads()
+                    .chain(combined.map(|store| &store.access))
+                    .map(|own| own.memory),
+            );
+        }
+        Stmt::Map { args, .. } => read.extend(args.iter().map(|own| own.memory)),
+        Stmt::Loop(_) => {}
+    });
+    (0..kernel.buffers.len()).filter(|&number| !read.contains(&Memory::Buffer(number))).collect()
+}
+
+/// Whether a buffer that starts there can be streamed to.
+pub(super) fn is_aligned(start: *const u8) -> bool {
+    start.addr().is_multiple_of(CACHE_LINE)
+}
+
+/// Lets other threads see what this one has streamed.
+pub(super) fn fence() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}

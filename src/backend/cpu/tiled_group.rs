@@ -1,0 +1,179 @@
+//! Running a tiled group: each task takes blocks of rows through all its steps.
+
+use cranegrad_matmul::Block;
+
+use super::launch::{FirstFault, Tasks};
+use super::matmul::{Matrices, share};
+use super::partials::Partials;
+use super::run::{Addresses, RunContext};
+use super::work::{Needs, Sizing};
+use crate::error::Result;
+use crate::lower::plan::{BufferId, Role, Step, TiledGroup, evaluate};
+use crate::runtime::activity;
+
+/// A block's share of the blocked buffers should stay in a core's own cache.
+const BLOCK_BYTES: usize = 512 << 10;
+/// Matrices are divided until there are so many tasks, though sums over their rows then need parts.
+const ENOUGH_TASKS: usize = 8;
+
+pub(super) struct Blocks {
+    matrices: usize,
+    height: usize,
+    /// For each matrix, how many blocks, and how many tasks they are dealt out to.
+    blocks: usize,
+    runs: usize,
+    steps: Vec<Piece>,
+    /// Each blocked buffer, where it is in a task's slot, and the bytes of one row.
+    blocked: Vec<(BufferId, usize, usize)>,
+    slot_bytes: usize,
+    /// Those of the steps. The slots follow their partial sums in the shared scratch.
+    needs: Needs,
+}
+
+enum Piece {
+    Kernel(Tasks),
+    Rows(Matrices),
+    /// Each of a matrix's tasks has a part.
+    Terms(Matrices, Partials),
+}
+
+impl Blocks {
+    pub fn new(sizing: Sizing, tiled_group: &TiledGroup) -> Result<Blocks> {
+        let Sizing { plan, symbols, .. } = sizing;
+        let (matrices, height) =
+            (evaluate(&tiled_group.matrices, symbols)?, evaluate(&tiled_group.height, symbols)?);
+        let (matrices, height) = (matrices as usize, height as usize);
+        let row_bytes = |buffers: &[BufferId]| {
+            plan.bytes_of(buffers, symbols).map(|bytes| bytes / (matrices * height).max(1))
+        };
+        let [fewest, most] = plan.thresholds.block_rows;
+        let block_rows =
+            (BLOCK_BYTES / row_bytes(&tiled_group.blocked)?.max(1)).clamp(fewest, most);
+        // Even with no rows, one block must set the sums to zero.
+        let blocks = height.div_ceil(block_rows).max(1);
+        let has_sums = tiled_group.steps.iter().any(|(_, role)| *role == Role::Terms);
+        let runs =
+            if has_sums { (ENOUGH_TASKS / matrices.max(1)).clamp(1, blocks) } else { blocks };
+
+        let (mut blocked, mut slot_bytes) = (Vec::new(), 0);
+        for &buffer in &tiled_group.blocked {
+            let bytes = row_bytes(&[buffer])?;
+            blocked.push((buffer, slot_bytes, bytes));
+            slot_bytes += (bytes * height.div_ceil(blocks)).next_multiple_of(64);
+        }
+        let (mut steps, mut needs) = (Vec::new(), Needs::default());
+        for (step, role) in &tiled_group.steps {
+            let piece = match (step, role) {
+                (Step::Launch(launch), _) => Piece::Kernel(Tasks::new(sizing, launch)?),
+                (Step::Matmul(matmul), Role::Rows) => Piece::Rows(Matrices::new(sizing, matmul)?),
+                (Step::Matmul(matmul), Role::Terms) => {
+                    let matmul = Matrices::new(sizing, matmul)?;
+                    let partials = matmul.partials(runs, needs.shared_bytes);
+                    Piece::Terms(matmul, partials)
+                }
+                _ => unreachable!("a band has kernels and products"),
+            };
+            needs = needs.then(match &piece {
+                Piece::Kernel(tasks) => tasks.needs(),
+                Piece::Rows(matmul) => matmul.needs(),
+                Piece::Terms(matmul, partials) => {
+                    Needs { shared_bytes: partials.end(), ..matmul.needs() }
+                }
+            });
+            steps.push(piece);
+        }
+        Ok(Blocks { matrices, height, blocks, runs, steps, blocked, slot_bytes, needs })
+    }
+
+    pub fn count(&self) -> usize {
+        self.matrices * self.blocks
+    }
+
+    /// There is a slot for each member or for each task, whichever are fewer.
+    pub fn needs(&self, members: usize) -> Needs {
+        let slots = self.slot_bytes.saturating_mul(members.min(self.tasks()));
+        Needs { shared_bytes: self.needs.shared_bytes.saturating_add(slots), ..self.needs }
+    }
+
+    fn tasks(&self) -> usize {
+        self.matrices * self.runs
+    }
+
+    /// # Safety
+    /// As for [`Work::run`](super::work::Work::run).
+    pub unsafe fn run(&self, context: &RunContext, faults: &FirstFault) {
+        let kernels = self.steps.iter().filter(|step| matches!(step, Piece::Kernel(_))).count();
+        activity::count(|counters| counters.kernels += kernels as u64);
+        context.workers.run(self.tasks(), &|member, task| {
+            let (matrix, run) = (task / self.runs, task % self.runs);
+            let blocks = share(self.blocks, self.runs, run);
+            for block in blocks.clone() {
+                let place =
+                    Place { member, task, matrix, run, block, is_first: block == blocks.start };
+                // SAFETY: each block has one task, as has each part of a matrix's sums.
+                if !unsafe { self.run_block(context, &place, faults) } {
+                    return;
+                }
+            }
+        });
+        for step in self.steps.iter().filter(|_| !faults.has_any()) {
+            if let Piece::Terms(_, partials) = step {
+                // SAFETY: the tasks have covered every part.
+                unsafe { partials.add_up(context) };
+            }
+        }
+    }
+
+    /// Says whether it met no fault.
+    unsafe fn run_block(&self, context: &RunContext, place: &Place, faults: &FirstFault) -> bool {
+        let &Place { member, task, matrix, run, block, is_first } = place;
+        let (rows, before) = (share(self.height, self.blocks, block), matrix * self.height);
+        let slot = if self.tasks() < context.workers.members() { task } else { member };
+        let slot = context.shared().wrapping_add(self.needs.shared_bytes + slot * self.slot_bytes);
+        // A blocked buffer is given the address that puts the block's rows into the slot.
+        let address = |buffer: BufferId| match self.blocked.iter().find(|own| own.0 == buffer) {
+            Some(&(_, at, bytes)) => {
+                slot.wrapping_add(at).wrapping_sub((before + rows.start) * bytes)
+            }
+            None => context.addresses.get(buffer),
+        };
+        let scratch = context.scratch(member);
+        // SAFETY: in a blocked buffer, and in any that another step of the tiled group writes, a step
+        // touches only the shares of the rows that it is given.
+        self.steps.iter().all(|step| unsafe {
+            match step {
+                Piece::Kernel(kernel) => {
+                    let buffers: Addresses = kernel.buffers.iter().copied().map(address).collect();
+                    let fault = |row| kernel.run_one(&buffers, scratch, before + row, false);
+                    return !rows.clone().map(fault).any(|fault| faults.note(task, fault));
+                }
+                Piece::Rows(matmul) => {
+                    let [_, n, k] = matmul.sizes;
+                    let block = Block { kept: [rows.clone(), 0..n], depth: 0..k };
+                    let addresses = matmul.buffers.map(address);
+                    matmul.run_block(matrix, block, addresses, matmul.accumulates, scratch);
+                }
+                Piece::Terms(matmul, partials) => {
+                    let ([m, n, _], [left, right, _]) = (matmul.sizes, matmul.buffers.map(address));
+                    let block = Block { kept: [0..m, 0..n], depth: rows.clone() };
+                    let accumulates = !is_first || (run == 0 && matmul.accumulates);
+                    let addresses = [left, right, partials.address(context, run)];
+                    matmul.run_block(matrix, block, addresses, accumulates, scratch);
+                }
+            }
+            true
+        })
+    }
+}
+
+/// One block, and who runs it.
+struct Place {
+    member: usize,
+    task: usize,
+    matrix: usize,
+    /// Which of the matrix's tasks it is, and which of its blocks.
+    run: usize,
+    block: usize,
+    /// Whether the task has done no other.
+    is_first: bool,
+}

@@ -1,0 +1,287 @@
+//! Choosing instructions for arithmetic. Each gives the same bits as Cranelift's code for it.
+
+use cranegrad_ir::{BinaryOp, CompareOp, UnaryOp};
+use indexmap::IndexSet;
+use smallvec::SmallVec;
+
+use super::encode::Opcode;
+use super::inst::{Form, Inst, Lasting, Value};
+use super::{Width, opcodes};
+use crate::lower::loops::{Class, Shift};
+
+/// One element for each 32-bit lane of a vector. A bool is such a lane of all ones or all zeros.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Lanes {
+    pub class: Class,
+    /// The lower and the upper elements of a 64-bit class. Otherwise one vector, twice.
+    pub halves: [Value; 2],
+}
+
+/// A comparison that a machine has: the instruction, its operands, and whether to invert it.
+#[derive(Clone, Copy)]
+pub(super) struct Test(Opcode, [Lanes; 2], bool);
+
+pub(super) struct Selector {
+    pub width: Width,
+    pub lasting: IndexSet<Lasting>,
+    pub insts: Vec<Inst>,
+    pub locals: usize,
+}
+
+impl Lanes {
+    pub fn of(class: Class, vector: Value) -> Lanes {
+        Lanes { class, halves: [vector; 2] }
+    }
+
+    fn is_lasting(self) -> bool {
+        matches!(self.halves[0], Value::Lasting(_))
+    }
+}
+
+impl Selector {
+    pub fn push(&mut self, form: Form, operands: &[Value]) -> Value {
+        self.insts.push(Inst { form, operands: operands.into(), result: Some(self.locals) });
+        self.locals += 1;
+        Value::Local(self.locals - 1)
+    }
+
+    pub fn effect(&mut self, form: Form, operands: &[Value]) {
+        self.insts.push(Inst { form, operands: operands.into(), result: None });
+    }
+
+    pub fn plain(&mut self, opcode: Opcode, operands: &[Value]) -> Value {
+        self.push(Form::Plain(opcode), operands)
+    }
+
+    pub fn lasting(&mut self, lasting: Lasting) -> Value {
+        Value::Lasting(self.lasting.insert_full(lasting).0)
+    }
+
+    /// The vector whose elements of `bytes` bytes `element` gives.
+    pub fn table(&mut self, bytes: usize, element: impl Fn(usize) -> u64) -> Value {
+        let byte = |at: usize| element(at / bytes).to_le_bytes()[at % bytes];
+        self.lasting(Lasting::Constant((0..self.width.bytes()).map(byte).collect()))
+    }
+
+    pub fn constant(&mut self, class: Class, bits: u64) -> Lanes {
+        let bits = if class == Class::Bool { bits.wrapping_neg() } else { bits };
+        Lanes::of(class, self.table(if class.is_wide() { 8 } else { 4 }, |_| bits))
+    }
+
+    /// The lanes whose halves `half` gives. It is asked for the second only if that differs.
+    pub fn by_halves(
+        &mut self,
+        class: Class,
+        mut half: impl FnMut(&mut Self, usize) -> Value,
+    ) -> Lanes {
+        let low = half(self, 0);
+        Lanes { class, halves: [low, if class.is_wide() { half(self, 1) } else { low }] }
+    }
+
+    /// `form` of `operands`, half by half.
+    fn each(&mut self, form: Form, operands: &[Lanes]) -> Lanes {
+        self.by_halves(operands[operands.len() - 1].class, |this, half| {
+            let halves: SmallVec<[_; 4]> = operands.iter().map(|x| x.halves[half]).collect();
+            this.push(form, &halves)
+        })
+    }
+
+    fn with_bits(&mut self, opcode: Opcode, x: Lanes, bits: u64) -> Lanes {
+        let bits = self.constant(x.class, bits);
+        self.each(Form::Plain(opcode), &[x, bits])
+    }
+
+    pub fn unary(&mut self, op: UnaryOp, x: Lanes) -> Lanes {
+        let (is_float, is_wide) = (x.class.dtype().is_float(), x.class.is_wide());
+        let sign = 1_u64 << if is_wide { 63 } else { 31 };
+        let opcode = match op {
+            UnaryOp::Neg if is_float => return self.with_bits(opcodes::XOR, x, sign),
+            UnaryOp::Abs if is_float => return self.with_bits(opcodes::AND, x, sign - 1),
+            UnaryOp::Not if x.class == Class::Bool => return self.with_bits(opcodes::XOR, x, 1),
+            UnaryOp::Not => return self.with_bits(opcodes::XOR, x, u64::MAX),
+            UnaryOp::Neg => {
+                let zero = self.constant(x.class, 0);
+                return self.binary(BinaryOp::Sub, zero, x);
+            }
+            UnaryOp::Abs => {
+                let negated = self.unary(UnaryOp::Neg, x);
+                return self.binary(BinaryOp::Max, x, negated);
+            }
+            UnaryOp::Sqrt => opcodes::sqrt(is_wide),
+            UnaryOp::Round => opcodes::round(0, is_wide),
+            UnaryOp::Floor => opcodes::round(1, is_wide),
+            UnaryOp::Ceil => opcodes::round(2, is_wide),
+            UnaryOp::Trunc => opcodes::round(3, is_wide),
+            _ => unreachable!("{op} is a call"),
+        };
+        self.each(Form::Plain(opcode), &[x])
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Lanes, b: Lanes) -> Lanes {
+        use BinaryOp::{Add, And, Max, Min, Mul, Or, Sub, Xor};
+        let (is_float, is_wide) = (a.class.dtype().is_float(), a.class.is_wide());
+        let opcode = match (op, a.class) {
+            (Max | Min, _) if is_float => {
+                let extreme = self.beating(op, b, a);
+                let nan = self.constant(a.class, u64::MAX);
+                return self.choose(
+                    Test(opcodes::either_is_nan(is_wide), [a, b], false),
+                    nan,
+                    extreme,
+                );
+            }
+            _ if is_float => opcodes::float_binary(op, is_wide),
+            (Add, _) => opcodes::int_add(is_wide),
+            (Sub, _) => opcodes::int_sub(is_wide),
+            (And, _) | (Min, Class::Bool) => opcodes::AND,
+            (Or, _) | (Max, Class::Bool) => opcodes::OR,
+            (Xor, _) => opcodes::XOR,
+            (Mul, Class::I32) => opcodes::INT_MUL,
+            (Max, Class::I32) => opcodes::INT_MAX,
+            (Min, Class::I32) => opcodes::INT_MIN,
+            (Max, _) => return self.choose(Test::of(CompareOp::Lt, a, b), b, a),
+            (Min, _) => return self.choose(Test::of(CompareOp::Lt, b, a), b, a),
+            _ => unreachable!("{op} has no vector instruction"),
+        };
+        // Only the last operand can be read from memory.
+        let swaps = matches!(op, Add | Mul | And | Or | Xor) && a.is_lasting() && !b.is_lasting();
+        self.each(Form::Plain(opcode), &if swaps { [b, a] } else { [a, b] })
+    }
+
+    /// Of floats: `a` where it is strictly more of a `Max` or a `Min` than `b`, and otherwise `b`.
+    pub fn beating(&mut self, op: BinaryOp, a: Lanes, b: Lanes) -> Lanes {
+        self.each(Form::Plain(opcodes::float_binary(op, a.class.is_wide())), &[a, b])
+    }
+
+    pub fn mul_add(&mut self, [a, b, c]: [Lanes; 3]) -> Lanes {
+        let operands = if a.is_lasting() { [b, a, c] } else { [a, b, c] };
+        self.each(Form::MulAdd { is_wide: a.class.is_wide() }, &operands)
+    }
+
+    pub fn shift(&mut self, shift: Shift, x: Lanes, amount: u32) -> Lanes {
+        let (opcode, kind) = opcodes::shift(shift, amount, x.class.is_wide());
+        self.each(Form::Shift(opcode, kind), &[x])
+    }
+
+    pub fn compare(&mut self, Test(opcode, operands, is_inverted): Test) -> Lanes {
+        let masks = self.each(Form::Test(opcode), &operands);
+        let holds = if masks.class.is_wide() { self.low_words(masks) } else { masks.halves[0] };
+        let holds = Lanes::of(Class::Bool, holds);
+        if is_inverted { self.unary(UnaryOp::Not, holds) } else { holds }
+    }
+
+    /// `a` where `test` holds, and otherwise `b`.
+    pub fn choose(&mut self, test: Test, a: Lanes, b: Lanes) -> Lanes {
+        let Test(opcode, [p, q], is_inverted) = test;
+        let [if_false, if_true] = if is_inverted { [a, b] } else { [b, a] };
+        if p.class.is_wide() != a.class.is_wide() {
+            let holds = self.compare(test);
+            self.select(holds, a, b)
+        } else if self.width == Width::Avx512 {
+            self.each(Form::TestAndBlend(opcode), &[p, q, if_false, if_true])
+        } else {
+            let masks = self.each(Form::Test(opcode), &[p, q]);
+            self.each(Form::Blend, &[masks, if_false, if_true])
+        }
+    }
+
+    pub fn select(&mut self, condition: Lanes, a: Lanes, b: Lanes) -> Lanes {
+        let masks = self.masks_for(a.class, condition);
+        self.each(Form::Blend, &[masks, b, a])
+    }
+
+    /// `condition`, with lanes as wide as those of `class`.
+    pub fn masks_for(&mut self, class: Class, condition: Lanes) -> Lanes {
+        if class.is_wide() {
+            self.widened(opcodes::EXTEND_INTS, condition, class)
+        } else {
+            condition
+        }
+    }
+
+    pub fn convert(&mut self, x: Lanes, to: Class) -> Lanes {
+        let narrow = match (x.class, to) {
+            (Class::I32, Class::I64) => return self.widened(opcodes::EXTEND_INTS, x, to),
+            (Class::F32, Class::F64) => return self.widened(opcodes::SINGLE_TO_DOUBLE, x, to),
+            (Class::I32, Class::F32) => self.plain(opcodes::INT_TO_SINGLE, &x.halves[..1]),
+            (Class::I64, Class::I32) => self.low_words(x),
+            (Class::F64, Class::F32) => {
+                let halves = self.each(Form::Plain(opcodes::DOUBLE_TO_SINGLE), &[x]).halves;
+                let lower_halves = match self.width {
+                    Width::Avx2 => opcodes::PICK_HALVES.with(0x20),
+                    Width::Avx512 => opcodes::PICK_QUARTERS.with(0x44),
+                };
+                self.plain(lower_halves, &halves)
+            }
+            _ => unreachable!("there is no vector instruction for this conversion"),
+        };
+        Lanes::of(to, narrow)
+    }
+
+    /// Combines all the lanes of `x`, into the first.
+    pub fn fold(&mut self, op: BinaryOp, x: Lanes) -> Value {
+        let [mut total, upper] = x.halves.map(|half| Lanes::of(x.class, half));
+        let mut combine = |this: &mut Self, other: &dyn Fn(&mut Self, Value) -> Value| {
+            let other = Lanes::of(x.class, other(this, total.halves[0]));
+            total = Lanes::of(x.class, this.binary(op, total, other).halves[0]);
+        };
+        if x.class.is_wide() {
+            combine(self, &|_, _| upper.halves[0]);
+        }
+        let distances = [32, 16, 8, 4].into_iter().filter(|&bytes| bytes > 4 || !x.class.is_wide());
+        for bytes in distances.filter(|&bytes| bytes < self.width.bytes()).collect::<Vec<_>>() {
+            combine(self, &|this, vector| this.swapped(vector, bytes));
+        }
+        total.halves[0]
+    }
+
+    /// The low `bytes` bytes of each 32-bit lane, side by side at the start of a vector.
+    pub fn packed(&mut self, x: Value, bytes: usize) -> Value {
+        let low_bytes = self.table(1, |at| (at % 16 / bytes % 4 * 4 + at % bytes) as u64);
+        let words = self.table(4, |at| (at / bytes * 4 + at % bytes) as u64);
+        let gathered = self.plain(opcodes::SHUFFLE_BYTES, &[x, low_bytes]);
+        self.plain(opcodes::PERMUTE, &[words, gathered])
+    }
+
+    /// `x`, with each run of `bytes` bytes in the place of its neighbour.
+    fn swapped(&mut self, x: Value, bytes: usize) -> Value {
+        let opcode = match (bytes, self.width) {
+            (16, Width::Avx2) => opcodes::PICK_HALVES.with(0x01),
+            (32, _) => opcodes::PICK_QUARTERS.with(0x4e),
+            (16, _) => opcodes::PICK_QUARTERS.with(0xb1),
+            (8, _) => opcodes::SHUFFLE_LANES.with(0x4e),
+            _ => opcodes::SHUFFLE_LANES.with(0xb1),
+        };
+        self.plain(opcode, &[x, x])
+    }
+
+    /// `opcode`, which doubles the width of elements, of each half of `x`.
+    fn widened(&mut self, opcode: Opcode, x: Lanes, to: Class) -> Lanes {
+        let halves = [x.halves[0], self.swapped(x.halves[0], self.width.bytes() / 2)];
+        self.by_halves(to, |this, half| this.plain(opcode, &[halves[half]]))
+    }
+
+    /// The low 32 bits of each 64-bit lane.
+    fn low_words(&mut self, x: Lanes) -> Value {
+        // The shuffle leaves two of the lower half, and then two of the upper, in each 128 bits.
+        let half = self.width.lanes() / 2;
+        let order = self.table(4, |at| (at % half / 2 * 4 + at / half * 2 + at % 2) as u64);
+        let mixed = self.plain(opcodes::SHUFFLE_LANES.with(0x88), &x.halves);
+        self.plain(opcodes::PERMUTE, &[order, mixed])
+    }
+}
+
+impl Test {
+    pub fn of(op: CompareOp, a: Lanes, b: Lanes) -> Test {
+        if a.class.dtype().is_float() {
+            return Test(opcodes::float_test(op, a.class.is_wide()), [a, b], false);
+        }
+        // True is -1, so bools sort the other way round.
+        let [a, b] = if a.class == Class::Bool { [b, a] } else { [a, b] };
+        match op {
+            CompareOp::Lt => Test(opcodes::int_greater(a.class), [b, a], false),
+            CompareOp::Le => Test(opcodes::int_greater(a.class), [a, b], true),
+            _ => Test(opcodes::int_equal(a.class), [a, b], op == CompareOp::Ne),
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A plan for a GPU, and the code that has been loaded for it.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use rustc_hash::FxHashMap;
+
+use super::code::Variant;
+use super::schedule::{Code, Schedule};
+use crate::error::Result;
+use crate::lower::plan::{Arena, BufferId, Plan, Step};
+use crate::runtime::cache::Cache;
+use crate::runtime::device::Architecture;
+use crate::runtime::driver::Gpu;
+use crate::runtime::memory::Array;
+
+/// What a vector access needs.
+const ALIGNMENT: u64 = 16;
+
+/// Code is emitted and loaded when sizes first call for it, before that run starts.
+pub(crate) struct Executable {
+    pub plan: Plan,
+    pub architecture: Architecture,
+    used_up: BTreeSet<BufferId>,
+    /// For each input, whether it can come as a parameter.
+    scalars: Vec<bool>,
+    /// By the number of its step.
+    pub(super) codes: Mutex<FxHashMap<(usize, Variant), Arc<Code>>>,
+    schedules: Cache<Schedule>,
+}
+
+impl Executable {
+    pub fn new(plan: Plan, architecture: Architecture) -> Executable {
+        let used_up = plan.used_up();
+        let addressed = plan.steps.iter().flat_map(|step| match step {
+            Step::Matmul(matmul) => matmul.operands.iter().map(|operand| operand.buffer).collect(),
+            Step::Call(call) => call.buffers(),
+            _ => Vec::new(),
+        });
+        let results = plan.results.iter().map(|&(buffer, _)| buffer);
+        let in_memory: BTreeSet<_> =
+            addressed.chain(results).chain(used_up.iter().copied()).collect();
+        let inputs = plan.interface.inputs.iter().enumerate();
+        let scalars =
+            inputs.map(|(input, (ty, _))| ty.rank() == 0 && !in_memory.contains(&input)).collect();
+        Executable {
+            plan,
+            architecture,
+            used_up,
+            scalars,
+            codes: Mutex::default(),
+            schedules: Cache::new(16),
+        }
+    }
+
+    /// Whether a run writes into this input, if nothing else holds it.
+    pub fn overwrites(&self, input: usize) -> bool {
+        self.used_up.contains(&input)
+    }
+
+    /// Whether this buffer is an input that a run can take from the host's memory.
+    pub fn is_scalar(&self, buffer: BufferId) -> bool {
+        self.scalars.get(buffer) == Some(&true)
+    }
+
+    /// The size of the arena of a run with these `symbols`.
+    pub fn planned_bytes(&self, symbols: &[i64]) -> Result<usize> {
+        self.plan.check_sizes(symbols)?;
+        Ok(Arena::plan(&self.plan, symbols, 0)?.bytes)
+    }
+
+    /// The PTX of each step that a run with these `symbols` launches.
+    pub fn modules(&self, symbols: &[i64]) -> Result<Vec<String>> {
+        let mut modules = Vec::new();
+        for step in &self.plan.steps {
+            if let Some(choice) = self.choose(step, symbols, |_| true)? {
+                modules.push(self.emit(step, choice.variant).text);
+            }
+        }
+        Ok(modules)
+    }
+
+    /// Starts the plan on `gpu`, where all `inputs` but scalars are. It waits only to learn whether a
+    /// check has failed.
+    pub fn run(
+        &self,
+        gpu: &'static Gpu,
+        inputs: &mut [Array],
+        sizes: &[i64],
+    ) -> Result<Vec<Array>> {
+        let symbols = self.plan.interface.bind(inputs, sizes)?;
+        self.plan.interface.admit(inputs, &symbols)?;
+        for window in &self.plan.overwritten {
+            inputs[window.view.buffer].make_exclusive()?;
+        }
+        let unaligned: Vec<_> =
+            (0..inputs.len()).filter(|&input| !is_aligned(&inputs[input])).collect();
+        let serves =
+            |own: &Schedule| (own.symbols == symbols && own.unaligned == unaligned).then_some(());
+        let schedule = match self.schedules.find(serves) {
+            Some((schedule, ())) => schedule,
+            None => self.schedules.insert(Schedule::new(self, gpu, symbols, unaligned)?),
+        };
+        // SAFETY: the inputs were bound to these symbols, and no other array is on those that are written.
+        unsafe { super::run::run(&self.plan, gpu, &schedule, inputs) }
+    }
+}
+
+pub(super) fn is_aligned(array: &Array) -> bool {
+    array.remote().is_none_or(|(_, address)| address % ALIGNMENT == 0)
+}

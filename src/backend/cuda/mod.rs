@@ -1,0 +1,13 @@
+//! The CUDA back end: `ptx` writes a plan's code, and the rest chooses each launch and runs them.
+
+mod code;
+mod executable;
+mod passes;
+pub(crate) mod ptx;
+mod run;
+mod schedule;
+mod sort;
+
+pub(crate) use executable::Executable;
+pub(crate) use passes::{FitScatters, SplitMatmuls};
+pub(crate) use sort::argsort;

@@ -1,0 +1,144 @@
+//! Index arithmetic in 64 bits, and the branches and loops that limit what it has computed.
+
+use cranegrad_ir::poly::{Atom, Function};
+
+use super::writer::{Kind, Value, emit};
+use super::{Emitter, Parameter};
+use crate::lower::loops::{Index, Var, is_ranged};
+
+/// Whether the assembler may unroll a loop. That overlaps the loads of its turns, but takes long to compile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Turns {
+    Apart,
+    Overlapped,
+}
+
+impl Emitter {
+    /// Runs `body`, and then forgets the atoms that it bound or computed.
+    pub(super) fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
+        let known = self.atoms.len();
+        (body(self), self.atoms.truncate(known)).0
+    }
+
+    pub(super) fn bind(&mut self, var: Var, value: Value) {
+        self.atoms.push((Atom::Var(var), value));
+    }
+
+    /// Runs `body` in the lanes where `condition` holds.
+    pub(super) fn when(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
+        let end = self.w.label();
+        emit!(self.w, "@!{condition} bra {end}");
+        self.scoped(body);
+        self.w.place(end);
+    }
+
+    /// Runs `body` at `start`, `start + step` and so on, below `end`.
+    pub(super) fn repeat(
+        &mut self,
+        [start, end, step]: [Value; 3],
+        turns: Turns,
+        body: impl FnOnce(&mut Self, Value),
+    ) {
+        let (position, again) = (self.w.copy(Kind::B64, start), self.w.label());
+        let has_any = self.w.test("lt", position, end);
+        self.when(has_any, |e| {
+            e.w.place(again);
+            if turns == Turns::Apart {
+                emit!(e.w, ".pragma \"nounroll\"");
+            }
+            body(e, position);
+            emit!(e.w, "add.s64 {position}, {position}, {step}");
+            let has_more = e.w.test("lt", position, end);
+            emit!(e.w, "@{has_more} bra {again}");
+        });
+    }
+
+    /// Runs `body` with `var` at each number from `start` up to `end`.
+    pub(super) fn each(
+        &mut self,
+        var: Var,
+        [start, end]: [&Index; 2],
+        turns: Turns,
+        body: impl FnOnce(&mut Self),
+    ) {
+        let bound = |e: &mut Self, position| (e.bind(var, position), body(e)).1;
+        let first = self.index(start);
+        if end - start == 1 {
+            return self.scoped(|e| bound(e, first));
+        }
+        let end = self.index(end);
+        self.repeat([first, end, Value::Int(1)], turns, bound);
+    }
+
+    /// What depends on sizes alone is worked out by the host, and comes as a parameter.
+    pub(super) fn index(&mut self, index: &Index) -> Value {
+        let (moving, fixed) = index.partition(|term| term.mentions(&is_ranged));
+        let mut sum = match fixed.as_const() {
+            Some(constant) => Value::Int(constant),
+            None => self.w.parameter(Parameter::Size(fixed)),
+        };
+        for term in moving.terms() {
+            let factors: Vec<_> = term.factors().iter().map(|atom| self.atom(atom)).collect();
+            let product = factors.into_iter().reduce(|a, b| self.w.int("mul.lo", a, b));
+            sum = self.w.scaled(product.expect("a term has a factor"), term.coefficient(), sum);
+        }
+        sum
+    }
+
+    /// Computes now the functions in `index` that have no variable which `is_open`. The assembler
+    /// would not take a division out of a loop.
+    pub(super) fn prepare(&mut self, index: &Index, is_open: &impl Fn(Var) -> bool) {
+        index.for_each_atom(&mut |atom| {
+            if atom.mentions(&is_ranged) && !atom.mentions(is_open) {
+                self.atom(atom);
+            }
+        });
+    }
+
+    pub(super) fn atom(&mut self, atom: &Atom<Var>) -> Value {
+        if let Some((_, value)) = self.atoms.iter().rfind(|(known, _)| known == atom) {
+            return *value;
+        }
+        let value = match atom {
+            Atom::Var(var @ Var::Size(_)) => self.index(&Index::var(*var)),
+            Atom::Var(var) => unreachable!("{var} is used outside its loop"),
+            Atom::Apply(function, args) if !atom.mentions(&is_ranged) => {
+                self.index(&Index::apply(*function, args[0].clone(), args[1].clone()))
+            }
+            Atom::Apply(Function::Div, args) => self.quotient(&args[0], &args[1]),
+            Atom::Apply(function, args) => {
+                let (a, b) = (self.index(&args[0]), self.index(&args[1]));
+                self.w.int(if *function == Function::Min { "min" } else { "max" }, a, b)
+            }
+        };
+        self.atoms.push((atom.clone(), value));
+        value
+    }
+
+    fn quotient(&mut self, dividend: &Index, divisor: &Index) -> Value {
+        let (value, divisor) = (self.index(dividend), self.index(&divisor.at_least(1)));
+        match divisor {
+            Value::Int(power) if power.count_ones() == 1 => self.w.int("shr", value, power.ilog2()),
+            _ if dividend.is_nonnegative() => self.natural_quotient(value, divisor),
+            // For a negative `x`, the floor of `x / d` is `!(!x / d)`.
+            _ => {
+                let flip = self.w.int("shr", value, 63);
+                let magnitude = self.w.int("xor", value, flip);
+                let quotient = self.natural_quotient(magnitude, divisor);
+                self.w.int("xor", quotient, flip)
+            }
+        }
+    }
+
+    /// The assembler would call a routine even for a constant. A reciprocal of 64 bits, rounded up, is exact
+    /// for dividends of 63 (Granlund and Montgomery).
+    fn natural_quotient(&mut self, dividend: Value, divisor: Value) -> Value {
+        let Value::Int(constant) = divisor else {
+            return self.w.op(Kind::B64, "div.u64", &[dividend, divisor]);
+        };
+        let reciprocal = (1_u128 << (64 + constant.ilog2())).div_ceil(constant as u128);
+        let reciprocal = self.w.constant(Kind::B64, reciprocal as u64);
+        let high = self.w.op(Kind::B64, "mul.hi.u64", &[dividend, reciprocal]);
+        self.w.int("shr", high, constant.ilog2())
+    }
+}

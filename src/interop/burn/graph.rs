@@ -1,0 +1,133 @@
+//! One call, as steps of burn's graph.
+//!
+//! A step has one output, and its number of inputs is in its type, so a call takes several:
+//!
+//! ```text
+//! tracked input ─► link ─► link ─► hub ─┬─► outlet: a float output
+//! tracked input ────────────┘           └─► outlet: a float output
+//! ```
+//!
+//! Links and the hub have stand-ins for tensors, and no gradient flows through them: they only order the steps.
+//! Going backward, each outlet leaves its cotangent for the hub, which runs the compiled backward and
+//! registers the inputs' gradients. burn consumes a step as it runs it, so at most one pass reaches the hub.
+
+use std::fmt;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use burn_autodiff::NodeId;
+use burn_autodiff::checkpoint::base::Checkpointer;
+use burn_autodiff::checkpoint::strategy::NoCheckpointing;
+use burn_autodiff::grads::Gradients;
+use burn_autodiff::ops::{Backward, Ops};
+use burn_dispatch::DispatchAutodiffContext as Context;
+use burn_flex::{Flex, FlexTensor};
+use burn_tensor::TensorData;
+
+use super::any::{AnyTensor, Recorded};
+use super::storage::{Input, adopt, unflipped, view};
+use crate::Result;
+use crate::interop::adapter::{self, Filled};
+use crate::interop::host::Saved;
+
+/// The tensors of `outputs`, with the floats joined to the graph of the tracked `inputs`, which were `lent`.
+pub fn attach(
+    inputs: &[AnyTensor],
+    lent: Vec<Input>,
+    outputs: Vec<Filled>,
+    saved: Saved,
+    context: Context,
+) -> Vec<AnyTensor> {
+    let tracked: Vec<_> = inputs.iter().filter_map(AnyTensor::tracked).collect();
+    let Some((&first, others)) = tracked.split_first() else {
+        return outputs
+            .into_iter()
+            .map(|output| AnyTensor::untracked(adopt(output), context))
+            .collect();
+    };
+    let stand_in = FlexTensor::from_data(TensorData::from([0.0_f32]));
+    let link = |last, &input| Step::Link.record([&last, input], stand_in.clone());
+    let last = others.iter().fold(first.clone(), link);
+
+    let (sender, cotangents) = channel();
+    let ranks = outputs.iter().map(|output| output.shape.len()).collect();
+    let tracked = tracked.iter().map(|input| input.id()).collect();
+    let call = Call { inputs: lent, tracked, saved, ranks, cotangents };
+    let hub = Step::Hub(Box::new(call)).record([&last], stand_in);
+
+    let outlet = |(number, output): (usize, FlexTensor)| {
+        if output.dtype().is_float() {
+            AnyTensor::recorded(
+                Step::Outlet(number, sender.clone()).record([&hub], output),
+                context,
+            )
+        } else {
+            AnyTensor::untracked(output, context)
+        }
+    };
+    outputs.into_iter().map(adopt).enumerate().map(outlet).collect()
+}
+
+enum Step {
+    Link,
+    Hub(Box<Call>),
+    /// The output of this number.
+    Outlet(usize, Sender<(usize, FlexTensor)>),
+}
+
+impl Step {
+    fn record<const N: usize>(self, parents: [&Recorded; N], output: FlexTensor) -> Recorded {
+        // Compute-bound, it is never recomputed, so the strategy makes no difference.
+        self.prepare::<NoCheckpointing>(parents.map(Recorded::node))
+            .compute_bound()
+            .stateless(output)
+    }
+}
+
+impl<const N: usize> Backward<Flex, N> for Step {
+    type State = ();
+
+    fn backward(self, ops: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
+        match self {
+            Step::Link => {}
+            Step::Hub(call) => {
+                let results = call
+                    .backward()
+                    .unwrap_or_else(|error| panic!("cranegrad's backward failed: {error}"));
+                for (&input, gradient) in call.tracked.iter().zip(results) {
+                    gradients.register::<Flex>(input, adopt(gradient));
+                }
+            }
+            Step::Outlet(number, hub) => {
+                let cotangent = unflipped(gradients.consume::<Flex>(&ops.node));
+                hub.send((number, cotangent)).expect("burn runs a step before its parent");
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("cranegrad")
+    }
+}
+
+/// What the hub holds.
+struct Call {
+    inputs: Vec<Input>,
+    tracked: Vec<NodeId>,
+    saved: Saved,
+    /// Of each output, as the function has it.
+    ranks: Vec<usize>,
+    cotangents: Receiver<(usize, FlexTensor)>,
+}
+
+impl Call {
+    fn backward(&self) -> Result<Vec<Filled>> {
+        let given: Vec<_> = self.cotangents.try_iter().collect();
+        let mut cotangents = vec![None; self.ranks.len()];
+        for &(number, ref cotangent) in &given {
+            cotangents[number] = Some(view(number, cotangent, self.ranks[number])?);
+        }
+        adapter::backward(&self.saved, &Input::views(&self.inputs)?, &cotangents)
+    }
+}

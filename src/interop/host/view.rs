@@ -1,0 +1,224 @@
+//! The host's memory, lent for the length of a call.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use cranegrad_ir::{DType, Type};
+
+use super::Output;
+use super::fingerprint::fingerprint;
+use crate::Tree;
+use crate::error::{Result, ensure};
+use crate::runtime::memory::Element;
+use crate::runtime::memory::{Array, Dims};
+use crate::tensor::trace::named;
+use crate::tensor::{Access, Tensor, checked_type};
+use crate::transforms::custom::{Context, CustomOp};
+
+/// Elements that a [`Function`](super::Function) may read, with any strides. Nothing is copied.
+#[derive(Clone)]
+pub struct View<'a> {
+    /// It points into the borrow, so it must outlive no call.
+    array: Array,
+    form: Form,
+    is_tracked: bool,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+/// What is done to an array in the trace, to give the tensor that a view stands for.
+#[derive(Clone, Copy, Default, PartialEq, Tree)]
+pub(super) struct Form {
+    #[tree(static)]
+    is_unsigned: bool,
+    /// A bit for each dim that runs backwards through memory.
+    #[tree(static)]
+    reversed: u32,
+}
+
+/// A buffer that a [`Function`](super::Function) fills with one result, in row-major order.
+pub struct ViewMut<'a> {
+    start: *mut u8,
+    len: usize,
+    dtype: DType,
+    /// If the buffer has one of its own.
+    pub(super) shape: Option<Dims>,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: it is a `&mut` slice of elements, which are `Send`.
+unsafe impl Send for ViewMut<'_> {}
+
+impl<'a> View<'a> {
+    /// All of `elements`, in row-major order.
+    pub fn new<T: Element>(elements: &'a [T], shape: &[usize]) -> Result<View<'a>> {
+        named("View::new", [], || {
+            let (count, ty) = (elements.len(), checked_type(T::DTYPE, shape)?);
+            ensure!(
+                ty.numel() == count as i64,
+                Shape,
+                "{count} elements do not fill the shape {shape:?}"
+            );
+            Ok(View::of(whole(elements).reshaped(shape.into()).expect("as many elements")))
+        })
+    }
+
+    /// The elements that these strides and this offset pick out, both counted in elements.
+    pub fn strided<T: Element>(
+        elements: &'a [T],
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+    ) -> Result<View<'a>> {
+        named("View::strided", [], || {
+            checked_type(T::DTYPE, shape)?;
+            whole(elements).restride(shape, strides, offset).map(View::of)
+        })
+    }
+
+    /// As [`View::strided`], for indices in `u32`, which is no dtype. The function gets them as `i64`.
+    pub fn unsigned(
+        elements: &'a [u32],
+        shape: &[usize],
+        strides: &[usize],
+        offset: usize,
+    ) -> Result<View<'a>> {
+        // SAFETY: the two types have one size and alignment, and any bits are valid in both.
+        let bits =
+            unsafe { std::slice::from_raw_parts(elements.as_ptr().cast::<i32>(), elements.len()) };
+        let form = Form { is_unsigned: true, ..Form::default() };
+        Ok(View { form, ..View::strided(bits, shape, strides, offset)? })
+    }
+
+    /// The elements at `first + Σ position[d] * strides[d]`.
+    ///
+    /// # Safety
+    /// Each of them must be valid, and must not change, for `'a`.
+    #[cfg(feature = "ndarray")]
+    pub(super) unsafe fn from_raw<T: Element>(
+        first: *const T,
+        shape: &[usize],
+        strides: &[isize],
+    ) -> Result<View<'a>> {
+        named("View::try_from", [], || checked_type(T::DTYPE, shape))?;
+        let (mut lowest, mut form) = (first, Form::default());
+        for (dim, (&size, &stride)) in shape.iter().zip(strides).enumerate() {
+            if size > 1 && stride < 0 && !shape.contains(&0) {
+                lowest = lowest.wrapping_offset(stride * (size as isize - 1));
+                form.reversed |= 1 << dim;
+            }
+        }
+        let used =
+            |(&size, stride): (&usize, &isize)| if size > 1 { stride.unsigned_abs() } else { 0 };
+        let strides = shape.iter().zip(strides).map(used).collect();
+        // SAFETY: these are the same elements, and the view keeps the array within `'a`.
+        let array = unsafe { Array::borrowed(lowest.cast(), T::DTYPE, shape.into(), strides) };
+        Ok(View { form, ..View::of(array) })
+    }
+
+    fn of(array: Array) -> View<'a> {
+        View { array, form: Form::default(), is_tracked: false, borrow: PhantomData }
+    }
+
+    /// The same view, for which [`forward`](super::Function::forward) prepares a gradient, or does not. By
+    /// default it does not.
+    pub fn tracked(self, is_tracked: bool) -> View<'a> {
+        View { is_tracked, ..self }
+    }
+
+    pub(super) fn form(&self) -> Form {
+        self.form
+    }
+
+    pub(super) fn fingerprint(&self) -> Result<u64> {
+        fingerprint(&self.array)
+    }
+
+    /// The tensor that a program takes. It must go to nothing but a [`Stage`](crate::transforms::jit::Stage), and be
+    /// dropped before this view is.
+    pub(super) fn leaf(&self) -> Tensor {
+        Tensor::from_array(self.array.clone(), Access::Fixed("it is the host's memory"))
+            .frozen(!self.is_tracked)
+    }
+}
+
+/// It must not outlive `elements`.
+fn whole<T: Element>(elements: &[T]) -> Array {
+    let [dims, strides] = [elements.len(), 1].map(|only| Dims::from_elem(only, 1));
+    // SAFETY: they are the elements of a slice, which each caller puts in a view of the same lifetime.
+    unsafe { Array::borrowed(elements.as_ptr().cast(), T::DTYPE, dims, strides) }
+}
+
+impl Form {
+    /// The type of what [`Form::apply`] gives.
+    pub fn ty(self, leaf: &Tensor) -> Type {
+        leaf.ty().with_dtype(if self.is_unsigned { DType::I64 } else { leaf.dtype() })
+    }
+
+    pub fn apply(self, leaf: &Tensor) -> Result<Tensor> {
+        let x = if self.reversed == 0 {
+            leaf.clone()
+        } else {
+            Reverse(self.reversed).call([leaf])?.remove(0)
+        };
+        if self.is_unsigned { x.to(DType::I64)?.bitwise_and(i64::from(u32::MAX)) } else { Ok(x) }
+    }
+}
+
+/// Turns the order in memory into the view's own. A gradient is wanted in the view's, so it stays as it is.
+struct Reverse(u32);
+
+impl CustomOp for Reverse {
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let dims: Vec<_> = (0..u32::BITS.into()).filter(|dim| self.0 >> dim & 1 == 1).collect();
+        Ok(vec![inputs[0].flip(&dims)?])
+    }
+
+    fn backward(&self, _: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        Ok(vec![Some(grads[0].clone())])
+    }
+}
+
+impl<'a> ViewMut<'a> {
+    /// All of `elements`. They must be as many as the result has.
+    pub fn new<T: Element>(elements: &'a mut [T]) -> ViewMut<'a> {
+        let (start, len) = (elements.as_mut_ptr().cast(), elements.len());
+        ViewMut { start, len, dtype: T::DTYPE, shape: None, borrow: PhantomData }
+    }
+
+    /// Arrays for `buffers` to take results of these `types`, which are called `what`. They must be dropped
+    /// before the buffers are used again.
+    pub(super) fn lend_all(
+        buffers: &mut [ViewMut],
+        types: &[Output],
+        what: &str,
+    ) -> Result<Vec<Array>> {
+        let (given, wanted) = (buffers.len(), types.len());
+        ensure!(given == wanted, Argument, "there are {given} buffers for {wanted} {what}s");
+        let lend = |(number, (buffer, ty)): (usize, (&mut ViewMut, &Output))| {
+            let Output { dtype, shape } = ty;
+            let misfit =
+                || format!("{what} {number} is {dtype}{shape:?}, but its buffer is {buffer:?}");
+            ensure!(buffer.dtype == *dtype, DType, "{}", misfit());
+            let fits = buffer.len == ty.numel()
+                && buffer.shape.as_ref().is_none_or(|own| own[..] == shape[..]);
+            ensure!(fits, Shape, "{}", misfit());
+            // SAFETY: they are the elements of a slice that is borrowed mutably.
+            Ok(unsafe { Array::writable(buffer.start, *dtype, buffer.len) })
+        };
+        buffers.iter_mut().zip(types).enumerate().map(lend).collect()
+    }
+}
+
+/// Shows the type.
+impl fmt::Debug for View<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "View({})", self.array.ty())
+    }
+}
+
+/// Shows the type.
+impl fmt::Debug for ViewMut<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.dtype, self.shape.as_deref().unwrap_or(&[self.len]))
+    }
+}

@@ -1,0 +1,117 @@
+//! Scaled dot-product attention.
+//!
+//! Backward computes the weights again. Each direction can then run as a band, a block of queries
+//! at a time, and memory grows only linearly with the length.
+
+use super::broadcast::equal;
+use super::masking::Mask;
+use super::promote::same_dtype;
+use crate::checkpoint;
+use crate::error::{Result, ensure, error};
+use crate::tensor::Tensor;
+use crate::tensor::trace::op;
+
+/// The options of [`Tensor::scaled_dot_product_attention_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct AttentionOptions {
+    attn_mask: Option<Tensor>,
+    is_causal: bool,
+    scale: Option<f64>,
+    enable_gqa: bool,
+}
+
+impl AttentionOptions {
+    /// A mask that broadcasts to the scores, `[.., queries, keys]`. A bool mask keeps where it is
+    /// true, and a float mask is added. A query that is left with no key gives zeros.
+    ///
+    /// Where the mask is false or `-inf`, a key and its value affect neither the query's output nor
+    /// its gradients. They may hold infinities and NaNs, as padding or an unfilled cache does.
+    ///
+    /// If the mask differs between queries, such a hidden value can still show in forward-mode and
+    /// higher derivatives, and for a query that sees another value that is not finite.
+    pub fn attn_mask<'a>(self, attn_mask: impl Into<Option<&'a Tensor>>) -> Self {
+        Self { attn_mask: attn_mask.into().cloned(), ..self }
+    }
+
+    /// Whether query `i` sees only the keys up to `i`, whatever the later keys and values hold. It
+    /// cannot be combined with a mask.
+    pub fn is_causal(self, is_causal: bool) -> Self {
+        Self { is_causal, ..self }
+    }
+
+    /// The factor of the scores. By default, one over the root of the queries' last size.
+    pub fn scale(self, scale: impl Into<Option<f64>>) -> Self {
+        Self { scale: scale.into(), ..self }
+    }
+
+    /// Whether keys and values may have fewer heads, in dim -3, each shared by a group of queries.
+    pub fn enable_gqa(self, enable_gqa: bool) -> Self {
+        Self { enable_gqa, ..self }
+    }
+}
+
+impl Tensor {
+    /// `softmax(self · keyᵀ / √d) · value`, of queries `[.., l, d]`, keys `[.., s, d]` and values
+    /// `[.., s, e]`.
+    pub fn scaled_dot_product_attention(&self, key: &Tensor, value: &Tensor) -> Result<Tensor> {
+        self.scaled_dot_product_attention_with(key, value, AttentionOptions::default())
+    }
+
+    /// [`scaled_dot_product_attention`](Tensor::scaled_dot_product_attention), with options.
+    pub fn scaled_dot_product_attention_with(
+        &self,
+        key: &Tensor,
+        value: &Tensor,
+        options: AttentionOptions,
+    ) -> Result<Tensor> {
+        let operands = [self, key, value];
+        op("scaled_dot_product_attention", operands.into_iter().chain(&options.attn_mask), || {
+            same_dtype(self, key).and(same_dtype(self, value))?;
+            ensure!(
+                operands.iter().all(|x| x.rank() >= 2),
+                Shape,
+                "each must have two dims or more"
+            );
+            let ((_, keys), (_, values)) = (key.locate(-2)?, value.locate(-2)?);
+            ensure!(equal(&keys, &values), Shape, "there are {keys} keys but {values} values");
+            self.in_wide_float(|query| {
+                let per_head = |x: &Tensor| match options.enable_gqa {
+                    true => x.widened()?.shared_by_heads_of(query),
+                    false => x.widened(),
+                };
+                let scale: Tensor = match options.scale {
+                    Some(scale) => scale.into(),
+                    None => query.count(&[-1])?.maximum(1)?.rsqrt()?,
+                };
+                let (key, value) = (per_head(key)?, per_head(value)?);
+                checkpoint(|| attend(query, &key, &value, &scale, &options))
+            })
+        })
+    }
+
+    /// Repeats each head for the consecutive heads of `query` that share it.
+    fn shared_by_heads_of(&self, query: &Tensor) -> Result<Tensor> {
+        let ((axis, own), (_, heads)) = (self.locate(-3)?, query.locate(-3)?);
+        let group = heads.exact_div(&own).unwrap_or_else(|| heads.floor_div(&own));
+        ensure!(equal(&heads, &group * &own), Shape, "{own} heads do not divide {heads}");
+        self.copies(axis + 1, &group)?.reshape_to(&self.ty().with_size(axis, heads).shape)
+    }
+}
+
+fn attend(
+    query: &Tensor,
+    key: &Tensor,
+    value: &Tensor,
+    scale: &Tensor,
+    options: &AttentionOptions,
+) -> Result<Tensor> {
+    let products = query.matmul(&key.transpose(-2, -1)?)?;
+    let mask = match (&options.attn_mask, options.is_causal) {
+        (None, false) => return products.mul(scale)?.softmax_or_zeros()?.matmul(value),
+        (None, true) => Mask::causal(&products)?,
+        (Some(mask), false) => Mask::given(mask, &products)?,
+        (Some(_), true) => return Err(error!(Argument, "causal attention takes no mask")),
+    };
+    mask.attend(&mask.guard(&products, query, key)?.mul(scale)?, value)
+}

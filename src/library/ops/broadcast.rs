@@ -1,0 +1,93 @@
+//! Making shapes agree.
+//!
+//! The IR wants sizes that are equal as expressions. Two that are only equal in this call get a
+//! guard, and a `reshape` that renames one as the other.
+
+use cranegrad_ir::{Condition, Op, Scalar, Shape, Size, Type};
+
+use crate::error::{Result, ensure, error};
+use crate::tensor::Tensor;
+use crate::tensor::trace::{apply, holds};
+
+/// Whether two sizes are equal in this call.
+pub(super) fn equal(a: &Size, b: impl Into<Size>) -> bool {
+    holds(Condition::Equal(a.clone(), b.into()))
+}
+
+/// The shape that both shapes broadcast to.
+pub(super) fn common_shape(a: &[Size], b: &[Size]) -> Result<Shape> {
+    let (longer, shorter) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = Shape::from(&longer[..longer.len() - shorter.len()]);
+    for (a, b) in a[a.len() - shorter.len()..].iter().zip(&b[b.len() - shorter.len()..]) {
+        shape.push(common_size(a, b)?.clone());
+    }
+    Ok(shape)
+}
+
+fn common_size<'a>(a: &'a Size, b: &'a Size) -> Result<&'a Size> {
+    // A static 1 is tried first, so that a dynamic size that happens to be 1 needs no guard.
+    match () {
+        _ if *b == 1 => Ok(a),
+        _ if *a == 1 => Ok(b),
+        _ if equal(a, b) => Ok(if b.as_const().is_some() { b } else { a }),
+        _ if equal(b, 1) => Ok(a),
+        _ if equal(a, 1) => Ok(b),
+        _ => Err(error!(Shape, "the shapes do not broadcast: {a} against {b}")),
+    }
+}
+
+impl Tensor {
+    pub(crate) fn zeros_of(ty: &Type) -> Result<Tensor> {
+        apply(Op::Const(Scalar::Int(0).convert(ty.dtype), ty.clone()), &[])
+    }
+
+    /// This tensor, repeated to fill `shape`.
+    pub(crate) fn broadcast_to(&self, shape: &[Size]) -> Result<Tensor> {
+        let own = &self.ty().shape;
+        if own[..] == *shape {
+            return Ok(self.clone());
+        }
+        if let Some(value) = self.as_number() {
+            return apply(Op::Const(value, Type::new(self.dtype(), shape)), &[]);
+        }
+        let refuse = || error!(Shape, "{own:?} does not broadcast to {shape:?}");
+        let added = shape.len().checked_sub(own.len()).ok_or_else(refuse)?;
+        let renamed = own.iter().zip(&shape[added..]).map(|(from, to)| match () {
+            _ if *from != 1 && equal(from, to) => Ok(to.clone()),
+            _ if equal(from, 1) => Ok(1.into()),
+            _ => Err(refuse()),
+        });
+        let renamed = self.reshape_to(&renamed.collect::<Result<Shape>>()?)?;
+        match renamed.ty().shape[..] == *shape {
+            true => Ok(renamed),
+            false => apply(Op::Broadcast(shape.into()), &[&renamed]),
+        }
+    }
+
+    /// This tensor, which `what` names in the error, if it has the shape `shape`.
+    pub(crate) fn with_shape(&self, shape: &[Size], what: &str) -> Result<Tensor> {
+        let own = &self.ty().shape;
+        let fits = own.len() == shape.len() && own.iter().zip(shape).all(|(a, b)| equal(a, b));
+        ensure!(fits, Shape, "{what} must have the shape {shape:?}, not {own:?}");
+        self.reshape_to(shape)
+    }
+
+    /// This tensor, which `what` names in the error, if it has the type `ty`. A number is converted.
+    pub(crate) fn with_type(&self, ty: &Type, what: &str) -> Result<Tensor> {
+        let (own, dtype) = (self.dtype(), ty.dtype);
+        ensure!(
+            own == dtype || self.marks().weak,
+            DType,
+            "{what} must have the dtype {dtype}, not {own}"
+        );
+        self.to(dtype)?.with_shape(&ty.shape, what)
+    }
+
+    /// The same elements in `shape`, which has no -1.
+    pub(crate) fn reshape_to(&self, shape: &[Size]) -> Result<Tensor> {
+        match self.ty().shape[..] == *shape {
+            true => Ok(self.clone()),
+            false => apply(Op::Reshape(shape.into()), &[self]),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Elementwise tests, which give bools.
+
+use cranegrad_ir::{BinaryOp, CompareOp, DType, Op, UnaryOp};
+
+use super::promote::{elementwise, result_dtype};
+use crate::error::Result;
+use crate::tensor::Tensor;
+use crate::tensor::trace::op;
+
+impl Tensor {
+    /// `self == other`.
+    pub fn eq(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let other = other.into();
+        op("eq", [self, &other], || self.compare(CompareOp::Eq, &other))
+    }
+
+    /// `self != other`. It is the only comparison that is true of a NaN.
+    pub fn ne(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let other = other.into();
+        op("ne", [self, &other], || self.compare(CompareOp::Ne, &other))
+    }
+
+    /// `self < other`.
+    pub fn lt(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let other = other.into();
+        op("lt", [self, &other], || self.compare(CompareOp::Lt, &other))
+    }
+
+    /// `self <= other`.
+    pub fn le(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let other = other.into();
+        op("le", [self, &other], || self.compare(CompareOp::Le, &other))
+    }
+
+    /// `self > other`.
+    pub fn gt(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let other = other.into();
+        op("gt", [self, &other], || other.lt(self))
+    }
+
+    /// `self >= other`.
+    pub fn ge(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let other = other.into();
+        op("ge", [self, &other], || other.le(self))
+    }
+
+    /// Whether each element is NaN.
+    pub fn isnan(&self) -> Result<Tensor> {
+        op("isnan", [self], || self.ne(self))
+    }
+
+    /// Whether each element is infinite, of either sign.
+    pub fn isinf(&self) -> Result<Tensor> {
+        // Widened, since a format with no infinity would round it to its largest number.
+        op("isinf", [self], || self.floated()?.widened()?.abs()?.eq(f64::INFINITY))
+    }
+
+    /// Whether each element is zero.
+    pub fn logical_not(&self) -> Result<Tensor> {
+        op("logical_not", [self], || elementwise(Op::Unary(UnaryOp::Not), &[self], DType::Bool))
+    }
+
+    /// Whether neither `self` nor `other` is zero.
+    pub fn logical_and(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.logical("logical_and", BinaryOp::And, &other.into())
+    }
+
+    /// Whether `self` or `other` is not zero.
+    pub fn logical_or(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        self.logical("logical_or", BinaryOp::Or, &other.into())
+    }
+
+    fn compare(&self, comparison: CompareOp, other: &Tensor) -> Result<Tensor> {
+        elementwise(Op::Compare(comparison), &[self, other], result_dtype(&[self, other])?)
+    }
+
+    fn logical(&self, name: &str, function: BinaryOp, other: &Tensor) -> Result<Tensor> {
+        op(name, [self, other], || elementwise(Op::Binary(function), &[self, other], DType::Bool))
+    }
+}

@@ -1,0 +1,220 @@
+//! Loss functions.
+
+use std::str::FromStr;
+
+use cranegrad_ir::DType;
+
+use super::promote::result_dtype;
+use crate::error::{Error, Result, ensure, error};
+use crate::tensor::Tensor;
+use crate::tensor::trace::op;
+
+/// How the losses of single examples are combined. It parses from `none`, `mean` and `sum`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// They are returned as they are.
+    None,
+    /// Their mean.
+    #[default]
+    Mean,
+    /// Their sum.
+    Sum,
+}
+
+impl FromStr for Reduction {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "none" => Ok(Self::None),
+            "mean" => Ok(Self::Mean),
+            "sum" => Ok(Self::Sum),
+            _ => {
+                Err(error!(Argument, "the reduction must be `none`, `mean` or `sum`, not `{name}`"))
+            }
+        }
+    }
+}
+
+impl Reduction {
+    pub(super) fn apply(self, losses: Tensor) -> Result<Tensor> {
+        match self {
+            Self::None => Ok(losses),
+            Self::Mean => losses.mean_all(),
+            Self::Sum => losses.sum_all(),
+        }
+    }
+}
+
+/// The options of [`Tensor::cross_entropy_with`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CrossEntropyOptions {
+    weight: Option<Tensor>,
+    ignore_index: i64,
+    reduction: Reduction,
+    label_smoothing: f64,
+}
+
+impl Default for CrossEntropyOptions {
+    fn default() -> Self {
+        Self { weight: None, ignore_index: -100, reduction: Reduction::Mean, label_smoothing: 0.0 }
+    }
+}
+
+impl CrossEntropyOptions {
+    /// A factor for each class. With class indices, the mean is weighted by it too. It has a
+    /// gradient, which PyTorch gives only against probabilities.
+    pub fn weight<'a>(self, weight: impl Into<Option<&'a Tensor>>) -> Self {
+        Self { weight: weight.into().cloned(), ..self }
+    }
+
+    /// The target of examples that have no loss and do not count in the mean. By default -100.
+    pub fn ignore_index(self, ignore_index: i64) -> Self {
+        Self { ignore_index, ..self }
+    }
+
+    /// How the losses are combined. By default, into their mean.
+    pub fn reduction(self, reduction: Reduction) -> Self {
+        Self { reduction, ..self }
+    }
+
+    /// The share of each target, from 0 to 1, that is spread evenly over all classes.
+    pub fn label_smoothing(self, label_smoothing: f64) -> Self {
+        Self { label_smoothing, ..self }
+    }
+}
+
+impl Tensor {
+    /// The mean of `(self - target)²`.
+    pub fn mse_loss(&self, target: &Tensor) -> Result<Tensor> {
+        self.mse_loss_with(target, Reduction::Mean)
+    }
+
+    /// `(self - target)²`, combined by `reduction`.
+    pub fn mse_loss_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        op("mse_loss", [self, target], || {
+            let dtype = result_dtype(&[self, target])?;
+            self.to(dtype)?
+                .in_wide_float(|x| reduction.apply(x.sub(target.to(x.dtype())?)?.square()?))
+        })
+    }
+
+    /// The mean cross entropy between these logits, `[classes]` or `[batch, classes, ..]`, and
+    /// `target`. That holds either probabilities of the same shape, or `i64` class indices and no
+    /// dim for the classes.
+    pub fn cross_entropy(&self, target: &Tensor) -> Result<Tensor> {
+        self.cross_entropy_with(target, CrossEntropyOptions::default())
+    }
+
+    /// [`cross_entropy`](Tensor::cross_entropy), with options.
+    ///
+    /// ```
+    /// use cranegrad::{CrossEntropyOptions, DType, Reduction, Tensor};
+    ///
+    /// let logits = Tensor::zeros([2, 4], DType::F32)?;
+    /// let target = Tensor::from_slice(&[3_i64, 0], [2])?;
+    /// let options = CrossEntropyOptions::default().ignore_index(0).reduction(Reduction::None);
+    /// let losses = logits.cross_entropy_with(&target, options)?.to_vec::<f32>()?;
+    /// assert!((losses[0] - 4_f32.ln()).abs() < 1e-6 && losses[1] == 0.0);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn cross_entropy_with(
+        &self,
+        target: &Tensor,
+        options: CrossEntropyOptions,
+    ) -> Result<Tensor> {
+        op("cross_entropy", [self, target].into_iter().chain(&options.weight), || {
+            self.in_wide_float(|logits| {
+                let loss = CrossEntropy::new(logits, &options)?;
+                match target.dtype() {
+                    DType::I64 | DType::U8 => loss.against_indices(&target.to(DType::I64)?),
+                    dtype if dtype.is_float() => loss.against_probabilities(target),
+                    dtype => Err(error!(DType, "the target must be i64 or a float, not {dtype}")),
+                }
+            })
+        })
+    }
+}
+
+/// Logits with the statistics of their rows, which keep the dim of the classes with size 1.
+struct CrossEntropy<'a> {
+    options: &'a CrossEntropyOptions,
+    logits: &'a Tensor,
+    class_dim: i64,
+    class_weights: Option<Tensor>,
+    peak: Tensor,
+    log_total: Tensor,
+}
+
+impl<'a> CrossEntropy<'a> {
+    fn new(logits: &'a Tensor, options: &'a CrossEntropyOptions) -> Result<Self> {
+        let smoothing = options.label_smoothing;
+        ensure!((0.0..=1.0).contains(&smoothing), Argument, "{smoothing} is no share to smooth by");
+        ensure!(logits.rank() > 0, Shape, "the logits need a dim for the classes");
+        let class_dim = i64::from(logits.rank() > 1);
+        let classes = [logits.size(class_dim)?.expr()?];
+        let checked = |w: &Tensor| w.with_shape(&classes, "the weight")?.to(logits.dtype());
+        let class_weights = options.weight.as_ref().map(checked).transpose()?;
+        let peak = logits.peak(&[class_dim])?;
+        let log_total = logits.sub(&peak)?.log_of_summed_exp(&[class_dim])?;
+        Ok(CrossEntropy { options, logits, class_dim, class_weights, peak, log_total })
+    }
+
+    /// `-log_softmax` of some logits of each row. The peak goes first, so large logits cancel.
+    fn surprise(&self, logits: &Tensor) -> Result<Tensor> {
+        self.log_total.sub(logits.sub(&self.peak)?)
+    }
+
+    /// The weighted surprise of every class.
+    fn class_losses(&self) -> Result<Tensor> {
+        let surprise = self.surprise(self.logits)?;
+        match &self.class_weights {
+            Some(weights) => surprise.mul(weights.along(self.class_dim as usize, surprise.rank())?),
+            None => Ok(surprise),
+        }
+    }
+
+    /// Moves the smoothed share from `sharp` to `even`, which is first divided among the classes.
+    fn smoothed(&self, sharp: Tensor, even: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+        let share = self.options.label_smoothing;
+        if share == 0.0 {
+            return Ok(sharp);
+        }
+        let each = Tensor::from(share).div(self.logits.count(&[self.class_dim])?)?;
+        sharp.mul(1.0 - share)?.add(even()?.mul(each)?)
+    }
+
+    fn against_probabilities(&self, target: &Tensor) -> Result<Tensor> {
+        ensure!(self.options.ignore_index < 0, Argument, "probabilities have no index to ignore");
+        let target = target.with_shape(self.logits.extents(), "a target of probabilities")?;
+        let target = self.smoothed(target.to(self.logits.dtype())?, || Ok(1.into()))?;
+        self.options
+            .reduction
+            .apply(self.class_losses()?.mul(target)?.sum(&[self.class_dim], false)?)
+    }
+
+    fn against_indices(&self, target: &Tensor) -> Result<Tensor> {
+        let (dim, axis) = (self.class_dim, self.class_dim as usize);
+        let mut shape = self.logits.ty().shape.clone();
+        shape.remove(axis);
+        let target = target.with_shape(&shape, "a target of class indices")?;
+        let is_ignored = target.eq(self.options.ignore_index)?;
+        let class = is_ignored.choose(0, target)?;
+
+        let picked = self.logits.gather(dim, &class.with_new_axis(axis)?)?;
+        let surprise = self.surprise(&picked)?.without_axis(axis)?;
+        let weight = match &self.class_weights {
+            Some(weights) => weights.gather(0, &class.flatten(0, -1)?)?.reshape_to(&shape)?,
+            None => surprise.full_like(1)?,
+        };
+        let losses =
+            self.smoothed(surprise.mul(&weight)?, || self.class_losses()?.sum(&[dim], false))?;
+        let losses = is_ignored.choose(0, losses)?;
+        match self.options.reduction {
+            Reduction::Mean => losses.sum_all()?.div(is_ignored.choose(0, weight)?.sum_all()?),
+            reduction => reduction.apply(losses),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The operations on tensors, as compositions of the IR's primitives.
+//!
+//! Each public operation runs inside [`op`](crate::tensor::trace::op), which names it in errors and in the
+//! IR and makes its result fresh; a view or a write runs inside [`named`](crate::tensor::trace::named). It
+//! reads sizes as expressions, and asks [`holds`](crate::tensor::trace::holds) only where the program
+//! must differ, since each answer about a dynamic size becomes a guard.
+
+mod activation;
+mod arithmetic;
+mod attention;
+mod base_two;
+mod binary_cross_entropy;
+mod bitwise;
+mod blocks;
+mod broadcast;
+mod channel_norm;
+mod choose;
+mod compare;
+mod conv;
+mod create;
+mod dims;
+mod einsum;
+mod embedding_bag;
+mod ensure;
+mod equation;
+mod extremes;
+mod in_place;
+mod index;
+mod join;
+mod lerp;
+mod loss;
+mod masking;
+mod matmul;
+mod norm;
+mod operators;
+mod pool;
+mod power;
+mod prod;
+mod promote;
+mod ranges;
+mod reduce;
+mod sequence;
+mod shape;
+mod slice;
+mod softmax;
+mod sort;
+mod unary;
+mod window;
+
+pub use activation::GeluApproximation;
+pub use attention::AttentionOptions;
+pub use binary_cross_entropy::BinaryCrossEntropyOptions;
+pub use channel_norm::BatchNormOptions;
+pub use conv::ConvOptions;
+pub use embedding_bag::{BagMode, EmbeddingBagOptions};
+pub use loss::{CrossEntropyOptions, Reduction};
+pub use pool::{AvgPoolOptions, MaxPoolOptions};
+pub use ranges::Indices;

@@ -1,0 +1,185 @@
+//! The largest element or the mean of each window of an image.
+
+use cranegrad_ir::{BinaryOp, DType, Op, ReduceOp, Size as Extent};
+
+use super::dims::{as_size, at_most};
+use super::promote::elementwise;
+use super::window::{Sliding, Window, per_dim};
+use crate::error::{Result, ensure};
+use crate::tensor::Tensor;
+use crate::tensor::trace::op;
+
+/// The options of [`Tensor::max_pool2d_with`]. Each list has two entries, or one for both dims.
+#[derive(Clone, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct MaxPoolOptions {
+    sliding: Sliding,
+}
+
+/// The options of [`Tensor::avg_pool2d_with`]. Each list has two entries, or one for both dims.
+#[derive(Clone, Debug)]
+#[must_use]
+#[non_exhaustive]
+pub struct AvgPoolOptions {
+    sliding: Sliding,
+    count_include_pad: bool,
+}
+
+impl Default for MaxPoolOptions {
+    fn default() -> Self {
+        Self { sliding: Sliding { stride: Vec::new(), ..Sliding::default() } }
+    }
+}
+
+impl Default for AvgPoolOptions {
+    fn default() -> Self {
+        Self { sliding: MaxPoolOptions::default().sliding, count_include_pad: true }
+    }
+}
+
+/// Declares the options that both kinds of pooling have.
+macro_rules! common_options {
+    ($($options:ty),*) => {$(
+        impl $options {
+            /// How far the window moves from one output to the next. By default, its own size.
+            pub fn stride(mut self, stride: &[i64]) -> Self {
+                self.sliding.stride = stride.into();
+                self
+            }
+
+            /// How far windows may pass each edge, at most half the kernel size. By default 0.
+            pub fn padding(mut self, padding: &[i64]) -> Self {
+                self.sliding.padding = padding.into();
+                self
+            }
+
+            /// Whether to keep a last window that fits only in part. By default, no.
+            pub fn ceil_mode(mut self, ceil_mode: bool) -> Self {
+                self.sliding.ceil_mode = ceil_mode;
+                self
+            }
+        }
+    )*};
+}
+
+common_options!(MaxPoolOptions, AvgPoolOptions);
+
+impl MaxPoolOptions {
+    /// The distance between the elements of a window. By default 1.
+    pub fn dilation(mut self, dilation: &[i64]) -> Self {
+        self.sliding.dilation = dilation.into();
+        self
+    }
+}
+
+impl AvgPoolOptions {
+    /// Whether the padding counts in the mean, as zeros. By default it does.
+    pub fn count_include_pad(self, count_include_pad: bool) -> Self {
+        Self { count_include_pad, ..self }
+    }
+}
+
+impl Tensor {
+    /// The largest element of each tile of `[batch, channels, height, width]`, or NaN if any is.
+    /// The first of a tie gets the gradient. The batch dim may be left out, and one `kernel_size`
+    /// serves for both dims.
+    ///
+    /// ```
+    /// use cranegrad::Tensor;
+    ///
+    /// let image = Tensor::arange(8)?.reshape([1, 2, 4])?;
+    /// assert_eq!(image.max_pool2d(&[2])?.to_vec::<i64>()?, [5, 7]);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn max_pool2d(&self, kernel_size: &[i64]) -> Result<Tensor> {
+        self.max_pool2d_with(kernel_size, MaxPoolOptions::default())
+    }
+
+    /// [`max_pool2d`](Tensor::max_pool2d), with options.
+    pub fn max_pool2d_with(&self, kernel_size: &[i64], options: MaxPoolOptions) -> Result<Tensor> {
+        op("max_pool2d", [self], || {
+            ensure!(self.dtype() != DType::Bool, DType, "bools are not supported");
+            let windows = self.pooling_windows(kernel_size, options.sliding)?;
+            // Widened, so that the gradients of overlapping windows are rounded once.
+            let x = self.widened()?;
+            let lowest = Tensor::number(ReduceOp::Max.identity(x.dtype()), x.dtype());
+            let positions = x.detach()?.positions_of_peaks(&windows, &lowest)?;
+            let (axis, mut pixels) = (x.rank() - 2, x.flatten(-2, -1)?);
+            if windows.iter().any(|window| window.dilation > 1 && window.padding > 0) {
+                // Such a window can miss the image altogether.
+                pixels = pixels.extended(axis, &(&pixels.extents()[axis] + 1), lowest)?;
+            }
+            let peaks = pixels.gather(-1, &positions.flatten(-2, -1)?)?;
+            peaks.reshape_to(positions.extents())?.to(self.dtype())
+        })
+    }
+
+    /// The mean of each tile of `[batch, channels, height, width]`. The batch dim may be left out,
+    /// and one `kernel_size` serves for both dims. It takes floats, and `i64`, whose means are
+    /// rounded towards zero.
+    pub fn avg_pool2d(&self, kernel_size: &[i64]) -> Result<Tensor> {
+        self.avg_pool2d_with(kernel_size, AvgPoolOptions::default())
+    }
+
+    /// [`avg_pool2d`](Tensor::avg_pool2d), with options.
+    pub fn avg_pool2d_with(&self, kernel_size: &[i64], options: AvgPoolOptions) -> Result<Tensor> {
+        op("avg_pool2d", [self], || {
+            let windows = self.pooling_windows(kernel_size, options.sliding)?;
+            let counted = |window: &Window, dim: i64| {
+                let margin = if options.count_include_pad { window.padding } else { 0 };
+                let starts = Tensor::arange(as_size(&window.count))?.mul(window.stride)?;
+                let starts = starts.sub(window.padding)?;
+                let ends = starts.add(as_size(&window.taps).to_tensor()?)?;
+                ends.minimum(self.count(&[dim])?.add(margin)?)?.sub(starts.maximum(-margin)?)
+            };
+            let counts = counted(&windows[0], -2)?.outer(&counted(&windows[1], -1)?)?;
+            let sums = |x: &Tensor| x.patches(&windows, 0, 0)?.sum(&[0], false);
+            match self.dtype() {
+                DType::I64 => truncated_quotient(&sums(self)?, &counts),
+                _ => self.in_wide_float(|x| sums(x)?.div(&counts)),
+            }
+        })
+    }
+
+    fn pooling_windows(&self, kernel_size: &[i64], mut sliding: Sliding) -> Result<Vec<Window>> {
+        ensure!(matches!(self.rank(), 3 | 4), Shape, "the input must have rank 3 or 4");
+        let is_filled = self.extents()[self.rank() - 3..].iter().all(|len| at_most(1, len));
+        ensure!(is_filled, Shape, "only the batch dim may be empty");
+        let kernel = per_dim(kernel_size, 2, 1, "kernel size")?;
+        if sliding.stride.is_empty() {
+            sliding.stride.clone_from(&kernel);
+        }
+        let windows = sliding.windows(self, &[Extent::from(kernel[0]), kernel[1].into()])?;
+        let fits = windows.iter().zip(&kernel).all(|(window, taps)| window.padding <= taps / 2);
+        ensure!(fits, Argument, "the padding exceeds half the kernel size {kernel:?}");
+        Ok(windows)
+    }
+
+    /// Where in the flattened image each window has its last NaN, or else its first largest
+    /// element. The padding lies just past the end, so it loses every tie.
+    fn positions_of_peaks(&self, windows: &[Window], lowest: &Tensor) -> Result<Tensor> {
+        let (leading, image) = self.extents().split_at(self.rank() - 2);
+        let area = as_size(&image[0] * &image[1]);
+        let shape = [&vec![1.into(); leading.len()], image].concat();
+        let positions = Tensor::arange(&area)?.reshape_to(&shape)?;
+        let positions = positions.patches(windows, 0, area.to_tensor()?)?;
+        let values = self.patches(windows, 0, lowest)?;
+
+        // Mirrored below 0, the last NaN comes before everything else.
+        let mirrored = |positions: &Tensor| Tensor::from(-1).sub(positions);
+        let of_peaks = values.eq(values.amax(&[0], true)?)?.choose(&positions, i64::MAX)?;
+        let first = values.isnan()?.choose(mirrored(&positions)?, of_peaks)?.amin(&[0], false)?;
+        first.maximum(mirrored(&first)?)
+    }
+}
+
+/// `sums / counts` of `i64`s, rounded towards zero. No primitive divides integers, so a quotient
+/// of floats is corrected by that of what it leaves over.
+fn truncated_quotient(sums: &Tensor, counts: &Tensor) -> Result<Tensor> {
+    let multiple =
+        sums.sub(elementwise(Op::Binary(BinaryOp::Rem), &[sums, counts], DType::I64)?)?;
+    let estimate = |x: &Tensor| x.to(DType::F64)?.div(counts)?.round()?.to(DType::I64);
+    let rough = estimate(&multiple)?;
+    rough.add(estimate(&multiple.sub(rough.mul(counts)?)?)?)
+}

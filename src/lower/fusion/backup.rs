@@ -1,0 +1,41 @@
+//! Kernels that save what a GPU's run overwrites, and put it back if the run fails.
+
+use super::kernel;
+use super::node::{Kind, Node};
+use crate::lower::loops::{Access, Body, Class, Expr, Index, Memory, Ranges, Store, Var, flatten};
+use crate::lower::plan::{BufferType, Plan, Window};
+use crate::lower::thresholds::GpuTuning;
+
+/// Adds a first step and a last one for each window that `plan` overwrites: see [`Plan::backups`].
+pub(super) fn add(plan: &mut Plan, gpu_tuning: GpuTuning) {
+    let (steps, mut restoring) = (std::mem::take(&mut plan.steps), Vec::new());
+    for Window { view, extents } in plan.overwritten.clone() {
+        let (dtype, len) = (plan.buffers[view.buffer].dtype, extents.iter().product::<Index>());
+        if len == 0 {
+            continue;
+        }
+        let mut ranges = Ranges::default();
+        let loops = (0..).map(Var::Loop).zip(&extents);
+        let at: Vec<_> = loops.map(|(var, extent)| ranges.declare(var, extent.clone())).collect();
+        let offset = at.iter().zip(&view.strides).map(|(i, stride)| i * stride).sum::<Index>();
+        let live = Access { memory: Memory::Buffer(view.buffer), offset: offset + &view.offset };
+        let saved =
+            Access { memory: Memory::Buffer(plan.buffers.len()), offset: flatten(&at, &extents) };
+        plan.buffers.push(BufferType { dtype, len: len.clone() });
+
+        for (from, access) in [(live.clone(), saved.clone()), (saved, live)] {
+            let (mut body, extents, ops) =
+                (Body::default(), extents.clone(), vec!["back_up".into()]);
+            let store = Store {
+                access,
+                value: body.push(Class::of(dtype), Expr::Load(from)),
+                combine: None,
+            };
+            let node = Node { extents, body, store, kind: Kind::Overwrite, ops };
+            kernel::add(plan, &[&node], &len, &|_| true, &[], Some(gpu_tuning));
+        }
+        restoring.extend(plan.steps.pop());
+    }
+    plan.backups = restoring.len();
+    plan.steps.extend(steps.into_iter().chain(restoring));
+}

@@ -1,0 +1,240 @@
+//! The code for one element of a value, down to loads from buffers.
+//!
+//! This is where views vanish: each only changes the position that is asked of its operand.
+
+use std::collections::HashMap;
+
+use cranegrad_ir::{CompareOp, DType, Inst, Op, Scalar, Shape, Value};
+use indexmap::IndexSet;
+use smallvec::SmallVec;
+
+use super::lower::{Lowering, Place};
+use super::node::{Kind, Node};
+use crate::lower::loops::{
+    Access, Body, Class, Expr, Index, IndexExt, Memory, Ranges, Reg, Store, Var, flatten, unflatten,
+};
+use crate::lower::plan::Site;
+
+pub(super) type Position = Vec<Index>;
+
+/// Builds one [`Node`].
+pub(super) struct NodeBuilder<'a, 'g> {
+    lowering: &'a mut Lowering<'g>,
+    extents: Vec<Index>,
+    /// The value of each loop's variable.
+    pub at: Position,
+    pub body: Body,
+    ranges: Ranges,
+    known: HashMap<(Value, Position), Reg>,
+    ops: IndexSet<&'g str>,
+}
+
+pub(super) fn extents(shape: &Shape) -> Vec<Index> {
+    shape.iter().map(Index::of_size).collect()
+}
+
+/// `position`, with `coordinate` in `dim`.
+pub(super) fn moved(position: &[Index], dim: usize, coordinate: Index) -> Position {
+    let mut position = position.to_vec();
+    position[dim] = coordinate;
+    position
+}
+
+impl<'a, 'g> NodeBuilder<'a, 'g> {
+    pub fn new(lowering: &'a mut Lowering<'g>, extents: Vec<Index>) -> Self {
+        let mut ranges = Ranges::default();
+        let loops = (0..).map(Var::Loop).zip(&extents);
+        let at = loops.map(|(var, extent)| ranges.declare(var, extent.clone())).collect();
+        let (body, known, ops) = Default::default();
+        NodeBuilder { lowering, extents, at, body, ranges, known, ops }
+    }
+
+    pub fn finish(self, store: Store, kind: Kind) -> Node {
+        let ops = self.ops.into_iter().map(String::from).collect();
+        Node { extents: self.extents, body: self.body, store, kind, ops }
+    }
+
+    /// Counts `inst` among the operations of this node.
+    pub fn credit(&mut self, inst: &'g Inst) {
+        self.ops.extend(inst.origin.as_ref().map(|origin| origin.as_str()));
+    }
+
+    /// The element of `value` at `position`.
+    pub fn element(&mut self, value: Value, position: &[Index]) -> Reg {
+        let (value, position) = self.through_views(value, position.to_vec());
+        if let Some(access) = self.access(value, &position) {
+            return self
+                .body
+                .push(Class::of(self.lowering.graph.ty(value).dtype), Expr::Load(access));
+        }
+        let key = (value, position);
+        if let Some(&reg) = self.known.get(&key) {
+            return reg;
+        }
+        let inst = self.lowering.graph.def(value).expect("inputs have places");
+        let reg = self.compute(inst, &key.1);
+        self.credit(inst);
+        self.known.insert(key, reg);
+        reg
+    }
+
+    /// Where the element of `value` at `position` is in memory, if it is.
+    pub fn locate(&self, value: Value, position: &[Index]) -> Option<Access> {
+        let (value, position) = self.through_views(value, position.to_vec());
+        self.access(value, &position)
+    }
+
+    /// The coordinate that `index` holds at `position`, checked against `bound` on behalf of `inst`.
+    pub fn coordinate(
+        &mut self,
+        inst: &Inst,
+        index: Value,
+        position: &[Index],
+        bound: Index,
+    ) -> Index {
+        let index = self.element(index, position);
+        let checked = self.checked(inst, index, bound.clone());
+        self.ranges.declare(Var::Data(checked), bound)
+    }
+
+    fn checked(&mut self, inst: &Inst, index: Reg, bound: Index) -> Reg {
+        let fault = if let Op::Check(fault) = &inst.op { Some(fault.clone()) } else { None };
+        let site = self.lowering.sites.insert_full(Site { op: inst.label().into(), fault }).0;
+        self.body.push(Class::I64, Expr::Checked { index, bound, site })
+    }
+
+    fn access(&self, value: Value, position: &[Index]) -> Option<Access> {
+        let Place { buffer, strides } = self.lowering.places[value.index()].as_ref()?;
+        let offset = match strides {
+            Some(strides) => position.iter().zip(strides).map(|(i, stride)| i * stride).sum(),
+            None => flatten(position, &extents(&self.lowering.graph.ty(value).shape)),
+        };
+        Some(Access { memory: Memory::Buffer(*buffer), offset })
+    }
+
+    /// The first value behind `value` that has a place or is no view, and the position in it.
+    fn through_views(&self, mut value: Value, mut position: Position) -> (Value, Position) {
+        let graph = self.lowering.graph;
+        while self.lowering.places[value.index()].is_none()
+            && let Some(inst) = graph.def(value).filter(|inst| inst.op.is_view())
+        {
+            let source = extents(&graph.ty(inst.operands[0]).shape);
+            position = self.view(&inst.op, position, &source);
+            value = inst.operands[0];
+        }
+        (value, position)
+    }
+
+    /// The position in `base` that its `views` have at `position`.
+    pub fn position_in(&self, base: Value, views: &[Op], position: Position) -> Position {
+        let mut shape = self.lowering.graph.ty(base).shape.clone();
+        let source = |view: &Op| {
+            let result = view.view_shape(&shape);
+            extents(&std::mem::replace(&mut shape, result))
+        };
+        let sources: Vec<_> = views.iter().map(source).collect();
+        views.iter().zip(&sources).rfold(position, |at, (view, source)| self.view(view, at, source))
+    }
+
+    /// The position that the view `op` reads in an operand with the extents `source`.
+    fn view(&self, op: &Op, at: Position, source: &[Index]) -> Position {
+        match op {
+            Op::Detach | Op::Barrier => at,
+            Op::Broadcast(_) => {
+                let trailing = at[at.len() - source.len()..].iter().zip(source);
+                trailing
+                    .map(|(i, extent)| if *extent == 1 { 0.into() } else { i.clone() })
+                    .collect()
+            }
+            Op::Reshape(shape) => self.unreshaped(&at, &extents(shape), source),
+            Op::Permute(order) => {
+                let mut position = at.clone();
+                order.iter().zip(at).for_each(|(&dim, i)| position[dim] = i);
+                position
+            }
+            &Op::Slice { dim, ref start, step, .. } => {
+                moved(&at, dim, &at[dim] * step + Index::of_size(start))
+            }
+            &Op::Flip(dim) => moved(&at, dim, &source[dim] - 1 - &at[dim]),
+            _ => unreachable!("{} is no view", op.name()),
+        }
+    }
+
+    /// The position in `source` that has the row-major offset of `at` in `result`. Runs of dims with
+    /// equal matmuls are mapped one by one, which spares divisions that would only cancel.
+    fn unreshaped(&self, at: &[Index], result: &[Index], source: &[Index]) -> Position {
+        let count = |extents: &[Index]| extents.iter().product::<Index>();
+        let (mut position, mut from) = (Position::new(), 0);
+        for to in 1..=result.len() {
+            let (rest, wanted) = (&source[position.len()..], count(&result[from..to]));
+            let run = (0..=rest.len()).find(|&len| count(&rest[..len]) == wanted);
+            if let Some(len) = if to == result.len() { Some(rest.len()) } else { run } {
+                let offset = flatten(&at[from..to], &result[from..to]);
+                position.extend(unflatten(&offset, &rest[..len], &self.ranges));
+                from = to;
+            }
+        }
+        position.resize(source.len(), 0.into());
+        position
+    }
+
+    fn compute(&mut self, inst: &Inst, position: &[Index]) -> Reg {
+        let graph = self.lowering.graph;
+        match (&inst.op, &inst.operands[..]) {
+            (Op::Const(value, ty), _) => self.body.constant(*value, ty.dtype),
+            (Op::Size(size), _) => self.body.push(Class::I64, Expr::Index(Index::of_size(size))),
+            (Op::Iota(_), _) => self.body.push(Class::I64, Expr::Index(position[0].clone())),
+            (&Op::Gather(dim), &[source, index]) => {
+                let bound = Index::of_size(&graph.ty(source).shape[dim]);
+                let coordinate = self.coordinate(inst, index, position, bound);
+                match graph.ty(source) {
+                    // The check fails, and there is nothing that a load could even aim at.
+                    ty if ty.numel() == 0 => self.body.constant(Scalar::Int(0), ty.dtype),
+                    _ => self.element(source, &moved(position, dim, coordinate)),
+                }
+            }
+            // As an index among one element: 0 if it holds.
+            (Op::Check(_), &[holds]) => {
+                let [zero, one] = [0, 1].map(|n| self.body.constant(Scalar::Int(n), DType::I64));
+                let holds = self.element(holds, position);
+                let index = self.body.push(Class::I64, Expr::Select([holds, zero, one]));
+                let index = self.checked(inst, index, 1.into());
+                self.body.push(Class::Bool, Expr::Compare(CompareOp::Eq, [index, zero]))
+            }
+            (&Op::Convert(to), &[x]) => self.converted(x, position, to),
+            (op, operands) => {
+                let regs: SmallVec<[_; 3]> =
+                    operands.iter().map(|&x| self.element(x, position)).collect();
+                self.body.elementwise(op, &regs, graph.ty(operands[operands.len() - 1]).dtype)
+            }
+        }
+    }
+
+    /// The element of `x` at `position`, converted to the dtype `to`.
+    fn converted(&mut self, x: Value, position: &[Index], to: DType) -> Reg {
+        let (from, native) = (self.lowering.graph.ty(x).dtype, self.lowering.target.converted);
+        let (source, source_position) = self.through_views(x, position.to_vec());
+        if let Some(narrowing) = self.narrowing_in_registers(source)
+            && !native.contains(&from)
+        {
+            let wide = self.element(narrowing.operands[0], &source_position);
+            self.credit(narrowing);
+            let rounded = self.body.round_to(wide, from);
+            return self.body.convert_by(rounded, DType::F32, to, native);
+        }
+        let element = self.element(x, position);
+        self.body.convert_by(element, from, to, native)
+    }
+
+    /// The conversion from `f32` that gives `value`, if that is a narrow float with no buffer.
+    fn narrowing_in_registers(&self, value: Value) -> Option<&'g Inst> {
+        let graph = self.lowering.graph;
+        let is_narrow = graph.ty(value).dtype.narrow_format().is_some();
+        if !is_narrow || self.lowering.places[value.index()].is_some() {
+            return None;
+        }
+        graph.def(value).filter(|inst| {
+            matches!(inst.op, Op::Convert(_)) && graph.ty(inst.operands[0]).dtype == DType::F32
+        })
+    }
+}

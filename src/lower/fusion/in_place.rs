@@ -1,0 +1,108 @@
+//! Lowering what does not simply fill a new buffer: updates, which store only what they touch, and
+//! opaque calls, which borrow buffers and bring their own.
+
+use std::sync::Arc;
+
+use cranegrad_ir::{Call, CallKind, Inst, Need, Op, Value};
+
+use super::element::NodeBuilder;
+use super::lower::{Lowering, Output, Place};
+use super::node::{Item, Kind, buffer_of};
+use crate::lower::loops::{Index, flatten};
+use crate::lower::plan::{BufferId, Opaque, Strided, Window};
+
+impl<'g> Lowering<'g> {
+    /// Lowers the update `inst`, which is at `position` in the graph.
+    pub(super) fn update(&mut self, inst: &'g Inst, position: usize, views: &[Op]) -> BufferId {
+        let (base, values) = (inst.operands[0], inst.operands[1]);
+        let buffer = self.reusable(inst, position, views).unwrap_or_else(|| self.copy(base));
+        let out = Output { buffer, extents: self.extents(base) };
+        let overwrite = |this: &mut Self| {
+            this.node(&out, this.extents(values), (Kind::Overwrite, None), |b, at| {
+                b.credit(inst);
+                (b.element(values, &at), b.position_in(base, views, at))
+            });
+        };
+        let count = self.items.len();
+        overwrite(self);
+        // A loop may not load from what it stores to, so such values are computed beforehand.
+        if let Some(Item::Node(node)) = self.items.get(count)
+            && node.loads().any(|access| buffer_of(access) == buffer)
+        {
+            self.items.pop();
+            let copy = self.copy(values);
+            self.place(values, copy);
+            overwrite(self);
+        }
+        buffer
+    }
+
+    /// The buffer of the base of the update `inst`, if nothing reads that afterwards.
+    fn reusable(&mut self, inst: &Inst, position: usize, views: &[Op]) -> Option<BufferId> {
+        let mut owner = inst.operands[0];
+        while self.places[owner.index()].is_none() {
+            owner =
+                self.graph.def(owner).filter(|def| matches!(def.op, Op::Reshape(_)))?.operands[0];
+        }
+        let Place { buffer, strides: None } = self.places[owner.index()].clone()? else {
+            return None;
+        };
+        if self.last_reads[owner.index()] != position || self.shared_with_callees.contains(&buffer)
+        {
+            return None;
+        }
+        if buffer < self.graph.params().len() {
+            let (base, extents) = (inst.operands[0], self.extents(inst.operands[1]));
+            let whole = self.extents(base);
+            let b = NodeBuilder::new(self, extents.clone());
+            let offset = flatten(&b.position_in(base, views, b.at.clone()), &whole);
+            let view = Strided::of(buffer, &offset, &b.at).filter(is_forward)?;
+            self.overwritten.push(Window { view, extents });
+        }
+        self.replaced.insert(owner);
+        Some(buffer)
+    }
+
+    pub(super) fn opaque(&mut self, inst: &Inst, call: &Arc<Call>) {
+        let CallKind::Opaque { needs, .. } = &call.kind else {
+            unreachable!("other calls are gone")
+        };
+        let operands =
+            inst.operands.iter().zip(needs).map(|(&x, &need)| self.lend(x, need)).collect();
+        let results: Vec<_> =
+            inst.results.iter().map(|&result| self.output(result).buffer).collect();
+        inst.results.iter().zip(&results).for_each(|(&result, &buffer)| self.place(result, buffer));
+        self.shared_with_callees.extend(&results);
+        self.items.push(Item::Call(Opaque {
+            call: call.clone(),
+            operands,
+            results,
+            donated: Vec::new(),
+        }));
+    }
+
+    /// Where `value` lies. `insert-contiguous` has seen to its layout, but index arithmetic may fail
+    /// to find the strides that it did.
+    fn lend(&mut self, value: Value, need: Need) -> Window {
+        let extents = self.extents(value);
+        let is_row_major = |view: &Strided| {
+            let dense =
+                |dim: usize| view.strides[dim] == extents[dim + 1..].iter().product::<Index>();
+            (0..extents.len()).all(|dim| extents[dim] == 1 || dense(dim))
+        };
+        let suits =
+            |view: &Strided| is_forward(view) && (need == Need::Strided || is_row_major(view));
+        let view =
+            self.strided(value).filter(suits).unwrap_or_else(|| self.stored_row_major(value));
+        self.shared_with_callees.insert(view.buffer);
+        Window { view, extents }
+    }
+}
+
+/// Whether no stride is negative, as an array's must be. A size is never negative, even where its
+/// expression does not show that.
+fn is_forward(view: &Strided) -> bool {
+    view.strides
+        .iter()
+        .all(|stride| stride.eval(&|_| Some(1 << 10)).is_some_and(|value| value >= 0))
+}

@@ -1,0 +1,334 @@
+//! From a group of nodes to a kernel: a loop over a task's rows, around the loop nests.
+//!
+//! A reduction across rows would have tasks meet in one element. Each task then gets a partial
+//! result of its own, and a second kernel combines those in order. It adds `f32` results in
+//! `f64`. On a GPU, the tasks of a lone scatter may meet: it adds atomically.
+
+use cranegrad_ir::{DType, ReduceOp};
+use indexmap::{IndexMap, IndexSet};
+
+use super::memories::{Finishing, Memories};
+use super::nest::{self, IsShared, LoopNest, ROW};
+use super::node::{Kind, Node, buffer_of};
+use super::partition::{self, Bounds, Rows};
+use super::reuse::Accesses;
+use crate::lower::loops::{
+    Access, Action, Body, Class, Expr, Index, IndexExt, Kernel, Loop, Stmt, Store, Var,
+};
+use crate::lower::plan::{BufferId, BufferType, Launch, Plan, Reuse, Step};
+use crate::lower::thresholds::GpuTuning;
+
+/// The variable of a loop that fills a run of elements.
+const FILL: Var = Var::Loop(1);
+
+/// Adds to `plan` the kernel that computes `nodes`, cut into `rows`. A buffer that is not `shared`
+/// with other kernels gets no memory of its own, and no later step touches those that are `dying`.
+pub(super) fn add(
+    plan: &mut Plan,
+    nodes: &[&Node],
+    rows: &Index,
+    shared: &IsShared,
+    dying: &[BufferId],
+    gpu_tuning: Option<GpuTuning>,
+) {
+    let contended = match nodes {
+        [only] if only.kind == Kind::Scatter && gpu_tuning.is_some() => Some(only),
+        _ => None,
+    };
+    let rows = &contended.map_or_else(|| rows.clone(), |scatter| scatter.iterations());
+    let mut builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::MayOverlap, gpu_tuning);
+    builder.contended = contended.map(|scatter| scatter.target());
+    let nests = builder.nests.iter().map(|(nest, _)| nest).collect();
+    builder.reuses = Accesses { nodes, nests, rows, buffers: &plan.buffers }
+        .reuses(dying, plan.thresholds.reused_elements);
+    builder.reuses.retain(|reuse| shared(reuse.new));
+    let (step, finishing) = builder.launch(plan, nodes, shared, IndexMap::new());
+    plan.steps.push(step);
+    finish(plan, finishing, gpu_tuning);
+}
+
+/// Adds what combines partial results. On a GPU, each element of a result is a row.
+fn finish(
+    plan: &mut Plan,
+    Finishing { nodes, narrowed }: Finishing,
+    gpu_tuning: Option<GpuTuning>,
+) {
+    let are_alike = nodes.iter().all(|node| node.extents == nodes[0].extents);
+    let mut by_rows = IndexMap::<Index, Vec<_>>::new();
+    for node in &nodes {
+        let rows = match gpu_tuning {
+            Some(_) => node.extents[0].clone(),
+            None if are_alike => node.iterations(),
+            None => 1.into(),
+        };
+        by_rows.entry(rows).or_default().push(node);
+    }
+    for (rows, nodes) in by_rows {
+        let shared = |_| true;
+        let (step, left_over) =
+            KernelBuilder::new(plan, &nodes, &rows, &shared, Tasks::Apart, gpu_tuning).launch(
+                plan,
+                &nodes,
+                &shared,
+                narrowed.clone(),
+            );
+        assert!(left_over.nodes.is_empty(), "partial results are combined column by column");
+        plan.steps.push(step);
+    }
+}
+
+/// The step that computes `nodes`, which reduce only within `rows`, with one task for each row.
+pub(super) fn by_rows(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) -> Step {
+    let builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::Rows, None);
+    builder.launch(plan, nodes, shared, IndexMap::new()).0
+}
+
+/// How a kernel's work may be dealt out.
+#[derive(Clone, Copy, PartialEq)]
+enum Tasks {
+    /// Several may add to one element, by way of partial results.
+    MayOverlap,
+    Apart,
+    /// Task `n` is row `n`.
+    Rows,
+}
+
+/// The loop nests of a kernel, and their place within its rows.
+struct KernelBuilder {
+    rows: Index,
+    tasks: Tasks,
+    nests: Vec<(LoopNest, Vec<Bounds>)>,
+    /// Roughly how many operations on elements a row takes.
+    row_work: Index,
+    /// The most iterations that a loop nest makes in a row.
+    row_length: Index,
+    /// The most iterations that an innermost loop has.
+    span: Index,
+    gpu_tuning: Option<GpuTuning>,
+    contended: Option<BufferId>,
+    /// The buffers that the kernel reduces into.
+    reductions: IndexMap<BufferId, (ReduceOp, Reach)>,
+    reuses: Vec<Reuse>,
+}
+
+/// Which elements of a reduction's buffer one row contributes to.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    /// Its equal share of the buffer, and no other row does.
+    Share,
+    /// Those that the loop nest's inner loops count through, and no other row does.
+    Loops,
+    /// Any.
+    Any,
+}
+
+impl KernelBuilder {
+    fn new(
+        plan: &Plan,
+        nodes: &[&Node],
+        rows: &Index,
+        shared: &IsShared,
+        tasks: Tasks,
+        gpu_tuning: Option<GpuTuning>,
+    ) -> KernelBuilder {
+        let (contended, reuses) = (None, Vec::new());
+        let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
+        let reductions = reducers.map(|node| {
+            let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
+            let op = node.store.combine.expect("a reduction combines");
+            (node.target(), (op, if is_local { Reach::Share } else { Reach::Any }))
+        });
+        let mut reductions: IndexMap<_, _> = reductions.collect();
+        let nests = nest::nests(nodes, rows, shared);
+
+        // One loop nest with one element to a row is a plain map: any of its loops can be the rows.
+        if matches!(&nests[..], [only] if only.loops.is_empty())
+            && *rows != 1
+            && tasks != Tasks::Rows
+        {
+            let mut nest = nest::nests(nodes, &1.into(), shared).remove(0);
+            let targets: Vec<_> =
+                nest.stores.iter().map(|store| buffer_of(&store.access)).collect();
+            let len = |buffer: &BufferId| {
+                reductions.contains_key(buffer).then(|| plan.buffers[*buffer].len.clone())
+            };
+            let lengths: Vec<_> = targets.iter().map(len).collect();
+            let Rows { count: rows, inner, length, span, overlaps } = partition::rows_from_loops(
+                &mut nest,
+                &lengths,
+                tasks == Tasks::MayOverlap,
+                gpu_tuning,
+            );
+            for (buffer, overlaps) in targets.iter().zip(overlaps) {
+                let reach = if overlaps { Reach::Any } else { Reach::Loops };
+                reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
+            }
+            let (row_work, nests) = (&length * nest.cost(), vec![(nest, inner)]);
+            return KernelBuilder {
+                rows,
+                tasks,
+                nests,
+                row_work,
+                row_length: length,
+                span,
+                gpu_tuning,
+                contended,
+                reductions,
+                reuses,
+            };
+        }
+
+        let length = |nest: &LoopNest| nest.loops.iter().map(|l| &l.1).product::<Index>();
+        let row_work = nests.iter().map(|nest| length(nest) * nest.cost()).sum();
+        let row_length = nests.iter().map(length).fold(Index::from(1), |a, b| a.at_least(b));
+        let innermost = nests.iter().filter_map(|nest| nest.loops.last());
+        let span = innermost.fold(Index::from(1), |span, (_, extent)| span.at_least(extent));
+        let bounded = |nest: LoopNest| (partition::whole(&nest.loops), nest);
+        let nests = nests.into_iter().map(bounded).map(|(loops, nest)| (nest, loops)).collect();
+        let rows = rows.clone();
+        KernelBuilder {
+            rows,
+            tasks,
+            nests,
+            row_work,
+            row_length,
+            span,
+            gpu_tuning,
+            contended,
+            reductions,
+            reuses,
+        }
+    }
+
+    /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
+    /// reductions in `narrowed` are rounded into their other buffers once they are complete.
+    fn launch(
+        self,
+        plan: &mut Plan,
+        nodes: &[&Node],
+        shared: &IsShared,
+        mut narrowed: IndexMap<BufferId, BufferId>,
+    ) -> (Step, Finishing) {
+        let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
+        let ops: Vec<_> = ops.into_iter().collect();
+        let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
+        let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
+        let partials = lengths.reduce(|a, b| a + b);
+        let per_task = match (self.tasks, self.gpu_tuning) {
+            (Tasks::Rows, _) => 1.into(),
+            (_, Some(gpu_tuning)) => gpu_tuning.rows_per_task(&self.rows, &self.span, partials),
+            (_, None) => match partials {
+                Some(len) => partition::rows_per_partial(&self.rows, &self.row_length, len),
+                None => partition::rows_per_task(&self.rows, &self.row_work),
+            },
+        };
+        // Even with no rows, one task must fill in a reduction's identity.
+        let tasks = self.rows.ceil_div(&per_task).at_least(1);
+        let task = if tasks == 1 { 0.into() } else { Index::var(Var::Task) };
+
+        let mut memories = Memories {
+            plan,
+            shared,
+            rows: &self.rows,
+            moved: IndexMap::new(),
+            buffers: IndexSet::new(),
+            scratch: Vec::new(),
+        };
+        let (mut body, mut endings, mut finishing) = (Vec::new(), Vec::new(), Finishing::default());
+        for (&buffer, &(op, _)) in overlapping() {
+            let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
+            let (each, loops) = (Index::var(FILL), vec![(FILL, 0.into(), len)]);
+            if tasks != 1 && self.gpu_tuning.is_some() {
+                let Access { memory, offset } =
+                    memories.split_by_way_of_scratch(buffer, op, &tasks, &ops, &mut finishing);
+                let (from, to) =
+                    (memories.resolve(buffer, &each), Access { memory, offset: offset + &each });
+                endings.push(copy([(from, dtype), (to, dtype)], loops.clone()));
+            } else if tasks != 1 {
+                memories.split_among_tasks(buffer, op, &tasks, &ops, &mut finishing);
+            }
+            body.push(fill(memories.resolve(buffer, &each), op, dtype, loops));
+        }
+
+        // A scatter may go on to add to a reduction's buffer: only the first store fills it.
+        let (mut row_body, mut unfilled) = (Vec::new(), self.reductions.clone());
+        let mut roundings = Vec::new();
+        for (nest, loops) in self.nests {
+            for store in &nest.stores {
+                let buffer = buffer_of(&store.access);
+                let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
+                let (op, offset, loops) = match unfilled.swap_remove(&buffer) {
+                    Some((op, Reach::Share)) => {
+                        let share = memories.share(&len);
+                        let offset = memories.row() * &share + Index::var(FILL);
+                        (op, offset, vec![(FILL, 0.into(), share)])
+                    }
+                    Some((op, Reach::Loops)) => {
+                        let offset = store.access.offset.clone();
+                        let kept = loops.iter().filter(|l| offset.has(l.0)).cloned().collect();
+                        (op, offset, kept)
+                    }
+                    _ => continue,
+                };
+                let access = memories.resolve(buffer, &offset);
+                if let Some(narrow) = narrowed.swap_remove(&buffer) {
+                    let narrow = memories.resolve(narrow, &offset);
+                    let ends = [(access.clone(), DType::F64), (narrow, DType::F32)];
+                    roundings.push(copy(ends, loops.clone()));
+                }
+                row_body.push(fill(access, op, dtype, loops));
+            }
+            let overwrites =
+                |store: &Store| self.reuses.iter().any(|own| own.new == buffer_of(&store.access));
+            let (last, stores): (Vec<_>, _) = nest.stores.into_iter().partition(overwrites);
+            let mut actions = nest.body.into_actions(stores);
+            actions.extend(last.into_iter().map(Action::Store));
+            actions.iter_mut().for_each(|action| memories.resolve_in(action));
+            row_body.push(builder(loops, actions));
+        }
+        assert!(narrowed.is_empty(), "one row completes each total");
+        row_body.extend(roundings);
+        let first_row = &task * &per_task;
+        let last_row = if tasks == 1 {
+            self.rows.clone()
+        } else if per_task == 1 && self.rows.as_const().is_some() {
+            &first_row + 1
+        } else {
+            (&first_row + per_task).at_most(&self.rows)
+        };
+        body.push(Stmt::Loop(Loop { var: ROW, start: first_row, end: last_row, body: row_body }));
+        body.extend(endings);
+
+        let Memories { buffers, scratch, .. } = memories;
+        let dtypes = buffers.iter().map(|&buffer| plan.buffers[buffer].dtype).collect();
+        let overwriting =
+            self.reuses.iter().filter_map(|own| buffers.get_index_of(&own.new)).collect();
+        let contended = self.contended.iter().filter_map(|own| buffers.get_index_of(own)).collect();
+        let mut kernel = Kernel { buffers: dtypes, overwriting, contended, scratch, tasks, body };
+        let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
+        let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
+        let (span, reuses) = (self.span, self.reuses);
+        (Step::Launch(Launch { kernel, buffers, sizes, work, span, ops, reuses }), finishing)
+    }
+}
+
+/// Converts the first element to the dtype of the second and stores it there, in each iteration of `loops`.
+fn copy([(source, from), (access, to)]: [(Access, DType); 2], loops: Vec<Bounds>) -> Stmt {
+    let mut body = Body::default();
+    let element = body.push(Class::of(from), Expr::Load(source));
+    let value = body.convert(element, from, to);
+    builder(loops, body.into_actions(vec![Store { access, value, combine: None }]))
+}
+
+/// Sets `access` to the identity of `op`, in each iteration of `loops`.
+fn fill(access: Access, op: ReduceOp, dtype: DType, loops: Vec<Bounds>) -> Stmt {
+    let mut body = Body::default();
+    let value = body.constant(op.identity(dtype), dtype);
+    builder(loops, body.into_actions(vec![Store { access, value, combine: None }]))
+}
+
+fn builder(mut loops: Vec<Bounds>, body: Vec<Action>) -> Stmt {
+    let (var, start, end) = loops.pop().unwrap_or((FILL, 0.into(), 1.into()));
+    let wrap = |inner, (var, start, end)| Stmt::Loop(Loop { var, start, end, body: vec![inner] });
+    loops.into_iter().rev().fold(Stmt::VectorLoop(Loop { var, start, end, body }), wrap)
+}

@@ -1,0 +1,324 @@
+//! From a graph to items: the nodes or the matmul that fill each stored value's buffer.
+
+use std::collections::HashSet;
+
+use cranegrad_ir::{BinaryOp, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Type, Value};
+use indexmap::IndexSet;
+
+use super::element::{NodeBuilder, Position, extents, moved};
+use super::node::{Item, Kind, buffer_of};
+use super::{Target, stored};
+use crate::lower::loops::{Access, Class, Expr, Index, IndexExt, Memory, Reg, Store, flatten};
+use crate::lower::plan::{BufferId, BufferType, Matmul, Site, Strided, Window};
+use crate::runtime::memory::Layout;
+
+/// How far before a sum its matmul is looked for.
+const MAX_ITEMS_BACK: usize = 32;
+
+pub(super) struct Lowering<'g> {
+    pub graph: &'g Graph,
+    pub target: Target,
+    pub uses: Vec<u32>,
+    pub last_reads: Vec<usize>,
+    /// For each value that is in memory by now, where.
+    pub places: Vec<Option<Place>>,
+    pub buffers: Vec<BufferType>,
+    /// The buffers that opaque calls have been lent or have returned, and may still hold.
+    pub shared_with_callees: HashSet<BufferId>,
+    /// The values whose buffers have been updated in place since.
+    pub replaced: HashSet<Value>,
+    pub items: Vec<Item>,
+    pub results: Vec<(BufferId, Type)>,
+    pub overwritten: Vec<Window>,
+    pub sites: IndexSet<Site>,
+}
+
+#[derive(Clone)]
+pub(super) struct Place {
+    pub buffer: BufferId,
+    /// Row-major if absent, as all but inputs are.
+    pub strides: Option<Vec<Index>>,
+}
+
+/// A buffer that is being filled, and the extents of the value that it holds.
+pub(super) struct Output {
+    pub buffer: BufferId,
+    pub extents: Vec<Index>,
+}
+
+/// Lowers `graph`. The strides that `layouts` leave open become the symbols from `symbols` on.
+pub(super) fn lower<'g>(
+    graph: &'g Graph,
+    layouts: &[Layout],
+    symbols: usize,
+    target: Target,
+) -> Lowering<'g> {
+    let stored = stored::choose(graph, target);
+    let mut lowering = Lowering {
+        graph,
+        target,
+        uses: graph.use_counts(),
+        last_reads: stored::last_reads(graph, &stored),
+        places: vec![None; graph.value_count()],
+        buffers: Vec::new(),
+        shared_with_callees: HashSet::new(),
+        replaced: HashSet::new(),
+        items: Vec::new(),
+        results: Vec::new(),
+        overwritten: Vec::new(),
+        sites: IndexSet::new(),
+    };
+
+    let mut free_strides = (symbols as u32..).map(|number| Size::var(Symbol(number)));
+    for (&param, layout) in graph.params().iter().zip(layouts) {
+        let free = |_| free_strides.next().expect("an endless range");
+        let strides = layout.strides(&graph.ty(param).shape, free).as_ref().map(extents);
+        lowering.places[param.index()] =
+            Some(Place { buffer: lowering.output(param).buffer, strides });
+    }
+    for (position, inst) in graph.insts().iter().enumerate() {
+        let buffer = match &inst.op {
+            Op::Call(call) => {
+                lowering.opaque(inst, call);
+                continue;
+            }
+            Op::Update(views) => lowering.update(inst, position, views),
+            _ if let Some(sum) = lowering.matmul_added_in_place(inst) => sum,
+            _ if stored[inst.result().index()] => lowering.fill(inst),
+            _ => continue,
+        };
+        lowering.place(inst.result(), buffer);
+    }
+    let checks = graph.insts().iter().filter(|inst| matches!(inst.op, Op::Check(_)));
+    for result in graph.results().iter().copied().chain(checks.map(Inst::result)) {
+        let buffer = lowering.row_major(stored::without_reshapes(graph, result));
+        lowering.results.push((buffer, graph.ty(result).clone()));
+    }
+    lowering.remove_dead_items();
+    lowering
+}
+
+impl<'g> Lowering<'g> {
+    pub(super) fn place(&mut self, value: Value, buffer: BufferId) {
+        self.places[value.index()] = Some(Place { buffer, strides: None });
+    }
+
+    /// An empty value has no node, so what only it reads is not read at all. Later steps count on
+    /// each buffer having a reader.
+    fn remove_dead_items(&mut self) {
+        let mut live = vec![false; self.buffers.len()];
+        self.results.iter().for_each(|&(buffer, _)| live[buffer] = true);
+        self.items.reverse();
+        self.items.retain(|item| {
+            let is_live = item.has_effects() || item.targets().iter().any(|&buffer| live[buffer]);
+            item.sources().into_iter().for_each(|buffer| live[buffer] |= is_live);
+            is_live
+        });
+        self.items.reverse();
+    }
+
+    pub(super) fn extents(&self, value: Value) -> Vec<Index> {
+        extents(&self.graph.ty(value).shape)
+    }
+
+    /// A new buffer for `value`.
+    pub(super) fn output(&mut self, value: Value) -> Output {
+        let extents = self.extents(value);
+        self.buffers
+            .push(BufferType { dtype: self.graph.ty(value).dtype, len: extents.iter().product() });
+        Output { buffer: self.buffers.len() - 1, extents }
+    }
+
+    /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
+    /// at the position that it gives.
+    pub(super) fn node(
+        &mut self,
+        out: &Output,
+        extents: Vec<Index>,
+        (kind, combine): (Kind, Option<ReduceOp>),
+        element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
+    ) {
+        if extents.iter().any(|extent| *extent == 0) {
+            return;
+        }
+        let mut builder = NodeBuilder::new(self, extents);
+        let at = builder.at.clone();
+        let (value, position) = element(&mut builder, at);
+        let access =
+            Access { memory: Memory::Buffer(out.buffer), offset: flatten(&position, &out.extents) };
+        let node = builder.finish(Store { access, value, combine }, kind);
+        self.items.push(Item::Node(node));
+    }
+
+    /// Computes `value` into a new buffer.
+    pub(super) fn copy(&mut self, value: Value) -> BufferId {
+        let out = self.output(value);
+        self.node(&out, out.extents.clone(), (Kind::Map, None), |b, at| {
+            (b.element(value, &at), at)
+        });
+        out.buffer
+    }
+
+    /// A buffer that holds `value` in row-major order.
+    fn row_major(&mut self, value: Value) -> BufferId {
+        if let Some(Place { buffer, strides: None }) = self.places[value.index()] {
+            return buffer;
+        }
+        let buffer = self.copy(value);
+        self.place(value, buffer);
+        buffer
+    }
+
+    /// The buffer of `value`, if its one use may overwrite it.
+    fn expendable(&self, value: Value) -> Option<BufferId> {
+        let buffer = self.places[value.index()].as_ref()?.buffer;
+        let is_own =
+            buffer >= self.graph.params().len() && !self.shared_with_callees.contains(&buffer);
+        (is_own && self.uses[value.index()] == 1).then_some(buffer)
+    }
+
+    /// Adds the items that compute the result of `inst`, and gives its buffer.
+    fn fill(&mut self, inst: &'g Inst) -> BufferId {
+        match (&inst.op, &inst.operands[..]) {
+            (&Op::Reduce(op, ref dims), &[x]) => self.reduce(inst, op, self.extents(x), |b, at| {
+                (b.element(x, &at), dims.iter().fold(at, |at, &dim| moved(&at, dim, 0.into())))
+            }),
+            (&Op::Cumsum(dim), &[x]) if self.graph.ty(x).shape[dim] != 1 => {
+                self.cumsum(inst, x, dim)
+            }
+            (Op::Cumsum(_), &[x]) => self.copy(x),
+            (&Op::Concat(dim), pieces) => {
+                let (out, mut start) = (self.output(inst.result()), Index::from(0));
+                for &piece in pieces {
+                    self.node(&out, self.extents(piece), (Kind::Map, None), |b, at| {
+                        b.credit(inst);
+                        (b.element(piece, &at), moved(&at, dim, &at[dim] + &start))
+                    });
+                    start = start + &self.extents(piece)[dim];
+                }
+                out.buffer
+            }
+            (&Op::ScatterAdd(dim), &[base, index, updates]) => {
+                let buffer = self.expendable(base).unwrap_or_else(|| self.copy(base));
+                let out = Output { buffer, extents: self.extents(base) };
+                self.node(
+                    &out,
+                    self.extents(updates),
+                    (Kind::Scatter, Some(ReduceOp::Sum)),
+                    |b, at| {
+                        b.credit(inst);
+                        let coordinate = b.coordinate(inst, index, &at, out.extents[dim].clone());
+                        (b.element(updates, &at), moved(&at, dim, coordinate))
+                    },
+                );
+                buffer
+            }
+            (Op::Matmul, &[a, b]) if self.suits_tiles(self.graph.ty(inst.result())) => {
+                self.matmul(inst, [a, b])
+            }
+            (Op::Matmul, &[a, b]) => self.matmul_in_loops(inst, [a, b]),
+            _ => self.copy(inst.result()),
+        }
+    }
+
+    fn reduce(
+        &mut self,
+        inst: &'g Inst,
+        op: ReduceOp,
+        extents: Vec<Index>,
+        element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
+    ) -> BufferId {
+        let (out, dtype) = (self.output(inst.result()), self.graph.ty(inst.result()).dtype);
+        if extents.iter().any(|extent| *extent == 0) {
+            let identity =
+                |b: &mut NodeBuilder, at| (b.body.constant(op.identity(dtype), dtype), at);
+            self.node(&out, out.extents.clone(), (Kind::Map, None), identity);
+        }
+        self.node(&out, extents, (Kind::Reduce, Some(op)), |b, at| {
+            b.credit(inst);
+            element(b, at)
+        });
+        out.buffer
+    }
+
+    fn cumsum(&mut self, inst: &'g Inst, x: Value, dim: usize) -> BufferId {
+        let (out, dtype) = (self.output(inst.result()), self.graph.ty(x).dtype);
+        let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
+        let mut extents = out.extents.clone();
+        extents[dim..].rotate_left(1);
+        self.node(&out, extents, (Kind::Scan, None), |b, mut at| {
+            b.credit(inst);
+            at[dim..].rotate_right(1);
+            let element = b.element(x, &at);
+            let element = b.body.convert(element, dtype, wide);
+            let sum = b.body.push(Class::of(wide), Expr::Running(element));
+            (b.body.convert(sum, wide, dtype), at)
+        });
+        out.buffer
+    }
+
+    /// A back end multiplies only floats. On a GPU, one row or column would leave its tiles empty.
+    fn suits_tiles(&self, matmul: &Type) -> bool {
+        let is_thin = matmul.shape[matmul.rank() - 2..].iter().any(|size| *size == 1);
+        matmul.dtype.is_float() && !(is_thin && self.target.gpu_tuning.is_some())
+    }
+
+    fn matmul_in_loops(&mut self, inst: &'g Inst, [p, q]: [Value; 2]) -> BufferId {
+        let (mut extents, dtype) = (self.extents(p), self.graph.ty(p).dtype);
+        let k = extents.len() - 1;
+        extents.push(self.extents(q)[k].clone());
+        self.reduce(inst, ReduceOp::Sum, extents, |b, at| {
+            let without = |dim: usize| [&at[..dim], &at[dim + 1..]].concat();
+            let factors = [b.element(p, &without(k + 1)), b.element(q, &without(k - 1))];
+            (b.body.elementwise(&Op::Binary(BinaryOp::Mul), &factors, dtype), without(k))
+        })
+    }
+
+    fn matmul(&mut self, inst: &Inst, operands: [Value; 2]) -> BufferId {
+        let Output { buffer: out, extents: mut batch } = self.output(inst.result());
+        let k = self.extents(operands[0]).swap_remove(batch.len() - 1);
+        let [m, n] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
+        let (operands, ops) = (operands.map(|x| self.operand(x)), vec![inst.label().into()]);
+        let (accumulate, epilogue) = (false, None);
+        let matmul = Matmul { batch, m, n, k, operands, out, accumulate, epilogue, ops };
+        self.items.push(Item::Matmul(matmul));
+        out
+    }
+
+    /// Where `value` is, if it is a strided view of a buffer.
+    pub(super) fn strided(&mut self, value: Value) -> Option<Strided> {
+        let builder = NodeBuilder::new(self, extents(&self.graph.ty(value).shape));
+        let access = builder.locate(value, &builder.at)?;
+        Strided::of(buffer_of(&access), &access.offset, &builder.at)
+    }
+
+    /// Where `value` is, once it has a row-major buffer.
+    pub(super) fn stored_row_major(&mut self, value: Value) -> Strided {
+        self.row_major(value);
+        self.strided(value).expect("a buffer has strides")
+    }
+
+    /// If `inst` adds a matmul to an earlier buffer that nothing else reads, has
+    /// it accumulate there. A weight that is used many times then has one gradient buffer.
+    fn matmul_added_in_place(&mut self, inst: &Inst) -> Option<BufferId> {
+        let (Op::Binary(BinaryOp::Add), &[p, q]) = (&inst.op, &inst.operands[..]) else {
+            return None;
+        };
+        let addends = [self.expendable(p)?, self.expendable(q)?];
+        let mut recent = self.items.iter_mut().rev().take(MAX_ITEMS_BACK);
+        let is_addend = |buffer: &BufferId| addends.contains(buffer);
+        let touches =
+            |item: &&mut Item| item.targets().iter().chain(&item.sources()).any(is_addend);
+        let Some(Item::Matmul(matmul)) = recent.find(touches) else { return None };
+        matmul.operands.iter().all(|operand| !is_addend(&operand.buffer)).then_some(())?;
+        let sum = addends[1 - addends.iter().position(|&addend| addend == matmul.out)?];
+        // Beside a larger operand the sum costs little, and would keep the matmul out of a tiled group.
+        let len = |buffer: BufferId| self.buffers[buffer].len.nominal();
+        let own = |side: &Index| (side * &matmul.k * matmul.matrices()).nominal();
+        if matmul.accumulate || own(&matmul.m).max(own(&matmul.n)) > len(sum) {
+            return None;
+        }
+        (matmul.out, matmul.accumulate) = (sum, true);
+        Some(sum)
+    }
+}

@@ -1,0 +1,141 @@
+//! Fusion: from an optimised graph to a [`Plan`] of kernels.
+//!
+//! 1. `stored` picks the values that get a buffer. The rest are computed where they are used.
+//! 2. `lower` and `in_place` give each stored value *nodes*: loops around one store. From here on
+//!    there are no primitives and no views, only offsets.
+//! 3. `group` gathers nodes into kernels. A kernel's nodes share an outer loop over *rows*, and
+//!    read each other only within a row, while it is still in cache.
+//! 4. `tiled_group` joins matmuls and groups that can pass each other a block of rows at a time. For a
+//!    GPU, `epilogue` instead gives a matmul the group that reads it.
+//! 5. `nest` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
+//!    over rows and deals the rows out as tasks.
+
+mod backup;
+mod bits;
+mod dependencies;
+mod element;
+mod epilogue;
+mod gpu_tuning;
+mod group;
+mod in_place;
+mod kernel;
+mod lower;
+mod memories;
+mod nest;
+mod node;
+mod numeric;
+mod operand;
+mod partition;
+mod reuse;
+mod stored;
+mod tiled_group;
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use cranegrad_ir::Graph;
+use indexmap::IndexSet;
+
+use crate::lower::Target;
+use crate::lower::plan::{BufferId, Interface, Plan, Step, TiledGroup};
+use group::Group;
+use tiled_group::{Members, Unit};
+
+/// Plans `graph`, which has been through the pipeline, and is sound wherever `interface` holds.
+pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan {
+    let layouts: Vec<_> = interface.inputs.iter().map(|(_, layout)| layout.clone()).collect();
+    let lowered = lower::lower(graph, &layouts, interface.symbols, target);
+    let groups = group::group(&lowered.items, &lowered.buffers, target.gpu_tuning.is_some());
+    static PLANS: AtomicU64 = AtomicU64::new(0);
+    let mut plan = Plan {
+        identity: PLANS.fetch_add(1, Ordering::Relaxed),
+        thresholds: target.thresholds,
+        interface,
+        buffers: lowered.buffers,
+        kernels: IndexSet::new(),
+        steps: Vec::new(),
+        results: lowered.results,
+        outputs: graph.results().len(),
+        overwritten: lowered.overwritten,
+        backups: 0,
+        recycling: Vec::new(),
+        sites: lowered.sites,
+    };
+
+    let shared = shared_buffers(&groups, &plan);
+    let shared = |buffer| shared[buffer];
+    let units = tiled_group::units(&groups, &plan, target);
+    let dying = dying_buffers(&units, &groups, &plan);
+    for (unit, dying) in units.into_iter().zip(dying) {
+        match unit {
+            Unit::Alone(number) => match &groups[number] {
+                Group::Matmul(matmul) => plan.steps.push(Step::Matmul(Box::new((*matmul).clone()))),
+                Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
+                Group::Fused { nodes, cuts } => {
+                    let rows = cuts.last().expect("every node has a cut");
+                    kernel::add(&mut plan, nodes, rows, &shared, &dying, target.gpu_tuning);
+                }
+            },
+            Unit::TiledGroup(members) if target.gpu_tuning.is_some() => {
+                add_finished(&mut plan, members, &groups, &shared)
+            }
+            Unit::TiledGroup(members) => add_band(&mut plan, members, &groups, &shared),
+        }
+    }
+    plan.donate();
+    // A GPU goes on past a bad index, so there it is never too late for a run with checks to fail.
+    if target.gpu_tuning.is_none() || plan.sites.is_empty() {
+        plan.recycle();
+    }
+    if let Some(gpu_tuning) = target.gpu_tuning.filter(|_| plan.can_fail()) {
+        backup::add(&mut plan, gpu_tuning);
+    }
+    plan
+}
+
+fn add_finished(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
+    let pair: Vec<_> = members.roles.keys().map(|&number| &groups[number]).collect();
+    let [Group::Matmul(matmul), Group::Fused { nodes, .. }] = pair[..] else {
+        unreachable!("an epilogue follows its product")
+    };
+    let matmul = epilogue::finished(plan, matmul, nodes, members.blocked.is_empty(), shared);
+    plan.steps.push(Step::Matmul(matmul.into()));
+}
+
+fn add_band(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
+    let Members { matrices, height, roles, blocked } = members;
+    let rows = &matrices * &height;
+    let step = |(number, role): (usize, _)| match &groups[number] {
+        Group::Matmul(matmul) => (Step::Matmul(Box::new((*matmul).clone())), role),
+        Group::Fused { nodes, .. } => (kernel::by_rows(plan, nodes, &rows, shared), role),
+        Group::Call(_) => unreachable!("no band has a call"),
+    };
+    let steps = roles.into_iter().map(step).collect();
+    plan.steps.push(Step::TiledGroup(TiledGroup { matrices, height, steps, blocked }));
+}
+
+/// For each unit, the buffers that no later one touches and that are no results.
+fn dying_buffers(units: &[Unit], groups: &[Group], plan: &Plan) -> Vec<Vec<BufferId>> {
+    let mut is_live = vec![false; plan.buffers.len()];
+    plan.results.iter().for_each(|&(buffer, _)| is_live[buffer] = true);
+    let dying = |unit: &Unit| {
+        let touched = unit.groups().into_iter().flat_map(|number| groups[number].buffers());
+        touched.filter(|&buffer| !std::mem::replace(&mut is_live[buffer], true)).collect()
+    };
+    let mut dying: Vec<_> = units.iter().rev().map(dying).collect();
+    dying.reverse();
+    dying
+}
+
+/// For each buffer, whether it is an input, a result, or touched by more than one group.
+fn shared_buffers(groups: &[Group], plan: &Plan) -> Vec<bool> {
+    let mut shared = vec![false; plan.buffers.len()];
+    shared[..plan.interface.inputs.len()].fill(true);
+    plan.results.iter().for_each(|&(buffer, _)| shared[buffer] = true);
+    let mut first_group = vec![None; shared.len()];
+    for (number, group) in groups.iter().enumerate() {
+        for buffer in group.buffers() {
+            shared[buffer] |= *first_group[buffer].get_or_insert(number) != number;
+        }
+    }
+    shared
+}

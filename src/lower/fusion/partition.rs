@@ -1,0 +1,155 @@
+//! Dividing a kernel's work into rows, and its rows into tasks.
+//!
+//! Everything here depends on sizes alone. How many threads then run the tasks cannot change the
+//! order of any sum.
+
+use super::gpu_tuning::Reduction;
+use super::nest::{LoopNest, ROW};
+use crate::lower::loops::{Index, IndexExt, Ranges, Store, Var, unflatten};
+use crate::lower::thresholds::GpuTuning;
+
+/// The length of the pieces that a long innermost loop is cut into.
+const BLOCK: i64 = 4096;
+/// With this many rows, there is no need to cut the innermost loop for more.
+const PLENTY_OF_ROWS: i64 = 64;
+/// With this many, a reduction need not be split for the sake of threads.
+const ENOUGH_ROWS: i64 = 8;
+/// How many rows may be added to one accumulator in turn: rounding errors grow with the number.
+const SHORT_CHAIN: i64 = 128;
+/// The same, once there are so many rows that short chains would make too many tasks.
+const LONG_CHAIN: i64 = 512;
+/// The same, where partial results are so large beside a row that more of them would cost too much.
+const LONGEST_CHAIN: i64 = 4096;
+/// The work that makes one element of a partial result cheap.
+const WORK_PER_PARTIAL_ELEMENT: i64 = 256;
+/// The least work that is worth a task: a few microseconds.
+const MIN_TASK_WORK: i64 = 1 << 16;
+/// The work that one term of a sum is taken to be.
+const NOMINAL_COST: i64 = 4;
+const MAX_TASKS: i64 = 128;
+/// Each task has partial results to fill and to combine; this many rows make that cheap.
+const ROWS_PER_PARTIAL: i64 = 64;
+
+/// A loop that has been given its bounds.
+pub(super) type Bounds = (Var, Index, Index);
+
+/// Which of a loop nest's loops are the rows.
+pub(super) struct Rows {
+    pub count: Index,
+    /// The loops that remain inside, outermost first.
+    pub inner: Vec<Bounds>,
+    /// Roughly how many iterations those make.
+    pub length: Index,
+    /// The most that the innermost makes.
+    pub span: Index,
+    /// For each store, whether it is a reduction in which different rows meet in one element.
+    pub overlaps: Vec<bool>,
+}
+
+/// Takes rows out of the loops of a kernel's only loop nest, in which any order is legal. `targets`
+/// gives, for each store that is a reduction, the length of its buffer.
+pub(super) fn rows_from_loops(
+    nest: &mut LoopNest,
+    targets: &[Option<Index>],
+    may_overlap: bool,
+    gpu_tuning: Option<GpuTuning>,
+) -> Rows {
+    let mut loops = nest.loops.clone();
+    let (vector, length) = loops.pop().expect("the stage has a loop");
+    // Whether different values of `var` send `store` to different elements.
+    let separates = |store: &Store, target: &Option<Index>, var: Var| {
+        target
+            .as_ref()
+            .is_none_or(|len| is_affine_onto(nest, store, len) && store.access.offset.has(var))
+    };
+    let is_free =
+        |var| nest.stores.iter().zip(targets).all(|(store, target)| separates(store, target, var));
+    let count = |loops: &[(Var, Index)]| loops.iter().map(|(_, extent)| extent).product::<Index>();
+
+    let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
+    let (apart, chain, is_along_rows) = (count(&free), count(&bound), !is_free(vector));
+    let reduction = Reduction { apart, chain, length: length.clone(), is_along_rows };
+    let (block, plenty_of_rows, keeps_whole) = match gpu_tuning {
+        Some(own) if is_along_rows => {
+            (own.summed_piece, own.plenty_of_rows, own.keeps_whole(&reduction))
+        }
+        Some(own) => (own.piece, own.plenty_of_rows, own.keeps_whole(&reduction)),
+        None => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction)),
+    };
+    let (blocks, keeps_whole) = (length.ceil_div(block), keeps_whole || !may_overlap);
+    let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
+
+    // A dynamic size may be small, which a GPU cannot afford, and such a cut costs it nothing.
+    let is_cheap = gpu_tuning.is_some() && is_free(vector);
+    let rows = if is_cheap { count(&outer).least() } else { count(&outer).nominal() };
+    let is_cut = blocks != 1 && rows < plenty_of_rows && (!keeps_whole || is_free(vector));
+    outer.extend(is_cut.then_some((vector, blocks)));
+    let overlaps = nest.stores.iter().zip(targets).map(|(store, target)| {
+        let is_affine = target.as_ref().is_none_or(|len| is_affine_onto(nest, store, len));
+        !is_affine || outer.iter().any(|(var, _)| !separates(store, target, *var))
+    });
+    let overlaps = overlaps.collect();
+
+    let (vars, extents): (Vec<_>, Vec<_>) = outer.iter().cloned().unzip();
+    let mut ranges = Ranges::default();
+    let mut position = unflatten(&ranges.declare(ROW, count(&outer)), &extents, &ranges);
+    let start = if is_cut { position.pop().expect("the blocks") * block } else { 0.into() };
+    let (end, span) = match is_cut {
+        true => ((&start + block).at_most(&length), length.at_most(block)),
+        false => (length.clone(), length),
+    };
+    let value =
+        |var| vars.iter().zip(&position).find(|pair| *pair.0 == var).map(|pair| pair.1.clone());
+    nest.map_indices(|index| index.substitute(|var| value(var).unwrap_or_else(|| Index::var(var))));
+
+    let length = count(&inner) * &span;
+    let inner = whole(&inner).into_iter().chain([(vector, start, end)]).collect();
+    Rows { count: count(&outer), inner, length, span, overlaps }
+}
+
+/// Whether each sum is best left to one thread, since it is short and there are enough of them.
+fn keeps_whole(Reduction { apart, chain, length, is_along_rows }: &Reduction) -> bool {
+    let rows = if *is_along_rows { apart.clone() } else { apart * length.ceil_div(BLOCK) };
+    rows.nominal() >= ENOUGH_ROWS && is_short_chain(chain)
+}
+
+/// Each of `loops`, over its whole extent.
+pub(super) fn whole(loops: &[(Var, Index)]) -> Vec<Bounds> {
+    loops.iter().map(|(var, extent)| (*var, 0.into(), extent.clone())).collect()
+}
+
+/// Whether the loops that `store`'s offset mentions count through the `len` elements of its buffer,
+/// reaching each once.
+fn is_affine_onto(nest: &LoopNest, store: &Store, len: &Index) -> bool {
+    let offset = &store.access.offset;
+    let kept = || nest.loops.iter().filter(|(var, _)| offset.has(*var));
+    kept().all(|(var, _)| offset.slope(*var).is_some())
+        && kept().map(|(_, extent)| extent).product::<Index>() == *len
+}
+
+/// Whether so many terms are few enough to add in turn, in their own precision.
+pub(super) fn is_short_chain(terms: &Index) -> bool {
+    terms.as_const().is_some_and(|terms| terms <= SHORT_CHAIN)
+}
+
+/// How many of `rows` a task takes, given the work of one.
+pub(super) fn rows_per_task(rows: &Index, row_work: &Index) -> Index {
+    rows.ceil_div(MAX_TASKS).at_least(worth_a_task(row_work)).at_least(1)
+}
+
+/// How many of `rows` a task takes if it has partial results of the length `partials`.
+///
+/// This groups a sum, so it goes by the length of a row, and not by the work that is fused into it.
+pub(super) fn rows_per_partial(rows: &Index, row_length: &Index, partials: Index) -> Index {
+    let row_work = row_length * NOMINAL_COST;
+    let amortising = rows.ceil_div(ENOUGH_ROWS).at_most(ROWS_PER_PARTIAL);
+    let worthwhile = amortising.at_least(worth_a_task(&row_work)).at_most(SHORT_CHAIN);
+    let affordable = (partials * WORK_PER_PARTIAL_ELEMENT).ceil_div(row_work.at_least(1));
+    let chain = affordable.at_least(LONG_CHAIN).at_most(LONGEST_CHAIN);
+    rows.ceil_div(MAX_TASKS).at_most(chain).at_least(worthwhile).at_least(1)
+}
+
+/// The fewest rows that are worth a task.
+fn worth_a_task(row_work: &Index) -> Index {
+    Index::from(MIN_TASK_WORK).ceil_div(row_work.at_least(1))
+}

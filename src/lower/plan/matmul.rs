@@ -1,0 +1,111 @@
+//! Matmuls in a plan, alone and in tiled groups.
+
+use super::{BufferId, Step, Strided};
+use crate::lower::loops::{Access, Action, Index, Memory, Var};
+
+/// A batch of matmuls, into a row-major `[batch.., m, n]`.
+#[derive(Clone)]
+pub(crate) struct Matmul {
+    pub batch: Vec<Index>,
+    pub m: Index,
+    pub n: Index,
+    pub k: Index,
+    /// For an `f32` result, they may be in buffers of `f16` or `bf16`.
+    pub operands: [MatmulOperand; 2],
+    pub out: BufferId,
+    /// Whether the matmul is added to what `out` holds.
+    pub accumulate: bool,
+    /// If there is one, it gets the matmul, and `out` only what it stores there.
+    pub epilogue: Option<Epilogue>,
+    /// The user's operations that have a part in it.
+    pub ops: Vec<String>,
+}
+
+/// What is done with each element of a matmul while it is at hand. It has no checks.
+#[derive(Clone)]
+pub(crate) struct Epilogue {
+    /// They name the plan's buffers and symbols. They get the matmul from [`Epilogue::element`].
+    pub actions: Vec<Action>,
+}
+
+impl Epilogue {
+    /// The element's matrix, its row and its column.
+    pub const POSITION: [Var; 3] = [Var::Loop(0), Var::Loop(1), Var::Loop(2)];
+
+    /// The element, in a memory that stands for its row.
+    pub fn element() -> Access {
+        Access { memory: Memory::Scratch(0), offset: Index::var(Epilogue::POSITION[2]) }
+    }
+}
+
+/// Where the operand of a matmul lies.
+#[derive(Clone)]
+pub(crate) struct MatmulOperand {
+    pub buffer: BufferId,
+    pub offset: Index,
+    pub batch_strides: Vec<Index>,
+    /// Its rows, and its columns.
+    pub axes: [Axis; 2],
+}
+
+/// The extent and the stride of each dim that an axis counts through, outermost first.
+pub(crate) type Axis = Vec<(Index, Index)>;
+
+/// Steps that hand each other large matrices, and do so a block of rows at a time: all of them run
+/// on one block before any runs on the next. So those matrices never exist whole.
+pub(crate) struct TiledGroup {
+    /// The rows are those of so many matrices, each of this `height`. No block spans two.
+    pub matrices: Index,
+    pub height: Index,
+    /// Matmuls, and kernels with one task for each row.
+    pub steps: Vec<(Step, Role)>,
+    /// The buffers of which only a block's share is kept. No other step touches them.
+    pub blocked: Vec<BufferId>,
+}
+
+/// What the rows of a tiled group are to one of its steps.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// The rows of what it computes.
+    Rows,
+    /// The terms of a matmul's sums. No step of the tiled group reads that matmul.
+    Terms,
+}
+
+impl Matmul {
+    /// The operands' buffers, and then the result's or else the epilogue's.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        let accesses = self.epilogue.iter().flat_map(|own| &own.actions).filter_map(Action::access);
+        let finishing = accesses.filter_map(|access| match access.memory {
+            Memory::Buffer(buffer) => Some(buffer),
+            Memory::Scratch(_) => None,
+        });
+        let operands = self.operands.iter().map(|operand| operand.buffer);
+        operands.chain(self.epilogue.is_none().then_some(self.out)).chain(finishing).collect()
+    }
+
+    pub fn matrices(&self) -> Index {
+        self.batch.iter().product()
+    }
+
+    pub fn multiply_adds(&self) -> Index {
+        self.matrices() * &self.m * &self.n * &self.k
+    }
+}
+
+impl MatmulOperand {
+    /// The last two dims of `view`, which have these `extents`, are the matrix.
+    pub fn of(Strided { buffer, offset, strides }: Strided, extents: &[Index]) -> MatmulOperand {
+        let rows = extents.len() - 2;
+        let axes = [rows, rows + 1].map(|dim| vec![(extents[dim].clone(), strides[dim].clone())]);
+        MatmulOperand { buffer, offset, batch_strides: strides[..rows].into(), axes }
+    }
+}
+
+impl TiledGroup {
+    /// The buffers that it reads or writes, and that exist whole.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        let all = self.steps.iter().flat_map(|(step, _)| step.buffers());
+        all.filter(|buffer| !self.blocked.contains(buffer)).collect()
+    }
+}

@@ -1,0 +1,267 @@
+//! A compiled program, before any back end: a flat list of kernels and calls over buffers.
+
+mod arena;
+mod donate;
+mod interface;
+mod matmul;
+mod overflow;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cranegrad_ir::{Call, DType, Type};
+use indexmap::IndexSet;
+
+pub(crate) use arena::{Arena, Home};
+pub(crate) use interface::Interface;
+pub(crate) use matmul::{Axis, Epilogue, Matmul, MatmulOperand, Role, TiledGroup};
+
+use crate::error::{Error, Result, error};
+use crate::lower::loops::{Index, IndexExt, Kernel, Var};
+use crate::lower::thresholds::Thresholds;
+use crate::runtime::memory::Dims;
+use crate::runtime::profile::{StepKind, StepProfile};
+
+/// A position in [`Plan::buffers`]. The first are the inputs, in order.
+pub(crate) type BufferId = usize;
+
+pub(crate) struct Plan {
+    /// No other plan has it.
+    pub identity: u64,
+    pub thresholds: Thresholds,
+    pub interface: Interface,
+    pub buffers: Vec<BufferType>,
+    /// No two are equal. Steps that do the same to different buffers and sizes share one.
+    pub kernels: IndexSet<Kernel>,
+    pub steps: Vec<Step>,
+    /// Each result is the whole of a buffer, in row-major order.
+    pub results: Vec<(BufferId, Type)>,
+    /// How many of those the caller gets. The rest are checks, which so run even if what they guard
+    /// has no elements.
+    pub outputs: usize,
+    /// The parts of inputs that the steps write into. Those inputs are row-major.
+    pub overwritten: Vec<Window>,
+    /// On a GPU, so many of the first steps save those parts. As many of the last put them back, and run
+    /// only after a failure.
+    pub backups: usize,
+    /// The outputs that can take the memory of an input which nothing else holds.
+    pub recycling: Vec<Reuse>,
+    /// What each `Expr::Checked` site stands for.
+    pub sites: IndexSet<Site>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    /// The operation to blame.
+    pub op: String,
+    /// What is wrong, unless it is that an index is out of range.
+    pub fault: Option<Arc<str>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct BufferType {
+    pub dtype: DType,
+    pub len: Index,
+}
+
+pub(crate) enum Step {
+    Launch(Launch),
+    Matmul(Box<Matmul>),
+    TiledGroup(TiledGroup),
+    Call(Opaque),
+}
+
+/// An opaque call. No kernel writes afterwards to a buffer that it is lent, or returns.
+#[derive(Clone)]
+pub(crate) struct Opaque {
+    pub call: Arc<Call>,
+    pub operands: Vec<Window>,
+    pub results: Vec<BufferId>,
+    /// The buffers that it may patch in place: see [`Plan::donate`].
+    pub donated: Vec<BufferId>,
+}
+
+pub(crate) struct Launch {
+    pub kernel: usize,
+    /// The plan's buffer for each of the kernel's.
+    pub buffers: Vec<BufferId>,
+    /// What each of the kernel's symbols is, in terms of the plan's.
+    pub sizes: Vec<Index>,
+    /// Roughly how many operations on elements it does.
+    pub work: Index,
+    /// The length of its longest vector loop.
+    pub span: Index,
+    /// The user's operations that have a part in it.
+    pub ops: Vec<String>,
+    pub reuses: Vec<Reuse>,
+}
+
+/// A buffer that a launch fills, and those that it reads for the last time in whose memory it could
+/// do so.
+#[derive(Clone)]
+pub(crate) struct Reuse {
+    pub new: BufferId,
+    pub old: Vec<BufferId>,
+}
+
+/// A view of a buffer.
+#[derive(Clone)]
+pub(crate) struct Strided {
+    pub buffer: BufferId,
+    pub offset: Index,
+    pub strides: Vec<Index>,
+}
+
+/// A view whose strides are not negative, and its extents.
+#[derive(Clone)]
+pub(crate) struct Window {
+    pub view: Strided,
+    pub extents: Vec<Index>,
+}
+
+impl Plan {
+    pub fn calls(&self) -> impl Iterator<Item = &Opaque> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Call(call) => Some(call),
+            _ => None,
+        })
+    }
+
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.steps.iter().flat_map(Step::parts).filter_map(|step| match step {
+            Step::Launch(launch) => Some(launch),
+            _ => None,
+        })
+    }
+
+    /// The size of `buffers` together.
+    pub fn bytes_of(&self, buffers: &[BufferId], symbols: &[i64]) -> Result<usize> {
+        let add = |sum: usize, &buffer: &BufferId| {
+            Ok(sum.saturating_add(self.buffers[buffer].bytes(symbols)?))
+        };
+        buffers.iter().try_fold(0, add)
+    }
+
+    /// One run of a step, with no time yet.
+    pub fn describe(&self, number: usize, symbols: &[i64]) -> StepProfile {
+        let step = &self.steps[number];
+        let kind = match step {
+            Step::Launch(_) => StepKind::Kernel,
+            Step::Matmul(_) => StepKind::Product,
+            Step::TiledGroup(_) => StepKind::Band,
+            Step::Call(_) => StepKind::Call,
+        };
+        let flops = step.parts().filter_map(|part| match part {
+            Step::Matmul(matmul) => (matmul.multiply_adds() * 2).at(symbols),
+            _ => None,
+        });
+        let flops = flops.fold(0, i64::saturating_add) as u64;
+        let mut buffers = step.buffers();
+        buffers.sort_unstable();
+        buffers.dedup();
+        let bytes = self.bytes_of(&buffers, symbols).unwrap_or(0) as u64;
+        StepProfile { kind, ops: step.ops(), runs: 1, time: Duration::ZERO, bytes, flops }
+    }
+
+    /// Whether a run can stop between its first step and its end.
+    pub fn can_fail(&self) -> bool {
+        !self.sites.is_empty() || self.calls().next().is_some()
+    }
+}
+
+impl BufferType {
+    pub fn bytes(&self, symbols: &[i64]) -> Result<usize> {
+        Ok(evaluate(&(&self.len * self.dtype.bytes() as i64), symbols)? as usize)
+    }
+}
+
+impl Site {
+    pub fn error(&self, index: i64, bound: i64) -> Error {
+        match &self.fault {
+            Some(fault) => Error::failed_check(&self.op, fault),
+            None => Error::bad_index(&self.op, index, bound),
+        }
+    }
+}
+
+impl Strided {
+    /// The view that has the element `at`, made of loop variables, at `offset`, if there is one.
+    pub fn of(buffer: BufferId, offset: &Index, at: &[Index]) -> Option<Strided> {
+        let vars = (0..at.len() as u32).map(Var::Loop);
+        let strides = vars.map(|var| offset.slope(var)).collect::<Option<Vec<_>>>()?;
+        let offset = offset - strides.iter().zip(at).map(|(s, i)| s * i).sum::<Index>();
+        Some(Strided { buffer, offset, strides })
+    }
+}
+
+impl Window {
+    /// The dims, the strides and the offset.
+    pub fn at(&self, symbols: &[i64]) -> Result<(Dims, Dims, usize)> {
+        let value = |index: &Index| {
+            let negative = |_| error!(Internal, "{index} is negative for the sizes {symbols:?}");
+            usize::try_from(evaluate(index, symbols)?).map_err(negative)
+        };
+        let dims: Dims = self.extents.iter().map(value).collect::<Result<_>>()?;
+        if dims.contains(&0) {
+            return Ok((dims.clone(), dims, 0));
+        }
+        Ok((
+            dims,
+            self.view.strides.iter().map(value).collect::<Result<_>>()?,
+            value(&self.view.offset)?,
+        ))
+    }
+}
+
+impl Opaque {
+    /// The operands' buffers, and the results'.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        self.operands
+            .iter()
+            .map(|window| window.view.buffer)
+            .chain(self.results.iter().copied())
+            .collect()
+    }
+}
+
+impl Step {
+    /// Every buffer that is read or written.
+    pub fn buffers(&self) -> Vec<BufferId> {
+        match self {
+            Step::Launch(launch) => launch.buffers.clone(),
+            Step::Matmul(matmul) => matmul.buffers(),
+            Step::TiledGroup(tiled_group) => tiled_group.buffers(),
+            Step::Call(call) => call.buffers(),
+        }
+    }
+
+    /// The steps of a tiled group, or else this one.
+    pub fn parts(&self) -> impl Iterator<Item = &Step> {
+        let (inner, own) = if let Step::TiledGroup(tiled_group) = self {
+            (&tiled_group.steps[..], None)
+        } else {
+            (&[][..], Some(self))
+        };
+        inner.iter().map(|(step, _)| step).chain(own)
+    }
+
+    pub fn reuses(&self) -> &[Reuse] {
+        if let Step::Launch(launch) = self { &launch.reuses } else { &[] }
+    }
+
+    /// The user's operations that have a part in it.
+    pub fn ops(&self) -> Vec<String> {
+        let ops = self.parts().flat_map(|step| match step {
+            Step::Launch(launch) => &launch.ops[..],
+            Step::Matmul(matmul) => &matmul.ops,
+            Step::Call(step) => std::slice::from_ref(&step.call.callee.name),
+            Step::TiledGroup(_) => unreachable!("bands do not nest"),
+        });
+        ops.cloned().collect::<IndexSet<_>>().into_iter().collect()
+    }
+}
+
+/// The value of an index of a plan whose interface has been checked.
+pub(crate) fn evaluate(index: &Index, symbols: &[i64]) -> Result<i64> {
+    index.at(symbols).ok_or_else(|| error!(Shape, "the sizes {symbols:?} overflow {index}"))
+}

@@ -1,0 +1,158 @@
+//! Proving that a plan's index arithmetic is exact, for the sizes of a run.
+//!
+//! Generated code wraps at 64 bits. That does no harm to the sums and products of an offset: the graph's
+//! conditions put its true value within the buffer, and so the wrapped one is the true one. But a
+//! quotient, a minimum or a comparison of a wrapped number is wrong. So whatever goes into one of those
+//! must be shown to fit, for every value of the loops' variables.
+
+use cranegrad_ir::poly::{Atom, Function};
+use smallvec::SmallVec;
+
+use super::{Epilogue, Matmul, Plan, Step, evaluate};
+use crate::error::{Result, ensure};
+use crate::lower::loops::{Action, Def, Expr, Index, Loop, Stmt, Var};
+
+impl Plan {
+    /// Checks all that depends on the symbols alone. A run is in bounds only if this passes.
+    pub fn check_sizes(&self, symbols: &[i64]) -> Result<()> {
+        self.interface.check(symbols)?;
+        for step in self.steps.iter().flat_map(Step::parts) {
+            let proof = match step {
+                Step::Launch(launch) => {
+                    let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
+                    let sizes = sizes.collect::<Result<SmallVec<[_; 8]>>>()?;
+                    let kernel = &self.kernels[launch.kernel];
+                    let mut bounds = Bounds::new(&sizes);
+                    bounds
+                        .declare(Var::Task, &kernel.tasks)
+                        .and_then(|()| bounds.block(&kernel.body))
+                }
+                Step::Matmul(product) => Bounds::new(symbols).epilogue(product),
+                // The host works out their offsets, and checks its arithmetic.
+                Step::TiledGroup(_) | Step::Call(_) => Some(()),
+            };
+            ensure!(proof.is_some(), Shape, "with the sizes {symbols:?}, an offset may overflow");
+        }
+        Ok(())
+    }
+}
+
+/// The lowest and the highest value of something.
+type Interval = [i128; 2];
+
+/// What is known of the variables. Each method gives `None` if something may overflow.
+struct Bounds<'a> {
+    sizes: &'a [i64],
+    /// The highest value of each variable in scope that is no size.
+    highest: SmallVec<[(Var, i128); 8]>,
+}
+
+impl Bounds<'_> {
+    fn new(sizes: &[i64]) -> Bounds<'_> {
+        Bounds { sizes, highest: SmallVec::new() }
+    }
+
+    /// Notes that `var` stays below `end`.
+    fn declare(&mut self, var: Var, end: &Index) -> Option<()> {
+        let [_, end] = self.interval(end)?;
+        self.highest.push((var, (end - 1).max(0)));
+        Some(())
+    }
+
+    fn epilogue(&mut self, product: &Matmul) -> Option<()> {
+        let Some(Epilogue { actions }) = &product.epilogue else { return Some(()) };
+        let extents = [&product.matrices(), &product.m, &product.n];
+        for (var, extent) in Epilogue::POSITION.into_iter().zip(extents) {
+            self.declare(var, extent)?;
+        }
+        actions.iter().try_for_each(|action| self.action(action))
+    }
+
+    fn block(&mut self, stmts: &[Stmt]) -> Option<()> {
+        stmts.iter().try_for_each(|stmt| match stmt {
+            Stmt::Loop(outer) => self.within(outer, |bounds| bounds.block(&outer.body)),
+            Stmt::VectorLoop(vector_loop) => self.within(vector_loop, |bounds| {
+                vector_loop.body.iter().try_for_each(|action| bounds.action(action))
+            }),
+            Stmt::Map { out, args, len, .. } => {
+                self.interval(len)?;
+                args.iter().chain([out]).try_for_each(|access| self.offset(&access.offset))
+            }
+        })
+    }
+
+    fn within<T>(
+        &mut self,
+        Loop { var, start, end, .. }: &Loop<T>,
+        body: impl FnOnce(&mut Self) -> Option<()>,
+    ) -> Option<()> {
+        let outer = self.highest.len();
+        self.interval(start)?;
+        self.declare(*var, end)?;
+        body(self)?;
+        self.highest.truncate(outer);
+        Some(())
+    }
+
+    fn action(&mut self, action: &Action) -> Option<()> {
+        match action {
+            Action::Let(reg, Def { expr: Expr::Checked { bound, .. }, .. }) => {
+                self.declare(Var::Data(*reg), bound)
+            }
+            Action::Let(_, Def { expr: Expr::Index(index), .. }) => self.interval(index).map(drop),
+            _ => action.access().map_or(Some(()), |access| self.offset(&access.offset)),
+        }
+    }
+
+    /// An offset may wrap, but not the arguments of its functions.
+    fn offset(&self, offset: &Index) -> Option<()> {
+        if offset.is_undefined() {
+            return None;
+        }
+        let atoms = offset.terms().iter().flat_map(|term| term.factors());
+        let mut functions = atoms.filter(|atom| matches!(atom, Atom::Apply(..)));
+        functions.try_for_each(|atom| self.atom(atom).map(drop))
+    }
+
+    /// The values of `index`, if they all fit in `i64`.
+    fn interval(&self, index: &Index) -> Option<Interval> {
+        if index.is_undefined() {
+            return None;
+        }
+        let mut sum = [i128::from(index.constant()); 2];
+        for term in index.terms() {
+            let mut product = [i128::from(term.coefficient()); 2];
+            for atom in term.factors() {
+                product = extremes(product, self.atom(atom)?, i128::checked_mul)?;
+            }
+            sum = [sum[0].checked_add(product[0])?, sum[1].checked_add(product[1])?];
+        }
+        sum.iter().all(|&end| i64::try_from(end).is_ok()).then_some(sum)
+    }
+
+    fn atom(&self, atom: &Atom<Var>) -> Option<Interval> {
+        match atom {
+            Atom::Var(Var::Size(symbol)) => Some([(*self.sizes.get(symbol.0 as usize)?).into(); 2]),
+            Atom::Var(var) => Some([0, self.highest.iter().rfind(|(own, _)| own == var)?.1]),
+            Atom::Apply(function, args) => {
+                extremes(self.interval(&args[0])?, self.interval(&args[1])?, |a, b| {
+                    Some(match function {
+                        Function::Div => a.div_euclid(b.max(1)),
+                        Function::Min => a.min(b),
+                        Function::Max => a.max(b),
+                    })
+                })
+            }
+        }
+    }
+}
+
+/// The values of a `function` that is monotonic in each argument.
+fn extremes(
+    [a, b]: Interval,
+    [c, d]: Interval,
+    function: impl Fn(i128, i128) -> Option<i128>,
+) -> Option<Interval> {
+    let corners = [function(a, c)?, function(a, d)?, function(b, c)?, function(b, d)?];
+    Some([corners.into_iter().min()?, corners.into_iter().max()?])
+}

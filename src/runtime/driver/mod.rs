@@ -1,0 +1,109 @@
+//! The little that cranegrad asks of a GPU's driver. It is no part of the stable API.
+//!
+//! A driver does what it is asked in order, as one stream does. So memory may be given to later work
+//! as soon as the earlier work on it has been *started*.
+
+mod gpu;
+#[cfg(feature = "cuda")]
+mod nvidia;
+
+pub(crate) use gpu::Gpu;
+#[cfg(feature = "unstable-driver")]
+pub use gpu::install;
+
+use crate::Result;
+use crate::runtime::device::Architecture;
+
+/// Memory by address, and modules.
+///
+/// # Safety
+/// Each method must do what it says, and touch no host memory but what it is given.
+pub unsafe trait Driver: Send + Sync {
+    /// The latest that the device can run.
+    fn architecture(&self) -> Architecture;
+
+    /// The address of at least one byte, aligned to 256.
+    fn allocate(&self, bytes: usize) -> Result<u64>;
+
+    /// Frees an allocation, once the work that has been started is done.
+    ///
+    /// # Safety
+    /// It must not be used again.
+    unsafe fn free(&self, address: u64);
+
+    /// Copies from the host.
+    ///
+    /// # Safety
+    /// Here and below, each range must lie in one allocation, and what is written must be free to change.
+    unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;
+
+    /// Copies to the host, once the work that has been started is done.
+    ///
+    /// # Safety
+    /// As for [`Driver::upload`].
+    unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()>;
+
+    /// Copies between ranges that do not overlap.
+    ///
+    /// # Safety
+    /// As for [`Driver::upload`].
+    unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
+
+    /// Sets a range to zero.
+    ///
+    /// # Safety
+    /// As for [`Driver::upload`].
+    unsafe fn clear(&self, to: u64, bytes: usize) -> Result<()>;
+
+    /// Says that a range will be written before it is next read, which a simulator can check.
+    fn discard(&self, _address: u64, _bytes: usize) {}
+
+    /// Compiles `ptx`, and finds its `entry`.
+    fn load(&self, ptx: &str, entry: &str) -> Result<Box<dyn Function>>;
+
+    /// Waits for the work that has been started.
+    fn synchronize(&self) -> Result<()>;
+}
+
+/// A kernel that has been loaded.
+pub trait Function: Send + Sync {
+    /// Starts the kernel.
+    ///
+    /// # Safety
+    /// The arguments must be like its parameters, and it must write only to what is free to change.
+    unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()>;
+}
+
+/// The threads of a launch.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, reason = "only a driver reads it"))]
+pub struct Shape {
+    /// How many blocks there are.
+    pub grid: [u32; 3],
+    /// How many threads each has.
+    pub block: [u32; 3],
+    /// How much dynamic shared memory each has.
+    pub shared_bytes: u32,
+}
+
+/// The value of one parameter.
+#[derive(Clone, Copy, Debug)]
+#[allow(dead_code, reason = "only a simulator reads how far a range reaches")]
+pub enum Argument {
+    /// An address, from which the kernel reaches no more than so many bytes.
+    Range(u64, usize),
+    /// The bits of a 64-bit number.
+    Wide(u64),
+    /// The bits of a 32-bit number.
+    Narrow(u32),
+}
+
+impl Argument {
+    /// What the kernel gets.
+    pub fn bits(self) -> u64 {
+        match self {
+            Argument::Range(bits, _) | Argument::Wide(bits) => bits,
+            Argument::Narrow(bits) => bits.into(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! New values for some rows of an array.
+
+use cranegrad_ir::DType;
+
+use super::{Array, prefetch};
+use crate::error::{Result, ensure};
+use crate::runtime::workers::in_parallel;
+
+/// About how many bytes are worth a task.
+const TASK_BYTES: usize = 256 << 10;
+/// How many rows ahead to ask for.
+const LOOKAHEAD: usize = 16;
+
+/// Rows of an array, by their strictly increasing positions along dim 0.
+pub(crate) struct Patch {
+    rows: Array,
+    values: Array,
+}
+
+impl Patch {
+    /// Checks that these row-major arrays are a patch for `base`.
+    pub fn new(base: &Array, rows: Array, values: Array) -> Result<Patch> {
+        let (ty, given) = (base.ty(), values.ty());
+        let is_list = rows.dtype() == DType::I64 && rows.dims().len() == 1;
+        ensure!(is_list, Argument, "a patch's rows must be a vector of i64, not {}", rows.ty());
+        let count = rows.numel();
+        let fits = |(_, row)| values.dims().split_first() == Some((&count, row));
+        ensure!(given.dtype == ty.dtype, DType, "{given} cannot patch {ty}");
+        ensure!(
+            base.dims().split_first().is_some_and(fits),
+            Shape,
+            "{given} is not {count} rows of {ty}"
+        );
+        let is_dense = [base, &rows, &values].into_iter().all(Array::is_row_major);
+        ensure!(is_dense, Argument, "only a contiguous input can be patched");
+        let bounded =
+            [-1].into_iter().chain(rows.span().iter().copied()).chain([base.dims()[0] as i64]);
+        let is_increasing = bounded.is_sorted_by(|a, b| a < b);
+        ensure!(is_increasing, Index, "a patch's rows must increase, and be within {ty}");
+        Ok(Patch { rows, values })
+    }
+
+    /// The positions and the values.
+    pub fn into_arrays(self) -> [Array; 2] {
+        [self.rows, self.values]
+    }
+
+    /// The same, for a patch that is still needed.
+    pub fn arrays(&self) -> [&Array; 2] {
+        [&self.rows, &self.values]
+    }
+
+    /// Swaps these rows with those of `base`, which must be like the array that they were checked
+    /// for. So a second swap undoes the first. After an error, neither has changed.
+    pub fn swap(&mut self, base: &mut Array) -> Result<()> {
+        assert_eq!(base.dtype(), self.values.dtype(), "the patch is for another array");
+        let (rows, values) = (self.rows.span::<i64>(), self.values.bytes_mut()?);
+        if values.is_empty() {
+            return Ok(());
+        }
+        let (width, mut rest, mut skipped) = (values.len() / rows.len(), base.bytes_mut()?, 0);
+        let per_task = TASK_BYTES.div_ceil(width);
+        let tasks =
+            rows.chunks(per_task).zip(values.chunks_mut(per_task * width)).map(|(rows, values)| {
+                let first = std::mem::replace(&mut skipped, rows[rows.len() - 1] as usize + 1);
+                let own =
+                    rest.split_off_mut(..(skipped - first) * width).expect("the rows were checked");
+                (rows, values, first, own)
+            });
+        in_parallel(tasks, |(rows, values, first, own)| {
+            let start = |row: &i64| (*row as usize - first) * width;
+            for (number, values) in values.chunks_mut(width).enumerate() {
+                rows.get(number + LOOKAHEAD).inspect(|row| prefetch(&own[start(row)..][..width]));
+                values.swap_with_slice(&mut own[start(&rows[number])..][..width]);
+            }
+        });
+        Ok(())
+    }
+}

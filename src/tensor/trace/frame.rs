@@ -1,0 +1,279 @@
+//! The open traces of each thread.
+
+use std::cell::{Cell, RefCell};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use cranegrad_ir::strides::Strides;
+use cranegrad_ir::{Builder, Graph, MAX_NESTING, Op, Type, Value};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::{Mode, Symbols, as_user, outside, tape_views};
+use crate::error::{IrResult, Result, ensure};
+use crate::runtime::device::Device;
+use crate::tensor::{Access, Marks, Node, Source, Tensor};
+
+thread_local! {
+    static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    /// The first GPU that a parameter or a capture of the open traces is on.
+    static GPU: Cell<Option<Device>> = const { Cell::new(None) };
+}
+
+/// A root's place in a trace.
+pub(crate) struct Traced {
+    pub frame: u64,
+    pub(super) value: Value,
+    /// For a parameter of an inner trace, the argument.
+    pub stands_for: Option<Tensor>,
+    /// For a constant that the function kept, what it is once the trace has ended.
+    pub afterwards: OnceLock<Box<Source>>,
+}
+
+/// One open trace.
+pub(super) struct Frame {
+    pub id: u64,
+    pub symbols: Arc<Symbols>,
+    pub builder: Builder,
+    /// The roots from outside, by identity, with the parameters that stand for them.
+    captures: IndexMap<usize, (Tensor, Value)>,
+    /// The views that have been taken, by identity. Holding each keeps that from being reused.
+    views: IndexMap<usize, (Tensor, Value), FxBuildHasher>,
+}
+
+/// A parameter that a trace declares.
+pub(crate) struct Param {
+    pub ty: Type,
+    pub strides: Option<Strides>,
+    pub access: Access,
+    pub marks: Marks,
+    pub placement: Option<Device>,
+    pub is_unreached: bool,
+    pub stands_for: Option<Tensor>,
+}
+
+impl Param {
+    /// A row-major parameter that stands for nothing in particular.
+    pub fn new(ty: Type) -> Param {
+        let (strides, marks, placement, stands_for) = Default::default();
+        Param {
+            ty,
+            strides,
+            access: Access::Free,
+            marks,
+            placement,
+            is_unreached: false,
+            stands_for,
+        }
+    }
+
+    /// The parameter of an inner trace for the argument `tensor`.
+    pub fn like(tensor: &Tensor) -> Result<Param> {
+        Ok(Param {
+            ty: tensor.ty().clone(),
+            strides: tensor.own_strides().cloned(),
+            access: tensor.access()?,
+            marks: tensor.marks().lasting(),
+            placement: tensor.placement(),
+            is_unreached: false,
+            stands_for: Some(tensor.clone()),
+        })
+    }
+}
+
+/// A finished trace, in the traced form. The graph takes the declared parameters, and then the
+/// captures.
+pub(crate) struct Recording<R> {
+    pub graph: Graph,
+    pub captures: Vec<Tensor>,
+    pub output: R,
+}
+
+/// Traces `body`, within the open trace if there is one. It gets a tensor for each of `params`, and
+/// gives the graph's results and anything else that it wants to keep.
+pub(crate) fn record<R>(
+    symbols: Arc<Symbols>,
+    params: impl IntoIterator<Item = Param>,
+    body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<Recording<R>> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+    /// Closes the trace however `body` ends, a panic included.
+    struct Open(usize);
+    impl Drop for Open {
+        fn drop(&mut self) {
+            drop(FRAMES.with_borrow_mut(|frames| frames.split_off(self.0.min(frames.len()))));
+            if self.0 == 0 {
+                GPU.set(None);
+            }
+        }
+    }
+
+    ensure!(
+        FRAMES.with_borrow(Vec::len) < MAX_NESTING,
+        Limit,
+        "transforms and custom ops nest deeper than the limit of {MAX_NESTING}"
+    );
+    let (id, (builder, captures, views)) =
+        (NEXT_ID.fetch_add(1, Ordering::Relaxed), Default::default());
+    let mut frame = Frame { id, symbols, builder, captures, views };
+    let params = params.into_iter().map(|param| frame.declare(param)).collect();
+    let _open = FRAMES.with_borrow_mut(|frames| {
+        frames.push(frame);
+        Open(frames.len() - 1)
+    });
+
+    let (results, output) = as_user(|| body(params))?;
+    results.iter().try_for_each(check_live)?;
+    check_trace()?;
+    let mut frame = FRAMES.with_borrow_mut(Vec::pop).expect("the trace is still open");
+    let results = results.iter().map(|result| frame.value(result)).collect::<Result<Vec<_>>>()?;
+    outside::note_end(&frame);
+    let (graph, captures) = frame.finish(results)?;
+    Ok(Recording { graph, captures, output })
+}
+
+/// Checks that the innermost trace is sound so far, and within its limit.
+pub(super) fn check_trace() -> Result<()> {
+    current_symbols().map_or(Ok(()), |symbols| symbols.check_trace())
+}
+
+/// Whether this thread is tracing.
+pub(crate) fn is_open() -> bool {
+    !FRAMES.with_borrow(Vec::is_empty)
+}
+
+pub(super) fn is_outermost(frame: u64) -> bool {
+    FRAMES.with_borrow(|frames| frames.first().is_some_and(|first| first.id == frame))
+}
+
+/// The GPU that this thread's open traces will run on, as far as they have shown one.
+pub(crate) fn device() -> Option<Device> {
+    GPU.get()
+}
+
+fn note_placement(placement: Option<Device>) {
+    GPU.set(GPU.get().or(placement.filter(|&device| device != Device::Cpu)));
+}
+
+/// The symbols of this thread's open traces, if it has any.
+pub(crate) fn current_symbols() -> Option<Arc<Symbols>> {
+    FRAMES.with_borrow(|frames| frames.last().map(|frame| frame.symbols.clone()))
+}
+
+/// Runs `body` on the innermost trace, which must be open.
+pub(super) fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
+    FRAMES.with_borrow_mut(|frames| body(frames.last_mut().expect("a trace is open")))
+}
+
+/// Refuses a traced tensor whose trace is not open on this thread.
+pub(crate) fn check_live(tensor: &Tensor) -> Result<()> {
+    let is_open =
+        |test: &dyn Fn(&Frame) -> bool| FRAMES.with_borrow(|frames| frames.iter().any(test));
+    let is_live = match (tensor.root().source(), tensor.symbols()) {
+        (Source::Traced(traced), _) => is_open(&|frame| frame.id == traced.frame),
+        (_, Some(symbols)) => is_open(&|frame| Arc::ptr_eq(&frame.symbols, symbols)),
+        _ => true,
+    };
+    ensure!(
+        is_live,
+        TraceEnded,
+        "a traced tensor was used after its trace had ended, or on another thread; \
+         to keep it, return it from the traced function, or make it before the call"
+    );
+    outside::note_use(tensor);
+    Ok(())
+}
+
+impl Tensor {
+    /// If this is a value of a trace, its number there: for a declared parameter, its position.
+    pub(crate) fn param_number(&self) -> Option<usize> {
+        if let Source::Traced(traced) = self.source() { Some(traced.value.index()) } else { None }
+    }
+}
+
+impl Frame {
+    pub fn captures(&self) -> impl Iterator<Item = (&Tensor, Value)> {
+        self.captures.values().map(|(root, value)| (root, *value))
+    }
+
+    /// The graph, and what it captures.
+    fn finish(self, results: Vec<Value>) -> Result<(Graph, Vec<Tensor>)> {
+        let mut captures = self.captures.into_values().map(|(root, _)| root).collect();
+        let is_on_tape = |(tensor, _): &(Tensor, Value)| {
+            let is_older = tensor.as_view().is_some_and(|view| !view.is_traced);
+            is_older && Mode::current().records_grad && tensor.requires_grad()
+        };
+        let (views, values): (Vec<_>, Vec<_>) = self.views.into_values().filter(is_on_tape).unzip();
+        let mut graph = self.builder.finish(results.into_iter().chain(values));
+        if !views.is_empty() {
+            graph = tape_views::capture(graph, views, &mut captures)?;
+        }
+        Ok((graph, captures))
+    }
+
+    fn declare(&mut self, param: Param) -> Tensor {
+        let Param { ty, strides, access, marks, placement, is_unreached, stands_for } = param;
+        note_placement(placement);
+        let value = self.builder.param(ty);
+        let mut node = self.root(value, stands_for).with_strides(strides);
+        node.access = access;
+        Tensor::from(node).with_marks(marks).unreached_if(is_unreached)
+    }
+
+    /// A root for `value`.
+    pub fn node(&self, value: Value) -> Node {
+        self.root(value, None)
+    }
+
+    fn root(&self, value: Value, stands_for: Option<Tensor>) -> Node {
+        let ty = self.builder.ty(value).clone();
+        let is_dynamic = ty.shape.iter().any(|size| size.as_const().is_none());
+        let stands_for = stands_for.as_ref().map(Tensor::unclaimed);
+        let traced = Traced { frame: self.id, value, stands_for, afterwards: OnceLock::new() };
+        let mut node = Node::new(ty, Source::Traced(traced));
+        node.symbols = is_dynamic.then(|| self.symbols.clone());
+        node
+    }
+
+    /// The value that stands for the live `tensor` as an operand: detached, under `no_grad`.
+    pub fn operand(&mut self, tensor: &Tensor) -> Result<Value> {
+        let value = self.value(tensor)?;
+        match Mode::current().records_grad || !tensor.dtype().is_float() {
+            true => Ok(value),
+            false => self.builder.push(Op::Detach, &[value]).lift(),
+        }
+    }
+
+    /// The value that stands for the live `tensor`. Only roots are captured, and their views are
+    /// taken here, so that the graph shows all the sharing that there is.
+    pub fn value(&mut self, tensor: &Tensor) -> Result<Value> {
+        let (mut base, mut untaken) = (tensor, Vec::new());
+        let known = loop {
+            match base.source() {
+                Source::View(_) if let Some((_, value)) = self.views.get(&base.identity()) => {
+                    break *value;
+                }
+                Source::View(view) => {
+                    untaken.push((std::mem::replace(&mut base, view.base()), view))
+                }
+                Source::Traced(traced) if traced.frame == self.id => break traced.value,
+                Source::Number(value) => {
+                    break self.builder.push(Op::Const(*value, base.ty().clone()), &[]).lift()?;
+                }
+                _ => {
+                    note_placement(base.placement());
+                    let declare = || (base.clone(), self.builder.param(base.ty().clone()));
+                    break self.captures.entry(base.identity()).or_insert_with(declare).1;
+                }
+            }
+        };
+        untaken.into_iter().try_rfold(known, |base, (tensor, view)| {
+            let outer_origin = self.builder.set_origin(view.origin.clone());
+            let value = self.builder.push(view.op.clone(), &[base]).lift()?;
+            self.builder.set_origin(outer_origin);
+            self.views.insert(tensor.identity(), (tensor.clone(), value));
+            Ok(value)
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! Recording a loop's step, and applying the loop.
+
+use cranegrad_ir::passes::Functional;
+use cranegrad_ir::{Builder, Graph, Scan, Size, Type};
+
+use super::{Param, Recording};
+use crate::error::{IrResult, Result, ensure, error};
+use crate::tensor::{Access, Marks, Tensor};
+
+/// The size of dim 0, and `leaves` with that very expression for it.
+pub(crate) fn with_one_size(leaves: &[Tensor]) -> Result<(Size, Vec<Tensor>)> {
+    ensure!(
+        leaves.iter().all(|leaf| leaf.rank() > 0),
+        Shape,
+        "a tensor of rank 0 has no dim to go along"
+    );
+    let first = leaves.first().ok_or_else(|| error!(Argument, "there is no tensor to go along"))?;
+    let size = first.ty().shape[0].clone();
+    let conform =
+        |leaf: &Tensor| leaf.with_shape(&leaf.ty().with_size(0, &size).shape, "each tensor");
+    Ok((size.clone(), leaves.iter().map(conform).collect::<Result<_>>()?))
+}
+
+/// Traces `step`, which gives the carries and then the outputs, and anything else that it wants to
+/// keep.
+pub(crate) fn record_step<R>(
+    first: &[Tensor],
+    xs: &[Tensor],
+    step: impl FnOnce(Vec<Tensor>, Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<Recording<R>> {
+    let marks = |x: &Tensor| Marks { dynamic: 0, ..x.marks() };
+    let carry = |x: &Tensor| Param {
+        access: if x.marks().weak { Access::Fixed("it is a Rust number") } else { Access::Free },
+        marks: marks(x),
+        placement: x.placement(),
+        ..Param::new(x.ty().clone())
+    };
+    let position = |x: &Tensor| Param {
+        access: Access::Fixed("it is a position of a sequence that is being scanned"),
+        marks: marks(x),
+        placement: x.placement(),
+        ..Param::new(Type::new(x.dtype(), &x.ty().shape[1..]))
+    };
+    let params = first.iter().map(carry).chain(xs.iter().map(position));
+    super::record(super::current_symbols().unwrap_or_default(), params, |mut carries| {
+        let positions = carries.split_off(first.len());
+        let (mut results, kept) = step(carries, positions)?;
+        for (next, first) in results.iter_mut().zip(first) {
+            *next = super::named("scan", [first], || {
+                let (own, dtype) = (next.dtype(), first.dtype());
+                let fits = own.kind() <= dtype.kind();
+                ensure!(fits, DType, "the next carry must have the dtype {dtype}, not {own}");
+                next.with_type(first.ty(), "the next carry")
+            })?;
+        }
+        Ok((results, kept))
+    })
+}
+
+/// Runs the loop whose step was traced into `graph`.
+pub(crate) fn run_steps(
+    graph: &Graph,
+    [first, xs, captures]: [&[Tensor]; 3],
+    (length, is_reversed): (&Size, bool),
+) -> Result<Vec<Tensor>> {
+    // The carries are the loop's own, so only a write to a capture shows outside.
+    let own = first.iter().map(Tensor::copied).collect::<Result<Vec<_>>>()?;
+    let inputs = [&own, xs, captures].concat();
+    let functional = super::functionalise(graph, &inputs)?;
+    let written: Vec<_> =
+        functional.written.iter().copied().filter(|&at| at >= first.len()).collect();
+    let unwritten = (first.len()..inputs.len()).filter(|at| !written.contains(at));
+    let order: Vec<_> = (0..first.len()).chain(written.iter().copied()).chain(unwritten).collect();
+
+    let body = carrying_writes(&functional, &order, first.len(), written.len())?;
+    let scan = Scan {
+        body,
+        length: length.clone(),
+        carries: first.len() + written.len(),
+        xs: xs.len(),
+        is_reversed,
+    };
+    let operands: Vec<_> = order.iter().map(|&at| &inputs[at]).collect();
+    super::write_back(&inputs, &written, || {
+        let run = || super::apply_all(scan.into_op(), &operands);
+        let mut results = super::named("scan", first, run)?.into_vec();
+        results[first.len()..].rotate_left(written.len());
+        Ok(results)
+    })
+}
+
+/// The step, with its parameters in this `order`, and its last `written` results among the carries.
+fn carrying_writes(
+    step: &Functional,
+    order: &[usize],
+    carries: usize,
+    written: usize,
+) -> Result<Graph> {
+    let (graph, mut b) = (&step.graph, Builder::new());
+    let mut args = graph.params().to_vec();
+    order.iter().for_each(|&at| args[at] = b.param(graph.ty(graph.params()[at]).clone()));
+    let results = b.inline(graph, &args).lift()?;
+    let outputs = &results[carries..results.len() - step.written.len()];
+    Ok(b.finish([&results[..carries], &results[results.len() - written..], outputs].concat()))
+}
+
+/// Applies `scan` by tracing its body again, which puts in the derivatives that are pending there.
+pub(super) fn retraced(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Tensor>> {
+    let [first, xs, shared] = scan.parts(operands);
+    let step = |carries: Vec<Tensor>, positions: Vec<Tensor>| {
+        Ok((super::replay(&scan.body, &[&carries, &positions, shared].concat())?, ()))
+    };
+    let Recording { graph, captures, .. } = record_step(first, xs, step)?;
+    run_steps(&graph, [first, xs, &captures], (&scan.length, scan.is_reversed))
+}

@@ -1,0 +1,104 @@
+//! Forward and backward as two compiled programs, for when the cotangent comes later.
+
+mod halves;
+
+use std::any::type_name;
+
+pub(crate) use halves::{Arguments, Halves};
+
+use super::signature::Signature;
+use super::{Args, Jit, arguments, may_write_expanded};
+use crate::error::{Result, ensure, error};
+use crate::program::report::{self, Report};
+use crate::runtime::activity;
+use crate::tensor::tree::{self, Tree};
+use crate::tensor::{Tensor, trace};
+use crate::transforms::grad::{self, Linearised, Pullback};
+
+impl<F> Jit<F> {
+    /// Runs the function's forward program, and gives its backward program to call later.
+    ///
+    /// The gradient is a tree like the arguments, as [`vjp`](crate::vjp) gives it. A pass chooses
+    /// what forward saves and what backward computes again; [`checkpoint`](crate::checkpoint) forces
+    /// the latter.
+    ///
+    /// ```
+    /// use cranegrad::{Tensor, jit};
+    ///
+    /// let layer = jit(|(x, w): (&Tensor, &Tensor)| x.mul(w)?.relu());
+    /// let x = Tensor::from_slice(&[-1.0_f32, 2.0], [2])?;
+    /// let w = Tensor::from_slice(&[3.0_f32, 3.0], [2])?;
+    /// let (y, pullback) = layer.vjp((&x.frozen(true), &w))?;
+    /// let (_, dw) = pullback.call(&y)?;
+    /// assert_eq!(dw.to_vec::<f32>()?, [0.0, 12.0]);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn vjp<A: Args, R: Tree>(&self, args: A) -> Result<(R, Pullback<A::Owned, R>)>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
+        let call = arguments(&args)?;
+        let params = tree::consume(call.leaves.clone(), None, |leaves| args.rebuild_parts(leaves))?;
+        let inline = || grad::vjp(&params, |p| self.in_own_mode(|| (self.function)(A::lend(p))));
+        if trace::is_open() {
+            return inline();
+        }
+        let by_run = || {
+            if !call.leaves.iter().any(Tensor::requires_grad) {
+                let why = "it writes to an argument that shares storage, or captures a tensor on the tape";
+                activity::note_recompile(format!(
+                    "{}: `vjp` traces it at each call, as {why}",
+                    type_name::<F>()
+                ));
+            }
+            inline()
+        };
+        let (entry, sizes) =
+            match self.splits.find_or_insert::<F>(&call, || self.trace_halves(&args)) {
+                Err(error) if may_write_expanded(&error, &call) => return by_run(),
+                found => found?,
+            };
+        let args = Arguments { leaves: call.leaves.clone(), sizes: sizes.to_vec() };
+        let Some((output, saved)) = entry.1.forward(&args)? else { return by_run() };
+
+        let cotangents = entry.1.cotangents(&args);
+        let backward = move |seeds: Vec<Tensor>| {
+            ensure!(!trace::is_open(), TraceEnded, "a compiled pullback is no part of a trace");
+            let refusal =
+                "backward's inputs must be off the tape, and share nothing that it writes";
+            entry
+                .1
+                .backward(&seeds, &[], &args, &saved, &[])?
+                .ok_or_else(|| error!(Alias, "{refusal}"))
+        };
+        Ok((output, Pullback::new(params, cotangents, Box::new(backward))))
+    }
+
+    /// As [`Jit::inspect`], for the forward and the backward program of [`Jit::vjp`].
+    pub fn inspect_vjp<A: Args, R: Tree>(&self, args: A) -> Result<(Report, Report)>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
+        ensure!(!trace::is_open(), Argument, "a function cannot be inspected inside a trace");
+        let leaves = arguments(&args)?.leaves;
+        let (traced, mut forward) = report::watch(|| self.trace_halves(&args));
+        let (signature, halves) = traced?;
+        let args = Arguments { leaves, sizes: signature.examples.to_vec() };
+        let backward = halves.inspect(&args, &mut forward)?;
+        Ok((forward, backward))
+    }
+
+    fn trace_halves<A: Args, R: Tree>(&self, args: &A) -> Result<(Signature, Halves)>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
+        let (signature, recording) = self.splits.trace(args, |leaves, sizes| {
+            let linearised = Linearised::new(&leaves, |leaves| {
+                Ok((self.apply(args, leaves, Some(sizes))?, ()))
+            })?;
+            let halves = self.in_own_mode(|| Halves::new(linearised, self.settings()))?;
+            Ok((Vec::new(), halves))
+        })?;
+        Ok((signature, recording.output))
+    }
+}

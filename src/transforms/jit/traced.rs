@@ -1,0 +1,74 @@
+//! One trace of a function, ready to be called.
+
+use std::any::Any;
+
+use super::{Settings, Stage, evaluated, root_of};
+use crate::error::{Result, error};
+use crate::tensor::Tensor;
+use crate::tensor::trace::{Outputs, Recording};
+use crate::tensor::tree::{self, Tree};
+
+/// It claims none of its tensors, so that it shows when the program has let go of one.
+pub(super) struct Trace {
+    pub stage: Stage,
+    pub captures: Vec<Tensor>,
+    /// What the function returned when it was traced. Each call's outputs take its leaves' places.
+    output: Box<dyn Any + Send + Sync>,
+    outputs: Outputs,
+}
+
+impl Trace {
+    pub fn new<R: Tree>(recording: Recording<(R, Outputs, Settings)>) -> Result<Trace> {
+        let Recording { graph, captures, output: (output, outputs, settings) } = recording;
+        Ok(Trace {
+            stage: Stage::new(graph, settings),
+            captures: captures.iter().map(Tensor::unclaimed).collect(),
+            output: Box::new(tree::unclaimed(&output)?),
+            outputs,
+        })
+    }
+
+    /// The function's output for these `leaves`, unless [`Stage::run`] declines.
+    pub fn run<R: Tree>(&self, leaves: &[Tensor], sizes: &[i64]) -> Result<Option<R>> {
+        let with_captures: Vec<_>;
+        let mut inputs = leaves;
+        if !self.captures.is_empty() {
+            with_captures = leaves.iter().chain(&self.captures).map(Tensor::unclaimed).collect();
+            inputs = &with_captures;
+        }
+        let Some(results) = self.stage.run(inputs, sizes)? else { return Ok(None) };
+        let leaves =
+            self.outputs.rebuild(inputs, Tensor::clone, results, root_of, evaluated(sizes))?;
+        let output = self.output.downcast_ref().expect("a function has one return type");
+        tree::with_parts(output, leaves, self.outputs.sizes(sizes)).map(Some)
+    }
+
+    /// Fails unless the function did the same in `other`, a later trace for the same types.
+    pub fn check_same(&self, other: &Trace) -> Result<()> {
+        let [before, now] = [self, other].map(|trace| trace.stage.graph().to_string());
+        let change = match before.lines().zip(now.lines()).find(|(old, new)| old != new) {
+            Some((old, new)) => format!("`{}` is now `{}`", old.trim(), new.trim()),
+            None if let Some(capture) = self.changed_capture(other)? => {
+                format!("it captures another {capture:?}")
+            }
+            None => return Ok(()),
+        };
+        let cause = error!(
+            Argument,
+            "the function depends on something that has changed since it was traced, and must be an \
+             argument: {change}"
+        );
+        Err(cause.in_op("jit", None::<&str>))
+    }
+
+    /// Data that the function makes itself is a new capture at each trace, so its bits are compared.
+    fn changed_capture<'a>(&self, other: &'a Trace) -> Result<Option<&'a Tensor>> {
+        let bits = |tensor: &Tensor| tensor.variable()?.lazy.array()?.collect(|bits| bits);
+        for (old, new) in self.captures.iter().zip(&other.captures) {
+            if old.identity() != new.identity() && (new.is_claimed() || bits(old)? != bits(new)?) {
+                return Ok(Some(new));
+            }
+        }
+        Ok(None)
+    }
+}
