@@ -9,7 +9,7 @@ const BELOW_BACKEND: &[&str] = &[
     "lower::math",
     "lower::plan",
     "lower::thresholds",
-    "lower::Target",
+    "lower::target",
 ];
 
 /// Each entry of `src/`, and what it may import besides itself and `error`.

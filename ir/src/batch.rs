@@ -5,7 +5,7 @@ use crate::{Op, Shape, Size};
 impl Op {
     /// The primitives that do this one's work, in turn, on operands that all have a leading dim of
     /// size `batch`. `first` is the shape of the first operand without it. A call and a primitive
-    /// with no operands are left as they are.
+    /// with no operands are left as they are, which is right for a composite.
     pub fn batched(&self, batch: &Size, first: &[Size]) -> Vec<Op> {
         let prefixed =
             |shape: &[Size]| [batch].into_iter().chain(shape).cloned().collect::<Shape>();

@@ -108,6 +108,22 @@ impl Builder {
         results
     }
 
+    /// The graph that `build` makes of parameters with these `types`, at the present origin.
+    pub(crate) fn subgraph(
+        &self,
+        types: &[&Type],
+        build: impl FnOnce(&mut Builder, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Graph> {
+        let mut inner = Builder { origin: self.origin.clone(), ..Builder::default() };
+        let params: Vec<_> = types.iter().map(|&ty| inner.param(ty.clone())).collect();
+        let results = build(&mut inner, &params)?;
+        Ok(inner.finish(results))
+    }
+
+    pub(crate) fn types(&self, values: &[Value]) -> Vec<&Type> {
+        values.iter().map(|&value| self.ty(value)).collect()
+    }
+
     /// The finished graph. If a parameter was added after an instruction, the values are
     /// renumbered so that the parameters come first, as they do in the text form.
     pub fn finish(self, results: impl IntoIterator<Item = Value>) -> Graph {
@@ -189,6 +205,13 @@ impl Builder {
         } else {
             self.push(Op::Reshape(shape.into()), &[x])
         }
+    }
+
+    /// The elements of `x` along `dim`, among `rank` dims of which the others have size 1.
+    pub(crate) fn along(&mut self, x: Value, dim: usize, rank: usize) -> Result {
+        let mut shape = vec![Size::from(1); rank];
+        shape[dim] = self.ty(x).numel();
+        self.reshape(x, &shape)
     }
 
     /// Each of `views` in turn.

@@ -1,4 +1,4 @@
-//! Calls: the instructions that stand for a user's own operations.
+//! Calls: the instructions that stand for a user's operations, for loops and for composites.
 
 use std::any::{Any, TypeId};
 use std::error::Error;
@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::named::named_enum;
-use crate::{Graph, Literal, Origin, Scalar, Scan, Size, Type};
+use crate::{Composite, Graph, Literal, Origin, Scalar, Scan, Size, Type};
 
 /// A user's operation, applied.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +41,8 @@ pub enum CallKind {
         /// Unless it is pure, it runs once and in order: it is never merged, dropped or repeated.
         is_pure: bool,
     },
+    /// A named operation that a back end may have a kernel for.
+    Composite(Composite),
     /// A loop.
     Scan(Scan),
     /// The hand-written derivative of a traced call, which differentiation leaves for its caller to

@@ -32,6 +32,7 @@ mod batch;
 mod blocks;
 mod builder;
 mod call;
+mod composite;
 mod dtype;
 mod function;
 #[cfg(feature = "generate")]
@@ -63,6 +64,9 @@ pub use builder::Builder;
 pub use call::{
     Attribute, Attributes, Call, CallKind, Callee, Handler, HandlerError, Need, Registry, Sweep,
 };
+#[doc(hidden)]
+pub use composite::Window;
+pub use composite::{Composite, Convolution, ConvolutionResult, Sliding};
 pub use dtype::{DType, DTypeKind, FloatFormat};
 pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub use graph::{Graph, Inst, Origin, Results, Value};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
-use crate::{Blocks, Call, CallKind, Graph, Scan};
+use crate::{Blocks, Call, CallKind, Composite, Convolution, Graph, Scan};
 use crate::{DType, Scalar, Shape, Size, Type};
 
 /// A primitive operation, with its attributes.
@@ -86,7 +86,7 @@ pub enum Op {
     /// Of `base` and `values`: `base`, with `values` in the part that these views of it pick out.
     /// If one of them is [`Op::Detach`], the result has the derivative of `base`.
     Update(Vec<Op>),
-    /// A user's operation, with any number of results.
+    /// A user's operation, a loop or a composite, with any number of results.
     Call(Arc<Call>),
 }
 
@@ -124,6 +124,7 @@ impl Op {
             Self::Call(call) => match call.kind {
                 CallKind::Traced { .. } => "call",
                 CallKind::Opaque { .. } => "opaque",
+                CallKind::Composite(_) => "composite",
                 CallKind::Scan(_) => "scan",
                 CallKind::Derivative { sweep, .. } => sweep.name(),
             },
@@ -166,6 +167,7 @@ impl Op {
             }
             Some(CallKind::Opaque { is_pure, .. }) => !is_pure,
             Some(CallKind::Derivative { .. }) => true,
+            Some(CallKind::Composite(_)) => false,
             None => *self == Self::Write,
         }
     }
@@ -192,6 +194,24 @@ impl Op {
         if let CallKind::Scan(scan) = &self.as_call()?.kind { Some(scan) } else { None }
     }
 
+    /// The composite, if this is one.
+    pub fn as_composite(&self) -> Option<&Composite> {
+        if let CallKind::Composite(composite) = &self.as_call()?.kind {
+            Some(composite)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it is a matmul, or a convolution that is no more than one. Its operands are then in memory.
+    #[doc(hidden)]
+    pub fn is_contraction(&self) -> bool {
+        match self.as_composite() {
+            Some(Composite::Convolution(convolution)) => !convolution.is_padded(),
+            _ => *self == Self::Matmul,
+        }
+    }
+
     /// The body, if this is a traced call.
     pub fn body(&self) -> Option<&Graph> {
         self.as_call()?.body()
@@ -212,7 +232,8 @@ impl Op {
         shape
     }
 
-    /// The same primitive, with each size among its attributes replaced. A call is left as it is.
+    /// The same primitive, with each size among its attributes replaced. A call other than a
+    /// composite is left as it is.
     pub fn map_sizes(&self, size: &mut impl FnMut(&Size) -> Size) -> Op {
         match self {
             Self::Const(value, ty) => {
@@ -231,6 +252,10 @@ impl Op {
             }
             Self::Update(views) => {
                 Self::Update(views.iter().map(|op| op.map_sizes(size)).collect())
+            }
+            _ if let Some(Composite::Convolution(own)) = self.as_composite() => {
+                let extents = own.extents.iter().map(size).collect();
+                Convolution { extents, ..own.clone() }.into_op()
             }
             _ => self.clone(),
         }

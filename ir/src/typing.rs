@@ -63,6 +63,8 @@ macro_rules! ensure {
     };
 }
 
+pub(crate) use ensure;
+
 impl Op {
     /// Applies the type rule.
     pub fn infer(&self, operands: &[&Type]) -> Result<Typing> {
@@ -84,13 +86,14 @@ impl Type {
     }
 }
 
+/// Gathers the conditions of one instruction.
 #[derive(Default)]
-struct Rule {
+pub(crate) struct Rule {
     conditions: Conditions,
 }
 
 impl Rule {
-    fn require(&mut self, condition: Condition, fault: &'static str) -> Result<()> {
+    pub fn require(&mut self, condition: Condition, fault: &'static str) -> Result<()> {
         let (Condition::Equal(a, b) | Condition::Unequal(a, b) | Condition::AtMost(a, b)) =
             &condition;
         ensure!(!a.is_undefined() && !b.is_undefined(), Shape, "{fault}: a size has overflowed");
@@ -101,7 +104,7 @@ impl Rule {
         Ok(())
     }
 
-    fn legal(&mut self, ty: &Type) -> Result<()> {
+    pub fn legal(&mut self, ty: &Type) -> Result<()> {
         ensure!(ty.rank() <= MAX_RANK, Shape, "{} dims exceed the limit of {MAX_RANK}", ty.rank());
         let mut extent = 1_i64;
         for size in &ty.shape {
@@ -127,6 +130,7 @@ impl Rule {
         self.conditions.extend(conditions.map(|c| (c, "the sizes do not fit the body")));
         let count = operands.len();
         match &call.kind {
+            CallKind::Composite(composite) => composite.results(self, operands),
             CallKind::Scan(scan) => {
                 self.legal(&Type::new(DType::I64, [&scan.length]))?;
                 scan.results(operands)
@@ -164,7 +168,7 @@ impl Rule {
         }
     }
 
-    fn result(&mut self, op: &Op, operands: &[&Type]) -> Result<Type> {
+    pub fn result(&mut self, op: &Op, operands: &[&Type]) -> Result<Type> {
         Ok(match (op, operands) {
             (Op::Const(value, ty), []) => {
                 ensure!(value.convert(ty.dtype) == *value, DType, "{value} is no {}", ty.dtype);

@@ -3,3 +3,37 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+
+use crate::lower::target::{MatmulFusion, Parallelism, Target};
+use crate::lower::thresholds::Thresholds;
+use crate::runtime::device::Architecture;
+
+pub(crate) fn cpu_target(thresholds: Thresholds) -> Target {
+    Target {
+        converted: &[],
+        recompute_cost: 4,
+        has_thin_matmuls: true,
+        has_atomic_adds: false,
+        stops_at_failure: true,
+        saves_overwritten: true,
+        matmul_fusion: MatmulFusion::TiledGroups,
+        parallelism: Parallelism::Cores,
+        thresholds,
+    }
+}
+
+pub(crate) fn cuda_target(architecture: Architecture, thresholds: Thresholds) -> Target {
+    Target {
+        converted: cuda::ptx::converted_dtypes(architecture),
+        // A maths function takes less time than a trip through memory.
+        recompute_cost: 8,
+        has_thin_matmuls: false,
+        has_atomic_adds: true,
+        // A lane must go on, since the others wait for it at barriers.
+        stops_at_failure: false,
+        saves_overwritten: false,
+        matmul_fusion: MatmulFusion::Epilogues,
+        parallelism: Parallelism::Lanes(thresholds.gpu_tuning),
+        thresholds,
+    }
+}

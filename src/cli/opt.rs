@@ -53,6 +53,8 @@ enum Choice {
     Simplify,
     /// Compute a repeated instruction once
     MergeCommon,
+    /// Replace each composite with its body, and each call too
+    InlineComposites,
     /// Copy an operand whose strides an opaque call cannot take
     InsertContiguous,
     /// Replace each permute_blocks with a concat
@@ -83,6 +85,7 @@ impl Opt {
                 Choice::FoldConstants => &[&passes::FoldConstants],
                 Choice::Simplify => &[&passes::Simplify],
                 Choice::MergeCommon => &[&passes::MergeCommon],
+                Choice::InlineComposites => &[&passes::InlineComposites { keeps: &|_, _| false }],
                 Choice::InsertContiguous => &[&passes::InsertContiguous::default()],
                 Choice::JoinBlocks => &[&passes::JoinBlocks],
                 Choice::ReleaseEarly => {

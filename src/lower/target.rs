@@ -1,21 +1,42 @@
-//! What lowering needs to know of a back end.
+//! What a back end can do, as far as lowering needs to know.
 
 use cranegrad_ir::DType;
 
 use super::thresholds::{GpuTuning, Thresholds};
 
-/// What fusion needs to know of a back end.
 #[derive(Clone, Copy)]
 pub(crate) struct Target {
     /// The narrow floats that it has instructions to convert.
     pub converted: &'static [DType],
-    /// For a GPU, how work is spread over it.
-    pub gpu_tuning: Option<GpuTuning>,
+    /// The most operations that it computes again for each use sooner than load their result.
+    pub recompute_cost: u32,
+    /// Whether its matmul suits a single row or column. If not, such a matmul becomes a reduction.
+    pub has_thin_matmuls: bool,
+    /// Whether several tasks can add to one element.
+    pub has_atomic_adds: bool,
+    /// Whether a run stops at a bad index. If not, it is never too late for a run with checks to fail.
+    pub stops_at_failure: bool,
+    /// Whether its runner saves what a run overwrites. If not, the plan has kernels for that.
+    pub saves_overwritten: bool,
+    pub matmul_fusion: MatmulFusion,
+    pub parallelism: Parallelism,
     pub thresholds: Thresholds,
 }
 
-impl Target {
-    pub fn cpu(thresholds: Thresholds) -> Target {
-        Target { converted: &[], gpu_tuning: None, thresholds }
-    }
+/// How a matmul's result reaches its readers without a trip through memory.
+#[derive(Clone, Copy)]
+pub(crate) enum MatmulFusion {
+    /// In a [`TiledGroup`](super::plan::TiledGroup), a tile of rows at a time.
+    TiledGroups,
+    /// In an [`Epilogue`](super::plan::Epilogue), an element at a time.
+    Epilogues,
+}
+
+/// What runs a kernel's tasks, which decides how many there should be.
+#[derive(Clone, Copy)]
+pub(crate) enum Parallelism {
+    /// A few cores, each of which takes a long task at a time.
+    Cores,
+    /// Thousands of groups of lanes, each of which takes a short one.
+    Lanes(GpuTuning),
 }

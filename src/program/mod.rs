@@ -17,9 +17,8 @@ pub use options::Backend;
 pub(crate) use options::{Options, Processor};
 
 use crate::backend::cuda::ptx;
-use crate::backend::{cpu, cuda};
+use crate::backend::{self, cpu, cuda};
 use crate::error::{IrResult, Result};
-use crate::lower::Target;
 use crate::program::report::Report;
 use crate::runtime::activity;
 use crate::runtime::device::Device;
@@ -72,7 +71,7 @@ impl Program {
             }
             Backend::Compiled | Backend::Checked => {
                 report.iter_mut().for_each(|report| report.add_stage("functionalise", &graph));
-                Engine::compiled(&optimised(&graph, added, &mut report)?, layouts, options, report)?
+                Engine::compiled(&graph, layouts, options, added, report)?
             }
         };
         tracing::debug!(kernels = engine.kernels(), time = ?start.elapsed(), "compiled a program");
@@ -192,32 +191,36 @@ impl Engine {
         }
     }
 
+    /// Takes the functional `graph` the rest of the way.
     fn compiled(
         graph: &Graph,
         layouts: &[Layout],
         options: Options,
+        added: &[AddedPass],
         mut report: Option<&mut Report>,
     ) -> Result<Engine> {
-        let thresholds = *options.thresholds;
-        let Some(architecture) = options.processor.architecture() else {
-            let machine = cpu::Machine::host()?;
-            let target = Target::cpu(thresholds);
-            let (plan, _) = planned(graph, layouts, options, target, &mut report)?;
-            let is_checked = options.backend == Backend::Checked;
-            let mut listings = cpu::Listings::default();
-            let wanted = report.is_some().then_some(&mut listings);
-            let executable = cpu::Executable::compile(plan, machine, is_checked, wanted)?;
-            if let Some(report) = report {
-                report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
-                report.internals.code = listings.code;
-            }
-            return Ok(Engine::Cpu(executable.into()));
+        let architecture = options.processor.architecture();
+        let target = match architecture {
+            Some(architecture) => backend::cuda_target(architecture, *options.thresholds),
+            None => backend::cpu_target(*options.thresholds),
         };
-        let (converted, gpu_tuning) =
-            (ptx::converted_dtypes(architecture), Some(thresholds.gpu_tuning));
-        let target = Target { converted, gpu_tuning, thresholds };
-        let (plan, bodies) = planned(graph, layouts, options, target, &mut report)?;
-        report.into_iter().for_each(|report| report.add_plan(&plan, |_| String::new()));
-        Ok(Engine::Cuda(cuda::Executable::new(plan, architecture).into(), bodies))
+        let graph = optimised(graph, added, &target, &mut report)?;
+        let (plan, bodies) = planned(&graph, layouts, options, target, &mut report)?;
+        if let Some(architecture) = architecture {
+            if let Some(report) = report {
+                report.add_plan(&plan, |_| String::new());
+            }
+            return Ok(Engine::Cuda(cuda::Executable::new(plan, architecture).into(), bodies));
+        }
+
+        let is_checked = options.backend == Backend::Checked;
+        let mut listings = cpu::Listings::default();
+        let wanted = report.is_some().then_some(&mut listings);
+        let executable = cpu::Executable::compile(plan, cpu::Machine::host()?, is_checked, wanted)?;
+        if let Some(report) = report {
+            report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
+            report.internals.code = listings.code;
+        }
+        Ok(Engine::Cpu(executable.into()))
     }
 }

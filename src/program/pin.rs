@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use cranegrad_ir::{Builder, Condition, Graph, Size, Symbol, Type};
+use cranegrad_ir::{Builder, CallKind, Condition, Graph, Size, Symbol, Type};
 
 /// `graph`, with each symbol that one of its conditions fixes replaced by that value, if there is any.
 /// The two agree wherever the conditions of `graph` hold.
 pub(super) fn pinned(graph: &Graph) -> Option<Graph> {
     let values: BTreeMap<_, _> = graph.conditions().iter().filter_map(solution).collect();
     // A callee keeps its own sizes.
-    if values.is_empty() || graph.has_call(&|_| true) {
+    if values.is_empty() || graph.has_call(&|call| !matches!(call.kind, CallKind::Composite(_))) {
         return None;
     }
     let value = |symbol| values.get(&symbol).map_or(Size::var(symbol), |&value| Size::from(value));

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use cranegrad_ir::passes::{self, InsertContiguous, JoinBlocks, Pass, ReleaseEarly};
+use cranegrad_ir::passes::{
+    self, InlineComposites, InsertContiguous, JoinBlocks, Pass, ReleaseEarly,
+};
 use cranegrad_ir::{Call, CallKind, Graph, Preconditions, Size, Symbol};
 use cranegrad_ir::{TypeError, check_unread_indices};
 
@@ -10,9 +12,9 @@ use super::sort::CallSort;
 use super::{AddedPass, Options, Program, pin, scan};
 use crate::backend::cuda;
 use crate::error::{IrResult, Result, ensure};
-use crate::lower::Target;
 use crate::lower::fusion;
 use crate::lower::plan::{Interface, Plan};
+use crate::lower::target::Target;
 use crate::program::report::Report;
 use crate::runtime::memory::Layout;
 
@@ -21,15 +23,26 @@ use crate::runtime::memory::Layout;
 pub(super) fn optimised(
     graph: &Graph,
     added: &[AddedPass],
+    target: &Target,
     report: &mut Option<&mut Report>,
 ) -> Result<Graph> {
     let graph = check_unread_indices(graph).lift()?;
-    let mut graph = run(passes::PIPELINE, &graph, report)?;
+    let mut graph = run_pipeline(&graph, target, report)?;
     for pass in added {
         let changed = run(&[&Verified(&**pass)], &graph, report)?;
-        graph = run(passes::PIPELINE, &changed, report)?;
+        graph = run_pipeline(&changed, target, report)?;
     }
     Ok(graph)
+}
+
+/// The composites that `target` does not take are inlined first, so that their bodies are optimised.
+fn run_pipeline(graph: &Graph, target: &Target, report: &mut Option<&mut Report>) -> Result<Graph> {
+    if !graph.has_call(&|call| matches!(call.kind, CallKind::Composite(_))) {
+        return run(passes::PIPELINE, graph, report);
+    }
+    let inline =
+        InlineComposites { keeps: &|composite, types| fusion::takes(target, composite, types) };
+    run(passes::PIPELINE, &run(&[&inline], graph, report)?, report)
 }
 
 /// Compiled code is safe only for a valid graph, so a user's pass is verified in any build.
@@ -87,11 +100,13 @@ pub(super) fn planned(
     if release.applies_to(&graph) {
         graph = run(&[&release], &graph, report)?;
     }
-    if let Some(gpu_tuning) = target.gpu_tuning {
-        graph = run(&[&cuda::FitScatters, &cuda::SplitMatmuls(gpu_tuning)], &graph, report)?;
+    let is_for_gpu = options.processor.architecture().is_some();
+    if is_for_gpu {
+        let split = cuda::SplitMatmuls(options.thresholds.gpu_tuning);
+        graph = run(&[&cuda::FitScatters, &split], &graph, report)?;
     }
 
-    let sort = CallSort { is_for_gpu: target.gpu_tuning.is_some() };
+    let sort = CallSort { is_for_gpu };
     let (graph, bodies) = scan::compile_all(sort.run(&graph).lift()?, options)?;
     interface.add_needs_of(&graph);
     report.iter_mut().for_each(|report| report.internals.fused = Some((graph.clone(), target)));

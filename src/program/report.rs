@@ -7,8 +7,8 @@ use cranegrad_ir::Graph;
 use cranegrad_ir::passes::Pass;
 
 use crate::backend::cpu::MachineCode;
-use crate::lower::Target;
 use crate::lower::plan::{Plan, Step};
+use crate::lower::target::Target;
 
 thread_local! {
     /// While a function is traced for a report: what has been inserted into its inner traces.

@@ -7,6 +7,7 @@ mod bands;
 mod blocks;
 mod captures;
 mod checks;
+mod composites;
 mod counts;
 mod create;
 mod custom;

@@ -1,5 +1,6 @@
 //! The CUDA back end, in the simulator. With `CRANEGRAD_DEVICE=cuda`, most of it runs on a real GPU.
 
+mod convolutions;
 mod custom;
 mod devices;
 mod kernels;

@@ -13,7 +13,8 @@ use super::scan::Differentiated;
 use super::{Result, transposed};
 use crate::passes::needed_for;
 use crate::{
-    Builder, Call, CallKind, Callee, Graph, Handler, Need, Op, Results, Sweep, TypeError, Value,
+    BinaryOp, Builder, Call, CallKind, Callee, Composite, Graph, Handler, Need, Op, Results, Sweep,
+    Type, TypeError, Value,
 };
 
 /// The tangent map of `call`. Its operands are the call's operands and results, and then the
@@ -21,6 +22,8 @@ use crate::{
 pub(super) struct Tangent {
     pub call: Arc<Call>,
     pub wrt: Vec<usize>,
+    /// The types of the call's operands.
+    types: Vec<Type>,
     /// For each of the call's results, the operands that it varies with.
     sources: Vec<Sources>,
 }
@@ -28,9 +31,22 @@ pub(super) struct Tangent {
 impl Handler for Tangent {}
 
 impl Tangent {
-    /// The map of `call`, which has this many `operands` and `results`.
-    pub fn new(call: Arc<Call>, wrt: Vec<usize>, operands: usize, results: usize) -> Tangent {
-        Tangent { sources: through_call(&call, operands, results), call, wrt }
+    /// The map of `call`, which has these `operands` and so many `results`.
+    pub fn new(
+        b: &Builder,
+        call: Arc<Call>,
+        wrt: Vec<usize>,
+        operands: &[Value],
+        results: usize,
+    ) -> Result<Tangent> {
+        let call = match &call.kind {
+            CallKind::Composite(own @ Composite::AttentionGradients { .. }) => {
+                as_traced_call(b, own, operands)?
+            }
+            _ => call,
+        };
+        let types = operands.iter().map(|&operand| b.ty(operand).clone()).collect();
+        Ok(Tangent { sources: through_call(&call, operands.len(), results), types, call, wrt })
     }
 
     /// Whether a tangent reaches the call's result at this position.
@@ -81,6 +97,13 @@ impl Tangent {
         if let Some(scan) = self.scan()? {
             return scan.tangents(b, operands, tangents).map(Into::into);
         }
+        if let CallKind::Composite(composite) = &self.call.kind {
+            if let Composite::Convolution(_) = composite {
+                return Ok([self.sum_of_partials(b, operands, tangents)?].into());
+            }
+            let call = as_traced_call(b, composite, operands)?;
+            return Tangent { call, ..self }.apply(b, operands, results, tangents);
+        }
         let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
             return Err(self.refuse("it has no forward-mode derivative"));
         };
@@ -99,8 +122,10 @@ impl Tangent {
         }
         let others = self.repeatable(needed_for(body, &body.results()[*outputs..])?)?;
         let of: Vec<_> = others.results().iter().map(|&x| others.ty(x).dtype.is_float()).collect();
-        let both =
-            b.inline(&jvp(&others, &self.mask(&others), &of)?, &[operands, tangents].concat())?;
+        let both = b.inline(
+            &jvp(&others, &mask(&others, &self.wrt), &of)?,
+            &[operands, tangents].concat(),
+        )?;
         let mut slopes = both[of.len()..].iter();
         // What stands for the tangent of an integer is never read.
         found.extend(
@@ -125,10 +150,14 @@ impl Tangent {
             let flag = primal(b, 0)?;
             return Ok(vec![(1, gate(b, flag, cotangent)?)]);
         }
-        if let (Some(scan), Some(body)) = (self.scan()?, self.call.region()) {
-            let operands =
-                (0..body.params().len()).map(|at| primal(b, at)).collect::<Result<Vec<_>>>()?;
+        if let Some(scan) = self.scan()? {
+            let operands = self.operands(b, primal)?;
             return scan.gradients(b, &operands, cotangents);
+        }
+        if let (CallKind::Composite(composite), &[Some(cotangent)]) = (&self.call.kind, cotangents)
+        {
+            let gradients = self.stated_gradients(b, composite, cotangent, primal)?;
+            return Ok(self.wrt.iter().copied().zip(gradients).collect());
         }
         let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
             return Err(self.refuse("it is opaque, so it cannot be differentiated to this order"));
@@ -151,25 +180,58 @@ impl Tangent {
             others.filter_map(|(g, &y)| Some(((*g)?, y))).unzip();
         if !seeds.is_empty() {
             let part = self.repeatable(needed_for(body, &results)?)?;
-            let found = self.wrt.iter().copied().zip(self.recompute(b, &part, &seeds, primal)?);
+            let operands = self.operands(b, primal)?;
+            let found = recomputed_gradients(b, &part, &self.wrt, &operands, &seeds)?;
+            let found = self.wrt.iter().copied().zip(found);
             gradients.extend(found.filter(|&(at, _)| self.reaches(cotangents, at)));
         }
         Ok(gradients)
     }
 
-    /// The gradients of `body`, run again from operands that no pass can tell are the same.
-    fn recompute(
+    /// The tangent of a call that is linear in each operand. One with no tangent adds nothing, even
+    /// where another is infinite.
+    fn sum_of_partials(&self, b: &mut Builder, operands: &[Value], tangents: &[Value]) -> Result {
+        let mut partials = Vec::new();
+        for (&position, &tangent) in self.wrt.iter().zip(tangents) {
+            let mut operands = operands.to_vec();
+            operands[position] = tangent;
+            partials.push(b.push(Op::Call(self.call.clone()), &operands)?);
+        }
+        partials[1..].iter().try_fold(partials[0], |sum, &next| b.binary(BinaryOp::Add, sum, next))
+    }
+
+    /// The gradients of a composite, which are composites too, so that a back end can take them.
+    fn stated_gradients(
         &self,
         b: &mut Builder,
-        body: &Graph,
-        seeds: &[Value],
+        composite: &Composite,
+        cotangent: Value,
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
     ) -> Result<Vec<Value>> {
-        let positions = 0..body.params().len();
-        let joint = transposed(body, &self.mask(body), &vec![true; seeds.len()])?.joint()?;
-        let args = positions.map(|at| primal(b, at).and_then(|x| b.push(Op::Barrier, &[x])));
-        let args = [&args.collect::<Result<Vec<_>>>()?, seeds].concat();
-        Ok(b.inline(&joint, &args)?.split_off(seeds.len()))
+        match composite {
+            Composite::Convolution(convolution) => {
+                let gradient = |&position: &usize| {
+                    let other = primal(b, 1 - position)?;
+                    convolution.gradient(b, (position, &self.types[position]), other, cotangent)
+                };
+                self.wrt.iter().map(gradient).collect()
+            }
+            &Composite::Attention { is_causal } => {
+                let mut operands = self.operands(b, primal)?;
+                operands.push(cotangent);
+                let gradients = Composite::AttentionGradients { is_causal, wrt: self.wrt.clone() };
+                Ok(b.push_all(gradients.into_op(), &operands)?.into_vec())
+            }
+            Composite::AttentionGradients { .. } => unreachable!("its map is that of its body"),
+        }
+    }
+
+    fn operands(
+        &self,
+        b: &mut Builder,
+        mut primal: impl FnMut(&mut Builder, usize) -> Result,
+    ) -> Result<Vec<Value>> {
+        (0..self.types.len()).map(|position| primal(b, position)).collect()
     }
 
     fn scan(&self) -> Result<Option<Differentiated<'_>>> {
@@ -186,11 +248,33 @@ impl Tangent {
             .refuse(&format!("{} would run again in backward, but is not pure", effect.label())))
     }
 
-    fn mask(&self, body: &Graph) -> Vec<bool> {
-        (0..body.params().len()).map(|at| self.wrt.contains(&at)).collect()
-    }
-
     fn refuse(&self, cause: &str) -> TypeError {
         TypeError::Derivative { op: self.call.callee.name.clone(), cause: cause.into() }
     }
+}
+
+/// The gradients of `body` by its parameters at `wrt`, from a cotangent in `seeds` for each result. It
+/// runs again, from operands that no pass can tell are the same.
+pub(crate) fn recomputed_gradients(
+    b: &mut Builder,
+    body: &Graph,
+    wrt: &[usize],
+    operands: &[Value],
+    seeds: &[Value],
+) -> Result<Vec<Value>> {
+    let joint = transposed(body, &mask(body, wrt), &vec![true; seeds.len()])?.joint()?;
+    let barred = operands.iter().map(|&operand| b.push(Op::Barrier, &[operand]));
+    let args = [&barred.collect::<Result<Vec<_>>>()?, seeds].concat();
+    Ok(b.inline(&joint, &args)?.split_off(seeds.len()))
+}
+
+fn mask(body: &Graph, wrt: &[usize]) -> Vec<bool> {
+    (0..body.params().len()).map(|at| wrt.contains(&at)).collect()
+}
+
+/// The call of the body of `composite`, which has the derivatives that the composite does not state.
+fn as_traced_call(b: &Builder, composite: &Composite, operands: &[Value]) -> Result<Arc<Call>> {
+    let body = composite.body_in(b, &b.types(operands))?;
+    let kind = CallKind::Traced { body, outputs: 0, saved: Vec::new() };
+    Ok(Arc::new(Call { callee: composite.callee(), kind }))
 }

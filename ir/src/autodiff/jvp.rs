@@ -91,7 +91,7 @@ fn call(
     if wrt.is_empty() {
         return Ok(duals);
     }
-    let map = Tangent::new(call.clone(), wrt, primals.len(), results.len());
+    let map = Tangent::new(b, call.clone(), wrt, primals, results.len())?;
     let has_tangent = |(at, &result)| map.varies(at) && b.ty(result).dtype.is_float();
     let varies: Vec<_> = results.iter().enumerate().map(has_tangent).collect();
     if varies.contains(&true) {

@@ -16,6 +16,7 @@ mod scan;
 mod transpose;
 
 pub use absent::without_cotangents;
+pub(crate) use call::recomputed_gradients;
 pub use flow::reached;
 
 use crate::{Builder, Graph, TypeError, Value};

@@ -10,7 +10,10 @@ use super::inputs::Domain;
 use super::range::Range;
 use super::{Choices, Flavour, Options, Program, Template};
 use crate::BinaryOp::{Add, Div, Max, Min, Mul, Pow, Sub};
-use crate::{BinaryOp, Builder, DType, Op, ReduceOp, Scalar, Size, Type, UnaryOp, Value};
+use crate::{
+    BinaryOp, Builder, Composite, ConvolutionResult, DType, Op, ReduceOp, Scalar, Size, Type,
+    UnaryOp, Value,
+};
 
 pub(super) const MAX_RANK: usize = 4;
 const MAX_ATOMS_IN_SIZE: usize = 12;
@@ -74,7 +77,7 @@ impl<'a> Generator<'a> {
     fn step(&mut self) -> Option<Value> {
         let latest = self.pool[self.pool.len() - 1];
         let x = if self.choices.one_in(4) { self.choices.pick(&self.pool) } else { latest };
-        match self.choices.below(45) {
+        match self.choices.below(48) {
             0..=3 => self.unary(x),
             4..=10 => self.binary(x),
             11 => self.select(x),
@@ -100,6 +103,8 @@ impl<'a> Generator<'a> {
             36 => self.checked(x),
             37 => self.scan(x),
             38..=43 => self.bait(x),
+            44..=45 => self.convolution(x),
+            46 => self.attention(x),
             _ => Some(self.unrelated_param()),
         }
     }
@@ -179,7 +184,8 @@ impl<'a> Generator<'a> {
     fn push_if_comparable(&mut self, op: &Op, operands: &[Value], dtype: DType) -> Option<Value> {
         let range = self.range_after(op, operands, dtype);
         let is_sum = matches!(op, Op::Binary(Add | Sub) | Op::Reduce(ReduceOp::Sum, _))
-            || matches!(op, Op::Cumsum(_) | Op::Matmul | Op::ScatterAdd(_));
+            || matches!(op, Op::Cumsum(_) | Op::Matmul | Op::ScatterAdd(_))
+            || op.as_composite().is_some();
         let is_comparable = match self.options.flavour {
             _ if !dtype.is_float() => true,
             Flavour::Exact => !is_sum || range.fits(dtype.widened()),
@@ -212,11 +218,17 @@ impl<'a> Generator<'a> {
     fn range_after(&self, op: &Op, operands: &[Value], dtype: DType) -> Range {
         let size =
             |operand: usize, dim: usize| self.largest(&self.ty(operands[operand]).shape[dim]);
+        let rank = operands.first().map_or(0, |&first| self.ty(first).rank());
         let terms = match *op {
             Op::Reduce(_, ref dims) => dims.iter().map(|&dim| size(0, dim)).product(),
             Op::Cumsum(dim) => size(0, dim),
             Op::ScatterAdd(dim) => size(1, dim),
-            Op::Matmul => size(0, self.ty(operands[0]).rank() - 1),
+            _ if let Some(Composite::Convolution(own)) = op.as_composite() => {
+                // No sum is longer than the elements that one batch of this operand has.
+                let operand = usize::from(own.result != ConvolutionResult::Input);
+                (rank - own.sliding.len() - 2..rank).map(|dim| size(operand, dim)).product()
+            }
+            _ if *op == Op::Matmul || op.as_composite().is_some() => size(0, rank - 1),
             _ => 1,
         };
         let ranges: Vec<_> = operands.iter().map(|&operand| self.range(operand)).collect();

@@ -19,6 +19,7 @@ mod calls;
 mod choices;
 mod combine;
 mod compare;
+mod composites;
 mod derivatives;
 mod elementwise;
 mod file;

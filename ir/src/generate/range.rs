@@ -41,7 +41,18 @@ impl Range {
             (Op::Convert(_), &[x]) => x.rounded(),
             (Op::Reduce(ReduceOp::Sum, _) | Op::Cumsum(_), &[x]) => x.summed(terms),
             (Op::Reduce(..), &[x]) => Range { loose_zero: true, ..x },
-            (Op::Matmul, &[a, b]) => a.binary(BinaryOp::Mul, b).summed(terms),
+            (_, &[a, b]) if *op == Op::Matmul || op.as_composite().is_some() => {
+                a.binary(BinaryOp::Mul, b).summed(terms)
+            }
+            (_, &[query, key, value, scale, ref masks @ ..]) if op.as_composite().is_some() => {
+                let scores =
+                    query.binary(BinaryOp::Mul, key).summed(terms).binary(BinaryOp::Mul, scale);
+                let scores =
+                    masks.iter().fold(scores, |sum, &mask| sum.binary(BinaryOp::Add, mask));
+                // Attention is a mean, and a weight's relative error is at most twice a score's error.
+                let weight_error = 2.0 * scores.rounded().error + 8.0 * ROUNDING;
+                value.inexact(value.bound, value.error + value.bound * weight_error)
+            }
             (Op::ScatterAdd(_), _) => any.summed(terms + 1.0),
             _ => any,
         }

@@ -71,8 +71,8 @@ fn live_code_reaches_every_primitive_dtype_and_rank() {
         reached.extend(sizes.iter().map(|size| format!("symbol{}", size.min(&2))));
     }
     // A `backward` or a `tangent` cannot run, so no program has one.
-    let others =
-        "call opaque scan rank0 rank1 rank2 rank3 rank4 symbol0 symbol1 symbol2".split(' ');
+    let others = "call composite opaque scan rank0 rank1 rank2 rank3 rank4 symbol0 symbol1 symbol2"
+        .split(' ');
     let wanted = (KINDS.iter().copied().chain(others))
         .chain(UnaryOp::ALL.iter().map(|op| op.name()))
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))

@@ -20,7 +20,11 @@ impl Interpreter<'_> {
         operands: &[Reference],
     ) -> Result<Results<Reference>> {
         let result = match (&inst.op, operands) {
-            (Op::Call(call), _) => return self.call(call, operands).map(Into::into),
+            (Op::Call(call), _) => {
+                let types: Vec<_> =
+                    inst.operands.iter().map(|&operand| graph.ty(operand)).collect();
+                return self.call(call, operands, &types).map(Into::into);
+            }
             (Op::Write, [target, values]) => {
                 return target.write(&values.read()?, inst.label()).map(|()| Results::new());
             }
@@ -58,8 +62,14 @@ impl Interpreter<'_> {
         })
     }
 
-    fn call(&self, call: &Call, operands: &[Reference]) -> Result<Vec<Reference>> {
+    fn call(&self, call: &Call, operands: &[Reference], types: &[&Type]) -> Result<Vec<Reference>> {
         match &call.kind {
+            CallKind::Composite(composite) => {
+                let body =
+                    composite.body(types).map_err(|error| failure(call, error.to_string()))?;
+                let results = self.run(&body, operands)?;
+                results.iter().map(|result| result.read().map(Reference::fresh)).collect()
+            }
             CallKind::Traced { body, .. } => self.run(body, operands),
             CallKind::Scan(scan) => self.scan(scan, operands),
             CallKind::Opaque { results, needs, .. } => self.opaque(call, operands, needs, results),

@@ -9,7 +9,8 @@
 //! - What has an effect is never merged, dropped or reordered.
 //!
 //! [`InsertClones`] and [`functionalise`] take the traced form, before it is differentiated. The
-//! rest run after all differentiation: they remove calls and `detach`.
+//! rest run after all differentiation: they remove traced calls and `detach`. Composites stay until
+//! [`InlineComposites`] is told which of them a back end takes.
 
 mod aliasing;
 mod blocks;
@@ -34,7 +35,7 @@ pub use dce::RemoveDead;
 pub(crate) use dce::needed_for;
 pub use fold::FoldConstants;
 pub use functionalise::{Functional, functionalise, written_params};
-pub use inline::InlineCalls;
+pub use inline::{InlineCalls, InlineComposites};
 pub use recompute::save_or_recompute;
 pub use release::ReleaseEarly;
 pub use simplify::Simplify;

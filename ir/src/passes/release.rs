@@ -57,7 +57,7 @@ impl ReleaseEarly {
                 .filter(|x| is_held[x.index()])
                 .filter_map(|&x| bytes(x))
                 .sum::<u128>();
-            if inst.op == Op::Matmul && held > peak.map_or(0, |(_, most)| most) {
+            if inst.op.is_contraction() && held > peak.map_or(0, |(_, most)| most) {
                 peak = Some((position + 1, held));
             }
             for root in inst.operands.iter().map(|x| roots[x.index()]) {

@@ -3,6 +3,7 @@
 //! ```text
 //! %y: f32[4] = opaque "Sort"(%x) {descending=true} sizes=[s0] needs=[contiguous] pure
 //! %y: f32[4] = call "Cube"(%x) outputs=1 saved=[0] graph(%x: f32[4]) { .. }
+//! %y: f32[8, 1, 6] = composite "convolution"(%x, %w) {stride=[1], padding=[0], dilation=[1]} sizes=[6]
 //! %dx: f32[4] = backward "Cube"(%x, %dy) wrt=[0]
 //! ```
 
@@ -13,8 +14,8 @@ use super::cursor::Result;
 use super::parse::Parser;
 use super::print::{Region, list};
 use crate::{
-    Attribute, Attributes, Call, CallKind, Callee, Graph, Need, Op, Scalar, Scan, Sweep, Type,
-    Value,
+    Attribute, Attributes, Call, CallKind, Callee, Composite, Graph, Need, Op, Scalar, Scan, Sweep,
+    Type, Value,
 };
 
 pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &str) -> fmt::Result {
@@ -42,6 +43,7 @@ pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &str) -> fmt::
         CallKind::Opaque { needs, is_pure, .. } => {
             write!(f, " needs=[{}]{}", list(needs), if *is_pure { " pure" } else { "" })
         }
+        CallKind::Composite(_) => Ok(()),
         CallKind::Derivative { wrt, .. } => write!(f, " wrt={wrt:?}"),
     }
 }
@@ -76,6 +78,10 @@ impl Parser<'_> {
                 let outputs = self.attribute("outputs")?.number()?;
                 let saved = self.attribute("saved")?.list("[", "]", Self::number)?;
                 CallKind::Traced { body: self.region()?, outputs, saved }
+            }
+            "composite" => {
+                let composite = Composite::from_callee(&callee).map_err(|e| at_name.error(e))?;
+                return Ok((composite.into_op(), operands));
             }
             "scan" => CallKind::Scan(Scan {
                 length: self.attribute("length")?.size()?,

@@ -15,7 +15,8 @@ use crate::{BinaryOp, Blocks, Builder, CompareOp, DType, DTypeKind, Graph, Op, O
 use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, UnaryOp, Value};
 
 /// An instruction starts with a result, or with a primitive that may have none.
-const INST_STARTS: [&str; 7] = ["%", "write", "call", "opaque", "backward", "tangent", "scan"];
+const INST_STARTS: [&str; 8] =
+    ["%", "write", "call", "composite", "opaque", "backward", "tangent", "scan"];
 
 impl Graph {
     /// Reads the text form. `registry` gives the opaque calls their code.
@@ -104,7 +105,7 @@ impl<'a> Parser<'a> {
         self.map.inspect(|map| map.borrow_mut().insts.push(at_op.offset()));
         let op_name = self.cursor.word("a primitive", Some)?;
         let (op, operands) = match op_name {
-            "call" | "opaque" | "backward" | "tangent" | "scan" => {
+            "call" | "composite" | "opaque" | "backward" | "tangent" | "scan" => {
                 self.call(op_name, declared.clone())?
             }
             _ => {

@@ -121,7 +121,7 @@ mod tests {
         let mut plan = fusion::fuse(
             &graph,
             Interface::of(&graph, &[Layout::RowMajor]),
-            fusion::Target::cpu(Thresholds::REAL),
+            crate::backend::cpu_target(Thresholds::REAL),
         );
         plan.buffers[plan.results[0].0].len = planned.into();
         let input = Array::from_fn(DType::F32, &[5], |_| 0)?;

@@ -11,9 +11,9 @@ use cranegrad_ir::{BinaryOp, Graph, Op, Origin, Value};
 use crate::StepKind;
 use crate::cli::failure::Result;
 use crate::cli::rewrite::with_origins;
-use crate::lower::Target;
 use crate::lower::fusion;
 use crate::lower::plan::{Interface, Plan, Step};
+use crate::lower::target::Target;
 use crate::runtime::memory::Layout;
 
 pub(super) struct Steps {

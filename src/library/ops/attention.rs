@@ -1,15 +1,15 @@
 //! Scaled dot-product attention.
 //!
-//! Backward computes the weights again. Each direction can then run as a band, a block of queries
-//! at a time, and memory grows only linearly with the length.
+//! It is a composite, whose body `cranegrad-ir` has. Backward computes the weights again, so each
+//! direction can run a tile of queries at a time, and memory grows only linearly with the length.
 
-use super::broadcast::equal;
-use super::masking::Mask;
+use cranegrad_ir::{Composite, DType, Shape, Size};
+
+use super::broadcast::{common_shape, equal};
 use super::promote::same_dtype;
-use crate::checkpoint;
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
-use crate::tensor::trace::op;
+use crate::tensor::trace::{apply, op};
 
 /// The options of [`Tensor::scaled_dot_product_attention_with`].
 #[derive(Clone, Debug, Default)]
@@ -84,10 +84,22 @@ impl Tensor {
                     Some(scale) => scale.into(),
                     None => query.count(&[-1])?.maximum(1)?.rsqrt()?,
                 };
-                let (key, value) = (per_head(key)?, per_head(value)?);
-                checkpoint(|| attend(query, &key, &value, &scale, &options))
+                attend([query, &per_head(key)?, &per_head(value)?], &scale, &options)
             })
         })
+    }
+
+    /// This tensor, which broadcasts to `shape`, with either that size or 1 in each of those dims.
+    fn lined_up_with(&self, shape: &[Size]) -> Result<Tensor> {
+        let mut lined_up = vec![Size::from(1); shape.len()];
+        for ((size, own), full) in
+            lined_up.iter_mut().rev().zip(self.extents().iter().rev()).zip(shape.iter().rev())
+        {
+            if *own != 1 && equal(own, full) {
+                size.clone_from(full);
+            }
+        }
+        self.reshape_to(&lined_up)
     }
 
     /// Repeats each head for the consecutive heads of `query` that share it.
@@ -99,19 +111,35 @@ impl Tensor {
     }
 }
 
-fn attend(
-    query: &Tensor,
-    key: &Tensor,
-    value: &Tensor,
-    scale: &Tensor,
-    options: &AttentionOptions,
-) -> Result<Tensor> {
-    let products = query.matmul(&key.transpose(-2, -1)?)?;
-    let mask = match (&options.attn_mask, options.is_causal) {
-        (None, false) => return products.mul(scale)?.softmax_or_zeros()?.matmul(value),
-        (None, true) => Mask::causal(&products)?,
-        (Some(mask), false) => Mask::given(mask, &products)?,
-        (Some(_), true) => return Err(error!(Argument, "causal attention takes no mask")),
+/// Applies the composite, whose operands all have the same batch dims.
+fn attend(operands: [&Tensor; 3], scale: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
+    let [query, key, value] = operands.map(|x| x.extents().split_at(x.rank() - 2));
+    let (queries, keys, width) = (&query.1[0], &key.1[0], &query.1[1]);
+    ensure!(equal(width, &key.1[1]), Shape, "the inner sizes {width} and {} differ", key.1[1]);
+    // A static size is the better name for both.
+    let width = if width.as_const().is_some() { width } else { &key.1[1] };
+    let scores_batch = common_shape(query.0, key.0)?;
+    let batch = common_shape(&scores_batch, value.0)?;
+    let batch_of = |batch: &[Size], matrix: [&Size; 2]| -> Shape {
+        batch.iter().chain(matrix).cloned().collect()
     };
-    mask.attend(&mask.guard(&products, query, key)?.mul(scale)?, value)
+
+    let matrices = [[queries, width], [keys, width], [keys, &value.1[1]]];
+    let broadcast = |(x, matrix): (&Tensor, _)| x.broadcast_to(&batch_of(&batch, matrix));
+    let mut all = operands.into_iter().zip(matrices).map(broadcast).collect::<Result<Vec<_>>>()?;
+    let (dtype, scores) = (all[0].dtype(), batch_of(&batch, [queries, keys]));
+    all.push(scale.to(dtype)?.lined_up_with(&scores)?);
+    if let Some(mask) = &options.attn_mask {
+        ensure!(!options.is_causal, Argument, "causal attention takes no mask");
+        let mask = match mask.dtype() {
+            DType::Bool => mask.clone(),
+            own if own == DType::F32 || own.widened() == dtype => mask.to(dtype)?,
+            own => return Err(error!(DType, "the mask must be bool or {dtype}, not {own}")),
+        };
+        // This refuses a mask that is larger than the scores.
+        mask.broadcast_to(&batch_of(&scores_batch, [queries, keys]))?;
+        all.push(mask.lined_up_with(&scores)?);
+    }
+    let attention = Composite::Attention { is_causal: options.is_causal };
+    apply(attention.into_op(), &all.iter().collect::<Vec<_>>())
 }

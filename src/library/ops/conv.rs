@@ -1,18 +1,14 @@
-//! Convolutions, as one matrix product of the filters with the patches of the whole batch.
-//!
-//! The product reads the patches out of the padded input. Their gradient would have to be stored,
-//! so where the filter moves by single steps, the input's gradient is a convolution of its own.
+//! Convolutions. Each is a composite, whose body and gradients `cranegrad-ir` has.
 
-use cranegrad_ir::{Shape, Size as Extent};
+use cranegrad_ir::{Convolution, ConvolutionResult};
 
 use super::broadcast::equal;
 use super::dims::{at_most, per_group};
 use super::promote::same_dtype;
-use super::window::{MAX_SETTING, Sliding, Window};
+use super::window::WindowOptions;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
-use crate::tensor::trace::op;
-use crate::transforms::custom::{Attributes, Context, CustomOp};
+use crate::tensor::trace::{apply, op};
 
 /// The options of [`Tensor::conv1d_with`] and [`Tensor::conv2d_with`]. Each list has one entry for
 /// each spatial dim, or one for all.
@@ -20,13 +16,13 @@ use crate::transforms::custom::{Attributes, Context, CustomOp};
 #[must_use]
 #[non_exhaustive]
 pub struct ConvOptions {
-    sliding: Sliding,
+    sliding: WindowOptions,
     groups: i64,
 }
 
 impl Default for ConvOptions {
     fn default() -> Self {
-        Self { sliding: Sliding::default(), groups: 1 }
+        Self { sliding: WindowOptions::default(), groups: 1 }
     }
 }
 
@@ -121,7 +117,7 @@ impl Tensor {
         [weight].into_iter().chain(bias).try_for_each(|other| same_dtype(self, other))?;
 
         let (groups, outputs) = (options.groups, &weight.extents()[0]);
-        per_group(outputs, groups)?;
+        let filters = per_group(outputs, groups)?;
         ensure!(at_most(1, outputs), Shape, "the weight holds no filter");
         let (batch, channels) = (&self.extents()[0], &self.extents()[1]);
         let expected = &weight.extents()[1] * groups;
@@ -131,122 +127,25 @@ impl Tensor {
         ensure!(has_area || equal(batch, 0), Shape, "a spatial dim is empty");
         let windows = options.sliding.windows(self, &weight.extents()[2..])?;
 
-        let (input, filters) = (self.widened()?, weight.widened()?);
-        let correlation = Correlation { options: options.clone() };
-        let is_custom = has_area
-            && windows.iter().all(is_reversible)
-            && windows.iter().any(|own| own.taps != 1);
-        let mut result = match is_custom {
-            true => correlation.call([input, filters])?.remove(0),
-            false => correlation.apply(&input, &filters)?,
+        let convolution = Convolution {
+            result: ConvolutionResult::Output,
+            sliding: windows.iter().map(|window| window.sliding).collect(),
+            extents: windows.into_iter().map(|window| window.places).collect(),
         };
+        let shape = [&[outputs.clone(), batch.clone()], &convolution.extents[..]].concat();
+        // The groups become a batch dim, and the channels go before the examples.
+        let group = [groups.into(), weight.extents()[1].clone(), batch.clone()];
+        let input = self.widened()?.transpose(0, 1)?;
+        let input = input.reshape_to(&[&group, &self.extents()[2..]].concat())?;
+        let grouped = [&[groups.into(), filters], &weight.extents()[1..]].concat();
+        let weight = weight.widened()?.reshape_to(&grouped)?;
+        let output = apply(convolution.into_op(), &[&input, &weight])?;
+
+        let mut result = output.reshape_to(&shape)?.transpose(0, 1)?;
         if let Some(bias) = bias {
             let bias = bias.with_shape(std::slice::from_ref(outputs), "the bias")?;
             result = result.add(bias.widened()?.along(1, rank)?)?;
         }
         result.to(self.dtype())
-    }
-}
-
-/// The padding under which the same window, turned round, leads from the output to the input.
-fn reverse_padding(window: &Window) -> Option<i64> {
-    let reach = (window.taps.as_const()? - 1).checked_mul(window.dilation)?;
-    (window.stride == 1 && (window.padding..=MAX_SETTING).contains(&reach))
-        .then(|| reach - window.padding)
-}
-
-fn is_reversible(window: &Window) -> bool {
-    reverse_padding(window).is_some()
-}
-
-/// A convolution of checked operands, without its bias.
-struct Correlation {
-    options: ConvOptions,
-}
-
-impl Correlation {
-    fn apply(&self, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let windows = self.windows(input, weight)?;
-        let mut shape = Shape::from(&[weight.extents()[0].clone(), input.extents()[0].clone()][..]);
-        shape.extend(windows.iter().map(|window| window.count.clone()));
-        self.by_group(weight)?
-            .matmul(&self.patches(input, weight)?)?
-            .reshape_to(&shape)?
-            .transpose(0, 1)
-    }
-
-    fn windows(&self, input: &Tensor, weight: &Tensor) -> Result<Vec<Window>> {
-        self.options.sliding.windows(input, &weight.extents()[2..])
-    }
-
-    /// `[groups, the rest of dim 0, all other dims]`.
-    fn by_group(&self, x: &Tensor) -> Result<Tensor> {
-        let (groups, extents) = (self.options.groups, x.extents());
-        x.reshape_to(&[
-            groups.into(),
-            per_group(&extents[0], groups)?,
-            extents[1..].iter().product(),
-        ])
-    }
-
-    /// `[groups, what one filter sees, places]`. With the channels first, the batch joins the places.
-    fn patches(&self, input: &Tensor, weight: &Tensor) -> Result<Tensor> {
-        let patches = input.transpose(0, 1)?.patches(&self.windows(input, weight)?, 1, 0)?;
-        let seen: Extent = weight.extents()[1..].iter().product();
-        patches.reshape_to(&[
-            self.options.groups.into(),
-            seen,
-            patches.extents()[2..].iter().product(),
-        ])
-    }
-
-    fn input_gradient(&self, input: &Tensor, weight: &Tensor, gradient: &Tensor) -> Result<Tensor> {
-        let (groups, extents) = (self.options.groups, weight.extents());
-        let grouped = [&[groups.into(), per_group(&extents[0], groups)?], &extents[1..]].concat();
-        let spatial: Vec<_> = (2..weight.rank() as i64).collect();
-        let turned = weight.reshape_to(&grouped)?.transpose(1, 2)?.flatten(0, 1)?.flip(&spatial)?;
-        let padding: Vec<_> =
-            self.windows(input, weight)?.iter().filter_map(reverse_padding).collect();
-        let reverse = Correlation { options: self.options.clone().padding(&padding) };
-        reverse.call([gradient, &turned])?[0].reshape_to(input.extents())
-    }
-}
-
-impl CustomOp for Correlation {
-    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        Ok(vec![self.apply(&inputs[0], &inputs[1])?])
-    }
-
-    fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
-        let ([input, weight], gradient) = ([0, 1].map(|at| &context.saved()[at]), &grads[0]);
-        let by_weight = || {
-            let patches = self.patches(input, weight)?.transpose(1, 2)?;
-            self.by_group(&gradient.transpose(0, 1)?)?
-                .matmul(&patches)?
-                .reshape_to(weight.extents())
-        };
-        let by_input = context.needs_grad(0).then(|| self.input_gradient(input, weight, gradient));
-        Ok(vec![by_input.transpose()?, context.needs_grad(1).then(by_weight).transpose()?])
-    }
-
-    fn jvp(&self, context: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
-        let [input, weight] = [0, 1].map(|at| &context.saved()[at]);
-        // An input with no tangent adds nothing, even where the other is infinite.
-        let terms = [(&tangents[0], weight), (input, &tangents[1])].into_iter().enumerate();
-        let terms =
-            terms.filter(|(at, _)| context.needs_grad(*at)).map(|(_, (x, w))| self.apply(x, w));
-        terms.reduce(|sum, term| sum?.add(term?)).map(|sum| Ok(vec![sum?])).transpose()
-    }
-
-    fn name(&self) -> &str {
-        "convolution"
-    }
-
-    fn attributes(&self) -> Attributes {
-        let ConvOptions { sliding, groups } = &self.options;
-        let attributes = Attributes::default().with("groups", *groups);
-        attributes
-            .with("padding", sliding.padding.clone())
-            .with("dilation", sliding.dilation.clone())
     }
 }

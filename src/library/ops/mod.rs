@@ -29,7 +29,6 @@ mod index;
 mod join;
 mod lerp;
 mod loss;
-mod masking;
 mod matmul;
 mod norm;
 mod operators;

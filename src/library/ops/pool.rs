@@ -1,10 +1,10 @@
 //! The largest element or the mean of each window of an image.
 
-use cranegrad_ir::{BinaryOp, DType, Op, ReduceOp, Size as Extent};
+use cranegrad_ir::{BinaryOp, DType, Op, ReduceOp, Size as Extent, Window};
 
 use super::dims::{as_size, at_most};
 use super::promote::elementwise;
-use super::window::{Sliding, Window, per_dim};
+use super::window::{WindowOptions, per_dim};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
@@ -14,7 +14,7 @@ use crate::tensor::trace::op;
 #[must_use]
 #[non_exhaustive]
 pub struct MaxPoolOptions {
-    sliding: Sliding,
+    sliding: WindowOptions,
 }
 
 /// The options of [`Tensor::avg_pool2d_with`]. Each list has two entries, or one for both dims.
@@ -22,13 +22,13 @@ pub struct MaxPoolOptions {
 #[must_use]
 #[non_exhaustive]
 pub struct AvgPoolOptions {
-    sliding: Sliding,
+    sliding: WindowOptions,
     count_include_pad: bool,
 }
 
 impl Default for MaxPoolOptions {
     fn default() -> Self {
-        Self { sliding: Sliding { stride: Vec::new(), ..Sliding::default() } }
+        Self { sliding: WindowOptions { stride: Vec::new(), ..WindowOptions::default() } }
     }
 }
 
@@ -100,13 +100,16 @@ impl Tensor {
     pub fn max_pool2d_with(&self, kernel_size: &[i64], options: MaxPoolOptions) -> Result<Tensor> {
         op("max_pool2d", [self], || {
             ensure!(self.dtype() != DType::Bool, DType, "bools are not supported");
-            let windows = self.pooling_windows(kernel_size, options.sliding)?;
+            let windows = self.pooling_windows(kernel_size, options.sliding.clone())?;
             // Widened, so that the gradients of overlapping windows are rounded once.
             let x = self.widened()?;
             let lowest = Tensor::number(ReduceOp::Max.identity(x.dtype()), x.dtype());
-            let positions = x.detach()?.positions_of_peaks(&windows, &lowest)?;
+            let positions = x.detach()?.positions_of_peaks(&options.sliding, &windows, &lowest)?;
             let (axis, mut pixels) = (x.rank() - 2, x.flatten(-2, -1)?);
-            if windows.iter().any(|window| window.dilation > 1 && window.padding > 0) {
+            if windows
+                .iter()
+                .any(|window| window.sliding.dilation > 1 && window.sliding.padding > 0)
+            {
                 // Such a window can miss the image altogether.
                 pixels = pixels.extended(axis, &(&pixels.extents()[axis] + 1), lowest)?;
             }
@@ -125,16 +128,16 @@ impl Tensor {
     /// [`avg_pool2d`](Tensor::avg_pool2d), with options.
     pub fn avg_pool2d_with(&self, kernel_size: &[i64], options: AvgPoolOptions) -> Result<Tensor> {
         op("avg_pool2d", [self], || {
-            let windows = self.pooling_windows(kernel_size, options.sliding)?;
+            let windows = self.pooling_windows(kernel_size, options.sliding.clone())?;
             let counted = |window: &Window, dim: i64| {
-                let margin = if options.count_include_pad { window.padding } else { 0 };
-                let starts = Tensor::arange(as_size(&window.count))?.mul(window.stride)?;
-                let starts = starts.sub(window.padding)?;
+                let margin = if options.count_include_pad { window.sliding.padding } else { 0 };
+                let starts = Tensor::arange(as_size(&window.places))?.mul(window.sliding.stride)?;
+                let starts = starts.sub(window.sliding.padding)?;
                 let ends = starts.add(as_size(&window.taps).to_tensor()?)?;
                 ends.minimum(self.count(&[dim])?.add(margin)?)?.sub(starts.maximum(-margin)?)
             };
             let counts = counted(&windows[0], -2)?.outer(&counted(&windows[1], -1)?)?;
-            let sums = |x: &Tensor| x.patches(&windows, 0, 0)?.sum(&[0], false);
+            let sums = |x: &Tensor| options.sliding.unfold(x, &windows, 0)?.sum(&[0], false);
             match self.dtype() {
                 DType::I64 => truncated_quotient(&sums(self)?, &counts),
                 _ => self.in_wide_float(|x| sums(x)?.div(&counts)),
@@ -142,7 +145,11 @@ impl Tensor {
         })
     }
 
-    fn pooling_windows(&self, kernel_size: &[i64], mut sliding: Sliding) -> Result<Vec<Window>> {
+    fn pooling_windows(
+        &self,
+        kernel_size: &[i64],
+        mut sliding: WindowOptions,
+    ) -> Result<Vec<Window>> {
         ensure!(matches!(self.rank(), 3 | 4), Shape, "the input must have rank 3 or 4");
         let is_filled = self.extents()[self.rank() - 3..].iter().all(|len| at_most(1, len));
         ensure!(is_filled, Shape, "only the batch dim may be empty");
@@ -151,20 +158,26 @@ impl Tensor {
             sliding.stride.clone_from(&kernel);
         }
         let windows = sliding.windows(self, &[Extent::from(kernel[0]), kernel[1].into()])?;
-        let fits = windows.iter().zip(&kernel).all(|(window, taps)| window.padding <= taps / 2);
+        let fits =
+            windows.iter().zip(&kernel).all(|(window, taps)| window.sliding.padding <= taps / 2);
         ensure!(fits, Argument, "the padding exceeds half the kernel size {kernel:?}");
         Ok(windows)
     }
 
     /// Where in the flattened image each window has its last NaN, or else its first largest
     /// element. The padding lies just past the end, so it loses every tie.
-    fn positions_of_peaks(&self, windows: &[Window], lowest: &Tensor) -> Result<Tensor> {
+    fn positions_of_peaks(
+        &self,
+        sliding: &WindowOptions,
+        windows: &[Window],
+        lowest: &Tensor,
+    ) -> Result<Tensor> {
         let (leading, image) = self.extents().split_at(self.rank() - 2);
         let area = as_size(&image[0] * &image[1]);
         let shape = [&vec![1.into(); leading.len()], image].concat();
         let positions = Tensor::arange(&area)?.reshape_to(&shape)?;
-        let positions = positions.patches(windows, 0, area.to_tensor()?)?;
-        let values = self.patches(windows, 0, lowest)?;
+        let positions = sliding.unfold(&positions, windows, area.to_tensor()?)?;
+        let values = sliding.unfold(self, windows, lowest)?;
 
         // Mirrored below 0, the last NaN comes before everything else.
         let mirrored = |positions: &Tensor| Tensor::from(-1).sub(positions);

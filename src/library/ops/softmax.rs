@@ -43,14 +43,6 @@ impl Tensor {
         })
     }
 
-    /// [`softmax`](Tensor::softmax) along the last dim, but a row of only `-inf` gives zeros.
-    pub(super) fn softmax_or_zeros(&self) -> Result<Tensor> {
-        let peak = self.peak(&[-1])?;
-        let is_empty = peak.eq(f64::NEG_INFINITY)?;
-        let weights = self.sub(is_empty.choose(0, peak)?)?.exp()?;
-        weights.mul(is_empty.choose(1, weights.sum(&[-1], true)?)?.reciprocal()?)
-    }
-
     /// The largest element along `dims`, which are kept and may be empty, with no gradient.
     pub(super) fn peak(&self, dims: &[i64]) -> Result<Tensor> {
         self.reduce(ReduceOp::Max, &self.axes(dims)?, true)?.detach()

@@ -1,13 +1,13 @@
-//! Kernels that save what a GPU's run overwrites, and put it back if the run fails.
+//! Kernels that save what a run overwrites, and put it back if the run fails.
 
 use super::kernel;
 use super::node::{Kind, Node};
 use crate::lower::loops::{Access, Body, Class, Expr, Index, Memory, Ranges, Store, Var, flatten};
 use crate::lower::plan::{BufferType, Plan, Window};
-use crate::lower::thresholds::GpuTuning;
+use crate::lower::target::Target;
 
 /// Adds a first step and a last one for each window that `plan` overwrites: see [`Plan::backups`].
-pub(super) fn add(plan: &mut Plan, gpu_tuning: GpuTuning) {
+pub(super) fn add(plan: &mut Plan, target: &Target) {
     let (steps, mut restoring) = (std::mem::take(&mut plan.steps), Vec::new());
     for Window { view, extents } in plan.overwritten.clone() {
         let (dtype, len) = (plan.buffers[view.buffer].dtype, extents.iter().product::<Index>());
@@ -32,7 +32,7 @@ pub(super) fn add(plan: &mut Plan, gpu_tuning: GpuTuning) {
                 combine: None,
             };
             let node = Node { extents, body, store, kind: Kind::Overwrite, ops };
-            kernel::add(plan, &[&node], &len, &|_| true, &[], Some(gpu_tuning));
+            kernel::add(plan, &[&node], &len, &|_| true, &[], target);
         }
         restoring.extend(plan.steps.pop());
     }

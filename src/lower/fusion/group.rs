@@ -11,9 +11,10 @@ use std::collections::BTreeSet;
 
 use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
-use super::{gpu_tuning, partition};
+use super::{lanes, partition};
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{BufferId, BufferType, Matmul, Opaque};
+use crate::lower::target::Parallelism;
 
 /// The most expressions in a kernel. Compile time grows faster than a function's size.
 const MAX_SIZE: usize = 512;
@@ -48,9 +49,9 @@ pub(super) enum Group<'a> {
 pub(super) fn group<'a>(
     items: &'a [Item],
     buffers: &[BufferType],
-    is_for_gpu: bool,
+    parallelism: Parallelism,
 ) -> Vec<Group<'a>> {
-    let mut grouper = Grouper::new(items, buffers, is_for_gpu);
+    let mut grouper = Grouper::new(items, buffers, parallelism);
     let edges: Vec<_> = (0..items.len())
         .flat_map(|reader| {
             grouper.dependencies.writers[reader].iter().rev().map(move |&writer| (writer, reader))
@@ -125,7 +126,7 @@ struct Cluster {
 struct Grouper<'a, 'b> {
     items: &'a [Item],
     buffers: &'b [BufferType],
-    is_for_gpu: bool,
+    parallelism: Parallelism,
     dependencies: Dependencies,
     cluster_of: Vec<usize>,
     clusters: Vec<Cluster>,
@@ -134,7 +135,7 @@ struct Grouper<'a, 'b> {
 }
 
 impl<'a, 'b> Grouper<'a, 'b> {
-    fn new(items: &'a [Item], buffers: &'b [BufferType], is_for_gpu: bool) -> Self {
+    fn new(items: &'a [Item], buffers: &'b [BufferType], parallelism: Parallelism) -> Self {
         let dependencies = Dependencies::of(items, buffers.len());
         let cluster = |(position, item): (usize, &Item)| {
             let (cuts, size) = match item {
@@ -147,7 +148,7 @@ impl<'a, 'b> Grouper<'a, 'b> {
         };
         let clusters = items.iter().enumerate().map(cluster).collect();
         let (cluster_of, order) = (0..items.len()).map(|item| (item, Some(item))).unzip();
-        Grouper { items, buffers, is_for_gpu, dependencies, cluster_of, clusters, order }
+        Grouper { items, buffers, parallelism, dependencies, cluster_of, clusters, order }
     }
 
     fn node(&self, item: usize) -> Option<&'a Node> {
@@ -235,11 +236,14 @@ impl<'a, 'b> Grouper<'a, 'b> {
             rows.as_const().is_some() && lengths.iter().all(|len| len.as_const().is_some());
         let is_small = is_static && rows.nominal().saturating_mul(longest) <= SMALL;
         let has_rows = rows.nominal() >= MIN_ROWS && (MIN_ROW..=MAX_ROW).contains(&longest);
-        let fills_device = || {
-            let partials = nodes().map(|node| self.partials(node, rows)).max().unwrap_or(0);
-            gpu_tuning::fills_device(rows.nominal(), longest, partials)
+        let keeps_busy = || match self.parallelism {
+            Parallelism::Cores => true,
+            Parallelism::Lanes(_) => {
+                let partials = nodes().map(|node| self.partials(node, rows)).max().unwrap_or(0);
+                lanes::fills_device(rows.nominal(), longest, partials)
+            }
         };
-        is_small || longest == 1 || (has_rows && (!self.is_for_gpu || fills_device()))
+        is_small || longest == 1 || (has_rows && keeps_busy())
     }
 
     /// How many partial results each task needs for `node`, under the cut that gives `rows`.

@@ -2,7 +2,7 @@
 //!
 //! A reduction across rows would have tasks meet in one element. Each task then gets a partial
 //! result of its own, and a second kernel combines those in order. It adds `f32` results in
-//! `f64`. On a GPU, the tasks of a lone scatter may meet: it adds atomically.
+//! `f64`. Where the target adds atomically, the tasks of a lone scatter may meet.
 
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
@@ -16,7 +16,7 @@ use crate::lower::loops::{
     Access, Action, Body, Class, Expr, Index, IndexExt, Kernel, Loop, Stmt, Store, Var,
 };
 use crate::lower::plan::{BufferId, BufferType, Launch, Plan, Reuse, Step};
-use crate::lower::thresholds::GpuTuning;
+use crate::lower::target::{Parallelism, Target};
 
 /// The variable of a loop that fills a run of elements.
 const FILL: Var = Var::Loop(1);
@@ -29,14 +29,15 @@ pub(super) fn add(
     rows: &Index,
     shared: &IsShared,
     dying: &[BufferId],
-    gpu_tuning: Option<GpuTuning>,
+    target: &Target,
 ) {
     let contended = match nodes {
-        [only] if only.kind == Kind::Scatter && gpu_tuning.is_some() => Some(only),
+        [only] if only.kind == Kind::Scatter && target.has_atomic_adds => Some(only),
         _ => None,
     };
     let rows = &contended.map_or_else(|| rows.clone(), |scatter| scatter.iterations());
-    let mut builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::MayOverlap, gpu_tuning);
+    let mut builder =
+        KernelBuilder::new(plan, nodes, rows, shared, Tasks::MayOverlap, target.parallelism);
     builder.contended = contended.map(|scatter| scatter.target());
     let nests = builder.nests.iter().map(|(nest, _)| nest).collect();
     builder.reuses = Accesses { nodes, nests, rows, buffers: &plan.buffers }
@@ -44,29 +45,25 @@ pub(super) fn add(
     builder.reuses.retain(|reuse| shared(reuse.new));
     let (step, finishing) = builder.launch(plan, nodes, shared, IndexMap::new());
     plan.steps.push(step);
-    finish(plan, finishing, gpu_tuning);
+    finish(plan, finishing, target.parallelism);
 }
 
-/// Adds what combines partial results. On a GPU, each element of a result is a row.
-fn finish(
-    plan: &mut Plan,
-    Finishing { nodes, narrowed }: Finishing,
-    gpu_tuning: Option<GpuTuning>,
-) {
+/// Adds what combines partial results. For lanes, each element of a result is a row.
+fn finish(plan: &mut Plan, Finishing { nodes, narrowed }: Finishing, parallelism: Parallelism) {
     let are_alike = nodes.iter().all(|node| node.extents == nodes[0].extents);
     let mut by_rows = IndexMap::<Index, Vec<_>>::new();
     for node in &nodes {
-        let rows = match gpu_tuning {
-            Some(_) => node.extents[0].clone(),
-            None if are_alike => node.iterations(),
-            None => 1.into(),
+        let rows = match parallelism {
+            Parallelism::Lanes(_) => node.extents[0].clone(),
+            Parallelism::Cores if are_alike => node.iterations(),
+            Parallelism::Cores => 1.into(),
         };
         by_rows.entry(rows).or_default().push(node);
     }
     for (rows, nodes) in by_rows {
         let shared = |_| true;
         let (step, left_over) =
-            KernelBuilder::new(plan, &nodes, &rows, &shared, Tasks::Apart, gpu_tuning).launch(
+            KernelBuilder::new(plan, &nodes, &rows, &shared, Tasks::Apart, parallelism).launch(
                 plan,
                 &nodes,
                 &shared,
@@ -79,7 +76,7 @@ fn finish(
 
 /// The step that computes `nodes`, which reduce only within `rows`, with one task for each row.
 pub(super) fn by_rows(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) -> Step {
-    let builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::Rows, None);
+    let builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::Rows, Parallelism::Cores);
     builder.launch(plan, nodes, shared, IndexMap::new()).0
 }
 
@@ -104,7 +101,7 @@ struct KernelBuilder {
     row_length: Index,
     /// The most iterations that an innermost loop has.
     span: Index,
-    gpu_tuning: Option<GpuTuning>,
+    parallelism: Parallelism,
     contended: Option<BufferId>,
     /// The buffers that the kernel reduces into.
     reductions: IndexMap<BufferId, (ReduceOp, Reach)>,
@@ -129,7 +126,7 @@ impl KernelBuilder {
         rows: &Index,
         shared: &IsShared,
         tasks: Tasks,
-        gpu_tuning: Option<GpuTuning>,
+        parallelism: Parallelism,
     ) -> KernelBuilder {
         let (contended, reuses) = (None, Vec::new());
         let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
@@ -157,7 +154,7 @@ impl KernelBuilder {
                 &mut nest,
                 &lengths,
                 tasks == Tasks::MayOverlap,
-                gpu_tuning,
+                parallelism,
             );
             for (buffer, overlaps) in targets.iter().zip(overlaps) {
                 let reach = if overlaps { Reach::Any } else { Reach::Loops };
@@ -171,7 +168,7 @@ impl KernelBuilder {
                 row_work,
                 row_length: length,
                 span,
-                gpu_tuning,
+                parallelism,
                 contended,
                 reductions,
                 reuses,
@@ -193,7 +190,7 @@ impl KernelBuilder {
             row_work,
             row_length,
             span,
-            gpu_tuning,
+            parallelism,
             contended,
             reductions,
             reuses,
@@ -214,10 +211,12 @@ impl KernelBuilder {
         let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
         let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
         let partials = lengths.reduce(|a, b| a + b);
-        let per_task = match (self.tasks, self.gpu_tuning) {
+        let per_task = match (self.tasks, self.parallelism) {
             (Tasks::Rows, _) => 1.into(),
-            (_, Some(gpu_tuning)) => gpu_tuning.rows_per_task(&self.rows, &self.span, partials),
-            (_, None) => match partials {
+            (_, Parallelism::Lanes(tuning)) => {
+                tuning.rows_per_task(&self.rows, &self.span, partials)
+            }
+            (_, Parallelism::Cores) => match partials {
                 Some(len) => partition::rows_per_partial(&self.rows, &self.row_length, len),
                 None => partition::rows_per_task(&self.rows, &self.row_work),
             },
@@ -238,7 +237,7 @@ impl KernelBuilder {
         for (&buffer, &(op, _)) in overlapping() {
             let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
             let (each, loops) = (Index::var(FILL), vec![(FILL, 0.into(), len)]);
-            if tasks != 1 && self.gpu_tuning.is_some() {
+            if tasks != 1 && matches!(self.parallelism, Parallelism::Lanes(_)) {
                 let Access { memory, offset } =
                     memories.split_by_way_of_scratch(buffer, op, &tasks, &ops, &mut finishing);
                 let (from, to) =
@@ -284,7 +283,7 @@ impl KernelBuilder {
             let mut actions = nest.body.into_actions(stores);
             actions.extend(last.into_iter().map(Action::Store));
             actions.iter_mut().for_each(|action| memories.resolve_in(action));
-            row_body.push(builder(loops, actions));
+            row_body.push(nested(loops, actions));
         }
         assert!(narrowed.is_empty(), "one row completes each total");
         row_body.extend(roundings);
@@ -317,17 +316,17 @@ fn copy([(source, from), (access, to)]: [(Access, DType); 2], loops: Vec<Bounds>
     let mut body = Body::default();
     let element = body.push(Class::of(from), Expr::Load(source));
     let value = body.convert(element, from, to);
-    builder(loops, body.into_actions(vec![Store { access, value, combine: None }]))
+    nested(loops, body.into_actions(vec![Store { access, value, combine: None }]))
 }
 
 /// Sets `access` to the identity of `op`, in each iteration of `loops`.
 fn fill(access: Access, op: ReduceOp, dtype: DType, loops: Vec<Bounds>) -> Stmt {
     let mut body = Body::default();
     let value = body.constant(op.identity(dtype), dtype);
-    builder(loops, body.into_actions(vec![Store { access, value, combine: None }]))
+    nested(loops, body.into_actions(vec![Store { access, value, combine: None }]))
 }
 
-fn builder(mut loops: Vec<Bounds>, body: Vec<Action>) -> Stmt {
+fn nested(mut loops: Vec<Bounds>, body: Vec<Action>) -> Stmt {
     let (var, start, end) = loops.pop().unwrap_or((FILL, 0.into(), 1.into()));
     let wrap = |inner, (var, start, end)| Stmt::Loop(Loop { var, start, end, body: vec![inner] });
     loops.into_iter().rev().fold(Stmt::VectorLoop(Loop { var, start, end, body }), wrap)

@@ -2,14 +2,17 @@
 
 use std::collections::HashSet;
 
-use cranegrad_ir::{BinaryOp, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Type, Value};
+use cranegrad_ir::{
+    BinaryOp, Composite, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Type, Value,
+};
 use indexmap::IndexSet;
 
 use super::element::{NodeBuilder, Position, extents, moved};
 use super::node::{Item, Kind, buffer_of};
-use super::{Target, stored};
+use super::stored;
 use crate::lower::loops::{Access, Class, Expr, Index, IndexExt, Memory, Reg, Store, flatten};
-use crate::lower::plan::{BufferId, BufferType, Matmul, Site, Strided, Window};
+use crate::lower::plan::{BufferId, BufferType, Matmul, MatmulOperand, Site, Strided, Window};
+use crate::lower::target::Target;
 use crate::runtime::memory::Layout;
 
 /// How far before a sum its matmul is looked for.
@@ -78,6 +81,9 @@ pub(super) fn lower<'g>(
     }
     for (position, inst) in graph.insts().iter().enumerate() {
         let buffer = match &inst.op {
+            op if let Some(Composite::Convolution(own)) = op.as_composite() => {
+                lowering.convolution(inst, own)
+            }
             Op::Call(call) => {
                 lowering.opaque(inst, call);
                 continue;
@@ -257,10 +263,10 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    /// A back end multiplies only floats. On a GPU, one row or column would leave its tiles empty.
+    /// A back end multiplies only floats.
     fn suits_tiles(&self, matmul: &Type) -> bool {
         let is_thin = matmul.shape[matmul.rank() - 2..].iter().any(|size| *size == 1);
-        matmul.dtype.is_float() && !(is_thin && self.target.gpu_tuning.is_some())
+        matmul.dtype.is_float() && (self.target.has_thin_matmuls || !is_thin)
     }
 
     fn matmul_in_loops(&mut self, inst: &'g Inst, [p, q]: [Value; 2]) -> BufferId {
@@ -275,13 +281,33 @@ impl<'g> Lowering<'g> {
     }
 
     fn matmul(&mut self, inst: &Inst, operands: [Value; 2]) -> BufferId {
-        let Output { buffer: out, extents: mut batch } = self.output(inst.result());
-        let k = self.extents(operands[0]).swap_remove(batch.len() - 1);
-        let [m, n] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
-        let (operands, ops) = (operands.map(|x| self.operand(x)), vec![inst.label().into()]);
-        let (accumulate, epilogue) = (false, None);
-        let matmul = Matmul { batch, m, n, k, operands, out, accumulate, epilogue, ops };
-        self.items.push(Item::Matmul(matmul));
+        let [left, mut right] = operands.map(|x| self.extents(x));
+        let operands = [self.operand(operands[0], &left), self.operand(operands[1], &right)];
+        self.add_matmul(inst, operands, left, right.pop().expect("a matrix has columns"))
+    }
+
+    /// Adds the matmul that gives the result of `inst`. Its left operand has the extents `left`.
+    pub(super) fn add_matmul(
+        &mut self,
+        inst: &Inst,
+        operands: [MatmulOperand; 2],
+        mut left: Vec<Index>,
+        n: Index,
+    ) -> BufferId {
+        let out = self.output(inst.result()).buffer;
+        let [m, k] = left.split_off(left.len() - 2).try_into().expect("two dims");
+        let ops = vec![inst.label().into()];
+        self.items.push(Item::Matmul(Matmul {
+            batch: left,
+            m,
+            n,
+            k,
+            operands,
+            out,
+            accumulate: false,
+            epilogue: None,
+            ops,
+        }));
         out
     }
 
@@ -310,7 +336,9 @@ impl<'g> Lowering<'g> {
         let touches =
             |item: &&mut Item| item.targets().iter().chain(&item.sources()).any(is_addend);
         let Some(Item::Matmul(matmul)) = recent.find(touches) else { return None };
-        matmul.operands.iter().all(|operand| !is_addend(&operand.buffer)).then_some(())?;
+        if matmul.operands.iter().any(|operand| is_addend(&operand.buffer)) {
+            return None;
+        }
         let sum = addends[1 - addends.iter().position(|&addend| addend == matmul.out)?];
         // Beside a larger operand the sum costs little, and would keep the matmul out of a tiled group.
         let len = |buffer: BufferId| self.buffers[buffer].len.nominal();

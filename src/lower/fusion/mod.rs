@@ -12,13 +12,14 @@
 
 mod backup;
 mod bits;
+mod convolution;
 mod dependencies;
 mod element;
 mod epilogue;
-mod gpu_tuning;
 mod group;
 mod in_place;
 mod kernel;
+mod lanes;
 mod lower;
 mod memories;
 mod nest;
@@ -35,8 +36,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cranegrad_ir::Graph;
 use indexmap::IndexSet;
 
-use crate::lower::Target;
 use crate::lower::plan::{BufferId, Interface, Plan, Step, TiledGroup};
+use crate::lower::target::{MatmulFusion, Target};
+pub(crate) use convolution::takes;
 use group::Group;
 use tiled_group::{Members, Unit};
 
@@ -44,7 +46,7 @@ use tiled_group::{Members, Unit};
 pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan {
     let layouts: Vec<_> = interface.inputs.iter().map(|(_, layout)| layout.clone()).collect();
     let lowered = lower::lower(graph, &layouts, interface.symbols, target);
-    let groups = group::group(&lowered.items, &lowered.buffers, target.gpu_tuning.is_some());
+    let groups = group::group(&lowered.items, &lowered.buffers, target.parallelism);
     static PLANS: AtomicU64 = AtomicU64::new(0);
     let mut plan = Plan {
         identity: PLANS.fetch_add(1, Ordering::Relaxed),
@@ -72,27 +74,26 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
                 Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
                 Group::Fused { nodes, cuts } => {
                     let rows = cuts.last().expect("every node has a cut");
-                    kernel::add(&mut plan, nodes, rows, &shared, &dying, target.gpu_tuning);
+                    kernel::add(&mut plan, nodes, rows, &shared, &dying, &target);
                 }
             },
-            Unit::TiledGroup(members) if target.gpu_tuning.is_some() => {
-                add_finished(&mut plan, members, &groups, &shared)
-            }
-            Unit::TiledGroup(members) => add_band(&mut plan, members, &groups, &shared),
+            Unit::TiledGroup(members) => match target.matmul_fusion {
+                MatmulFusion::TiledGroups => add_tiled_group(&mut plan, members, &groups, &shared),
+                MatmulFusion::Epilogues => add_with_epilogue(&mut plan, members, &groups, &shared),
+            },
         }
     }
     plan.donate();
-    // A GPU goes on past a bad index, so there it is never too late for a run with checks to fail.
-    if target.gpu_tuning.is_none() || plan.sites.is_empty() {
+    if target.stops_at_failure || plan.sites.is_empty() {
         plan.recycle();
     }
-    if let Some(gpu_tuning) = target.gpu_tuning.filter(|_| plan.can_fail()) {
-        backup::add(&mut plan, gpu_tuning);
+    if !target.saves_overwritten && plan.can_fail() {
+        backup::add(&mut plan, &target);
     }
     plan
 }
 
-fn add_finished(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
+fn add_with_epilogue(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
     let pair: Vec<_> = members.roles.keys().map(|&number| &groups[number]).collect();
     let [Group::Matmul(matmul), Group::Fused { nodes, .. }] = pair[..] else {
         unreachable!("an epilogue follows its product")
@@ -101,7 +102,7 @@ fn add_finished(plan: &mut Plan, members: Members, groups: &[Group], shared: &ne
     plan.steps.push(Step::Matmul(matmul.into()));
 }
 
-fn add_band(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
+fn add_tiled_group(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
     let Members { matrices, height, roles, blocked } = members;
     let rows = &matrices * &height;
     let step = |(number, role): (usize, _)| match &groups[number] {

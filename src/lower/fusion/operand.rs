@@ -1,21 +1,19 @@
 //! Finding the operand of a matmul in memory, so that it need not be copied.
 //!
-//! A matmul can read more than strides express: a reshape may have joined dims that lie apart, a
-//! stack of evenly spaced windows is one more dim, and a narrow float is widened as it is read.
+//! A matmul can read more than strides express: a reshape may have joined dims that lie apart, and a
+//! narrow float is widened as it is read.
 
 use cranegrad_ir::{DType, Graph, Inst, Op, Value};
 
 use super::element::extents;
 use super::lower::{Lowering, Place};
 use crate::lower::loops::{Index, IndexExt};
-use crate::lower::plan::{Axis, BufferId, MatmulOperand};
+use crate::lower::plan::{Axis, BufferId, MatmulOperand, Strided};
 
 /// The most dims that a row or a column may count through.
-const MAX_DIMS: usize = 8;
+pub(super) const MAX_DIMS: usize = 8;
 /// If no axis has runs of this many consecutive elements, a copy is made once, not for each block.
-const MIN_RUN: i64 = 4;
-/// The most values that are looked at for one operand.
-const MAX_VISITS: usize = 4096;
+pub(super) const MIN_RUN: i64 = 4;
 /// The most views in a row that are seen through. The search recurses along them.
 const MAX_DEPTH: usize = 48;
 
@@ -28,62 +26,42 @@ struct Lattice {
     axes: Vec<Axis>,
 }
 
-/// Whether a matmul reads the operand of `inst` in place of its result.
+/// Whether `inst` widens a narrow float that a matmul can read in its place.
 pub(super) fn is_read_through(graph: &Graph, inst: &Inst) -> bool {
-    let root = |&(mut x): &Value| {
-        while let Some(view) = graph.def(x).filter(|def| def.op.is_view()) {
-            x = view.operands[0];
-        }
-        x
-    };
-    match (&inst.op, &inst.operands[..]) {
-        (Op::Convert(DType::F32), &[x]) => matches!(graph.ty(x).dtype, DType::F16 | DType::BF16),
-        (&Op::Concat(dim), pieces @ [first, _, ..]) => pieces
-            .iter()
-            .all(|piece| graph.ty(*piece).shape[dim] == 1 && root(piece) == root(first)),
-        _ => false,
-    }
+    inst.op == Op::Convert(DType::F32)
+        && matches!(graph.ty(inst.operands[0]).dtype, DType::F16 | DType::BF16)
 }
 
 impl Lowering<'_> {
-    pub(super) fn operand(&mut self, value: Value) -> MatmulOperand {
-        let lattice =
-            self.lattice(value, 0, &mut 0).and_then(|Lattice { buffer, offset, mut axes }| {
-                let matrix: [Axis; 2] = axes.split_off(axes.len() - 2).try_into().ok()?;
-                let batch_strides = axes.iter().map(stride_of).collect::<Option<_>>()?;
-                let fits = matrix.iter().all(|axis| axis.len() <= MAX_DIMS);
-                let has_runs = |axis: &Axis| {
-                    axis.last()
-                        .is_some_and(|(extent, stride)| *stride == 1 && extent.nominal() >= MIN_RUN)
-                };
-                let fits = fits
-                    && (matrix.iter().all(|axis| axis.len() <= 1) || matrix.iter().any(has_runs));
-                fits.then_some(MatmulOperand { buffer, offset, batch_strides, axes: matrix })
-            });
-        lattice.unwrap_or_else(|| {
-            let view = self.strided(value).unwrap_or_else(|| self.stored_row_major(value));
-            MatmulOperand::of(view, &self.extents(value))
-        })
+    /// Where `value` lies, reshaped to the matrices of `shape`. It is copied if a matmul could not read it.
+    pub(super) fn operand(&mut self, value: Value, shape: &[Index]) -> MatmulOperand {
+        let is_reshaped = self.extents(value) != shape;
+        let mut lattice = self.lattice(value, 0);
+        if is_reshaped {
+            lattice = lattice.and_then(|lattice| lattice.reshaped(shape));
+        }
+        if let Some(operand) = lattice.and_then(Lattice::into_operand) {
+            return operand;
+        }
+        let view = self.strided(value).filter(|_| !is_reshaped).unwrap_or_else(|| {
+            let strides = (1..=shape.len()).map(|dim| shape[dim..].iter().product()).collect();
+            Strided { strides, ..self.stored_row_major(value) }
+        });
+        MatmulOperand::of(view, shape)
     }
 
-    fn lattice(&self, value: Value, depth: usize, visits: &mut usize) -> Option<Lattice> {
-        *visits += 1;
-        if *visits > MAX_VISITS || depth > MAX_DEPTH || self.replaced.contains(&value) {
+    fn lattice(&self, value: Value, depth: usize) -> Option<Lattice> {
+        if depth > MAX_DEPTH || self.replaced.contains(&value) {
             return None;
         }
-        let (def, place) = (self.graph.def(value), self.places[value.index()].as_ref());
-        let mut operand = |x: Value| self.lattice(x, depth + 1, visits);
-        let through = match def {
+        let place = self.places[value.index()].as_ref();
+        let through = match self.graph.def(value) {
             Some(inst) if inst.op.is_view() && place.is_none() => {
-                operand(inst.operands[0]).and_then(|source| source.viewed(&inst.op))
+                self.lattice(inst.operands[0], depth + 1).and_then(|source| source.viewed(&inst.op))
             }
-            Some(inst) if is_read_through(self.graph, inst) => match inst.op {
-                Op::Concat(dim) => {
-                    let pieces = inst.operands.iter().map(|&piece| operand(piece));
-                    pieces.collect::<Option<Vec<_>>>().and_then(|pieces| stacked(&pieces, dim))
-                }
-                _ => operand(inst.operands[0]),
-            },
+            Some(inst) if is_read_through(self.graph, inst) => {
+                self.lattice(inst.operands[0], depth + 1)
+            }
             _ => None,
         };
         through.or_else(|| place.map(|place| Lattice::of(place, &self.extents(value))))
@@ -99,20 +77,8 @@ fn stride_of(axis: &Axis) -> Option<Index> {
     }
 }
 
-fn axis(extent: Index, stride: Index) -> Axis {
+pub(super) fn axis(extent: Index, stride: Index) -> Axis {
     if extent == 1 { Vec::new() } else { vec![(extent, stride)] }
-}
-
-/// The `pieces` side by side in `dim`, if each is the one before, moved by the same distance.
-fn stacked(pieces: &[Lattice], dim: usize) -> Option<Lattice> {
-    let (mut first, step) = (pieces[0].clone(), &pieces[1].offset - &pieces[0].offset);
-    let follows = |(number, piece): (i64, &Lattice)| {
-        (piece.buffer, &piece.axes) == (first.buffer, &first.axes)
-            && piece.offset == &first.offset + &step * number
-    };
-    (0..).zip(pieces).all(follows).then_some(())?;
-    first.axes[dim] = axis((pieces.len() as i64).into(), step);
-    Some(first)
 }
 
 impl Lattice {
@@ -123,6 +89,22 @@ impl Lattice {
         };
         let axes = (0..extents.len()).map(|dim| axis(extents[dim].clone(), stride(dim))).collect();
         Lattice { buffer: *buffer, offset: 0.into(), axes }
+    }
+
+    fn into_operand(self) -> Option<MatmulOperand> {
+        let Lattice { buffer, offset, mut axes } = self;
+        let matrix: [Axis; 2] = axes.split_off(axes.len() - 2).try_into().ok()?;
+        let batch_strides = axes.iter().map(stride_of).collect::<Option<_>>()?;
+        let has_runs = |axis: &Axis| {
+            axis.last().is_some_and(|(extent, stride)| *stride == 1 && extent.nominal() >= MIN_RUN)
+        };
+        let most_dims = matrix[0].len().max(matrix[1].len());
+        let fits = most_dims <= 1 || (most_dims <= MAX_DIMS && matrix.iter().any(has_runs));
+        fits.then_some(MatmulOperand { buffer, offset, batch_strides, axes: matrix })
+    }
+
+    fn reshaped(self, extents: &[Index]) -> Option<Lattice> {
+        Some(Lattice { axes: regrouped(self.axes.concat(), extents)?, ..self })
     }
 
     fn viewed(mut self, view: &Op) -> Option<Lattice> {
@@ -149,7 +131,7 @@ impl Lattice {
                     *stride = -&*stride;
                 }
             }
-            Op::Reshape(shape) => self.axes = regrouped(self.axes.concat(), &extents(shape))?,
+            Op::Reshape(shape) => return self.reshaped(&extents(shape)),
             _ => return None,
         }
         Some(self)

@@ -3,10 +3,10 @@
 //! Everything here depends on sizes alone. How many threads then run the tasks cannot change the
 //! order of any sum.
 
-use super::gpu_tuning::Reduction;
+use super::lanes::Reduction;
 use super::nest::{LoopNest, ROW};
 use crate::lower::loops::{Index, IndexExt, Ranges, Store, Var, unflatten};
-use crate::lower::thresholds::GpuTuning;
+use crate::lower::target::Parallelism;
 
 /// The length of the pieces that a long innermost loop is cut into.
 const BLOCK: i64 = 4096;
@@ -52,10 +52,10 @@ pub(super) fn rows_from_loops(
     nest: &mut LoopNest,
     targets: &[Option<Index>],
     may_overlap: bool,
-    gpu_tuning: Option<GpuTuning>,
+    parallelism: Parallelism,
 ) -> Rows {
     let mut loops = nest.loops.clone();
-    let (vector, length) = loops.pop().expect("the stage has a loop");
+    let (vector, length) = loops.pop().expect("the loop nest has a loop");
     // Whether different values of `var` send `store` to different elements.
     let separates = |store: &Store, target: &Option<Index>, var: Var| {
         target
@@ -69,18 +69,18 @@ pub(super) fn rows_from_loops(
     let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
     let (apart, chain, is_along_rows) = (count(&free), count(&bound), !is_free(vector));
     let reduction = Reduction { apart, chain, length: length.clone(), is_along_rows };
-    let (block, plenty_of_rows, keeps_whole) = match gpu_tuning {
-        Some(own) if is_along_rows => {
+    let (block, plenty_of_rows, keeps_whole) = match parallelism {
+        Parallelism::Lanes(own) if is_along_rows => {
             (own.summed_piece, own.plenty_of_rows, own.keeps_whole(&reduction))
         }
-        Some(own) => (own.piece, own.plenty_of_rows, own.keeps_whole(&reduction)),
-        None => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction)),
+        Parallelism::Lanes(own) => (own.piece, own.plenty_of_rows, own.keeps_whole(&reduction)),
+        Parallelism::Cores => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction)),
     };
     let (blocks, keeps_whole) = (length.ceil_div(block), keeps_whole || !may_overlap);
     let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
 
-    // A dynamic size may be small, which a GPU cannot afford, and such a cut costs it nothing.
-    let is_cheap = gpu_tuning.is_some() && is_free(vector);
+    // A dynamic size may be small, which would leave most lanes idle, and such a cut costs them nothing.
+    let is_cheap = matches!(parallelism, Parallelism::Lanes(_)) && is_free(vector);
     let rows = if is_cheap { count(&outer).least() } else { count(&outer).nominal() };
     let is_cut = blocks != 1 && rows < plenty_of_rows && (!keeps_whole || is_free(vector));
     outer.extend(is_cut.then_some((vector, blocks)));

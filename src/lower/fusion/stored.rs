@@ -6,17 +6,16 @@
 
 use cranegrad_ir::{BinaryOp, Graph, Inst, Op, UnaryOp, Value};
 
-use super::{Target, numeric, operand};
+use super::{numeric, operand};
 use crate::lower::loops::{Index, IndexExt};
+use crate::lower::target::Target;
 
-/// The most that a value may cost and still be computed once for each use.
-const CHEAP: u32 = 4;
-/// The same on a GPU, where a maths function takes less time than a trip through memory.
-const CHEAP_ON_GPU: u32 = 8;
-/// The same, where a broadcast has it computed once for each copy.
+/// What a division, a gather or a maths function costs. Any other elementwise step costs 1.
+const HEAVY: u32 = 5;
+/// The most that a value may cost if a broadcast has it computed once for each copy.
 const TRIVIAL: u32 = 2;
-/// The same, for a table that is made of a row and a column, as a mask of attention is. Storing one
-/// would take memory that grows with the matmul of their lengths.
+/// The most that a table may cost and still have no buffer. A table is made of a row and a column, as a
+/// mask of attention is, so storing it would take memory that grows with the product of their lengths.
 const TABLE: u32 = 12;
 /// A table of fewer elements is stored as any other value is.
 const MIN_TABLE: i64 = 1 << 16;
@@ -47,7 +46,7 @@ struct Effort {
     /// Whether a view has changed the order of the elements since the last shuffle.
     is_rearranged: bool,
     reads: Reads,
-    /// Whether it reads something as a broadcast, and whether one of its steps is more than cheap.
+    /// Whether it reads something as a broadcast, and whether one of its steps is heavy.
     spreads: bool,
     is_heavy: bool,
 }
@@ -63,8 +62,7 @@ enum Reads {
 
 /// For each value, whether it has a buffer.
 pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
-    let (demands, cheap) =
-        (demands(graph), if target.gpu_tuning.is_some() { CHEAP_ON_GPU } else { CHEAP });
+    let demands = demands(graph);
     let mut stored = vec![true; graph.value_count()];
     let load = |value| Effort { reads: Reads::One(value), ..Effort::default() };
     let mut efforts = vec![Effort::default(); graph.value_count()];
@@ -76,7 +74,7 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
             continue;
         }
         let own =
-            Effort { cost: cost(&inst.op), is_heavy: cost(&inst.op) > CHEAP, ..Effort::default() };
+            Effort { cost: cost(&inst.op), is_heavy: cost(&inst.op) == HEAVY, ..Effort::default() };
         let mut effort = inst.operands.iter().fold(own, |sum, x| sum.with(efforts[x.index()]));
         if repeats_operand(graph, inst) {
             (effort.reads, effort.spreads) = (Reads::None, true);
@@ -89,7 +87,8 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
             Op::Update(_) | Op::Check(_) => true,
             _ => {
-                let is_cheap = effort.cost <= cheap && effort.reads != Reads::Several;
+                let is_cheap =
+                    effort.cost <= target.recompute_cost && effort.reads != Reads::Several;
                 let is_table = effort.is_table() && nominal_len(graph, inst.result()) >= MIN_TABLE;
                 demand.in_memory
                     || (demand.multiplied && !operand::is_read_through(graph, inst))
@@ -119,8 +118,8 @@ fn demands(graph: &Graph) -> Vec<Demand> {
             false => Demand {
                 uses: 1,
                 repeated: false,
-                in_memory: matches!(inst.op, Op::Call(_)),
-                multiplied: inst.op == Op::Matmul
+                in_memory: inst.op.as_call().is_some() && !inst.op.is_contraction(),
+                multiplied: inst.op.is_contraction()
                     || (own.multiplied && operand::is_read_through(graph, inst)),
             },
         };
@@ -172,9 +171,9 @@ fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
 
 fn cost(op: &Op) -> u32 {
     match op {
-        Op::Unary(UnaryOp::Sqrt) | Op::Gather(_) => CHEAP + 1,
-        Op::Binary(BinaryOp::Div | BinaryOp::Quot | BinaryOp::Threefry) => CHEAP + 1,
-        _ if numeric::function(op).is_some() => CHEAP + 1,
+        Op::Unary(UnaryOp::Sqrt) | Op::Gather(_) => HEAVY,
+        Op::Binary(BinaryOp::Div | BinaryOp::Quot | BinaryOp::Threefry) => HEAVY,
+        _ if numeric::function(op).is_some() => HEAVY,
         _ => op.is_elementwise().into(),
     }
 }

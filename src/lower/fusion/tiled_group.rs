@@ -6,11 +6,11 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::Target;
 use super::group::Group;
 use super::node::{Kind, Node, buffer_of};
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Plan, Role};
+use crate::lower::target::{MatmulFusion, Target};
 
 /// A matmul of more terms takes far longer than its trip through memory.
 const MAX_TERMS: i64 = 512;
@@ -55,10 +55,10 @@ pub(super) fn units(groups: &[Group], plan: &Plan, target: Target) -> Vec<Unit> 
     let mut pending: Vec<_> = (0..groups.len()).rev().map(Unit::Alone).collect();
     let mut units = Vec::new();
     while let Some(next) = pending.last() {
-        let tiled_group = match *next {
-            Unit::Alone(first) if target.gpu_tuning.is_some() => search.epilogue_of(first),
-            Unit::Alone(first) => search.tiled_group_from(first),
-            Unit::TiledGroup(_) => None,
+        let tiled_group = match (next, target.matmul_fusion) {
+            (&Unit::Alone(first), MatmulFusion::TiledGroups) => search.tiled_group_from(first),
+            (&Unit::Alone(first), MatmulFusion::Epilogues) => search.epilogue_of(first),
+            (Unit::TiledGroup(_), _) => None,
         };
         if tiled_group
             .and_then(|tiled_group| search.bring_together(tiled_group, &mut pending))

@@ -173,9 +173,18 @@ pub(crate) fn apply(
     operands: &[LazyValue],
 ) -> Result<Results<LazyValue>> {
     let Op::Call(call) = op else { return Ok(smallvec![defer(origin, op, operands)?]) };
-    if let CallKind::Traced { body, .. } = &call.kind {
+    let body = match &call.kind {
+        CallKind::Composite(composite) if composite.result_count() == 1 => {
+            return Ok(smallvec![defer(origin, op, operands)?]);
+        }
+        CallKind::Composite(composite) => {
+            Some(&composite.body(&operands.iter().map(LazyValue::ty).collect::<Vec<_>>()).lift()?)
+        }
+        _ => call.body(),
+    };
+    if let Some(body) = body {
         let inline = |inst: &cranegrad_ir::Inst, operands: &[LazyValue]| {
-            apply(&inst.origin, &inst.op, operands)
+            apply(if op.body().is_some() { &inst.origin } else { origin }, &inst.op, operands)
         };
         return body.replay(operands.iter().cloned(), inline).map(Into::into);
     }

@@ -1,8 +1,8 @@
 //! Scans outside any trace. A body is cached as other deferred work is, so its numbers, and the sizes that
 //! are seen to change, are inputs.
 
-use cranegrad_ir::passes::{InlineCalls, Pass};
-use cranegrad_ir::{Graph, Op, Scan, Type};
+use cranegrad_ir::passes::{InlineComposites, Pass};
+use cranegrad_ir::{CallKind, Graph, Op, Scan, Type};
 
 use super::OPTIONS;
 use super::sketch::{self, Draft};
@@ -13,10 +13,11 @@ use crate::runtime::memory::Array;
 
 /// The opaque call that runs `scan` on `device`, whose results have these types.
 pub(super) fn as_call(scan: &Scan, results: Vec<Type>, device: Device) -> Result<Op> {
-    let body = InlineCalls.run(&scan.body).lift()?;
+    let inline = InlineComposites { keeps: &|composite, _| composite.result_count() == 1 };
+    let body = inline.run(&scan.body).lift()?;
     let length = scan.length.constant();
-    // Deferred work has only primitives.
-    if body.has_call(&|_| true) {
+    // Deferred work has only primitives, and composites with one result.
+    if body.has_call(&|call| !matches!(call.kind, CallKind::Composite(_))) {
         return compile(scan, results, OPTIONS.on(device)?);
     }
     let own = scan.clone();

@@ -103,7 +103,7 @@ pub(crate) fn apply(
         results.iter().enumerate().for_each(|(number, lazy)| node.keep(number, lazy));
     }
     // A product's operands are stored in any case.
-    for operand in operands.iter().filter(|_| *op == Op::Matmul) {
+    for operand in operands.iter().filter(|_| op.is_contraction()) {
         if let Some(Link::Result(node, number)) = &operand.link {
             node.keep(*number, &operand.lazy);
         }

@@ -55,14 +55,16 @@ fn step(graph: &Graph, inst: &Inst, operands: &[Item], size: &Size) -> Result<Re
         (op, _) if !is_batched => {
             apply(op.clone(), &operands.iter().map(|x| x.tensor.clone()).collect::<Vec<_>>())?
         }
-        // One large product is faster than a batch of small ones.
+        // One large matmul is faster than a batch of small ones.
         (Op::Matmul, [rows, Item { tensor: shared, is_batched: false }]) if shared.rank() == 2 => {
             [rows.tensor.matmul(shared)?].into()
         }
         (op, _) if let Some(scan) = op.as_scan() => {
             return batched_scan(scan, operands, size).map(Into::into);
         }
-        (Op::Call(call), _) => return calls::batched(call, operands, size).map(Into::into),
+        (op @ Op::Call(call), _) if op.as_composite().is_none() => {
+            return calls::batched(call, operands, size).map(Into::into);
+        }
         (op, _) => {
             let operands = operands.iter().map(|operand| operand.batched(size));
             let mut ops = op.batched(size, &graph.ty(inst.operands[0]).shape).into_iter();

@@ -97,6 +97,16 @@ fn push(
             CallKind::Traced { body, .. } => {
                 return inline(b, body, operands.to_vec(), is_backward).map(Into::into);
             }
+            CallKind::Composite(composite) => {
+                let is_linear = |(position, operand): (usize, &Item)| {
+                    operand.presence == Primal || composite.is_linear_in(position, operands.len())
+                };
+                if !operands.iter().enumerate().all(is_linear) {
+                    let body = composite.body_in(b, &b.types(&values))?;
+                    return inline(b, &body, operands.to_vec(), is_backward).map(Into::into);
+                }
+                operands.iter().try_fold(Primal, |all, operand| all.and(b, operand.presence))?
+            }
             CallKind::Opaque { .. } if !is_backward(call) => Always,
             CallKind::Opaque { .. } | CallKind::Derivative { .. } => {
                 sum(b, operands.iter().filter(|operand| operand.presence != Primal))?
