@@ -10,26 +10,26 @@ pub(crate) struct Thresholds {
     pub tiled_group_elements: i64,
     /// So many matrices keep threads busy in a tiled group without partial sums.
     pub tiled_group_matrices: i64,
-    /// The fewest and the most rows in a tiled group's block. Each block packs the matmuls' other operands.
+    /// The fewest and the most rows in a tile of a tiled group. Each tile packs the matmuls' other operands.
     pub block_rows: [usize; 2],
-    /// The fewest terms in a part of a matmul's sums.
+    /// The shortest part of a matmul's K dimension that a thread takes.
     pub part_terms: usize,
-    /// A kernel whose buffers take more than this stores past the cache. Otherwise the next one may
-    /// well find its results there.
+    /// A kernel whose buffers take more than this uses non-temporal stores. Otherwise the next kernel
+    /// may well find its results in cache.
     pub cached_bytes: usize,
-    /// With AVX2, a row of fewer bytes does not: its two ragged ends would cost more than the rest saves.
+    /// With AVX2, a shorter row gets no non-temporal stores: its ragged ends would cost more than they save.
     pub streamed_row_bytes: usize,
     /// A call with less work than this to share is done before a sleeping thread could join in.
     pub shared_work: i64,
     pub gpu_tuning: GpuTuning,
 }
 
-/// The same, for spreading work over a GPU.
+/// The sizes that decide how work is spread over a GPU.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct GpuTuning {
     /// The length of the pieces that a long innermost loop is cut into.
     pub piece: i64,
-    /// The same, where each piece ends in a sum over its lanes.
+    /// The length of a piece that ends in a sum over its lanes.
     pub summed_piece: i64,
     /// With this many rows, there is no need to cut the innermost loop for more.
     pub plenty_of_rows: i64,
@@ -45,11 +45,11 @@ pub(crate) struct GpuTuning {
     pub long_work: i64,
     /// Scratch of more bytes is in global memory.
     pub shared_bytes: i64,
-    /// Beyond so many blocks, each takes several turns.
+    /// Beyond so many blocks, each takes several tasks.
     pub max_blocks: i64,
-    /// With fewer elements in its result, a matmul is split along its terms.
+    /// With fewer elements in its result, a matmul is split along its K dimension.
     pub busy_matmul: i64,
-    /// The fewest terms in such a part.
+    /// The shortest part of a split matmul's K dimension.
     pub part_terms: i64,
 }
 

@@ -1,4 +1,5 @@
-//! The way from a traced graph to something that runs.
+//! Programs: the pipeline from a traced graph to something that runs, and reports of it. It joins
+//! `lower` to a back end, and knows nothing of tensors.
 
 mod options;
 mod pin;
@@ -38,7 +39,7 @@ pub(crate) struct Program {
 
 enum Engine {
     Cpu(Box<cpu::Executable>),
-    /// With the programs of its scans.
+    /// An executable, and the programs of its scans.
     Cuda(Box<cuda::Executable>, Vec<Arc<Program>>),
     Interpreted(Graph),
 }
@@ -49,7 +50,7 @@ impl Program {
         Program::compile_with(graph, layouts, options, &[], None)
     }
 
-    /// The same with further passes, and with each stage recorded in `report`.
+    /// Compiles `graph` with the `added` passes too, and records each stage in `report`.
     pub fn compile_with(
         graph: &Graph,
         layouts: &[Layout],
@@ -61,7 +62,9 @@ impl Program {
         let _span = tracing::debug_span!("compile", instructions = graph.insts().len()).entered();
         let start = Instant::now();
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
-        report.iter_mut().for_each(|report| report.add_stage("trace", graph));
+        if let Some(report) = &mut report {
+            report.add_stage("trace", graph);
+        }
         let traced = run(&[&InsertClones], graph, &mut report)?;
         let Functional { graph, written, .. } = passes::functionalise(&traced).lift()?;
         let engine = match options.backend {
@@ -70,7 +73,9 @@ impl Program {
                 Engine::Interpreted(run(&passes, &traced, &mut report)?)
             }
             Backend::Compiled | Backend::Checked => {
-                report.iter_mut().for_each(|report| report.add_stage("functionalise", &graph));
+                if let Some(report) = &mut report {
+                    report.add_stage("functionalise", &graph);
+                }
                 Engine::compiled(&graph, layouts, options, added, report)?
             }
         };
@@ -97,8 +102,8 @@ impl Program {
         self.run_into(inputs, sizes, &[])
     }
 
-    /// The same, with the first results put in `destinations`, which must be a host's buffers of their dtypes
-    /// and lengths. The rest are given, and none of them is on a host's memory.
+    /// Runs the program with its first results put in `destinations`, which must be a host's buffers of their
+    /// dtypes and lengths. The other results are given, and none of them is on a host's memory.
     pub fn run_into(
         &self,
         inputs: &mut [Array],

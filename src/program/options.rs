@@ -11,7 +11,7 @@ use crate::runtime::driver::Gpu;
 pub enum Backend {
     /// Fused kernels, on the [device](crate::Device) that the tensors are on. The default.
     Compiled,
-    /// The same code, on the CPU with guard zones around its buffers and poison in fresh ones. A write out
+    /// Compiled code, on the CPU with guard zones around its buffers and poison in fresh ones. A write out
     /// of bounds is then an error, and a read of what was never written gives NaN or -1. Each call also traces the
     /// function again, and fails if it has changed. Slower: for tests.
     Checked,

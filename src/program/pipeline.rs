@@ -109,7 +109,9 @@ pub(super) fn planned(
     let sort = CallSort { is_for_gpu };
     let (graph, bodies) = scan::compile_all(sort.run(&graph).lift()?, options)?;
     interface.add_needs_of(&graph);
-    report.iter_mut().for_each(|report| report.internals.fused = Some((graph.clone(), target)));
+    if let Some(report) = report {
+        report.internals.fused = Some((graph.clone(), target));
+    }
     Ok((fusion::fuse(&graph, interface, target), bodies))
 }
 

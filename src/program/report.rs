@@ -93,7 +93,7 @@ impl Report {
         for step in plan.steps.iter().flat_map(Step::parts) {
             match step {
                 Step::Matmul(_) => self.matmuls += 1,
-                Step::TiledGroup(_) => unreachable!("bands do not nest"),
+                Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
                 Step::Call(step) => self.opaque_calls.push(step.call.callee.name.clone()),
                 Step::Launch(launch) => {
                     self.internals.launched.push(launch.kernel);

@@ -9,7 +9,6 @@ use crate::{assert_same, gpu, on};
 #[test]
 fn a_long_sum_is_split_by_examples_by_channels_or_else_by_windows() -> Result<()> {
     let convolution = |args: &[Tensor]| args[0].conv1d(&args[1], None);
-    let step = jit(|args: &[Tensor]| with_gradients(&convolution, args));
     let integers = |shape: &[usize]| wave(shape).mul(3)?.round();
     // Seven examples do not divide into four parts, so one convolution is left over.
     for (input, weight) in [
@@ -18,6 +17,7 @@ fn a_long_sum_is_split_by_examples_by_channels_or_else_by_windows() -> Result<()
         ([1, 300, 8], [2, 300, 3]),
         ([1, 2, 1200], [2, 2, 3]),
     ] {
+        let step = jit(|args: &[Tensor]| with_gradients(&convolution, args));
         let args = [integers(&input)?, integers(&weight)?];
         assert_same(&step.call(&on(gpu(), &args)[..])?, &step.call(&args[..])?, 0.0);
         let report = step.inspect_ptx(&args[..], Architecture::Sm80)?;

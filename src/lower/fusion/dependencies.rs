@@ -25,7 +25,7 @@ pub(super) struct Dependencies {
 #[derive(Clone, Default)]
 struct Generation {
     writers: Vec<usize>,
-    /// In place of too many writers, the last.
+    /// The last writer, where there were too many to list.
     last_of_many: Option<usize>,
     readers: Vec<usize>,
 }

@@ -8,7 +8,7 @@ use cranegrad_ir::{CompareOp, DType, Inst, Op, Scalar, Shape, Value};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use super::lower::{Lowering, Place};
+use super::lower::{Location, Lowering};
 use super::node::{Kind, Node};
 use crate::lower::loops::{
     Access, Body, Class, Expr, Index, IndexExt, Memory, Ranges, Reg, Store, Var, flatten, unflatten,
@@ -71,7 +71,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         if let Some(&reg) = self.known.get(&key) {
             return reg;
         }
-        let inst = self.lowering.graph.def(value).expect("inputs have places");
+        let inst = self.lowering.graph.def(value).expect("inputs have locations");
         let reg = self.compute(inst, &key.1);
         self.credit(inst);
         self.known.insert(key, reg);
@@ -104,7 +104,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
     }
 
     fn access(&self, value: Value, position: &[Index]) -> Option<Access> {
-        let Place { buffer, strides } = self.lowering.places[value.index()].as_ref()?;
+        let Location { buffer, strides } = self.lowering.locations[value.index()].as_ref()?;
         let offset = match strides {
             Some(strides) => position.iter().zip(strides).map(|(i, stride)| i * stride).sum(),
             None => flatten(position, &extents(&self.lowering.graph.ty(value).shape)),
@@ -112,10 +112,10 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         Some(Access { memory: Memory::Buffer(*buffer), offset })
     }
 
-    /// The first value behind `value` that has a place or is no view, and the position in it.
+    /// The first value behind `value` that has a location or is no view, and the position in it.
     fn through_views(&self, mut value: Value, mut position: Position) -> (Value, Position) {
         let graph = self.lowering.graph;
-        while self.lowering.places[value.index()].is_none()
+        while self.lowering.locations[value.index()].is_none()
             && let Some(inst) = graph.def(value).filter(|inst| inst.op.is_view())
         {
             let source = extents(&graph.ty(inst.operands[0]).shape);
@@ -161,7 +161,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
     }
 
     /// The position in `source` that has the row-major offset of `at` in `result`. Runs of dims with
-    /// equal matmuls are mapped one by one, which spares divisions that would only cancel.
+    /// equal products are mapped one by one, which spares divisions that would only cancel.
     fn unreshaped(&self, at: &[Index], result: &[Index], source: &[Index]) -> Position {
         let count = |extents: &[Index]| extents.iter().product::<Index>();
         let (mut position, mut from) = (Position::new(), 0);
@@ -230,7 +230,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
     fn narrowing_in_registers(&self, value: Value) -> Option<&'g Inst> {
         let graph = self.lowering.graph;
         let is_narrow = graph.ty(value).dtype.narrow_format().is_some();
-        if !is_narrow || self.lowering.places[value.index()].is_some() {
+        if !is_narrow || self.lowering.locations[value.index()].is_some() {
             return None;
         }
         graph.def(value).filter(|inst| {

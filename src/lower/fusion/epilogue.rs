@@ -1,4 +1,4 @@
-//! Giving a GPU's matmul the elementwise kernel that reads it first, as its [`Epilogue`].
+//! Giving a matmul the elementwise kernel that reads it first, as its [`Epilogue`].
 
 use super::group::Group;
 use super::nest::{self, IsShared, ROW};
@@ -42,7 +42,7 @@ impl Search<'_> {
 }
 
 /// `matmul`, followed by `nodes`. Its own buffer is written only if it `is_kept`.
-pub(super) fn finished(
+pub(super) fn attach(
     plan: &Plan,
     matmul: &Matmul,
     nodes: &[&Node],

@@ -20,17 +20,17 @@ use crate::lower::target::Parallelism;
 const MAX_SIZE: usize = 512;
 /// The most elements in a row: several such rows still fit in a core's own cache.
 const MAX_ROW: i64 = 1 << 17;
-/// The fewest: below this, the work of starting a row outweighs the pass that is saved.
+/// The fewest elements in a row. Below this, starting a row costs more than the pass that is saved.
 const MIN_ROW: i64 = 8;
 /// The fewest rows that are worth sharing among threads.
 const MIN_ROWS: i64 = 8;
-/// A node with no more iterations than this is too small for any of that to matter.
+/// A node with no more iterations than this is too small for its rows to matter.
 const SMALL: i64 = 1 << 13;
 /// The most terms that a row may add to one accumulator in turn. A kernel of its own splits a longer
 /// sum into partial ones, which round less.
 const MAX_CHAIN: i64 = 512;
-/// How many matmuls that wait for one group the other may be moved ahead of, if it fills a large
-/// buffer. More would undo the recomputing that saves memory.
+/// How many matmuls a merge may move a group ahead of, if that group fills a large buffer. More would
+/// undo the recomputing that saves memory.
 const MAX_MATMULS_PASSED: usize = 2;
 /// How far apart in the order two groups may be. This keeps grouping linear in the program's size.
 const MAX_DISTANCE: usize = 1024;
@@ -114,7 +114,7 @@ enum Motive {
 #[derive(Default)]
 struct Cluster {
     members: Vec<usize>,
-    /// None for a matmul or a call.
+    /// A matmul or a call has no cuts.
     cuts: Cuts,
     size: usize,
     /// Where it is in the order.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cranegrad_ir::{Call, CallKind, Inst, Need, Op, Value};
 
 use super::element::NodeBuilder;
-use super::lower::{Lowering, Output, Place};
+use super::lower::{Destination, Location, Lowering};
 use super::node::{Item, Kind, buffer_of};
 use crate::lower::loops::{Index, flatten};
 use crate::lower::plan::{BufferId, Opaque, Strided, Window};
@@ -16,7 +16,7 @@ impl<'g> Lowering<'g> {
     pub(super) fn update(&mut self, inst: &'g Inst, position: usize, views: &[Op]) -> BufferId {
         let (base, values) = (inst.operands[0], inst.operands[1]);
         let buffer = self.reusable(inst, position, views).unwrap_or_else(|| self.copy(base));
-        let out = Output { buffer, extents: self.extents(base) };
+        let out = Destination { buffer, extents: self.extents(base) };
         let overwrite = |this: &mut Self| {
             this.node(&out, this.extents(values), (Kind::Overwrite, None), |b, at| {
                 b.credit(inst);
@@ -31,7 +31,7 @@ impl<'g> Lowering<'g> {
         {
             self.items.pop();
             let copy = self.copy(values);
-            self.place(values, copy);
+            self.set_location(values, copy);
             overwrite(self);
         }
         buffer
@@ -40,11 +40,11 @@ impl<'g> Lowering<'g> {
     /// The buffer of the base of the update `inst`, if nothing reads that afterwards.
     fn reusable(&mut self, inst: &Inst, position: usize, views: &[Op]) -> Option<BufferId> {
         let mut owner = inst.operands[0];
-        while self.places[owner.index()].is_none() {
+        while self.locations[owner.index()].is_none() {
             owner =
                 self.graph.def(owner).filter(|def| matches!(def.op, Op::Reshape(_)))?.operands[0];
         }
-        let Place { buffer, strides: None } = self.places[owner.index()].clone()? else {
+        let Location { buffer, strides: None } = self.locations[owner.index()].clone()? else {
             return None;
         };
         if self.last_reads[owner.index()] != position || self.shared_with_callees.contains(&buffer)
@@ -71,7 +71,10 @@ impl<'g> Lowering<'g> {
             inst.operands.iter().zip(needs).map(|(&x, &need)| self.lend(x, need)).collect();
         let results: Vec<_> =
             inst.results.iter().map(|&result| self.output(result).buffer).collect();
-        inst.results.iter().zip(&results).for_each(|(&result, &buffer)| self.place(result, buffer));
+        inst.results
+            .iter()
+            .zip(&results)
+            .for_each(|(&result, &buffer)| self.set_location(result, buffer));
         self.shared_with_callees.extend(&results);
         self.items.push(Item::Call(Opaque {
             call: call.clone(),

@@ -104,13 +104,13 @@ struct KernelBuilder {
     parallelism: Parallelism,
     contended: Option<BufferId>,
     /// The buffers that the kernel reduces into.
-    reductions: IndexMap<BufferId, (ReduceOp, Reach)>,
+    reductions: IndexMap<BufferId, (ReduceOp, RowReach)>,
     reuses: Vec<Reuse>,
 }
 
 /// Which elements of a reduction's buffer one row contributes to.
 #[derive(Clone, Copy, PartialEq)]
-enum Reach {
+enum RowReach {
     /// Its equal share of the buffer, and no other row does.
     Share,
     /// Those that the loop nest's inner loops count through, and no other row does.
@@ -133,7 +133,7 @@ impl KernelBuilder {
         let reductions = reducers.map(|node| {
             let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
             let op = node.store.combine.expect("a reduction combines");
-            (node.target(), (op, if is_local { Reach::Share } else { Reach::Any }))
+            (node.target(), (op, if is_local { RowReach::Share } else { RowReach::Any }))
         });
         let mut reductions: IndexMap<_, _> = reductions.collect();
         let nests = nest::nests(nodes, rows, shared);
@@ -157,7 +157,7 @@ impl KernelBuilder {
                 parallelism,
             );
             for (buffer, overlaps) in targets.iter().zip(overlaps) {
-                let reach = if overlaps { Reach::Any } else { Reach::Loops };
+                let reach = if overlaps { RowReach::Any } else { RowReach::Loops };
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
             }
             let (row_work, nests) = (&length * nest.cost(), vec![(nest, inner)]);
@@ -208,7 +208,8 @@ impl KernelBuilder {
     ) -> (Step, Finishing) {
         let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
         let ops: Vec<_> = ops.into_iter().collect();
-        let overlapping = || self.reductions.iter().filter(|(_, (_, reach))| *reach == Reach::Any);
+        let overlapping =
+            || self.reductions.iter().filter(|(_, (_, reach))| *reach == RowReach::Any);
         let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
         let partials = lengths.reduce(|a, b| a + b);
         let per_task = match (self.tasks, self.parallelism) {
@@ -257,12 +258,12 @@ impl KernelBuilder {
                 let buffer = buffer_of(&store.access);
                 let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
                 let (op, offset, loops) = match unfilled.swap_remove(&buffer) {
-                    Some((op, Reach::Share)) => {
+                    Some((op, RowReach::Share)) => {
                         let share = memories.share(&len);
                         let offset = memories.row() * &share + Index::var(FILL);
                         (op, offset, vec![(FILL, 0.into(), share)])
                     }
-                    Some((op, Reach::Loops)) => {
+                    Some((op, RowReach::Loops)) => {
                         let offset = store.access.offset.clone();
                         let kept = loops.iter().filter(|l| offset.has(l.0)).cloned().collect();
                         (op, offset, kept)

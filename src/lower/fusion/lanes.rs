@@ -1,7 +1,7 @@
 //! Dividing a kernel's work for a GPU, where a task is the work of a few dozen or hundred lanes.
 //!
-//! It takes thousands of tasks to fill one, so a task is one row unless it has partial results. As on
-//! the CPU, everything depends on sizes alone.
+//! It takes thousands of tasks to fill a GPU, so a task is one row unless it has partial results.
+//! Everything depends on sizes alone.
 
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::thresholds::GpuTuning;
@@ -11,13 +11,13 @@ const PARTIAL_TASKS: i64 = 512;
 const MAX_PARTIAL_TASKS: i64 = 1 << 15;
 /// There are more tasks while all their partial results have fewer elements than this.
 const FEW_PARTIAL_ELEMENTS: i64 = 1 << 20;
-/// And fewer, so that those never have more than this.
+/// There are never so many tasks that their partial results have more elements than this.
 const MAX_PARTIAL_ELEMENTS: i64 = 1 << 24;
 /// How many lanes share a long row.
 const ROW_LANES: i64 = 256;
 /// A longer row has its scratch in global memory, and takes one block a long time.
 const LONG_ROW: i64 = 1 << 14;
-/// So many of those give each multiprocessor a block or two.
+/// So many long rows give each multiprocessor a block or two.
 const ENOUGH_LONG_ROWS: i64 = 256;
 
 /// Whether a kernel of several passes over `rows`, each of that `length`, still fills a GPU.
@@ -28,12 +28,12 @@ pub(super) fn fills_device(rows: i64, length: i64, partials: i64) -> bool {
 }
 
 /// The loops of a kernel's only loop nest, as its reductions see them.
-pub(super) struct Reduction {
+pub(super) struct SumLoops {
     /// The iterations of the outer loops that reach different elements.
     pub apart: Index,
-    /// Those of the other outer loops.
+    /// The iterations of the outer loops that add to the same elements.
     pub chain: Index,
-    /// Those of the innermost loop.
+    /// The iterations of the innermost loop.
     pub length: Index,
     /// Whether the innermost loop adds to one element.
     pub is_along_rows: bool,
@@ -41,8 +41,8 @@ pub(super) struct Reduction {
 
 impl GpuTuning {
     /// Whether each sum is best left to one task, since it is short or there are enough of them.
-    pub(super) fn keeps_whole(&self, reduction: &Reduction) -> bool {
-        let Reduction { apart, chain, length, is_along_rows } = reduction;
+    pub(super) fn keeps_whole(&self, reduction: &SumLoops) -> bool {
+        let SumLoops { apart, chain, length, is_along_rows } = reduction;
         let (lanes, terms, few) = match is_along_rows {
             true => (apart * ROW_LANES, chain * length, self.summed_piece),
             false => (apart * length, chain.clone(), self.short_chain),

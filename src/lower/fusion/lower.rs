@@ -24,7 +24,7 @@ pub(super) struct Lowering<'g> {
     pub uses: Vec<u32>,
     pub last_reads: Vec<usize>,
     /// For each value that is in memory by now, where.
-    pub places: Vec<Option<Place>>,
+    pub locations: Vec<Option<Location>>,
     pub buffers: Vec<BufferType>,
     /// The buffers that opaque calls have been lent or have returned, and may still hold.
     pub shared_with_callees: HashSet<BufferId>,
@@ -37,14 +37,14 @@ pub(super) struct Lowering<'g> {
 }
 
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub buffer: BufferId,
     /// Row-major if absent, as all but inputs are.
     pub strides: Option<Vec<Index>>,
 }
 
 /// A buffer that is being filled, and the extents of the value that it holds.
-pub(super) struct Output {
+pub(super) struct Destination {
     pub buffer: BufferId,
     pub extents: Vec<Index>,
 }
@@ -62,7 +62,7 @@ pub(super) fn lower<'g>(
         target,
         uses: graph.use_counts(),
         last_reads: stored::last_reads(graph, &stored),
-        places: vec![None; graph.value_count()],
+        locations: vec![None; graph.value_count()],
         buffers: Vec::new(),
         shared_with_callees: HashSet::new(),
         replaced: HashSet::new(),
@@ -76,8 +76,8 @@ pub(super) fn lower<'g>(
     for (&param, layout) in graph.params().iter().zip(layouts) {
         let free = |_| free_strides.next().expect("an endless range");
         let strides = layout.strides(&graph.ty(param).shape, free).as_ref().map(extents);
-        lowering.places[param.index()] =
-            Some(Place { buffer: lowering.output(param).buffer, strides });
+        lowering.locations[param.index()] =
+            Some(Location { buffer: lowering.output(param).buffer, strides });
     }
     for (position, inst) in graph.insts().iter().enumerate() {
         let buffer = match &inst.op {
@@ -93,7 +93,7 @@ pub(super) fn lower<'g>(
             _ if stored[inst.result().index()] => lowering.fill(inst),
             _ => continue,
         };
-        lowering.place(inst.result(), buffer);
+        lowering.set_location(inst.result(), buffer);
     }
     let checks = graph.insts().iter().filter(|inst| matches!(inst.op, Op::Check(_)));
     for result in graph.results().iter().copied().chain(checks.map(Inst::result)) {
@@ -105,8 +105,8 @@ pub(super) fn lower<'g>(
 }
 
 impl<'g> Lowering<'g> {
-    pub(super) fn place(&mut self, value: Value, buffer: BufferId) {
-        self.places[value.index()] = Some(Place { buffer, strides: None });
+    pub(super) fn set_location(&mut self, value: Value, buffer: BufferId) {
+        self.locations[value.index()] = Some(Location { buffer, strides: None });
     }
 
     /// An empty value has no node, so what only it reads is not read at all. Later steps count on
@@ -128,18 +128,18 @@ impl<'g> Lowering<'g> {
     }
 
     /// A new buffer for `value`.
-    pub(super) fn output(&mut self, value: Value) -> Output {
+    pub(super) fn output(&mut self, value: Value) -> Destination {
         let extents = self.extents(value);
         self.buffers
             .push(BufferType { dtype: self.graph.ty(value).dtype, len: extents.iter().product() });
-        Output { buffer: self.buffers.len() - 1, extents }
+        Destination { buffer: self.buffers.len() - 1, extents }
     }
 
     /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
     /// at the position that it gives.
     pub(super) fn node(
         &mut self,
-        out: &Output,
+        out: &Destination,
         extents: Vec<Index>,
         (kind, combine): (Kind, Option<ReduceOp>),
         element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
@@ -167,17 +167,17 @@ impl<'g> Lowering<'g> {
 
     /// A buffer that holds `value` in row-major order.
     fn row_major(&mut self, value: Value) -> BufferId {
-        if let Some(Place { buffer, strides: None }) = self.places[value.index()] {
+        if let Some(Location { buffer, strides: None }) = self.locations[value.index()] {
             return buffer;
         }
         let buffer = self.copy(value);
-        self.place(value, buffer);
+        self.set_location(value, buffer);
         buffer
     }
 
     /// The buffer of `value`, if its one use may overwrite it.
     fn expendable(&self, value: Value) -> Option<BufferId> {
-        let buffer = self.places[value.index()].as_ref()?.buffer;
+        let buffer = self.locations[value.index()].as_ref()?.buffer;
         let is_own =
             buffer >= self.graph.params().len() && !self.shared_with_callees.contains(&buffer);
         (is_own && self.uses[value.index()] == 1).then_some(buffer)
@@ -206,7 +206,7 @@ impl<'g> Lowering<'g> {
             }
             (&Op::ScatterAdd(dim), &[base, index, updates]) => {
                 let buffer = self.expendable(base).unwrap_or_else(|| self.copy(base));
-                let out = Output { buffer, extents: self.extents(base) };
+                let out = Destination { buffer, extents: self.extents(base) };
                 self.node(
                     &out,
                     self.extents(updates),

@@ -3,9 +3,8 @@
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
 
-use super::node::{Kind, Node, buffer_of};
-
 use super::nest::{IsShared, ROW};
+use super::node::{Kind, Node, buffer_of};
 use crate::lower::loops::{Access, Action, Body, Class, Def, Expr, Index, Memory, Store, Var};
 use crate::lower::plan::{BufferId, BufferType, Plan};
 
@@ -67,8 +66,8 @@ impl Memories<'_> {
         }
     }
 
-    /// As [`Memories::split_among_tasks`], for a GPU. A task builds its result in scratch, and must end
-    /// by copying that to the elements from this one on. Lanes then share the tasks of each element.
+    /// Sends what goes to `buffer` to a task's scratch, and gives the start of the partial result that the
+    /// task must copy that to. In `finishing`, lanes share the partial results of each element.
     pub fn split_by_way_of_scratch(
         &mut self,
         buffer: BufferId,

@@ -1,13 +1,13 @@
 //! Fusion: from an optimised graph to a [`Plan`] of kernels.
 //!
 //! 1. `stored` picks the values that get a buffer. The rest are computed where they are used.
-//! 2. `lower` and `in_place` give each stored value *nodes*: loops around one store. From here on
-//!    there are no primitives and no views, only offsets.
+//! 2. `lower` and `in_place` give each stored value *nodes*, which are loops around one store, or a
+//!    matmul, as `convolution` does. From here on there are no primitives and no views, only offsets.
 //! 3. `group` gathers nodes into kernels. A kernel's nodes share an outer loop over *rows*, and
 //!    read each other only within a row, while it is still in cache.
-//! 4. `tiled_group` joins matmuls and groups that can pass each other a block of rows at a time. For a
-//!    GPU, `epilogue` instead gives a matmul the group that reads it.
-//! 5. `nest` merges a group's nodes into few inner loops, and `kernel` nests those in the loop
+//! 4. `tiled_group` joins matmuls and groups that can pass each other a tile of rows at a time. If
+//!    the target prefers, `epilogue` instead gives a matmul the group that reads it.
+//! 5. `nest` merges a group's nodes into few loop nests, and `kernel` puts those in the loop
 //!    over rows and deals the rows out as tasks.
 
 mod backup;
@@ -98,7 +98,7 @@ fn add_with_epilogue(plan: &mut Plan, members: Members, groups: &[Group], shared
     let [Group::Matmul(matmul), Group::Fused { nodes, .. }] = pair[..] else {
         unreachable!("an epilogue follows its product")
     };
-    let matmul = epilogue::finished(plan, matmul, nodes, members.blocked.is_empty(), shared);
+    let matmul = epilogue::attach(plan, matmul, nodes, members.blocked.is_empty(), shared);
     plan.steps.push(Step::Matmul(matmul.into()));
 }
 

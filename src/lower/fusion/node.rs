@@ -29,13 +29,13 @@ pub(super) struct Node {
 pub(super) enum Kind {
     /// Each iteration sets an element of its own.
     Map,
-    /// As `Map`, but the innermost loop carries a running sum, so it must stay as it is.
+    /// A map whose innermost loop carries a running sum, so that the loop must stay as it is.
     Scan,
     /// Combines into a buffer, which must first be filled with the identity.
     Reduce,
     /// Combines into a buffer that earlier items have filled, at offsets from data.
     Scatter,
-    /// As `Map`, into part of a buffer that earlier items have filled and may have read.
+    /// A map into part of a buffer that earlier items have filled and may have read.
     Overwrite,
 }
 

@@ -65,7 +65,7 @@ impl Body {
         self.convert_by(x, from, to, &[])
     }
 
-    /// The same, for a target that has instructions for the `native` narrow floats.
+    /// Converts `x`, with the target's own instructions for the `native` narrow floats.
     pub(super) fn convert_by(&mut self, x: Reg, from: DType, to: DType, native: &[DType]) -> Reg {
         if from == to {
             return x;

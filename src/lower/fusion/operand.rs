@@ -6,7 +6,7 @@
 use cranegrad_ir::{DType, Graph, Inst, Op, Value};
 
 use super::element::extents;
-use super::lower::{Lowering, Place};
+use super::lower::{Location, Lowering};
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{Axis, BufferId, MatmulOperand, Strided};
 
@@ -54,9 +54,9 @@ impl Lowering<'_> {
         if depth > MAX_DEPTH || self.replaced.contains(&value) {
             return None;
         }
-        let place = self.places[value.index()].as_ref();
+        let location = self.locations[value.index()].as_ref();
         let through = match self.graph.def(value) {
-            Some(inst) if inst.op.is_view() && place.is_none() => {
+            Some(inst) if inst.op.is_view() && location.is_none() => {
                 self.lattice(inst.operands[0], depth + 1).and_then(|source| source.viewed(&inst.op))
             }
             Some(inst) if is_read_through(self.graph, inst) => {
@@ -64,7 +64,7 @@ impl Lowering<'_> {
             }
             _ => None,
         };
-        through.or_else(|| place.map(|place| Lattice::of(place, &self.extents(value))))
+        through.or_else(|| location.map(|location| Lattice::of(location, &self.extents(value))))
     }
 }
 
@@ -82,7 +82,7 @@ pub(super) fn axis(extent: Index, stride: Index) -> Axis {
 }
 
 impl Lattice {
-    fn of(Place { buffer, strides }: &Place, extents: &[Index]) -> Lattice {
+    fn of(Location { buffer, strides }: &Location, extents: &[Index]) -> Lattice {
         let stride = |dim: usize| match strides {
             Some(strides) => strides[dim].clone(),
             None => extents[dim + 1..].iter().product(),

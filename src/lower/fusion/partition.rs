@@ -3,7 +3,7 @@
 //! Everything here depends on sizes alone. How many threads then run the tasks cannot change the
 //! order of any sum.
 
-use super::lanes::Reduction;
+use super::lanes::SumLoops;
 use super::nest::{LoopNest, ROW};
 use crate::lower::loops::{Index, IndexExt, Ranges, Store, Var, unflatten};
 use crate::lower::target::Parallelism;
@@ -12,13 +12,13 @@ use crate::lower::target::Parallelism;
 const BLOCK: i64 = 4096;
 /// With this many rows, there is no need to cut the innermost loop for more.
 const PLENTY_OF_ROWS: i64 = 64;
-/// With this many, a reduction need not be split for the sake of threads.
+/// With this many rows, a reduction need not be split for the sake of threads.
 const ENOUGH_ROWS: i64 = 8;
 /// How many rows may be added to one accumulator in turn: rounding errors grow with the number.
 const SHORT_CHAIN: i64 = 128;
-/// The same, once there are so many rows that short chains would make too many tasks.
+/// The chain once there are so many rows that short chains would make too many tasks.
 const LONG_CHAIN: i64 = 512;
-/// The same, where partial results are so large beside a row that more of them would cost too much.
+/// The chain where partial results are so large beside a row that more of them would cost too much.
 const LONGEST_CHAIN: i64 = 4096;
 /// The work that makes one element of a partial result cheap.
 const WORK_PER_PARTIAL_ELEMENT: i64 = 256;
@@ -38,9 +38,9 @@ pub(super) struct Rows {
     pub count: Index,
     /// The loops that remain inside, outermost first.
     pub inner: Vec<Bounds>,
-    /// Roughly how many iterations those make.
+    /// Roughly how many iterations the inner loops make.
     pub length: Index,
-    /// The most that the innermost makes.
+    /// The most iterations that the innermost loop makes.
     pub span: Index,
     /// For each store, whether it is a reduction in which different rows meet in one element.
     pub overlaps: Vec<bool>,
@@ -68,7 +68,7 @@ pub(super) fn rows_from_loops(
 
     let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
     let (apart, chain, is_along_rows) = (count(&free), count(&bound), !is_free(vector));
-    let reduction = Reduction { apart, chain, length: length.clone(), is_along_rows };
+    let reduction = SumLoops { apart, chain, length: length.clone(), is_along_rows };
     let (block, plenty_of_rows, keeps_whole) = match parallelism {
         Parallelism::Lanes(own) if is_along_rows => {
             (own.summed_piece, own.plenty_of_rows, own.keeps_whole(&reduction))
@@ -108,7 +108,7 @@ pub(super) fn rows_from_loops(
 }
 
 /// Whether each sum is best left to one thread, since it is short and there are enough of them.
-fn keeps_whole(Reduction { apart, chain, length, is_along_rows }: &Reduction) -> bool {
+fn keeps_whole(SumLoops { apart, chain, length, is_along_rows }: &SumLoops) -> bool {
     let rows = if *is_along_rows { apart.clone() } else { apart * length.ceil_div(BLOCK) };
     rows.nominal() >= ENOUGH_ROWS && is_short_chain(chain)
 }

@@ -22,7 +22,7 @@ const MIN_TABLE: i64 = 1 << 16;
 /// The longest chain that is computed without a buffer. Lowering recurses along it.
 const MAX_DEPTH: u32 = 32;
 
-/// The most reshapes of rearranged elements in such a chain. Each multiplies the size of an index.
+/// The most reshapes of rearranged elements in a chain with no buffer. Each multiplies the size of an index.
 const MAX_SHUFFLES: u32 = 2;
 
 /// How a value is used, directly or through views.

@@ -1,7 +1,8 @@
 //! Gathering groups into [tiled groups](crate::lower::plan::TiledGroup).
 //!
-//! A matmul of few terms, such as attention's scores, is far larger than its operands. If all that
-//! follows from it goes row by row until it is small again, it need only exist a block at a time.
+//! A matmul with a short K dimension, such as attention's scores, is far larger than its operands. If all
+//! that follows from it goes row by row until it is small again, it need only exist a tile at a time.
+//! This is how the body of the attention composite runs, and a user's own variant too.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -12,12 +13,12 @@ use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Plan, Role};
 use crate::lower::target::{MatmulFusion, Target};
 
-/// A matmul of more terms takes far longer than its trip through memory.
-const MAX_TERMS: i64 = 512;
-/// With more, the right operand of a single matrix is taken for the weight of a layer.
-const LAYER_TERMS: i64 = 128;
+/// A matmul with a longer K dimension takes far longer than its trip through memory.
+const MAX_K: i64 = 512;
+/// With a longer K dimension, the right operand of a single matrix is taken for the weight of a layer.
+const LAYER_K: i64 = 128;
 /// How far the groups of a tiled group may be spread over the order. This keeps the search linear.
-const MAX_SPREAD: usize = 256;
+const MAX_DISTANCE: usize = 256;
 
 /// The groups of a tiled group, by their numbers.
 pub(super) struct Members {
@@ -55,15 +56,12 @@ pub(super) fn units(groups: &[Group], plan: &Plan, target: Target) -> Vec<Unit> 
     let mut pending: Vec<_> = (0..groups.len()).rev().map(Unit::Alone).collect();
     let mut units = Vec::new();
     while let Some(next) = pending.last() {
-        let tiled_group = match (next, target.matmul_fusion) {
+        let members = match (next, target.matmul_fusion) {
             (&Unit::Alone(first), MatmulFusion::TiledGroups) => search.tiled_group_from(first),
             (&Unit::Alone(first), MatmulFusion::Epilogues) => search.epilogue_of(first),
             (Unit::TiledGroup(_), _) => None,
         };
-        if tiled_group
-            .and_then(|tiled_group| search.bring_together(tiled_group, &mut pending))
-            .is_none()
-        {
+        if !members.is_some_and(|members| search.bring_together(members, &mut pending)) {
             units.extend(pending.pop());
         }
     }
@@ -83,21 +81,22 @@ impl Search<'_> {
     /// The tiled group that the group `first` would begin.
     fn tiled_group_from(&self, first: usize) -> Option<Members> {
         let Group::Matmul(seed) = self.groups[first] else { return None };
-        let (len, terms) = (&self.plan.buffers[seed.out].len, seed.k.nominal());
-        let has_few_terms =
-            terms <= MAX_TERMS && (seed.k.as_const().is_some() || !seed.batch.is_empty());
-        let expands = has_few_terms && seed.n.as_const().is_none_or(|n| n > terms);
-        // A layer's weight is packed again for each block, which only much memory makes up for.
-        let is_layer = seed.batch.is_empty() && seed.n.as_const().is_some() && terms > LAYER_TERMS;
+        let (len, k) = (&self.plan.buffers[seed.out].len, seed.k.nominal());
+        let has_short_k = k <= MAX_K && (seed.k.as_const().is_some() || !seed.batch.is_empty());
+        let expands = has_short_k && seed.n.as_const().is_none_or(|n| n > k);
+        // A layer's weight is packed again for each tile, which only much memory makes up for.
+        let is_layer = seed.batch.is_empty() && seed.n.as_const().is_some() && k > LAYER_K;
         let least = self.plan.thresholds.tiled_group_elements * if is_layer { 64 } else { 1 };
         let is_large = (len.as_const().is_none() && !is_layer) || len.nominal() >= least;
-        (expands && is_large && seed.m != 1 && !self.outside.contains(&seed.out)).then_some(())?;
+        if !expands || !is_large || seed.m == 1 || self.outside.contains(&seed.out) {
+            return None;
+        }
 
         let (mut blocked, mut members, mut done) = (vec![seed.out], BTreeSet::new(), 0);
-        while let Some(&buffer) = blocked.get(done).filter(|_| members.len() <= MAX_SPREAD) {
+        while let Some(&buffer) = blocked.get(done).filter(|_| members.len() <= MAX_DISTANCE) {
             for &member in self.touching[buffer]
                 .iter()
-                .take(MAX_SPREAD + 1)
+                .take(MAX_DISTANCE + 1)
                 .filter(|&&member| members.insert(member))
             {
                 let Group::Fused { .. } = self.groups[member] else { continue };
@@ -111,24 +110,25 @@ impl Search<'_> {
             }
             done += 1;
         }
-        (2..=MAX_SPREAD).contains(&members.len()).then_some(())?;
 
-        // What one member writes and another touches passes between them a block at a time.
+        // What one member writes and another touches passes between them a tile at a time.
         let is_passed =
             |buffer: &BufferId| self.touching[*buffer].intersection(&members).count() > 1;
         let written = members.iter().flat_map(|&member| self.groups[member].targets());
         let stays_large =
             |own: BufferId| self.outside.contains(&own) && self.plan.buffers[own].len == *len;
-        (!written.clone().any(stays_large)).then_some(())?;
+        if !(2..=MAX_DISTANCE).contains(&members.len()) || written.clone().any(stays_large) {
+            return None;
+        }
         let passed = written.filter(is_passed).collect();
         let (matrices, height) = (seed.matrices(), seed.m.clone());
-        let rows = Rows { plan: self.plan, matrices, height, passed };
+        let rows = SharedRows { plan: self.plan, matrices, height, passed };
         let role = |&member: &usize| Some((member, rows.role(&self.groups[member])?));
         let roles: BTreeMap<_, _> = members.iter().map(role).collect::<Option<_>>()?;
 
         // Threads that share a matrix each need a copy of every sum over its rows.
         let are_sums_cheap = rows.matrices.nominal() >= self.plan.thresholds.tiled_group_matrices
-            || seed.m.as_const().map_or(!is_layer, |m| m >= 8 * terms);
+            || seed.m.as_const().map_or(!is_layer, |m| m >= 8 * k);
         (are_sums_cheap || roles.values().all(|&role| role == Role::Rows)).then_some(Members {
             matrices: rows.matrices,
             height: rows.height,
@@ -137,51 +137,52 @@ impl Search<'_> {
         })
     }
 
-    /// Puts the tiled group in the place of its groups in `pending`, and those between them before or after
-    /// it. Nothing happens if one of those must run in its middle.
-    fn bring_together(&self, tiled_group: Members, pending: &mut Vec<Unit>) -> Option<()> {
-        let [mut of_tiled, mut of_later] = [(); 2].map(|()| Footprint::default());
-        let (mut places, mut missing) = (Vec::new(), tiled_group.roles.len());
-        for unit in pending.iter().rev().take(MAX_SPREAD) {
-            if missing == 0 {
+    /// Puts one unit in the place of the `members` in `pending`, and the groups between them before or
+    /// after it. Fails, and changes nothing, if one of those must run in its middle.
+    fn bring_together(&self, members: Members, pending: &mut Vec<Unit>) -> bool {
+        let (mut of_members, mut of_later) = (Effects::default(), Effects::default());
+        let (mut places, mut missing) = (Vec::new(), members.roles.len());
+        for unit in pending.iter().rev().take(MAX_DISTANCE) {
+            let own = Effects::of(unit.groups().into_iter().map(|number| &self.groups[number]));
+            let is_member =
+                matches!(unit, Unit::Alone(number) if members.roles.contains_key(number));
+            if missing == 0 || (is_member && of_later.precedes(&own)) {
                 break;
             }
-            let own = Footprint::of(unit.groups().into_iter().map(|number| &self.groups[number]));
-            places.push(
-                if matches!(unit, Unit::Alone(number) if tiled_group.roles.contains_key(number)) {
-                    (!of_later.precedes(&own)).then_some(())?;
-                    of_tiled.add(own);
-                    missing -= 1;
-                    Ordering::Equal
-                } else if of_tiled.precedes(&own) || of_later.precedes(&own) {
-                    of_later.add(own);
-                    Ordering::Greater
-                } else {
-                    Ordering::Less
-                },
-            );
+            if is_member {
+                of_members.add(own);
+                missing -= 1;
+                places.push(Ordering::Equal);
+            } else if of_members.precedes(&own) || of_later.precedes(&own) {
+                of_later.add(own);
+                places.push(Ordering::Greater);
+            } else {
+                places.push(Ordering::Less);
+            }
         }
-        (missing == 0).then_some(())?;
+        if missing > 0 {
+            return false;
+        }
         let units = pending.drain(pending.len() - places.len()..).zip(places.into_iter().rev());
         let others = units.filter(|(_, place)| place.is_ne());
         let (later, earlier): (Vec<_>, Vec<_>) = others.partition(|(_, place)| place.is_gt());
         let units = |placed: Vec<(Unit, _)>| placed.into_iter().map(|(unit, _)| unit);
-        pending.extend(units(later).chain([Unit::TiledGroup(tiled_group)]).chain(units(earlier)));
-        Some(())
+        pending.extend(units(later).chain([Unit::TiledGroup(members)]).chain(units(earlier)));
+        true
     }
 }
 
 /// What some groups do.
 #[derive(Default)]
-struct Footprint {
+struct Effects {
     touched: HashSet<BufferId>,
     written: HashSet<BufferId>,
     has_call: bool,
 }
 
-impl Footprint {
-    fn of<'a>(groups: impl Iterator<Item = &'a Group<'a>>) -> Footprint {
-        let mut all = Footprint::default();
+impl Effects {
+    fn of<'a>(groups: impl Iterator<Item = &'a Group<'a>>) -> Effects {
+        let mut all = Effects::default();
         for group in groups {
             all.touched.extend(group.buffers());
             all.written.extend(group.targets());
@@ -190,14 +191,14 @@ impl Footprint {
         all
     }
 
-    fn add(&mut self, other: Footprint) {
+    fn add(&mut self, other: Effects) {
         self.touched.extend(other.touched);
         self.written.extend(other.written);
         self.has_call |= other.has_call;
     }
 
     /// Whether `later`, which follows it in the order, has to.
-    fn precedes(&self, later: &Footprint) -> bool {
+    fn precedes(&self, later: &Effects) -> bool {
         !self.written.is_disjoint(&later.touched)
             || !self.touched.is_disjoint(&later.written)
             || (self.has_call && later.has_call)
@@ -205,14 +206,14 @@ impl Footprint {
 }
 
 /// The rows of a tiled group, and the buffers in which each may touch only its own share.
-struct Rows<'a> {
+struct SharedRows<'a> {
     plan: &'a Plan,
     matrices: Index,
     height: Index,
     passed: HashSet<BufferId>,
 }
 
-impl Rows<'_> {
+impl SharedRows<'_> {
     fn count(&self) -> Index {
         &self.matrices * &self.height
     }
@@ -233,11 +234,11 @@ impl Rows<'_> {
                 let has_rows = matmul.m == self.height
                     && follows(left, 0)
                     && !self.passed.contains(&right.buffer);
-                let has_terms = matmul.k == self.height
+                let has_k = matmul.k == self.height
                     && follows(left, 1)
                     && follows(right, 0)
                     && !self.passed.contains(&matmul.out);
-                has_rows.then_some(Role::Rows).or(has_terms.then_some(Role::Terms))
+                has_rows.then_some(Role::Rows).or(has_k.then_some(Role::Terms))
             }
             _ => None,
         }
