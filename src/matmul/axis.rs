@@ -11,7 +11,7 @@ const MAX_DIMS: usize = 8;
 /// The offsets of the positions along one side of a matrix.
 #[derive(Clone, Debug)]
 pub struct Axis {
-    /// The size and the stride of each dim, innermost first. No two could be one.
+    /// The size and the stride of each dim, innermost first. Dims that can be merged have been.
     dims: [(usize, isize); MAX_DIMS],
     rank: usize,
 }
@@ -28,7 +28,10 @@ impl Axis {
                 Some((inner, step)) if step.checked_mul(*inner as isize) == Some(stride) => {
                     *inner *= size
                 }
-                _ => (axis.dims[axis.rank], axis.rank) = ((size, stride), axis.rank + 1),
+                _ => {
+                    axis.dims[axis.rank] = (size, stride);
+                    axis.rank += 1;
+                }
             }
         }
         axis
@@ -40,7 +43,7 @@ impl Axis {
         self.dims[..self.rank].iter().map(|dim| dim.0).product()
     }
 
-    /// Whether more of its positions in a row are next to each other in memory, up to a vector's.
+    /// Whether its contiguous runs are longer than those of `other`, counting up to one vector.
     pub(crate) fn is_denser_than(&self, other: &Axis) -> bool {
         let run = |axis: &Axis| if axis.dims[0].1 == 1 { axis.dims[0].0.min(MAX_LANES) } else { 1 };
         run(self) > run(other)
@@ -51,13 +54,14 @@ impl Axis {
         (self.rank <= 1).then_some(self.dims[0].1)
     }
 
-    /// The offsets of `positions`, which exist, in `table`.
+    /// Writes the offsets of `positions`, which must exist, to the start of `table`.
     pub(crate) fn offsets<'a>(
         &self,
         positions: Range<usize>,
         table: &'a mut [MaybeUninit<isize>],
     ) -> &'a [isize] {
-        let (table, (size, stride)) = (&mut table[..positions.len()], self.dims[0]);
+        let table = &mut table[..positions.len()];
+        let (size, stride) = self.dims[0];
         let mut done = 0;
         while done < table.len() {
             let position = positions.start + done;
@@ -75,11 +79,11 @@ impl Axis {
     }
 
     fn offset(&self, mut position: usize) -> isize {
-        let term = |&(size, stride): &(usize, isize)| {
-            let coordinate = position % size;
+        let mut offset = 0;
+        for &(size, stride) in &self.dims[..self.rank] {
+            offset += (position % size) as isize * stride;
             position /= size;
-            coordinate as isize * stride
-        };
-        self.dims[..self.rank].iter().map(term).sum()
+        }
+        offset
     }
 }

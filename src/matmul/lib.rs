@@ -1,8 +1,8 @@
-//! Matrix products for cranegrad, one block on one thread. This crate is no stable interface.
+//! Matmuls for cranegrad, one block on one thread. This crate is no stable interface.
 //!
 //! It is apart so that a debug build of cranegrad can still optimise it. Unlike a BLAS, it reads
-//! `f16` and `bf16` as they lie, takes rows and columns that each count through several dims, as
-//! the patches of a convolution do, and allocates nothing.
+//! `f16` and `bf16` in place, takes rows and columns that each count through several dims, so that
+//! im2col needs no copy, and allocates nothing.
 //!
 //! The order of each sum depends only on the [`Product`] and on the [`Block`]'s depth. So the bits
 //! do not depend on how rows and columns are divided among threads.
@@ -11,15 +11,12 @@ mod axis;
 mod general;
 mod pack;
 mod simd;
-#[cfg(test)]
-mod tests;
 mod thin;
 mod tile;
 
 use std::ops::Range;
 
 pub use axis::Axis;
-use simd::{Bf16, F16};
 
 /// The vector instructions to use.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,34 +46,34 @@ pub struct Operand {
     pub element: Element,
     /// The axis that it shares with the result.
     pub kept: Axis,
-    /// The axis that is summed over.
+    /// The K dimension.
     pub summed: Axis,
 }
 
-/// Part of a product.
+/// Part of a matmul.
 #[derive(Clone, Debug)]
 pub struct Block {
     /// Its rows, and its columns.
     pub kept: [Range<usize>; 2],
-    /// The terms of its sums.
+    /// Its part of the K dimension.
     pub depth: Range<usize>,
 }
 
 /// Where a block goes.
 #[derive(Clone, Copy)]
-pub struct Output {
+pub struct Output<T = u8> {
     /// Its first element.
-    pub corner: *mut u8,
+    pub corner: *mut T,
     /// The elements from one row to the next.
     pub pitch: usize,
     /// Whether it is added to what is there.
     pub accumulates: bool,
 }
 
-/// A product of known sizes, and the way to do it.
+/// A matmul of known sizes, and the route that it takes.
 #[derive(Clone, Debug)]
 pub struct Product {
-    /// The left operand and the right, of the transposed product if that is done instead.
+    /// The left operand and the right, of the transposed matmul if that is done instead.
     operands: [Operand; 2],
     is_transposed: bool,
     is_thin: bool,
@@ -84,7 +81,7 @@ pub struct Product {
 }
 
 impl Product {
-    /// The product of `left` and `right`, whose summed axes have one length.
+    /// The matmul of `left` and `right`, whose summed axes have one length.
     pub fn new(left: Operand, right: Operand, vectors: Vectors) -> Product {
         let [m, n, k] = [&left.kept, &right.kept, &left.summed].map(Axis::len);
         // Packing the right operand costs most if that transposes it or gathers it from many runs.
@@ -107,13 +104,13 @@ impl Product {
     /// The bytes of scratch for any block: a whole number of cache lines.
     pub fn scratch_bytes(&self) -> usize {
         let element = self.operands[0].element.bytes().max(4);
-        (general::Space::of(self).end * element).next_multiple_of(64)
+        (general::ScratchLayout::of(self).end * element).next_multiple_of(64)
     }
 
     /// Computes `block`. `operands` point at the elements of position 0 on both axes.
     ///
     /// # Safety
-    /// The processor must have the product's vectors. The block must lie within the axes, and each
+    /// The processor must have the matmul's vectors. The block must lie within the axes, and each
     /// element that it names must be readable. Nothing else may use the block's part of the output,
     /// nor the scratch, which starts on a cache line and has [`Product::scratch_bytes`].
     pub unsafe fn run(
@@ -144,26 +141,13 @@ impl Product {
     }
 }
 
-/// Runs `$body` with `$source` as the [`simd::Source`] of the element `$element`.
-macro_rules! with_source {
-    ($simd:ty, $element:expr, |$source:ident| $body:expr) => {
-        match $element {
-            $crate::Element::F16 if <$simd>::IS_SINGLE => {
-                type $source = $crate::F16;
-                $body
-            }
-            $crate::Element::Bf16 if <$simd>::IS_SINGLE => {
-                type $source = $crate::Bf16;
-                $body
-            }
-            _ => {
-                type $source = $crate::simd::Own;
-                $body
-            }
-        }
-    };
+impl<T> Output<T> {
+    /// The part from this row and column on.
+    #[inline(always)]
+    fn at(self, row: usize, column: usize) -> Self {
+        Output { corner: self.corner.wrapping_add(row * self.pitch + column), ..self }
+    }
 }
-use with_source;
 
 impl Operand {
     /// Whether each axis has one stride.

@@ -2,9 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-use crate::simd::{MAX_LANES, Simd, Source};
+use crate::Element;
+use crate::simd::{MAX_LANES, Reader, Simd, vectorised, with_reader};
 use crate::tile::prefetch;
-use crate::{Element, with_source};
 
 /// The most offsets along one side of what is packed.
 pub(crate) const MAX_SIDE: usize = 384;
@@ -20,7 +20,7 @@ pub(crate) struct Part<'a> {
     pub across: &'a [isize],
     /// Whether it is better read along `lines`. The panels' width must then be whole vectors.
     pub transposes: bool,
-    /// Whether each line is one run, too far from the next for the processor to see it coming.
+    /// Whether each line is one run, too far from the next for the hardware's prefetcher.
     pub are_lines_far: bool,
 }
 
@@ -31,7 +31,7 @@ pub(crate) struct Panels<T> {
     pub width: usize,
     /// The elements from one line to the next: at least the width.
     pub pitch: usize,
-    /// And from one panel to the next. A vector is spare after the last line.
+    /// The elements from one panel to the next. A vector is spare after the last line.
     pub stride: usize,
 }
 
@@ -47,6 +47,12 @@ impl<T> Panels<T> {
     pub fn new(start: *mut T, width: usize, pitch: usize, lines: usize) -> Panels<T> {
         Panels { start, width, pitch, stride: lines * pitch + MAX_LANES }
     }
+
+    /// The offset of the element at `position` of the first line.
+    #[inline(always)]
+    fn offset(&self, position: usize) -> usize {
+        position / self.width * self.stride + position % self.width
+    }
 }
 
 /// Fills `panels` from `part`. If their width is whole vectors, the last is filled up with zeros.
@@ -56,15 +62,9 @@ impl<T> Panels<T> {
 pub(crate) unsafe fn pack<S: Simd>(part: Part, panels: Panels<S::Float>) {
     // SAFETY: the caller vouches for all of it.
     unsafe {
-        with_source!(S, part.element, |E| match part.transposes {
-            true => S::enabled(
-                #[inline(always)]
-                || transposed::<S, E>(part, panels)
-            ),
-            false => S::enabled(
-                #[inline(always)]
-                || straight::<S, E>(part, panels)
-            ),
+        with_reader!(S, part.element, |E| match part.transposes {
+            true => vectorised!(S, transposed::<S, E>(part, panels)),
+            false => vectorised!(S, straight::<S, E>(part, panels)),
         })
     }
 }
@@ -83,21 +83,22 @@ fn pieces<'a>(
         let len =
             (1..most).find(|&step| offsets[to + step] != from + step as isize).unwrap_or(most);
         table[count].write(Piece { from, to, len });
-        (to, count, room) = (to + len, count + 1, if len == room { width } else { room - len });
+        to += len;
+        count += 1;
+        room = if len == room { width } else { room - len };
     }
-    // SAFETY: so many have been written.
+    // SAFETY: the loop has written the first `count`.
     unsafe { table[..count].assume_init_mut() }
 }
 
 #[inline(always)]
-unsafe fn straight<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
+unsafe fn straight<S: Simd, E: Reader>(part: Part, panels: Panels<S::Float>) {
     let mut table = [MaybeUninit::uninit(); MAX_SIDE];
-    let place = |position: usize| position / panels.width * panels.stride + position % panels.width;
     let pieces = pieces(part.across, panels.width, S::LANES, &mut table);
-    pieces.iter_mut().for_each(|piece| piece.to = place(piece.to));
+    pieces.iter_mut().for_each(|piece| piece.to = panels.offset(piece.to));
     let (len, bytes) = (part.across.len(), part.element.bytes());
     let is_ragged = !len.is_multiple_of(S::LANES) && panels.width.is_multiple_of(S::LANES);
-    let ragged = is_ragged.then(|| place(len - len % S::LANES));
+    let ragged = is_ragged.then(|| panels.offset(len - len % S::LANES));
     for (number, &line) in part.lines.iter().enumerate() {
         if let Some(later) = part.lines.get(number + LINES_AHEAD).filter(|_| part.are_lines_far) {
             let first = part.base.wrapping_offset((later + part.across[0]) * bytes as isize);
@@ -119,17 +120,15 @@ unsafe fn straight<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
-unsafe fn transposed<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
+unsafe fn transposed<S: Simd, E: Reader>(part: Part, panels: Panels<S::Float>) {
     let mut table = [MaybeUninit::uninit(); MAX_SIDE];
     let pieces = pieces(part.lines, usize::MAX, S::LANES, &mut table);
     for (group, across) in part.across.chunks(S::LANES).enumerate() {
-        let first = group * S::LANES;
-        let place = first / panels.width * panels.stride + first % panels.width;
+        let first = panels.offset(group * S::LANES);
         for &Piece { from, to, len } in &*pieces {
             // SAFETY: each piece is read exactly, and gives a whole vector to each of its lines.
             unsafe {
-                let (mut square, to) =
-                    ([S::zero(); MAX_LANES], panels.start.add(place + to * panels.pitch));
+                let mut square = [S::zero(); MAX_LANES];
                 for row in 0..S::LANES {
                     if row < across.len() {
                         square[row] = E::read(part.base, from + across[row], len);
@@ -138,7 +137,7 @@ unsafe fn transposed<S: Simd, E: Source>(part: Part, panels: Panels<S::Float>) {
                 S::transpose(&mut square);
                 for line in 0..S::LANES {
                     if line < len {
-                        square[line].store(to.add(line * panels.pitch));
+                        square[line].store(panels.start.add(first + (to + line) * panels.pitch));
                     }
                 }
             }

@@ -1,18 +1,16 @@
-//! Products with so few rows that reading the right operand is all the work. It is read once, where
-//! it lies, in long runs.
+//! Matmuls with so few rows that reading the right operand is all the work. It is read once, in
+//! place, in long runs.
 
-use std::ops::Range;
-
-use crate::general::{Job, Target, split};
+use crate::general::{Job, split};
 use crate::pack::{MAX_SIDE, Panels};
-use crate::simd::{MAX_LANES, Simd, Source};
+use crate::simd::{MAX_LANES, Reader, Simd, vectorised, with_reader};
 use crate::tile::put;
-use crate::{Block, Operand, with_source};
+use crate::{Block, Operand, Output};
 
 pub(crate) const ROWS: usize = 3;
-/// The most sums of a row that are in the making at once.
+/// The most sums of a row that are accumulated at once.
 pub(crate) const COLUMNS: usize = 2048;
-/// The most terms of a row that are packed at once.
+/// The most elements of a left row that are packed at once.
 const DEPTH: usize = 16 * MAX_SIDE;
 /// How many runs of the right operand are read side by side.
 const STREAMS: usize = 4;
@@ -22,7 +20,7 @@ pub(crate) fn suits(left: &Operand, right: &Operand) -> bool {
     left.kept.len() <= ROWS && strides.is_some_and(|(across, along)| across == 1 || along == 1)
 }
 
-/// The packed rows, and then their sums.
+/// The scratch holds the packed rows, and then their sums.
 pub(crate) fn scratch_len(rows: usize, depth: usize) -> usize {
     rows * (pitch(depth) + COLUMNS)
 }
@@ -42,22 +40,27 @@ struct Pass<T> {
     stride: isize,
     /// The rows, the columns and the depth.
     sizes: [usize; 3],
-    out: Target<T>,
+    out: Output<T>,
 }
 
 /// # Safety
-/// As for [`Product::run`](crate::Product::run), of a product that [`suits`].
-pub(crate) unsafe fn run<S: Simd>(job: &Job<S::Float>, block: &Block, out: Target<S::Float>) {
-    let ([rows, columns], right) = (&block.kept, &job.product.operands[1]);
+/// As for [`Product::run`](crate::Product::run), of a matmul that [`suits`].
+pub(crate) unsafe fn run<S: Simd>(job: &Job<S>, block: &Block, out: Output<S::Float>) {
+    let ([rows, columns], right) = (&block.kept, &job.matmul.operands[1]);
     let [across, along] = [&right.kept, &right.summed].map(|axis| axis.stride().expect("it suits"));
-    let (pitch, by_dots) =
-        (pitch(right.summed.len()), along == 1 && (across != 1 || right.kept.len() == 1));
-    // A sum that goes down the columns has one accumulator, so it is given fewer terms.
+    let pitch = pitch(right.summed.len());
+    let by_dots = along == 1 && (across != 1 || right.kept.len() == 1);
+    // A sum that goes down the columns has one accumulator, so it covers less of K.
     for depth in split(&block.depth, if by_dots { DEPTH } else { MAX_SIDE }, MAX_LANES) {
         let accumulates = out.accumulates || depth.start > block.depth.start;
-        // SAFETY: the scratch has room for the rows and the sums, and each pass is part of the block.
+        // SAFETY: the scratch has room for the rows, a spare vector after each, and the sums. Each
+        // pass is part of the block.
         unsafe {
-            pack_rows::<S>(job, rows, &depth, pitch);
+            for piece in split(&depth, MAX_SIDE, MAX_LANES) {
+                let start = job.left_scratch.add(piece.start - depth.start);
+                let panels = Panels::new(start, MAX_SIDE, pitch, rows.len());
+                job.pack(0, [rows.clone(), piece], false, panels);
+            }
             for own in split(columns, COLUMNS, MAX_LANES) {
                 let pass = Pass {
                     left: job.left_scratch,
@@ -66,44 +69,14 @@ pub(crate) unsafe fn run<S: Simd>(job: &Job<S::Float>, block: &Block, out: Targe
                     first: own.start as isize * across + depth.start as isize * along,
                     stride: if by_dots { across } else { along },
                     sizes: [rows.len(), own.len(), depth.len()],
-                    out: Target {
-                        corner: out.corner.add(own.start - columns.start),
-                        accumulates,
-                        ..out
-                    },
+                    out: Output { accumulates, ..out.at(0, own.start - columns.start) },
                 };
                 let sums = job.left_scratch.add(rows.len() * pitch);
-                with_source!(S, right.element, |E| match by_dots {
-                    true => S::enabled(
-                        #[inline(always)]
-                        || dots::<S, E>(pass)
-                    ),
-                    false => S::enabled(
-                        #[inline(always)]
-                        || scaled_lines::<S, E>(pass, sums)
-                    ),
+                with_reader!(S, right.element, |E| match by_dots {
+                    true => vectorised!(S, dots::<S, E>(pass)),
+                    false => vectorised!(S, scaled_lines::<S, E>(pass, sums)),
                 });
             }
-        }
-    }
-}
-
-unsafe fn pack_rows<S: Simd>(
-    job: &Job<S::Float>,
-    rows: &Range<usize>,
-    depth: &Range<usize>,
-    pitch: usize,
-) {
-    for piece in split(depth, MAX_SIDE, MAX_LANES) {
-        // SAFETY: the pitch leaves a vector spare after the whole depth.
-        unsafe {
-            let panels = Panels::new(
-                job.left_scratch.add(piece.start - depth.start),
-                MAX_SIDE,
-                pitch,
-                rows.len(),
-            );
-            job.pack::<S>(0, [rows.clone(), piece], false, panels);
         }
     }
 }
@@ -111,31 +84,28 @@ unsafe fn pack_rows<S: Simd>(
 /// For a right operand whose columns are dense.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
-unsafe fn dots<S: Simd, E: Source>(pass: Pass<S::Float>) {
+unsafe fn dots<S: Simd, E: Reader>(pass: Pass<S::Float>) {
     let Pass { sizes: [rows, columns, depth], out, .. } = pass;
     for column in (0..columns).step_by(STREAMS) {
-        // Past the last column, that one is read again.
+        // Streams past the last column read that column again.
         let starts: [isize; STREAMS] = std::array::from_fn(|own| {
             pass.first + (column + own).min(columns - 1) as isize * pass.stride
         });
         for row in 0..rows {
             // SAFETY: the right operand is read exactly, and a packed row ends in zeros.
             unsafe {
-                let (left, mut sums, mut done) =
-                    (pass.left.add(row * pass.pitch), [S::zero(); STREAMS], 0);
+                let left = pass.left.add(row * pass.pitch);
+                let (mut sums, mut done) = ([S::zero(); STREAMS], 0);
                 while done < depth {
                     let (x, len) = (S::load(left.add(done)), S::LANES.min(depth - done));
                     for own in 0..STREAMS {
-                        sums[own] = x.mul_add(
-                            E::read(pass.right, starts[own] + done as isize, len),
-                            sums[own],
-                        );
+                        let y = E::read(pass.right, starts[own] + done as isize, len);
+                        sums[own] = x.mul_add(y, sums[own]);
                     }
                     done += S::LANES;
                 }
                 for own in 0..STREAMS.min(columns - column) {
-                    let (to, sum) =
-                        (out.corner.add(row * out.pitch + column + own), sums[own].sum());
+                    let (to, sum) = (out.at(row, column + own).corner, sums[own].sum());
                     to.write(if out.accumulates { to.read() + sum } else { sum });
                 }
             }
@@ -145,23 +115,22 @@ unsafe fn dots<S: Simd, E: Source>(pass: Pass<S::Float>) {
 
 /// For a right operand whose rows are dense: each is scaled and added to `sums`.
 #[inline(always)]
-unsafe fn scaled_lines<S: Simd, E: Source>(pass: Pass<S::Float>, sums: *mut S::Float) {
+unsafe fn scaled_lines<S: Simd, E: Reader>(pass: Pass<S::Float>, sums: *mut S::Float) {
     let Pass { sizes: [rows, columns, depth], out, .. } = pass;
     let (whole, pitch) = (depth - depth % STREAMS, columns.next_multiple_of(S::LANES));
     // SAFETY: the sums have room for whole vectors, and the rest is read and written exactly.
     unsafe {
         sums.write_bytes(0, rows * pitch);
-        for term in (0..whole).step_by(STREAMS) {
-            add_lines::<S, E, STREAMS>(pass, term, sums);
+        for k in (0..whole).step_by(STREAMS) {
+            add_lines::<S, E, STREAMS>(pass, k, sums);
         }
-        for term in whole..depth {
-            add_lines::<S, E, 1>(pass, term, sums);
+        for k in whole..depth {
+            add_lines::<S, E, 1>(pass, k, sums);
         }
         for row in 0..rows {
             for column in (0..columns).step_by(S::LANES) {
-                let (to, len) =
-                    (out.corner.add(row * out.pitch + column), S::LANES.min(columns - column));
-                put(S::load(sums.add(row * pitch + column)), to, len, out.accumulates);
+                let len = S::LANES.min(columns - column);
+                put(S::load(sums.add(row * pitch + column)), out.at(row, column), len);
             }
         }
     }
@@ -169,26 +138,25 @@ unsafe fn scaled_lines<S: Simd, E: Source>(pass: Pass<S::Float>, sums: *mut S::F
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
-unsafe fn add_lines<S: Simd, E: Source, const LINES: usize>(
+unsafe fn add_lines<S: Simd, E: Reader, const LINES: usize>(
     pass: Pass<S::Float>,
-    term: usize,
+    k: usize,
     sums: *mut S::Float,
 ) {
     let [rows, columns, _] = pass.sizes;
     for row in 0..rows {
         // SAFETY: as for `scaled_lines`.
         unsafe {
-            let (mut factors, sums) =
-                ([S::zero(); LINES], sums.add(row * columns.next_multiple_of(S::LANES)));
+            let sums = sums.add(row * columns.next_multiple_of(S::LANES));
+            let mut scales = [S::zero(); LINES];
             for line in 0..LINES {
-                factors[line] = S::splat(pass.left.add(row * pass.pitch + term + line).read());
+                scales[line] = S::splat(pass.left.add(row * pass.pitch + k + line).read());
             }
             for column in (0..columns).step_by(S::LANES) {
                 let (mut sum, len) = (S::load(sums.add(column)), S::LANES.min(columns - column));
                 for line in 0..LINES {
-                    let offset =
-                        pass.first + (term + line) as isize * pass.stride + column as isize;
-                    sum = factors[line].mul_add(E::read(pass.right, offset, len), sum);
+                    let offset = pass.first + (k + line) as isize * pass.stride + column as isize;
+                    sum = scales[line].mul_add(E::read(pass.right, offset, len), sum);
                 }
                 sum.store(sums.add(column));
             }

@@ -1,8 +1,9 @@
 //! The innermost kernel: a few rows by a few vectors of sums, held in registers.
 
-use crate::simd::Simd;
+use crate::Output;
+use crate::simd::{Simd, vectorised};
 
-/// With two or four vectors each, their sums take three quarters of the registers.
+/// The rows of a tile. With two or four vectors each, their sums take three quarters of the registers.
 pub(crate) const ROWS: usize = 6;
 
 /// Where rows of the left operand are.
@@ -14,21 +15,21 @@ pub(crate) struct Left<'a, T> {
 
 #[derive(Clone, Copy)]
 pub(crate) enum Steps<'a> {
-    /// The elements from one row to the next, from one term to the next, and from tile to tile.
+    /// The elements from one row to the next, along K, and from tile to tile.
     Even([isize; 3]),
-    /// The offset of each row, and of each term.
+    /// The offset of each row, and of each position along K.
     Listed(&'a [isize], &'a [isize]),
 }
 
 impl<T> Left<'_, T> {
-    /// The rows after so many tiles' worth.
+    /// The rows from tile number `tiles` on.
     pub fn after(self, tiles: usize) -> Self {
         match self.steps {
             Steps::Even([.., stride]) => {
                 Left { start: self.start.wrapping_offset(tiles as isize * stride), ..self }
             }
-            Steps::Listed(rows, terms) => {
-                Left { steps: Steps::Listed(&rows[tiles * ROWS..], terms), ..self }
+            Steps::Listed(rows, depth) => {
+                Left { steps: Steps::Listed(&rows[tiles * ROWS..], depth), ..self }
             }
         }
     }
@@ -37,17 +38,15 @@ impl<T> Left<'_, T> {
 #[derive(Clone, Copy)]
 pub(crate) struct Tile<'a, T> {
     pub left: Left<'a, T>,
-    /// For each term, whole vectors.
+    /// Whole vectors for each position along K.
     pub right: *const T,
     pub right_pitch: usize,
     pub depth: usize,
-    pub out: *mut T,
-    pub out_pitch: usize,
+    pub out: Output<T>,
     /// From 1 to [`ROWS`].
     pub rows: usize,
     /// From 1 to what the tile's vectors hold.
     pub columns: usize,
-    pub accumulates: bool,
 }
 
 /// # Safety
@@ -70,22 +69,10 @@ unsafe fn with_rows<S: Simd, const R: usize>(tile: &Tile<S::Float>) {
     // SAFETY: as for `run`, and the tile has as many vectors.
     unsafe {
         match tile.columns.div_ceil(S::LANES) {
-            4 if S::TILE_VECTORS == 4 => S::enabled(
-                #[inline(always)]
-                || sum::<S, R, 4>(*tile),
-            ),
-            3 if S::TILE_VECTORS == 4 => S::enabled(
-                #[inline(always)]
-                || sum::<S, R, 3>(*tile),
-            ),
-            2 => S::enabled(
-                #[inline(always)]
-                || sum::<S, R, 2>(*tile),
-            ),
-            _ => S::enabled(
-                #[inline(always)]
-                || sum::<S, R, 1>(*tile),
-            ),
+            4 if S::TILE_VECTORS == 4 => vectorised!(S, sum::<S, R, 4>(*tile)),
+            3 if S::TILE_VECTORS == 4 => vectorised!(S, sum::<S, R, 3>(*tile)),
+            2 => vectorised!(S, sum::<S, R, 2>(*tile)),
+            _ => vectorised!(S, sum::<S, R, 1>(*tile)),
         }
     }
 }
@@ -93,12 +80,12 @@ unsafe fn with_rows<S: Simd, const R: usize>(tile: &Tile<S::Float>) {
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
 unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
-    let Tile { left: Left { start, steps }, right, right_pitch, out, out_pitch, .. } = tile;
+    let Tile { left: Left { start, steps }, right, right_pitch, out, .. } = tile;
     // SAFETY: as for `run`. The last vector of a row is stored only as far as there are columns.
     unsafe {
         for row in 0..R {
             for vector in 0..V {
-                prefetch(out.add(row * out_pitch + vector * S::LANES));
+                prefetch(out.at(row, vector * S::LANES).corner);
             }
         }
         let mut sums = [[S::zero(); V]; R];
@@ -108,21 +95,16 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
                 for row in 0..R {
                     rows[row] = start.wrapping_offset(row as isize * down);
                 }
-                for term in 0..tile.depth {
-                    add_term(
-                        &mut sums,
-                        &rows,
-                        term as isize * along,
-                        right.add(term * right_pitch),
-                    );
+                for k in 0..tile.depth {
+                    add_step(&mut sums, &rows, k as isize * along, right.add(k * right_pitch));
                 }
             }
-            Steps::Listed(offsets, terms) => {
+            Steps::Listed(offsets, depth) => {
                 for row in 0..R {
                     rows[row] = start.wrapping_offset(offsets[row]);
                 }
-                for (term, &offset) in terms.iter().enumerate() {
-                    add_term(&mut sums, &rows, offset, right.add(term * right_pitch));
+                for (k, &offset) in depth.iter().enumerate() {
+                    add_step(&mut sums, &rows, offset, right.add(k * right_pitch));
                 }
             }
         }
@@ -130,12 +112,7 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
         for row in 0..R {
             for vector in 0..V {
                 let len = if vector + 1 < V { S::LANES } else { last };
-                put(
-                    sums[row][vector],
-                    out.add(row * out_pitch + vector * S::LANES),
-                    len,
-                    tile.accumulates,
-                );
+                put(sums[row][vector], out.at(row, vector * S::LANES), len);
             }
         }
     }
@@ -143,36 +120,37 @@ unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
 
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
-unsafe fn add_term<S: Simd, const R: usize, const V: usize>(
+unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
     sums: &mut [[S; V]; R],
     rows: &[*const S::Float; R],
     offset: isize,
     right: *const S::Float,
 ) {
-    // SAFETY: as for `run`. The offset and the vectors are those of one of the tile's terms.
+    // SAFETY: as for `run`. The offset and the vectors are those of one position along K.
     unsafe {
-        let mut factors = [S::zero(); V];
+        let mut columns = [S::zero(); V];
         for vector in 0..V {
-            factors[vector] = S::load(right.add(vector * S::LANES));
+            columns[vector] = S::load(right.add(vector * S::LANES));
         }
         for row in 0..R {
             let x = S::splat(rows[row].wrapping_offset(offset).read());
             for vector in 0..V {
-                sums[row][vector] = x.mul_add(factors[vector], sums[row][vector]);
+                sums[row][vector] = x.mul_add(columns[vector], sums[row][vector]);
             }
         }
     }
 }
 
-/// Stores the first `len` lanes of `x`, or adds them to what is there.
+/// Stores the first `len` lanes of `x` at the corner of `out`, or adds them to what is there.
 ///
 /// # Safety
 /// The instructions must exist, and so must those elements.
 #[inline(always)]
-pub(crate) unsafe fn put<S: Simd>(x: S, to: *mut S::Float, len: usize, accumulates: bool) {
+pub(crate) unsafe fn put<S: Simd>(x: S, out: Output<S::Float>, len: usize) {
+    let to = out.corner;
     // SAFETY: the caller vouches for both.
     unsafe {
-        match (len == S::LANES, accumulates) {
+        match (len == S::LANES, out.accumulates) {
             (true, false) => x.store(to),
             (true, true) => S::load(to).add(x).store(to),
             (false, false) => x.store_part(to, len),

@@ -6,14 +6,44 @@
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
-use std::ops::{Add, Mul};
+use std::ops::Add;
 
 /// The most lanes in a vector.
 pub(crate) const MAX_LANES: usize = 16;
 
-pub(crate) trait Float:
-    Copy + Default + From<f32> + Add<Output = Self> + Mul<Output = Self>
-{
+/// Evaluates `$body` in a function of its own that has the instructions of `$simd`.
+macro_rules! vectorised {
+    ($simd:ty, $body:expr) => {
+        <$simd>::enabled(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
+/// Evaluates `$body` with `$reader` as the [`Reader`] of `$element`.
+macro_rules! with_reader {
+    ($simd:ty, $element:expr, |$reader:ident| $body:expr) => {
+        match $element {
+            $crate::Element::F16 if <$simd>::IS_F32 => {
+                type $reader = $crate::simd::Half<false>;
+                $body
+            }
+            $crate::Element::Bf16 if <$simd>::IS_F32 => {
+                type $reader = $crate::simd::Half<true>;
+                $body
+            }
+            _ => {
+                type $reader = $crate::simd::Native;
+                $body
+            }
+        }
+    };
+}
+
+pub(crate) use {vectorised, with_reader};
+
+pub(crate) trait Float: Copy + Default + From<f32> + Add<Output = Self> {
     /// Rounds once only where that takes one instruction.
     fn times_plus(self, factor: Self, addend: Self) -> Self;
 }
@@ -37,7 +67,7 @@ float!(f32, f64);
 pub(crate) trait Simd: Copy {
     type Float: Float;
     const LANES: usize = size_of::<Self>() / size_of::<Self::Float>();
-    const IS_SINGLE: bool = size_of::<Self::Float>() == 4;
+    const IS_F32: bool = size_of::<Self::Float>() == 4;
     /// How many vectors of sums a row of a tile has room for in registers.
     const TILE_VECTORS: usize;
 
@@ -81,21 +111,26 @@ pub(crate) trait Simd: Copy {
         unsafe { to.copy_from_nonoverlapping((&raw const self).cast(), len) }
     }
 
+    /// Reads `bf16` or `f16`.
     #[inline(always)]
-    unsafe fn widen<N: Narrow>(from: *const u16) -> Self {
+    unsafe fn widen<const IS_BF16: bool>(from: *const u16) -> Self {
         let mut lanes = [Self::Float::default(); MAX_LANES];
         for (lane, wide) in lanes[..Self::LANES].iter_mut().enumerate() {
             // SAFETY: see the module.
-            *wide = N::widen(unsafe { from.add(lane).read() }).into();
+            let bits = unsafe { from.add(lane).read() };
+            *wide = match IS_BF16 {
+                true => f32::from_bits(u32::from(bits) << 16).into(),
+                false => half::f16::from_bits(bits).to_f32_const().into(),
+            };
         }
         // SAFETY: see the module.
         unsafe { Self::load(lanes.as_ptr()) }
     }
 
     #[inline(always)]
-    unsafe fn widen_part<N: Narrow>(from: *const u16, len: usize) -> Self {
+    unsafe fn widen_part<const IS_BF16: bool>(from: *const u16, len: usize) -> Self {
         // SAFETY: see the module.
-        unsafe { Self::widen::<N>(padded(from, len).as_ptr()) }
+        unsafe { Self::widen::<IS_BF16>(padded(from, len).as_ptr()) }
     }
 
     /// The sum of the lanes.
@@ -144,40 +179,17 @@ unsafe fn padded<T: Copy + Default>(from: *const T, len: usize) -> [T; MAX_LANES
 }
 
 /// A way to read an operand's elements as vectors.
-pub(crate) trait Source {
+pub(crate) trait Reader {
     /// `len` lanes from the element at `offset`, and zeros.
     unsafe fn read<S: Simd>(base: *const u8, offset: isize, len: usize) -> S;
 }
 
 /// Elements of the result's own type.
-pub(crate) struct Own;
-pub(crate) struct Bf16;
-pub(crate) struct F16;
+pub(crate) struct Native;
+/// `bf16` or `f16`.
+pub(crate) struct Half<const IS_BF16: bool>;
 
-pub(crate) trait Narrow {
-    const IS_BF16: bool;
-    fn widen(bits: u16) -> f32;
-}
-
-impl Narrow for Bf16 {
-    const IS_BF16: bool = true;
-
-    #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        f32::from_bits(u32::from(bits) << 16)
-    }
-}
-
-impl Narrow for F16 {
-    const IS_BF16: bool = false;
-
-    #[inline(always)]
-    fn widen(bits: u16) -> f32 {
-        half::f16::from_bits(bits).to_f32_const()
-    }
-}
-
-impl Source for Own {
+impl Reader for Native {
     #[inline(always)]
     unsafe fn read<S: Simd>(base: *const u8, offset: isize, len: usize) -> S {
         let from = base.cast::<S::Float>().wrapping_offset(offset);
@@ -186,12 +198,18 @@ impl Source for Own {
     }
 }
 
-impl<N: Narrow> Source for N {
+impl<const IS_BF16: bool> Reader for Half<IS_BF16> {
     #[inline(always)]
     unsafe fn read<S: Simd>(base: *const u8, offset: isize, len: usize) -> S {
         let from = base.cast::<u16>().wrapping_offset(offset);
         // SAFETY: see the module.
-        unsafe { if len == S::LANES { S::widen::<N>(from) } else { S::widen_part::<N>(from, len) } }
+        unsafe {
+            if len == S::LANES {
+                S::widen::<IS_BF16>(from)
+            } else {
+                S::widen_part::<IS_BF16>(from, len)
+            }
+        }
     }
 }
 

@@ -5,9 +5,9 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{Narrow, Simd};
+use super::Simd;
 
-/// A vector type, with what takes one intrinsic, and then its other methods.
+/// Declares a vector type from its intrinsics for three operations, and its other methods.
 macro_rules! simd {
     (
         $name:ident($vector:ty): $float:ty, $features:literal, $tile_vectors:literal,
@@ -63,12 +63,12 @@ simd! {
         _mm512_mask_storeu_ps(to, first_bits(len), self.0);
     }
 
-    unsafe fn widen<N: Narrow>(from: *const u16) -> Self {
-        widen_16::<N>(_mm256_loadu_si256(from.cast()))
+    unsafe fn widen<const IS_BF16: bool>(from: *const u16) -> Self {
+        widen_16::<IS_BF16>(_mm256_loadu_si256(from.cast()))
     }
 
-    unsafe fn widen_part<N: Narrow>(from: *const u16, len: usize) -> Self {
-        widen_16::<N>(_mm256_maskz_loadu_epi16(first_bits(len), from.cast()))
+    unsafe fn widen_part<const IS_BF16: bool>(from: *const u16, len: usize) -> Self {
+        widen_16::<IS_BF16>(_mm256_maskz_loadu_epi16(first_bits(len), from.cast()))
     }
 
     unsafe fn sum(self) -> f32 {
@@ -118,9 +118,9 @@ simd! {
         _mm256_maskstore_ps(to, first_words(len), self.0);
     }
 
-    unsafe fn widen<N: Narrow>(from: *const u16) -> Self {
+    unsafe fn widen<const IS_BF16: bool>(from: *const u16) -> Self {
         let bits = _mm_loadu_si128(from.cast());
-        match N::IS_BF16 {
+        match IS_BF16 {
             true => Self(_mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(bits)))),
             false => Self(_mm256_cvtph_ps(bits)),
         }
@@ -158,14 +158,14 @@ unsafe fn first_words(len: usize) -> __m256i {
 }
 
 #[inline(always)]
-unsafe fn widen_16<N: Narrow>(bits: __m256i) -> Avx512Single {
-    Avx512Single(match N::IS_BF16 {
+unsafe fn widen_16<const IS_BF16: bool>(bits: __m256i) -> Avx512Single {
+    Avx512Single(match IS_BF16 {
         true => _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))),
         false => _mm512_cvtph_ps(bits),
     })
 }
 
-/// For each result of an exchange, which of the two vectors' 32 words each of its own is.
+/// The indices, among the 32 words of two vectors, that make up each result of an exchange.
 const fn exchanged(distance: usize) -> [[u32; 16]; 2] {
     let (mut sources, mut lane) = ([[0; 16]; 2], 0);
     while lane < 16 {

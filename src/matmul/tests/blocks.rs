@@ -1,9 +1,8 @@
-//! Every way through, with each set of vectors that this processor has, against plain loops.
+//! Every route, with each set of vectors that this processor has, against plain loops.
 
+use cranegrad_matmul::{Axis, Block, Element, Operand, Output, Product, Vectors};
 use half::{bf16, f16};
 use proptest::prelude::*;
-
-use super::{Axis, Block, Element, Operand, Output, Product, Vectors};
 
 /// What lies around the operands, the result and the scratch. It must be neither used nor changed.
 const GUARD: f64 = f64::NAN;
@@ -23,12 +22,8 @@ fn available() -> Vec<Vectors> {
     ];
     #[cfg(not(target_arch = "x86_64"))]
     let wide = [];
-    [(Vectors::Portable, true)]
-        .into_iter()
-        .chain(wide)
-        .filter(|own| own.1)
-        .map(|own| own.0)
-        .collect()
+    let all = [(Vectors::Portable, true)].into_iter().chain(wide);
+    all.filter(|own| own.1).map(|own| own.0).collect()
 }
 
 fn encoded(values: &[f64], element: Element) -> Vec<u64> {
@@ -112,26 +107,26 @@ proptest! {
         let (mut before, mut after) = (vec![GUARD; rows.len() * pitch], vec![GUARD; rows.len() * pitch]);
         for (i, row) in rows.clone().enumerate() {
             for (j, column) in columns.clone().enumerate() {
-                let terms = depth.clone().map(|term| a_values[row * k + term] * b_values[column * k + term]);
+                let products = depth.clone().map(|at| a_values[row * k + at] * b_values[column * k + at]);
                 let start = if accumulates { 0.5 } else { 0.0 };
                 before[i * pitch + j] = if accumulates { start } else { GUARD };
-                after[i * pitch + j] = terms.fold(start, |sum, term| sum + term);
+                after[i * pitch + j] = products.fold(start, |sum, product| sum + product);
             }
         }
         let at = |memory: &[u64], first: isize, element: Element| {
             memory.as_ptr().cast::<u8>().wrapping_offset(first * element.bytes() as isize)
         };
         for vectors in available() {
-            let product = Product::new(left.clone(), right.clone(), vectors);
-            let (mut out, lines) = (encoded(&before, result), product.scratch_bytes() / 64);
+            let matmul = Product::new(left.clone(), right.clone(), vectors);
+            let (mut out, lines) = (encoded(&before, result), matmul.scratch_bytes() / 64);
             let mut scratch = vec![Line([0xff; 64]); lines + 4];
             let block = Block { kept: [rows.clone(), columns.clone()], depth: depth.clone() };
             let operands = [at(&a, a_first, elements[0]), at(&b, b_first, elements[1])];
             let output = Output { corner: out.as_mut_ptr().cast(), pitch, accumulates };
             // SAFETY: the vectors exist, and the memories were made for these axes.
-            unsafe { product.run(block, operands, output, scratch.as_mut_ptr().cast()) };
-            prop_assert!(out == encoded(&after, result), "{product:?}");
-            prop_assert!(scratch[lines..] == [Line([0xff; 64]); 4], "{product:?}");
+            unsafe { matmul.run(block, operands, output, scratch.as_mut_ptr().cast()) };
+            prop_assert!(out == encoded(&after, result), "{matmul:?}");
+            prop_assert!(scratch[lines..] == [Line([0xff; 64]); 4], "{matmul:?}");
         }
     }
 }
