@@ -33,7 +33,7 @@ use crate::{Tensor, Tree};
 pub struct Generator {
     key: Tensor,
     draws: Tensor,
-    /// One that is made inside a `vmap` belongs to its example, as it would in a loop.
+    /// A generator that is made inside a `vmap` belongs to its example, as it would in a loop.
     made: Moment,
 }
 
@@ -58,7 +58,7 @@ impl Generator {
         shape: impl IntoIterator<Item = impl Into<Size>>,
         dtype: DType,
     ) -> Result<Tensor> {
-        self.draw("uniform", shape, dtype, |bits| fraction(&bits(0)?, dtype))
+        self.draw("uniform", shape, dtype, |key, positions| fraction(&hash(key, positions)?, dtype))
     }
 
     /// Floats from the normal distribution with mean 0 and variance 1.
@@ -67,23 +67,25 @@ impl Generator {
         shape: impl IntoIterator<Item = impl Into<Size>>,
         dtype: DType,
     ) -> Result<Tensor> {
-        self.draw("normal", shape, dtype, |bits| {
-            let (first, wide) = (bits(0)?, dtype.widened());
-            let second =
-                if wide == DType::F64 { bits(1)? } else { first.bitwise_right_shift(32)? };
+        self.draw("normal", shape, dtype, |key, positions| {
+            let (first, wide) = (hash(key, positions)?, dtype.widened());
+            let second = match wide {
+                DType::F64 => hash(key, &positions.bitwise_xor(-1)?)?,
+                _ => first.bitwise_right_shift(32)?,
+            };
             // Box and Muller's transform. One minus a fraction is never 0.
             let radius = Tensor::from(1).sub(fraction(&first, wide)?)?.log()?.mul(-2)?.sqrt()?;
             radius.mul(fraction(&second, wide)?.mul(TAU)?.cos()?)?.to(dtype)
         })
     }
 
-    /// `values` gets a function that gives 64 random bits for each element, from one of two streams.
+    /// `values` gets the key of this draw and the position of each element, to hash into 64 bits.
     fn draw(
         &self,
         name: &str,
         shape: impl IntoIterator<Item = impl Into<Size>>,
         dtype: DType,
-        values: impl FnOnce(&dyn Fn(i64) -> Result<Tensor>) -> Result<Tensor>,
+        values: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let shape: Vec<Size> = shape.into_iter().map(Into::into).collect();
         named(name, [], || {
@@ -92,12 +94,7 @@ impl Generator {
             let key = self.next_key()?;
             op(name, [], || {
                 let positions = Tensor::arange(like.numel())?.reshape_to(&like.ty().shape)?;
-                values(&|stream| {
-                    hash(
-                        &key,
-                        &if stream == 0 { positions.clone() } else { positions.bitwise_xor(-1)? },
-                    )
-                })
+                values(&key, &positions)
             })
         })
     }
@@ -122,20 +119,16 @@ impl Tensor {
     pub fn dropout(&self, p: impl Into<Tensor>, random: &Generator) -> Result<Tensor> {
         let p = p.into();
         named("dropout", [self, &p], || {
-            ensure!(
-                self.dtype().is_float(),
-                DType,
-                "the dtype must be a float, not {}",
-                self.dtype()
-            );
+            let dtype = self.dtype();
+            ensure!(dtype.is_float(), DType, "the dtype must be a float, not {dtype}");
             ensure!(p.rank() == 0, Argument, "the probability must be one number from 0 to 1");
             p.ensure_within(0.0..=1.0, "the probability must be one number from 0 to 1, not {}")?;
             let fractions = random.uniform(self.sizes(), DType::F32)?;
             op("dropout", [self], || {
-                let (p, wide) = (p.detach()?.to(DType::F64)?, self.dtype().widened());
+                let (p, wide) = (p.detach()?.to(DType::F64)?, dtype.widened());
                 let scale = Tensor::from(1).sub(&p)?.reciprocal()?.masked_fill(&p.ge(1)?, 0)?;
                 let kept = scale.to(wide)?.r#where(&fractions.ge(&p)?, 0)?;
-                self.mul(kept)?.to(self.dtype())
+                self.mul(kept)?.to(dtype)
             })
         })
     }
@@ -153,9 +146,6 @@ fn fraction(bits: &Tensor, dtype: DType) -> Result<Tensor> {
         None => (f64::MANTISSA_DIGITS, DType::I64),
     };
     let count = 1_i64 << digits;
-    bits.to(integer)?
-        .bitwise_and(count - 1)?
-        .to(dtype.widened())?
-        .mul(1.0 / count as f64)?
-        .to(dtype)
+    let numerator = bits.to(integer)?.bitwise_and(count - 1)?;
+    numerator.to(dtype.widened())?.mul(1.0 / count as f64)?.to(dtype)
 }

@@ -49,11 +49,8 @@ impl ScratchLayout {
             (true, false) => rows.min(TRANSPOSED_ROWS) * NARROW,
             (true, true) => rows * columns.min(thin::COLUMNS),
         };
-        ScratchLayout {
-            left: right_len,
-            out: right_len + left_len,
-            end: right_len + left_len + out_len,
-        }
+        let out = right_len + left_len;
+        ScratchLayout { left: right_len, out, end: out + out_len }
     }
 }
 

@@ -145,7 +145,7 @@ unsafe fn add_lines<S: Simd, E: Reader, const LINES: usize>(
 ) {
     let [rows, columns, _] = pass.sizes;
     for row in 0..rows {
-        // SAFETY: as for `scaled_lines`.
+        // SAFETY: the sums have room for whole vectors, and the operands are read exactly.
         unsafe {
             let sums = sums.add(row * columns.next_multiple_of(S::LANES));
             let mut scales = [S::zero(); LINES];

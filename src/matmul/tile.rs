@@ -66,7 +66,7 @@ pub(crate) unsafe fn run<S: Simd>(tile: &Tile<S::Float>) {
 }
 
 unsafe fn with_rows<S: Simd, const R: usize>(tile: &Tile<S::Float>) {
-    // SAFETY: as for `run`, and the tile has as many vectors.
+    // SAFETY: `run`'s caller vouches for the tile, which has as many vectors.
     unsafe {
         match tile.columns.div_ceil(S::LANES) {
             4 if S::TILE_VECTORS == 4 => vectorised!(S, sum::<S, R, 4>(*tile)),
@@ -81,7 +81,7 @@ unsafe fn with_rows<S: Simd, const R: usize>(tile: &Tile<S::Float>) {
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
 unsafe fn sum<S: Simd, const R: usize, const V: usize>(tile: Tile<S::Float>) {
     let Tile { left: Left { start, steps }, right, right_pitch, out, .. } = tile;
-    // SAFETY: as for `run`. The last vector of a row is stored only as far as there are columns.
+    // SAFETY: `run`'s caller vouches for the tile. A row's last vector is cut to its columns.
     unsafe {
         for row in 0..R {
             for vector in 0..V {
@@ -126,7 +126,7 @@ unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
     offset: isize,
     right: *const S::Float,
 ) {
-    // SAFETY: as for `run`. The offset and the vectors are those of one position along K.
+    // SAFETY: the offset and the vectors are those of one of the tile's positions along K.
     unsafe {
         let mut columns = [S::zero(); V];
         for vector in 0..V {

@@ -54,7 +54,7 @@ fn rescaled_norm(leaves: &[Tensor]) -> Result<Tensor> {
     squares(leaves, &factor)?.sqrt()?.div(factor)
 }
 
-/// Two numbers whose product is `scale`, and which `f32` holds even if that is too small for it.
+/// Two numbers whose product is `scale`, and which `f32` holds even where `scale` would underflow.
 fn two_factors(scale: &Tensor) -> Result<[Tensor; 2]> {
     let tiny = 2.0_f64.powi(-100);
     let second = scale.full_like(1)?.masked_fill(&scale.lt(tiny)?, tiny)?;

@@ -3,13 +3,13 @@
 use cranegrad_ir::{BinaryOp, DType, Op};
 
 use super::ensure::check;
-use super::promote::{elementwise, float_result_dtype, result_dtype};
+use super::promote::{elementwise, float_result_dtype, result_dtype, same_dtype};
 use crate::error::{Result, ensure};
 use crate::tensor::trace::{apply, named, op};
 use crate::tensor::{Marks, Tensor};
 
 impl Tensor {
-    /// The same values in another dtype, or this very tensor if it has that dtype. Floats round to
+    /// This tensor's values in another dtype, or this very tensor if it has that dtype. Floats round to
     /// nearest, or towards zero into integers.
     pub fn to(&self, dtype: DType) -> Result<Tensor> {
         if self.dtype() == dtype && !self.marks().weak {
@@ -22,7 +22,7 @@ impl Tensor {
         })
     }
 
-    /// A view of the same values, with no gradient flowing back through it.
+    /// A view of this tensor through which no gradient flows back.
     pub fn detach(&self) -> Result<Tensor> {
         named("detach", [self], || match self.as_number() {
             Some(_) => Ok(self.clone()),
@@ -64,10 +64,7 @@ impl Tensor {
     pub fn remainder(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("remainder", operands, || {
-            let dtype = result_dtype(&operands)?;
-            let [x, divisor] =
-                [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
-            check_divisor(&x, &divisor)?;
+            let (dtype, x, divisor) = division_operands(operands)?;
             let rest = elementwise(Op::Binary(BinaryOp::Rem), &[&x, &divisor], x.dtype())?;
             rest.has_other_sign(&divisor)?.choose(rest.add(&divisor)?, &rest)?.to(dtype)
         })
@@ -77,10 +74,7 @@ impl Tensor {
     pub fn floor_divide(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("floor_divide", operands, || {
-            let dtype = result_dtype(&operands)?;
-            let [x, divisor] =
-                [operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?];
-            check_divisor(&x, &divisor)?;
+            let (dtype, x, divisor) = division_operands(operands)?;
             let attached = [x.clone(), divisor.clone()];
             let (x, divisor) = (x.detach()?, divisor.detach()?);
             let apply = |function| elementwise(Op::Binary(function), &[&x, &divisor], x.dtype());
@@ -90,15 +84,34 @@ impl Tensor {
                 return apply(BinaryOp::Quot)?.sub(excess);
             }
             // Without its remainder, `x` is a whole multiple, whatever the division rounds to.
-            let (plain, whole) =
-                (x.div(&divisor)?, x.sub(rest)?.div(&divisor)?.sub(excess)?.round()?);
+            let plain = x.div(&divisor)?;
+            let whole = x.sub(rest)?.div(&divisor)?.sub(excess)?.round()?;
             let signed = whole.eq(0)?.choose(plain.mul(0)?, whole)?;
             let quotient = divisor.eq(0)?.choose(plain, signed)?;
             quotient.flat_in(&attached[0])?.flat_in(&attached[1])?.to(dtype)
         })
     }
 
-    /// Whether this remainder is not zero, and has not the sign of `divisor`.
+    /// `self + weight * (end - self)`, of floats, which is exactly `end` where `weight` is 1.
+    /// `end` has this tensor's dtype, and so has `weight` unless it is a number or has rank 0.
+    pub fn lerp(&self, end: &Tensor, weight: impl Into<Tensor>) -> Result<Tensor> {
+        let weight = weight.into();
+        op("lerp", [self, end, &weight], || {
+            same_dtype(self, end)?;
+            if weight.rank() > 0 {
+                same_dtype(self, &weight)?;
+            }
+            self.in_wide_float(|start| {
+                let (end, weight) = (end.widened()?, weight.to(start.dtype())?);
+                // Stepping from the nearer end makes both ends exact.
+                let is_near_start = weight.abs()?.lt(0.5)?;
+                let step = is_near_start.choose(&weight, weight.sub(1)?)?.mul(end.sub(start)?)?;
+                is_near_start.choose(start, &end)?.add(step)
+            })
+        })
+    }
+
+    /// Whether this remainder is not zero, and its sign differs from that of `divisor`.
     fn has_other_sign(&self, divisor: &Tensor) -> Result<Tensor> {
         self.ne(0)?.logical_and(self.lt(0)?.ne(divisor.lt(0)?)?)
     }
@@ -116,6 +129,14 @@ impl Tensor {
             elementwise(Op::Binary(function), &[self, other], dtype)
         })
     }
+}
+
+/// The dtype of a division's result, and its dividend and divisor, widened and checked.
+fn division_operands(operands: [&Tensor; 2]) -> Result<(DType, Tensor, Tensor)> {
+    let dtype = result_dtype(&operands)?;
+    let (x, divisor) = (operands[0].to(dtype)?.widened()?, operands[1].to(dtype)?.widened()?);
+    check_divisor(&x, &divisor)?;
+    Ok((dtype, x, divisor))
 }
 
 /// Refuses to divide an integer by zero. With no elements, nothing is divided.

@@ -68,7 +68,7 @@ impl Tensor {
         })
     }
 
-    /// Each branch is the whole function, so unlike `min` and `abs` they have its derivatives at 0.
+    /// Written with selects, since the usual `min` and `abs` would give wrong derivatives at 0.
     fn log_sigmoid(&self) -> Result<Tensor> {
         let is_negative = self.lt(0)?;
         let tail = is_negative.choose(self, self.neg()?)?.exp()?.log1p()?;

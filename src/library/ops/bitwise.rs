@@ -2,20 +2,16 @@
 
 use cranegrad_ir::{BinaryOp, Op};
 
-use super::promote::{elementwise, result_dtype};
+use super::promote::binary_op;
 use crate::error::Result;
 use crate::tensor::Tensor;
-use crate::tensor::trace::op;
 
 macro_rules! bitwise {
     ($($(#[$doc:meta])* $name:ident = $function:ident;)*) => {
         impl Tensor {$(
             $(#[$doc])*
             pub fn $name(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-                let operands = [self, &other.into()];
-                op(stringify!($name), operands, || {
-                    elementwise(Op::Binary(BinaryOp::$function), &operands, result_dtype(&operands)?)
-                })
+                binary_op(stringify!($name), Op::Binary(BinaryOp::$function), [self, &other.into()])
             }
         )*}
     };

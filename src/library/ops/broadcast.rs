@@ -64,7 +64,7 @@ impl Tensor {
         }
     }
 
-    /// This tensor, which `what` names in the error, if it has the shape `shape`.
+    /// Checks that this tensor has `shape`, and gives it those sizes. `what` names it in the error.
     pub(crate) fn with_shape(&self, shape: &[Size], what: &str) -> Result<Tensor> {
         let own = &self.ty().shape;
         let fits = own.len() == shape.len() && own.iter().zip(shape).all(|(a, b)| equal(a, b));
@@ -72,18 +72,15 @@ impl Tensor {
         self.reshape_to(shape)
     }
 
-    /// This tensor, which `what` names in the error, if it has the type `ty`. A number is converted.
+    /// Checks that this tensor has the type `ty`, or converts a number. `what` names it in the error.
     pub(crate) fn with_type(&self, ty: &Type, what: &str) -> Result<Tensor> {
         let (own, dtype) = (self.dtype(), ty.dtype);
-        ensure!(
-            own == dtype || self.marks().weak,
-            DType,
-            "{what} must have the dtype {dtype}, not {own}"
-        );
+        let fits = own == dtype || self.marks().weak;
+        ensure!(fits, DType, "{what} must have the dtype {dtype}, not {own}");
         self.to(dtype)?.with_shape(&ty.shape, what)
     }
 
-    /// The same elements in `shape`, which has no -1.
+    /// This tensor's elements in `shape`, which has no -1.
     pub(crate) fn reshape_to(&self, shape: &[Size]) -> Result<Tensor> {
         match self.ty().shape[..] == *shape {
             true => Ok(self.clone()),

@@ -4,7 +4,8 @@ use cranegrad_ir::Size as Extent;
 
 use super::broadcast::equal;
 use super::dims::{as_size, per_group};
-use super::norm::moments::Moments;
+use super::moments::Moments;
+use super::norm::affine;
 use crate::error::{Result, ensure, error};
 use crate::tensor::trace::{named, op};
 use crate::tensor::{Tensor, exclusively};
@@ -56,7 +57,7 @@ impl Tensor {
         op("group_norm", [self].into_iter().chain(weight).chain(bias), || {
             let channels = Channels::of(self)?;
             let each = per_group(channels.count(), num_groups)?;
-            let is_single = equal(&(channels.others() * &each), 1);
+            let is_single = equal(&(channels.per_channel() * &each), 1);
             ensure!(!is_single, Shape, "each group must have more than one value in the batch");
             let len = each * self.extents()[2..].iter().product::<Extent>();
             self.in_wide_float(|x| {
@@ -126,7 +127,7 @@ impl Tensor {
                 }
                 let moments = channels.moments(x, eps)?;
                 if let Some((mean, variance)) = running {
-                    let count = as_size(channels.others()).to_tensor()?;
+                    let count = as_size(channels.per_channel()).to_tensor()?;
                     let unbiased = moments.variance()?.mul(count.div(count.sub(1)?)?)?;
                     for (running, batch) in [(mean, &moments.mean), (variance, &unbiased)] {
                         writes.push((running, channels.moved(running, batch, momentum)?));
@@ -163,13 +164,17 @@ impl<'a> Channels<'a> {
     }
 
     /// How many values each channel has.
-    fn others(&self) -> Extent {
+    fn per_channel(&self) -> Extent {
         self.input.ty().with_size(1, 1).numel()
     }
 
     /// The statistics of each channel of `x`, which is the widened input.
     fn moments(&self, x: &Tensor, eps: f64) -> Result<Moments> {
-        ensure!(!equal(&self.others(), 1), Shape, "training needs more than one value a channel");
+        ensure!(
+            !equal(&self.per_channel(), 1),
+            Shape,
+            "training needs more than one value a channel"
+        );
         let mut dims = x.all_dims();
         dims.remove(1);
         Moments::of(x, &dims, eps)
@@ -179,23 +184,12 @@ impl<'a> Channels<'a> {
     fn moved(&self, running: &Tensor, batch: &Tensor, momentum: f64) -> Result<Tensor> {
         let old = self.parameter(running, "a running statistic")?;
         let new = old.mul(1.0 - momentum)?.add(batch.detach()?.mul(momentum)?)?;
-        let is_empty = as_size(self.others()).to_tensor()?.eq(0)?;
+        let is_empty = as_size(self.per_channel()).to_tensor()?.eq(0)?;
         is_empty.choose(old, new)?.reshape_to(running.extents())
     }
 
-    fn affine(
-        &self,
-        mut x: Tensor,
-        weight: Option<&Tensor>,
-        bias: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        if let Some(weight) = weight {
-            x = x.mul(self.parameter(weight, "the weight")?)?;
-        }
-        if let Some(bias) = bias {
-            x = x.add(self.parameter(bias, "the bias")?)?;
-        }
-        Ok(x)
+    fn affine(&self, x: Tensor, weight: Option<&Tensor>, bias: Option<&Tensor>) -> Result<Tensor> {
+        affine(x, weight, bias, |parameter, what| self.parameter(parameter, what))
     }
 
     /// `parameter`, checked, widened and shaped to broadcast against the input.

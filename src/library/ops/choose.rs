@@ -2,7 +2,7 @@
 
 use cranegrad_ir::{BinaryOp, DType, Op};
 
-use super::promote::{all_numbers, broadcast_and_apply, elementwise, result_dtype};
+use super::promote::{all_numbers, binary_op, broadcast_and_apply, result_dtype};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{note_row_major, op};
@@ -41,12 +41,12 @@ impl Tensor {
 
     /// The larger of the two, or NaN if either is. A tie splits the gradient evenly.
     pub fn maximum(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        self.extreme_of_two("maximum", BinaryOp::Max, &other.into())
+        binary_op("maximum", Op::Binary(BinaryOp::Max), [self, &other.into()])
     }
 
     /// The smaller of the two, or NaN if either is. A tie splits the gradient evenly.
     pub fn minimum(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        self.extreme_of_two("minimum", BinaryOp::Min, &other.into())
+        binary_op("minimum", Op::Binary(BinaryOp::Min), [self, &other.into()])
     }
 
     /// Limits each element to the range from `min` to `max`. Where `min > max` it gives `max`.
@@ -108,12 +108,6 @@ impl Tensor {
         let dtype = chosen_dtype(branches)?;
         let operands = [self.clone(), branches[0].to(dtype)?, branches[1].to(dtype)?];
         broadcast_and_apply(Op::Select, &operands)
-    }
-
-    fn extreme_of_two(&self, name: &str, function: BinaryOp, other: &Tensor) -> Result<Tensor> {
-        op(name, [self, other], || {
-            elementwise(Op::Binary(function), &[self, other], result_dtype(&[self, other])?)
-        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use cranegrad_ir::{BinaryOp, CompareOp, DType, Op, UnaryOp};
 
-use super::promote::{elementwise, result_dtype};
+use super::promote::{binary_op, elementwise};
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
@@ -10,26 +10,22 @@ use crate::tensor::trace::op;
 impl Tensor {
     /// `self == other`.
     pub fn eq(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        let other = other.into();
-        op("eq", [self, &other], || self.compare(CompareOp::Eq, &other))
+        binary_op("eq", Op::Compare(CompareOp::Eq), [self, &other.into()])
     }
 
     /// `self != other`. It is the only comparison that is true of a NaN.
     pub fn ne(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        let other = other.into();
-        op("ne", [self, &other], || self.compare(CompareOp::Ne, &other))
+        binary_op("ne", Op::Compare(CompareOp::Ne), [self, &other.into()])
     }
 
     /// `self < other`.
     pub fn lt(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        let other = other.into();
-        op("lt", [self, &other], || self.compare(CompareOp::Lt, &other))
+        binary_op("lt", Op::Compare(CompareOp::Lt), [self, &other.into()])
     }
 
     /// `self <= other`.
     pub fn le(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        let other = other.into();
-        op("le", [self, &other], || self.compare(CompareOp::Le, &other))
+        binary_op("le", Op::Compare(CompareOp::Le), [self, &other.into()])
     }
 
     /// `self > other`.
@@ -51,7 +47,7 @@ impl Tensor {
 
     /// Whether each element is infinite, of either sign.
     pub fn isinf(&self) -> Result<Tensor> {
-        // Widened, since a format with no infinity would round it to its largest number.
+        // Compared in a wide dtype: a format with no infinity would round that to its largest number.
         op("isinf", [self], || self.floated()?.widened()?.abs()?.eq(f64::INFINITY))
     }
 
@@ -68,10 +64,6 @@ impl Tensor {
     /// Whether `self` or `other` is not zero.
     pub fn logical_or(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         self.logical("logical_or", BinaryOp::Or, &other.into())
-    }
-
-    fn compare(&self, comparison: CompareOp, other: &Tensor) -> Result<Tensor> {
-        elementwise(Op::Compare(comparison), &[self, other], result_dtype(&[self, other])?)
     }
 
     fn logical(&self, name: &str, function: BinaryOp, other: &Tensor) -> Result<Tensor> {

@@ -18,11 +18,8 @@ pub(super) fn at_most(a: impl Into<Extent>, b: impl Into<Extent>) -> bool {
 pub(super) fn per_group(channels: &Extent, groups: i64) -> Result<Extent> {
     ensure!(groups > 0, Argument, "the number of groups must be positive, not {groups}");
     let each = channels.floor_div(groups);
-    ensure!(
-        equal(channels, &each * groups),
-        Shape,
-        "{groups} groups do not divide {channels} channels"
-    );
+    let divides = equal(channels, &each * groups);
+    ensure!(divides, Shape, "{groups} groups do not divide {channels} channels");
     Ok(each)
 }
 
@@ -34,7 +31,7 @@ pub(super) fn doublings(size: &Extent) -> u32 {
     (least..most).step_by(step).find(|count| at_most(size, 1_i64 << count)).unwrap_or(most)
 }
 
-/// An expression of the open trace, as users hold it.
+/// An expression of the open trace, as the public [`Size`].
 pub(super) fn as_size(extent: impl Into<Extent>) -> Size {
     Size::new(extent.into(), current_symbols().as_ref())
 }
@@ -51,7 +48,7 @@ impl Tensor {
         Ok((axis(dim, self.rank())?, extent))
     }
 
-    /// `dims` counted from the front, in order. A tensor of rank 0 has none to give.
+    /// `dims` counted from the front and sorted. For rank 0, the result is empty.
     pub(super) fn axes(&self, dims: &[i64]) -> Result<SmallVec<[usize; 4]>> {
         let axes = dims.iter().map(|&dim| axis(dim, self.rank()));
         let mut axes = axes.collect::<Result<SmallVec<[usize; 4]>>>()?;

@@ -1,4 +1,4 @@
-//! Einstein summation, as matrix products.
+//! Einstein summation, as matmuls.
 //!
 //! Every operand is first given one dim for each label of the equation, in one order, with size 1
 //! where it lacks the label. A dim that has been summed over is left with size 1 too.
@@ -37,19 +37,19 @@ impl Tensor {
         op("einsum", &operands, || {
             let ranks: Vec<_> = operands.iter().map(Tensor::rank).collect();
             let equation = Equation::parse(equation, &ranks)?;
-            let factors = aligned(&operands, &equation)?;
-            let kept = equation.output.len();
-            let summed: Vec<_> = (kept..factors[0].rank()).collect();
             let is_mixed = operands.iter().any(|x| x.dtype() != operands[0].dtype());
+            let operands = aligned(&operands, &equation)?;
+            let kept = equation.output.len();
+            let summed: Vec<_> = (kept..operands[0].rank()).collect();
 
-            let mut product = factors[0].clone();
-            if factors.len() == 1 {
+            let mut product = operands[0].clone();
+            if operands.len() == 1 {
                 product = product.summed_over(&summed)?;
             }
-            for (at, factor) in factors.iter().enumerate().skip(1) {
-                let is_done = |axis: &usize| !factors[at + 1..].iter().any(|x| x.spans(*axis));
+            for (at, operand) in operands.iter().enumerate().skip(1) {
+                let is_done = |axis: &usize| !operands[at + 1..].iter().any(|x| x.spans(*axis));
                 let done: Vec<_> = summed.iter().copied().filter(is_done).collect();
-                product = contract(&product, factor, &done, is_mixed)?;
+                product = contract(&product, operand, &done, is_mixed)?;
             }
             product.reshape_to(&product.extents()[..kept])
         })
@@ -85,7 +85,7 @@ impl Tensor {
         self.gather(other as i64, &index)
     }
 
-    /// This tensor with one dim for each of `groups`, which list every axis between them.
+    /// This tensor with one dim for each of `groups`, which together list every axis.
     fn grouped(&self, groups: [&[usize]; 3]) -> Result<Tensor> {
         let size = |axes: &[usize]| axes.iter().map(|&axis| &self.extents()[axis]).product();
         self.permute(&as_dims(&groups.concat()))?.reshape_to(&groups.map(size))
@@ -125,8 +125,8 @@ fn contract(a: &Tensor, b: &Tensor, axes: &[usize], is_mixed: bool) -> Result<Te
     let rows = those(&|axis| a.spans(axis) && !b.spans(axis));
     let columns = those(&|axis| !a.spans(axis));
     let outer = [&rows[..], &columns].concat();
-    let (mut left, mut right) =
-        (a.grouped([&batch, &outer, &inner])?, b.grouped([&batch, &inner, &outer])?);
+    let mut left = a.grouped([&batch, &outer, &inner])?;
+    let mut right = b.grouped([&batch, &inner, &outer])?;
     if !is_mixed {
         // A sum of small integers has widened one of them.
         let dtype = result_dtype(&[&left, &right])?;

@@ -13,9 +13,9 @@ use crate::tensor::trace::op;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum BagMode {
-    /// Their sum.
+    /// The sum of the rows.
     Sum,
-    /// Their mean.
+    /// The mean of the rows.
     #[default]
     Mean,
     /// The largest of each column. The first of a tie gets the gradient, and a NaN counts only in
@@ -117,12 +117,12 @@ fn even(rows: &Tensor, mode: BagMode) -> Result<Tensor> {
         BagMode::Mean => rows.sum(&[1], false)?.div(rows.count(&[1])?.maximum(1)?),
         BagMode::Max => {
             let offsets = Tensor::arange(rows.size(0)?)?.mul(rows.count(&[1])?)?;
-            Bags::new(rows.flatten(0, 1)?, &offsets)?.max(&rows.extents()[1])
+            Segments::new(rows.flatten(0, 1)?, &offsets)?.max(&rows.extents()[1])
         }
     }
 }
 
-/// Combines the runs of `[len, width]` that start at `offsets`.
+/// Combines the bags of `[len, width]` that start at `offsets`.
 fn ragged(rows: &Tensor, offsets: &Tensor, mode: BagMode) -> Result<Tensor> {
     ensure!(offsets.rank() == 1, Shape, "the offsets must be a vector");
     // With no bag, no row belongs to one.
@@ -131,7 +131,7 @@ fn ragged(rows: &Tensor, offsets: &Tensor, mode: BagMode) -> Result<Tensor> {
         Some(1..) => len.clone(),
         _ => len.at_most(len * &offsets.extents()[0]),
     };
-    let bags = Bags::new(rows.span(0, 0, used)?, &offsets.as_index()?)?;
+    let bags = Segments::new(rows.span(0, 0, used)?, &offsets.as_index()?)?;
     match mode {
         BagMode::Sum => bags.sum(),
         BagMode::Mean => bags.sum()?.div(bags.lengths()?.maximum(1)?.with_new_axis(1)?),
@@ -139,8 +139,8 @@ fn ragged(rows: &Tensor, offsets: &Tensor, mode: BagMode) -> Result<Tensor> {
     }
 }
 
-/// The rows of a matrix, in consecutive runs.
-struct Bags {
+/// The rows of a matrix, cut into consecutive bags.
+struct Segments {
     rows: Tensor,
     starts: Tensor,
     ends: Tensor,
@@ -148,8 +148,8 @@ struct Bags {
     owners: Tensor,
 }
 
-impl Bags {
-    fn new(rows: Tensor, starts: &Tensor) -> Result<Bags> {
+impl Segments {
+    fn new(rows: Tensor, starts: &Tensor) -> Result<Segments> {
         let (len, count) = (&rows.extents()[0], &starts.extents()[0]);
         let ends = starts.extended(0, &(count + 1), rows.count(&[0])?)?.span(0, 1, count)?;
         // Bad offsets become bad indices, which the program refuses. So does the owner -1, which
@@ -158,7 +158,7 @@ impl Bags {
         let marks = Tensor::zeros([as_size(len + 1)], DType::I64)?;
         let marks = marks.scatter_add(0, &checked, &checked.full_like(1)?)?;
         let owners = marks.cumsum(0)?.span(0, 0, len)?.sub(1)?;
-        Ok(Bags { rows, starts: starts.clone(), ends, owners })
+        Ok(Segments { rows, starts: starts.clone(), ends, owners })
     }
 
     fn lengths(&self) -> Result<Tensor> {
@@ -175,27 +175,27 @@ impl Bags {
         // Empty bags read one more row, of zeros.
         let (spare, padded) = (self.rows.count(&[0])?, &self.rows.extents()[0] + 1);
         let last = self.lengths()?.eq(0)?.choose(&spare, self.ends.sub(1)?)?;
-        let winners = self.leaders(longest)?.extended(0, &padded, spare)?.index_select(0, &last)?;
+        let winners = self.argmax(longest)?.extended(0, &padded, spare)?.index_select(0, &last)?;
         self.rows.extended(0, &padded, 0)?.gather(0, &winners)
     }
 
-    /// For each element, the row of the first largest in its column and bag, up to its own row.
+    /// The running argmax down each column of each bag, where the first of a tie wins.
     /// No primitive scatters maxima, so each round doubles how far back an element has looked.
-    fn leaders(&self, longest: &Extent) -> Result<Tensor> {
+    fn argmax(&self, longest: &Extent) -> Result<Tensor> {
         let own = Tensor::arange(self.rows.size(0)?)?;
         let first = self.starts.gather(0, &self.owners)?;
         let rows = self.rows.detach()?;
         let for_nan = own.eq(&first)?.choose(f64::INFINITY, f64::NEG_INFINITY)?.with_new_axis(1)?;
         let mut best = rows.isnan()?.choose(for_nan, &rows)?;
         // The maximum changes nothing, but has the offsets checked even if there is no round.
-        let mut leaders = own.maximum(&first)?.with_new_axis(1)?.broadcast_to(rows.extents())?;
+        let mut argmax = own.maximum(&first)?.with_new_axis(1)?.broadcast_to(rows.extents())?;
         for round in 0..doublings(longest) {
             let earlier = own.sub(1_i64 << round)?.maximum(&first)?;
             let rival = best.index_select(0, &earlier)?;
             let wins = best.gt(&rival)?;
-            leaders = wins.choose(&leaders, leaders.index_select(0, &earlier)?)?;
+            argmax = wins.choose(&argmax, argmax.index_select(0, &earlier)?)?;
             best = wins.choose(&best, rival)?;
         }
-        Ok(leaders)
+        Ok(argmax)
     }
 }

@@ -20,24 +20,24 @@ impl Equation {
     /// Reads `text`, for operands that have these `ranks`.
     pub fn parse(text: &str, ranks: &[usize]) -> Result<Equation> {
         let (left, right) = text.split_once("->").map_or((text, None), |(l, r)| (l, Some(r)));
-        let terms = left.split(',').map(Term::parse).collect::<Result<Vec<_>>>()?;
-        let (named, given) = (terms.len(), ranks.len());
+        let inputs = left.split(',').map(Subscripts::parse).collect::<Result<Vec<_>>>()?;
+        let (named, given) = (inputs.len(), ranks.len());
         ensure!(named == given, Argument, "`{text}` is for {named} operands, not {given}");
 
         let (mut operands, mut widest) = (Vec::new(), 0);
-        for (number, (term, &rank)) in terms.iter().zip(ranks).enumerate() {
-            let spare = rank.checked_sub(term.letters.len());
-            let spare = spare.filter(|&spare| spare == 0 || term.ellipsis.is_some());
+        for (number, (input, &rank)) in inputs.iter().zip(ranks).enumerate() {
+            let spare = rank.checked_sub(input.letters.len());
+            let spare = spare.filter(|&spare| spare == 0 || input.ellipsis.is_some());
             let spare = spare.ok_or_else(|| {
                 error!(Shape, "`{text}` does not fit operand {number}, which has rank {rank}")
             })?;
             widest = widest.max(spare);
-            operands.push(term.labels(spare));
+            operands.push(input.labels(spare));
         }
 
         let all = operands.concat();
         let output = match right {
-            Some(right) => Term::parse(right)?.labels(widest),
+            Some(right) => Subscripts::parse(right)?.labels(widest),
             None => implicit_output(&all),
         };
         for label in &output {
@@ -74,14 +74,14 @@ fn count(labels: &[Label], wanted: &Label) -> usize {
 }
 
 /// The subscripts of one tensor.
-struct Term {
+struct Subscripts {
     letters: Vec<Label>,
     /// How many letters come before `...`, if it is there.
     ellipsis: Option<usize>,
 }
 
-impl Term {
-    fn parse(text: &str) -> Result<Term> {
+impl Subscripts {
+    fn parse(text: &str) -> Result<Subscripts> {
         let letters = |part: &str| {
             let label = |letter: char| match letter.is_ascii_alphabetic() {
                 true => Ok(Label::Letter(letter)),
@@ -90,10 +90,10 @@ impl Term {
             part.chars().filter(|&letter| letter != ' ').map(label).collect::<Result<Vec<_>>>()
         };
         let Some((before, after)) = text.split_once("...") else {
-            return Ok(Term { letters: letters(text)?, ellipsis: None });
+            return Ok(Subscripts { letters: letters(text)?, ellipsis: None });
         };
         let before = letters(before)?;
-        Ok(Term { ellipsis: Some(before.len()), letters: [before, letters(after)?].concat() })
+        Ok(Subscripts { ellipsis: Some(before.len()), letters: [before, letters(after)?].concat() })
     }
 
     /// The labels, where `...` stands for `spare` dims.

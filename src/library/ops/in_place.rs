@@ -41,9 +41,9 @@ impl Tensor {
     pub fn copy_(&self, source: impl Into<Tensor>) -> Result<Tensor> {
         let source = source.into();
         self.assign("copy_", &[&source], || {
-            let near = match self.placement().zip(source.placement()) {
-                Some((device, _)) => source.to_device(device)?,
-                None => source.clone(),
+            let near = match (self.placement(), source.placement()) {
+                (Some(device), Some(_)) => source.to_device(device)?,
+                _ => source.clone(),
             };
             near.to(self.dtype())?.broadcast_to(self.extents())
         })
@@ -78,11 +78,8 @@ impl Tensor {
             let values = op(name, operands.clone(), || {
                 let (values, own) = (values()?, self.dtype());
                 let dtype = values.dtype();
-                ensure!(
-                    dtype.kind() <= own.kind(),
-                    DType,
-                    "the result is {dtype}, which {own} cannot hold"
-                );
+                let fits = dtype.kind() <= own.kind();
+                ensure!(fits, DType, "the result is {dtype}, which {own} cannot hold");
                 values.to(own)?.with_shape(self.extents(), "the result")
             })?;
             self.write(&values).map(|()| self.clone())

@@ -35,8 +35,8 @@ impl Tensor {
             let axis = axis(dim, self.rank())?;
             let scattered = || {
                 let index = index.as_index()?.with_a_dim()?;
-                let (base, updates) =
-                    (self.with_a_dim()?, src.with_a_dim()?.cropped_to(&index, None)?);
+                let base = self.with_a_dim()?;
+                let updates = src.with_a_dim()?.cropped_to(&index, None)?;
                 base.check_covers(&index, Some(axis))?;
                 base.scatter(axis, &index, &updates)?.reshape_to(self.extents())
             };
@@ -90,8 +90,8 @@ impl Tensor {
         })
     }
 
-    /// An index with no elements may have any shape and dtype, as in PyTorch.
-    /// A dynamic size gets a guard only if that matters.
+    /// Runs `usual`, or `empty` if that fails and this index has no elements: PyTorch then allows any
+    /// shape and dtype. In this order, a dynamic size gets a guard only where it matters.
     fn unless_empty(
         &self,
         usual: impl FnOnce() -> Result<Tensor>,
@@ -100,7 +100,7 @@ impl Tensor {
         usual().or_else(|error| if equal(&self.ty().numel(), 0) { empty() } else { Err(error) })
     }
 
-    /// None of this tensor's elements, in the empty `shape`. Unlike new zeros, it is on the tape.
+    /// A view of this tensor in `shape`, which has no elements. Unlike new zeros, it is on the tape.
     fn nothing_as(&self, shape: &[Extent]) -> Result<Tensor> {
         self.with_a_dim()?.span(0, 0, 0)?.reshape_to(shape)
     }

@@ -21,14 +21,14 @@ impl Tensor {
             let has_matrix = tensors.iter().any(|x| x.rank() > 1);
             let is_void = |x: &Tensor| matches!(x.extents(), [len] if *len == 0);
             let dim = if tensors.iter().all(is_void) { 0 } else { dim };
-            // Among vectors none is, so that deferred work has one structure for all lengths.
+            // Among vectors alone none is skipped, so that deferred work has one structure for all lengths.
             let is_skipped =
                 |x: &Tensor| has_matrix && matches!(x.extents(), [len] if equal(len, 0));
             let first = tensors.iter().find(|x| !is_skipped(x)).expect("a matrix is not skipped");
             let (axis, _) = first.locate(dim)?;
             let conform = |piece: &Tensor| {
                 if is_skipped(piece) {
-                    // It stays an operand, so that it gets its empty gradient.
+                    // A skipped piece stays an operand, so that it gets its empty gradient.
                     return piece.to(dtype)?.reshape_to(&first.ty().with_size(axis, 0).shape);
                 }
                 ensure!(piece.rank() == first.rank(), Shape, "the ranks differ");

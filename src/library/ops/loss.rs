@@ -13,12 +13,12 @@ use crate::tensor::trace::op;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
-    /// They are returned as they are.
+    /// The losses are returned as they are.
     None,
-    /// Their mean.
+    /// The mean of the losses.
     #[default]
     Mean,
-    /// Their sum.
+    /// The sum of the losses.
     Sum,
 }
 
@@ -102,7 +102,7 @@ impl Tensor {
     }
 
     /// The mean cross entropy between these logits, `[classes]` or `[batch, classes, ..]`, and
-    /// `target`. That holds either probabilities of the same shape, or `i64` class indices and no
+    /// `target`, which holds either probabilities of the same shape, or `i64` class indices and no
     /// dim for the classes.
     pub fn cross_entropy(&self, target: &Tensor) -> Result<Tensor> {
         self.cross_entropy_with(target, CrossEntropyOptions::default())
@@ -163,20 +163,20 @@ impl<'a> CrossEntropy<'a> {
     }
 
     /// `-log_softmax` of some logits of each row. The peak goes first, so large logits cancel.
-    fn surprise(&self, logits: &Tensor) -> Result<Tensor> {
+    fn nll(&self, logits: &Tensor) -> Result<Tensor> {
         self.log_total.sub(logits.sub(&self.peak)?)
     }
 
-    /// The weighted surprise of every class.
+    /// The weighted negative log-likelihood of every class.
     fn class_losses(&self) -> Result<Tensor> {
-        let surprise = self.surprise(self.logits)?;
+        let nll = self.nll(self.logits)?;
         match &self.class_weights {
-            Some(weights) => surprise.mul(weights.along(self.class_dim as usize, surprise.rank())?),
-            None => Ok(surprise),
+            Some(weights) => nll.mul(weights.along(self.class_dim as usize, nll.rank())?),
+            None => Ok(nll),
         }
     }
 
-    /// Moves the smoothed share from `sharp` to `even`, which is first divided among the classes.
+    /// Label smoothing: mixes `sharp` with `even`, which is first divided by the number of classes.
     fn smoothed(&self, sharp: Tensor, even: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
         let share = self.options.label_smoothing;
         if share == 0.0 {
@@ -190,9 +190,8 @@ impl<'a> CrossEntropy<'a> {
         ensure!(self.options.ignore_index < 0, Argument, "probabilities have no index to ignore");
         let target = target.with_shape(self.logits.extents(), "a target of probabilities")?;
         let target = self.smoothed(target.to(self.logits.dtype())?, || Ok(1.into()))?;
-        self.options
-            .reduction
-            .apply(self.class_losses()?.mul(target)?.sum(&[self.class_dim], false)?)
+        let losses = self.class_losses()?.mul(target)?.sum(&[self.class_dim], false)?;
+        self.options.reduction.apply(losses)
     }
 
     fn against_indices(&self, target: &Tensor) -> Result<Tensor> {
@@ -204,13 +203,13 @@ impl<'a> CrossEntropy<'a> {
         let class = is_ignored.choose(0, target)?;
 
         let picked = self.logits.gather(dim, &class.with_new_axis(axis)?)?;
-        let surprise = self.surprise(&picked)?.without_axis(axis)?;
+        let nll = self.nll(&picked)?.without_axis(axis)?;
         let weight = match &self.class_weights {
             Some(weights) => weights.gather(0, &class.flatten(0, -1)?)?.reshape_to(&shape)?,
-            None => surprise.full_like(1)?,
+            None => nll.full_like(1)?,
         };
         let losses =
-            self.smoothed(surprise.mul(&weight)?, || self.class_losses()?.sum(&[dim], false))?;
+            self.smoothed(nll.mul(&weight)?, || self.class_losses()?.sum(&[dim], false))?;
         let losses = is_ignored.choose(0, losses)?;
         match self.options.reduction {
             Reduction::Mean => losses.sum_all()?.div(is_ignored.choose(0, weight)?.sum_all()?),

@@ -1,4 +1,4 @@
-//! Matrix products.
+//! Matrix multiplication.
 
 use cranegrad_ir::{Op, Shape, Size as Extent};
 
@@ -19,7 +19,7 @@ impl Tensor {
                 (rank, 1) => self.matmul(&other.with_new_axis(1)?)?.without_axis(rank - 1),
                 (_, 2) => self.rows_times(other),
                 (1, rank) => self.with_new_axis(0)?.matmul(other)?.without_axis(rank - 2),
-                _ => self.batched_product(other),
+                _ => self.batched_matmul(other),
             }
         })
     }
@@ -44,14 +44,14 @@ impl Tensor {
         })
     }
 
-    /// One large product in place of a batch, which also sums the gradient of `matrix` for free.
+    /// One large matmul in place of a batch, which also sums the gradient of `matrix` for free.
     fn rows_times(&self, matrix: &Tensor) -> Result<Tensor> {
         let (leading, inner) = self.extents().split_at(self.rank() - 1);
         let rows = self.reshape_to(&[leading.iter().product(), inner[0].clone()])?;
-        rows.batched_product(matrix)?.reshape_to(&[leading, &matrix.extents()[1..]].concat())
+        rows.batched_matmul(matrix)?.reshape_to(&[leading, &matrix.extents()[1..]].concat())
     }
 
-    fn batched_product(&self, other: &Tensor) -> Result<Tensor> {
+    fn batched_matmul(&self, other: &Tensor) -> Result<Tensor> {
         let (left_batch, left) = self.extents().split_at(self.rank() - 2);
         let (right_batch, right) = other.extents().split_at(other.rank() - 2);
         let ([m, k], [right_k, n]) = ([&left[0], &left[1]], [&right[0], &right[1]]);

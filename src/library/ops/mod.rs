@@ -1,14 +1,14 @@
 //! The operations on tensors, as compositions of the IR's primitives.
 //!
-//! Each public operation runs inside [`op`](crate::tensor::trace::op), which names it in errors and in the
-//! IR and makes its result fresh; a view or a write runs inside [`named`](crate::tensor::trace::named). It
-//! reads sizes as expressions, and asks [`holds`](crate::tensor::trace::holds) only where the program
-//! must differ, since each answer about a dynamic size becomes a guard.
+//! Each public operation runs inside [`op`](crate::tensor::trace::op), which names it in errors and
+//! in the IR and makes its result fresh. A view or a write runs inside
+//! [`named`](crate::tensor::trace::named). Operations read sizes as expressions, and ask
+//! [`holds`](crate::tensor::trace::holds) only where the program must differ, since each answer about
+//! a dynamic size becomes a guard.
 
 mod activation;
 mod arithmetic;
 mod attention;
-mod base_two;
 mod binary_cross_entropy;
 mod bitwise;
 mod blocks;
@@ -27,9 +27,9 @@ mod extremes;
 mod in_place;
 mod index;
 mod join;
-mod lerp;
 mod loss;
 mod matmul;
+mod moments;
 mod norm;
 mod operators;
 mod pool;

@@ -1,15 +1,13 @@
 //! Normalisation over the last dims.
 
-pub(super) mod moments;
-
 use cranegrad_ir::Size as Extent;
 
 use super::broadcast::equal;
 use super::create::shape_of;
+use super::moments::{Moments, rms_normalised};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{Size, op};
-use moments::{Moments, rms_normalised};
 
 impl Tensor {
     /// `(self - mean) / sqrt(variance + eps) * weight + bias`, with the statistics taken over the
@@ -23,14 +21,10 @@ impl Tensor {
     ) -> Result<Tensor> {
         let shape = shape_of(normalized_shape);
         op("layer_norm", [self].into_iter().chain(weight).chain(bias), || {
-            let norm = Norm::new(self, &shape?)?;
+            let (dims, shape) = last_dims(self, &shape?)?;
             self.in_wide_float(|x| {
-                let unit = Moments::of(x, &norm.dims, eps)?.normalised()?;
-                let scaled = norm.weighted(unit, weight)?;
-                match bias {
-                    Some(bias) => scaled.add(norm.parameter(bias, "the bias")?),
-                    None => Ok(scaled),
-                }
+                let unit = Moments::of(x, &dims, eps)?.normalised()?;
+                affine(unit, weight, bias, |own, what| own.parameter_of(self, shape, what))
             })
         })
     }
@@ -45,12 +39,15 @@ impl Tensor {
     ) -> Result<Tensor> {
         let shape = shape_of(normalized_shape);
         op("rms_norm", [self].into_iter().chain(weight), || {
-            let norm = Norm::new(self, &shape?)?;
-            self.in_wide_float(|x| norm.weighted(rms_normalised(x, &norm.dims, eps)?, weight))
+            let (dims, shape) = last_dims(self, &shape?)?;
+            self.in_wide_float(|x| {
+                let unit = rms_normalised(x, &dims, eps)?;
+                affine(unit, weight, None, |own, what| own.parameter_of(self, shape, what))
+            })
         })
     }
 
-    /// This parameter of a norm of `input`, checked and widened. That of a narrow input may be `f32`.
+    /// This parameter of a norm of `input`, checked and widened. It may be `f32` for a narrow input.
     pub(super) fn parameter_of(
         &self,
         input: &Tensor,
@@ -63,29 +60,26 @@ impl Tensor {
     }
 }
 
-/// An input, and those of its dims that are normalised.
-struct Norm<'a> {
-    input: &'a Tensor,
-    dims: Vec<i64>,
+/// The last dims of `input`, which must have the sizes `shape`, and its own names for those sizes.
+fn last_dims<'a>(input: &'a Tensor, shape: &[Extent]) -> Result<(Vec<i64>, &'a [Extent])> {
+    let mut pairs = input.extents().iter().rev().zip(shape.iter().rev());
+    let fits = (1..=input.rank()).contains(&shape.len()) && pairs.all(|(a, b)| equal(a, b));
+    ensure!(fits, Shape, "the normalized shape {shape:?} is not that of the last dims");
+    Ok(((-(shape.len() as i64)..0).collect(), &input.extents()[input.rank() - shape.len()..]))
 }
 
-impl<'a> Norm<'a> {
-    fn new(input: &'a Tensor, shape: &[Extent]) -> Result<Self> {
-        let mut pairs = input.extents().iter().rev().zip(shape.iter().rev());
-        let fits = (1..=input.rank()).contains(&shape.len()) && pairs.all(|(a, b)| equal(a, b));
-        ensure!(fits, Shape, "the normalized shape {shape:?} is not that of the last dims");
-        Ok(Norm { input, dims: (-(shape.len() as i64)..0).collect() })
+/// `x * weight + bias`. `prepare` checks and shapes each parameter, and gets its name for errors.
+pub(super) fn affine(
+    mut x: Tensor,
+    weight: Option<&Tensor>,
+    bias: Option<&Tensor>,
+    prepare: impl Fn(&Tensor, &str) -> Result<Tensor>,
+) -> Result<Tensor> {
+    if let Some(weight) = weight {
+        x = x.mul(prepare(weight, "the weight")?)?;
     }
-
-    fn weighted(&self, unit: Tensor, weight: Option<&Tensor>) -> Result<Tensor> {
-        match weight {
-            Some(weight) => unit.mul(self.parameter(weight, "the weight")?),
-            None => Ok(unit),
-        }
+    if let Some(bias) = bias {
+        x = x.add(prepare(bias, "the bias")?)?;
     }
-
-    fn parameter(&self, parameter: &Tensor, what: &str) -> Result<Tensor> {
-        let shape = &self.input.extents()[self.input.rank() - self.dims.len()..];
-        parameter.parameter_of(self.input, shape, what)
-    }
+    Ok(x)
 }

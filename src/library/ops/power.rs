@@ -1,4 +1,6 @@
-//! Powers.
+//! Powers, and logarithms to base 2.
+
+use std::f64::consts::LOG2_E;
 
 use cranegrad_ir::{BinaryOp, DType, Op, Scalar};
 
@@ -30,7 +32,7 @@ impl Tensor {
                 exponent.ensure_fits(dtype)?;
             }
             let general = || elementwise(Op::Binary(BinaryOp::Pow), &[self, &exponent], dtype);
-            // A number stays one, and does not harden into a tensor.
+            // `to` would turn a number into a tensor, which promotes differently.
             let base = || if self.dtype() == dtype { Ok(self.clone()) } else { self.to(dtype) };
             match (exponent.as_number(), dtype.is_float()) {
                 (Some(n), true) if !is_algebraic(n.to_f64()) => general(),
@@ -42,6 +44,26 @@ impl Tensor {
                 (Some(n), false) => base()?.multiplied_out(n.to_i64().unsigned_abs()),
                 (None, false) => self.to(dtype)?.integer_power(&exponent.to(dtype)?),
             }
+        })
+    }
+
+    /// 2 to the power of each element. It is exact for a whole exponent.
+    pub fn exp2(&self) -> Result<Tensor> {
+        op("exp2", [self], || self.floated()?.in_wide_float(|x| Tensor::from(2).pow(x)))
+    }
+
+    /// The logarithm to base 2. That of a power of two is exact.
+    pub fn log2(&self) -> Result<Tensor> {
+        op("log2", [self], || {
+            let x = self.floated()?;
+            let log = x.to(DType::F64)?.log()?.mul(LOG2_E)?;
+            if x.dtype() != DType::F64 {
+                // The spare bits absorb the rounding of the product.
+                return log.to(x.dtype());
+            }
+            let whole = log.detach()?.round()?;
+            let is_off = whole.exp2()?.eq(&x)?.logical_and(whole.ne(&log)?)?;
+            log.add(is_off.choose(whole.sub(log.detach()?)?, 0)?)
         })
     }
 

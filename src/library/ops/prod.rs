@@ -11,11 +11,11 @@ use crate::tensor::trace::{is_open, op};
 
 /// The lengths that deferred work is padded to, so that a changing length seldom compiles.
 const ROUND_LENGTHS: [u64; 3] = [1 << 8, 1 << 12, 1 << 16];
-/// Padding to so many elements in all takes about as long as deferring the work does.
+/// Padding to this many elements in all takes about as long as deferring the work does.
 const CHEAP_ELEMENTS: u64 = 1 << 16;
 
 impl Tensor {
-    /// The product along `dim`. Integers and bools multiply as `i64`. That of no elements is 1.
+    /// The product along `dim`. Integers and bools multiply as `i64`. The product of no elements is 1.
     ///
     /// If `dim` is dynamic, one program serves the sizes up to 2⁸, another those up to 2¹⁶, and
     /// so on.

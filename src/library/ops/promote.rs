@@ -1,11 +1,11 @@
 //! PyTorch's type promotion, and the elementwise application that every operation builds on.
 
-use cranegrad_ir::{DType, DTypeKind, Op};
+use cranegrad_ir::{DType, Op};
 use smallvec::SmallVec;
 
 use super::broadcast::common_shape;
 use crate::error::{Result, ensure};
-use crate::tensor::trace::apply;
+use crate::tensor::trace::{apply, op};
 use crate::tensor::{Marks, Tensor};
 
 /// The dtype of an elementwise operation on `operands`.
@@ -27,7 +27,7 @@ pub(super) fn result_dtype(operands: &[&Tensor]) -> Result<DType> {
     Ok(by_rank.into_iter().flatten().reduce(outranks).unwrap_or(DType::F32))
 }
 
-/// As [`result_dtype`], for an operation that turns integers and bools into floats.
+/// The [`result_dtype`] of an operation that turns integers and bools into floats.
 pub(super) fn float_result_dtype(operands: &[&Tensor]) -> Result<DType> {
     Ok(match result_dtype(operands)? {
         dtype if dtype.is_float() => dtype,
@@ -49,6 +49,11 @@ pub(super) fn join(a: DType, b: DType) -> Result<DType> {
 
 pub(super) fn all_numbers(operands: &[&Tensor]) -> bool {
     operands.iter().all(|operand| operand.marks().weak)
+}
+
+/// The operation `name`, which is the elementwise `primitive` in the operands' common dtype.
+pub(super) fn binary_op(name: &str, primitive: Op, operands: [&Tensor; 2]) -> Result<Tensor> {
+    op(name, operands, || elementwise(primitive, &operands, result_dtype(&operands)?))
 }
 
 /// Applies the elementwise `primitive` to `operands`, broadcast together and converted to `dtype`.
@@ -94,7 +99,7 @@ impl Tensor {
         self.to(self.dtype().widened())
     }
 
-    /// This tensor, as a float if it is none.
+    /// This tensor, converted to a float unless it is one.
     pub(super) fn floated(&self) -> Result<Tensor> {
         self.to(float_result_dtype(&[self])?)
     }
@@ -105,7 +110,7 @@ impl Tensor {
         body: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         let dtype = self.dtype();
-        ensure!(dtype.kind() == DTypeKind::Float, DType, "the dtype must be a float, not {dtype}");
+        ensure!(dtype.is_float(), DType, "the dtype must be a float, not {dtype}");
         body(&self.widened()?)?.to(dtype)
     }
 }

@@ -5,7 +5,7 @@
 use cranegrad_ir::{DType, Op, ReduceOp, Shape, Size as Extent};
 
 use super::dims::as_size;
-use super::norm::moments::{deviation, variance};
+use super::moments::{deviation, variance};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{apply, op};
@@ -32,7 +32,7 @@ impl Tensor {
         })
     }
 
-    /// The mean of floats along `dims`. That of no elements is NaN.
+    /// The mean of floats along `dims`. The mean of no elements is NaN.
     pub fn mean(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("mean", [self], || self.in_wide_float(|x| x.sum(dims, keepdim)?.div(x.count(dims)?)))
     }
@@ -43,7 +43,7 @@ impl Tensor {
     }
 
     /// The variance along `dims`: the squared deviations of `n` elements, over `n - correction`.
-    /// It is computed in `f64`, and that of equal values is exactly 0.
+    /// It is computed in `f64`, and is exactly 0 for equal values.
     pub fn var(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
         op("var", [self], || {
             let axes = self.axes(dims)?;

@@ -1,5 +1,7 @@
 //! Tensors whose elements follow from their positions.
 
+use std::fmt::Display;
+
 use cranegrad_ir::{DType, MAX_ELEMENTS, Scalar};
 
 use crate::error::{Result, ensure, error};
@@ -50,11 +52,8 @@ impl Tensor {
                     (len, Tensor::from(last), DType::I64)
                 }
                 _ => {
-                    ensure!(
-                        dtype.is_float(),
-                        DType,
-                        "a range of {dtype} must be given in integers"
-                    );
+                    let is_float = dtype.is_float();
+                    ensure!(is_float, DType, "a range of {dtype} must be given in integers");
                     let [start, end, step] = numbers.map(Scalar::to_f64);
                     let len = float_len(start, end, step)?;
                     (len, Tensor::from(start + step * (len - 1) as f64), DType::F64)
@@ -80,11 +79,7 @@ fn float_len(start: f64, end: f64, step: f64) -> Result<i64> {
     checked_len(((end - start) / step).ceil())
 }
 
-fn check_direction<T: PartialOrd + Default + std::fmt::Display>(
-    start: T,
-    end: T,
-    step: T,
-) -> Result<()> {
+fn check_direction<T: PartialOrd + Default + Display>(start: T, end: T, step: T) -> Result<()> {
     let arrives = (step > T::default() && start <= end) || (step < T::default() && start >= end);
     ensure!(arrives, Argument, "a step of {step} does not lead from {start} to {end}");
     Ok(())

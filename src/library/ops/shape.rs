@@ -1,4 +1,4 @@
-//! The same elements under other positions. All but `repeat`, `flip` and `copied` give views.
+//! Reshaping, reordering and repeating. All but `repeat`, `flip` and `copied` give views.
 
 use cranegrad_ir::{Op, Shape, Size as Extent};
 
@@ -11,14 +11,14 @@ use crate::tensor::trace::{Mode, Size, apply, named, note_row_major, op, read_on
 use crate::tensor::{Marks, Tensor};
 
 impl Tensor {
-    /// The same elements, in row-major order, in another shape. One size may be -1, to be inferred.
+    /// This tensor's elements, in row-major order, in another shape. One size may be -1, to be inferred.
     /// It is a view if [`view`](Tensor::view) would give one, and otherwise a copy.
     pub fn reshape(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
         named("reshape", [self], || self.reshape_to(&self.inferred(shape?)?))
     }
 
-    /// As [`reshape`](Tensor::reshape), but an error where the strides allow no view. A
+    /// A [`reshape`](Tensor::reshape) that fails where the strides allow no view. A
     /// traceable custom op gets a read-only copy there, so that it need not know its inputs' strides.
     pub fn view(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
@@ -47,8 +47,8 @@ impl Tensor {
         })
     }
 
-    /// PyTorch's `clone`: the same values in storage of their own. Data is copied only when one of
-    /// the two is written, if then.
+    /// PyTorch's `clone`: the same values in storage of their own. No data is copied before one of
+    /// the two is written.
     pub fn copied(&self) -> Result<Tensor> {
         op("copied", [self], || Ok(self.clone().with_marks(Marks::default())))
     }
@@ -58,8 +58,8 @@ impl Tensor {
         let open: Vec<_> = (0..shape.len()).filter(|&dim| shape[dim] == -1).collect();
         ensure!(open.len() <= 1, Shape, "only one size of {shape:?} can be inferred");
         if let [dim] = open[..] {
-            let (count, known) =
-                (self.ty().numel(), shape.iter().filter(|size| **size != -1).product::<Extent>());
+            let count = self.ty().numel();
+            let known: Extent = shape.iter().filter(|size| **size != -1).product();
             ensure!(at_most(1, &known), Shape, "the -1 of {shape:?} cannot be inferred");
             shape[dim] = count.exact_div(&known).unwrap_or_else(|| count.floor_div(known));
         }

@@ -136,7 +136,7 @@ fn slice_range(start: Extent, end: Extent, size: &Extent) -> (Extent, Extent) {
     (size - tail, len.at_least(0))
 }
 
-/// Collects `count` pieces. An empty or broadcast tensor can have more than memory holds.
+/// Collects `count` pieces. An empty or broadcast tensor can have more of them than memory holds.
 fn pieces(count: i64, piece: impl Fn(i64) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     let mut pieces = Vec::new();
     let reserved = pieces.try_reserve_exact(count as usize);

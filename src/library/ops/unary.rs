@@ -82,8 +82,8 @@ impl Tensor {
         })
     }
 
-    /// These values, as a function of `operand` whose gradient is zero. That is not the same as
-    /// having none: the result is on the tape if `operand` is.
+    /// This tensor's values, with a zero gradient for `operand`. Unlike a detached result, it is on
+    /// the tape if `operand` is.
     pub(super) fn flat_in(&self, operand: &Tensor) -> Result<Tensor> {
         Tensor::from(true).choose(self, operand)
     }

@@ -56,26 +56,26 @@ impl AdamWOptions {
 ///
 /// Its first leaf is an `i64` vector that counts the steps of each leaf of the parameters. A single
 /// count of rank 0 may take its place, and stands for all that have state. Then come the two
-/// moments of each of those.
+/// moments of each parameter that has state.
 #[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct AdamW {
     options: AdamWOptions,
     /// A tensor, so that every step runs the same program.
     steps: Tensor,
-    moments: Slots<Moments>,
+    moments: Slots<Averages>,
 }
 
 /// The running averages of a gradient and of its square.
 #[derive(Clone, Debug, Tree)]
-struct Moments {
+struct Averages {
     mean: Tensor,
     square: Tensor,
 }
 
-impl Moments {
-    fn new(zeros: Tensor) -> Result<Moments> {
-        Ok(Moments { mean: zeros.copied()?, square: zeros })
+impl Averages {
+    fn new(zeros: Tensor) -> Result<Averages> {
+        Ok(Averages { mean: zeros.copied()?, square: zeros })
     }
 }
 
@@ -84,7 +84,7 @@ impl AdamW {
     pub fn new(params: &impl Tree, options: AdamWOptions) -> Result<AdamW> {
         named("AdamW::new", [], || {
             options.check()?;
-            let moments = Slots::new(params, Moments::new)?;
+            let moments = Slots::new(params, Averages::new)?;
             let steps = Tensor::zeros([moments.leaf_count()], DType::I64)?;
             Ok(AdamW { options, steps, moments })
         })
@@ -119,21 +119,21 @@ impl AdamW {
                 scalars.insert(number, (step_size, unbias));
             }
 
-            let rule = |number: usize, param: Tensor, grad: Tensor, old: &Moments| {
+            let rule = |number: usize, param: Tensor, grad: Tensor, old: &Averages| {
                 let (dtype, (step_size, unbias)) = (param.dtype(), &scalars[&number]);
                 let mean = blend(&old.mean, &grad, beta1)?;
                 let square = blend(&old.square, &grad.square()?, beta2)?;
                 let spread = square.sqrt()?.mul(unbias)?.add(eps)?;
                 let change = mean.mul(step_size)?.div(spread)?;
-                Ok((param.mul(kept.to(dtype)?)?.sub(change)?, Moments { mean, square }))
+                Ok((param.mul(kept.to(dtype)?)?.sub(change)?, Averages { mean, square }))
             };
-            let (params, moments) = self.moments.update(params, &pairs, Moments::new, rule)?;
+            let (params, moments) = self.moments.update(params, &pairs, Averages::new, rule)?;
             Ok((params, AdamW { options: self.options, steps, moments }))
         })
     }
 
-    /// The counts of steps, after this one. A single count stays one for as long as it can, so
-    /// that the new state can be written over the old.
+    /// The counts of steps, after this one. A count of rank 0 keeps that rank for as long as it
+    /// can, so that the new state can be written over the old.
     fn counted(&self, pairs: &[Pair]) -> Result<Tensor> {
         let keeps_pace = |pair: &Pair| match pair.has_state {
             true => pair.grad.is_some(),

@@ -74,11 +74,11 @@ impl Sgd {
             let rate = checked_rate(&rate)?;
             let pairs = self.velocities.pairs(params, grads)?;
             let initial = |zeros| Ok(self.options.first_velocity(zeros));
-            let (params, velocities) =
-                self.velocities.update(params, &pairs, initial, |_, p, g, velocity| {
-                    let (direction, velocity) = self.direction(&p, g, velocity.as_ref())?;
-                    Ok((p.sub(direction.mul(rate.to(p.dtype())?)?)?, velocity))
-                })?;
+            let rule = |_, param: Tensor, grad, velocity: &Option<Tensor>| {
+                let (direction, velocity) = self.direction(&param, grad, velocity.as_ref())?;
+                Ok((param.sub(direction.mul(rate.to(param.dtype())?)?)?, velocity))
+            };
+            let (params, velocities) = self.velocities.update(params, &pairs, initial, rule)?;
             Ok((params, Sgd { options: self.options, velocities }))
         })
     }
@@ -91,7 +91,7 @@ impl Sgd {
         velocity: Option<&Tensor>,
     ) -> Result<(Tensor, Option<Tensor>)> {
         let SgdOptions { momentum, weight_decay, nesterov } = self.options;
-        // Skipped at 0, where an infinite parameter would give NaN.
+        // A decay of 0 is skipped, since an infinite parameter would give NaN.
         let grad = if weight_decay > 0.0 { grad.add(param.mul(weight_decay)?)? } else { grad };
         let Some(velocity) = velocity else { return Ok((grad, None)) };
         let advance = |velocity: &Tensor| velocity.mul(momentum)?.add(&grad);

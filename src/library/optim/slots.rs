@@ -1,4 +1,4 @@
-//! State for each trainable leaf of a tree, and the checks that keep it paired with that leaf.
+//! S for each trainable leaf of a tree, and the checks that keep it paired with that leaf.
 
 use cranegrad_ir::{DType, Shape};
 
@@ -9,29 +9,29 @@ use crate::{Tensor, Tree};
 
 /// One entry for each leaf of the parameters, which is `None` until that leaf is first trainable.
 #[derive(Clone, Debug, Tree)]
-pub(super) struct Slots<State>(Vec<Option<Slot<State>>>);
+pub(super) struct Slots<S>(Vec<Option<Slot<S>>>);
 
 /// The type of a parameter, and its state.
 #[derive(Clone, Debug, Tree)]
-struct Slot<State> {
+struct Slot<S> {
     #[tree(static)]
     dtype: DType,
     #[tree(static)]
     dims: Vec<usize>,
-    state: State,
+    state: S,
 }
 
 /// A leaf of the parameters, in one step.
 pub(super) struct Pair {
     pub param: Tensor,
-    /// There is none if the parameter is not trainable, or the loss does not reach it.
+    /// `None` if the parameter is not trainable, or the loss does not reach it.
     pub grad: Option<Tensor>,
     pub has_state: bool,
 }
 
-impl<State: Clone> Slots<State> {
+impl<S: Clone> Slots<S> {
     /// Makes each state with `initial`, from zeros like the widened parameter.
-    pub fn new(params: &impl Tree, initial: impl Fn(Tensor) -> Result<State>) -> Result<Self> {
+    pub fn new(params: &impl Tree, initial: impl Fn(Tensor) -> Result<S>) -> Result<Self> {
         let leaves = tree::flatten(params)?.leaves;
         check_untied(params, &leaves)?;
         let slot = |leaf: &Tensor| leaf.is_trainable().then(|| Slot::new(leaf, &initial));
@@ -58,7 +58,7 @@ impl<State: Clone> Slots<State> {
             let has_state = self.0[number].is_some();
             let is_trained = param.is_trainable() || (has_state && !param.is_frozen());
             let moves = is_trained && !grad.is_unreached();
-            // Such a gradient may be a sum that was begun while its parameter was frozen.
+            // A frozen gradient may be a sum that was begun while its parameter was frozen.
             let is_stale = moves && grad.is_frozen();
             ensure!(!is_stale, Argument, "gradient {number} is frozen, but its parameter is not");
             pairs.push(Pair { param, grad: moves.then_some(grad), has_state });
@@ -66,14 +66,14 @@ impl<State: Clone> Slots<State> {
         Ok(pairs)
     }
 
-    /// Applies `rule` to the number of each of `pairs` that has a gradient, its parameter, that
-    /// gradient and its state, all of them widened. A leaf that has been thawed gets `initial` state.
+    /// Calls `rule(number, parameter, gradient, state)`, all widened, for each of `pairs` that has a
+    /// gradient. A leaf that has been thawed gets `initial` state.
     pub fn update<T: Tree>(
         &self,
         params: &T,
         pairs: &[Pair],
-        initial: impl Fn(Tensor) -> Result<State>,
-        rule: impl Fn(usize, Tensor, Tensor, &State) -> Result<(Tensor, State)>,
+        initial: impl Fn(Tensor) -> Result<S>,
+        rule: impl Fn(usize, Tensor, Tensor, &S) -> Result<(Tensor, S)>,
     ) -> Result<(T, Self)> {
         let (mut new, mut slots) = (Vec::new(), self.0.clone());
         for (number, (slot, Pair { param, grad, .. })) in slots.iter_mut().zip(pairs).enumerate() {
@@ -94,8 +94,8 @@ impl<State: Clone> Slots<State> {
     }
 }
 
-impl<State> Slot<State> {
-    fn new(param: &Tensor, initial: impl Fn(Tensor) -> Result<State>) -> Result<Self> {
+impl<S> Slot<S> {
+    fn new(param: &Tensor, initial: impl Fn(Tensor) -> Result<S>) -> Result<Self> {
         let (dtype, dims) = (param.dtype(), param.shape());
         Ok(Slot { state: initial(Tensor::zeros(&dims, dtype.widened())?)?, dtype, dims })
     }

@@ -1,6 +1,6 @@
 //! Refusing parameters that share elements.
 //!
-//! Each leaf gets its own partial derivative and its own update, so a step would part them. Whether
+//! Each leaf gets its own partial derivative and its own update, so a step would untie them. Whether
 //! they were meant to stay tied, or only to start equal, cannot be told.
 
 use std::collections::BTreeMap;
@@ -13,8 +13,7 @@ use crate::tensor::trace;
 use crate::tensor::tree::Visitor;
 use crate::{Tensor, Tree};
 
-/// Fails if two trainable ones of `leaves`, which are those of `params`, share an element, or came
-/// from one tensor by `with_grad`.
+/// Fails if two trainable `leaves` of `params` share an element, or came from one tensor by `with_grad`.
 pub(super) fn check_untied(params: &impl Tree, leaves: &[Tensor]) -> Result<()> {
     let Some((first, second)) = first_tie(leaves) else { return Ok(()) };
     let named = Visitor::naming(|visitor| visitor.field(&"params", |own| params.visit(own)));
@@ -38,9 +37,9 @@ fn first_tie(leaves: &[Tensor]) -> Option<(usize, usize)> {
         sharers.entry(outermost(leaf).0.identity()).or_default().push(number);
     }
     for numbers in sharers.values().filter(|numbers| numbers.len() > 1) {
-        let prints: Vec<_> = numbers.iter().map(|&number| Footprint::of(&leaves[number])).collect();
-        for (later, print) in prints.iter().enumerate() {
-            if let Some(earlier) = prints[..later].iter().position(|other| other.meets(print)) {
+        let all: Vec<_> = numbers.iter().map(|&number| Footprint::of(&leaves[number])).collect();
+        for (later, own) in all.iter().enumerate() {
+            if let Some(earlier) = all[..later].iter().position(|other| other.overlaps(own)) {
                 return Some((numbers[earlier], numbers[later]));
             }
         }
@@ -60,29 +59,27 @@ impl Footprint {
         let symbols = trace::current_symbols();
         let mut fixed = |size: &Size| trace::Size::new(size.clone(), symbols.as_ref()).get().into();
         let (root, views) = outermost(tensor);
-        let mut print = Footprint {
+        let mut own = Footprint {
             start: 0,
             shape: root.ty().shape.iter().map(&mut fixed).collect(),
             strides: root.strides().iter().map(&mut fixed).collect(),
         };
         for view in views.iter().map(|view| view.map_sizes(&mut fixed)) {
             // A view that strides cannot express may reach all that its base does.
-            let Some(strides) = strides::of_view(&view, &print.shape, &print.strides, &Size::eq)
-            else {
+            let Some(strides) = strides::of_view(&view, &own.shape, &own.strides, &Size::eq) else {
                 break;
             };
             if let Op::Slice { dim, start, .. } = &view {
-                print.start += start.constant() * print.strides[*dim].constant();
+                own.start += start.constant() * own.strides[*dim].constant();
             }
-            print.shape = view.view_shape(&print.shape);
-            print.strides = strides;
+            own.shape = view.view_shape(&own.shape);
+            own.strides = strides;
         }
-        print
+        own
     }
 
-    /// Whether the two, which are in one storage, have an element in common. If a trace hides the
-    /// views that lead to them, they are taken to have one.
-    fn meets(&self, other: &Footprint) -> bool {
+    /// Whether the two, which are in one storage, have an element in common.
+    fn overlaps(&self, other: &Footprint) -> bool {
         if self.shape.iter().chain(&other.shape).any(|size| *size == 0) {
             return false;
         }

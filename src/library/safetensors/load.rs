@@ -1,4 +1,4 @@
-//! Reading a file. Nothing is allocated on its word before that is checked against its length.
+//! Reading a file. Sizes in the header are checked against the file's length before any allocation.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -49,7 +49,7 @@ fn io_error(cause: std::io::Error) -> Error {
     error!(Io, "{cause}")
 }
 
-/// `error`, said of the tensor `name`.
+/// `error`, with the name of the tensor that it is about.
 fn of_tensor(name: &str, error: Error) -> Error {
     Error::new(error.kind(), format_args!("tensor `{name}`: {error}"))
 }

@@ -1,4 +1,4 @@
-//! The product that fetches each entry and multiplies at once, for codebooks too large to tabulate.
+//! The matmul that fetches each entry and multiplies at once, for codebooks too large to tabulate.
 
 use cranegrad::Element;
 use cranegrad::custom::in_parallel;
@@ -12,7 +12,7 @@ const OUTPUTS: usize = 64;
 
 type Group = [f32; GROUP];
 
-/// Sets `sums` to the products of one `row`.
+/// Sets `sums` to one `row` times the transposed weight.
 pub(super) fn multiply<T: Element + Into<i16>>(
     codes: &Codes<T>,
     codebooks: &[f32],
@@ -20,8 +20,8 @@ pub(super) fn multiply<T: Element + Into<i16>>(
     row: &[f32],
     sums: &mut [f32],
 ) {
-    let (books, groups): (Vec<_>, _) =
-        (codebooks.as_chunks().0.chunks(entries).collect(), row.as_chunks().0);
+    let books: Vec<_> = codebooks.as_chunks().0.chunks(entries).collect();
+    let groups = row.as_chunks().0;
     // For each of an output's codes, its codebook and its group of the row.
     let operands: Vec<(&[Group], &Group)> =
         groups.iter().flat_map(|group| books.iter().map(move |&book| (book, group))).collect();
@@ -29,8 +29,8 @@ pub(super) fn multiply<T: Element + Into<i16>>(
         let mut lanes = [[0.0; GROUP]; OUTPUTS];
         for (batch, operands) in operands.chunks(BATCH).enumerate() {
             for (output, lanes) in (task * OUTPUTS..).zip(&mut lanes[..sums.len()]) {
-                let terms = codes.from(output, batch).iter().zip(operands);
-                *lanes = terms.fold(*lanes, |lanes, (&code, (book, group))| {
+                let pairs = codes.starting_at(output, batch).iter().zip(operands);
+                *lanes = pairs.fold(*lanes, |lanes, (&code, (book, group))| {
                     let entry = &book[code.into() as usize & (entries - 1)];
                     std::array::from_fn(|lane| lanes[lane] + entry[lane] * group[lane])
                 });

@@ -1,18 +1,18 @@
-//! The product by the CPU's kernels, for `f32` and blocks of one row.
+//! The matmul by the CPU's kernels, for `f32` and blocks of one row.
 
 use cranegrad::custom::{Attributes, Context, CustomOp, Opaque};
 use cranegrad::{DType, Result, Tensor};
 
 use super::fetched::{self, GROUP};
 use super::look_up::ENTRIES;
+use super::matmul::AqlmMatmul;
 use super::packing::{Codes, Packing};
-use super::product::Product;
 use super::tabulated::Tabulated;
 
-/// The forward of a [`Product`].
-pub(super) struct Kernel(pub Product);
+/// The forward of an [`AqlmMatmul`].
+pub(super) struct GemvKernel(pub AqlmMatmul);
 
-impl Kernel {
+impl GemvKernel {
     pub fn takes(codebooks: &Tensor) -> Result<bool> {
         Ok(codebooks.dtype() == DType::F32
             && codebooks.size(2)? == 1
@@ -20,7 +20,7 @@ impl Kernel {
     }
 }
 
-impl CustomOp for Kernel {
+impl CustomOp for GemvKernel {
     fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
         let outputs = match self.0.packing {
             Some(Packing([outputs, ..])) => outputs.into(),
@@ -33,8 +33,8 @@ impl CustomOp for Kernel {
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (input, codebooks) = (inputs[0].as_slice::<f32>()?, inputs[2].as_slice::<f32>()?);
-        let (rows, entries, group) =
-            (inputs[0].shape()[0], inputs[2].shape()[1], inputs[2].shape()[3]);
+        let rows = inputs[0].shape()[0];
+        let (entries, group) = (inputs[2].shape()[1], inputs[2].shape()[3]);
         let (codes, packing) = (&inputs[1], self.0.packing);
         let outputs = packing.unwrap_or_else(|| Packing::of(codes)).0[0];
         let by_rows = |multiply: &dyn Fn(&[f32], &mut [f32])| {

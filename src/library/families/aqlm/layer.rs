@@ -4,14 +4,14 @@ use cranegrad::custom::named;
 use cranegrad::{Result, Tensor, Tree};
 
 use super::Route;
+use super::matmul::NAME;
 use super::packing::Packing;
-use super::product::NAME;
 use super::weight::Weight;
 
 /// The operands of [`linear`](super::linear), with the codes in the order that is quickest to walk.
 ///
-/// That order is private, and the layer holds its codes in no other. So they take no more memory,
-/// save for padding, and there is no second copy to fall out of date.
+/// The layer holds its codes only in that private order. So they take no more memory, save for
+/// padding, and there is no second copy to fall out of date.
 #[derive(Clone, Debug, Tree)]
 pub struct Linear {
     packed_codes: Tensor,

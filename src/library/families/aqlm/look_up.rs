@@ -1,4 +1,4 @@
-//! The inner loops of the tabulated product. They give the same bits on every processor.
+//! The inner loops of the tabulated matmul. They give the same bits on every processor.
 
 #[cfg(target_arch = "x86_64")]
 use cranegrad::custom::InstructionSet;
@@ -16,7 +16,7 @@ impl Table {
     pub const ZEROS: Table = Table([0.0; ENTRIES]);
 }
 
-/// One output's codes, for as many tables.
+/// One output's codes, one for each table of a batch.
 pub(super) type Batch = [i8; BATCH];
 
 /// Sets `table` to the sum of `group[n] * columns[n]`.
@@ -88,8 +88,8 @@ fn add_four_portably<const FIRST: usize>(
 #[cfg(not(target_arch = "x86_64"))]
 use add_four_portably as add_four;
 
-/// The same. Loads limit the speed, and the compiler would spend one on each code, and then shuffle
-/// the chains into a vector. This takes four codes from one load.
+/// Adds the look-ups from `FIRST` on to the two chains, taking four codes from one load. Loads limit
+/// the speed, and the compiler would spend one on each code, and then shuffle the chains into a vector.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 fn add_four<const FIRST: usize>(

@@ -7,16 +7,16 @@
 //! | --- | --- | --- |
 //! | `codes` | `[out / go, in / gi, K]` | `i8` if `b ≤ 8`, otherwise `i16`; read modulo `2^b` |
 //! | `codebooks` | `[K, 2^b, go, gi]`, with `1 ≤ b ≤ 16` | any float |
-//! | `scales` | `[out / go, 1, 1, 1]` | the same |
-//! | `bias` | `[out]` | the same |
+//! | `scales` | `[out / go, 1, 1, 1]` | that of `codebooks` |
+//! | `bias` | `[out]` | that of `codebooks` |
 
 mod blocks;
 mod fetched;
 mod kernel;
 mod layer;
 mod look_up;
+mod matmul;
 mod packing;
-mod product;
 #[cfg(target_arch = "x86_64")]
 mod shuffles;
 mod tabulated;
@@ -29,6 +29,7 @@ pub use layer::Linear;
 use cranegrad::custom::named;
 use cranegrad::{Error, ErrorKind, Result, Tensor, Tree};
 
+use super::rules::require;
 use weight::Weight;
 
 /// How [`linear`] multiplies. Each route takes every scheme and any number of rows.
@@ -40,7 +41,7 @@ pub enum Route {
     Auto,
     /// Works from the codes for each row, and never stores the weight.
     Gemv,
-    /// Decodes the weight for a dense product, and keeps none of it for backward.
+    /// Decodes the weight for a dense matmul, and keeps none of it for backward.
     Gemm,
 }
 
@@ -49,7 +50,7 @@ impl FromStr for Route {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Route> {
-        named(product::NAME, [], || match name {
+        named(matmul::NAME, [], || match name {
             "auto" => Ok(Route::Auto),
             "gemv" => Ok(Route::Gemv),
             "gemm" => Ok(Route::Gemm),
@@ -72,7 +73,7 @@ pub fn linear(
     bias: Option<&Tensor>,
     route: Route,
 ) -> Result<Tensor> {
-    named(product::NAME, [input, codes, codebooks, scales].into_iter().chain(bias), || {
+    named(matmul::NAME, [input, codes, codebooks, scales].into_iter().chain(bias), || {
         Weight::new(codes, None, codebooks, scales)?.apply(input, bias, route)
     })
 }

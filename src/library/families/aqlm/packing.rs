@@ -6,7 +6,7 @@
 
 use cranegrad::{Element, Elements, Result, Size, Tensor, Tree};
 
-use super::super::rules::require;
+use super::require;
 
 /// The number of codes in a batch. Their tables take 16 KB.
 pub(super) const BATCH: usize = 16;
@@ -16,7 +16,7 @@ pub(super) const BATCH: usize = 16;
 pub(super) struct Packing(#[tree(static)] pub [usize; 3]);
 
 impl Packing {
-    /// That of `codes`, which have rank 3.
+    /// The packing of `codes`, which have rank 3.
     pub fn of(codes: &Tensor) -> Packing {
         let shape = codes.shape();
         Packing([shape[0], shape[1], shape[2]])
@@ -37,7 +37,7 @@ impl Packing {
         padded.flatten(1, 2)?.narrow(1, 0, packing.width())?.reshape(shape)
     }
 
-    /// The shape that the `packed` codes stand for. As a leaf of a tree, they can have been replaced.
+    /// The shape that the `packed` codes stand for. Being a leaf, they may have been replaced.
     pub fn shape_of(self, packed: &Tensor) -> Result<Vec<Size>> {
         let shape = [self.batches(), self.0[0] * BATCH];
         require!(packed.shape() == shape, Shape, "the packed codes must have the shape {shape:?}");
@@ -67,8 +67,8 @@ impl<T: Element> Codes<T> {
         Ok(Codes { elements: codes.as_slice()?, shape, is_packed: packing.is_some() })
     }
 
-    /// The codes from the first of this `output`'s `batch` on.
-    pub fn from(&self, output: usize, batch: usize) -> &[T] {
+    /// The codes from the start of this `output`'s `batch` on.
+    pub fn starting_at(&self, output: usize, batch: usize) -> &[T] {
         match self.is_packed {
             true => &self.elements[(batch * self.shape.0[0] + output) * BATCH..],
             false => &self.elements[output * self.shape.width() + batch * BATCH..],

@@ -15,7 +15,7 @@ const OUTPUTS: usize = 64;
 /// One byte of each of a table's numbers.
 type Plane = [__m512i; 4];
 
-/// As [`look_up::add_look_ups`](super::look_up::add_look_ups), with the same order of additions.
+/// Adds to `sums` the numbers that `codes` pick from `tables`, in the order of the scalar code.
 #[target_feature(enable = "avx512vbmi,avx512bw")]
 pub(super) fn add_look_ups(
     sums: &mut [[f32; OUTPUTS]],
@@ -33,18 +33,15 @@ pub(super) fn add_look_ups(
             *plane = unsafe { transmute::<[u8; ENTRIES], Plane>(bytes) };
         }
     }
-    // Within each 16 outputs, the shuffles leave a 4 by 4 transpose. This undoes it, or does it.
+    // Within each 16 outputs, the shuffles leave a 4 by 4 transpose. This is its own inverse.
     let transpose = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
     for (sums, codes) in sums.iter_mut().zip(codes) {
-        // SAFETY: as above.
-        let (old, codes) = unsafe {
-            (
-                transmute::<[f32; OUTPUTS], [__m512; 4]>(*sums),
-                transmute::<[Batch; OUTPUTS], [__m512i; BATCH]>(*codes),
-            )
-        };
-        let (mut even, mut odd) =
-            (old.map(|x| _mm512_permutexvar_ps(transpose, x)), [_mm512_setzero_ps(); 4]);
+        // SAFETY: the sums fill four vectors, for which any bits are valid.
+        let old: [__m512; 4] = unsafe { transmute(*sums) };
+        // SAFETY: the codes fill a vector for each table.
+        let codes: [__m512i; BATCH] = unsafe { transmute(*codes) };
+        let mut even = old.map(|x| _mm512_permutexvar_ps(transpose, x));
+        let mut odd = [_mm512_setzero_ps(); 4];
         let codes = interleaved(interleaved(interleaved(interleaved(codes))));
         for (planes, codes) in planes.as_chunks::<2>().0.iter().zip(codes.as_chunks::<2>().0) {
             let terms = [look_up(&planes[0], codes[0]), look_up(&planes[1], codes[1])];
@@ -56,7 +53,7 @@ pub(super) fn add_look_ups(
         let new = from_fn(|quarter| {
             _mm512_permutexvar_ps(transpose, _mm512_add_ps(even[quarter], odd[quarter]))
         });
-        // SAFETY: as above.
+        // SAFETY: the types have one size, and any bits are valid in both.
         *sums = unsafe { transmute::<[__m512; 4], [f32; OUTPUTS]>(new) };
     }
 }
@@ -79,11 +76,9 @@ fn interleaved(rows: [__m512i; BATCH]) -> [__m512i; BATCH] {
 fn look_up(planes: &[Plane; 4], codes: __m512i) -> [__m512; 4] {
     let is_high = _mm512_movepi8_mask(codes);
     let pick = |&[a, b, c, d]: &Plane| {
-        _mm512_mask_blend_epi8(
-            is_high,
-            _mm512_permutex2var_epi8(a, codes, b),
-            _mm512_permutex2var_epi8(c, codes, d),
-        )
+        let low = _mm512_permutex2var_epi8(a, codes, b);
+        let high = _mm512_permutex2var_epi8(c, codes, d);
+        _mm512_mask_blend_epi8(is_high, low, high)
     };
     let bytes = [pick(&planes[0]), pick(&planes[1]), pick(&planes[2]), pick(&planes[3])];
     let low = [_mm512_unpacklo_epi8(bytes[0], bytes[1]), _mm512_unpackhi_epi8(bytes[0], bytes[1])];

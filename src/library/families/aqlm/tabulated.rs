@@ -1,4 +1,4 @@
-//! The product by look-up tables, for 8-bit codes and blocks of one row.
+//! The matmul by look-up tables, for 8-bit codes and blocks of one row.
 //!
 //! A table holds the dot products of one group of the input with all the entries of one codebook.
 //! Threads share out the tables, not the outputs, so that each table is built once.
@@ -38,7 +38,7 @@ impl Tabulated {
         Tabulated { codes, columns: columns(codebooks, group), group }
     }
 
-    /// Adds one `row`'s products to `sums`. The parts depend on the weight's shape alone, so neither
+    /// Adds one `row`'s results to `sums`. The parts depend on the weight's shape alone, so neither
     /// the threads nor the other rows nor the packing change a bit of the result.
     pub fn multiply(&self, row: &[f32], sums: &mut [f32]) {
         let parts = (self.codes.shape.width() * sums.len() / LOOK_UPS_PER_PART).clamp(1, MAX_PARTS);
@@ -67,7 +67,7 @@ impl Tabulated {
         sums
     }
 
-    /// The packed codes of a `strip` of batches. If they do not lie so, they are put in `scratch`.
+    /// The packed codes of a `strip` of batches. Unpacked ones are packed into `scratch`.
     fn packed<'a>(&'a self, strip: Range<usize>, scratch: &'a mut Vec<Batch>) -> &'a [Batch] {
         let outputs = self.codes.shape.0[0];
         if self.codes.is_packed {

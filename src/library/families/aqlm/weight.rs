@@ -3,17 +3,16 @@
 use cranegrad::custom::CustomOp;
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::super::rules::require;
+use super::matmul::AqlmMatmul;
 use super::packing::Packing;
-use super::product::Product;
-use super::{Route, blocks};
+use super::{Route, blocks, require};
 
 /// The most rows for which [`Route::Auto`] does not decode the weight.
 const GEMV_ROWS: i64 = 6;
 
 pub(super) struct Weight<'a> {
     codes: &'a Tensor,
-    /// Unless the codes lie as they were given.
+    /// `None` if the codes are as they were given.
     packing: Option<Packing>,
     codebooks: &'a Tensor,
     scales: &'a Tensor,
@@ -32,11 +31,8 @@ impl<'a> Weight<'a> {
     ) -> Result<Weight<'a>> {
         let shape = packing.map_or_else(|| Ok(codes.sizes()), |packing| packing.shape_of(codes))?;
         require!(shape.len() == 3, Shape, "the codes must have the shape [out/go, in/gi, K]");
-        require!(
-            codebooks.rank() == 4,
-            Shape,
-            "the codebooks must have the shape [K, 2^b, go, gi]"
-        );
+        let has_blocks = codebooks.rank() == 4;
+        require!(has_blocks, Shape, "the codebooks must have the shape [K, 2^b, go, gi]");
         let (books, entries) = (codebooks.size(0)?, codebooks.size(1)?.get());
         require!(shape[2] == books, Shape, "each block needs one code for each codebook");
         let is_legal = (1..=16).any(|bits| entries == 1 << bits);
@@ -45,8 +41,8 @@ impl<'a> Weight<'a> {
         require!(codes.dtype() == storage, DType, "codes for {entries} entries must be {storage}");
         require!(codebooks.dtype().is_float(), DType, "the codebooks must be floats");
 
-        let (grid, block) =
-            ([shape[0].clone(), shape[1].clone()], [codebooks.size(2)?, codebooks.size(3)?]);
+        let grid = [shape[0].clone(), shape[1].clone()];
+        let block = [codebooks.size(2)?, codebooks.size(3)?];
         let weight = Weight { codes, packing, codebooks, scales, grid, block };
         weight.check("the scales", scales, &[shape[0].clone(), 1.into(), 1.into(), 1.into()])?;
         Ok(weight)
@@ -74,18 +70,18 @@ impl<'a> Weight<'a> {
     }
 
     /// `input · Wᵀ + bias`. Scaling the sums, and not the weight, spares the scales' gradient a
-    /// matrix product.
+    /// matmul.
     pub fn apply(&self, input: &Tensor, bias: Option<&Tensor>, route: Route) -> Result<Tensor> {
         let mut leading = input.sizes();
         leading.pop();
         self.check("the input", input, &[&leading[..], &[self.size(1)]].concat())?;
         self.check_bias(bias)?;
 
-        let rows = leading.iter().fold(Size::from(1), |rows, size| rows * size);
+        let rows: Size = leading.iter().product();
         let is_gemv = route == Route::Gemv || (route == Route::Auto && rows <= GEMV_ROWS);
         let matrix = widened(input)?.reshape([&rows, &self.size(1)])?;
-        let product = Product { is_gemv, packing: self.packing };
-        let sums = product.call([&matrix, self.codes, &widened(self.codebooks)?])?.remove(0);
+        let matmul = AqlmMatmul { is_gemv, packing: self.packing };
+        let sums = matmul.call([&matrix, self.codes, &widened(self.codebooks)?])?.remove(0);
 
         let scales = widened(self.scales)?.flatten(1, 3)?;
         let scaled = sums.reshape([&rows, &self.grid[0], &self.block[0]])?.mul(scales)?;

@@ -3,22 +3,22 @@
 use cranegrad::custom::{Context, CustomOp, named};
 use cranegrad::{DType, Result, Tensor, Tree};
 
-use super::super::rules::require;
 use super::Format::{self, E4M3, E5M2};
 use super::layer::{Gemm, Scaled, gradients, on_rows};
+use super::require;
 use super::scale::{amax, scale_for};
 
 /// The largest magnitudes that [`linear_delayed`] has seen. Each is an `f32` vector that is not
 /// empty, with the newest first.
 #[derive(Clone, Debug, Tree)]
 pub struct Histories {
-    /// Those of the input. Forward writes it.
+    /// The input's history, which forward writes.
     #[tree(frozen)]
     pub input: Tensor,
-    /// Those of the weight. Forward writes it.
+    /// The weight's history, which forward writes.
     #[tree(frozen)]
     pub weight: Tensor,
-    /// Those of the output's gradient. Backward writes it.
+    /// The history of the output's gradient, which backward writes.
     #[tree(frozen)]
     pub grad: Tensor,
 }
@@ -57,7 +57,7 @@ fn check_history(history: &Tensor) -> Result<()> {
     require!(history.dtype() == DType::F32, DType, "a history must be f32");
     let is_filled = history.rank() == 1 && history.numel() > 0;
     require!(is_filled, Shape, "a history must be a vector that is not empty");
-    // This changes nothing, but refuses a history that cannot be written before another has been.
+    // This changes nothing, but finds a read-only history before any other is written.
     history.copy_(history).map(drop)
 }
 

@@ -42,13 +42,13 @@ impl FromStr for Format {
     }
 }
 
-/// How one operand of a product is cast. It parses from `e4m3`, `e5m2`, `e4m3_axis` and `e5m2_axis`.
+/// How one operand of a matmul is cast. It parses from `e4m3`, `e5m2`, `e4m3_axis` and `e5m2_axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cast {
     /// With one scale.
     Tensorwise(Format),
-    /// With a scale for each line along the axis that the product sums.
+    /// With a scale for each line along the axis that the matmul sums.
     Axiswise(Format),
 }
 

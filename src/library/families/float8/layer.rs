@@ -1,13 +1,12 @@
-//! What a linear layer is, however its scales are chosen.
+//! What the dynamic and the delayed linear layer share.
 
 use cranegrad::custom::Context;
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::super::rules::require;
-use super::Format;
 use super::scale::{cast, check_castable};
+use super::{Format, require};
 
-/// The three products of a layer.
+/// The three matmuls of a layer.
 #[derive(Clone, Copy)]
 pub enum Gemm {
     /// `input · weightᵀ`
@@ -30,10 +29,10 @@ impl Gemm {
 
     /// Accumulates in `f32`, divides by both scales and rounds to `dtype`.
     pub fn multiply(self, left: &Scaled, right: &Scaled, dtype: DType) -> Result<Tensor> {
-        // Operands are cast and widened before they are turned. Two products can then share that work,
-        // which goes through memory in order.
+        // Operands are cast and widened before they are transposed. Two matmuls can then share that
+        // work, which goes through memory in order.
         let [left_dim, right_dim] = self.summed();
-        let (left, right) = (left.turned(left_dim, 1)?, right.turned(right_dim, 0)?);
+        let (left, right) = (left.transposed(left_dim, 1)?, right.transposed(right_dim, 0)?);
         let product = left.data.matmul(&right.data)?;
         // Where the product of the scales is out of range, both are large or both are small, so to
         // divide by one after the other is safe.
@@ -62,9 +61,9 @@ impl Scaled {
     }
 
     /// In `f32`, with the dim `from` at `to`.
-    fn turned(&self, from: i64, to: i64) -> Result<Scaled> {
-        let turn = |x: &Tensor| if x.rank() == 0 { Ok(x.clone()) } else { x.transpose(from, to) };
-        Ok(Scaled { data: turn(&self.data.to(DType::F32)?)?, scale: turn(&self.scale)? })
+    fn transposed(&self, from: i64, to: i64) -> Result<Scaled> {
+        let swap = |x: &Tensor| if x.rank() == 0 { Ok(x.clone()) } else { x.transpose(from, to) };
+        Ok(Scaled { data: swap(&self.data.to(DType::F32)?)?, scale: swap(&self.scale)? })
     }
 }
 
@@ -89,12 +88,12 @@ pub fn on_rows(
     require!(bias.sizes() == [&outputs], Shape, "the bias must have the shape [{outputs:?}]");
 
     let leading = &input.sizes()[..input.rank() - 1];
-    let rows = leading.iter().fold(Size::from(1), |rows, size| rows * size);
+    let rows: Size = leading.iter().product();
     let results = body([input.reshape([rows, inner])?, weight.clone(), bias])?;
     results[0].reshape(leading.iter().chain([&outputs]))
 }
 
-/// Those gradients of the input, the weight and the bias that are needed. `multiply` does a product
+/// Those gradients of the input, the weight and the bias that are needed. `multiply` does a matmul
 /// of `g` and the saved input (0) or weight (1).
 pub fn gradients(
     context: &Context,

@@ -8,7 +8,7 @@ use super::Format::{E4M3, E5M2};
 use super::layer::{Gemm, Scaled, gradients, on_rows};
 use super::scale::{amax, scale_for};
 
-/// The casts of each product of [`linear_with`]. `None` leaves a product unquantised, and `g` is
+/// The casts of each matmul of [`linear_with`]. `None` leaves a matmul unquantised, and `g` is
 /// the output's gradient.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
@@ -53,14 +53,14 @@ impl LinearOptions {
     }
 }
 
-/// `input · weightᵀ + bias`, with the operands of this product and of the two in backward cast to
+/// `input · weightᵀ + bias`, with the operands of this matmul and of the two in backward cast to
 /// float8. The shapes are `[.., in]`, `[out, in]` and `[out]`, and the dtype is one of `f16`, `bf16`
 /// and `f32`.
 pub fn linear(input: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
     linear_with(input, weight, bias, LinearOptions::default())
 }
 
-/// [`linear`], with a choice of casts for each product.
+/// [`linear`], with a choice of casts for each matmul.
 pub fn linear_with(
     input: &Tensor,
     weight: &Tensor,
@@ -68,14 +68,14 @@ pub fn linear_with(
     options: LinearOptions,
 ) -> Result<Tensor> {
     named("float8_linear", [input, weight].into_iter().chain(bias), || {
-        on_rows([input, weight], bias, |operands| Linear(options).call(operands))
+        on_rows([input, weight], bias, |operands| Dynamic(options).call(operands))
     })
 }
 
 /// An axiswise scale does not survive a transpose, so backward casts the original operands itself.
-struct Linear(LinearOptions);
+struct Dynamic(LinearOptions);
 
-impl Linear {
+impl Dynamic {
     fn multiply(&self, gemm: Gemm, operands: [&Tensor; 2]) -> Result<Tensor> {
         let casts = match gemm {
             Gemm::Output => self.0.output_gemm,
@@ -95,7 +95,7 @@ impl Linear {
     }
 }
 
-impl CustomOp for Linear {
+impl CustomOp for Dynamic {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         Ok(vec![self.multiply(Gemm::Output, [&inputs[0], &inputs[1]])?.add(&inputs[2])?])
     }

@@ -1,4 +1,4 @@
-//! Scaled 8-bit floats, and a linear layer whose three products each cast to them.
+//! Scaled 8-bit floats, and a linear layer whose three matmuls each cast to them.
 //!
 //! ```
 //! use cranegrad::float8::{self, Format};
@@ -23,3 +23,5 @@ pub use delayed::{Histories, linear_delayed};
 pub use format::{Cast, Format};
 pub use linear::{LinearOptions, linear, linear_with};
 pub use scale::{dequantize, quantize};
+
+use super::rules::require;

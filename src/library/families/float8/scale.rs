@@ -3,10 +3,9 @@
 use cranegrad::custom::named;
 use cranegrad::{DType, Result, Tensor};
 
-use super::super::rules::require;
-use super::Format;
+use super::{Format, require};
 
-/// What a tensor of zeros is scaled for.
+/// The largest magnitude that a tensor of zeros is taken to have.
 const AMAX_OF_ZEROS: f64 = 1e-12;
 
 /// Scales `input` so that its largest magnitude becomes the format's, and rounds to the format.
@@ -52,7 +51,7 @@ pub(super) fn check_castable(x: &Tensor) -> Result<()> {
 /// The largest magnitude as `f32`: of all with rank 0, or along `dim` with size 1 there.
 pub(super) fn amax(x: &Tensor, dim: Option<i64>) -> Result<Tensor> {
     let dims = dim.map_or_else(|| (0..x.rank() as i64).collect(), |dim| vec![dim]);
-    // Nothing has no maximum, but its sum is the 0 that is wanted.
+    // An empty tensor has no maximum, but its sum is the 0 that is wanted.
     let reduce = if x.numel() == 0 { Tensor::sum } else { Tensor::amax };
     reduce(&x.to(DType::F32)?.abs()?, &dims, dim.is_some())
 }

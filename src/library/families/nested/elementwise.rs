@@ -7,22 +7,22 @@ use super::{Nested, require, shown};
 
 /// What can be added to a [`Nested`], or multiplied with it: a number, a tensor of rank 0, or a
 /// `&Nested` whose components have the same shapes.
-pub struct Operand(Kind);
+pub struct Operand(ScalarOrNested);
 
-enum Kind {
+enum ScalarOrNested {
     Scalar(Tensor),
     Nested(Nested),
 }
 
 impl<T: Into<Tensor>> From<T> for Operand {
     fn from(scalar: T) -> Operand {
-        Operand(Kind::Scalar(scalar.into()))
+        Operand(ScalarOrNested::Scalar(scalar.into()))
     }
 }
 
 impl From<&Nested> for Operand {
     fn from(nested: &Nested) -> Operand {
-        Operand(Kind::Nested(nested.clone()))
+        Operand(ScalarOrNested::Nested(nested.clone()))
     }
 }
 
@@ -68,11 +68,11 @@ impl Nested {
         function: fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Nested> {
         match other.0 {
-            Kind::Scalar(scalar) => named(name, [&self.values, &scalar], || {
+            ScalarOrNested::Scalar(scalar) => named(name, [&self.values, &scalar], || {
                 require!(scalar.rank() == 0, Shape, "a dense operand must have rank 0");
                 Ok(self.with(function(&self.values, &scalar)?))
             }),
-            Kind::Nested(other) => named(name, [&self.values, &other.values], || {
+            ScalarOrNested::Nested(other) => named(name, [&self.values, &other.values], || {
                 self.check_pairs(&other, "must have one shape", |a, b| a == b)?;
                 let (a, b) = (&self.values, &other.values);
                 let shape = if a.rank() >= b.rank() { a.sizes() } else { b.sizes() };

@@ -1,4 +1,4 @@
-//! Products and normalisations. What works row by row takes all the components' rows as one dense
+//! Matmuls and normalisations. What works row by row takes all the components' rows as one dense
 //! tensor; the rest goes component by component.
 
 use cranegrad::custom::named;
@@ -8,7 +8,7 @@ use super::{Nested, require, shown};
 
 impl Nested {
     /// [`Tensor::linear`] of each component, whose last dim must be `in`, with a `weight` of
-    /// `[out, in]` and a `bias` of `[out]`. It is one product over all rows, as each gradient is.
+    /// `[out, in]` and a `bias` of `[out]`. It is one matmul over all rows, as each gradient is.
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Nested> {
         named("nested_linear", [&self.values, weight].into_iter().chain(bias), || {
             require!(weight.rank() == 2, Shape, "the weight must be a matrix");
@@ -92,7 +92,7 @@ impl Nested {
 }
 
 /// [`Tensor::softmax`], with two more positions that get no weight. A dim of size 1 would need no
-/// broadcast, so by tape, each set of components of that size would have a program of its own.
+/// broadcast, so by tape, each pattern of components with that size would need its own program.
 fn softmax(x: &Tensor, axis: usize) -> Result<Tensor> {
     let (dim, wide, mut shape) = (axis as i64, x.dtype().widened(), x.sizes());
     let len = std::mem::replace(&mut shape[axis], 2.into());

@@ -149,8 +149,8 @@ impl Tree for Nested {
     fn visit(&self, visitor: &mut Visitor) {
         // Only a tensor whose trace has ended fails here, and whatever uses the leaf reports that.
         let values = self.values().and_then(|values| values.independent(0));
-        visitor
-            .field(&".values()", |visitor| values.as_ref().unwrap_or(&self.values).visit(visitor));
+        let values = values.as_ref().unwrap_or(&self.values);
+        visitor.field(&".values()", |visitor| values.visit(visitor));
         visitor.field(&".sizes()", |visitor| self.shapes.visit(visitor));
     }
 

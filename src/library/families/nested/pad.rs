@@ -13,7 +13,7 @@ impl Nested {
         self.to_padded_with(padding, [self.shapes.len().into()].into_iter().chain(largest))
     }
 
-    /// As [`to_padded`](Nested::to_padded), in the shape `output_size`. That must start with the
+    /// [`to_padded`](Nested::to_padded) in the shape `output_size`, which must start with the
     /// number of components, and may cut none of them.
     pub fn to_padded_with(
         &self,
@@ -48,7 +48,7 @@ impl Nested {
     }
 }
 
-/// Halving keeps the expression shallow.
+/// The largest size in `axis`. Halving the list keeps the expression shallow.
 fn largest(shapes: &[Vec<Size>], axis: usize) -> Size {
     match shapes.split_at(shapes.len() / 2) {
         ([], only) => only[0][axis].clone(),

@@ -3,8 +3,8 @@
 use cranegrad::custom::{CustomOp, named};
 use cranegrad::{DType, Result, Tensor, Tree};
 
-use super::super::rules::require;
 use super::levels::{Levels, StraightThrough};
+use super::require;
 
 /// Says what integers stand for: `q` is `(q - zero_point) * scale`.
 ///
@@ -43,7 +43,7 @@ pub(super) struct CheckedGrid {
 }
 
 impl CheckedGrid {
-    /// As [`Levels::nearest`].
+    /// The nearest level to each element, and whether that needed no clamp.
     pub fn quantize(&self, input: &Tensor) -> Result<(Tensor, Tensor)> {
         let dtype = input.dtype();
         require!(dtype == DType::F32, DType, "only f32 can be quantised, not {dtype}");
@@ -55,11 +55,8 @@ impl CheckedGrid {
     }
 
     /// What `levels` stand for, with the gradient of `exact` where `is_inside` is true.
-    pub fn in_place_of(
-        &self,
-        exact: &Tensor,
-        (levels, is_inside): &(Tensor, Tensor),
-    ) -> Result<Tensor> {
+    pub fn in_place_of(&self, exact: &Tensor, rounded: &(Tensor, Tensor)) -> Result<Tensor> {
+        let (levels, is_inside) = rounded;
         Ok(StraightThrough.call([exact, &self.dequantize(levels)?, is_inside])?.remove(0))
     }
 }

@@ -1,4 +1,8 @@
-//! The CPU's 8-bit product: packs each matrix once, and deals blocks of rows out to the threads.
+//! The CPU's 8-bit matmul: packs each matrix once, and deals blocks of rows out to the threads.
+//!
+//! It does not use `cranegrad-matmul`, which packs anew for each block. Here packing also widens and
+//! subtracts the zero point, so a broadcast left operand or a result with few columns would take two
+//! to three times as long.
 
 use cranegrad::custom::in_parallel;
 use cranegrad::{DType, Element, Result, Tensor};
@@ -11,7 +15,7 @@ const BLOCK_ROWS: usize = 8 * ROWS;
 /// About how many multiply-adds are worth a task.
 const TASK_WORK: usize = 1 << 20;
 
-/// What [`sums`](super::product::sums) gives, for operands that have data.
+/// What [`sums`](super::sums::sums) gives, for operands that have data.
 pub fn run<T: Element + Into<i16> + Sync>(
     [left, right]: [&Tensor; 2],
     zero_points: [i16; 2],
@@ -26,7 +30,7 @@ pub fn run<T: Element + Into<i16> + Sync>(
     }
     let left = Panels::new::<T>(left, left.rank() - 1, zero_points[0])?;
     let right = Panels::new::<T>(right, right.rank() - 2, zero_points[1])?;
-    let (product, pairing) = (Product { left, right, bias }, pairing.as_slice::<i64>()?);
+    let (packed, pairing) = (Packed { left, right, bias }, pairing.as_slice::<i64>()?);
     let right_count: usize = right_shape[..right_shape.len() - 2].iter().product();
 
     Tensor::build(shape, |out: &mut [f32]| {
@@ -39,21 +43,21 @@ pub fn run<T: Element + Into<i16> + Sync>(
         let per_task = TASK_WORK.div_ceil((m.clamp(ROWS, BLOCK_ROWS) * n).saturating_mul(k));
         in_parallel(blocks.chunks_mut(per_task), |blocks| {
             for (matrices, first_row, out) in blocks {
-                product.fill(*matrices, *first_row, out);
+                packed.fill(*matrices, *first_row, out);
             }
         });
         Ok(())
     })
 }
 
-struct Product<'a> {
+struct Packed<'a> {
     left: Panels<ROWS>,
     right: Panels<COLUMNS>,
     bias: &'a [i32],
 }
 
-impl Product<'_> {
-    /// Fills `out` with whole rows of the product of two matrices.
+impl Packed<'_> {
+    /// Fills `out` with whole rows of the matmul of two matrices.
     fn fill(&self, [left, right]: [usize; 2], first_row: usize, out: &mut [f32]) {
         let n = self.bias.len();
         for (across, bias) in self.bias.chunks(COLUMNS).enumerate() {

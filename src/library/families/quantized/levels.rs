@@ -3,7 +3,7 @@
 use cranegrad::custom::{Context, CustomOp};
 use cranegrad::{DType, Result, Tensor};
 
-use super::super::rules::require;
+use super::require;
 
 /// The values of `u8` or `i8`, of which one stands for zero.
 pub struct Levels {
@@ -16,11 +16,8 @@ pub struct Levels {
 impl Levels {
     /// `what` names the zero point in errors.
     pub fn new(dtype: DType, zero_point: &Tensor, what: &str) -> Result<Levels> {
-        require!(
-            matches!(dtype, DType::U8 | DType::I8),
-            DType,
-            "quantised values must be u8 or i8, not {dtype}"
-        );
+        let is_byte = matches!(dtype, DType::U8 | DType::I8);
+        require!(is_byte, DType, "quantised values must be u8 or i8, not {dtype}");
         let range = if dtype == DType::U8 { [0, 255] } else { [-128, 127] };
         Ok(Levels { dtype, range, zero_point: integer_within(zero_point, range, what)? })
     }

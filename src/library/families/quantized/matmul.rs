@@ -1,12 +1,11 @@
-//! The quantised product, and its stand-in for training.
+//! The quantised matmul, and its stand-in for training.
 
 use cranegrad::custom::named;
 use cranegrad::{DType, Result, Tensor, Tree};
 
-use super::super::rules::require;
-use super::Grid;
 use super::levels::{Levels, integer_within};
-use super::product::sums;
+use super::sums::sums;
+use super::{Grid, require};
 
 /// How [`matmul`] brings its sums back to 8 bits: `clamp(round(sum * factor) + zero_point)`, where
 /// the factor is `multiplier * 2^(shift - 31)`, rounded to `f32`.
@@ -72,10 +71,10 @@ pub fn matmul(
     })
 }
 
-/// Quantises two `f32` operands to `dtype`, runs the integer product of [`matmul`] with the factor
+/// Quantises two `f32` operands to `dtype`, runs the integer [`matmul`] with the factor
 /// `input scale * other scale / out scale`, and dequantises.
 ///
-/// The gradients are those of a float product of the [fake-quantised](super::fake_quantize)
+/// The gradients are those of a float matmul of the [fake-quantised](super::fake_quantize)
 /// operands. None passes through an element that a clamp changed, in an operand or in the output.
 pub fn fake_matmul(
     input: &Tensor,

@@ -1,4 +1,4 @@
-//! Matrix products of 8-bit integers, and fake quantisation to train for them.
+//! Matmuls of 8-bit integers, and fake quantisation to train for them.
 //!
 //! ```
 //! use cranegrad::quantized::{self, Grid};
@@ -19,8 +19,10 @@ mod kernel;
 mod levels;
 mod matmul;
 mod pack;
-mod product;
+mod sums;
 mod tile;
 
 pub use grid::{Grid, dequantize, fake_quantize, quantize};
 pub use matmul::{Requantization, fake_matmul, matmul};
+
+use super::rules::require;

@@ -9,7 +9,7 @@ use super::tile::Pair;
 const TASK_PAIRS: usize = 1 << 15;
 
 /// A batch of matrices, less their zero point. A panel has `W` lines of a matrix: rows on the left
-/// of a product, and columns on the right. It lists their first pairs, then their second, and so
+/// of a matmul, and columns on the right. It lists their first pairs, then their second, and so
 /// on, with zeros past the matrix's edges.
 pub struct Panels<const W: usize> {
     packed: Elements<i16>,
@@ -19,8 +19,7 @@ pub struct Panels<const W: usize> {
 }
 
 impl<const W: usize> Panels<W> {
-    /// Packs `x`, whose last two dims are its lines and the summed dim, in some order. No dim may
-    /// be empty.
+    /// Packs `x`, whose last two dims are its lines and K, in some order. No dim may be empty.
     pub fn new<T>(x: &Tensor, summed: usize, zero_point: i16) -> Result<Panels<W>>
     where
         T: Element + Into<i16> + Sync,
@@ -65,7 +64,7 @@ impl<const W: usize> Panels<W> {
     }
 }
 
-/// The lines of one panel, as they lie.
+/// The lines of one panel, in the operand.
 struct Lines<'a, T> {
     elements: &'a [T],
     count: usize,

@@ -1,20 +1,20 @@
-//! The innermost loop of the integer product: one tile of sums, from two packed panels.
+//! The innermost loop of the integer matmul: one tile of sums, from two packed panels.
 
 #[cfg(target_arch = "x86_64")]
-use cranegrad::custom::InstructionSet;
+use {cranegrad::custom::InstructionSet, std::arch::x86_64::*, std::mem::transmute};
 
 /// The rows of a tile. With its columns, the sums take 12 of AVX2's 16 registers.
 pub const ROWS: usize = 6;
 pub const COLUMNS: usize = 16;
 
-/// Two neighbours along the summed dim, less their zero point.
+/// Two neighbours along K, less their zero point.
 pub type Pair = [i16; 2];
 pub type Tile<T> = [[T; COLUMNS]; ROWS];
 
 /// The longest sum that is sure to fit an `i32`: no product exceeds 255², which is below 2^16.
 pub const I32_DEPTH: usize = 1 << 15;
 
-/// Adds the product of two panels to `sums`, which is exact: an `f64` holds integers up to 2^53.
+/// Adds the matmul of two panels to `sums`, which is exact: an `f64` holds integers up to 2^53.
 pub fn accumulate(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]], sums: &mut Tile<f64>) {
     for (left, right) in left.chunks(I32_DEPTH / 2).zip(right.chunks(I32_DEPTH / 2)) {
         let part = fastest(left, right);
@@ -43,8 +43,8 @@ fn portable(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
         let mut sums = [[0; 2]; COLUMNS];
         for (left, right) in left.iter().zip(right) {
             let repeated = [left[row]; COLUMNS];
-            let factors = repeated.as_flattened().iter().zip(right.as_flattened());
-            for (sum, (&a, &b)) in sums.as_flattened_mut().iter_mut().zip(factors) {
+            let operands = repeated.as_flattened().iter().zip(right.as_flattened());
+            for (sum, (&a, &b)) in sums.as_flattened_mut().iter_mut().zip(operands) {
                 *sum += i32::from(a) * i32::from(b);
             }
         }
@@ -55,50 +55,38 @@ fn portable(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 fn avx2(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
-    use std::arch::x86_64::*;
-    use std::mem::transmute;
-
     let mut sums = [[_mm256_setzero_si256(); 2]; ROWS];
     for (left, right) in left.iter().zip(right) {
-        // SAFETY: the two types of each have one size, and any bits are valid in both.
-        let (left, right) = unsafe {
-            (
-                transmute::<[Pair; ROWS], [i32; ROWS]>(*left),
-                transmute::<[Pair; COLUMNS], [__m256i; 2]>(*right),
-            )
-        };
+        // SAFETY: a pair has the size of an `i32`, for which any bits are valid.
+        let left: [i32; ROWS] = unsafe { transmute(*left) };
+        // SAFETY: the pairs fill 512 bits, and any bits are a valid vector.
+        let right: [__m256i; 2] = unsafe { transmute(*right) };
         for (sums, pair) in sums.iter_mut().zip(left) {
             for (sum, pairs) in sums.iter_mut().zip(right) {
                 *sum = _mm256_add_epi32(*sum, _mm256_madd_epi16(_mm256_set1_epi32(pair), pairs));
             }
         }
     }
-    // SAFETY: as above.
+    // SAFETY: the vectors have the size of a tile, and any bits are a valid tile.
     unsafe { transmute(sums) }
 }
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512vnni")]
 fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
-    use std::arch::x86_64::*;
-    use std::mem::transmute;
-
     let step = |sums: &mut [__m512i; ROWS], left: &[Pair; ROWS], right: &[Pair; COLUMNS]| {
-        // SAFETY: the two types of each have one size, and any bits are valid in both.
-        let (left, right) = unsafe {
-            (
-                transmute::<[Pair; ROWS], [i32; ROWS]>(*left),
-                transmute::<[Pair; COLUMNS], __m512i>(*right),
-            )
-        };
+        // SAFETY: a pair has the size of an `i32`, for which any bits are valid.
+        let left: [i32; ROWS] = unsafe { transmute(*left) };
+        // SAFETY: the pairs fill 512 bits, and any bits are a valid vector.
+        let right: __m512i = unsafe { transmute(*right) };
         for (sum, pair) in sums.iter_mut().zip(left) {
             *sum = _mm512_dpwssd_epi32(*sum, right, _mm512_set1_epi32(pair));
         }
     };
-    // One set of sums would wait for its own last step.
+    // Two sets of sums hide the latency of the instruction.
     let [mut even, mut odd] = [[_mm512_setzero_si512(); ROWS]; 2];
-    let ((lefts, last_left), (rights, last_right)) =
-        (left.as_chunks::<2>(), right.as_chunks::<2>());
+    let (lefts, last_left) = left.as_chunks::<2>();
+    let (rights, last_right) = right.as_chunks::<2>();
     for (left, right) in lefts.iter().zip(rights) {
         step(&mut even, &left[0], &right[0]);
         step(&mut odd, &left[1], &right[1]);
@@ -109,7 +97,7 @@ fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     for (sum, other) in even.iter_mut().zip(odd) {
         *sum = _mm512_add_epi32(*sum, other);
     }
-    // SAFETY: as above.
+    // SAFETY: the vectors have the size of a tile, and any bits are a valid tile.
     unsafe { transmute(even) }
 }
 

@@ -15,7 +15,7 @@ pub use select::{batch_index_select_dim0, group_index_select_dim0};
 
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::rules::require;
+use super::rules::{require, scalar};
 
 /// Refuses a `list` of indices, offsets or lengths that is no vector of integers.
 fn check_integers(list: &Tensor, name: &str) -> Result<()> {
@@ -24,7 +24,7 @@ fn check_integers(list: &Tensor, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// For each of `len` positions, the number of the run that it is in. Run `n` begins at `starts[n]`.
+/// For each of `len` positions, the number of its segment. Segment `n` begins at `starts[n]`.
 fn owners(starts: &Tensor, len: &Size) -> Result<Tensor> {
     let beginnings = Tensor::zeros([len + 1], DType::I64)?;
     let beginnings = beginnings.index_add(0, starts, &starts.full_like(1)?)?;

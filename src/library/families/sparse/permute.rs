@@ -3,8 +3,7 @@
 use cranegrad::custom::{Attributes, Context, CustomOp, named};
 use cranegrad::{Result, Size, Tensor};
 
-use super::super::rules::require;
-use super::sizes;
+use super::{require, sizes};
 
 const NAME: &str = "permute_pooled_embs";
 

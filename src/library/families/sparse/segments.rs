@@ -3,8 +3,10 @@
 use cranegrad::custom::{Context, CustomOp, named};
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::super::rules::{require, scalar};
-use super::{check_integers, owners, select_rows};
+use super::{check_integers, owners, require, scalar, select_rows};
+
+const PACK: &str = "pack_segments";
+const UNPACK: &str = "unpack_segments";
 
 /// From `[Σlengths, ...]` to `[segments, max_length, ...]`. A long segment is cut, and a short one is
 /// filled with the scalar `padding`.
@@ -15,7 +17,7 @@ pub fn pack_segments(
     padding: impl Into<Tensor>,
 ) -> Result<Tensor> {
     let pack = Pack { max_length: max_length.into() };
-    named(Pack::NAME, [input, lengths], || {
+    named(PACK, [input, lengths], || {
         require!(input.rank() >= 1, Shape, "the input must have rows");
         require!(pack.max_length >= 0, Argument, "max_length is negative");
         let lengths = checked(lengths, &input.size(0)?)?;
@@ -31,7 +33,7 @@ pub fn unpack_segments(
     total_length: impl Into<Size>,
 ) -> Result<Tensor> {
     let unpack = Unpack { total_length: total_length.into() };
-    named(Unpack::NAME, [input, lengths], || {
+    named(UNPACK, [input, lengths], || {
         require!(input.rank() >= 2, Shape, "the input must have segments of rows");
         require!(unpack.total_length >= 0, Argument, "total_length is negative");
         let lengths = checked(lengths, &unpack.total_length)?;
@@ -69,10 +71,6 @@ struct Pack {
     max_length: Size,
 }
 
-impl Pack {
-    const NAME: &str = "pack_segments";
-}
-
 impl CustomOp for Pack {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (rows, lengths, padding) = (&inputs[0], &inputs[1], &inputs[2]);
@@ -93,7 +91,7 @@ impl CustomOp for Pack {
     }
 
     fn name(&self) -> &str {
-        Self::NAME
+        PACK
     }
 }
 
@@ -101,15 +99,11 @@ struct Unpack {
     total_length: Size,
 }
 
-impl Unpack {
-    const NAME: &str = "unpack_segments";
-}
-
 impl CustomOp for Unpack {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let (padded, starts) = (&inputs[0], starts(&inputs[1])?);
-        let (segments, length) =
-            (owners(&starts, &self.total_length)?, padded.size(1)?.to_tensor()?);
+        let segments = owners(&starts, &self.total_length)?;
+        let length = padded.size(1)?.to_tensor()?;
         let offsets =
             Tensor::arange(&self.total_length)?.sub(starts.index_select(0, &segments)?)?;
         let positions = segments.mul(&length)?.add(&offsets)?;
@@ -128,6 +122,6 @@ impl CustomOp for Unpack {
     }
 
     fn name(&self) -> &str {
-        Self::NAME
+        UNPACK
     }
 }

@@ -3,15 +3,14 @@
 use cranegrad::custom::{Context, CustomOp, named};
 use cranegrad::{Result, Size, Tensor};
 
-use super::super::rules::require;
-use super::{check_integers, select_rows, sizes};
+use super::{check_integers, require, select_rows, sizes};
 
 /// Result `t` is the rows `indices[t]` of `inputs[t]`. The inputs share a dtype, but not a shape.
 pub fn group_index_select_dim0(inputs: &[Tensor], indices: &[Tensor]) -> Result<Vec<Tensor>> {
     GroupSelect { name: "group_index_select_dim0" }.apply(inputs, indices)
 }
 
-/// The same for tables that lie end to end in the vector `input`. Table `t` is row-major, has
+/// Selects rows of tables that lie end to end in the vector `input`. Table `t` is row-major, has
 /// `rows[t]` by `columns[t]` elements, and takes the next `num_indices[t]` of `indices`.
 ///
 /// The result is a vector too. It lists the selections table by table or, with `interleave`, joined
@@ -45,9 +44,7 @@ pub fn batch_index_select_dim0(
         match &picked[..] {
             [] => input.copied(),
             _ if interleave => Tensor::cat(picked, 1)?.flatten(0, 1),
-            _ => {
-                Tensor::cat(picked.iter().map(|x| x.flatten(0, 1)).collect::<Result<Vec<_>>>()?, 0)
-            }
+            _ => Tensor::cat_flat(picked),
         }
     })
 }

@@ -30,11 +30,8 @@ const STATE: usize = 6;
 
 impl Fused {
     fn bags(&self, inputs: &[Tensor]) -> Bags {
-        Bags {
-            indices: inputs[2].clone(),
-            bounds: inputs[3].clone(),
-            has_kernels: self.has_kernels,
-        }
+        let (indices, bounds) = (inputs[2].clone(), inputs[3].clone());
+        Bags { indices, bounds, has_kernels: self.has_kernels }
     }
 }
 
@@ -57,13 +54,10 @@ impl CustomOp for Fused {
         if context.needs_grad(0) {
             // The step starts from the present rows: another use of the table may have updated them.
             let old = live.iter().map(Tensor::detach).collect::<Result<Vec<_>>>()?;
-            let operands = [&saved[1..], grads]
-                .concat()
-                .iter()
-                .map(Tensor::detach)
-                .collect::<Result<Vec<_>>>()?;
+            let operands = saved[1..].iter().chain(grads).map(Tensor::detach);
+            let operands = operands.collect::<Result<Vec<_>>>()?;
             let new = match self.has_kernels {
-                true => Step.call([operands, old].concat())?,
+                true => StepKernel.call([operands, old].concat())?,
                 false => dense_step(&bags, &operands, &old)?,
             };
             live.iter().zip(new).try_for_each(|(live, new)| live.copy_(new).map(drop))?;
@@ -76,7 +70,7 @@ impl CustomOp for Fused {
     }
 }
 
-/// The new table and any new state, from the `old` ones and the first six inputs of a [`Step`].
+/// The new table and any new state, from the `old` ones and the first six inputs of a [`StepKernel`].
 fn dense_step(bags: &Bags, operands: &[Tensor], old: &[Tensor]) -> Result<Vec<Tensor>> {
     let (factors, rate, eps, g) = (&operands[0], &operands[3], &operands[4], &operands[5]);
     let (rows, wide) = (old[0].size(0)?, g.dtype());
@@ -96,24 +90,21 @@ fn dense_step(bags: &Bags, operands: &[Tensor], old: &[Tensor]) -> Result<Vec<Te
     Ok([stepped.r#where(&is_touched, &old[0])?].into_iter().chain(new_state).collect())
 }
 
-/// The same as a kernel, which gives only the rows that change. It takes the factors, the indices,
-/// the bounds, the learning rate, `eps`, the pooled gradient, the table and any state.
-struct Step;
+/// The optimiser's step as a kernel, which gives only the rows that change. It takes the factors, the
+/// indices, the bounds, the learning rate, `eps`, the pooled gradient, the table and any state.
+struct StepKernel;
 
 const TABLE: usize = 6;
 
-impl CustomOp for Step {
+impl CustomOp for StepKernel {
     fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
         let patch = |declared: Opaque, input| declared.output_patching(inputs, input);
         (TABLE..inputs.len()).try_fold(Opaque::default().pure(), patch).map(Some)
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        let update = Update {
-            rate: inputs[3].clone(),
-            eps: inputs[4].clone(),
-            state: inputs.get(TABLE + 1).cloned(),
-        };
+        let (rate, eps) = (inputs[3].clone(), inputs[4].clone());
+        let update = Update { rate, eps, state: inputs.get(TABLE + 1).cloned() };
         let step = for_dtype!(inputs[TABLE].dtype(), kernels::step);
         step(&inputs[TABLE], &inputs[0], &inputs[5], [&inputs[1], &inputs[2]], &update)
     }

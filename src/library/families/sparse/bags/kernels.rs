@@ -1,15 +1,18 @@
 //! The CPU's kernels for one table. Each sum has a fixed order, so threads change no result.
 
+use std::iter::zip;
+use std::ops::Range;
+
 use cranegrad::custom::{in_parallel, prefetch};
 use cranegrad::{Elements, Result, Tensor};
 
-use super::entries::{Entries, Use};
 use super::float::{Stored, Wide, for_dtype};
 use super::fused::Update;
+use super::lookups::{Lookups, Use};
 
 /// About how many elements are worth a task.
 const TASK_ELEMENTS: usize = 1 << 16;
-/// How many rows ahead to ask for. Rows lie anywhere, so the processor cannot guess them.
+/// How many rows ahead to prefetch. Rows lie anywhere, so the processor cannot guess them.
 const LOOKAHEAD: usize = 16;
 
 struct Matrix<T> {
@@ -29,6 +32,7 @@ impl<T: cranegrad::Element> Matrix<T> {
     }
 }
 
+/// A borrowed [`Matrix`], which spares inner loops the dereference of its [`Elements`].
 #[derive(Clone, Copy)]
 struct Rows<'a, T> {
     elements: &'a [T],
@@ -54,18 +58,16 @@ fn per_task(items: usize, elements: usize) -> usize {
 
 pub fn pool<T: Stored>(table: &Tensor, factors: &Tensor, bags: [&Tensor; 2]) -> Result<Tensor> {
     let (table, factors) = (Matrix::<T>::new(table)?, factors.as_slice::<T::Wide>()?);
-    let (entries, rows, factors) = (Entries::new(bags, table.rows)?, table.view(), &*factors);
-    let (count, width) = (entries.bags(), table.width.max(1));
-    let per_task = per_task(count, entries.positions(0..count).len() * width);
+    let (lookups, rows, factors) = (Lookups::new(bags, table.rows)?, table.view(), &*factors);
+    let (count, width) = (lookups.bags(), table.width.max(1));
+    let per_task = per_task(count, lookups.positions(0..count).len() * width);
     Tensor::build([count, table.width], |pooled: &mut [T::Wide]| {
         in_parallel(pooled.chunks_mut(per_task * width).enumerate(), |(task, pooled)| {
             for (bag, sums) in (task * per_task..).zip(pooled.chunks_mut(width)) {
-                for Use { row, position, .. } in entries.uses(bag) {
-                    rows.prefetch(entries.row(position + LOOKAHEAD));
+                for Use { row, position, .. } in lookups.uses(bag) {
+                    rows.prefetch(lookups.row(position + LOOKAHEAD));
                     let factor = factors[position];
-                    sums.iter_mut()
-                        .zip(rows.get(row))
-                        .for_each(|(sum, x)| *sum += factor * x.widen());
+                    zip(&mut *sums, rows.get(row)).for_each(|(sum, x)| *sum += factor * x.widen());
                 }
             }
         });
@@ -75,24 +77,20 @@ pub fn pool<T: Stored>(table: &Tensor, factors: &Tensor, bags: [&Tensor; 2]) -> 
 
 pub fn dots<T: Stored>(table: &Tensor, pooled: &Tensor, bags: [&Tensor; 2]) -> Result<Tensor> {
     let (table, pooled) = (Matrix::<T>::new(table)?, Matrix::<T::Wide>::new(pooled)?);
-    let (entries, rows, pooled) = (Entries::new(bags, table.rows)?, table.view(), pooled.view());
-    let (count, own) = (entries.bags(), entries.positions(0..entries.bags()));
+    let (lookups, rows, pooled) = (Lookups::new(bags, table.rows)?, table.view(), pooled.view());
+    let (count, own) = (lookups.bags(), lookups.positions(0..lookups.bags()));
     let per_task = per_task(count, own.len() * table.width);
     Tensor::build(bags[0].shape(), |dots: &mut [T::Wide]| {
         let mut rest = &mut dots[own];
         let tasks = (0..count).step_by(per_task).filter_map(|first| {
             let bags = first..count.min(first + per_task);
-            Some((rest.split_off_mut(..entries.positions(bags.clone()).len())?, bags))
+            Some((rest.split_off_mut(..lookups.positions(bags.clone()).len())?, bags))
         });
         in_parallel(tasks, |(dots, bags)| {
-            for (dot, used) in dots.iter_mut().zip(bags.flat_map(|bag| entries.uses(bag))) {
-                rows.prefetch(entries.row(used.position + LOOKAHEAD));
-                *dot = rows
-                    .get(used.row)
-                    .iter()
-                    .zip(pooled.get(used.bag))
-                    .map(|(x, &g)| x.widen() * g)
-                    .sum();
+            for (dot, used) in dots.iter_mut().zip(bags.flat_map(|bag| lookups.uses(bag))) {
+                rows.prefetch(lookups.row(used.position + LOOKAHEAD));
+                let pairs = zip(rows.get(used.row), pooled.get(used.bag));
+                *dot = pairs.map(|(x, &g)| x.widen() * g).sum();
             }
         });
         Ok(())
@@ -110,7 +108,7 @@ struct Gradient<W> {
 
 impl<W: Wide> Gradient<W> {
     fn new(factors: &Tensor, pooled: &Tensor, bags: [&Tensor; 2], rows: usize) -> Result<Self> {
-        let uses = Entries::new(bags, rows)?.by_row();
+        let uses = Lookups::new(bags, rows)?.by_row();
         let is_first = |&at: &usize| at == 0 || uses[at - 1].row != uses[at].row;
         let starts = (0..uses.len()).filter(is_first).chain([uses.len()]).collect();
         Ok(Gradient { uses, starts, factors: factors.as_slice()?, pooled: Matrix::new(pooled)? })
@@ -129,8 +127,8 @@ impl<W: Wide> Gradient<W> {
         per_task(self.len(), self.uses.len() * self.pooled.width)
     }
 
-    /// Shows `visit` the row and the gradient of each of these `numbers`.
-    fn for_each(&self, numbers: std::ops::Range<usize>, mut visit: impl FnMut(usize, usize, &[W])) {
+    /// Calls `visit(number, row, gradient)` for each of these `numbers` among the used rows.
+    fn for_each(&self, numbers: Range<usize>, mut visit: impl FnMut(usize, usize, &[W])) {
         let (factors, pooled) = (&*self.factors, self.pooled.view());
         let mut sums = vec![W::default(); pooled.width];
         for number in numbers {
@@ -171,7 +169,7 @@ pub fn spread<T: Stored>(
     })
 }
 
-/// The patch of the table, and that of any state.
+/// The rows that an optimiser's step changes and their new values, for the table and for any state.
 pub fn step<T: Stored>(
     table: &Tensor,
     factors: &Tensor,
@@ -182,8 +180,8 @@ pub fn step<T: Stored>(
     let table = Matrix::<T>::new(table)?;
     let gradient = Gradient::<T::Wide>::new(factors, pooled, bags, table.rows)?;
     let (rate, eps) = (update.rate.item::<T::Wide>()?, update.eps.item::<T::Wide>()?);
-    let (count, width, per_task, old) =
-        (gradient.len(), table.width, gradient.per_task(), table.view());
+    let (count, per_task) = (gradient.len(), gradient.per_task());
+    let (old, width) = (table.view(), table.width);
     let rows: Vec<_> =
         (0..count).filter_map(|number| gradient.row(number)).map(|row| row as i64).collect();
     let read_state = |state: &Tensor| for_dtype!(state.dtype(), read)(state, &rows);
@@ -191,26 +189,20 @@ pub fn step<T: Stored>(
 
     let values = Tensor::build([count, width], |values: &mut [T]| {
         let mut states = state.chunks_mut(per_task);
-        let tasks = values
-            .chunks_mut(per_task * width.max(1))
-            .enumerate()
-            .map(|task| (task, states.next()));
-        in_parallel(tasks, |((task, values), mut state)| {
+        let tasks = values.chunks_mut(per_task * width.max(1)).enumerate();
+        in_parallel(tasks.map(|task| (task, states.next())), |((task, values), mut state)| {
             let first = task * per_task;
             gradient.for_each(first..count.min(first + per_task), |number, row, sums| {
                 old.prefetch(rows.get(number + LOOKAHEAD).map(|&row| row as usize));
-                let rate = state
-                    .as_mut()
-                    .map_or(rate, |state| rate / (adagrad(&mut state[number - first], sums) + eps));
-                let new = old
-                    .get(row)
-                    .iter()
-                    .zip(sums)
-                    .map(|(x, &sum)| T::narrow(x.widen() - sum * rate));
-                values[(number - first) * width..]
-                    .iter_mut()
-                    .zip(new)
-                    .for_each(|(out, new)| *out = new);
+                let rate = match &mut state {
+                    Some(state) => rate / (adagrad(&mut state[number - first], sums) + eps),
+                    None => rate,
+                };
+                for (new, (x, &sum)) in
+                    zip(&mut values[(number - first) * width..], zip(old.get(row), sums))
+                {
+                    *new = T::narrow(x.widen() - sum * rate);
+                }
             });
         });
         Ok(())

@@ -3,10 +3,10 @@
 //! Each table is pooled by a call of its own, into a weighted sum. A mean divides that afterwards,
 //! where it fuses with joining the tables' columns.
 
-mod entries;
 mod float;
 mod fused;
 mod kernels;
+mod lookups;
 mod options;
 mod sums;
 
@@ -15,8 +15,7 @@ use cranegrad::{BagMode, DType, Result, Tensor};
 
 pub use options::{BagOptions, Optimizer};
 
-use super::super::rules::require;
-use super::check_integers;
+use super::{check_integers, owners, require, scalar, select_rows};
 use sums::Bags;
 
 const NAME: &str = "table_batched_embedding_bag";

@@ -4,9 +4,9 @@ use std::str::FromStr;
 
 use cranegrad::{BagMode, DType, Error, ErrorKind, Result, Tensor};
 
-use super::super::super::rules::{require, scalar};
 use super::float::is_stored;
 use super::fused::Update;
+use super::{require, scalar};
 
 /// How backward updates a row whose gradient, summed over the batch, is `G`. It parses from `sgd`
 /// and `rowwise_adagrad`.
@@ -82,7 +82,8 @@ impl BagOptions {
         Self { learning_rate: Some(learning_rate.into()), ..self }
     }
 
-    /// The same, for Adagrad. By default 1e-8.
+    /// What Adagrad adds to its denominator: a number or a tensor of rank 0, which must be finite and
+    /// at least 0. By default 1e-8.
     pub fn eps(self, eps: impl Into<Tensor>) -> Self {
         Self { eps: eps.into(), ..self }
     }
@@ -92,7 +93,7 @@ impl BagOptions {
         Self { state: state.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// What each of the `indices` counts for, in the dtype that tables of `dtype` are summed in.
+    /// The weight of each of the `indices`, in the dtype that tables of `dtype` are summed in.
     pub(super) fn factors(&self, indices: &Tensor, dtype: DType) -> Result<Tensor> {
         let (is_sum, wide) = (self.mode == BagMode::Sum, dtype.widened());
         require!(is_sum || self.mode == BagMode::Mean, Argument, "the mode must be sum or mean");
@@ -100,17 +101,14 @@ impl BagOptions {
             return Tensor::ones(indices.sizes(), wide);
         };
         require!(is_sum, Argument, "only a sum takes per-sample weights");
-        require!(
-            factors.sizes() == indices.sizes(),
-            Shape,
-            "each index needs one per-sample weight"
-        );
+        let are_paired = factors.sizes() == indices.sizes();
+        require!(are_paired, Shape, "each index needs one per-sample weight");
         let fits = [dtype, wide].contains(&factors.dtype());
         require!(fits, DType, "the per-sample weights must be {dtype}, not {}", factors.dtype());
         factors.to(wide)
     }
 
-    /// One for each of the `tables`, or without an optimizer, none.
+    /// The update of each of the `tables`. Without an optimizer there are none.
     pub(super) fn updates(&self, tables: &[Tensor]) -> Result<Vec<Update>> {
         let Some(optimizer) = self.optimizer else { return Ok(Vec::new()) };
         let Some(rate) = &self.learning_rate else {
@@ -123,17 +121,11 @@ impl BagOptions {
         if optimizer == Optimizer::Sgd {
             return Ok(tables.iter().map(|_| update(None)).collect());
         }
-        require!(
-            self.state.len() == tables.len(),
-            Argument,
-            "Adagrad needs a state for each table"
-        );
+        let is_complete = self.state.len() == tables.len();
+        require!(is_complete, Argument, "Adagrad needs a state for each table");
         let with_state = |(table, state): (&Tensor, &Tensor)| {
-            require!(
-                state.sizes() == [table.size(0)?],
-                Shape,
-                "a state must have one element for each row of its table"
-            );
+            let fits = state.sizes() == [table.size(0)?];
+            require!(fits, Shape, "a state must have one element for each row of its table");
             require!(is_stored(state.dtype()), DType, "a state must be f16, bf16, f32 or f64");
             Ok(update(Some(state.clone())))
         };

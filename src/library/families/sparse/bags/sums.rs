@@ -1,6 +1,6 @@
 //! Pooling one table, and its two gradients.
 //!
-//! All three are partial derivatives of one form, which is linear in each of its three arguments:
+//! All three are partial derivatives of one trilinear form:
 //!
 //! ```text
 //! Σ factors[n] · dot(table[indices[n]], pooled[bag of n])
@@ -11,9 +11,8 @@
 use cranegrad::custom::{Attributes, Context, CustomOp, Direction, Opaque};
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::super::{owners, select_rows};
 use super::float::for_dtype;
-use super::{NAME, kernels};
+use super::{NAME, kernels, owners, select_rows};
 
 /// The bags of one table.
 #[derive(Clone)]
@@ -56,28 +55,19 @@ impl Bags {
         dtype: DType,
     ) -> Result<Tensor> {
         if self.has_kernels {
-            return self.kernel(
-                Unknown::Table,
-                dtype,
-                vec![rows, pooled.size(1)?],
-                [factors, pooled],
-            );
+            let shape = vec![rows, pooled.size(1)?];
+            return self.kernel(Unknown::Table, dtype, shape, [factors, pooled]);
         }
         let masked = Masked::new(self, &rows)?;
-        masked
-            .scatter(&rows, &masked.rows, &masked.rows_of(pooled, &masked.bags)?, factors)?
-            .to(dtype)
+        let terms = masked.rows_of(pooled, &masked.bags)?;
+        masked.scatter(&rows, &masked.rows, &terms, factors)?.to(dtype)
     }
 
     /// The gradient of the factors. It is zero at the indices of other tables.
     pub fn dots(&self, table: &Tensor, pooled: &Tensor) -> Result<Tensor> {
         if self.has_kernels {
-            return self.kernel(
-                Unknown::Factors,
-                pooled.dtype(),
-                self.indices.sizes(),
-                [table, pooled],
-            );
+            let shape = self.indices.sizes();
+            return self.kernel(Unknown::Factors, pooled.dtype(), shape, [table, pooled]);
         }
         let masked = Masked::new(self, &table.size(0)?)?;
         let rows = masked.rows_of(&table.to(pooled.dtype())?, &masked.rows)?;
@@ -154,7 +144,7 @@ enum Unknown {
 struct Partial {
     unknown: Unknown,
     dtype: DType,
-    /// The traceable backward has none to declare.
+    /// The shape of the result, or `None` for the op that stands in during backward, which is traceable.
     output: Option<Vec<Size>>,
 }
 
@@ -180,12 +170,10 @@ impl CustomOp for Partial {
         Ok(vec![match self.unknown {
             Unknown::Pooled => for_dtype!(a.dtype(), kernels::pool)(a, b, bags)?,
             Unknown::Factors => for_dtype!(a.dtype(), kernels::dots)(a, b, bags)?,
-            Unknown::Table => for_dtype!(self.dtype, kernels::spread)(
-                a,
-                b,
-                bags,
-                inputs[4].item::<i64>()? as usize,
-            )?,
+            Unknown::Table => {
+                let rows = inputs[4].item::<i64>()? as usize;
+                for_dtype!(self.dtype, kernels::spread)(a, b, bags, rows)?
+            }
         }])
     }
 
@@ -207,19 +195,16 @@ impl CustomOp for Partial {
             (Unknown::Table, 0) => bags.dots(g, b),
             (Unknown::Table, _) => bags.pool(g, a),
         };
+        let is_needed = |input| input < 2 && context.needs_grad(input);
         (0..saved.len())
-            .map(|input| {
-                (input < 2 && context.needs_grad(input)).then(|| gradient(input)).transpose()
-            })
+            .map(|input| is_needed(input).then(|| gradient(input)).transpose())
             .collect()
     }
 
     fn jvp(&self, context: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
         let (saved, shape, bags) = (context.saved(), &context.shapes()[0], saved_bags(context));
         let mut sum = Tensor::zeros(shape, self.dtype)?;
-        for (input, operands) in
-            [[&tangents[0], &saved[1]], [&saved[0], &tangents[1]]].into_iter().enumerate()
-        {
+        for (input, operands) in [(0, [&tangents[0], &saved[1]]), (1, [&saved[0], &tangents[1]])] {
             if context.needs_grad(input) {
                 sum = sum.add(bags.kernel(self.unknown, self.dtype, shape.clone(), operands)?)?;
             }

@@ -9,13 +9,13 @@ use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// The statistics of a norm along some dims, which they keep with size 1.
-pub(in crate::library::ops) struct Moments {
+pub(super) struct Moments {
     /// The mean, with no gradient.
     pub mean: Tensor,
     scale: Tensor,
     /// The deviations from the exact mean, times `scale`.
     deviations: Tensor,
-    /// The mean of their squares.
+    /// The mean of the squares of `deviations`.
     mean_square: Tensor,
     eps: f64,
 }
@@ -23,7 +23,7 @@ pub(in crate::library::ops) struct Moments {
 impl Moments {
     /// Takes two passes over `x`, which is `f32` or `f64`.
     pub fn of(x: &Tensor, dims: &[i64], eps: f64) -> Result<Moments> {
-        let Span { centre, radius } = Span::of(x, dims)?;
+        let Spread { centre, radius } = Spread::of(x, dims)?;
         let scale = unit_scale(&radius, eps)?;
         let shifted = x.sub(&centre)?.mul(&scale)?;
         // This is only the rounding error of the centre, so its square cancels little.
@@ -53,29 +53,21 @@ pub(super) fn rms_normalised(x: &Tensor, dims: &[i64], eps: f64) -> Result<Tenso
 }
 
 /// The variance along `dims`, which it keeps, in `f64`.
-pub(in crate::library::ops) fn variance(
-    x: &Tensor,
-    dims: &[i64],
-    correction: f64,
-) -> Result<Tensor> {
+pub(super) fn variance(x: &Tensor, dims: &[i64], correction: f64) -> Result<Tensor> {
     // In `f64`, equal narrower floats have an exact sum, and no square is out of range.
     let x = match x.dtype() {
-        DType::F64 => x.sub(Span::of(x, dims)?.centre)?,
+        DType::F64 => x.sub(Spread::of(x, dims)?.centre)?,
         _ => x.to(DType::F64)?,
     };
     two_pass_variance(&x, dims, correction)
 }
 
-/// The root of [`variance`], which may be in range where that is not.
-pub(in crate::library::ops) fn deviation(
-    x: &Tensor,
-    dims: &[i64],
-    correction: f64,
-) -> Result<Tensor> {
+/// The square root of [`variance`], which may be finite where the variance overflows.
+pub(super) fn deviation(x: &Tensor, dims: &[i64], correction: f64) -> Result<Tensor> {
     if x.dtype() != DType::F64 {
         return root(&variance(x, dims, correction)?);
     }
-    let Span { centre, radius } = Span::of(x, dims)?;
+    let Spread { centre, radius } = Spread::of(x, dims)?;
     let scale = unit_scale(&radius, 0.0)?;
     let shifted = x.sub(centre)?.mul(&scale)?;
     root(&two_pass_variance(&shifted, dims, correction)?)?.div(scale)
@@ -93,15 +85,15 @@ fn root(variance: &Tensor) -> Result<Tensor> {
 }
 
 /// Where the values along some dims lie. Neither part has a gradient.
-struct Span {
-    /// Their mean, but for rounding. If they are equal, it is exactly their value.
+struct Spread {
+    /// The mean, up to rounding. If the values are equal, it is exactly their value.
     centre: Tensor,
     /// Half the distance from the smallest to the largest.
     radius: Tensor,
 }
 
-impl Span {
-    fn of(x: &Tensor, dims: &[i64]) -> Result<Span> {
+impl Spread {
+    fn of(x: &Tensor, dims: &[i64]) -> Result<Spread> {
         let (x, axes) = (x.detach()?, x.axes(dims)?);
         let mean = x.mean(dims, true)?;
         let low = x.reduce(ReduceOp::Min, &axes, true)?;
@@ -109,7 +101,7 @@ impl Span {
         let radius = high.mul(0.5)?.sub(low.mul(0.5)?)?;
         // A sum that has rounded or overflowed can put the mean outside.
         let is_inside = mean.ge(&low)?.logical_and(mean.le(&high)?)?;
-        Ok(Span { centre: is_inside.choose(mean, high.sub(&radius)?)?, radius })
+        Ok(Spread { centre: is_inside.choose(mean, high.sub(&radius)?)?, radius })
     }
 }
 

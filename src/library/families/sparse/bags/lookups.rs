@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use cranegrad::{Elements, Error, ErrorKind, Result, Tensor};
+use cranegrad::{Elements, Result, Tensor};
+
+use super::require;
 
 /// The bags of one table, whose indices have been checked.
-pub struct Entries {
+pub struct Lookups {
     indices: Elements<i64>,
     bounds: Elements<i64>,
 }
@@ -14,23 +16,21 @@ pub struct Entries {
 #[derive(Clone, Copy, Default)]
 pub struct Use {
     pub row: usize,
-    /// Among all the indices.
+    /// The position among the indices of all the tables.
     pub position: usize,
     pub bag: usize,
 }
 
-impl Entries {
+impl Lookups {
     /// For a table of `rows` rows. The bounds must be sorted, and within the indices.
-    pub fn new([indices, bounds]: [&Tensor; 2], rows: usize) -> Result<Entries> {
-        let entries = Entries { indices: indices.as_slice()?, bounds: bounds.as_slice()? };
-        let own = &entries.indices[entries.positions(0..entries.bags())];
-        match own.iter().find(|&&index| index as u64 >= rows as u64) {
-            Some(index) => Err(Error::new(
-                ErrorKind::Index,
-                format_args!("index {index} is out of range for a table of {rows} rows"),
-            )),
-            None => Ok(entries),
+    pub fn new([indices, bounds]: [&Tensor; 2], rows: usize) -> Result<Lookups> {
+        let lookups = Lookups { indices: indices.as_slice()?, bounds: bounds.as_slice()? };
+        let own = &lookups.indices[lookups.positions(0..lookups.bags())];
+        for &index in own {
+            let is_inside = (index as u64) < rows as u64;
+            require!(is_inside, Index, "index {index} is out of range for a table of {rows} rows");
         }
+        Ok(lookups)
     }
 
     pub fn bags(&self) -> usize {
@@ -69,7 +69,10 @@ impl Entries {
             let digit = |used: &Use| (used.row >> shift) % (1 << DIGIT_BITS);
             let mut places = [0; 1 << DIGIT_BITS];
             uses.iter().for_each(|used| places[digit(used)] += 1);
-            places.iter_mut().fold(0, |start, place| start + std::mem::replace(place, start));
+            let mut start = 0;
+            for place in &mut places {
+                start += std::mem::replace(place, start);
+            }
             for used in &uses {
                 sorted[places[digit(used)]] = *used;
                 places[digit(used)] += 1;

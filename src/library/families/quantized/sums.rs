@@ -1,4 +1,4 @@
-//! The exact sums of an 8-bit product, by either of two routes.
+//! The exact sums of an 8-bit matmul, by either of two routes.
 //!
 //! Neither route has a broadcasting rule of its own. The traceable one leaves it to `matmul`, and
 //! the kernel is handed a table of which matrices to multiply, which an `add` has broadcast.
@@ -21,7 +21,7 @@ pub fn sums(
     if is_opaque_welcome([left, right, bias]) {
         let pairing = pairing(left, right)?;
         let inputs = [left, right, zero_points[0], zero_points[1], bias, &pairing];
-        return Ok(Int8Product.call(inputs)?.remove(0));
+        return Ok(Int8Matmul.call(inputs)?.remove(0));
     }
     let dtype = if left.size(-1)? <= I32_DEPTH { DType::I32 } else { DType::I64 };
     let centred = |x: &Tensor, zero_point| x.to(dtype)?.sub(zero_point);
@@ -29,21 +29,21 @@ pub fn sums(
     product.to(DType::I64)?.add(bias)?.to(DType::F32)
 }
 
-/// For each matrix of the result, `l * (the number of right matrices) + r`, if it is the product of
+/// For each matrix of the result, `l * (the number of right matrices) + r`, if it is the matmul of
 /// the left matrix `l` and the right matrix `r`.
 fn pairing(left: &Tensor, right: &Tensor) -> Result<Tensor> {
     let numbered = |x: &Tensor| {
         let batch = &x.sizes()[..x.rank() - 2];
-        Tensor::arange(batch.iter().fold(Size::from(1), |count, size| count * size))?.reshape(batch)
+        Tensor::arange(batch.iter().product::<Size>())?.reshape(batch)
     };
     let (left, right) = (numbered(left)?, numbered(right)?);
     left.mul(right.numel().to_tensor()?)?.add(right)
 }
 
 /// Takes the two operands, their zero points, the bias and the [`pairing`].
-struct Int8Product;
+struct Int8Matmul;
 
-impl CustomOp for Int8Product {
+impl CustomOp for Int8Matmul {
     fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
         let shape = [inputs[5].sizes(), vec![inputs[0].size(-2)?, inputs[1].size(-1)?]].concat();
         // SAFETY: the kernel only reads its inputs.

@@ -1,27 +1,27 @@
-//! The product of a matrix and the unscaled weight, by the traceable routes.
+//! The matmul of a matrix and the unscaled weight, by the traceable routes.
 
 use cranegrad::custom::{Attributes, Context, CustomOp, Direction, is_opaque_welcome};
 use cranegrad::{Result, Tensor};
 
 use super::blocks;
-use super::kernel::Kernel;
+use super::kernel::GemvKernel;
 use super::packing::Packing;
 
 pub(super) const NAME: &str = "aqlm_linear";
 
-/// From the input `[rows, in]`, the codes and the codebooks, to `[rows, out]`. It saves only those,
+/// From the input `[rows, in]`, the codes and the codebooks, to `[rows, out]`. It saves only its inputs,
 /// so backward decodes the weight again.
 #[derive(Clone, Copy)]
-pub(super) struct Product {
+pub(super) struct AqlmMatmul {
     pub is_gemv: bool,
     pub packing: Option<Packing>,
 }
 
-impl CustomOp for Product {
+impl CustomOp for AqlmMatmul {
     fn route(&self, direction: Direction, inputs: &[Tensor]) -> Result<Option<Box<dyn CustomOp>>> {
         let may_switch =
             direction == Direction::Forward && self.is_gemv && is_opaque_welcome(inputs);
-        Ok((may_switch && Kernel::takes(&inputs[2])?).then(|| Box::new(Kernel(*self)) as _))
+        Ok((may_switch && GemvKernel::takes(&inputs[2])?).then(|| Box::new(GemvKernel(*self)) as _))
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
@@ -34,8 +34,8 @@ impl CustomOp for Product {
 
     fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let (saved, grad) = (context.saved(), &grads[0]);
-        let (input, codes, codebooks) =
-            (&saved[0], Packing::undo(self.packing, &saved[1])?, &saved[2]);
+        let (input, codebooks) = (&saved[0], &saved[2]);
+        let codes = Packing::undo(self.packing, &saved[1])?;
         let blocks = blocks::decode(&codes, codebooks)?;
         let by_input = || grad.matmul(&blocks::joined(&blocks)?);
         let by_codebooks = || {
