@@ -81,7 +81,7 @@ pub(crate) struct Job<'a, S: Simd> {
 }
 
 /// # Safety
-/// As for [`Product::run`], with the block and the operands swapped if it is done transposed.
+/// The contract of [`Product::run`] must hold, with the sides swapped if the matmul is transposed.
 pub(crate) unsafe fn run<S: Simd>(
     matmul: &Product,
     block: &Block,

@@ -21,7 +21,7 @@ impl Tensor {
             let has_matrix = tensors.iter().any(|x| x.rank() > 1);
             let is_void = |x: &Tensor| matches!(x.extents(), [len] if *len == 0);
             let dim = if tensors.iter().all(is_void) { 0 } else { dim };
-            // Among vectors alone none is skipped, so that deferred work has one structure for all lengths.
+            // Among vectors none is skipped, so that deferred work has one structure for all lengths.
             let is_skipped =
                 |x: &Tensor| has_matrix && matches!(x.extents(), [len] if equal(len, 0));
             let first = tensors.iter().find(|x| !is_skipped(x)).expect("a matrix is not skipped");
