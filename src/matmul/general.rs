@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::pack::{MAX_SIDE, Panels, Part, pack};
 use crate::simd::{MAX_LANES, Simd, vectorised};
 use crate::tile::{self, Left, ROWS, Steps, Tile, put};
-use crate::{Block, Element, Operand, Output, Product, Vectors, thin};
+use crate::{Block, Element, Operand, Output, Matmul, Vectors, thin};
 
 /// The most columns of a matmul that is done transposed.
 pub(crate) const NARROW: usize = 64;
@@ -31,7 +31,7 @@ pub(crate) struct ScratchLayout {
 }
 
 impl ScratchLayout {
-    pub fn of(matmul: &Product) -> ScratchLayout {
+    pub fn of(matmul: &Matmul) -> ScratchLayout {
         let [left, right] = &matmul.operands;
         let (rows, columns, depth) = (left.kept.len(), right.kept.len(), left.summed.len());
         let in_panels = |len: usize| {
@@ -55,7 +55,7 @@ impl ScratchLayout {
 }
 
 /// A slab takes about a quarter of the L2 cache that processors with these vectors have.
-fn slab_columns(matmul: &Product) -> usize {
+fn slab_columns(matmul: &Matmul) -> usize {
     let singles = if matmul.vectors == Vectors::Avx512 { 256 } else { 128 };
     if matmul.operands[0].element == Element::F64 { singles / 2 } else { singles }
 }
@@ -74,16 +74,16 @@ pub(crate) fn split(
 
 /// One call's operands, swapped if the matmul is done transposed, and the scratch to pack them in.
 pub(crate) struct Job<'a, S: Simd> {
-    pub matmul: &'a Product,
+    pub matmul: &'a Matmul,
     pub bases: [*const u8; 2],
     pub left_scratch: *mut S::Float,
     right_scratch: *mut S::Float,
 }
 
 /// # Safety
-/// The contract of [`Product::run`] must hold, with the sides swapped if the matmul is transposed.
+/// The contract of [`Matmul::run`] must hold, with the sides swapped if the matmul is transposed.
 pub(crate) unsafe fn run<S: Simd>(
-    matmul: &Product,
+    matmul: &Matmul,
     block: &Block,
     bases: [*const u8; 2],
     out: Output,

@@ -4,7 +4,7 @@
 //! `f16` and `bf16` in place, takes rows and columns that each count through several dims, so that
 //! im2col needs no copy, and allocates nothing.
 //!
-//! The order of each sum depends only on the [`Product`] and on the [`Block`]'s depth. So the bits
+//! The order of each sum depends only on the [`Matmul`] and on the [`Block`]'s depth. So the bits
 //! do not depend on how rows and columns are divided among threads.
 
 mod axis;
@@ -72,7 +72,7 @@ pub struct Output<T = u8> {
 
 /// A matmul of known sizes, and the route that it takes.
 #[derive(Clone, Debug)]
-pub struct Product {
+pub struct Matmul {
     /// The left operand and the right, of the transposed matmul if that is done instead.
     operands: [Operand; 2],
     is_transposed: bool,
@@ -80,9 +80,9 @@ pub struct Product {
     vectors: Vectors,
 }
 
-impl Product {
+impl Matmul {
     /// The matmul of `left` and `right`, whose summed axes have one length.
-    pub fn new(left: Operand, right: Operand, vectors: Vectors) -> Product {
+    pub fn new(left: Operand, right: Operand, vectors: Vectors) -> Matmul {
         let [m, n, k] = [&left.kept, &right.kept, &left.summed].map(Axis::len);
         // Packing the right operand costs most if that transposes it or gathers it from many runs.
         // With few rows, the small left one then takes its place.
@@ -93,7 +93,7 @@ impl Product {
         let is_transposed = !thin::suits(&left, &right)
             && (thin::suits(&right, &left) || (has_few_rows && is_hard_to_pack));
         let operands = if is_transposed { [right, left] } else { [left, right] };
-        Product {
+        Matmul {
             is_thin: thin::suits(&operands[0], &operands[1]),
             operands,
             is_transposed,
@@ -112,7 +112,7 @@ impl Product {
     /// # Safety
     /// The processor must have the matmul's vectors. The block must lie within the axes, and each
     /// element that it names must be readable. Nothing else may use the block's part of the output,
-    /// nor the scratch, which starts on a cache line and has [`Product::scratch_bytes`].
+    /// nor the scratch, which starts on a cache line and has [`Matmul::scratch_bytes`].
     pub unsafe fn run(
         &self,
         mut block: Block,

@@ -44,7 +44,7 @@ struct Pass<T> {
 }
 
 /// # Safety
-/// The contract of [`Product::run`](crate::Product::run) must hold, for a matmul that [`suits`].
+/// The contract of [`Matmul::run`](crate::Matmul::run) must hold, for a matmul that [`suits`].
 pub(crate) unsafe fn run<S: Simd>(job: &Job<S>, block: &Block, out: Output<S::Float>) {
     let ([rows, columns], right) = (&block.kept, &job.matmul.operands[1]);
     let [across, along] = [&right.kept, &right.summed].map(|axis| axis.stride().expect("it suits"));

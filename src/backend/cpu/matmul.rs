@@ -31,7 +31,7 @@ const MAX_PARTS: usize = 16;
 
 /// A batch of matmuls.
 pub(super) struct Matrices {
-    kernel: blocked::Product,
+    kernel: blocked::Matmul,
     batch: Vec<usize>,
     /// `m`, `n` and `k`.
     pub sizes: [usize; 3],
@@ -67,7 +67,7 @@ impl Matrices {
             InstructionSet::Avx512 => Vectors::Avx512,
         };
         Ok(Matrices {
-            kernel: blocked::Product::new(left.0, right.0, vectors),
+            kernel: blocked::Matmul::new(left.0, right.0, vectors),
             batch: matmul.batch.iter().map(size).collect::<Result<_>>()?,
             sizes: [size(&matmul.m)?, size(&matmul.n)?, size(&matmul.k)?],
             places: [left.1, right.1],

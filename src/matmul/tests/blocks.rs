@@ -1,6 +1,6 @@
 //! Every route, with each set of vectors that this processor has, against plain loops.
 
-use cranegrad_matmul::{Axis, Block, Element, Operand, Output, Product, Vectors};
+use cranegrad_matmul::{Axis, Block, Element, Operand, Output, Matmul, Vectors};
 use half::{bf16, f16};
 use proptest::prelude::*;
 
@@ -117,7 +117,7 @@ proptest! {
             memory.as_ptr().cast::<u8>().wrapping_offset(first * element.bytes() as isize)
         };
         for vectors in available() {
-            let matmul = Product::new(left.clone(), right.clone(), vectors);
+            let matmul = Matmul::new(left.clone(), right.clone(), vectors);
             let (mut out, lines) = (encoded(&before, result), matmul.scratch_bytes() / 64);
             let mut scratch = vec![Line([0xff; 64]); lines + 4];
             let block = Block { kept: [rows.clone(), columns.clone()], depth: depth.clone() };
