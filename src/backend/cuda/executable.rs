@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use super::code::Variant;
-use super::schedule::{Code, Schedule};
+use super::schedule::{LoadedKernel, Schedule};
+use super::variant::Variant;
 use crate::error::Result;
 use crate::lower::plan::{Arena, BufferId, Plan, Step};
 use crate::runtime::cache::Cache;
@@ -14,7 +14,7 @@ use crate::runtime::device::Architecture;
 use crate::runtime::driver::Gpu;
 use crate::runtime::memory::Array;
 
-/// What a vector access needs.
+/// The alignment in bytes that a vector access needs.
 const ALIGNMENT: u64 = 16;
 
 /// Code is emitted and loaded when sizes first call for it, before that run starts.
@@ -22,10 +22,10 @@ pub(crate) struct Executable {
     pub plan: Plan,
     pub architecture: Architecture,
     used_up: BTreeSet<BufferId>,
-    /// For each input, whether it can come as a parameter.
+    /// For each input, whether it can be passed by value, as a kernel's parameter.
     scalars: Vec<bool>,
-    /// By the number of its step.
-    pub(super) codes: Mutex<FxHashMap<(usize, Variant), Arc<Code>>>,
+    /// The kernels that have been loaded, by the number of their step and their variant.
+    pub(super) loaded: Mutex<FxHashMap<(usize, Variant), Arc<LoadedKernel>>>,
     schedules: Cache<Schedule>,
 }
 
@@ -43,14 +43,8 @@ impl Executable {
         let inputs = plan.interface.inputs.iter().enumerate();
         let scalars =
             inputs.map(|(input, (ty, _))| ty.rank() == 0 && !in_memory.contains(&input)).collect();
-        Executable {
-            plan,
-            architecture,
-            used_up,
-            scalars,
-            codes: Mutex::default(),
-            schedules: Cache::new(16),
-        }
+        let schedules = Cache::new(16);
+        Executable { plan, architecture, used_up, scalars, loaded: Mutex::default(), schedules }
     }
 
     /// Whether a run writes into this input, if nothing else holds it.
@@ -58,7 +52,7 @@ impl Executable {
         self.used_up.contains(&input)
     }
 
-    /// Whether this buffer is an input that a run can take from the host's memory.
+    /// Whether this buffer is an input that a run can take from CPU memory.
     pub fn is_scalar(&self, buffer: BufferId) -> bool {
         self.scalars.get(buffer) == Some(&true)
     }
@@ -73,15 +67,15 @@ impl Executable {
     pub fn modules(&self, symbols: &[i64]) -> Result<Vec<String>> {
         let mut modules = Vec::new();
         for step in &self.plan.steps {
-            if let Some(choice) = self.choose(step, symbols, |_| true)? {
-                modules.push(self.emit(step, choice.variant).text);
+            if let Some(config) = self.choose(step, symbols, |_| true)? {
+                modules.push(self.emit(step, config.variant).text);
             }
         }
         Ok(modules)
     }
 
-    /// Starts the plan on `gpu`, where all `inputs` but scalars are. It waits only to learn whether a
-    /// check has failed.
+    /// Starts the plan on `gpu`, which must hold all `inputs` but the scalars. This waits for the GPU only
+    /// to learn whether a check has failed.
     pub fn run(
         &self,
         gpu: &'static Gpu,
@@ -95,9 +89,8 @@ impl Executable {
         }
         let unaligned: Vec<_> =
             (0..inputs.len()).filter(|&input| !is_aligned(&inputs[input])).collect();
-        let serves =
-            |own: &Schedule| (own.symbols == symbols && own.unaligned == unaligned).then_some(());
-        let schedule = match self.schedules.find(serves) {
+        let serves = |known: &Schedule| known.symbols == symbols && known.unaligned == unaligned;
+        let schedule = match self.schedules.find(|known| serves(known).then_some(())) {
             Some((schedule, ())) => schedule,
             None => self.schedules.insert(Schedule::new(self, gpu, symbols, unaligned)?),
         };

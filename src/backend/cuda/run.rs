@@ -1,7 +1,7 @@
 //! One run of a plan on a GPU: its memory, and its launches in order.
 //!
-//! All memory is taken before the first launch. Kernels go on past a bad index, so whether there was one
-//! is asked before each opaque call, and at the end.
+//! All memory is allocated before the first launch. Kernels go on past a bad index, so their report of
+//! faults is read before each opaque call, and at the end.
 
 use std::sync::Arc;
 
@@ -9,8 +9,8 @@ use cranegrad_ir::Scalar;
 use smallvec::SmallVec;
 
 use super::executable::is_aligned;
-use super::schedule::{Schedule, Start};
-use crate::backend::cuda::ptx::{FAULT_WORDS, Parameter};
+use super::schedule::{ReadyLaunch, Schedule};
+use crate::backend::cuda::ptx::{FAULT_WORDS, Parameter, table_bytes};
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Home, Opaque, Plan, Step};
 use crate::runtime::driver::{Argument, Gpu};
@@ -20,19 +20,19 @@ use crate::runtime::{activity, profile};
 
 const FAULT_BYTES: usize = 8 * FAULT_WORDS;
 
-struct Run<'a> {
+struct GpuRun<'a> {
     plan: &'a Plan,
     gpu: &'static Gpu,
     schedule: &'a Schedule,
-    /// For each buffer that is not in the arena, once it exists.
+    /// The array of each buffer that is not in the arena, once it exists.
     arrays: Vec<Option<Array>>,
-    /// The addresses of the arena, of a step's scratch and its table, and of the report of a fault.
+    /// The addresses of the arena, of a step's scratch and parameter table, and of the report of faults.
     arena: u64,
     scratch: u64,
     table: u64,
     fault: u64,
     /// Whether a kernel with checks has started since the report was last read.
-    may_have_failed: bool,
+    must_check: bool,
 }
 
 /// # Safety
@@ -48,26 +48,28 @@ pub(super) unsafe fn run(
     let array = |(buffer, home): (usize, &Home)| match (home, recycled.get(&buffer)) {
         (_, Some(&input)) => Ok(Some(inputs[input].clone())),
         (Home::Input, _) => Ok(Some(inputs[buffer].clone())),
-        (&Home::Own(bytes), _) => Buffer::on(Some(gpu), bytes).map(|own| {
+        (&Home::Own(bytes), _) => {
+            let memory = Arc::new(Buffer::on(Some(gpu), bytes)?);
             let dtype = plan.buffers[buffer].dtype;
+            let dims = Dims::from_elem(bytes / dtype.bytes(), 1);
             // SAFETY: the array is not read, lent or returned until the steps that fill it have started.
-            Some(unsafe {
-                Array::from_buffer(Arc::new(own), dtype, Dims::from_elem(bytes / dtype.bytes(), 1))
-            })
-        }),
+            Ok(Some(unsafe { Array::from_buffer(memory, dtype, dims) }))
+        }
         _ => Ok(None),
     };
     let arrays = schedule.arena.homes.iter().enumerate().map(array).collect::<Result<_>>()?;
 
-    let most =
-        |bytes: fn(&Start) -> usize| schedule.starts.iter().flatten().map(bytes).max().unwrap_or(0);
-    let parts =
-        [schedule.arena.bytes, most(|start| start.scratch_bytes), most(table_bytes), FAULT_BYTES];
+    let launches = || schedule.launches.iter().flatten();
+    let scratch_bytes = launches().map(|launch| launch.scratch_bytes).max().unwrap_or(0);
+    let table_bytes = launches().map(|x| table_bytes(&x.kernel.parameters)).max().unwrap_or(0);
+    let parts = [schedule.arena.bytes, scratch_bytes, table_bytes, FAULT_BYTES];
     let memory = Buffer::transient(Some(gpu), parts.into_iter().fold(0, usize::saturating_add))?;
-    let mut next = memory.remote().expect("it is on the GPU").1;
-    let [arena, scratch, table, fault] = parts.map(|bytes| (next, next += bytes as u64).0);
+    let arena = memory.remote().expect("it is on the GPU").1;
+    let scratch = arena + schedule.arena.bytes as u64;
+    let table = scratch + scratch_bytes as u64;
+    let fault = table + table_bytes as u64;
     let mut run =
-        Run { plan, gpu, schedule, arrays, arena, scratch, table, fault, may_have_failed: false };
+        GpuRun { plan, gpu, schedule, arrays, arena, scratch, table, fault, must_check: false };
 
     // SAFETY: the caller vouches for the inputs and the symbols, and each buffer has its planned size.
     unsafe { run.all_or_nothing()? };
@@ -78,13 +80,11 @@ pub(super) unsafe fn run(
     Ok(plan.results[..plan.outputs].iter().map(result).collect())
 }
 
-fn table_bytes(start: &Start) -> usize {
-    if start.code.has_table { 8 * start.code.parameters.len() } else { 0 }
-}
-
-impl Run<'_> {
+impl GpuRun<'_> {
+    /// Runs the steps, and restores what they have overwritten if one fails.
+    ///
     /// # Safety
-    /// As for [`run`], here and below.
+    /// The conditions of [`run`] must hold, for this method and for those that it calls.
     unsafe fn all_or_nothing(&mut self) -> Result<()> {
         let (saved, all) = (self.plan.backups, self.plan.steps.len());
         // SAFETY: the report lies in this run's memory, and the steps run in order.
@@ -103,21 +103,21 @@ impl Run<'_> {
     }
 
     unsafe fn step(&mut self, number: usize) -> Result<()> {
-        let (plan, schedule, is_timed) = (self.plan, self.schedule, profile::is_on());
+        let GpuRun { plan, schedule, gpu, .. } = *self;
+        let is_timed = profile::is_on();
         let run = || {
-            match (&plan.steps[number], &schedule.starts[number]) {
-                // SAFETY: by the caller's promise, and all earlier steps have started.
+            match (&plan.steps[number], &schedule.launches[number]) {
+                // SAFETY: the caller vouches for the inputs, and all earlier steps have started.
                 (Step::Call(call), _) => unsafe { self.call(call)? },
-                (step, Some(start)) => {
-                    activity::count(|counters| {
-                        counters.kernels += u64::from(matches!(step, Step::Launch(_)))
-                    });
-                    // SAFETY: as above.
-                    unsafe { self.launch(start)? }
+                (step, Some(launch)) => {
+                    let is_kernel = matches!(step, Step::Launch(_));
+                    activity::count(|counters| counters.kernels += u64::from(is_kernel));
+                    // SAFETY: the caller vouches for the inputs, and all earlier steps have started.
+                    unsafe { self.launch(launch)? }
                 }
                 _ => {}
             }
-            if is_timed { self.gpu.driver.synchronize() } else { Ok(()) }
+            if is_timed { gpu.driver.synchronize() } else { Ok(()) }
         };
         profile::timed((plan.identity, number), run, || plan.describe(number, &schedule.symbols))
     }
@@ -126,58 +126,51 @@ impl Run<'_> {
         self.arrays[buffer].as_ref().expect("it is not in the arena")
     }
 
-    /// Where `buffer` is, unless it is a scalar in the host's memory.
+    /// The address and the size of `buffer`, unless it is a scalar in CPU memory.
     fn range(&self, buffer: BufferId) -> Option<(u64, usize)> {
-        match (self.schedule.arena.homes[buffer], &self.arrays[buffer]) {
-            (Home::Arena(offset), _) => {
-                Some((self.arena + offset as u64, self.schedule.bytes[buffer]))
-            }
-            (_, array) => array.as_ref().and_then(|own| Some((own.remote()?.1, own.span_bytes()))),
+        if let Home::Arena(offset) = self.schedule.arena.homes[buffer] {
+            return Some((self.arena + offset as u64, self.schedule.bytes[buffer]));
         }
+        let array = self.arrays[buffer].as_ref()?;
+        Some((array.remote()?.1, array.span_bytes()))
     }
 
-    unsafe fn launch(&mut self, start: &Start) -> Result<()> {
-        let (Start { code, shape, sizes, scratch_bytes, fresh }, driver) =
-            (start, &self.gpu.driver);
-        let fresh = fresh.iter().filter_map(|&buffer| self.range(buffer));
-        fresh
-            .chain([(self.scratch, *scratch_bytes)])
-            .for_each(|(at, bytes)| driver.discard(at, bytes));
-        let argument = |(parameter, &size): (&Parameter, &i64)| {
-            Ok(match *parameter {
+    unsafe fn launch(&mut self, launch: &ReadyLaunch) -> Result<()> {
+        let ReadyLaunch { kernel, shape, sizes, scratch_bytes, fresh } = launch;
+        let driver = &self.gpu.driver;
+        for (address, bytes) in fresh.iter().filter_map(|&buffer| self.range(buffer)) {
+            driver.discard(address, bytes);
+        }
+        driver.discard(self.scratch, *scratch_bytes);
+        let mut arguments = SmallVec::<[_; 32]>::with_capacity(sizes.len());
+        for (parameter, &size) in kernel.parameters.iter().zip(sizes) {
+            arguments.push(match *parameter {
                 Parameter::Buffer(buffer) => self
                     .range(buffer)
                     .map_or(Argument::Wide(0), |(at, bytes)| Argument::Range(at, bytes)),
-                Parameter::Bits(buffer) => Argument::Wide(bits_on_host(self.array(buffer))?),
+                Parameter::Bits(buffer) => Argument::Wide(bits_on_cpu(self.array(buffer))?),
                 Parameter::Size(_) => Argument::Wide(size as u64),
                 Parameter::Scratch => Argument::Range(self.scratch, *scratch_bytes),
                 Parameter::Fault => Argument::Range(self.fault, FAULT_BYTES),
-            })
-        };
-        let mut arguments = code
-            .parameters
-            .iter()
-            .zip(sizes)
-            .map(argument)
-            .collect::<Result<SmallVec<[_; 32]>>>()?;
-        self.may_have_failed |= code.parameters.contains(&Parameter::Fault);
+            });
+        }
+        self.must_check |= kernel.parameters.contains(&Parameter::Fault);
         // SAFETY: the table has room. The kernel stays within its buffers and its scratch for these sizes,
         // and writes only to those that are this run's own.
         unsafe {
-            if code.has_table {
-                let table: Vec<_> =
-                    arguments.iter().flat_map(|own| own.bits().to_le_bytes()).collect();
+            if table_bytes(&kernel.parameters) > 0 {
+                let table: Vec<_> = arguments.iter().flat_map(|x| x.bits().to_le_bytes()).collect();
                 driver.upload(self.table, &table)?;
                 arguments = SmallVec::from_elem(Argument::Range(self.table, table.len()), 1);
             }
-            code.function.launch(*shape, &arguments)
+            kernel.function.launch(*shape, &arguments)
         }
     }
 
     /// Waits for the device if a check may have failed, and gives the error if one has.
     fn read_report(&mut self) -> Result<()> {
         let mut report = [[0; 8]; FAULT_WORDS];
-        if std::mem::take(&mut self.may_have_failed) {
+        if std::mem::take(&mut self.must_check) {
             // SAFETY: the report lies in this run's memory.
             unsafe { self.gpu.driver.download(report.as_flattened_mut(), self.fault)? };
         }
@@ -196,17 +189,16 @@ impl Run<'_> {
             Ok(unsafe { self.array(window.view.buffer).rearranged(dims, strides, offset) })
         });
         let operands = operands.collect::<Result<Vec<_>>>()?;
-        for (&result, outcome) in
-            step.results.iter().zip(Foreign::call(&step.call, &operands, symbols, self.gpu.device)?)
-        {
+        let outcomes = Foreign::call(&step.call, &operands, symbols, self.gpu.device)?;
+        for (&result, outcome) in step.results.iter().zip(outcomes) {
             self.arrays[result] = Some(outcome.whole(&operands)?);
         }
         Ok(())
     }
 }
 
-/// The one element of `scalar` as a register holds it, if that is in the host's memory.
-fn bits_on_host(scalar: &Array) -> Result<u64> {
+/// The one element of `scalar` as a register holds it, or 0 if `scalar` is not in CPU memory.
+fn bits_on_cpu(scalar: &Array) -> Result<u64> {
     let extended = |bits| match Scalar::from_bits(bits, scalar.dtype()) {
         Scalar::Int(value) => value as u64,
         _ => bits,

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::Executable;
-use super::code::{Choice, Variant};
-use crate::backend::cuda::ptx::{Entry, Parameter};
+use super::variant::LaunchConfig;
+use crate::backend::cuda::ptx::{Parameter, PtxModule};
 use crate::error::Result;
-use crate::lower::plan::{Arena, BufferId, Home, Step, evaluate};
+use crate::lower::plan::{Arena, BufferId, Home, evaluate};
 use crate::runtime::driver::{Function, Gpu, Shape};
 use crate::runtime::lock;
 use crate::runtime::workers::in_parallel;
@@ -20,19 +20,18 @@ pub(super) struct Schedule {
     pub arena: Arena,
     /// The size of each buffer, if it is row-major.
     pub bytes: Vec<usize>,
-    /// For each step that launches a kernel.
-    pub starts: Vec<Option<Start>>,
+    /// For each step, its launch if it has one.
+    pub launches: Vec<Option<ReadyLaunch>>,
 }
 
-/// One variant of one step.
-pub(super) struct Code {
+/// One variant of one step, as the driver has compiled it.
+pub(super) struct LoadedKernel {
     pub function: Arc<dyn Function>,
     pub parameters: Vec<Parameter>,
-    pub has_table: bool,
 }
 
-pub(super) struct Start {
-    pub code: Arc<Code>,
+pub(super) struct ReadyLaunch {
+    pub kernel: Arc<LoadedKernel>,
     pub shape: Shape,
     /// For each parameter that is a size, its value.
     pub sizes: Vec<i64>,
@@ -51,38 +50,31 @@ impl Schedule {
         let plan = &executable.plan;
         plan.check_sizes(&symbols)?;
         let arena = Arena::plan(plan, &symbols, 0)?;
-        let bytes =
-            plan.buffers.iter().map(|buffer| buffer.bytes(&symbols)).collect::<Result<_>>()?;
+        let bytes = plan.buffers.iter().map(|buffer| buffer.bytes(&symbols));
+        let bytes = bytes.collect::<Result<_>>()?;
         // An opaque op may return part of a larger buffer.
         let is_aligned =
             |buffer| arena.homes[buffer] != Home::Returned && !unaligned.contains(&buffer);
-        let choices = plan.steps.iter().map(|step| executable.choose(step, &symbols, is_aligned));
-        let choices = choices.collect::<Result<Vec<_>>>()?;
-        let variants = choices
-            .iter()
-            .enumerate()
-            .filter_map(|(step, own)| Some((step, own.as_ref()?.variant)));
-        load(executable, gpu, variants)?;
+        let configs = plan.steps.iter().map(|step| executable.choose(step, &symbols, is_aligned));
+        let configs = configs.collect::<Result<Vec<_>>>()?;
+        load(executable, gpu, &configs)?;
 
         let mut is_fresh: Vec<_> =
             arena.homes.iter().map(|home| matches!(home, Home::Arena(_))).collect();
-        let start = |(number, (step, choice)): (usize, (&Step, Option<Choice>))| {
+        let mut launches = Vec::new();
+        for (number, (step, config)) in plan.steps.iter().zip(configs).enumerate() {
             step.reuses().iter().for_each(|reuse| is_fresh[reuse.new] = false);
-            let fresh = step
-                .buffers()
-                .into_iter()
-                .filter(|&own| std::mem::take(&mut is_fresh[own]))
-                .collect();
-            let Some(Choice { variant, shape, sizes, scratch_bytes }) = choice else {
-                return Ok(None);
+            let mut fresh = step.buffers();
+            fresh.retain(|&buffer| std::mem::take(&mut is_fresh[buffer]));
+            let Some(LaunchConfig { variant, shape, sizes, scratch_bytes }) = config else {
+                launches.push(None);
+                continue;
             };
-            let code = lock(&executable.codes)[&(number, variant)].clone();
-            let sizes = sizes_of(&code.parameters, &sizes)?;
-            Ok(Some(Start { code, shape, sizes, scratch_bytes, fresh }))
-        };
-        let starts =
-            plan.steps.iter().zip(choices).enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Schedule { symbols, unaligned, arena, bytes, starts })
+            let kernel = lock(&executable.loaded)[&(number, variant)].clone();
+            let sizes = sizes_of(&kernel.parameters, &sizes)?;
+            launches.push(Some(ReadyLaunch { kernel, shape, sizes, scratch_bytes, fresh }));
+        }
+        Ok(Schedule { symbols, unaligned, arena, bytes, launches })
     }
 }
 
@@ -95,22 +87,22 @@ pub(super) fn sizes_of(parameters: &[Parameter], symbols: &[i64]) -> Result<Vec<
     parameters.iter().map(size).collect()
 }
 
-/// Loads whichever of these variants of steps are new. The driver compiles them, on all threads.
-fn load(
-    executable: &Executable,
-    gpu: &Gpu,
-    variants: impl Iterator<Item = (usize, Variant)>,
-) -> Result<()> {
-    let new = variants.filter(|key| !lock(&executable.codes).contains_key(key));
-    let entries: Vec<_> =
-        new.map(|key| (key, executable.emit(&executable.plan.steps[key.0], key.1))).collect();
-    let texts: IndexSet<_> = entries.iter().map(|(_, entry)| (&entry.text, entry.name)).collect();
+/// Loads the variants that the steps' `configs` choose, if they are new. All threads share the compiling.
+fn load(executable: &Executable, gpu: &Gpu, configs: &[Option<LaunchConfig>]) -> Result<()> {
+    let mut modules = Vec::new();
+    for (number, (step, config)) in executable.plan.steps.iter().zip(configs).enumerate() {
+        if let Some(LaunchConfig { variant, .. }) = *config
+            && !lock(&executable.loaded).contains_key(&(number, variant))
+        {
+            modules.push(((number, variant), executable.emit(step, variant)));
+        }
+    }
+    let texts: IndexSet<_> = modules.iter().map(|(_, ptx)| (&ptx.text, ptx.name)).collect();
     let functions = in_parallel(&texts, |(text, name)| gpu.function(text, name));
-    for (key, Entry { name, text, parameters, has_table }) in &entries {
-        let function =
-            functions[texts.get_index_of(&(text, *name)).expect("it is listed")].clone()?;
-        let code = Code { function, parameters: parameters.clone(), has_table: *has_table };
-        lock(&executable.codes).insert(*key, Arc::new(code));
+    for (key, PtxModule { name, text, parameters }) in &modules {
+        let function = &functions[texts.get_index_of(&(text, *name)).expect("it is listed")];
+        let kernel = LoadedKernel { function: function.clone()?, parameters: parameters.clone() };
+        lock(&executable.loaded).insert(*key, Arc::new(kernel));
     }
     Ok(())
 }

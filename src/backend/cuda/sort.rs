@@ -2,8 +2,8 @@
 
 use cranegrad_ir::DType;
 
-use super::code::shape;
 use super::schedule::sizes_of;
+use super::variant::shape;
 use crate::backend::cuda::ptx::{self, Parameter, SortLaunch};
 use crate::error::Result;
 use crate::lower::thresholds::Thresholds;
@@ -14,19 +14,20 @@ use crate::runtime::memory::Array;
 pub(crate) fn argsort(keys: &Array) -> Result<Array> {
     let gpu = keys.gpu().filter(|_| keys.is_row_major()).expect("a plan lends it so");
     let positions = Array::zeros(Some(gpu), DType::I64, keys.dims())?;
-    let (count, len) = (keys.numel() as i64, keys.dims()[keys.dims().len() - 1] as i64);
+    let count = keys.numel() as i64;
+    let len = keys.dims()[keys.dims().len() - 1] as i64;
     if count == 0 {
         return Ok(positions);
     }
-    let entry = ptx::sort(keys.dtype(), gpu.driver.architecture());
-    let function = gpu.function(&entry.text, entry.name)?;
+    let module = ptx::sort(keys.dtype(), gpu.driver.architecture());
+    let function = gpu.function(&module.text, module.name)?;
     for launch in SortLaunch::all(len) {
         let argument = |(parameter, size): (&Parameter, i64)| match *parameter {
             Parameter::Buffer(number) => [keys, &positions][number].as_argument(),
             _ => Argument::Wide(size as u64),
         };
-        let sizes = sizes_of(&entry.parameters, &launch.symbols(count / len, len))?;
-        let arguments: Vec<_> = entry.parameters.iter().zip(sizes).map(argument).collect();
+        let sizes = sizes_of(&module.parameters, &launch.symbols(count / len, len))?;
+        let arguments: Vec<_> = module.parameters.iter().zip(sizes).map(argument).collect();
         let blocks = (count / len * launch.pieces).min(Thresholds::REAL.gpu_tuning.max_blocks);
         // SAFETY: the kernel stays within rows of that length, and nothing else has the positions yet.
         unsafe { function.launch(shape(blocks, launch.threads as u32, 0), &arguments)? };

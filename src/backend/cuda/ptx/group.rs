@@ -4,40 +4,43 @@
 
 use cranegrad_ir::BinaryOp;
 
-use super::memory::Place;
-use super::writer::{Guard, Kind, Value, Writer, emit};
+use super::memory::{Pointer, Values};
+use super::writer::{Guard, RegKind, Value, Writer, emit};
 use super::{Emitter, WARP};
 use crate::lower::loops::Class;
 
 /// The room in which up to eight warps exchange a value each.
 pub(super) const EXCHANGE_BYTES: i64 = 64;
 
-pub(super) struct Group {
+pub(super) struct LaneGroup {
     pub lanes: u32,
-    /// This thread's number in its block, that of its group there, and its own in that group.
+    /// This thread's number in its block.
     pub thread: Value,
+    /// The group's number in its block.
     pub number: Value,
+    /// This thread's number in its group.
     pub lane: Value,
-    /// Those lanes of this thread's warp that are in its group.
+    /// The lanes of this thread's warp that are in its group.
     mask: Value,
     /// The next [`EXCHANGE_BYTES`] of scratch that nothing has used.
-    pub exchange: Option<Place>,
+    pub exchange: Option<Pointer>,
 }
 
-impl Group {
-    pub fn new(w: &mut Writer, lanes: u32) -> Group {
+impl LaneGroup {
+    pub fn new(w: &mut Writer, lanes: u32) -> LaneGroup {
         let thread = w.special("%tid.x");
-        let (number, lane) = (w.int("shr", thread, lanes.ilog2()), w.int("and", thread, lanes - 1));
+        let number = w.int("shr", thread, lanes.ilog2());
+        let lane = w.int("and", thread, lanes - 1);
         let mut mask = Value::from(u32::MAX >> WARP.saturating_sub(lanes));
         if (2..WARP).contains(&lanes) {
             let first = w.int("and", thread, WARP - lanes);
-            let first = w.op(Kind::B32, "cvt.u32.u64", &[first]);
-            mask = w.op(Kind::B32, "shl.b32", &[mask, first]);
+            let first = w.op(RegKind::B32, "cvt.u32.u64", &[first]);
+            mask = w.op(RegKind::B32, "shl.b32", &[mask, first]);
         }
-        Group { lanes, thread, number, lane, mask, exchange: None }
+        LaneGroup { lanes, thread, number, lane, mask, exchange: None }
     }
 
-    /// How many of its lanes each of its warps has.
+    /// How many of the group's lanes are in one warp.
     pub fn width(&self) -> u32 {
         self.lanes.min(WARP)
     }
@@ -47,7 +50,7 @@ impl Group {
 #[derive(Clone, Copy)]
 pub(super) enum Shuffle {
     Xor(u32),
-    /// The one that many before it, or else itself.
+    /// The lane that many before it, or itself if there is none.
     Up(u32),
     Last,
 }
@@ -63,12 +66,12 @@ impl Emitter {
     }
 
     pub(super) fn shuffle(&mut self, value: Value, shuffle: Shuffle) -> Value {
-        let (kind, segments) = (value.kind(), (WARP - self.group.width()) << 8);
+        let kind = value.kind();
         if kind.bits() == 64 {
-            let [low, high] = [(); 2].map(|()| self.w.register(Kind::B32));
+            let [low, high] = [(); 2].map(|()| self.w.register(RegKind::B32));
             emit!(self.w, "mov.b64 {{{low}, {high}}}, {value}");
-            let ([low, high], whole) =
-                ([low, high].map(|half| self.shuffle(half, shuffle)), self.w.register(kind));
+            let [low, high] = [low, high].map(|half| self.shuffle(half, shuffle));
+            let whole = self.w.register(kind);
             emit!(self.w, "mov.b64 {whole}, {{{low}, {high}}}");
             return whole;
         }
@@ -77,6 +80,7 @@ impl Emitter {
             Shuffle::Up(distance) => ("up", distance, 0),
             Shuffle::Last => ("idx", self.group.width() - 1, WARP - 1),
         };
+        let segments = (WARP - self.group.width()) << 8;
         let operands = [value, source.into(), (segments | limit).into(), self.group.mask];
         self.w.op(kind, format_args!("shfl.sync.{mode}.b32"), &operands)
     }
@@ -90,21 +94,22 @@ impl Emitter {
         })
     }
 
-    /// Has the last lane of each warp post its `value`, and gives where they all are after a barrier.
-    /// A group of one warp posts nothing.
-    pub(super) fn post(&mut self, class: Class, value: Value) -> Option<Place> {
+    /// Has the last lane of each warp store its `value` in scratch, and gives where those partial results
+    /// can be read after a barrier. A group of one warp stores nothing.
+    pub(super) fn store_partials(&mut self, class: Class, value: Value) -> Option<Pointer> {
         let free = self.group.exchange.filter(|_| self.group.lanes > WARP)?;
         self.group.exchange = Some(self.advance(free, Value::Int(EXCHANGE_BYTES)));
-        let (board, lane) = (Place { dtype: class.dtype(), ..free }, self.group.lane);
-        let (warp, within) =
-            (self.w.int("shr", lane, WARP.ilog2()), self.w.int("and", lane, WARP - 1));
-        let (own, is_last) = (self.advance(board, warp), self.w.test("eq", within, WARP - 1));
+        let partials = free.cast(class.dtype());
+        let warp = self.w.int("shr", self.group.lane, WARP.ilog2());
+        let within = self.w.int("and", self.group.lane, WARP - 1);
+        let own = self.advance(partials, warp);
+        let is_last = self.w.test("eq", within, WARP - 1);
         self.store(own, &[value], Guard(Some(is_last)));
-        Some(board)
+        Some(partials)
     }
 
-    /// What the warps have posted on `board`.
-    pub(super) fn posted(&mut self, board: Place) -> super::memory::Run {
-        self.load(board, (self.group.lanes / WARP) as usize, Guard::default())
+    /// The partial result of each warp of the group.
+    pub(super) fn load_partials(&mut self, partials: Pointer) -> Values {
+        self.load(partials, (self.group.lanes / WARP) as usize, Guard::default())
     }
 }

@@ -1,23 +1,38 @@
-//! Index arithmetic in 64 bits, and the branches and loops that limit what it has computed.
+//! Index arithmetic in 64 bits, and branches and loops, which are the scopes of its cached values.
 
 use cranegrad_ir::poly::{Atom, Function};
 
-use super::writer::{Kind, Value, emit};
+use super::writer::{RegKind, Value, emit};
 use super::{Emitter, Parameter};
-use crate::lower::loops::{Index, Var, is_ranged};
+use crate::lower::loops::{Index, Loop, Stmt, Var, is_ranged};
 
-/// Whether the assembler may unroll a loop. That overlaps the loads of its turns, but takes long to compile.
+/// Whether the assembler may unroll a loop. That overlaps the iterations' loads, but takes long to compile.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Turns {
-    Apart,
-    Overlapped,
+pub(super) enum Unroll {
+    Never,
+    Allowed,
 }
 
 impl Emitter {
     /// Runs `body`, and then forgets the atoms that it bound or computed.
     pub(super) fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
         let known = self.atoms.len();
-        (body(self), self.atoms.truncate(known)).0
+        let result = body(self);
+        self.atoms.truncate(known);
+        result
+    }
+
+    /// Runs `body` in a scope in which `var` is `at`.
+    pub(super) fn with_var<R>(
+        &mut self,
+        var: Var,
+        at: Value,
+        body: impl FnOnce(&mut Self) -> R,
+    ) -> R {
+        self.scoped(|e| {
+            e.bind(var, at);
+            body(e)
+        })
     }
 
     pub(super) fn bind(&mut self, var: Var, value: Value) {
@@ -26,24 +41,25 @@ impl Emitter {
 
     /// Runs `body` in the lanes where `condition` holds.
     pub(super) fn when(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
-        let end = self.w.label();
+        let [end] = self.w.labels();
         emit!(self.w, "@!{condition} bra {end}");
         self.scoped(body);
-        self.w.place(end);
+        self.w.put_label(end);
     }
 
     /// Runs `body` at `start`, `start + step` and so on, below `end`.
     pub(super) fn repeat(
         &mut self,
         [start, end, step]: [Value; 3],
-        turns: Turns,
+        unroll: Unroll,
         body: impl FnOnce(&mut Self, Value),
     ) {
-        let (position, again) = (self.w.copy(Kind::B64, start), self.w.label());
+        let position = self.w.copy(RegKind::B64, start);
+        let [again] = self.w.labels();
         let has_any = self.w.test("lt", position, end);
         self.when(has_any, |e| {
-            e.w.place(again);
-            if turns == Turns::Apart {
+            e.w.put_label(again);
+            if unroll == Unroll::Never {
                 emit!(e.w, ".pragma \"nounroll\"");
             }
             body(e, position);
@@ -53,24 +69,22 @@ impl Emitter {
         });
     }
 
-    /// Runs `body` with `var` at each number from `start` up to `end`.
+    /// Emits the loop `outer`, with `body` for its statements.
     pub(super) fn each(
         &mut self,
-        var: Var,
-        [start, end]: [&Index; 2],
-        turns: Turns,
+        outer: &Loop<Stmt>,
+        unroll: Unroll,
         body: impl FnOnce(&mut Self),
     ) {
-        let bound = |e: &mut Self, position| (e.bind(var, position), body(e)).1;
-        let first = self.index(start);
-        if end - start == 1 {
-            return self.scoped(|e| bound(e, first));
+        let start = self.index(&outer.start);
+        if &outer.end - &outer.start == 1 {
+            return self.with_var(outer.var, start, body);
         }
-        let end = self.index(end);
-        self.repeat([first, end, Value::Int(1)], turns, bound);
+        let end = self.index(&outer.end);
+        self.repeat([start, end, Value::Int(1)], unroll, |e, at| e.with_var(outer.var, at, body));
     }
 
-    /// What depends on sizes alone is worked out by the host, and comes as a parameter.
+    /// The value of `index`. The part that depends on sizes alone is computed on the CPU, as a parameter.
     pub(super) fn index(&mut self, index: &Index) -> Value {
         let (moving, fixed) = index.partition(|term| term.mentions(&is_ranged));
         let mut sum = match fixed.as_const() {
@@ -85,9 +99,9 @@ impl Emitter {
         sum
     }
 
-    /// Computes now the functions in `index` that have no variable which `is_open`. The assembler
-    /// would not take a division out of a loop.
-    pub(super) fn prepare(&mut self, index: &Index, is_open: &impl Fn(Var) -> bool) {
+    /// Computes, ahead of a loop, the atoms of `index` that have no variable which `is_open`. The assembler
+    /// would not hoist a division.
+    pub(super) fn hoist(&mut self, index: &Index, is_open: &impl Fn(Var) -> bool) {
         index.for_each_atom(&mut |atom| {
             if atom.mentions(&is_ranged) && !atom.mentions(is_open) {
                 self.atom(atom);
@@ -130,15 +144,15 @@ impl Emitter {
         }
     }
 
-    /// The assembler would call a routine even for a constant. A reciprocal of 64 bits, rounded up, is exact
-    /// for dividends of 63 (Granlund and Montgomery).
+    /// Divides numbers that are not negative. The assembler would call a routine even for a constant divisor,
+    /// while a 64-bit reciprocal, rounded up, is exact for 63-bit dividends (Granlund and Montgomery).
     fn natural_quotient(&mut self, dividend: Value, divisor: Value) -> Value {
         let Value::Int(constant) = divisor else {
-            return self.w.op(Kind::B64, "div.u64", &[dividend, divisor]);
+            return self.w.op(RegKind::B64, "div.u64", &[dividend, divisor]);
         };
         let reciprocal = (1_u128 << (64 + constant.ilog2())).div_ceil(constant as u128);
-        let reciprocal = self.w.constant(Kind::B64, reciprocal as u64);
-        let high = self.w.op(Kind::B64, "mul.hi.u64", &[dividend, reciprocal]);
+        let reciprocal = self.w.constant(RegKind::B64, reciprocal as u64);
+        let high = self.w.op(RegKind::B64, "mul.hi.u64", &[dividend, reciprocal]);
         self.w.int("shr", high, constant.ilog2())
     }
 }

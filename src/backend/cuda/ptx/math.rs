@@ -1,4 +1,4 @@
-//! The maths functions, written out from their one definition, and what that leaves to a back end.
+//! The maths functions: their shared formulas written inline, large angles, and the remainder.
 
 use std::f64::consts::PI;
 
@@ -6,11 +6,11 @@ use cranegrad_ir::{BinaryOp, UnaryOp};
 use smallvec::SmallVec;
 
 use super::Emitter;
-use super::writer::{Kind, List, Value, emit};
+use super::writer::{RegKind, Value, emit};
 use crate::lower::loops::{Class, formula};
 use crate::lower::math::{Function, Precision, trig_limit};
 
-/// What `PI` lacks of `π`.
+/// `π` minus `PI`.
 const PI_REST: f64 = 1.2246467991473532e-16;
 
 /// The bits of `1 / π`, from 2⁶³ down.
@@ -58,13 +58,14 @@ impl Emitter {
     }
 
     fn periodic(&mut self, function: Function, class: Class, x: Value) -> Value {
-        let (kind, result) = (x.kind(), self.written_out(function, class, [x, x]));
+        let kind = x.kind();
+        let result = self.written_out(function, class, [x, x]);
         let precision = if class == Class::F32 { Precision::Single } else { Precision::Double };
-        let (magnitude, limit) =
-            (self.unary(UnaryOp::Abs, x), self.w.float(kind, trig_limit(precision, true)));
+        let magnitude = self.unary(UnaryOp::Abs, x);
+        let limit = self.w.float(kind, trig_limit(precision, true));
         let is_large = self.w.test("gt", magnitude, limit);
         self.when(is_large, |e| {
-            let wide = e.convert(x, Kind::F64);
+            let wide = e.convert(x, RegKind::F64);
             let angle = e.angle_of_equal_sine(wide, function == Function::Cos);
             let angle = e.convert(angle, kind);
             let sine = e.written_out(Function::Sin, class, [angle, angle]);
@@ -75,7 +76,7 @@ impl Emitter {
 
     /// The angle within a quarter turn of zero whose sine is the sine or the cosine of the large `x`.
     fn angle_of_equal_sine(&mut self, x: Value, is_cosine: bool) -> Value {
-        let bits = self.bitcast(x, Kind::B64);
+        let bits = self.bitcast(x, RegKind::B64);
         let [mut high, low] = self.half_turns(bits);
         let half = Value::Int(1 << 62);
         if is_cosine {
@@ -88,79 +89,70 @@ impl Emitter {
         }
 
         // What is left beside the nearest whole number, in three parts that are exact as floats.
-        let (doubled, middle) = (self.w.int("shl", high, 1), self.field(high, 0, 10));
-        let (middle, below) = (self.w.int("shl", middle, 43), self.field(low, 21, 43));
-        let parts = [
-            self.w.int("shr", doubled, 11),
-            self.w.int("or", middle, below),
-            self.field(low, 0, 21),
-        ];
-        let [a, b, c] =
-            [(parts[0], -53), (parts[1], -106), (parts[2], -127)].map(|(part, exponent)| {
-                let (part, unit) =
-                    (self.convert(part, Kind::F64), self.w.float(Kind::F64, 2_f64.powi(exponent)));
-                self.binary(BinaryOp::Mul, Class::F64, part, unit)
-            });
+        let doubled = self.w.int("shl", high, 1);
+        let middle = self.w.field(high, 0, 10);
+        let middle = self.w.int("shl", middle, 43);
+        let below = self.w.field(low, 21, 43);
+        let top = self.w.int("shr", doubled, 11);
+        let middle = self.w.int("or", middle, below);
+        let bottom = self.w.field(low, 0, 21);
+        let [a, b, c] = [(top, -53), (middle, -106), (bottom, -127)].map(|(part, exponent)| {
+            let part = self.convert(part, RegKind::F64);
+            let unit = self.w.float(RegKind::F64, 2_f64.powi(exponent));
+            self.binary(BinaryOp::Mul, Class::F64, part, unit)
+        });
         let mut float = |op, a, b| self.binary(op, Class::F64, a, b);
         let sum = float(BinaryOp::Add, a, b);
         let taken = float(BinaryOp::Sub, sum, a);
         let lost = float(BinaryOp::Sub, b, taken);
         let rest = float(BinaryOp::Add, lost, c);
-        // NaN for an infinity.
-        let zero = float(BinaryOp::Sub, x, x);
-        let angle = [(rest, PI), (sum, PI_REST), (sum, PI)].into_iter().fold(
-            zero,
-            |angle, (part, factor)| {
-                let factor = self.w.float(Kind::F64, factor);
-                self.w.op(Kind::F64, "fma.rn.f64", &[part, factor, angle])
-            },
-        );
-        let (sign, angle) = (self.w.int("shr", sign, 63), self.bitcast(angle, Kind::B64));
+        // The sum starts from zero, or from NaN if `x` is infinite.
+        let mut angle = float(BinaryOp::Sub, x, x);
+        for (part, factor) in [(rest, PI), (sum, PI_REST), (sum, PI)] {
+            let factor = self.w.float(RegKind::F64, factor);
+            angle = self.w.op(RegKind::F64, "fma.rn.f64", &[part, factor, angle]);
+        }
+        let sign = self.w.int("shr", sign, 63);
+        let angle = self.bitcast(angle, RegKind::B64);
         let sign = self.w.int("shl", sign, 63);
         let signed = self.w.int("xor", angle, sign);
-        self.bitcast(signed, Kind::F64)
+        self.bitcast(signed, RegKind::F64)
     }
 
     /// `|x| / π` modulo 2, as the two halves of a multiple of 2⁻¹²⁷, for the `f64` with these `bits`. The
     /// digits of `1 / π` before a window give even numbers, and those after it are negligible (Payne and Hanek).
     fn half_turns(&mut self, bits: Value) -> [Value; 2] {
-        let (exponent, fraction) = (self.field(bits, 52, 11), self.field(bits, 0, 52));
+        let exponent = self.w.field(bits, 52, 11);
+        let fraction = self.w.field(bits, 0, 52);
         let mantissa = self.w.int("or", fraction, Value::Int(1 << 52));
         let first_bit = self.w.int("sub", exponent, 1075 - 63);
-        let (first_word, skipped) =
-            (self.w.int("shr", first_bit, 6), self.w.int("and", first_bit, 63));
-        let [left, right] = [skipped, self.w.int("sub", 64.into(), skipped)]
-            .map(|count| self.convert(count, Kind::B32));
+        let first_word = self.w.int("shr", first_bit, 6);
+        let skipped = self.w.int("and", first_bit, 63);
+        let kept = self.w.int("sub", 64.into(), skipped);
+        let [left, right] = [skipped, kept].map(|count| self.convert(count, RegKind::B32));
 
-        let words = List(&INVERSE_PI.map(|word| format!("{word:#x}"))).to_string();
-        let table = self
-            .w
-            .variable("inverse_pi", format!(".const .align 8 .b64 inverse_pi[20] = {{{words}}};"));
+        let words = INVERSE_PI.map(|word| format!("{word:#x}")).join(", ");
+        let declaration = format!(".const .align 8 .b64 inverse_pi[20] = {{{words}}};");
+        let table = self.w.variable("inverse_pi", declaration);
         let address = self.w.scaled(first_word, 8, table);
         let words = [0, 8, 16, 24].map(|offset| {
-            let word = self.w.register(Kind::B64);
+            let word = self.w.register(RegKind::B64);
             emit!(self.w, "ld.const.u64 {word}, [{address}+{offset}]");
             word
         });
         let window = [0, 1, 2].map(|at| {
-            let (own, next) = (
-                self.w.int("shl", words[at], left),
-                self.w.op(Kind::B64, "shr.u64", &[words[at + 1], right]),
-            );
+            let own = self.w.int("shl", words[at], left);
+            let next = self.w.op(RegKind::B64, "shr.u64", &[words[at + 1], right]);
             self.w.int("or", own, next)
         });
 
         let [above, below] =
-            [1, 2].map(|at| self.w.op(Kind::B64, "mul.hi.u64", &[mantissa, window[at]]));
-        let low = self.w.op(Kind::B64, "mad.lo.u64", &[mantissa, window[1], below]);
-        let high = self.w.op(Kind::B64, "mad.lo.u64", &[mantissa, window[0], above]);
-        let has_wrapped = self.w.op(Kind::Pred, "setp.lt.u64", &[low, below]);
-        let carry = self.w.choose(Kind::B64, has_wrapped, [1.into(), 0.into()]);
+            [1, 2].map(|at| self.w.op(RegKind::B64, "mul.hi.u64", &[mantissa, window[at]]));
+        let low = self.w.op(RegKind::B64, "mad.lo.u64", &[mantissa, window[1], below]);
+        let high = self.w.op(RegKind::B64, "mad.lo.u64", &[mantissa, window[0], above]);
+        let has_wrapped = self.w.op(RegKind::Pred, "setp.lt.u64", &[low, below]);
+        let carry = self.w.choose(RegKind::B64, has_wrapped, [1.into(), 0.into()]);
         [self.w.int("add", high, carry), low]
-    }
-
-    fn field(&mut self, bits: Value, first: u32, len: u32) -> Value {
-        self.w.op(Kind::B64, "bfe.u64", &[bits, first.into(), len.into()])
     }
 
     /// C's `fmod`, by long division. Each step is exact.
@@ -170,17 +162,18 @@ impl Emitter {
         let [zero, half, infinity, result] =
             [0.0, 0.5, f64::INFINITY, f64::NAN].map(|own| self.w.float(kind, own));
         let legal = [self.w.test("lt", rest, infinity), self.w.test("gt", divisor, zero)];
-        let is_legal = self.w.op(Kind::Pred, "and.pred", &legal);
+        let is_legal = self.w.op(RegKind::Pred, "and.pred", &legal);
         self.when(is_legal, |e| {
-            let (multiple, [up, down]) = (e.w.copy(kind, divisor), [e.w.label(), e.w.label()]);
-            e.w.place(up);
+            let multiple = e.w.copy(kind, divisor);
+            let [up, down] = e.w.labels();
+            e.w.put_label(up);
             let doubled = e.w.op(kind, format_args!("add.rn.{kind}"), &[multiple, multiple]);
             let fits = e.w.test("le", doubled, rest);
             emit!(e.w, "@{fits} mov.{kind} {multiple}, {doubled}");
             emit!(e.w, "@{fits} bra {up}");
-            e.w.place(down);
-            let (fits, has_more) =
-                (e.w.test("le", multiple, rest), e.w.test("gt", multiple, divisor));
+            e.w.put_label(down);
+            let fits = e.w.test("le", multiple, rest);
+            let has_more = e.w.test("gt", multiple, divisor);
             emit!(e.w, "@{fits} sub.rn.{kind} {rest}, {rest}, {multiple}");
             emit!(e.w, "mul.rn.{kind} {multiple}, {multiple}, {half}");
             emit!(e.w, "@{has_more} bra {down}");

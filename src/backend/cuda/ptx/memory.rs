@@ -5,20 +5,20 @@ use std::fmt::{self, Display, Formatter};
 use cranegrad_ir::DType;
 use smallvec::{SmallVec, smallvec};
 
-use super::writer::{Guard, Kind, List, Value, emit};
+use super::writer::{Guard, List, RegKind, Value, emit};
 use super::{Binding, Emitter, Parameter, Usage, VECTOR_BYTES};
 use crate::lower::loops::{Class, Memory};
 
 /// An instruction holds a displacement of 24 bits.
 const MAX_DISPLACEMENT: i64 = 1 << 20;
 
-/// Consecutive elements.
-pub(super) type Run = SmallVec<[Value; 8]>;
+/// The values of consecutive elements, or of consecutive iterations.
+pub(super) type Values = SmallVec<[Value; 8]>;
 
-/// An element, and so those after it.
+/// The typed address of an element.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
-    pub space: Space,
+pub(super) struct Pointer {
+    pub space: StateSpace,
     pub address: Address,
     pub dtype: DType,
 }
@@ -27,9 +27,13 @@ pub(super) struct Place {
 #[derive(Clone, Copy)]
 pub(super) struct Address(Value, i32);
 
-impl Place {
-    pub fn new(space: Space, address: Value, dtype: DType) -> Place {
-        Place { space, address: Address(address, 0), dtype }
+impl Pointer {
+    pub fn new(space: StateSpace, address: Value, dtype: DType) -> Pointer {
+        Pointer { space, address: Address(address, 0), dtype }
+    }
+
+    pub fn cast(self, dtype: DType) -> Pointer {
+        Pointer { dtype, ..self }
     }
 }
 
@@ -43,22 +47,22 @@ impl Display for Address {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Space {
+pub(super) enum StateSpace {
     Global,
     /// Global memory that nothing writes while the kernel runs.
-    Unchanging,
+    ReadOnly,
     Shared,
     /// There is one element, and it is in this register.
     Register(Value),
 }
 
-impl Space {
+impl StateSpace {
     fn name(self) -> &'static str {
         match self {
-            Space::Global => "global",
-            Space::Unchanging => "global.nc",
-            Space::Shared => "shared",
-            Space::Register(_) => unreachable!("a register has no address"),
+            StateSpace::Global => "global",
+            StateSpace::ReadOnly => "global.nc",
+            StateSpace::Shared => "shared",
+            StateSpace::Register(_) => unreachable!("a register has no address"),
         }
     }
 }
@@ -76,100 +80,90 @@ fn element_type(dtype: DType) -> &'static str {
 
 impl Emitter {
     /// Has `memory` stand for the buffer of `binding`.
-    pub(super) fn bind_buffer(
-        &mut self,
-        memory: Memory,
-        Binding { buffer, dtype, usage }: Binding,
-    ) {
+    pub(super) fn bind_buffer(&mut self, memory: Memory, binding: Binding, is_written: bool) {
+        let Binding { buffer, dtype, usage } = binding;
         let address = self.w.parameter(Parameter::Buffer(buffer));
         let space = match usage {
-            Usage::Read => Space::Unchanging,
-            Usage::Written | Usage::Aliased => Space::Global,
+            Usage::Unaliased if !is_written => StateSpace::ReadOnly,
+            Usage::Unaliased | Usage::Aliased => StateSpace::Global,
             Usage::Scalar => {
-                let (kind, mut bits) =
-                    (Kind::of(Class::of(dtype)), self.w.parameter(Parameter::Bits(buffer)));
+                let kind = RegKind::of(Class::of(dtype));
+                let mut bits = self.w.parameter(Parameter::Bits(buffer));
                 if kind.bits() == 32 {
-                    bits = self.w.op(Kind::B32, "cvt.u32.u64", &[bits]);
+                    bits = self.w.op(RegKind::B32, "cvt.u32.u64", &[bits]);
                 }
-                let value = self.w.op(kind, format_args!("mov.b{}", kind.bits()), &[bits]);
+                let value = self.bitcast(bits, kind);
                 let is_stored = self.w.test("ne", address, 0);
-                emit!(
-                    self.w,
-                    "@{is_stored} ld.global.nc.{} {value}, [{address}]",
-                    element_type(dtype)
-                );
-                Space::Register(value)
+                let ty = element_type(dtype);
+                emit!(self.w, "@{is_stored} ld.global.nc.{ty} {value}, [{address}]");
+                StateSpace::Register(value)
             }
         };
-        self.places.insert(memory, Place::new(space, address, dtype));
+        self.pointers.insert(memory, Pointer::new(space, address, dtype));
     }
 
-    /// The element that is `offset` further on than `place`.
-    pub(super) fn advance(&mut self, place: Place, offset: impl Into<Value>) -> Place {
-        let (Address(base, bytes), size) = (place.address, place.dtype.bytes() as i64);
+    /// The element that is `offset` further on than `pointer`.
+    pub(super) fn advance(&mut self, pointer: Pointer, offset: impl Into<Value>) -> Pointer {
+        let Address(base, bytes) = pointer.address;
+        let size = pointer.dtype.bytes() as i64;
+        let fits = |near: i64| (0..MAX_DISPLACEMENT).contains(&near.saturating_add(bytes.into()));
         let address = match offset.into() {
-            Value::Int(near)
-                if (0..MAX_DISPLACEMENT).contains(&near.saturating_add(bytes.into()))
-                    && near >= 0 =>
-            {
-                Address(base, bytes + (near * size) as i32)
-            }
+            Value::Int(near @ 0..) if fits(near) => Address(base, bytes + (near * size) as i32),
             offset => Address(self.w.scaled(offset, size, base), bytes),
         };
-        Place { address, ..place }
+        Pointer { address, ..pointer }
     }
 
-    /// The address of `place`, as a number.
-    pub(super) fn address(&mut self, Place { address: Address(base, bytes), .. }: Place) -> Value {
+    /// The address of `pointer`, as a number.
+    pub(super) fn address(&mut self, pointer: Pointer) -> Value {
+        let Address(base, bytes) = pointer.address;
         self.w.int("add", base, Value::Int(bytes.into()))
     }
 
-    /// `count` elements, which must be aligned together, or to 16 bytes if they take more. Where the
-    /// guard fails, they are zero.
-    pub(super) fn load(&mut self, place: Place, count: usize, guard: Guard) -> Run {
-        let Place { space, address, dtype } = place;
-        if let Space::Register(value) = space {
+    /// Loads `count` elements, which must be aligned to their total size, or to 16 bytes if that is more.
+    /// Where the guard fails, they are zero.
+    pub(super) fn load(&mut self, pointer: Pointer, count: usize, guard: Guard) -> Values {
+        let Pointer { space, address, dtype } = pointer;
+        if let StateSpace::Register(value) = space {
             return smallvec![value; count];
         }
         if let Some(per_word) = packing(dtype, count) {
-            let (bits, is_signed) = (32 / per_word as u32, matches!(dtype, DType::I8 | DType::I16));
-            let name = if is_signed { "bfe.s32" } else { "bfe.u32" };
-            let words = self.load(Place { dtype: DType::I32, ..place }, count / per_word, guard);
-            let fields = words
-                .iter()
-                .flat_map(|&word| (0..32).step_by(bits as usize).map(move |at| (word, at)));
-            return fields
-                .map(|(word, at)| self.w.op(Kind::B32, name, &[word, at.into(), bits.into()]))
-                .collect();
+            let bits = 32 / per_word as u32;
+            let name = if matches!(dtype, DType::I8 | DType::I16) { "bfe.s32" } else { "bfe.u32" };
+            let mut values = Values::new();
+            for word in self.load(pointer.cast(DType::I32), count / per_word, guard) {
+                for at in (0..32).step_by(bits as usize) {
+                    values.push(self.w.op(RegKind::B32, name, &[word, at.into(), bits.into()]));
+                }
+            }
+            return values;
         }
-        let kind = Kind::of(Class::of(dtype));
+        let kind = RegKind::of(Class::of(dtype));
         let mut fresh =
             || if guard.0.is_some() { self.w.constant(kind, 0) } else { self.w.register(kind) };
-        let values: Run = (0..count).map(|_| fresh()).collect();
+        let values: Values = (0..count).map(|_| fresh()).collect();
         for (address, ty, piece) in pieces(address, dtype, &values) {
             emit!(self.w, "{guard}ld.{}.{ty} {piece}, {address}", space.name());
         }
         values
     }
 
-    /// The counterpart of [`Emitter::load`].
-    pub(super) fn store(&mut self, place: Place, values: &[Value], guard: Guard) {
-        let Place { space, address, dtype } = place;
-        let values: Run = values.iter().map(|&value| self.word(value)).collect();
+    /// Stores `values` where the guard holds. They must be aligned as for [`Emitter::load`].
+    pub(super) fn store(&mut self, pointer: Pointer, values: &[Value], guard: Guard) {
+        let Pointer { space, address, dtype } = pointer;
+        let values: Values = values.iter().map(|&value| self.word(value)).collect();
         if let Some(per_word) = packing(dtype, values.len()) {
             let bits = 32 / per_word as u32;
             let pack = |fields: &[Value]| {
-                let insert = |word, (&field, number): (&Value, u32)| {
-                    self.w.op(
-                        Kind::B32,
-                        "bfi.b32",
-                        &[field, word, (number * bits).into(), bits.into()],
-                    )
-                };
-                fields[1..].iter().zip(1..).fold(fields[0], insert)
+                let mut word = fields[0];
+                for (&field, number) in fields[1..].iter().zip(1..) {
+                    let operands = [field, word, (number * bits).into(), bits.into()];
+                    word = self.w.op(RegKind::B32, "bfi.b32", &operands);
+                }
+                word
             };
-            let words: Run = values.chunks(per_word).map(pack).collect();
-            return self.store(Place { dtype: DType::I32, ..place }, &words, guard);
+            let words: Values = values.chunks(per_word).map(pack).collect();
+            return self.store(pointer.cast(DType::I32), &words, guard);
         }
         for (address, ty, piece) in pieces(address, dtype, &values) {
             emit!(self.w, "{guard}st.{}.{ty} {address}, {piece}", space.name());
@@ -177,12 +171,8 @@ impl Emitter {
     }
 
     /// Adds to an element of at least 32 bits, whatever other lanes add to it.
-    pub(super) fn add_atomically(
-        &mut self,
-        Place { space, address, dtype }: Place,
-        value: Value,
-        guard: Guard,
-    ) {
+    pub(super) fn add_atomically(&mut self, pointer: Pointer, value: Value, guard: Guard) {
+        let Pointer { space, address, dtype } = pointer;
         assert!(dtype.bytes() >= 4, "narrow scatters have been widened");
         emit!(self.w, "{guard}red.{}.add.{} {address}, {value}", space.name(), element_type(dtype));
     }
@@ -194,15 +184,12 @@ fn packing(dtype: DType, count: usize) -> Option<usize> {
 }
 
 /// The address, the type and the operand of each instruction that moves `values`.
-fn pieces(
-    first: Address,
-    dtype: DType,
-    values: &[Value],
-) -> impl Iterator<Item = (Address, String, String)> {
-    let (len, ty) = (VECTOR_BYTES / dtype.bytes().max(4), element_type(dtype));
-    let addresses = (first.1..).step_by(VECTOR_BYTES).map(move |bytes| Address(first.0, bytes));
-    values.chunks(len).zip(addresses).map(move |(piece, address)| match piece {
+fn pieces(first: Address, dtype: DType, values: &[Value]) -> Vec<(Address, String, String)> {
+    let ty = element_type(dtype);
+    let addresses = (first.1..).step_by(VECTOR_BYTES).map(|bytes| Address(first.0, bytes));
+    let instruction = |(piece, address): (&[Value], _)| match piece {
         [only] => (address, ty.into(), only.to_string()),
         _ => (address, format!("v{}.{ty}", piece.len()), format!("{{{}}}", List(piece))),
-    })
+    };
+    values.chunks(VECTOR_BYTES / dtype.bytes().max(4)).zip(addresses).map(instruction).collect()
 }

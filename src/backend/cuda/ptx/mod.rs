@@ -13,7 +13,7 @@ mod memory;
 mod scalar;
 mod scan;
 mod sort;
-mod turn;
+mod unrolled;
 mod vector_loop;
 mod writer;
 
@@ -25,33 +25,32 @@ pub(crate) use check::FAULT_WORDS;
 pub(crate) use kernel::{Grouping, kernel};
 pub(crate) use matmul::{Tiling, matmul};
 pub(crate) use sort::{SortLaunch, sort};
+pub(crate) use writer::table_bytes;
 
 use crate::lower::loops::{Index, Memory, Var};
 use crate::lower::plan::BufferId;
 use crate::runtime::device::Architecture;
-use group::Group;
-use memory::Place;
+use group::LaneGroup;
+use memory::Pointer;
 use writer::{Value, Writer};
 
 const WARP: u32 = 32;
-/// The widest access.
+/// The size of the widest load or store.
 const VECTOR_BYTES: usize = 16;
 
 /// A module with one kernel.
-pub(crate) struct Entry {
+pub(crate) struct PtxModule {
     pub name: &'static str,
     pub text: String,
-    /// Each has 64 bits.
+    /// The kernel's parameters, each of 64 bits.
     pub parameters: Vec<Parameter>,
-    /// If there are too many to pass, the kernel takes only the address of a table of them.
-    pub has_table: bool,
 }
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Parameter {
     /// The address of a buffer. That of a [scalar](Usage::Scalar) may be 0.
     Buffer(BufferId),
-    /// The value of such a scalar, as a register holds it.
+    /// The value of a [scalar](Usage::Scalar) whose address is 0, as a register holds it.
     Bits(BufferId),
     Size(Index),
     /// The address of scratch in global memory, for each group of the grid.
@@ -70,12 +69,11 @@ pub(crate) struct Binding {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Usage {
-    /// It has one element, which may come as a parameter.
+    /// The buffer has one element, which may be passed by value.
     Scalar,
-    Read,
-    Written,
-    /// It may share its memory with another such buffer, which is written.
+    /// The buffer may share its memory with another aliased one, and one of them is written.
     Aliased,
+    Unaliased,
 }
 
 /// The narrow floats that `architecture` has instructions to convert. Those for `f8e5m2` would not do:
@@ -92,10 +90,8 @@ struct Emitter {
     w: Writer,
     /// The loop variables in scope, and the other atoms that are already computed there.
     atoms: Vec<(Atom<Var>, Value)>,
-    places: FxHashMap<Memory, Place>,
-    group: Group,
-    /// The memories in which tasks may meet.
-    contended: Vec<Memory>,
+    pointers: FxHashMap<Memory, Pointer>,
+    group: LaneGroup,
     /// Whether a lane sums `f32` in `f64`.
     sums_wide: bool,
     /// The lane's first fault, if the kernel has checks.
@@ -103,10 +99,11 @@ struct Emitter {
 }
 
 impl Emitter {
-    /// With groups of so many `lanes`.
+    /// An emitter whose groups have so many `lanes`.
     fn new(architecture: Architecture, lanes: u32) -> Emitter {
         let mut w = Writer::new(architecture);
-        let (group, (atoms, places, contended)) = (Group::new(&mut w, lanes), Default::default());
-        Emitter { w, atoms, places, group, contended, sums_wide: false, fault: None }
+        let group = LaneGroup::new(&mut w, lanes);
+        let pointers = FxHashMap::default();
+        Emitter { w, atoms: Vec::new(), pointers, group, sums_wide: false, fault: None }
     }
 }

@@ -1,75 +1,69 @@
-//! Vector loops with a running sum. The lanes take one iteration each, and all take the same number of turns.
+//! Vector loops with a running sum. The lanes take one iteration each, and all go round the loop as often.
 
 use cranegrad_ir::BinaryOp;
 
 use super::group::Shuffle;
-use super::index::Turns;
-use super::memory::Run;
-use super::turn::Turn;
-use super::writer::{Kind, Value};
+use super::index::Unroll;
+use super::memory::Values;
+use super::unrolled::Unrolled;
+use super::vector_loop::LaneLoop;
+use super::writer::{RegKind, Value};
 use super::{Emitter, WARP};
-use crate::lower::loops::{Action, Class, Def, Expr, Varying, VectorLoop};
+use crate::lower::loops::{Action, Class, Def, Expr};
 
 impl Emitter {
-    pub(super) fn scan(
-        &mut self,
-        vector_loop: &VectorLoop,
-        varying: &Varying,
-        [start, end]: [Value; 2],
-    ) {
-        let running = vector_loop.body.iter().enumerate().find_map(|(at, action)| match *action {
-            Action::Let(reg, Def { class, expr: Expr::Running(term) }) => {
-                Some((at, reg, class, term))
-            }
+    pub(super) fn scan(&mut self, lane_loop: &LaneLoop, [start, end]: [Value; 2]) {
+        let body = &lane_loop.vector_loop.body;
+        let running = body.iter().enumerate().find_map(|(at, action)| match *action {
+            Action::Let(sum, Def { class, expr: Expr::Running(x) }) => Some((at, sum, class, x)),
             _ => None,
         });
-        let (at, sum, class, term) = running.expect("it has a running sum");
-        let carry = self.w.constant(Kind::of(class), 0);
-        self.repeat([start, end, self.group.lanes.into()], Turns::Apart, |e, first| {
-            let (position, own) =
-                (e.w.int("add", first, e.group.lane), e.w.constant(carry.kind(), 0));
-            let (exists, mut turn) =
-                (e.w.test("lt", position, end), Turn::new(vector_loop, varying, position, 1));
+        let (at, sum, class, addend) = running.expect("it has a running sum");
+        let carry = self.w.constant(RegKind::of(class), 0);
+        self.repeat([start, end, self.group.lanes.into()], Unroll::Never, |e, first| {
+            let position = e.w.int("add", first, e.group.lane);
+            let own = e.w.constant(carry.kind(), 0);
+            let exists = e.w.test("lt", position, end);
+            let mut unrolled = Unrolled::new(lane_loop, position, 1);
             e.when(exists, |e| {
-                e.plain_actions(&mut turn, &vector_loop.body[..at]);
-                e.w.assign(own, turn.all(term)[0]);
+                e.plain_actions(&mut unrolled, &body[..at]);
+                e.w.assign(own, unrolled.all(addend)[0]);
             });
-            turn.set(sum, Run::from_elem(e.running_sum(class, own, carry), 1));
-            e.when(exists, |e| e.plain_actions(&mut turn, &vector_loop.body[at + 1..]));
+            unrolled.set(sum, Values::from_elem(e.running_sum(class, own, carry), 1));
+            e.when(exists, |e| e.plain_actions(&mut unrolled, &body[at + 1..]));
         });
     }
 
-    fn plain_actions(&mut self, turn: &mut Turn, actions: &[Action]) {
+    fn plain_actions(&mut self, unrolled: &mut Unrolled, actions: &[Action]) {
         for action in actions {
             match action {
-                Action::Let(reg, def) => self.define(turn, *reg, def),
-                Action::Store(store) => {
-                    self.store_all(turn, &store.access, &turn.all(store.value), None)
-                }
+                Action::Let(reg, def) => self.define(unrolled, *reg, def),
+                Action::Store(store) => self.store_all(unrolled, store, &unrolled.all(store.value)),
                 Action::Prefetch(_) => {}
             }
         }
     }
 
-    /// `carry`, plus the `term` of each lane up to this one. Those of all lanes are added to `carry`.
-    fn running_sum(&mut self, class: Class, term: Value, carry: Value) -> Value {
+    /// `carry`, plus the `addend` of each lane up to this one. `carry` then grows by those of all lanes.
+    fn running_sum(&mut self, class: Class, addend: Value, carry: Value) -> Value {
         let (lane, width) = (self.group.lane, self.group.width());
         let within = self.w.int("and", lane, width - 1);
-        let own = (0..width.ilog2()).fold(term, |own, bit| {
+        let own = (0..width.ilog2()).fold(addend, |own, bit| {
             let earlier = self.shuffle(own, Shuffle::Up(1 << bit));
             self.add_from(class, (within, 1 << bit), own, earlier)
         });
-        let warps = match self.post(class, own) {
-            Some(board) => {
+        let warp_totals = match self.store_partials(class, own) {
+            Some(partials) => {
                 self.barrier();
-                (self.posted(board), self.barrier()).0
+                let totals = self.load_partials(partials);
+                self.barrier();
+                totals
             }
-            None => {
-                Run::from_elem(if width > 1 { self.shuffle(own, Shuffle::Last) } else { own }, 1)
-            }
+            None if width > 1 => Values::from_elem(self.shuffle(own, Shuffle::Last), 1),
+            None => Values::from_elem(own, 1),
         };
         let (mut before, mut all) = (carry, carry);
-        for (total, number) in warps.into_iter().zip(1..) {
+        for (total, number) in warp_totals.into_iter().zip(1..) {
             before = self.add_from(class, (lane, number * WARP), before, total);
             all = self.binary(BinaryOp::Add, class, all, total);
         }
@@ -78,16 +72,10 @@ impl Emitter {
         sum
     }
 
-    /// `sum`, plus `term` where `lane` is at least `first`.
-    fn add_from(
-        &mut self,
-        class: Class,
-        (lane, first): (Value, u32),
-        sum: Value,
-        term: Value,
-    ) -> Value {
-        let (is_due, more) =
-            (self.w.test("ge", lane, first), self.binary(BinaryOp::Add, class, sum, term));
-        self.w.choose(sum.kind(), is_due, [more, sum])
+    /// `a`, plus `b` where `lane` is at least `first`.
+    fn add_from(&mut self, class: Class, (lane, first): (Value, u32), a: Value, b: Value) -> Value {
+        let is_due = self.w.test("ge", lane, first);
+        let sum = self.binary(BinaryOp::Add, class, a, b);
+        self.w.choose(a.kind(), is_due, [sum, a])
     }
 }

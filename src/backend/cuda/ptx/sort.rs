@@ -5,17 +5,17 @@
 
 use cranegrad_ir::{DType, Symbol};
 
-use super::index::Turns;
-use super::memory::{Place, Space};
-use super::writer::{Guard, Kind, Value, emit};
-use super::{Emitter, Entry, Parameter};
+use super::index::Unroll;
+use super::memory::{Pointer, StateSpace};
+use super::writer::{Guard, RegKind, Value, emit};
+use super::{Emitter, Parameter, PtxModule};
 use crate::lower::loops::{Index, Var};
 use crate::runtime::device::Architecture;
 
 const MAX_THREADS: i64 = 512;
 
-/// Some passes of the network, in which each thread takes one pair. A pass merges runs of a `size` by
-/// comparing elements that are a `distance` apart.
+/// Some passes of the network, in which each thread takes one pair. A pass merges sorted halves into
+/// sequences of a `size`, by comparing elements that are a `distance` apart.
 #[derive(Clone, Copy)]
 pub(crate) struct SortLaunch {
     pub threads: i64,
@@ -34,9 +34,8 @@ impl SortLaunch {
         let mut launches = vec![launch([[2, 1], [2 * threads, 1]])];
         for size in (threads.ilog2() + 2..=padded.ilog2()).map(|bit| 1 << bit) {
             let distances = std::iter::successors(Some(size / 2), |distance| Some(distance / 2));
-            launches.extend(
-                distances.take_while(|&own| own > threads).map(|own| launch([[size, own]; 2])),
-            );
+            let long = distances.take_while(|&distance| distance > threads);
+            launches.extend(long.map(|distance| launch([[size, distance]; 2])));
             launches.push(launch([[size, threads], [size, 1]]));
         }
         launches
@@ -44,35 +43,34 @@ impl SortLaunch {
 
     /// The values of the kernel's symbols.
     pub fn symbols(&self, rows: i64, len: i64) -> Vec<i64> {
-        [[rows * self.pieces, self.pieces], [self.threads, len], self.passes[0], self.passes[1]]
-            .concat()
+        let SortLaunch { threads, pieces, passes: [first, last] } = *self;
+        [[rows * pieces, pieces], [threads, len], first, last].concat()
     }
 }
 
 /// The module for rows of `dtype` in buffer 0, whose positions are in buffer 1.
-pub(crate) fn sort(dtype: DType, architecture: Architecture) -> Entry {
+pub(crate) fn sort(dtype: DType, architecture: Architecture) -> PtxModule {
     let mut e = Emitter::new(architecture, MAX_THREADS as u32);
     let [tasks, pieces, threads, len, first_size, first_distance, last_size, last_distance] =
         std::array::from_fn(|n| e.index(&Index::var(Var::Size(Symbol(n as u32)))));
-    let [keys, positions] = [(0, Space::Unchanging, dtype), (1, Space::Global, DType::I64)].map(
-        |(number, space, dtype)| Place::new(space, e.w.parameter(Parameter::Buffer(number)), dtype),
-    );
+    let keys = Pointer::new(StateSpace::ReadOnly, e.w.parameter(Parameter::Buffer(0)), dtype);
+    let positions =
+        Pointer::new(StateSpace::Global, e.w.parameter(Parameter::Buffer(1)), DType::I64);
     let [block, blocks] = ["%ctaid.x", "%nctaid.x"].map(|name| e.w.special(name));
 
-    e.repeat([block, tasks, blocks], Turns::Apart, |e, task| {
+    e.repeat([block, tasks, blocks], Unroll::Never, |e, task| {
         let [row, piece] = ["div", "rem"].map(|name| e.w.int(name, task, pieces));
-        let (start, before) = (e.w.int("mul.lo", row, len), e.w.int("mul.lo", piece, threads));
-        let (row, pair) = (
-            [keys, positions].map(|place| e.advance(place, start)),
-            e.w.int("add", before, e.group.thread),
-        );
-        let [size, distance] = [first_size, first_distance].map(|value| e.w.copy(Kind::B64, value));
-        let [again, done] = [(); 2].map(|()| e.w.label());
-        e.w.place(again);
+        let start = e.w.int("mul.lo", row, len);
+        let before = e.w.int("mul.lo", piece, threads);
+        let row = [keys, positions].map(|pointer| e.advance(pointer, start));
+        let pair = e.w.int("add", before, e.group.thread);
+        let [size, distance] =
+            [first_size, first_distance].map(|value| e.w.copy(RegKind::B64, value));
+        let [again, done] = e.w.labels();
+        e.w.put_label(again);
         e.exchange(row, len, pair, [size, distance]);
-        let is_last = [(size, last_size), (distance, last_distance)]
-            .map(|(own, last)| e.w.test("eq", own, last));
-        let is_last = e.w.op(Kind::Pred, "and.pred", &is_last);
+        let is_last = [e.w.test("eq", size, last_size), e.w.test("eq", distance, last_distance)];
+        let is_last = e.w.op(RegKind::Pred, "and.pred", &is_last);
         emit!(e.w, "@{is_last} bra {done}");
         emit!(e.w, "shr.s64 {distance}, {distance}, 1");
         let is_merged = e.w.test("eq", distance, 0);
@@ -80,47 +78,46 @@ pub(crate) fn sort(dtype: DType, architecture: Architecture) -> Entry {
         emit!(e.w, "@{is_merged} shl.b64 {size}, {size}, 1");
         e.barrier();
         emit!(e.w, "bra {again}");
-        e.w.place(done);
+        e.w.put_label(done);
     });
     e.w.finish("sort", MAX_THREADS as u32)
 }
 
 impl Emitter {
-    /// Orders one `pair` of a pass. The first pass of all starts the positions.
-    fn exchange(
-        &mut self,
-        [keys, positions]: [Place; 2],
-        len: Value,
-        pair: Value,
-        [size, distance]: [Value; 2],
-    ) {
-        let (low_bits, doubled) = (self.w.int("sub", distance, 1), self.w.int("shl", pair, 1));
+    /// Orders one `pair` of a `row` in a `pass`. The first pass of all also fills in the positions.
+    fn exchange(&mut self, row: [Pointer; 2], len: Value, pair: Value, pass: [Value; 2]) {
+        let [keys, positions] = row;
+        let [size, distance] = pass;
+        let low_bits = self.w.int("sub", distance, 1);
+        let doubled = self.w.int("shl", pair, 1);
         let within = self.w.int("and", pair, low_bits);
         let left = self.w.int("sub", doubled, within);
-        // The first pass of a size mirrors one of the two runs.
-        let (half, mirror) = (self.w.int("shr", size, 1), self.w.int("sub", size, 1));
+        // The first pass of a size mirrors one of the two halves.
+        let half = self.w.int("shr", size, 1);
+        let mirror = self.w.int("sub", size, 1);
         let is_mirrored = self.w.test("eq", distance, half);
-        let flipped = self.w.choose(Kind::B64, is_mirrored, [mirror, distance]);
+        let flipped = self.w.choose(RegKind::B64, is_mirrored, [mirror, distance]);
         let right = self.w.int("xor", left, flipped);
 
         let is_first = self.w.test("eq", size, 2);
         let [(left, _), (right, exists)] = [left, right].map(|slot| {
-            let (place, exists) = (self.advance(positions, slot), self.w.test("lt", slot, len));
+            let pointer = self.advance(positions, slot);
+            let exists = self.w.test("lt", slot, len);
             let guard = Guard(Some(is_first)).and(&mut self.w, exists);
-            self.store(place, &[slot], guard);
-            (place, exists)
+            self.store(pointer, &[slot], guard);
+            (pointer, exists)
         });
         self.when(exists, |e| {
-            let [a, b] = [left, right].map(|place| e.load(place, 1, Guard::default())[0]);
+            let [a, b] = [left, right].map(|pointer| e.load(pointer, 1, Guard::default())[0]);
             let [x, y] = [a, b].map(|position| {
-                let place = e.advance(keys, position);
-                e.load(place, 1, Guard::default())[0]
+                let pointer = e.advance(keys, position);
+                e.load(pointer, 1, Guard::default())[0]
             });
             let [is_less, is_greater] = [(x, y), (y, x)].map(|(x, y)| e.precedes(x, y));
-            let (is_not_less, is_later) =
-                (e.w.op(Kind::Pred, "not.pred", &[is_less]), e.w.test("gt", a, b));
-            let loses_tie = e.w.op(Kind::Pred, "and.pred", &[is_not_less, is_later]);
-            let swaps = Guard(Some(e.w.op(Kind::Pred, "or.pred", &[is_greater, loses_tie])));
+            let is_not_less = e.w.op(RegKind::Pred, "not.pred", &[is_less]);
+            let is_later = e.w.test("gt", a, b);
+            let loses_tie = e.w.op(RegKind::Pred, "and.pred", &[is_not_less, is_later]);
+            let swaps = Guard(Some(e.w.op(RegKind::Pred, "or.pred", &[is_greater, loses_tie])));
             e.store(left, &[b], swaps);
             e.store(right, &[a], swaps);
         });
@@ -132,6 +129,6 @@ impl Emitter {
             return self.w.test("lt", x, y);
         }
         let conditions = [self.w.test("ltu", x, y), self.w.test("num", x, x)];
-        self.w.op(Kind::Pred, "and.pred", &conditions)
+        self.w.op(RegKind::Pred, "and.pred", &conditions)
     }
 }

@@ -2,16 +2,21 @@
 
 use std::fmt::{self, Display, Formatter, Write};
 
-use super::{Entry, Parameter};
+use super::{Parameter, PtxModule};
 use crate::lower::loops::Class;
 use crate::runtime::device::Architecture;
 
-/// Every driver takes 4 KiB of them.
+/// Every driver takes 4 KiB of parameters.
 const MAX_PARAMETERS: usize = 512;
 
-/// The type of a register. It prints as PTX names it.
+/// The size of the table whose address a kernel takes in place of too many `parameters`, or else 0.
+pub(crate) fn table_bytes(parameters: &[Parameter]) -> usize {
+    if parameters.len() > MAX_PARAMETERS { 8 * parameters.len() } else { 0 }
+}
+
+/// The type of a register, which prints as PTX names it.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum RegKind {
     Pred,
     B16,
     B32,
@@ -20,10 +25,10 @@ pub(super) enum Kind {
     F64,
 }
 
-/// An operand.
+/// An operand of an instruction.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Value {
-    Reg(Kind, u32),
+    Reg(RegKind, u32),
     Int(i64),
 }
 
@@ -38,7 +43,7 @@ pub(super) struct Writer {
     /// Instructions that come before all others, so that what they set holds everywhere.
     prologue: String,
     body: String,
-    registers: [u32; Kind::ALL.len()],
+    registers: [u32; RegKind::ALL.len()],
     labels: u32,
 }
 
@@ -49,33 +54,34 @@ macro_rules! emit {
 
 pub(super) use emit;
 
-impl Kind {
-    const ALL: [Kind; 6] = [Kind::Pred, Kind::B16, Kind::B32, Kind::B64, Kind::F32, Kind::F64];
+impl RegKind {
+    const ALL: [RegKind; 6] =
+        [RegKind::Pred, RegKind::B16, RegKind::B32, RegKind::B64, RegKind::F32, RegKind::F64];
 
-    /// What holds `class` in memory. In a register, a bool may also be a predicate.
-    pub fn of(class: Class) -> Kind {
+    /// The kind that holds `class` in memory. In a register, a bool may also be a predicate.
+    pub fn of(class: Class) -> RegKind {
         match class {
-            Class::Bool | Class::I32 => Kind::B32,
-            Class::I64 => Kind::B64,
-            Class::F32 => Kind::F32,
-            Class::F64 => Kind::F64,
+            Class::Bool | Class::I32 => RegKind::B32,
+            Class::I64 => RegKind::B64,
+            Class::F32 => RegKind::F32,
+            Class::F64 => RegKind::F64,
         }
     }
 
     pub fn is_float(self) -> bool {
-        matches!(self, Kind::F32 | Kind::F64)
+        matches!(self, RegKind::F32 | RegKind::F64)
     }
 
     pub fn bits(self) -> u32 {
         match self {
-            Kind::Pred => 1,
-            Kind::B16 => 16,
-            Kind::B32 | Kind::F32 => 32,
-            Kind::B64 | Kind::F64 => 64,
+            RegKind::Pred => 1,
+            RegKind::B16 => 16,
+            RegKind::B32 | RegKind::F32 => 32,
+            RegKind::B64 | RegKind::F64 => 64,
         }
     }
 
-    /// The type of arithmetic on it: integers are signed.
+    /// The type suffix for arithmetic on this kind, in which integers are signed.
     pub fn arithmetic(self) -> &'static str {
         ["pred", "s16", "s32", "s64", "f32", "f64"][self as usize]
     }
@@ -86,8 +92,8 @@ impl Kind {
 }
 
 impl Value {
-    pub fn kind(self) -> Kind {
-        if let Value::Reg(kind, _) = self { kind } else { Kind::B64 }
+    pub fn kind(self) -> RegKind {
+        if let Value::Reg(kind, _) = self { kind } else { RegKind::B64 }
     }
 }
 
@@ -107,13 +113,13 @@ impl Writer {
         let _ = writeln!(self.body, "    {text};");
     }
 
-    pub fn register(&mut self, kind: Kind) -> Value {
+    pub fn register(&mut self, kind: RegKind) -> Value {
         self.registers[kind as usize] += 1;
         Value::Reg(kind, self.registers[kind as usize] - 1)
     }
 
     /// Applies an instruction, into a new register.
-    pub fn op(&mut self, kind: Kind, name: impl Display, operands: &[Value]) -> Value {
+    pub fn op(&mut self, kind: RegKind, name: impl Display, operands: &[Value]) -> Value {
         let result = self.register(kind);
         emit!(self, "{name} {result}, {}", List(operands));
         result
@@ -121,13 +127,18 @@ impl Writer {
 
     /// An instruction such as `add`, on 64-bit integers.
     pub fn int(&mut self, name: &str, a: Value, b: impl Into<Value>) -> Value {
-        match (name, b.into()) {
-            ("add" | "shl" | "shr", Value::Int(0)) | ("mul.lo", Value::Int(1)) => a,
-            ("and" | "or" | "xor" | "shl", b) => {
-                self.op(Kind::B64, format_args!("{name}.b64"), &[a, b])
-            }
-            (_, b) => self.op(Kind::B64, format_args!("{name}.s64"), &[a, b]),
-        }
+        let b = b.into();
+        let ty = match (name, b) {
+            ("add" | "shl" | "shr", Value::Int(0)) | ("mul.lo", Value::Int(1)) => return a,
+            ("and" | "or" | "xor" | "shl", _) => "b64",
+            _ => "s64",
+        };
+        self.op(RegKind::B64, format_args!("{name}.{ty}"), &[a, b])
+    }
+
+    /// The `len` bits of `bits` from bit `first` on, as an unsigned 64-bit integer.
+    pub fn field(&mut self, bits: Value, first: u32, len: u32) -> Value {
+        self.op(RegKind::B64, "bfe.u64", &[bits, first.into(), len.into()])
     }
 
     /// `a * factor + addend`, on 64-bit integers.
@@ -136,25 +147,22 @@ impl Writer {
             (Value::Int(0), ..) => addend,
             (_, _, Value::Int(0)) => self.int("mul.lo", a, Value::Int(factor)),
             (_, 1, _) => self.int("add", a, addend),
-            _ => self.op(Kind::B64, "mad.lo.s64", &[a, Value::Int(factor), addend]),
+            _ => self.op(RegKind::B64, "mad.lo.s64", &[a, Value::Int(factor), addend]),
         }
     }
 
     /// Compares two values, of which the first is a register or has 64 bits.
     pub fn test(&mut self, comparison: &str, a: Value, b: impl Into<Value>) -> Value {
-        self.op(
-            Kind::Pred,
-            format_args!("setp.{comparison}.{}", a.kind().arithmetic()),
-            &[a, b.into()],
-        )
+        let ty = a.kind().arithmetic();
+        self.op(RegKind::Pred, format_args!("setp.{comparison}.{ty}"), &[a, b.into()])
     }
 
-    pub fn choose(&mut self, kind: Kind, condition: Value, [a, b]: [Value; 2]) -> Value {
+    pub fn choose(&mut self, kind: RegKind, condition: Value, [a, b]: [Value; 2]) -> Value {
         self.op(kind, format_args!("selp.{kind}"), &[a, b, condition])
     }
 
     /// A new register, which may be assigned again.
-    pub fn copy(&mut self, kind: Kind, value: Value) -> Value {
+    pub fn copy(&mut self, kind: RegKind, value: Value) -> Value {
         self.op(kind, format_args!("mov.{kind}"), &[value])
     }
 
@@ -163,29 +171,28 @@ impl Writer {
     }
 
     /// A new register that holds these bits.
-    pub fn constant(&mut self, kind: Kind, bits: u64) -> Value {
+    pub fn constant(&mut self, kind: RegKind, bits: u64) -> Value {
         let result = self.register(kind);
         match kind {
-            Kind::F32 => emit!(self, "mov.f32 {result}, 0f{:08X}", bits as u32),
-            Kind::F64 => emit!(self, "mov.f64 {result}, 0d{bits:016X}"),
-            Kind::B64 => emit!(self, "mov.b64 {result}, {bits:#x}"),
+            RegKind::F32 => emit!(self, "mov.f32 {result}, 0f{:08X}", bits as u32),
+            RegKind::F64 => emit!(self, "mov.f64 {result}, 0d{bits:016X}"),
+            RegKind::B64 => emit!(self, "mov.b64 {result}, {bits:#x}"),
             _ => emit!(self, "mov.{kind} {result}, {}", bits as i32),
         }
         result
     }
 
-    pub fn float(&mut self, kind: Kind, value: f64) -> Value {
-        self.constant(
-            kind,
-            if kind == Kind::F32 { (value as f32).to_bits().into() } else { value.to_bits() },
-        )
+    pub fn float(&mut self, kind: RegKind, value: f64) -> Value {
+        let bits =
+            if kind == RegKind::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
+        self.constant(kind, bits)
     }
 
     /// A special register such as `%tid.x`, in 64 bits.
     pub fn special(&mut self, name: &str) -> Value {
-        let word = self.register(Kind::B32);
+        let word = self.register(RegKind::B32);
         emit!(self, "mov.u32 {word}, {name}");
-        self.op(Kind::B64, "cvt.u64.u32", &[word])
+        self.op(RegKind::B64, "cvt.u64.u32", &[word])
     }
 
     /// The address of the module's variable `name`, which has this `declaration`.
@@ -193,7 +200,7 @@ impl Writer {
         if !self.declarations.contains(&declaration) {
             self.declarations.push(declaration);
         }
-        let address = self.register(Kind::B64);
+        let address = self.register(RegKind::B64);
         emit!(self, "mov.u64 {address}, {name}");
         address
     }
@@ -207,8 +214,9 @@ impl Writer {
         if let Some((_, value)) = self.parameters.iter().find(|(own, _)| *own == parameter) {
             return *value;
         }
-        let value = self.register(Kind::B64);
-        self.parameters.push_mut((parameter, value)).1
+        let value = self.register(RegKind::B64);
+        self.parameters.push((parameter, value));
+        value
     }
 
     pub fn in_prologue<R>(&mut self, write: impl FnOnce(&mut Writer) -> R) -> R {
@@ -218,33 +226,33 @@ impl Writer {
         result
     }
 
-    pub fn label(&mut self) -> Label {
-        self.labels += 1;
-        Label(self.labels)
+    pub fn labels<const N: usize>(&mut self) -> [Label; N] {
+        std::array::from_fn(|_| {
+            self.labels += 1;
+            Label(self.labels)
+        })
     }
 
-    pub fn place(&mut self, label: Label) {
+    pub fn put_label(&mut self, label: Label) {
         let _ = writeln!(self.body, "{label}:");
     }
 
     /// The module, whose kernel has no more than so many `threads` in a block.
-    pub fn finish(mut self, name: &'static str, threads: u32) -> Entry {
+    pub fn finish(mut self, name: &'static str, threads: u32) -> PtxModule {
         let (parameters, values): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.parameters).into_iter().unzip();
-        let (code, has_table) =
-            (self.prologue.clone() + &self.body, parameters.len() > MAX_PARAMETERS);
-        self.body.clear();
+        let code = std::mem::take(&mut self.prologue) + &std::mem::take(&mut self.body);
+        let has_table = table_bytes(&parameters) > 0;
         if has_table {
-            let table = self.register(Kind::B64);
+            let table = self.register(RegKind::B64);
             emit!(self, "ld.param.u64 {table}, [p0]");
             for (number, value) in values.iter().enumerate() {
                 emit!(self, "ld.global.nc.u64 {value}, [{table}+{}]", 8 * number);
             }
         } else {
-            values
-                .iter()
-                .zip(0..)
-                .for_each(|(value, n)| emit!(self, "ld.param.u64 {value}, [p{n}]"));
+            for (number, value) in values.iter().enumerate() {
+                emit!(self, "ld.param.u64 {value}, [p{number}]");
+            }
         }
 
         // The oldest version that has all that is used, so that old drivers take it.
@@ -253,24 +261,23 @@ impl Writer {
             Architecture::Sm89 => "8.1",
             Architecture::Sm90 => "7.8",
         };
-        let mut text =
-            format!(".version {version}\n.target {}\n.address_size 64\n\n", self.architecture);
+        let target = self.architecture;
+        let mut text = format!(".version {version}\n.target {target}\n.address_size 64\n\n");
         self.declarations.iter().for_each(|line| text += &format!("{line}\n\n"));
-        let declared =
-            (0..if has_table { 1 } else { values.len() }).map(|n| format!(".param .u64 p{n}"));
-        let declared = List(&declared.collect::<Vec<_>>()).to_string();
+        let passed = if has_table { 1 } else { values.len() };
+        let declared: Vec<_> = (0..passed).map(|n| format!(".param .u64 p{n}")).collect();
+        text += &format!(".visible .entry {name}({})\n", List(&declared));
         // With no least number of blocks, the assembler would spill registers to fit more of them.
-        text += &format!(
-            ".visible .entry {name}({declared})\n.maxntid {threads}, 1, 1\n.minnctapersm 1\n{{\n"
-        );
-        for (kind, count) in Kind::ALL.into_iter().zip(self.registers).filter(|used| used.1 > 0) {
+        text += &format!(".maxntid {threads}, 1, 1\n.minnctapersm 1\n{{\n");
+        for (kind, count) in RegKind::ALL.into_iter().zip(self.registers).filter(|used| used.1 > 0)
+        {
             text += &format!("    .reg .{kind} {}<{count}>;\n", kind.prefix());
         }
-        Entry { name, text: text + &self.body + &code + "    ret;\n}\n", parameters, has_table }
+        PtxModule { name, text: text + &self.body + &code + "    ret;\n}\n", parameters }
     }
 }
 
-/// Prints with commas between.
+/// Prints its items with commas between them.
 pub(super) struct List<'a, T>(pub &'a [T]);
 
 /// The start of an instruction that runs only where a predicate holds, if there is one.
@@ -280,7 +287,9 @@ pub(super) struct Guard(pub Option<Value>);
 impl Guard {
     /// Where `condition` holds as well.
     pub fn and(self, w: &mut Writer, condition: Value) -> Guard {
-        Guard(Some(self.0.map_or(condition, |own| w.op(Kind::Pred, "and.pred", &[own, condition]))))
+        Guard(Some(
+            self.0.map_or(condition, |own| w.op(RegKind::Pred, "and.pred", &[own, condition])),
+        ))
     }
 }
 
@@ -297,7 +306,7 @@ impl<T: Display> Display for List<'_, T> {
     }
 }
 
-impl Display for Kind {
+impl Display for RegKind {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.write_str(["pred", "b16", "b32", "b64", "f32", "f64"][*self as usize])
     }

@@ -1,10 +1,10 @@
-//! Bringing an operand's slabs into shared memory. Beyond the operand's edges they are zero.
+//! Loading an operand's slabs into shared memory. Elements beyond the operand's edges are zero.
 
 use cranegrad_ir::DType;
 
-use super::tiling::{Reading, Slab, Tiling, axes};
+use super::tiling::{LoadPattern, Tiling, axes};
 use crate::backend::cuda::ptx::Emitter;
-use crate::backend::cuda::ptx::memory::{Place, Run};
+use crate::backend::cuda::ptx::memory::{Pointer, Values};
 use crate::backend::cuda::ptx::writer::{Guard, Value};
 use crate::lower::loops::{Index, Memory, Ranges, Var, unflatten};
 use crate::lower::plan::{Axis, Epilogue, Matmul};
@@ -14,21 +14,22 @@ const ALONG: Var = Var::Loop(4);
 
 /// What one thread fetches of one operand, slab after slab.
 pub(super) struct Fetcher {
-    runs: Vec<Fetch>,
-    /// The offset of the term [`ALONG`].
-    term_offset: Index,
-    /// How many elements a run has, and how far apart they are in the slab.
+    fetches: Vec<Fetch>,
+    /// The offset of the position [`ALONG`] in the K dimension.
+    k_offset: Index,
+    /// How many elements each load takes, and how far apart they lie in the slab.
     len: usize,
     stride: u32,
 }
 
+/// One vector load of a thread, and where its elements go in the slab.
 struct Fetch {
-    /// Where its line has term 0, and whether that line exists.
-    from: Place,
+    /// The start of the operand's row or column, and whether the operand has that one.
+    from: Pointer,
     exists: Value,
-    /// Its first term, counted from the slab's.
-    term: Value,
-    to: Place,
+    /// The first position in the K dimension, counted from the slab's.
+    k: Value,
+    to: Pointer,
 }
 
 /// The offset of the position `var` along `axis`.
@@ -40,93 +41,84 @@ fn offset(axis: &[(Index, Index)], var: Var) -> Index {
 }
 
 impl Emitter {
-    /// For the operand on `side`, and the tile that starts at `first` of its outer axis.
+    /// The fetcher of the operand on `side`, for the tile that starts at `first` of its outer axis.
     pub(super) fn fetcher(
         &mut self,
         matmul: &Matmul,
         tiling: Tiling,
         side: usize,
         first: Value,
-        shared: Place,
+        shared: Pointer,
     ) -> Fetcher {
-        let (operand, Reading { is_along_terms, run }) =
-            (&matmul.operands[side], tiling.readings[side]);
+        let operand = &matmul.operands[side];
+        let LoadPattern { is_along_k, width } = tiling.patterns[side];
         let batch: Axis =
             matmul.batch.iter().cloned().zip(operand.batch_strides.iter().cloned()).collect();
         let start = self.index(&(&operand.offset + offset(&batch, Epilogue::POSITION[0])));
-        let matrix = self.advance(self.places[&Memory::Buffer(operand.buffer)], start);
-        let (Slab { offset: slab, strides }, count) =
-            (tiling.slab(side), self.index([&matmul.m, &matmul.n][side]));
-        let slab = Place { dtype: tiling.slab_dtype, ..self.advance(shared, slab) };
-        let [outer_offset, term_offset] = axes(operand, side).map(|axis| offset(axis, ALONG));
+        let matrix = self.advance(self.pointers[&Memory::Buffer(operand.buffer)], start);
+        let count = self.index([&matmul.m, &matmul.n][side]);
+        let slab = self.slab(tiling, side, shared);
+        let strides = tiling.slab_strides(side);
+        let [outer_offset, k_offset] = axes(operand, side).map(|axis| offset(axis, ALONG));
 
         // Neighbouring threads go along one of the slab's axes, and then on to its next line.
-        let (along, extents) = (usize::from(is_along_terms), [tiling.extent(side), tiling.depth()]);
-        let per_line = extents[along] / run;
-        let (within, line) = (
-            self.w.int("and", self.group.thread, per_line - 1),
-            self.w.int("shr", self.group.thread, per_line.ilog2()),
-        );
-        let within = self.w.int("mul.lo", within, run);
+        let along = usize::from(is_along_k);
+        let extents = [tiling.extent(side), tiling.depth()];
+        let per_line = extents[along] / width;
+        let within = self.w.int("and", self.group.thread, per_line - 1);
+        let line = self.w.int("shr", self.group.thread, per_line.ilog2());
+        let within = self.w.int("mul.lo", within, width);
         // Tensor cores take the bits as they are, so pairs move as words.
-        let is_paired = tiling.has_tensor_cores() && run > 1;
-        let moved =
-            |place: Place| if is_paired { Place { dtype: DType::I32, ..place } } else { place };
-        let fetch = |lines: u32| {
+        let is_paired = tiling.has_tensor_cores() && width > 1;
+        let moved_dtype = if is_paired { DType::I32 } else { slab.dtype };
+        let mut fetches = Vec::new();
+        for lines in (0..extents[1 - along]).step_by((tiling.threads() / per_line) as usize) {
             let mut position = [self.w.int("add", line, lines); 2];
             position[along] = within;
             let outer = self.w.int("add", first, position[0]);
-            let outer_offset = self.along(&outer_offset, outer);
+            let outer_offset = self.with_var(ALONG, outer, |e| e.index(&outer_offset));
             let inside = self.w.int("mul.lo", position[0], strides[0]);
             let inside = self.w.scaled(position[1], strides[1].into(), inside);
-            let (from, to) =
-                (self.advance(matrix, outer_offset), moved(self.advance(slab, inside)));
-            Fetch { from, exists: self.w.test("lt", outer, count), term: position[1], to }
-        };
-        let runs = (0..extents[1 - along])
-            .step_by((tiling.threads() / per_line) as usize)
-            .map(fetch)
-            .collect();
-        Fetcher {
-            runs,
-            term_offset,
-            len: (run >> u32::from(is_paired)) as usize,
-            stride: strides[along],
+            let from = self.advance(matrix, outer_offset);
+            let to = self.advance(slab, inside).cast(moved_dtype);
+            let exists = self.w.test("lt", outer, count);
+            fetches.push(Fetch { from, exists, k: position[1], to });
         }
+        let len = if is_paired { width / 2 } else { width };
+        Fetcher { fetches, k_offset, len: len as usize, stride: strides[along] }
     }
 
-    fn along(&mut self, offset: &Index, position: Value) -> Value {
-        self.scoped(|e| (e.bind(ALONG, position), e.index(offset)).1)
-    }
-
-    /// Loads this thread's share of the slab that starts at the term `first`, of `terms` in all.
-    pub(super) fn fetch(&mut self, fetcher: &Fetcher, first: Value, terms: Value) -> Vec<Run> {
-        let fetch = |&Fetch { from, exists, term, to }: &Fetch| {
-            let term = self.w.int("add", first, term);
-            let (offset, is_within) =
-                (self.along(&fetcher.term_offset, term), self.w.test("lt", term, terms));
-            let (from, guard) =
-                (self.advance(from, offset), Guard(Some(exists)).and(&mut self.w, is_within));
-            self.load(
-                if to.dtype == DType::I32 { Place { dtype: to.dtype, ..from } } else { from },
-                fetcher.len,
-                guard,
-            )
+    /// Loads this thread's share of the slab that starts at `first` in a K dimension of size `end`.
+    pub(super) fn fetch(&mut self, fetcher: &Fetcher, first: Value, end: Value) -> Vec<Values> {
+        let fetch = |&Fetch { from, exists, k, to }: &Fetch| {
+            let k = self.w.int("add", first, k);
+            let offset = self.with_var(ALONG, k, |e| e.index(&fetcher.k_offset));
+            let is_within = self.w.test("lt", k, end);
+            let from = self.advance(from, offset);
+            let from = if to.dtype == DType::I32 { from.cast(DType::I32) } else { from };
+            let guard = Guard(Some(exists)).and(&mut self.w, is_within);
+            self.load(from, fetcher.len, guard)
         };
-        fetcher.runs.iter().map(fetch).collect()
+        fetcher.fetches.iter().map(fetch).collect()
     }
 
-    pub(super) fn put(&mut self, fetcher: &Fetcher, runs: Vec<Run>) {
-        for (&Fetch { from, to, .. }, mut run) in fetcher.runs.iter().zip(runs) {
+    /// Stores in the slab what [`Emitter::fetch`] has `loaded`.
+    pub(super) fn put(&mut self, fetcher: &Fetcher, loaded: Vec<Values>) {
+        for (&Fetch { from, to, .. }, mut values) in fetcher.fetches.iter().zip(loaded) {
             if to.dtype == DType::F32 {
-                run = run.into_iter().map(|element| self.decode(from.dtype, element)).collect();
+                values = values.into_iter().map(|bits| self.decode(from.dtype, bits)).collect();
             }
-            for (piece, number) in
-                run.chunks(if fetcher.stride == 1 { run.len() } else { 1 }).zip(0..)
-            {
-                let place = self.advance(to, number * fetcher.stride);
-                self.store(place, piece, Guard::default());
+            let len = if fetcher.stride == 1 { values.len() } else { 1 };
+            for (piece, number) in values.chunks(len).zip(0..) {
+                let pointer = self.advance(to, number * fetcher.stride);
+                self.store(pointer, piece, Guard::default());
             }
         }
+    }
+
+    /// The first element of the slab on `side`.
+    pub(super) fn slab(&mut self, tiling: Tiling, side: usize, shared: Pointer) -> Pointer {
+        let offset = if side == 0 { 0 } else { tiling.slab_bytes(0) };
+        self.advance(shared, offset).cast(tiling.slab_dtype)
     }
 }

@@ -1,11 +1,11 @@
 //! The shape of a matmul's tiles, and how they lie in shared memory.
 //!
-//! Both operands are treated alike. Side 0 is the left one and side 1 the right, and each has an *outer*
-//! axis, which the result has too, and an axis of *terms*.
+//! Both operands are treated alike. Side 0 is the left one and side 1 the right. Each has an *outer* axis,
+//! which the result has too, and the K axis, which is summed over.
 
 use cranegrad_ir::DType;
 
-use super::SQUARE;
+use super::WARP_TILE;
 use crate::backend::cuda::ptx::{VECTOR_BYTES, WARP};
 use crate::error::Result;
 use crate::lower::loops::Index;
@@ -15,39 +15,31 @@ use crate::runtime::device::Architecture;
 /// As much of a matmul's sizes and strides as its code depends on.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Tiling {
-    /// That of the sums.
+    /// The dtype of the sums.
     pub(super) dtype: DType,
-    /// That of the slabs. If it is narrow, tensor cores multiply them.
+    /// The dtype of the slabs. If it is narrow, tensor cores multiply them.
     pub(super) slab_dtype: DType,
     /// How many warps a tile has along each side's outer axis.
     pub(super) warps: [u32; 2],
-    pub(super) readings: [Reading; 2],
+    pub(super) patterns: [LoadPattern; 2],
 }
 
 /// How neighbouring threads read an operand.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Reading {
-    pub is_along_terms: bool,
-    /// How many consecutive elements each takes at once.
-    pub run: u32,
+pub(super) struct LoadPattern {
+    pub is_along_k: bool,
+    /// How many consecutive elements a thread loads at once.
+    pub width: u32,
 }
 
-/// A side's part of shared memory.
-pub(super) struct Slab {
-    /// In bytes.
-    pub offset: u32,
-    /// In elements: along the outer axis, and along the terms.
-    pub strides: [u32; 2],
-}
-
-/// The outer axis of the operand on `side`, and that of its terms.
+/// The outer axis and the K axis of the operand on `side`.
 pub(super) fn axes(operand: &MatmulOperand, side: usize) -> [&Axis; 2] {
     [&operand.axes[side], &operand.axes[1 - side]]
 }
 
 impl Tiling {
-    /// For a run with these `symbols`, in which the buffers that `is_aligned` accepts start at a
-    /// multiple of 16 bytes.
+    /// The tiling for a run with these `symbols`, in which the buffers that `is_aligned` accepts start at
+    /// a multiple of 16 bytes.
     pub fn new(
         plan: &Plan,
         matmul: &Matmul,
@@ -63,26 +55,20 @@ impl Tiling {
             _ => dtype,
         };
         let (m, n) = (evaluate(&matmul.m, symbols)?, evaluate(&matmul.n, symbols)?);
-        let (elements, busy) = (
-            evaluate(&plan.buffers[matmul.out].len, symbols)?,
-            plan.thresholds.gpu_tuning.busy_matmul,
-        );
-        let warps = match m.min(n) > SQUARE.into() {
+        let elements = evaluate(&plan.buffers[matmul.out].len, symbols)?;
+        let busy = plan.thresholds.gpu_tuning.busy_matmul;
+        let warps = match m.min(n) > WARP_TILE.into() {
             true if elements >= 4 * busy && m > 64 && dtype == DType::F32 => [4, 2],
             true if elements >= busy / 2 => [2, 2],
             _ => [1, 1],
         };
-        let reading = |side: usize| {
+        let pattern = |side: usize| {
             let operand = &matmul.operands[side];
-            let run = VECTOR_BYTES / slab_dtype.bytes().max(dtypes[side].bytes());
-            Reading::of(
-                operand,
-                side,
-                if is_aligned(operand.buffer) { run as i64 } else { 1 },
-                symbols,
-            )
+            let most = VECTOR_BYTES / slab_dtype.bytes().max(dtypes[side].bytes());
+            let width = if is_aligned(operand.buffer) { most as i64 } else { 1 };
+            LoadPattern::of(operand, side, width, symbols)
         };
-        Ok(Tiling { dtype, slab_dtype, warps, readings: [reading(0)?, reading(1)?] })
+        Ok(Tiling { dtype, slab_dtype, warps, patterns: [pattern(0)?, pattern(1)?] })
     }
 
     pub fn threads(self) -> u32 {
@@ -95,7 +81,7 @@ impl Tiling {
         [matmul.matrices(), matmul.m.ceil_div(height), matmul.n.ceil_div(width)]
     }
 
-    /// The sums take the place of the slabs.
+    /// The sums reuse the memory of the slabs.
     pub fn shared_bytes(self) -> u32 {
         let result = self.extent(0) * self.result_pitch() * self.dtype.bytes() as u32;
         result.max(self.slab_bytes(0) + self.slab_bytes(1))
@@ -106,10 +92,10 @@ impl Tiling {
     }
 
     pub(super) fn extent(self, side: usize) -> u32 {
-        SQUARE * self.warps[side]
+        WARP_TILE * self.warps[side]
     }
 
-    /// How many terms a slab has.
+    /// How much of the K dimension a slab has.
     pub(super) fn depth(self) -> u32 {
         if self.has_tensor_cores() { 32 } else { 16 }
     }
@@ -118,18 +104,18 @@ impl Tiling {
         padded(self.extent(1), self.dtype)
     }
 
-    /// Tensor cores can take a slab either way round, so theirs lie as the operand does.
-    pub(super) fn slab(self, side: usize) -> Slab {
-        let strides = match self.has_tensor_cores() && self.readings[side].is_along_terms {
+    /// A slab's strides in elements, along the outer axis and along K. Tensor cores can take a slab either
+    /// way round, so theirs lie as the operand does.
+    pub(super) fn slab_strides(self, side: usize) -> [u32; 2] {
+        match self.has_tensor_cores() && self.patterns[side].is_along_k {
             true => [padded(self.depth(), self.slab_dtype), 1],
             false => [1, padded(self.extent(side), self.slab_dtype)],
-        };
-        Slab { offset: (0..side).map(|earlier| self.slab_bytes(earlier)).sum(), strides }
+        }
     }
 
-    fn slab_bytes(self, side: usize) -> u32 {
-        let [outer, terms] = self.slab(side).strides;
-        (outer * self.extent(side)).max(terms * self.depth()) * self.slab_dtype.bytes() as u32
+    pub(super) fn slab_bytes(self, side: usize) -> u32 {
+        let [outer, k] = self.slab_strides(side);
+        (outer * self.extent(side)).max(k * self.depth()) * self.slab_dtype.bytes() as u32
     }
 }
 
@@ -138,25 +124,24 @@ fn padded(len: u32, dtype: DType) -> u32 {
     len + (VECTOR_BYTES / dtype.bytes()) as u32
 }
 
-impl Reading {
-    /// Along the axis with the smaller stride, in runs of `run` if all of those are whole and aligned.
-    fn of(operand: &MatmulOperand, side: usize, run: i64, symbols: &[i64]) -> Result<Reading> {
+impl LoadPattern {
+    /// Reads along the axis with the smaller stride, in vectors of `width` if all are whole and aligned.
+    fn of(operand: &MatmulOperand, side: usize, width: i64, symbols: &[i64]) -> Result<Self> {
         let value = |index: &Index| evaluate(index, symbols);
         let step = |axis: &Axis| {
             axis.last().map_or(Ok(i64::MAX), |(_, stride)| value(stride).map(i64::abs))
         };
-        let [outer, terms] = axes(operand, side);
-        let is_along_terms = step(terms)? < step(outer)?;
-        let (along, across) = if is_along_terms { (terms, outer) } else { (outer, terms) };
+        let [outer, k] = axes(operand, side);
+        let is_along_k = step(k)? < step(outer)?;
+        let (along, across) = if is_along_k { (k, outer) } else { (outer, k) };
         let Some(((extent, stride), rest)) = along.split_last() else {
-            return Ok(Reading { is_along_terms, run: 1 });
+            return Ok(LoadPattern { is_along_k, width: 1 });
         };
-        let strides =
-            rest.iter().chain(across).map(|(_, stride)| stride).chain(&operand.batch_strides);
-        let mut has_runs = value(stride)? == 1;
-        for distance in strides.chain([extent, &operand.offset]) {
-            has_runs &= value(distance)? % run == 0;
+        let strides = rest.iter().chain(across).map(|(_, stride)| stride);
+        let mut has_vectors = value(stride)? == 1;
+        for distance in strides.chain(&operand.batch_strides).chain([extent, &operand.offset]) {
+            has_vectors &= value(distance)? % width == 0;
         }
-        Ok(Reading { is_along_terms, run: if has_runs { run as u32 } else { 1 } })
+        Ok(LoadPattern { is_along_k, width: if has_vectors { width as u32 } else { 1 } })
     }
 }
