@@ -8,7 +8,7 @@ use crate::backend::cpu::MachineCode;
 
 const CONSTANTS_PER_LINE: usize = 16;
 
-/// Each line has an offset, and a `>` if something jumps there.
+/// The disassembly of `code`. Each line has an offset, and a `>` if something jumps there.
 pub(super) fn listing(code: &MachineCode) -> String {
     let MachineCode { name, bytes, relocations, listing } = code;
     let mut text = format!("; {name}, {} bytes\n", bytes.len());

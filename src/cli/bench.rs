@@ -1,16 +1,13 @@
 //! `cranegrad bench`.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use cranegrad_ir::passes::written_params;
 
 use super::failure::Result;
-use super::inputs::Inputs;
 use super::output::{counted, to_stdout};
-use super::run::{Engine, compile};
+use super::run::{RunArgs, compile};
 use super::sizes;
-use super::source::Source;
 use crate::program::Program;
 use crate::runtime::memory::Array;
 use crate::{Device, Threads, profile};
@@ -26,12 +23,8 @@ const MAX_CALLS: u32 = 10_000_000;
   cranegrad bench model.ir --size s0=4096
   cranegrad grad loss.ir | cranegrad bench - --threads 1 --profile")]
 pub(super) struct Bench {
-    /// An IR file, or `-` for standard input
-    file: PathBuf,
     #[command(flatten)]
-    inputs: Inputs,
-    #[command(flatten)]
-    engine: Engine,
+    args: RunArgs,
     /// How long to go on with warm calls
     #[arg(long, default_value = "1", value_parser = seconds)]
     seconds: Duration,
@@ -51,21 +44,21 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 impl Bench {
     pub fn execute(self) -> Result<()> {
-        let (source, device) = (Source::read(&self.file)?, self.engine.device);
-        source.check_calls(true)?;
-        let options = self.engine.open()?;
-        let (inputs, sizes) = self.inputs.bind(&source, sizes::TYPICAL)?;
+        let device = self.args.device;
+        let (source, options) = self.args.open()?;
+        let (inputs, sizes) = self.args.inputs.bind(&source, sizes::TYPICAL)?;
         let inputs = inputs.iter().map(|input| input.to(device));
-        let inputs = inputs.collect::<crate::Result<Vec<_>>>()?;
+        let mut inputs = inputs.collect::<crate::Result<Vec<_>>>()?;
 
         let start = Instant::now();
         let program = compile(&source, &inputs, options)?;
         let compiling = start.elapsed();
-        let (written, with_sizes) = (written_params(&source.graph), sizes::with(&sizes));
-        let mut caller = Caller { program, inputs, sizes, written };
-        let mut call = || caller.call().map_err(|error| source.blame(error));
+        let written = written_params(&source.graph);
+        let mut call =
+            || timed_call(&program, &mut inputs, &sizes, &written).map_err(|e| source.blame(e));
         let first = call()?;
-        let (start, mut times) = (Instant::now(), vec![call()?]);
+        let start = Instant::now();
+        let mut times = vec![call()?];
         while times.len() < self.calls.unwrap_or(MAX_CALLS) as usize
             && (self.calls.is_some() || start.elapsed() < self.seconds)
         {
@@ -79,11 +72,12 @@ impl Bench {
         };
         let [least, median, most] = [0, times.len() / 2, times.len() - 1].map(|at| times[at]);
         to_stdout(&format!(
-            "{}{with_sizes} on {device}{threads}\n\
+            "{}{} on {device}{threads}\n\
              compile     {compiling:.2?}\n\
              first call  {first:.2?}\n\
              warm call   {median:.2?}, the median of {} from {least:.2?} to {most:.2?}\n",
             source.file(),
+            sizes::with(&sizes),
             times.len(),
         ))?;
         if self.profile {
@@ -95,26 +89,23 @@ impl Bench {
     }
 }
 
-struct Caller {
-    program: Program,
-    inputs: Vec<Array>,
-    sizes: Vec<i64>,
-    written: Vec<usize>,
-}
-
-impl Caller {
-    fn call(&mut self) -> crate::Result<Duration> {
-        // An input that nothing else holds may be overwritten, which only those written should be.
-        let kept = self.inputs.iter().enumerate().filter(|(at, _)| !self.written.contains(at));
-        let held: Vec<_> = kept.map(|(at, input)| (at, input.clone())).collect();
-        let start = Instant::now();
-        let mut results = self.program.run(&mut self.inputs, &self.sizes)?;
-        self.program.device().synchronize()?;
-        let time = start.elapsed();
-        let finals = results.split_off(results.len() - self.written.len());
-        for (at, input) in self.written.iter().copied().zip(finals).chain(held) {
-            self.inputs[at] = input;
-        }
-        Ok(time)
+/// Times one call, which leaves in `inputs` the new values of those that are `written`.
+fn timed_call(
+    program: &Program,
+    inputs: &mut [Array],
+    sizes: &[i64],
+    written: &[usize],
+) -> crate::Result<Duration> {
+    // An input that nothing else holds may be overwritten, which only those written should be.
+    let kept = inputs.iter().enumerate().filter(|(at, _)| !written.contains(at));
+    let held: Vec<_> = kept.map(|(at, input)| (at, input.clone())).collect();
+    let start = Instant::now();
+    let mut results = program.run(inputs, sizes)?;
+    program.device().synchronize()?;
+    let time = start.elapsed();
+    let finals = results.split_off(results.len() - written.len());
+    for (at, input) in written.iter().copied().zip(finals).chain(held) {
+        inputs[at] = input;
     }
+    Ok(time)
 }

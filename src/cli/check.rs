@@ -32,7 +32,9 @@ impl Check {
                 Ok(_) if self.quiet => {}
                 Ok(line) => to_stdout(&line)?,
                 Err(failure) => {
-                    std::mem::replace(&mut outcome, Err(failure)).unwrap_or_else(to_stderr)
+                    // `main` prints the last failure.
+                    outcome.unwrap_or_else(to_stderr);
+                    outcome = Err(failure);
                 }
             }
         }

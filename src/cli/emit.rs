@@ -7,7 +7,7 @@ use cranegrad_ir::Graph;
 
 use super::failure::{Result, Status};
 use super::output::{Destination, counted, list, to_stderr};
-use super::sizes::{self, Sizes};
+use super::sizes::{self, SizeArgs};
 use super::source::Source;
 use super::{assembly, picture};
 use crate::program::{Options, Processor, Program};
@@ -24,7 +24,7 @@ use crate::{Backend, Report};
   cranegrad emit dot model.ir | dot -Tsvg > model.svg")]
 pub(super) struct Emit {
     /// What to print
-    form: Form,
+    form: Listing,
     /// An IR file, or `-` for standard input
     file: PathBuf,
     /// Compile for a GPU: sm_75, sm_80, sm_89 or sm_90 [default: the CPU, or for ptx sm_80]
@@ -34,13 +34,13 @@ pub(super) struct Emit {
     #[arg(long, value_name = "N")]
     only: Option<usize>,
     #[command(flatten)]
-    sizes: Sizes,
+    sizes: SizeArgs,
     #[command(flatten)]
     destination: Destination,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Form {
+enum Listing {
     /// The loops of each fused kernel
     Loops,
     /// Cranelift's IR of each
@@ -55,47 +55,45 @@ enum Form {
 
 impl Emit {
     pub fn execute(self) -> Result<()> {
-        if self.arch.is_some() && matches!(self.form, Form::Clif | Form::Asm) {
-            return Err(
-                Status::Usage.because("--arch names a GPU, but clif and asm are for the CPU")
-            );
-        } else if self.only.is_some() && self.form == Form::Dot {
+        if self.arch.is_some() && matches!(self.form, Listing::Clif | Listing::Asm) {
+            let cause = "--arch names a GPU, but clif and asm are for the CPU";
+            return Err(Status::Usage.because(cause));
+        }
+        if self.only.is_some() && self.form == Listing::Dot {
             return Err(Status::Usage.because("--only does not apply to dot"));
         }
         let source = Source::read(&self.file)?;
         source.check_calls(false)?;
         let parts = match self.form {
-            Form::Dot => vec![picture::draw(&source, &self.compile(&source.graph)?.1)?],
-            Form::Ptx => self.modules(&source)?,
-            Form::Loops | Form::Clif | Form::Asm => self.kernels(&source.labelled()?, "")?,
+            Listing::Dot => vec![picture::draw(&source, &self.compile(&source.graph)?.1)?],
+            Listing::Ptx => self.modules(&source)?,
+            Listing::Loops | Listing::Clif | Listing::Asm => {
+                self.kernels(&source.labelled()?, "")?
+            }
         };
         if parts.is_empty() {
             to_stderr("note: the program has no kernel; products on the CPU and calls are none");
         }
-        let absent = |number| {
-            let parts =
-                counted(parts.len(), if self.form == Form::Ptx { "module" } else { "kernel" });
-            Status::Usage
-                .because(format_args!("--only {number}: the program has {parts}, counted from 0"))
+        let Some(number) = self.only else { return self.destination.write(&parts.join("\n")) };
+        let Some(part) = parts.get(number) else {
+            let count =
+                counted(parts.len(), if self.form == Listing::Ptx { "module" } else { "kernel" });
+            let cause = format!("--only {number}: the program has {count}, counted from 0");
+            return Err(Status::Usage.because(cause));
         };
-        match self.only {
-            Some(number) => {
-                self.destination.write(parts.get(number).ok_or_else(|| absent(number))?)
-            }
-            None => self.destination.write(&parts.join("\n")),
-        }
+        self.destination.write(part)
     }
 
     fn compile(&self, graph: &Graph) -> Result<(Program, Report)> {
-        let architecture = self.arch.or((self.form == Form::Ptx).then_some(Architecture::Sm80));
+        let architecture = self.arch.or((self.form == Listing::Ptx).then_some(Architecture::Sm80));
         let processor = architecture.map_or(Processor::Cpu, Processor::Ptx);
         let options = Options { processor, ..Options::new(Backend::Compiled) };
-        let (layouts, mut report) =
-            (vec![Layout::RowMajor; graph.params().len()], Report::default());
+        let layouts = vec![Layout::RowMajor; graph.params().len()];
+        let mut report = Report::default();
         Ok((Program::compile_with(graph, &layouts, options, &[], Some(&mut report))?, report))
     }
 
-    /// A GPU's code depends on the sizes.
+    /// The PTX modules, which depend on the sizes.
     fn modules(&self, source: &Source) -> Result<Vec<String>> {
         let sizes = self.sizes.resolve(source, &[], sizes::TYPICAL)?;
         let (program, mut report) = self.compile(&source.labelled()?)?;
@@ -115,11 +113,11 @@ impl Emit {
                 format!("; kernel {number}: {}\n{}\n", list(&kernel.ops), text.trim_end())
             };
             let text = match self.form {
-                Form::Asm => {
-                    Vec::from_iter(report.internals.code[number].iter().map(assembly::listing))
-                        .join("\n")
+                Listing::Asm => {
+                    let listings = report.internals.code[number].iter().map(assembly::listing);
+                    Vec::from_iter(listings).join("\n")
                 }
-                Form::Clif => titled(&kernel.clif),
+                Listing::Clif => titled(&kernel.clif),
                 _ => titled(&kernel.loops),
             };
             parts.push(format!("{within}{text}"));

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind};
 
 pub(super) type Result<T, E = Failure> = std::result::Result<T, E>;
 
-/// Of a long line, so many characters are shown on each side of the caret.
+/// How many characters of a long line are shown on each side of the caret.
 const CONTEXT: usize = 80;
 
 /// The exit status.
@@ -27,11 +27,11 @@ pub(super) enum Status {
 pub(super) struct Failure {
     pub status: Status,
     pub message: String,
-    pub place: Option<Place>,
+    pub location: Option<Location>,
 }
 
-/// A character of a file. Lines and columns count from 1.
-pub(super) struct Place {
+/// The position of a character in a file. Lines and columns count from 1.
+pub(super) struct Location {
     pub file: String,
     pub line: usize,
     pub column: usize,
@@ -41,13 +41,13 @@ pub(super) struct Place {
 
 impl Status {
     pub fn because(self, message: impl Display) -> Failure {
-        Failure { status: self, message: message.to_string(), place: None }
+        Failure { status: self, message: message.to_string(), location: None }
     }
 }
 
 impl Failure {
-    pub fn at(self, place: Place) -> Failure {
-        Failure { place: Some(place), ..self }
+    pub fn at(self, location: Location) -> Failure {
+        Failure { location: Some(location), ..self }
     }
 }
 
@@ -73,21 +73,17 @@ impl From<TypeError> for Failure {
 impl Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message: String = self.message.chars().map(printable).collect();
-        let Some(Place { file, line, column, text }) = &self.place else {
+        let Some(Location { file, line, column, text }) = &self.location else {
             return write!(f, "error: {message}");
         };
         let skipped = (column - 1).saturating_sub(CONTEXT);
         let shown: String = text.chars().skip(skipped).take(2 * CONTEXT).map(printable).collect();
-        // With the line's own tabs, the caret is in place however wide they are.
+        // With the line's own tabs, the caret lines up however wide they are.
         let blank = |c| if c == '\t' { c } else { ' ' };
         let indent: String = shown.chars().take(column - 1 - skipped).map(blank).collect();
+        let margin = " ".repeat(line.to_string().len().max(5));
         writeln!(f, "{file}:{line}:{column}: error: {message}")?;
-        write!(
-            f,
-            "{line:>5} | {shown}\n{:>width$} | {indent}^",
-            "",
-            width = line.to_string().len().max(5)
-        )
+        write!(f, "{line:>5} | {shown}\n{margin} | {indent}^")
     }
 }
 

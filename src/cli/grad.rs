@@ -56,18 +56,19 @@ impl Grad {
             let chosen = names.iter().zip(mask).filter(|(_, is_chosen)| **is_chosen);
             chosen.map(|(name, _)| format!("{name}.{suffix}")).collect()
         };
-        let of_params =
-            suffixed(&names.params, &wrt, if self.forward { "tangent" } else { "grad" });
-        let of_results =
-            suffixed(&names.results, &of, if self.forward { "tangent" } else { "cotangent" });
-        let (taken, given) =
-            if self.forward { (of_params, of_results) } else { (of_results, of_params) };
-        names.params.extend(taken.into_iter().filter(|_| self.forward || self.cotangents));
-        names.results.extend(given);
+        if self.forward {
+            names.params.extend(suffixed(&names.params, &wrt, "tangent"));
+            names.results.extend(suffixed(&names.results, &of, "tangent"));
+        } else {
+            if self.cotangents {
+                names.params.extend(suffixed(&names.results, &of, "cotangent"));
+            }
+            names.results.extend(suffixed(&names.params, &wrt, "grad"));
+        }
         self.destination.write(&names.print(&derivative)?)
     }
 
-    /// It is not optimised: that would drop each `detach`, which a further derivative needs.
+    /// The derivative is not optimised, since that would drop each `detach`, which a further one needs.
     fn derivative(&self, graph: Graph, wrt: &[bool], of: &[bool]) -> Result<Graph, TypeError> {
         let graph = if self.inline_calls { InlineCalls.run(&graph)? } else { graph };
         RemoveDead.run(&match (self.forward, self.cotangents) {

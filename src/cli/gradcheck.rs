@@ -77,24 +77,22 @@ impl Gradcheck {
             Some(found) => disagreement(&source, &params, found.clone()),
             None => source.blame(error),
         })?;
-        let (file, elements) = (source.file(), counted(coverage.elements, "element"));
-        to_stdout(&format!(
-            "{file}: the gradients agree at {elements}, up to order {}\n",
-            self.order
-        ))
+        let elements = counted(coverage.elements, "element");
+        let verdict = format!("the gradients agree at {elements}, up to order {}", self.order);
+        to_stdout(&format!("{}: {verdict}\n", source.file()))
     }
 }
 
-/// `found`, in the names of the file.
+/// The failure that reports `found` with the names that the file uses.
 fn disagreement(source: &Source, params: &Vec<Tensor>, mut found: Discrepancy) -> Failure {
     let visitor = Visitor::naming(|visitor| visitor.field(&"params", |own| params.visit(own)));
     let position = visitor.names.and_then(|own| own.leaves.iter().position(|x| *x == found.name));
     let param = position.map(|position| source.graph.params()[position]);
-    param.inspect(|&param| found.name = source.name(param));
+    found.name = param.map_or(found.name, |param| source.name(param));
     let hint = match found.expected.is_nan() || found.found.is_nan() {
         true => "; if the inputs are outside a function's domain, try --range",
         false => "",
     };
     let failure = Status::Gradient.because(format_args!("{found}{hint}"));
-    Failure { place: param.map(|param| source.declaration(param)), ..failure }
+    Failure { location: param.map(|param| source.declaration(param)), ..failure }
 }

@@ -9,7 +9,7 @@ use cranegrad_ir::{DType, DTypeKind, Graph, Op, Scalar};
 use super::failure::{Result, Status};
 use super::names;
 use super::output::list;
-use super::sizes::{self, Sizes};
+use super::sizes::{self, SizeArgs};
 use super::source::Source;
 use crate::library::safetensors;
 use crate::runtime::memory::Array;
@@ -37,7 +37,7 @@ pub(super) struct Inputs {
     #[arg(allow_hyphen_values = true, value_parser = interval)]
     range: (f64, f64),
     #[command(flatten)]
-    sizes: Sizes,
+    sizes: SizeArgs,
 }
 
 fn assignment(text: &str) -> Result<(String, Scalar), &'static str> {
@@ -74,7 +74,8 @@ impl Inputs {
         let sizes = self.sizes.resolve(source, &stored, default_size)?;
 
         let bounds = index_bounds(&InlineCalls.run(graph)?, &sizes);
-        let (random, mut arrays) = (Generator::new(self.seed)?, Vec::new());
+        let random = Generator::new(self.seed)?;
+        let mut arrays = Vec::new();
         for (position, (&param, stored)) in graph.params().iter().zip(stored).enumerate() {
             let (name, ty, random) = (&names[position], graph.ty(param), random.split()?);
             let dims = ty.dims_at(&sizes).expect("the sizes were checked");
@@ -113,8 +114,8 @@ impl Inputs {
         dims: &[usize],
         bound: Option<i64>,
     ) -> crate::Result<Tensor> {
-        let (fraction, (low, high)) =
-            (random.uniform(dims.iter().copied(), DType::F64)?, self.range);
+        let fraction = random.uniform(dims.iter().copied(), DType::F64)?;
+        let (low, high) = self.range;
         // No integer is drawn that the dtype would wrap.
         let most = i64::MAX >> (64 - 8 * dtype.bytes());
         match dtype.kind() {
@@ -125,7 +126,7 @@ impl Inputs {
     }
 }
 
-/// A float may round, but nothing else may change.
+/// Whether `dtype` can hold `value`. Only a float may round.
 fn holds(dtype: DType, value: Scalar) -> bool {
     dtype.is_float() || value.convert(dtype).to_f64() == value.to_f64()
 }

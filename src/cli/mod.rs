@@ -46,7 +46,7 @@ Exit status:
 /// Checks, transforms, compiles and runs programs in cranegrad's IR
 #[derive(Parser)]
 #[command(name = "cranegrad", version, after_help = AFTER_HELP)]
-struct Arguments {
+struct CommandLine {
     #[command(subcommand)]
     command: Command,
     /// Log each compilation to standard error; twice, each pass too. Overrides RUST_LOG
@@ -59,7 +59,7 @@ enum Command {
     Check(check::Check),
     Opt(opt::Opt),
     Grad(grad::Grad),
-    Run(run::Run),
+    Run(run::RunCommand),
     Emit(emit::Emit),
     Gradcheck(gradcheck::Gradcheck),
     Bench(bench::Bench),
@@ -67,7 +67,7 @@ enum Command {
 
 /// Does what the process's arguments ask for.
 pub fn main() -> ExitCode {
-    let Arguments { command, verbose } = Arguments::parse();
+    let CommandLine { command, verbose } = CommandLine::parse();
     logging::start(verbose);
     match std::panic::catch_unwind(|| command.execute()) {
         Ok(Ok(())) => ExitCode::SUCCESS,

@@ -24,56 +24,58 @@ use crate::{Backend, Device, Tensor, Threads};
   cranegrad run model.ir -i weights.safetensors -i batch.safetensors -o results.safetensors
   cranegrad run model.ir -i weights.safetensors --random --device cuda
   cranegrad run model.ir --backend interpreter")]
-pub(super) struct Run {
-    /// An IR file, or `-` for standard input
-    file: PathBuf,
+pub(super) struct RunCommand {
     #[command(flatten)]
-    inputs: Inputs,
-    #[command(flatten)]
-    engine: Engine,
+    args: RunArgs,
     /// Save the results in this safetensors file, in place of printing them
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
-pub(super) struct Engine {
+pub(super) struct RunArgs {
+    /// An IR file, or `-` for standard input
+    file: PathBuf,
+    #[command(flatten)]
+    pub inputs: Inputs,
     /// Where to run: cpu, cuda or cuda:N
     #[arg(short, long, default_value = "cpu")]
     pub device: Device,
     /// What runs the program
     #[arg(short, long, default_value = "compiled")]
-    backend: Choice,
+    backend: BackendName,
     /// How many threads to use on the CPU [default: one for each core]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Choice {
+enum BackendName {
     /// Fused kernels
     Compiled,
-    /// The same, with guard zones around buffers and poison in fresh ones
+    /// Fused kernels, with guard zones around buffers and poison in fresh ones
     Checked,
     /// The reference interpreter, which is very slow
     Interpreter,
 }
 
-impl Engine {
-    /// Starts the threads and opens the device.
-    pub fn open(&self) -> Result<Options> {
+impl RunArgs {
+    /// Reads the program, starts the threads and opens the device.
+    pub fn open(&self) -> Result<(Source, Options)> {
+        let source = Source::read(&self.file)?;
+        source.check_calls(true)?;
         if let Some(count) = self.threads {
             Threads::new(count.into())?.set_default();
         }
         let backend = match self.backend {
-            Choice::Compiled => Backend::Compiled,
-            Choice::Checked => Backend::Checked,
-            Choice::Interpreter => Backend::Interpreter,
+            BackendName::Compiled => Backend::Compiled,
+            BackendName::Checked => Backend::Checked,
+            BackendName::Interpreter => Backend::Interpreter,
         };
         if backend != Backend::Compiled && self.device != Device::Cpu {
             return Err(Status::Usage.because("only the compiled back end runs on a GPU"));
         }
-        Ok(Options::new(backend).on(self.device)?)
+        Ok((source, Options::new(backend).on(self.device)?))
     }
 }
 
@@ -86,12 +88,10 @@ pub(super) fn tensor_of(array: Array) -> Tensor {
     Tensor::from_variable(LazyValue::known(array).into())
 }
 
-impl Run {
+impl RunCommand {
     pub fn execute(self) -> Result<()> {
-        let source = Source::read(&self.file)?;
-        source.check_calls(true)?;
-        let options = self.engine.open()?;
-        let (mut inputs, sizes) = self.inputs.bind(&source, sizes::SMALL)?;
+        let (source, options) = self.args.open()?;
+        let (mut inputs, sizes) = self.args.inputs.bind(&source, sizes::SMALL)?;
         let program = compile(&source, &inputs, options)?;
         let results = program.run(&mut inputs, &sizes).map_err(|error| source.blame(error))?;
         let results = results.iter().map(|result| result.to(Device::Cpu).map(tensor_of));
@@ -100,11 +100,9 @@ impl Run {
         let mut names = source.names;
         names.add_written(&written_params(&source.graph));
         let mut named = names.results.iter().zip(&results);
-        match self.output.filter(|path| path.as_os_str() != "-") {
-            Some(path) => Ok(safetensors::save(path, named)?),
-            None => {
-                named.try_for_each(|(name, x)| to_stdout(&format!("{name}: {}\n{x}\n", x.ty())))
-            }
+        if let Some(path) = self.output.filter(|path| path.as_os_str() != "-") {
+            return Ok(safetensors::save(path, named)?);
         }
+        named.try_for_each(|(name, x)| to_stdout(&format!("{name}: {}\n{x}\n", x.ty())))
     }
 }

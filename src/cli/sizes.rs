@@ -7,13 +7,13 @@ use super::output::{list, to_stderr};
 use super::source::Source;
 use crate::runtime::memory::Array;
 
-/// For a symbol with no value, where the results are what matters.
+/// The default for a symbol in the commands that show results.
 pub(super) const SMALL: i64 = 4;
-/// The same, where the code is: the size that the compiler's heuristics assume.
+/// The default for a symbol in the commands that show or time code: what the compiler's heuristics assume.
 pub(super) const TYPICAL: i64 = 256;
 
 #[derive(clap::Args)]
-pub(super) struct Sizes {
+pub(super) struct SizeArgs {
     /// The values of dynamic sizes, as in s0=32,s1=8
     #[arg(short, long = "size", value_delimiter = ',', value_name = "sN=SIZE,...")]
     #[arg(value_parser = assignment)]
@@ -27,7 +27,7 @@ fn assignment(text: &str) -> Result<(Symbol, i64), &'static str> {
     legal.ok_or("expected a symbol and a size that is not negative, as in s0=32")
 }
 
-impl Sizes {
+impl SizeArgs {
     /// A value for each symbol: the one that was asked for, or else a dim of one of the inputs that
     /// are `given`, or else `default`.
     pub fn resolve(
@@ -44,8 +44,8 @@ impl Sizes {
             *known.get_mut(symbol.0 as usize).ok_or_else(absent)? = Some(size);
         }
         for (&param, array) in graph.params().iter().zip(given) {
-            for (size, &dim) in graph.ty(param).shape.iter().zip(array.iter().flat_map(Array::dims))
-            {
+            let dims = array.iter().flat_map(Array::dims);
+            for (size, &dim) in graph.ty(param).shape.iter().zip(dims) {
                 if let Some(symbol) = size.as_var() {
                     known[symbol.0 as usize].get_or_insert(dim as i64);
                 }
@@ -61,13 +61,13 @@ impl Sizes {
     }
 }
 
-/// As in ` with s0=32, s1=8`, or nothing if there are no `sizes`.
+/// The `sizes` for a message, as in ` with s0=32, s1=8`, or nothing if there are none.
 pub(super) fn with(sizes: &[i64]) -> String {
     let each = sizes.iter().enumerate().map(|(number, size)| format!("s{number}={size}"));
     if sizes.is_empty() { String::new() } else { format!(" with {}", list(each)) }
 }
 
-/// A run would refuse such sizes too, but could not say where.
+/// Refuses sizes that break a condition of the graph. A run would refuse them too, but could not say where.
 fn check(source: &Source, sizes: &[i64]) -> Result<()> {
     let graph = &source.graph;
     for inst in graph.insts() {
@@ -76,18 +76,15 @@ fn check(source: &Source, sizes: &[i64]) -> Result<()> {
             if !condition.holds(sizes) {
                 let cause =
                     format!("{}: {fault}: {condition} is false{}", inst.label(), with(sizes));
-                return Err(
-                    source.at_inst(Status::Inputs.because(cause), |own| std::ptr::eq(own, inst))
-                );
+                let failure = Status::Inputs.because(cause);
+                return Err(source.at_inst(failure, |other| std::ptr::eq(other, inst)));
             }
         }
     }
-    match graph.values().find(|&value| graph.ty(value).dims_at(sizes).is_none()) {
-        Some(value) => {
-            let (ty, sizes) = (graph.ty(value), with(sizes));
-            let cause = format!("{ty} has a negative size or over 2^48 elements{sizes}");
-            Err(Status::Inputs.because(cause).at(source.declaration(value)))
-        }
-        None => Ok(()),
+    if let Some(value) = graph.values().find(|&value| graph.ty(value).dims_at(sizes).is_none()) {
+        let ty = graph.ty(value);
+        let cause = format!("{ty} has a negative size or over 2^48 elements{}", with(sizes));
+        return Err(Status::Inputs.because(cause).at(source.declaration(value)));
     }
+    Ok(())
 }

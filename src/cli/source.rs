@@ -1,4 +1,4 @@
-//! An IR file, and the places in it that failures point to.
+//! An IR file, and the locations in it that failures point to.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cranegrad_ir::{CallKind, Graph, Inst, MAX_TEXT_BYTES, Op, Origin, SourceMap, Value};
 
-use super::failure::{Failure, Place, Result, Status};
+use super::failure::{Failure, Location, Result, Status};
 use super::names::{self, Names};
 use super::rewrite::{all_insts, with_origins};
 use crate::error::{Error, ErrorKind};
@@ -20,7 +20,7 @@ pub(super) struct Source {
 
 struct Text {
     file: String,
-    /// With no byte order mark.
+    /// The text, without any byte order mark.
     contents: String,
     line_starts: Vec<usize>,
 }
@@ -29,7 +29,8 @@ impl Text {
     /// Bytes that are not UTF-8 are replaced. So they do no harm in a comment, and are a parse error
     /// in code.
     fn read(path: &Path) -> Result<Text> {
-        let (limit, mut bytes) = (MAX_TEXT_BYTES as u64 + 1, Vec::new());
+        let limit = MAX_TEXT_BYTES as u64 + 1;
+        let mut bytes = Vec::new();
         let (file, outcome) = if path.as_os_str() == "-" {
             ("<stdin>".into(), io::stdin().take(limit).read_to_end(&mut bytes))
         } else {
@@ -47,23 +48,23 @@ impl Text {
         self.line_starts.partition_point(|&start| start <= offset)
     }
 
-    fn place(&self, line: usize, column: usize) -> Place {
+    fn location(&self, line: usize, column: usize) -> Location {
         let text = self.contents[self.line_starts[line - 1]..].lines().next().unwrap_or_default();
-        Place { file: self.file.clone(), line, column, text: text.into() }
+        Location { file: self.file.clone(), line, column, text: text.into() }
     }
 
-    fn place_at(&self, offset: usize) -> Place {
+    fn location_at(&self, offset: usize) -> Location {
         let line = self.line_of(offset);
-        self.place(line, self.contents[self.line_starts[line - 1]..offset].chars().count() + 1)
+        self.location(line, self.contents[self.line_starts[line - 1]..offset].chars().count() + 1)
     }
 }
 
 impl Source {
-    /// The path `-` is standard input.
+    /// Reads and parses a file, or standard input for the path `-`.
     pub fn read(path: &Path) -> Result<Source> {
         let text = Text::read(path)?;
         let (graph, map) = SourceMap::parse(&text.contents).map_err(|error| {
-            Status::Program.because(error.message).at(text.place(error.line, error.column))
+            Status::Program.because(error.message).at(text.location(error.line, error.column))
         })?;
         Ok(Source { names: Names::of(&graph, &map), graph, map, text })
     }
@@ -77,14 +78,14 @@ impl Source {
         format!("%{}", self.map.values[value.index()].0)
     }
 
-    pub fn declaration(&self, value: Value) -> Place {
-        self.text.place_at(self.map.values[value.index()].1)
+    pub fn declaration(&self, value: Value) -> Location {
+        self.text.location_at(self.map.values[value.index()].1)
     }
 
     /// `failure`, at the first instruction that `is_at_fault` accepts, if there is one.
     pub fn at_inst(&self, failure: Failure, is_at_fault: impl Fn(&Inst) -> bool) -> Failure {
         let found = self.insts().find(|(inst, _)| is_at_fault(inst));
-        Failure { place: found.map(|(_, offset)| self.text.place_at(offset)), ..failure }
+        Failure { location: found.map(|(_, offset)| self.text.location_at(offset)), ..failure }
     }
 
     fn insts(&self) -> impl Iterator<Item = (&Inst, usize)> {
@@ -129,7 +130,7 @@ impl Source {
                 _ => continue,
             };
             let failure = Status::Program.because(format_args!("{}: {why}", call.callee.name));
-            return Err(failure.at(self.text.place_at(offset)));
+            return Err(failure.at(self.text.location_at(offset)));
         }
         Ok(())
     }
@@ -157,7 +158,7 @@ impl Source {
             let tag = self.tag(inst, offset).map(|tag| tag + ": ");
             if let Some((_, cause)) = tag.and_then(|tag| message.split_once(&tag)) {
                 let failure = Status::Run.because(format_args!("{}: {cause}", inst.label()));
-                return failure.at(self.text.place_at(offset));
+                return failure.at(self.text.location_at(offset));
             }
         }
         let callee = error.op().filter(|_| error.kind() == ErrorKind::Gradient).map(String::from);

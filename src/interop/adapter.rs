@@ -7,38 +7,38 @@ use std::alloc::{Layout, alloc_zeroed};
 use crate::interop::host::{Function, Output, Saved, View, ViewMut};
 use crate::{DType, Element, Error, ErrorKind, Result, bf16, f16};
 
-/// An output or a gradient, in row-major order.
+/// An output or a gradient, with its elements in row-major order.
 pub struct Filled {
-    pub elements: Buffer,
+    pub elements: TypedVec,
     pub shape: Vec<usize>,
 }
 
-macro_rules! buffers {
+macro_rules! typed_vec {
     ($($dtype:ident: $element:ty),*) => {
-        pub enum Buffer {
+        pub enum TypedVec {
             $($dtype(Vec<$element>)),*
         }
 
-        impl Buffer {
-            fn new(Output { dtype, shape, .. }: &Output, len: usize) -> Result<Buffer> {
+        impl TypedVec {
+            fn zeros(ty @ Output { dtype, shape, .. }: &Output) -> Result<TypedVec> {
                 let refuse = |kind, cause| refusal(kind, format!("a result is {dtype}{shape:?}, {cause}"));
-                let buffer = match dtype {
-                    $(DType::$dtype => zeros(len).map(Buffer::$dtype),)*
+                let elements = match dtype {
+                    $(DType::$dtype => zeros(ty.numel()).map(TypedVec::$dtype),)*
                     _ => return Err(refuse(ErrorKind::DType, "which cannot go to the host")),
                 };
-                buffer.ok_or_else(|| refuse(ErrorKind::OutOfMemory, "for which there is no memory"))
+                elements.ok_or_else(|| refuse(ErrorKind::OutOfMemory, "for which there is no memory"))
             }
 
             fn lend(&mut self) -> ViewMut<'_> {
                 match self {
-                    $(Buffer::$dtype(elements) => ViewMut::new(elements)),*
+                    $(TypedVec::$dtype(elements) => ViewMut::new(elements)),*
                 }
             }
         }
     };
 }
 
-buffers!(Bool: bool, U8: u8, I8: i8, I16: i16, I32: i32, I64: i64, F16: f16, BF16: bf16, F32: f32, F64: f64);
+typed_vec!(Bool: bool, U8: u8, I8: i8, I16: i16, I32: i32, I64: i64, F16: f16, BF16: bf16, F32: f32, F64: f64);
 
 /// An error of the adapter's own.
 pub fn refusal(kind: ErrorKind, cause: String) -> Error {
@@ -63,16 +63,14 @@ fn fill<R>(
     types: &[Output],
     run: impl FnOnce(&mut [ViewMut]) -> Result<R>,
 ) -> Result<(Vec<Filled>, R)> {
-    let blank = |ty: &Output| {
-        Ok(Filled { elements: Buffer::new(ty, ty.numel())?, shape: ty.shape.clone() })
-    };
+    let blank = |ty| Ok(Filled { elements: TypedVec::zeros(ty)?, shape: ty.shape.clone() });
     let mut results = types.iter().map(blank).collect::<Result<Vec<_>>>()?;
     let mut buffers: Vec<_> = results.iter_mut().map(|result| result.elements.lend()).collect();
     let outcome = run(&mut buffers)?;
     Ok((results, outcome))
 }
 
-/// `vec!` aborts if there is no memory, and `try_reserve` would need a pass to clear it.
+/// `len` zeros, if there is memory for them. `vec!` would abort, and `try_reserve` needs a pass to clear it.
 fn zeros<T: Element>(len: usize) -> Option<Vec<T>> {
     if len == 0 {
         return Some(Vec::new());

@@ -47,7 +47,7 @@ impl Kernel {
         Kernel { ptx: ptx.into(), entry: entry.into(), shared_bytes: 0 }
     }
 
-    /// The same kernel, with so many bytes of dynamic shared memory for each block. By default it has none.
+    /// This kernel with so many bytes of dynamic shared memory for each block. By default it has none.
     pub fn shared_bytes(self, shared_bytes: u32) -> Kernel {
         Kernel { shared_bytes, ..self }
     }
@@ -77,7 +77,8 @@ impl Kernel {
             let function = gpu.function(&self.ptx, &self.entry)?;
 
             let inputs = deferred::arrays(&lazies)?.into_iter().map(|input| input.to(gpu.device));
-            let (inputs, mut outputs) = (inputs.collect::<Result<Vec<_>>>()?, Vec::new());
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
+            let mut outputs = Vec::new();
             let mut remaining = inputs.iter();
             let argument = |argument: &Argument| {
                 Ok(match *argument {
@@ -93,13 +94,9 @@ impl Kernel {
             };
             let arguments = arguments.iter().map(argument).collect::<Result<Vec<_>>>()?;
             if !grid.contains(&0) {
+                let shape = Shape { grid, block, shared_bytes: self.shared_bytes };
                 // SAFETY: by the caller's promise, and nothing else has the outputs yet.
-                unsafe {
-                    function.launch(
-                        Shape { grid, block, shared_bytes: self.shared_bytes },
-                        &arguments,
-                    )?
-                };
+                unsafe { function.launch(shape, &arguments)? };
             }
             Ok(outputs.into_iter().map(|output| Tensor::from_array(output, Access::Free)).collect())
         })

@@ -29,7 +29,8 @@ impl Dot {
 
     pub fn cluster(&mut self, title: &str, colour: &str, contents: impl FnOnce(&mut Dot)) {
         self.line(&format!("subgraph cluster_{} {{", self.clusters));
-        (self.clusters, self.depth) = (self.clusters + 1, self.depth + 1);
+        self.clusters += 1;
+        self.depth += 1;
         let title = escaped(title);
         self.line(&format!(
             "graph [label=\"{title}\", labelloc=t, labeljust=l, style=filled, fillcolor={colour}];"
@@ -48,7 +49,7 @@ impl Dot {
         self.line(&format!("{id} [label=\"{text}\", shape=plaintext, style=solid];"));
     }
 
-    /// It stands out if it was `inserted_by` a pass.
+    /// Draws an instruction, which stands out if it was `inserted_by` a pass.
     pub fn inst(&mut self, id: &str, graph: &Graph, inst: &Inst, inserted_by: Option<&str>) {
         let (what, style) = match (inserted_by, inst.op.as_call()) {
             (Some(pass), _) => (format!("copy ({pass})"), ", fillcolor=orange, penwidth=2"),
@@ -56,10 +57,8 @@ impl Dot {
             // The edges show the operands.
             _ => {
                 let text = inst.to_string();
-                (
-                    Vec::from_iter(text.split(' ').filter(|word| !word.starts_with('%'))).join(" "),
-                    "",
-                )
+                let words = text.split(' ').filter(|word| !word.starts_with('%'));
+                (Vec::from_iter(words).join(" "), "")
             }
         };
         let types = list(inst.results.iter().map(|&result| graph.ty(result)));

@@ -6,14 +6,14 @@ use cranegrad_ir::passes::{InsertContiguous, Pass};
 use cranegrad_ir::{Graph, Op, Value};
 
 use super::dot::Dot;
-use super::steps::Steps;
+use super::steps::StepMap;
 use crate::StepKind;
 use crate::cli::names::Names;
 
 /// The part that an instruction is drawn in, if any, and its position in the graph.
-type Node = (Option<usize>, usize);
+type DrawnInst = (Option<usize>, usize);
 
-pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &Steps, names: &Names) {
+pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &StepMap, names: &Names) {
     let members = steps.parts.iter().enumerate();
     let members = members.flat_map(|(at, part)| part.insts.iter().map(move |&own| (Some(at), own)));
     let mut wiring = Wiring { steps, nodes: BTreeMap::new(), unwired: Vec::new() };
@@ -54,9 +54,9 @@ pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &Steps, names: &Names) {
     };
     contents(dot, None);
     let order: Vec<_> = (0..steps.parts.len()).collect();
-    for run in order.chunk_by(|&a, &b| steps.parts[a].tiled_group == steps.parts[b].tiled_group) {
-        let clusters = |dot: &mut Dot| run.iter().for_each(|at| cluster(dot, at));
-        match steps.parts[run[0]].tiled_group {
+    for parts in order.chunk_by(|&a, &b| steps.parts[a].tiled_group == steps.parts[b].tiled_group) {
+        let clusters = |dot: &mut Dot| parts.iter().for_each(|at| cluster(dot, at));
+        match steps.parts[parts[0]].tiled_group {
             Some(_) => dot.cluster("band", "lightyellow", clusters),
             None => clusters(dot),
         }
@@ -64,14 +64,14 @@ pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &Steps, names: &Names) {
 }
 
 struct Wiring<'a> {
-    steps: &'a Steps,
+    steps: &'a StepMap,
     nodes: BTreeMap<Option<usize>, BTreeSet<usize>>,
-    /// Those whose operands have no edges yet.
-    unwired: Vec<Node>,
+    /// The nodes whose operands have no edges yet.
+    unwired: Vec<DrawnInst>,
 }
 
 impl Wiring<'_> {
-    fn add(&mut self, node @ (part, position): Node) {
+    fn add(&mut self, node @ (part, position): DrawnInst) {
         if self.nodes.entry(part).or_default().insert(position) {
             self.unwired.push(node);
         }
@@ -88,6 +88,6 @@ impl Wiring<'_> {
     }
 }
 
-fn id((part, position): Node) -> String {
+fn id((part, position): DrawnInst) -> String {
     part.map_or_else(|| format!("i{position}"), |part| format!("s{part}_{position}"))
 }

@@ -19,6 +19,6 @@ pub(super) fn draw(source: &Source, report: &Report) -> Result<String> {
     names.add_written(&cranegrad_ir::passes::written_params(&source.graph));
     let mut dot = Dot::new(&report.insertions);
     traced::draw(&mut dot, source)?;
-    fused::draw(&mut dot, graph, &steps::Steps::of(graph, *target)?, &names);
+    fused::draw(&mut dot, graph, &steps::StepMap::of(graph, *target)?, &names);
     Ok(dot.finish())
 }

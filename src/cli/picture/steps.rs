@@ -16,9 +16,9 @@ use crate::lower::plan::{Interface, Plan, Step};
 use crate::lower::target::Target;
 use crate::runtime::memory::Layout;
 
-pub(super) struct Steps {
+pub(super) struct StepMap {
     /// In the order in which they run.
-    pub parts: Vec<Part>,
+    pub parts: Vec<StepPart>,
     /// For each result, the part that fills its buffer, unless that is an input's.
     pub writers: Vec<Option<usize>>,
     /// For each value, the position of its instruction.
@@ -26,7 +26,7 @@ pub(super) struct Steps {
 }
 
 /// A kernel, a matmul or a call.
-pub(super) struct Part {
+pub(super) struct StepPart {
     pub kind: StepKind,
     pub title: String,
     /// The number of the step, if that is a tiled group.
@@ -35,8 +35,8 @@ pub(super) struct Part {
     pub insts: BTreeSet<usize>,
 }
 
-impl Steps {
-    pub fn of(graph: &Graph, target: Target) -> Result<Steps> {
+impl StepMap {
+    pub fn of(graph: &Graph, target: Target) -> Result<StepMap> {
         let mut origins = (0_usize..).map(|position| Origin::new(&position.to_string()));
         let graph = with_origins(graph, &mut |_| origins.next())?;
         let layouts = vec![Layout::RowMajor; graph.params().len()];
@@ -46,7 +46,7 @@ impl Steps {
         for (position, inst) in graph.insts().iter().enumerate() {
             inst.results.iter().for_each(|result| positions[result.index()] = Some(position));
         }
-        let mut steps = Steps { parts: Vec::new(), writers: Vec::new(), positions };
+        let mut steps = StepMap { parts: Vec::new(), writers: Vec::new(), positions };
         steps.add_parts(&graph, &plan);
         steps.add_accumulations(&graph);
         Ok(steps)
@@ -66,7 +66,7 @@ impl Steps {
         for (number, step) in plan.steps.iter().enumerate() {
             let tiled_group = matches!(step, Step::TiledGroup(_)).then_some(number);
             for own in step.parts() {
-                let part = Part::of(own, tiled_group, graph);
+                let part = StepPart::of(own, tiled_group, graph);
                 match self.parts.last_mut() {
                     // A kernel that combines partial sums takes the origins of the one before it.
                     Some(last) if !part.insts.is_empty() && last.insts == part.insts => {
@@ -97,8 +97,8 @@ impl Steps {
     }
 }
 
-impl Part {
-    fn of(step: &Step, tiled_group: Option<usize>, graph: &Graph) -> Part {
+impl StepPart {
+    fn of(step: &Step, tiled_group: Option<usize>, graph: &Graph) -> StepPart {
         let listed = || step.ops().iter().filter_map(|origin| origin.parse().ok()).collect();
         let (kind, title, insts) = match step {
             Step::Launch(own) => (StepKind::Kernel, format!("kernel {}", own.kernel), listed()),
@@ -108,8 +108,8 @@ impl Part {
                 let position = graph.insts().iter().position(|inst| is_it(&inst.op));
                 (StepKind::Call, "call".into(), position.into_iter().collect())
             }
-            Step::TiledGroup(_) => unreachable!("bands do not nest"),
+            Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
         };
-        Part { kind, title, tiled_group, insts }
+        StepPart { kind, title, tiled_group, insts }
     }
 }

@@ -5,9 +5,8 @@ use std::fmt;
 use burn_autodiff::Autodiff;
 use burn_backend::TensorMetadata;
 use burn_backend::tensor::FloatTensor;
-use burn_dispatch::{
-    BackendTensor, DispatchAutodiffContext as Context, DispatchTensor, DispatchTensorKind as Place,
-};
+use burn_dispatch::DispatchTensorKind as Dispatch;
+use burn_dispatch::{BackendTensor, DispatchAutodiffContext as Context, DispatchTensor};
 use burn_flex::{Flex, FlexTensor};
 use burn_tensor::Tensor;
 use burn_tensor::kind::{Basic, Kind};
@@ -33,11 +32,11 @@ impl AnyTensor {
             _ if context == Context::Disabled => BackendTensor::Float(tensor),
             _ => return AnyTensor::recorded(Recorded::new(tensor), context),
         };
-        AnyTensor(DispatchTensor { kind: Place::Flex(tensor), autodiff: context })
+        AnyTensor(DispatchTensor { kind: Dispatch::Flex(tensor), autodiff: context })
     }
 
     pub(super) fn recorded(tensor: Recorded, context: Context) -> AnyTensor {
-        let kind = Place::Autodiff(Box::new(Place::Flex(BackendTensor::Autodiff(tensor))));
+        let kind = Dispatch::Autodiff(Box::new(Dispatch::Flex(BackendTensor::Autodiff(tensor))));
         AnyTensor(DispatchTensor { kind, autodiff: context })
     }
 
@@ -46,11 +45,11 @@ impl AnyTensor {
     }
 
     pub(super) fn on_flex(&self) -> Option<&BackendTensor<Flex>> {
-        let place = match &self.0.kind {
-            Place::Autodiff(inner) => inner,
-            place => place,
+        let backend = match &self.0.kind {
+            Dispatch::Autodiff(inner) => inner,
+            backend => backend,
         };
-        if let Place::Flex(tensor) = place { Some(tensor) } else { None }
+        if let Dispatch::Flex(tensor) = backend { Some(tensor) } else { None }
     }
 
     /// The tensor, if it needs a gradient.
@@ -74,7 +73,7 @@ impl<const D: usize, K: Basic> From<&Tensor<D, K>> for AnyTensor {
     }
 }
 
-/// It must have that rank and kind.
+/// Fails unless the tensor has the rank `D` and the kind `K`.
 impl<const D: usize, K: Basic> TryFrom<AnyTensor> for Tensor<D, K> {
     type Error = Error;
 

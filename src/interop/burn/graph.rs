@@ -39,57 +39,51 @@ pub fn attach(
 ) -> Vec<AnyTensor> {
     let tracked: Vec<_> = inputs.iter().filter_map(AnyTensor::tracked).collect();
     let Some((&first, others)) = tracked.split_first() else {
-        return outputs
-            .into_iter()
-            .map(|output| AnyTensor::untracked(adopt(output), context))
-            .collect();
+        let untracked = |output| AnyTensor::untracked(adopt(output), context);
+        return outputs.into_iter().map(untracked).collect();
     };
     let stand_in = FlexTensor::from_data(TensorData::from([0.0_f32]));
-    let link = |last, &input| Step::Link.record([&last, input], stand_in.clone());
+    let link = |last, &input| GraphOp::Link.record([&last, input], stand_in.clone());
     let last = others.iter().fold(first.clone(), link);
 
     let (sender, cotangents) = channel();
     let ranks = outputs.iter().map(|output| output.shape.len()).collect();
     let tracked = tracked.iter().map(|input| input.id()).collect();
-    let call = Call { inputs: lent, tracked, saved, ranks, cotangents };
-    let hub = Step::Hub(Box::new(call)).record([&last], stand_in);
+    let call = BurnCall { inputs: lent, tracked, saved, ranks, cotangents };
+    let hub = GraphOp::Hub(Box::new(call)).record([&last], stand_in);
 
     let outlet = |(number, output): (usize, FlexTensor)| {
-        if output.dtype().is_float() {
-            AnyTensor::recorded(
-                Step::Outlet(number, sender.clone()).record([&hub], output),
-                context,
-            )
-        } else {
-            AnyTensor::untracked(output, context)
+        if !output.dtype().is_float() {
+            return AnyTensor::untracked(output, context);
         }
+        let output = GraphOp::Outlet(number, sender.clone()).record([&hub], output);
+        AnyTensor::recorded(output, context)
     };
     outputs.into_iter().map(adopt).enumerate().map(outlet).collect()
 }
 
-enum Step {
+enum GraphOp {
     Link,
-    Hub(Box<Call>),
+    Hub(Box<BurnCall>),
     /// The output of this number.
     Outlet(usize, Sender<(usize, FlexTensor)>),
 }
 
-impl Step {
+impl GraphOp {
     fn record<const N: usize>(self, parents: [&Recorded; N], output: FlexTensor) -> Recorded {
-        // Compute-bound, it is never recomputed, so the strategy makes no difference.
-        self.prepare::<NoCheckpointing>(parents.map(Recorded::node))
-            .compute_bound()
-            .stateless(output)
+        // A compute-bound step is never recomputed, so the checkpointing strategy makes no difference.
+        let prepared = self.prepare::<NoCheckpointing>(parents.map(Recorded::node));
+        prepared.compute_bound().stateless(output)
     }
 }
 
-impl<const N: usize> Backward<Flex, N> for Step {
+impl<const N: usize> Backward<Flex, N> for GraphOp {
     type State = ();
 
     fn backward(self, ops: Ops<(), N>, gradients: &mut Gradients, _: &mut Checkpointer) {
         match self {
-            Step::Link => {}
-            Step::Hub(call) => {
+            GraphOp::Link => {}
+            GraphOp::Hub(call) => {
                 let results = call
                     .backward()
                     .unwrap_or_else(|error| panic!("cranegrad's backward failed: {error}"));
@@ -97,7 +91,7 @@ impl<const N: usize> Backward<Flex, N> for Step {
                     gradients.register::<Flex>(input, adopt(gradient));
                 }
             }
-            Step::Outlet(number, hub) => {
+            GraphOp::Outlet(number, hub) => {
                 let cotangent = unflipped(gradients.consume::<Flex>(&ops.node));
                 hub.send((number, cotangent)).expect("burn runs a step before its parent");
             }
@@ -105,23 +99,23 @@ impl<const N: usize> Backward<Flex, N> for Step {
     }
 }
 
-impl fmt::Debug for Step {
+impl fmt::Debug for GraphOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("cranegrad")
     }
 }
 
 /// What the hub holds.
-struct Call {
+struct BurnCall {
     inputs: Vec<Input>,
     tracked: Vec<NodeId>,
     saved: Saved,
-    /// Of each output, as the function has it.
+    /// The rank of each output as the function has it, which may be 0.
     ranks: Vec<usize>,
     cotangents: Receiver<(usize, FlexTensor)>,
 }
 
-impl Call {
+impl BurnCall {
     fn backward(&self) -> Result<Vec<Filled>> {
         let given: Vec<_> = self.cotangents.try_iter().collect();
         let mut cotangents = vec![None; self.ranks.len()];

@@ -32,13 +32,10 @@ pub fn apply(function: &Function, inputs: &[AnyTensor]) -> Result<Vec<AnyTensor>
 fn shared_context(inputs: &[AnyTensor]) -> Result<Context> {
     let mut enabled = inputs.iter().filter(|input| input.context() != Context::Disabled);
     let Some(first) = enabled.next() else { return Ok(Context::Disabled) };
-    match enabled.find(|input| input.context() != first.context()) {
-        None => Ok(first.context()),
-        Some(other) => {
-            let cause = format!(
-                "the inputs {first:?} and {other:?} differ in their gradient checkpointing"
-            );
-            Err(refusal(ErrorKind::Device, cause))
-        }
-    }
+    let Some(other) = enabled.find(|input| input.context() != first.context()) else {
+        return Ok(first.context());
+    };
+    let cause =
+        format!("the inputs {first:?} and {other:?} differ in their gradient checkpointing");
+    Err(refusal(ErrorKind::Device, cause))
 }

@@ -1,11 +1,11 @@
 //! Lending the storage of `flex` to a function, and giving it the results.
 
-use burn_dispatch::BackendTensor;
+use burn_dispatch::BackendTensor::{Autodiff, Bool, Float, Int, Quantized};
 use burn_flex::FlexTensor;
 use burn_tensor::{BoolStore, DType, TensorData};
 
 use super::AnyTensor;
-use crate::interop::adapter::{Buffer, Filled, refusal};
+use crate::interop::adapter::{Filled, TypedVec, refusal};
 use crate::interop::host::View;
 use crate::{ErrorKind, Result, bf16, f16};
 
@@ -19,27 +19,20 @@ impl Input {
     pub fn new(number: usize, input: &AnyTensor) -> Result<Input> {
         let refuse = |kind, cause| refusal(kind, format!("input {number} is {input:?}, {cause}"));
         let tensor = match input.on_flex() {
-            Some(BackendTensor::Autodiff(tensor)) => tensor.primitive(),
-            Some(
-                BackendTensor::Float(tensor)
-                | BackendTensor::Int(tensor)
-                | BackendTensor::Bool(tensor),
-            ) => tensor,
-            Some(BackendTensor::Quantized(_)) => {
-                return Err(refuse(ErrorKind::DType, "but must be dequantized"));
-            }
+            Some(Autodiff(tensor)) => tensor.primitive(),
+            Some(Float(tensor) | Int(tensor) | Bool(tensor)) => tensor,
+            Some(Quantized(_)) => return Err(refuse(ErrorKind::DType, "but must be dequantized")),
             None => return Err(refuse(ErrorKind::Device, "on another back end than `flex`")),
         };
         Ok(Input { tensor: unflipped(tensor.clone()), is_tracked: input.tracked().is_some() })
     }
 
     pub fn views(inputs: &[Input]) -> Result<Vec<View<'_>>> {
-        let numbered = inputs.iter().enumerate();
-        numbered
-            .map(|(number, Input { tensor, is_tracked })| {
-                Ok(view(number, tensor, tensor.layout().num_dims())?.tracked(*is_tracked))
-            })
-            .collect()
+        let mut views = Vec::new();
+        for (number, Input { tensor, is_tracked }) in inputs.iter().enumerate() {
+            views.push(view(number, tensor, tensor.layout().num_dims())?.tracked(*is_tracked));
+        }
+        Ok(views)
     }
 }
 
@@ -55,13 +48,10 @@ pub fn unflipped(tensor: FlexTensor) -> FlexTensor {
 pub fn view(number: usize, tensor: &FlexTensor, rank: usize) -> Result<View<'_>> {
     let layout = tensor.layout();
     let (shape, offset) = (&layout.shape()[..rank], layout.start_offset());
-    let strides: &Vec<_> =
-        &layout.strides()[..rank].iter().map(|stride| stride.unsigned_abs()).collect();
+    let strides = &Vec::from_iter(layout.strides()[..rank].iter().map(|x| x.unsigned_abs()));
     let refuse = |cause| {
-        refusal(
-            ErrorKind::DType,
-            format!("input {number} is {}{shape:?}, {cause}", tensor.dtype().name()),
-        )
+        let dtype = tensor.dtype().name();
+        refusal(ErrorKind::DType, format!("input {number} is {dtype}{shape:?}, {cause}"))
     };
     match tensor.dtype() {
         DType::Bool(BoolStore::Native | BoolStore::U8) => {
@@ -89,19 +79,19 @@ fn bools(bytes: &[u8]) -> Option<&[bool]> {
     are_bools.then(|| unsafe { std::slice::from_raw_parts(bytes.as_ptr().cast(), bytes.len()) })
 }
 
-/// The same memory, as burn's. It has no rank 0, so that becomes `[1]`.
+/// Hands a result's memory over to burn. burn has no rank 0, so that shape becomes `[1]`.
 pub fn adopt(Filled { elements, shape }: Filled) -> FlexTensor {
     let shape = if shape.is_empty() { vec![1] } else { shape };
     FlexTensor::from_data(match elements {
-        Buffer::Bool(elements) => TensorData::new(elements, shape),
-        Buffer::U8(elements) => TensorData::new(elements, shape),
-        Buffer::I8(elements) => TensorData::new(elements, shape),
-        Buffer::I16(elements) => TensorData::new(elements, shape),
-        Buffer::I32(elements) => TensorData::new(elements, shape),
-        Buffer::I64(elements) => TensorData::new(elements, shape),
-        Buffer::F16(elements) => TensorData::new(elements, shape),
-        Buffer::BF16(elements) => TensorData::new(elements, shape),
-        Buffer::F32(elements) => TensorData::new(elements, shape),
-        Buffer::F64(elements) => TensorData::new(elements, shape),
+        TypedVec::Bool(elements) => TensorData::new(elements, shape),
+        TypedVec::U8(elements) => TensorData::new(elements, shape),
+        TypedVec::I8(elements) => TensorData::new(elements, shape),
+        TypedVec::I16(elements) => TensorData::new(elements, shape),
+        TypedVec::I32(elements) => TensorData::new(elements, shape),
+        TypedVec::I64(elements) => TensorData::new(elements, shape),
+        TypedVec::F16(elements) => TensorData::new(elements, shape),
+        TypedVec::BF16(elements) => TensorData::new(elements, shape),
+        TypedVec::F32(elements) => TensorData::new(elements, shape),
+        TypedVec::F64(elements) => TensorData::new(elements, shape),
     })
 }

@@ -18,7 +18,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use candle_core::op::BackpropOp;
 use candle_core::{CpuStorage, CustomOp1, Device, Layout, Result, Shape, Storage, Tensor};
 
-use super::storage::{Locked, adopt};
+use super::storage::{Storages, adopt};
 use super::{is_tracked, wrap};
 use crate::ErrorKind;
 use crate::interop::adapter::{self, Filled, refusal};
@@ -28,21 +28,20 @@ type Contents = (CpuStorage, Shape);
 
 /// The tensors of `outputs`, with the floats joined to the graph of the tracked `inputs`.
 pub fn attach(inputs: &[&Tensor], outputs: Vec<Filled>, saved: Saved) -> Result<Vec<Tensor>> {
-    let outputs =
-        outputs.into_iter().map(adopt).collect::<crate::Result<Vec<_>>>().map_err(wrap)?;
+    let outputs = outputs.into_iter().map(adopt).collect::<Result<Vec<_>>>()?;
     if saved.gradients().is_empty() {
         return Ok(outputs.into_iter().map(untracked).collect());
     }
-    let (cotangents, gradients) = (Arc::<Deposits<_>>::default(), Arc::<Deposits<_>>::default());
+    let (cotangents, gradients) = (Deposits::shared(), Deposits::shared());
     let tracked = inputs.iter().filter(|input| is_tracked(input));
     let inlets =
         tracked.map(|input| inlet(input, gradients.clone())).collect::<Result<Vec<_>>>()?;
 
     let count = outputs.len();
     let inputs = inputs.iter().copied().cloned().collect();
-    let call = Call { inputs, saved, cotangents: cotangents.clone(), gradients };
-    let hub =
-        node(&Tensor::cat(&inlets, 0)?, stand_in(count), move |_, tickets| call.backward(tickets))?;
+    let call = CandleCall { inputs, saved, cotangents: cotangents.clone(), gradients };
+    let inlets = Tensor::cat(&inlets, 0)?;
+    let hub = node(&inlets, stand_in(count), move |_, tickets| call.backward(tickets))?;
 
     let outlet = |(number, contents): (usize, Contents)| {
         use CpuStorage::{BF16, F16, F32, F64};
@@ -61,38 +60,36 @@ pub fn attach(inputs: &[&Tensor], outputs: Vec<Filled>, saved: Saved) -> Result<
 }
 
 /// What the hub holds.
-struct Call {
+struct CandleCall {
     inputs: Vec<Tensor>,
     saved: Saved,
     cotangents: Arc<Deposits<Tensor>>,
     gradients: Arc<Deposits<Filled>>,
 }
 
-impl Call {
-    /// From the tickets of the cotangents, those of the gradients.
+impl CandleCall {
+    /// Takes the tickets of the cotangents, and gives those of the gradients.
     fn backward(&self, tickets: &Tensor) -> Result<Tensor> {
         let claim =
             |ticket| (ticket != NO_TICKET).then(|| self.cotangents.claim(ticket)).transpose();
         let cotangents = tickets.to_vec1()?.into_iter().map(claim).collect::<Result<Vec<_>>>()?;
 
-        let locked = Locked::new(self.inputs.iter().chain(cotangents.iter().flatten()));
+        let locked = Storages::new(self.inputs.iter().chain(cotangents.iter().flatten()));
         let mut inputs = locked.views().map_err(wrap)?;
         let mut given = inputs.split_off(self.inputs.len()).into_iter();
         let cotangents: Vec<_> =
             cotangents.iter().map(|own| own.as_ref().and_then(|_| given.next())).collect();
         let gradients = adapter::backward(&self.saved, &inputs, &cotangents).map_err(wrap)?;
-        Tensor::from_iter(
-            gradients.into_iter().map(|own| self.gradients.deposit(own)),
-            &Device::Cpu,
-        )
+        let tickets = gradients.into_iter().map(|gradient| self.gradients.deposit(gradient));
+        Tensor::from_iter(tickets, &Device::Cpu)
     }
 }
 
 fn inlet(input: &Tensor, gradients: Arc<Deposits<Filled>>) -> Result<Tensor> {
     node(input, stand_in(1), move |input, ticket| {
         let gradient = gradients.claim(ticket.get(0)?.to_scalar()?)?;
-        // Off the graph, it would pass for a constant, and a second derivative would be wrong.
-        node(input, adopt(gradient).map_err(wrap)?, |input, _| {
+        // Off the graph, the gradient would pass for a constant, and a second derivative would be wrong.
+        node(input, adopt(gradient)?, |input, _| {
             let ty = format!("{}{:?}", input.dtype().as_str(), input.dims());
             let cause = format!(
                 "the gradient of an input {ty} has no gradient of its own: detach it, or use `grad` in the function"
@@ -110,21 +107,21 @@ fn untracked((storage, shape): Contents) -> Tensor {
     Tensor::from_storage(Storage::Cpu(storage), shape, BackpropOp::none(), false)
 }
 
-/// A tensor of `contents`, whose `backward` gives the gradient of `parent`, from that and the tensor's own.
+/// A tensor of `contents`. `backward` takes `parent` and the tensor's gradient, and gives that of `parent`.
 fn node(
     parent: &Tensor,
     contents: Contents,
     backward: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'static,
 ) -> Result<Tensor> {
-    parent.apply_op1(Node { contents: Mutex::new(Some(contents)), backward })
+    parent.apply_op1(GraphOp { contents: Mutex::new(Some(contents)), backward })
 }
 
-struct Node<F> {
+struct GraphOp<F> {
     contents: Mutex<Option<Contents>>,
     backward: F,
 }
 
-impl<F: Fn(&Tensor, &Tensor) -> Result<Tensor>> CustomOp1 for Node<F> {
+impl<F: Fn(&Tensor, &Tensor) -> Result<Tensor>> CustomOp1 for GraphOp<F> {
     fn name(&self) -> &'static str {
         "cranegrad"
     }
@@ -144,13 +141,11 @@ const NO_TICKET: f64 = 0.0;
 /// Values on their way between two nodes. One that is never claimed is freed with the graph.
 struct Deposits<T>(Mutex<(u64, HashMap<u64, T>)>);
 
-impl<T> Default for Deposits<T> {
-    fn default() -> Deposits<T> {
-        Deposits(Mutex::default())
-    }
-}
-
 impl<T> Deposits<T> {
+    fn shared() -> Arc<Self> {
+        Arc::new(Deposits(Mutex::default()))
+    }
+
     fn deposit(&self, value: T) -> f64 {
         let (last_ticket, values) = &mut *lock(&self.0);
         *last_ticket += 1;

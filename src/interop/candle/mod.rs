@@ -5,7 +5,7 @@ mod storage;
 
 use candle_core::Tensor;
 
-use self::storage::Locked;
+use self::storage::Storages;
 use crate::interop::adapter;
 use crate::interop::host::Function;
 
@@ -20,17 +20,17 @@ use crate::interop::host::Function;
 /// a tensor is not on the CPU, or one side lacks its dtype. `backward` gives one too if it meets a gradient
 /// that came from this op, which has no second derivative.
 pub fn apply(function: &Function, inputs: &[&Tensor]) -> candle_core::Result<Vec<Tensor>> {
-    let run = || adapter::forward(function, &Locked::new(inputs.iter().copied()).views()?);
+    let run = || adapter::forward(function, &Storages::new(inputs.iter().copied()).views()?);
     let (outputs, saved) = run().map_err(wrap)?;
     graph::attach(inputs, outputs, saved)
 }
 
-/// `track_op` also holds for integers that were computed from a variable.
+/// Whether `tensor` needs a gradient. `track_op` alone also holds for integers computed from a variable.
 fn is_tracked(tensor: &Tensor) -> bool {
     tensor.track_op() && tensor.dtype().is_float()
 }
 
-/// This variant keeps the error's type, which `Error::wrap` would lose.
+/// `error` as candle's, in the variant that keeps its type, which `Error::wrap` would lose.
 fn wrap(error: crate::Error) -> candle_core::Error {
     let context = "in a cranegrad function".into();
     candle_core::Error::WrappedContext { wrapped: Box::new(error), context }

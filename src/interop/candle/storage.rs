@@ -4,36 +4,34 @@ use std::collections::BTreeMap;
 
 use candle_core::{CpuStorage, Shape, Storage, StorageRef, Tensor};
 
-use super::is_tracked;
-use crate::interop::adapter::{Buffer, Filled, refusal};
+use super::{is_tracked, wrap};
+use crate::interop::adapter::{Filled, TypedVec, refusal};
 use crate::interop::host::View;
 use crate::{ErrorKind, Result};
 
 /// The storages of some tensors, locked for reading.
 ///
 /// Each is locked once, and in a fixed order: a second lock would wait behind a writer that waits for the first.
-pub struct Locked<'a> {
+pub struct Storages<'a> {
     storages: BTreeMap<*const Storage, StorageRef<'a>>,
     tensors: Vec<(&'a Tensor, *const Storage)>,
 }
 
-impl<'a> Locked<'a> {
-    pub fn new(tensors: impl IntoIterator<Item = &'a Tensor>) -> Locked<'a> {
+impl<'a> Storages<'a> {
+    pub fn new(tensors: impl IntoIterator<Item = &'a Tensor>) -> Storages<'a> {
         let address =
             |tensor: &Tensor| std::ptr::from_ref::<Storage>(&tensor.storage_and_layout().0);
         let tensors: Vec<_> = tensors.into_iter().map(|tensor| (tensor, address(tensor))).collect();
         let owners: BTreeMap<_, _> =
             tensors.iter().map(|&(tensor, address)| (address, tensor)).collect();
         let lock = |(address, owner): (_, &'a Tensor)| (address, owner.storage_and_layout().0);
-        Locked { storages: owners.into_iter().map(lock).collect(), tensors }
+        Storages { storages: owners.into_iter().map(lock).collect(), tensors }
     }
 
     /// A view of each tensor, in their order, which is tracked if the tensor is.
     pub fn views(&self) -> Result<Vec<View<'_>>> {
-        let tensors = self.tensors.iter().enumerate();
-        tensors
-            .map(|(number, (tensor, address))| view(number, tensor, &self.storages[address]))
-            .collect()
+        let view = |(number, &(tensor, address))| view(number, tensor, &self.storages[&address]);
+        self.tensors.iter().enumerate().map(view).collect()
     }
 }
 
@@ -43,8 +41,8 @@ fn view<'a>(number: usize, tensor: &Tensor, storage: &'a Storage) -> Result<View
         refusal(kind, format!("input {number} is {}{shape:?}, {cause}", tensor.dtype().as_str()))
     };
     let Storage::Cpu(storage) = storage else {
-        let place = tensor.device().location();
-        return Err(refuse(ErrorKind::Device, &format!("on {place:?}, but must be on the CPU")));
+        let device = tensor.device().location();
+        return Err(refuse(ErrorKind::Device, &format!("on {device:?}, but must be on the CPU")));
     };
     let view = match storage {
         CpuStorage::U8(elements) => View::strided(elements, shape, strides, offset),
@@ -61,24 +59,22 @@ fn view<'a>(number: usize, tensor: &Tensor, storage: &'a Storage) -> Result<View
     Ok(view?.tracked(is_tracked(tensor)))
 }
 
-/// The same memory, as candle's.
-pub fn adopt(Filled { elements, shape }: Filled) -> Result<(CpuStorage, Shape)> {
+/// Hands a result's memory over to candle.
+pub fn adopt(Filled { elements, shape }: Filled) -> candle_core::Result<(CpuStorage, Shape)> {
     let storage = match elements {
-        Buffer::Bool(elements) => CpuStorage::U8(elements.into_iter().map(u8::from).collect()),
-        Buffer::U8(elements) => CpuStorage::U8(elements),
-        Buffer::I8(_) => {
-            return Err(refusal(
-                ErrorKind::DType,
-                format!("a result is i8{shape:?}, but candle has no i8"),
-            ));
+        TypedVec::Bool(elements) => CpuStorage::U8(elements.into_iter().map(u8::from).collect()),
+        TypedVec::U8(elements) => CpuStorage::U8(elements),
+        TypedVec::I8(_) => {
+            let cause = format!("a result is i8{shape:?}, but candle has no i8");
+            return Err(wrap(refusal(ErrorKind::DType, cause)));
         }
-        Buffer::I16(elements) => CpuStorage::I16(elements),
-        Buffer::I32(elements) => CpuStorage::I32(elements),
-        Buffer::I64(elements) => CpuStorage::I64(elements),
-        Buffer::F16(elements) => CpuStorage::F16(elements),
-        Buffer::BF16(elements) => CpuStorage::BF16(elements),
-        Buffer::F32(elements) => CpuStorage::F32(elements),
-        Buffer::F64(elements) => CpuStorage::F64(elements),
+        TypedVec::I16(elements) => CpuStorage::I16(elements),
+        TypedVec::I32(elements) => CpuStorage::I32(elements),
+        TypedVec::I64(elements) => CpuStorage::I64(elements),
+        TypedVec::F16(elements) => CpuStorage::F16(elements),
+        TypedVec::BF16(elements) => CpuStorage::BF16(elements),
+        TypedVec::F32(elements) => CpuStorage::F32(elements),
+        TypedVec::F64(elements) => CpuStorage::F64(elements),
     };
     Ok((storage, shape.into()))
 }

@@ -11,7 +11,7 @@ use crate::runtime::memory::Array;
 
 /// An input with no more elements than this is read whole.
 const WHOLE: usize = 1 << 14;
-/// A larger one is cut into so many equal parts, and one element is read of each.
+/// A larger input is cut into so many equal parts, and one element of each is read.
 const PARTS: usize = 1 << 11;
 
 /// A hash of the elements of `array`, or of a sample. It does not depend on the strides.
@@ -28,7 +28,7 @@ pub(super) fn fingerprint(array: &Array) -> Result<u64> {
 fn sample(count: usize) -> impl Iterator<Item = usize> {
     let boundary = move |part: usize| part * count / PARTS;
     let within = move |part: usize| {
-        // At the same place in each part, the sample could lie in one column of a matrix.
+        // At the same offset in each part, the sample could lie in one column of a matrix.
         let scattered = (part as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 16;
         boundary(part) + scattered as usize % (boundary(part + 1) - boundary(part))
     };

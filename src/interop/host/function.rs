@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cranegrad_ir::{DType, Graph, Type};
 
-use super::programs::{Shared, Source};
+use super::programs::{Definition, Shared};
 use super::{Saved, View, ViewMut};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
@@ -46,7 +46,7 @@ impl Function {
     pub fn new(
         body: impl Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync + 'static,
     ) -> Function {
-        Function(Arc::new(Shared::new(Source::Traced(Box::new(body)))))
+        Function(Arc::new(Shared::new(Definition::Traced(Box::new(body)))))
     }
 
     /// The function that `graph` is, for a host that [builds the IR](crate::ir::Builder) from its own graph
@@ -55,7 +55,7 @@ impl Function {
         trace::named("Function::from_graph", [], || {
             graph.verify().map_err(|cause| error!(Argument, "{cause}"))?;
             graph.check_symbols_are_dims().map_err(|cause| error!(Argument, "{cause}"))?;
-            Ok(Function(Arc::new(Shared::new(Source::Graph(graph)))))
+            Ok(Function(Arc::new(Shared::new(Definition::Graph(graph)))))
         })
     }
 
@@ -75,8 +75,8 @@ impl Function {
         self.forward(&untracked, outputs).map(drop)
     }
 
-    /// As [`Function::call`], and gives what backward needs to find the gradients of the
-    /// [tracked](View::tracked) inputs, which must be floats. If there is none, nothing is saved.
+    /// Fills `outputs` as [`Function::call`] does, and gives what backward needs to find the gradients of
+    /// the [tracked](View::tracked) inputs, which must be floats. If there is none, nothing is saved.
     pub fn forward(&self, inputs: &[View], outputs: &mut [ViewMut]) -> Result<Saved> {
         enter(inputs, |leaves| {
             let (compiled, sizes) = self.0.find(inputs, leaves)?;

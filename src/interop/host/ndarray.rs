@@ -6,7 +6,7 @@ use super::{View, ViewMut};
 use crate::error::{Error, Result, error};
 use crate::runtime::memory::Element;
 
-/// It may have any strides, negative ones too.
+/// The array may have any strides, negative ones too.
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a> {
     type Error = Error;
 
@@ -16,18 +16,14 @@ impl<'a, T: Element, D: Dimension> TryFrom<ArrayView<'a, T, D>> for View<'a> {
     }
 }
 
-/// It must be in the standard layout, and have the shape of its result.
+/// The array must be in the standard layout, and have the shape of its result.
 impl<'a, T: Element, D: Dimension> TryFrom<ArrayViewMut<'a, T, D>> for ViewMut<'a> {
     type Error = Error;
 
     fn try_from(view: ArrayViewMut<'a, T, D>) -> Result<ViewMut<'a>> {
         let (shape, strides) = (view.shape().to_vec(), view.strides().to_vec());
-        let misfit = || {
-            error!(
-                Argument,
-                "a result's buffer must be row-major, but {shape:?} has the strides {strides:?}"
-            )
-        };
+        let cause = "a result's buffer must be row-major";
+        let misfit = || error!(Argument, "{cause}, but {shape:?} has the strides {strides:?}");
         let mut buffer = ViewMut::new(view.into_slice().ok_or_else(misfit)?);
         buffer.shape = Some(shape.into());
         Ok(buffer)

@@ -8,74 +8,67 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranegrad_ir::{Graph, Op, Type};
 
-use super::view::Form;
+use super::view::{BORROWED, Decoding};
 use super::{Output, View};
 use crate::error::{Result, ensure, error};
 use crate::program::{Backend, Options};
 use crate::runtime::cache::Cache;
 use crate::runtime::memory::Array;
+use crate::tensor::Tensor;
 use crate::tensor::trace::{self, Param, Recording, Symbols};
-use crate::tensor::{Access, Tensor};
 use crate::transforms::custom::bind_symbols;
 use crate::transforms::grad::Linearised;
 use crate::transforms::jit::{Arguments, Halves, Programs, Settings, Stage, arguments};
 
-type Body = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
+type Closure = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 
-pub(super) enum Source {
-    Traced(Box<Body>),
+pub(super) enum Definition {
+    Traced(Box<Closure>),
     Graph(Graph),
 }
 
 pub(super) struct Shared {
-    source: Source,
+    definition: Definition,
     traces: Programs<Arc<Compiled>>,
     of_graph: Cache<(GraphKey, Arc<Compiled>)>,
     compiles: Arc<AtomicUsize>,
 }
 
-/// A graph has symbols of its own, so only its inputs' forms and which are frozen tell calls apart.
-type GraphKey = Vec<(Form, bool)>;
+/// A graph has symbols of its own, so calls differ only in each input's decoding and whether it is frozen.
+type GraphKey = Vec<(Decoding, bool)>;
 
 pub(super) struct Compiled {
     outputs: Vec<Type>,
-    pub way: Way,
+    pub program: HostProgram,
 }
 
-pub(super) enum Way {
-    /// No input is tracked. The stage takes the inputs, and then these captures.
+pub(super) enum HostProgram {
+    /// No input is tracked. The program takes the inputs, and then these captures.
     Whole(Box<Stage>, Vec<Tensor>),
     Split(Box<Halves>),
 }
 
 impl Shared {
-    pub fn new(source: Source) -> Shared {
-        Shared {
-            source,
-            traces: Programs::new(),
-            of_graph: Cache::new(64),
-            compiles: Arc::default(),
-        }
+    pub fn new(definition: Definition) -> Shared {
+        let of_graph = Cache::new(64);
+        Shared { definition, traces: Programs::new(), of_graph, compiles: Arc::default() }
     }
 
     pub fn compiles(&self) -> usize {
         self.compiles.load(Ordering::Relaxed)
     }
 
-    /// What serves `inputs`, whose tensors are `leaves`, and the values of its symbols.
+    /// The program for `inputs`, whose tensors are `leaves`, and the values of its symbols.
     pub fn find(&self, inputs: &[View], leaves: &[Tensor]) -> Result<(Arc<Compiled>, Vec<i64>)> {
-        let misfit = leaves.iter().position(|leaf| !leaf.is_frozen() && !leaf.is_trainable());
-        ensure!(
-            misfit.is_none(),
-            DType,
-            "input {} is tracked, but is no float",
-            misfit.unwrap_or(0)
-        );
-        let forms: Vec<_> = inputs.iter().map(View::form).collect();
-        let Source::Graph(graph) = &self.source else {
-            let args = (leaves, &forms);
+        if let Some(number) = leaves.iter().position(|x| !x.is_frozen() && !x.is_trainable()) {
+            return Err(error!(DType, "input {number} is tracked, but is no float"));
+        }
+        let decodings: Vec<_> = inputs.iter().map(|input| input.decoding).collect();
+        let Definition::Graph(graph) = &self.definition else {
+            let args = (leaves, &decodings);
             let trace = || {
-                let body = |params, _| self.compile(params, &forms).map(|own| (Vec::new(), own));
+                let body =
+                    |params, _| self.compile(params, &decodings).map(|own| (Vec::new(), own));
                 self.traces.trace(&args, body).map(|(signature, own)| (signature, own.output))
             };
             let (entry, sizes) =
@@ -83,57 +76,56 @@ impl Shared {
             return Ok((entry.1.clone(), sizes.to_vec()));
         };
 
-        let types = leaves.iter().zip(&forms).map(|(leaf, form)| form.ty(leaf)).collect::<Vec<_>>();
+        let types: Vec<_> =
+            inputs.iter().zip(leaves).map(|(x, leaf)| x.decoding.ty(leaf)).collect();
         let sizes = bind_symbols(graph, &types)?;
-        let key: Vec<_> = forms.iter().copied().zip(leaves.iter().map(Tensor::is_frozen)).collect();
+        let key: Vec<_> =
+            decodings.iter().copied().zip(leaves.iter().map(Tensor::is_frozen)).collect();
         if let Some((entry, ())) = self.of_graph.find(|entry| (entry.0 == key).then_some(())) {
             return Ok((entry.1.clone(), sizes));
         }
         let params = graph.params().iter().zip(leaves).map(|(&param, leaf)| Param {
-            access: Access::Fixed("it is the host's memory"),
+            access: BORROWED,
             marks: leaf.marks(),
             ..Param::new(graph.ty(param).with_dtype(leaf.dtype()))
         });
-        let body = |params| self.compile(params, &forms).map(|own| (Vec::new(), own));
+        let body = |params| self.compile(params, &decodings).map(|own| (Vec::new(), own));
         let compiled = trace::record(Arc::new(Symbols::new(sizes.clone())), params, body)?.output;
         Ok((self.of_graph.insert((key, compiled)).1.clone(), sizes))
     }
 
     /// Traces the function on `params`, which are those of the open trace.
-    fn compile(&self, params: Vec<Tensor>, forms: &[Form]) -> Result<Arc<Compiled>> {
+    fn compile(&self, params: Vec<Tensor>, decodings: &[Decoding]) -> Result<Arc<Compiled>> {
         let mut outputs = Vec::new();
         let mut body = |leaves: Vec<Tensor>| {
-            let inputs =
-                leaves.iter().zip(forms).map(|(leaf, form)| form.apply(&leaf.frozen(false)));
-            let inputs = inputs.collect::<Result<Vec<_>>>()?;
-            let results = match &self.source {
-                Source::Traced(body) => body(&inputs)?,
-                Source::Graph(graph) => trace::inline(graph, &inputs)?,
+            let decode = |(at, leaf): (usize, &Tensor)| decodings[at].apply(&leaf.frozen(false));
+            let inputs = leaves.iter().enumerate().map(decode).collect::<Result<Vec<_>>>()?;
+            let results = match &self.definition {
+                Definition::Traced(body) => body(&inputs)?,
+                Definition::Graph(graph) => trace::inline(graph, &inputs)?,
             };
             outputs = results.iter().map(|result| result.ty().clone()).collect();
-            // Each is then a result of its own, whatever it shares with the others.
-            results
-                .iter()
-                .map(|result| trace::apply(Op::Copy, &[result]))
-                .collect::<Result<Vec<_>>>()
+            // A copy makes each a result of its own, whatever it shares with the others.
+            let copies = results.iter().map(|result| trace::apply(Op::Copy, &[result]));
+            copies.collect::<Result<Vec<_>>>()
         };
         let settings = || {
-            let (options, compiles) = (Options::new(Backend::Compiled), self.compiles.clone());
             ensure!(trace::device().is_none(), Device, "it captures a tensor that is on a GPU");
-            Ok(Settings { options, gpu: None, passes: Vec::new(), compiles })
+            let options = Options::new(Backend::Compiled);
+            Ok(Settings { options, gpu: None, passes: Vec::new(), compiles: self.compiles.clone() })
         };
-        let way = if params.iter().any(Tensor::is_trainable) {
+        let program = if params.iter().any(Tensor::is_trainable) {
             let linearised = Linearised::new(&params, |leaves| Ok((body(leaves)?, ())))?;
-            Way::Split(Halves::borrowing(linearised, settings()?)?.into())
+            HostProgram::Split(Halves::borrowing(linearised, settings()?)?.into())
         } else {
             let like = params.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
             let symbols = trace::current_symbols().unwrap_or_default();
             let Recording { graph, captures, .. } =
                 trace::record(symbols, like, |own| Ok((body(own)?, ())))?;
             let captures = captures.iter().map(Tensor::unclaimed).collect();
-            Way::Whole(Stage::new(graph, settings()?).into(), captures)
+            HostProgram::Whole(Stage::new(graph, settings()?).into(), captures)
         };
-        Ok(Arc::new(Compiled { outputs, way }))
+        Ok(Arc::new(Compiled { outputs, program }))
     }
 }
 
@@ -149,14 +141,15 @@ impl Compiled {
         sizes: &[i64],
         destinations: &[Array],
     ) -> Result<Vec<Tensor>> {
-        let saved = match &self.way {
-            Way::Whole(stage, captures) => stage
-                .run_into(&[leaves, captures].concat(), sizes, destinations)?
-                .map(|_| Vec::new()),
-            Way::Split(halves) => halves.forward_into(
-                &Arguments { leaves: leaves.into(), sizes: sizes.into() },
-                destinations,
-            )?,
+        let saved = match &self.program {
+            HostProgram::Whole(stage, captures) => {
+                let inputs = [leaves, captures].concat();
+                stage.run_into(&inputs, sizes, destinations)?.map(|_| Vec::new())
+            }
+            HostProgram::Split(halves) => {
+                let args = Arguments { leaves: leaves.into(), sizes: sizes.into() };
+                halves.forward_into(&args, destinations)?
+            }
         };
         saved.ok_or_else(declined)
     }

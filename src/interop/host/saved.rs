@@ -6,8 +6,8 @@ use std::sync::Arc;
 use cranegrad_ir::Type;
 
 use super::function::enter;
-use super::programs::{Compiled, Way, declined};
-use super::view::Form;
+use super::programs::{Compiled, HostProgram, declined};
+use super::view::Decoding;
 use super::{Output, View, ViewMut};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -15,16 +15,16 @@ use crate::transforms::jit::Arguments;
 
 /// The values that one [`forward`](super::Function::forward) has saved, and the program that finishes it.
 ///
-/// It borrows nothing, so a host's tape can hold it. Nor does it hold a copy of any input: the host keeps
+/// A `Saved` borrows nothing, so a host's tape can hold it. It has no copy of any input: the host keeps
 /// those, and lends them again.
 #[derive(Clone)]
 pub struct Saved {
     compiled: Arc<Compiled>,
     sizes: Vec<i64>,
-    inputs: Vec<(Type, Form)>,
-    /// For each input, unless none is tracked.
+    inputs: Vec<(Type, Decoding)>,
+    /// A hash of each input, unless none is tracked.
     fingerprints: Vec<u64>,
-    /// For each tracked input.
+    /// The type of each tracked input.
     gradients: Vec<Output>,
     values: Vec<Tensor>,
 }
@@ -73,11 +73,8 @@ impl Saved {
         gradients: &mut [ViewMut],
     ) -> Result<()> {
         enter(inputs, |leaves| {
-            ensure!(
-                described(inputs, leaves) == self.inputs,
-                Argument,
-                "the inputs are not like those of forward"
-            );
+            let are_alike = described(inputs, leaves) == self.inputs;
+            ensure!(are_alike, Argument, "the inputs are not like those of forward");
             for (number, (input, &earlier)) in inputs.iter().zip(&self.fingerprints).enumerate() {
                 ensure!(
                     input.fingerprint()? == earlier,
@@ -87,12 +84,10 @@ impl Saved {
             }
             let (seeds, absent) = self.seeds(cotangents)?;
             let destinations = ViewMut::lend_all(gradients, &self.gradients, "gradient")?;
-            let Way::Split(halves) = &self.compiled.way else { return Ok(()) };
+            let HostProgram::Split(halves) = &self.compiled.program else { return Ok(()) };
             let args = Arguments { leaves: leaves.into(), sizes: self.sizes.clone() };
-            halves
-                .backward(&seeds, &absent, &args, &self.values, &destinations)?
-                .ok_or_else(declined)
-                .map(drop)
+            let results = halves.backward(&seeds, &absent, &args, &self.values, &destinations)?;
+            results.map(drop).ok_or_else(declined)
         })
     }
 
@@ -101,34 +96,23 @@ impl Saved {
         let outputs = self.compiled.outputs(&self.sizes)?;
         let (given, wanted) = (cotangents.len(), outputs.len());
         ensure!(given == wanted, Argument, "there are {given} cotangents for {wanted} outputs");
-        let seed =
-            |(number, (cotangent, Output { dtype, shape })): (usize, (&Option<View>, &Output))| {
-                let Some(view) = cotangent else {
-                    return Ok((Tensor::zeros([0_usize; 0], *dtype)?.expand(shape)?, true));
-                };
-                let seed = view.form().apply(&view.leaf())?;
-                let misfit = || {
-                    format!(
-                        "output {number} is {dtype}{shape:?}, but its cotangent is {}",
-                        seed.describe()
-                    )
-                };
-                ensure!(seed.dtype() == *dtype, DType, "{}", misfit());
-                ensure!(seed.shape() == *shape, Shape, "{}", misfit());
-                Ok((seed, false))
+        let seed = |(number, Output { dtype, shape }): (usize, &Output)| {
+            let Some(view) = &cotangents[number] else {
+                return Ok((Tensor::zeros([0_usize; 0], *dtype)?.expand(shape)?, true));
             };
-        cotangents
-            .iter()
-            .zip(&outputs)
-            .enumerate()
-            .filter(|(_, (_, output))| output.dtype.is_float())
-            .map(seed)
-            .collect()
+            let seed = view.decoding.apply(&view.leaf())?;
+            let misfit =
+                |x| format!("output {number} is {dtype}{shape:?}, but its cotangent is {x}");
+            ensure!(seed.dtype() == *dtype, DType, "{}", misfit(seed.describe()));
+            ensure!(seed.shape() == *shape, Shape, "{}", misfit(seed.describe()));
+            Ok((seed, false))
+        };
+        outputs.iter().enumerate().filter(|(_, output)| output.dtype.is_float()).map(seed).collect()
     }
 }
 
-fn described(views: &[View], leaves: &[Tensor]) -> Vec<(Type, Form)> {
-    leaves.iter().map(|leaf| leaf.ty().clone()).zip(views.iter().map(View::form)).collect()
+fn described(views: &[View], leaves: &[Tensor]) -> Vec<(Type, Decoding)> {
+    leaves.iter().zip(views).map(|(leaf, view)| (leaf.ty().clone(), view.decoding)).collect()
 }
 
 impl fmt::Debug for Saved {

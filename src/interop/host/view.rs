@@ -9,25 +9,26 @@ use super::Output;
 use super::fingerprint::fingerprint;
 use crate::Tree;
 use crate::error::{Result, ensure};
-use crate::runtime::memory::Element;
-use crate::runtime::memory::{Array, Dims};
+use crate::runtime::memory::{Array, Dims, Element};
 use crate::tensor::trace::named;
 use crate::tensor::{Access, Tensor, checked_type};
 use crate::transforms::custom::{Context, CustomOp};
 
+pub(super) const BORROWED: Access = Access::Fixed("it is the host's memory");
+
 /// Elements that a [`Function`](super::Function) may read, with any strides. Nothing is copied.
 #[derive(Clone)]
 pub struct View<'a> {
-    /// It points into the borrow, so it must outlive no call.
+    /// The array points into the borrowed memory, so no clone of it may outlive a call.
     array: Array,
-    form: Form,
+    pub(super) decoding: Decoding,
     is_tracked: bool,
     borrow: PhantomData<&'a [u8]>,
 }
 
 /// What is done to an array in the trace, to give the tensor that a view stands for.
 #[derive(Clone, Copy, Default, PartialEq, Tree)]
-pub(super) struct Form {
+pub(super) struct Decoding {
     #[tree(static)]
     is_unsigned: bool,
     /// A bit for each dim that runs backwards through memory.
@@ -40,7 +41,7 @@ pub struct ViewMut<'a> {
     start: *mut u8,
     len: usize,
     dtype: DType,
-    /// If the buffer has one of its own.
+    /// The shape that the result must have, if the host's buffer has one.
     pub(super) shape: Option<Dims>,
     borrow: PhantomData<&'a mut [u8]>,
 }
@@ -52,12 +53,9 @@ impl<'a> View<'a> {
     /// All of `elements`, in row-major order.
     pub fn new<T: Element>(elements: &'a [T], shape: &[usize]) -> Result<View<'a>> {
         named("View::new", [], || {
-            let (count, ty) = (elements.len(), checked_type(T::DTYPE, shape)?);
-            ensure!(
-                ty.numel() == count as i64,
-                Shape,
-                "{count} elements do not fill the shape {shape:?}"
-            );
+            let count = elements.len();
+            let fills = checked_type(T::DTYPE, shape)?.numel() == count as i64;
+            ensure!(fills, Shape, "{count} elements do not fill the shape {shape:?}");
             Ok(View::of(whole(elements).reshaped(shape.into()).expect("as many elements")))
         })
     }
@@ -75,7 +73,7 @@ impl<'a> View<'a> {
         })
     }
 
-    /// As [`View::strided`], for indices in `u32`, which is no dtype. The function gets them as `i64`.
+    /// A [strided](View::strided) view of indices in `u32`, which is no dtype. The function gets them as `i64`.
     pub fn unsigned(
         elements: &'a [u32],
         shape: &[usize],
@@ -85,8 +83,8 @@ impl<'a> View<'a> {
         // SAFETY: the two types have one size and alignment, and any bits are valid in both.
         let bits =
             unsafe { std::slice::from_raw_parts(elements.as_ptr().cast::<i32>(), elements.len()) };
-        let form = Form { is_unsigned: true, ..Form::default() };
-        Ok(View { form, ..View::strided(bits, shape, strides, offset)? })
+        let decoding = Decoding { is_unsigned: true, ..Decoding::default() };
+        Ok(View { decoding, ..View::strided(bits, shape, strides, offset)? })
     }
 
     /// The elements at `first + Σ position[d] * strides[d]`.
@@ -100,11 +98,11 @@ impl<'a> View<'a> {
         strides: &[isize],
     ) -> Result<View<'a>> {
         named("View::try_from", [], || checked_type(T::DTYPE, shape))?;
-        let (mut lowest, mut form) = (first, Form::default());
+        let (mut lowest, mut decoding) = (first, Decoding::default());
         for (dim, (&size, &stride)) in shape.iter().zip(strides).enumerate() {
             if size > 1 && stride < 0 && !shape.contains(&0) {
                 lowest = lowest.wrapping_offset(stride * (size as isize - 1));
-                form.reversed |= 1 << dim;
+                decoding.reversed |= 1 << dim;
             }
         }
         let used =
@@ -112,62 +110,57 @@ impl<'a> View<'a> {
         let strides = shape.iter().zip(strides).map(used).collect();
         // SAFETY: these are the same elements, and the view keeps the array within `'a`.
         let array = unsafe { Array::borrowed(lowest.cast(), T::DTYPE, shape.into(), strides) };
-        Ok(View { form, ..View::of(array) })
+        Ok(View { decoding, ..View::of(array) })
     }
 
     fn of(array: Array) -> View<'a> {
-        View { array, form: Form::default(), is_tracked: false, borrow: PhantomData }
+        View { array, decoding: Decoding::default(), is_tracked: false, borrow: PhantomData }
     }
 
-    /// The same view, for which [`forward`](super::Function::forward) prepares a gradient, or does not. By
-    /// default it does not.
+    /// Sets whether [`forward`](super::Function::forward) prepares a gradient for this view. By default it
+    /// does not.
     pub fn tracked(self, is_tracked: bool) -> View<'a> {
         View { is_tracked, ..self }
-    }
-
-    pub(super) fn form(&self) -> Form {
-        self.form
     }
 
     pub(super) fn fingerprint(&self) -> Result<u64> {
         fingerprint(&self.array)
     }
 
-    /// The tensor that a program takes. It must go to nothing but a [`Stage`](crate::transforms::jit::Stage), and be
-    /// dropped before this view is.
+    /// The tensor that a program takes. It must go to nothing but a compiled program, and be dropped before
+    /// this view is.
     pub(super) fn leaf(&self) -> Tensor {
-        Tensor::from_array(self.array.clone(), Access::Fixed("it is the host's memory"))
-            .frozen(!self.is_tracked)
+        Tensor::from_array(self.array.clone(), BORROWED).frozen(!self.is_tracked)
     }
 }
 
-/// It must not outlive `elements`.
+/// An array on `elements`, which it must not outlive.
 fn whole<T: Element>(elements: &[T]) -> Array {
     let [dims, strides] = [elements.len(), 1].map(|only| Dims::from_elem(only, 1));
     // SAFETY: they are the elements of a slice, which each caller puts in a view of the same lifetime.
     unsafe { Array::borrowed(elements.as_ptr().cast(), T::DTYPE, dims, strides) }
 }
 
-impl Form {
-    /// The type of what [`Form::apply`] gives.
+impl Decoding {
+    /// The type of what [`Decoding::apply`] gives.
     pub fn ty(self, leaf: &Tensor) -> Type {
         leaf.ty().with_dtype(if self.is_unsigned { DType::I64 } else { leaf.dtype() })
     }
 
     pub fn apply(self, leaf: &Tensor) -> Result<Tensor> {
-        let x = if self.reversed == 0 {
-            leaf.clone()
-        } else {
-            Reverse(self.reversed).call([leaf])?.remove(0)
+        let x = match self.reversed {
+            0 => leaf.clone(),
+            dims => FlipDims(dims).call([leaf])?.remove(0),
         };
         if self.is_unsigned { x.to(DType::I64)?.bitwise_and(i64::from(u32::MAX)) } else { Ok(x) }
     }
 }
 
-/// Turns the order in memory into the view's own. A gradient is wanted in the view's, so it stays as it is.
-struct Reverse(u32);
+/// Flips the dims that run backwards through memory. Their gradient is wanted in the view's order, so the
+/// backward does not flip it.
+struct FlipDims(u32);
 
-impl CustomOp for Reverse {
+impl CustomOp for FlipDims {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let dims: Vec<_> = (0..u32::BITS.into()).filter(|dim| self.0 >> dim & 1 == 1).collect();
         Ok(vec![inputs[0].flip(&dims)?])
