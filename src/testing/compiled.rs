@@ -3,6 +3,7 @@
 use cranegrad_ir::generate::{Choices, Fault, Program};
 use cranegrad_ir::{Literal, Scalar};
 
+use super::FILLER;
 use crate::lower::thresholds::Thresholds;
 use crate::program::{self, Backend, Options};
 use crate::runtime::device::Device;
@@ -15,7 +16,7 @@ pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
     compiled_code_agrees_on(program, Device::Cpu)
 }
 
-/// The same on `device`. Scalars come from the host's memory or from its own.
+/// [`compiled_code_agrees`] on `device`. The seed also picks whether a scalar is there or in CPU memory.
 pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), Fault> {
     let mut choices = Choices::from_seed(program.seed);
     let inputs = program.inputs.iter().map(|input| stored(input, device, &mut choices));
@@ -57,15 +58,8 @@ fn stored(literal: &Literal, device: Device, choices: &mut Choices) -> Result<Ar
         strides[dim] = span;
         span = span * dims[dim] + choices.below(2);
     }
-    let mut storage = vec![Scalar::Int(77); offset + span];
-    for (mut rest, &element) in literal.elements().iter().enumerate() {
-        let mut position = offset;
-        for (size, stride) in dims.iter().zip(&strides).rev() {
-            position += rest % size * stride;
-            rest /= size;
-        }
-        storage[position] = element;
-    }
+    let mut storage = vec![Scalar::Int(FILLER.into()); offset + span];
+    super::scatter(literal.elements(), dims, &strides, &mut storage[offset..]);
     let storage = Literal::new(literal.dtype(), &[storage.len()], storage)?;
     Ok(Array::from_literal(&storage)?.to(device)?.restride(dims, &strides, offset)?)
 }

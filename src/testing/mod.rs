@@ -11,3 +11,20 @@ pub use compiled::{compiled_code_agrees, compiled_code_agrees_on};
 pub use gradcheck::{
     Comparison, Coverage, Discrepancy, GradcheckOptions, gradcheck, gradcheck_with,
 };
+
+/// What lies in the gaps of a strided storage, where nothing should read.
+#[cfg(any(feature = "generate", feature = "proptest"))]
+const FILLER: u8 = 77;
+
+/// Puts the row-major `elements` of an array with this `shape` where its `strides` place them.
+#[cfg(any(feature = "generate", feature = "proptest"))]
+fn scatter<T: Copy>(elements: &[T], shape: &[usize], strides: &[usize], storage: &mut [T]) {
+    for (mut rest, &element) in elements.iter().enumerate() {
+        let mut position = 0;
+        for (size, stride) in shape.iter().zip(strides).rev() {
+            position += rest % size * stride;
+            rest /= size;
+        }
+        storage[position] = element;
+    }
+}

@@ -22,6 +22,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::{FILLER, scatter};
 use crate::runtime::memory::Array;
 use crate::tensor::Access;
 use crate::{DType, Result, Tensor};
@@ -40,8 +41,8 @@ pub fn broadcastable(
     sizes: RangeInclusive<usize>,
 ) -> impl Strategy<Value = [Vec<usize>; 2]> + Clone {
     // For each dim, the side that has size 1 there, if any; and then the side that is shorter.
-    let (dims, dropped) = (vec((sizes, 0..4_usize), ranks.clone()), 0..=*ranks.end());
-    (dims, 0..2_usize, dropped).prop_map(|(dims, shorter, dropped)| {
+    let dims = vec((sizes, 0..4_usize), ranks.clone());
+    (dims, 0..2_usize, 0..=*ranks.end()).prop_map(|(dims, shorter, dropped)| {
         [0, 1].map(|side| {
             let own = dims.iter().skip(if side == shorter { dropped } else { 0 });
             own.map(|&(size, thin)| if thin == side + 2 { 1 } else { size }).collect()
@@ -110,14 +111,12 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// A new tensor that lies so.
+    /// A new tensor with this layout and these elements.
     pub fn tensor(&self) -> Result<Tensor> {
         let bits =
             |n: usize| Scalar::Float(self.storage[n]).convert(self.dtype).to_bits(self.dtype);
-        let storage = Tensor::from_array(
-            Array::from_fn(self.dtype, &[self.storage.len()], bits)?,
-            Access::Free,
-        );
+        let storage = Array::from_fn(self.dtype, &[self.storage.len()], bits)?;
+        let storage = Tensor::from_array(storage, Access::Free);
         Tensor::from_strided(&storage, &self.shape, &self.strides, self.offset)
     }
 }
@@ -128,7 +127,7 @@ pub fn contiguous<S: Strategy<Value = f64> + Clone>(
     shape: Vec<usize>,
     elements: S,
 ) -> impl Strategy<Value = Sample> + Clone + use<S> {
-    let dims = vec![Spacing::default(); shape.len()];
+    let dims = vec![Spacing { depth: 0, step: 1 }; shape.len()];
     laid_out(dtype, shape, Just((dims, 0)), elements)
 }
 
@@ -150,14 +149,8 @@ pub fn strided<S: Strategy<Value = f64> + Clone>(
 struct Spacing {
     /// Dims of a greater depth lie further in.
     depth: u8,
-    /// Its stride, in lengths of what lies further in.
+    /// The dim's stride, in lengths of what lies further in.
     step: usize,
-}
-
-impl Default for Spacing {
-    fn default() -> Self {
-        Spacing { depth: 0, step: 1 }
-    }
 }
 
 /// The elements are drawn apart from the layout, so that each can shrink while the other stays.
@@ -171,28 +164,17 @@ where
     L: Strategy<Value = (Vec<Spacing>, usize)> + Clone,
     S: Strategy<Value = f64> + Clone,
 {
-    /// What lies in the gaps, where nothing should read.
-    const FILLER: f64 = 77.0;
-    (layouts, vec(elements, shape.iter().product::<usize>())).prop_map(
-        move |((dims, offset), elements)| {
-            let mut order: Vec<_> = (0..shape.len()).collect();
-            order.sort_by_key(|&dim| dims[dim].depth);
-            let (mut strides, mut span) = (vec![0; shape.len()], 1);
-            for &dim in order.iter().rev() {
-                strides[dim] = span * dims[dim].step;
-                span = span.max(strides[dim] * shape[dim]);
-            }
-            let mut storage = vec![FILLER; offset + span];
-            for (mut rest, element) in elements.into_iter().enumerate() {
-                let lazy = |(size, stride): (&usize, &usize)| {
-                    let coordinate = rest % size;
-                    rest /= size;
-                    coordinate * stride
-                };
-                storage[offset + shape.iter().zip(&strides).rev().map(lazy).sum::<usize>()] =
-                    element;
-            }
-            Sample { dtype, shape: shape.clone(), strides, offset, storage }
-        },
-    )
+    let elements = vec(elements, shape.iter().product::<usize>());
+    (layouts, elements).prop_map(move |((dims, offset), elements)| {
+        let mut order: Vec<_> = (0..shape.len()).collect();
+        order.sort_by_key(|&dim| dims[dim].depth);
+        let (mut strides, mut span) = (vec![0; shape.len()], 1);
+        for &dim in order.iter().rev() {
+            strides[dim] = span * dims[dim].step;
+            span = span.max(strides[dim] * shape[dim]);
+        }
+        let mut storage = vec![FILLER.into(); offset + span];
+        scatter(&elements, &shape, &strides, &mut storage[offset..]);
+        Sample { dtype, shape: shape.clone(), strides, offset, storage }
+    })
 }

@@ -163,3 +163,13 @@ fn a_check_that_could_show_nothing_is_refused() {
     let integers = gradcheck(&matrix(), |x| x.argmax(0, false));
     assert_fails(integers, ErrorKind::Argument, "no output");
 }
+
+#[test]
+fn outputs_whose_sum_overflows_do_not_excuse_a_wrong_gradient() -> Result<()> {
+    let x = Tensor::from_slice(&[1.0_f64], [1])?;
+    let huge = |square: Tensor| square.mul(1e305)?.add(8e307)?.expand([4]);
+    gradcheck(&x, |x| huge(x.mul(x)?))?;
+    let error = gradcheck(&x, |x| huge(x.mul(x.detach()?)?)).unwrap_err();
+    assert_eq!(Discrepancy::of(&error).unwrap().comparison, Comparison::FiniteDifferences);
+    Ok(())
+}

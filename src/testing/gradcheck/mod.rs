@@ -12,7 +12,7 @@ use crate::error::{Error, Result, error};
 use crate::tensor::trace;
 use crate::tensor::tree::{self, Tree, Visitor};
 use crate::{DType, Tensor};
-use order::Order;
+use order::OrderCheck;
 
 /// The options of [`gradcheck_with`].
 #[derive(Clone, Copy, Debug)]
@@ -58,7 +58,7 @@ impl GradcheckOptions {
         Self { relative, absolute, ..self }
     }
 
-    /// The most elements of one input to move in turn. Of more, scattered ones are. By default 1,000.
+    /// The most elements of one input to move in turn. A larger input is sampled. By default 1,000.
     pub fn max_elements(self, max_elements: usize) -> Self {
         Self { max_elements, ..self }
     }
@@ -102,30 +102,28 @@ pub fn gradcheck_with<T: Tree, R: Tree>(
     options: GradcheckOptions,
     function: impl Fn(&T) -> Result<R>,
 ) -> Result<Coverage> {
-    let refuse = |cause| Err(refusal(cause));
     let Visitor { leaves, names, .. } =
         Visitor::naming(|visitor| visitor.field(&"params", |visitor| params.visit(visitor)));
-    let is_sound = options.order > 0 && options.max_elements > 0 && options.step > 0.0;
-    match () {
-        _ if trace::is_open() => return refuse("it reads data, so it cannot run in a trace"),
-        _ if !is_sound => {
-            return refuse("the order, the step and the number of elements must be positive");
-        }
-        _ if !leaves.iter().any(Tensor::is_trainable) => {
-            return refuse("no parameter is a float that is not frozen");
-        }
-        _ => {}
+    if trace::is_open() {
+        return Err(refusal("it reads data, so it cannot run in a trace"));
+    }
+    if !(options.order > 0 && options.max_elements > 0 && options.step > 0.0) {
+        return Err(refusal("the order, the step and the number of elements must be positive"));
+    }
+    if !leaves.iter().any(Tensor::is_trainable) {
+        return Err(refusal("no parameter is a float that is not frozen"));
     }
     let widened = |x: &Tensor| match x.dtype().is_float() {
         true => x.detach()?.to(DType::F64),
         false => Ok(x.clone()),
     };
-    let (point, names) = (tree::map(&leaves, widened)?, names.unwrap_or_default().leaves);
+    let point = tree::map(&leaves, widened)?;
+    let names = names.unwrap_or_default().leaves;
     let outputs = |leaves: &Vec<Tensor>| {
         let copies = tree::map(leaves, Tensor::copied)?;
         Ok(tree::leaves(&function(&tree::with_leaves(params, copies)?)?))
     };
-    Order { number: 1, function: &outputs, point: &point, names: &names, options }.check()
+    OrderCheck { number: 1, function: &outputs, point: &point, names: &names, options }.check()
 }
 
 fn refusal(cause: &str) -> Error {

@@ -1,5 +1,6 @@
 //! The comparisons at one order of derivative.
 
+use super::Comparison::{FiniteDifferences, ForwardMode, Interpreter};
 use super::{Comparison, Coverage, Discrepancy, GradcheckOptions, refusal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tensor::tree;
@@ -8,20 +9,20 @@ use crate::{Backend, DType, Generator, Tensor, grad, jit, jvp};
 type Leaves = Vec<Tensor>;
 
 /// The check of the first derivative of `function`, which is itself a derivative unless `number` is 1.
-pub(super) struct Order<'a> {
+pub(super) struct OrderCheck<'a> {
     pub number: usize,
     pub function: &'a dyn Fn(&Leaves) -> Result<Leaves>,
     pub point: &'a Leaves,
-    /// Of each leaf of the point.
+    /// The name of each leaf of the point.
     pub names: &'a [String],
     pub options: GradcheckOptions,
 }
 
-impl Order<'_> {
+impl OrderCheck<'_> {
     /// Checks this order, and those above it.
     pub fn check(&self) -> Result<Coverage> {
         let gradients = self.compiled_gradients()?;
-        let lazies = jit(|leaves: &Leaves| self.lazies(leaves));
+        let terms = jit(|leaves: &Leaves| self.terms(leaves));
         let slope = jit(|(leaves, tangents): (&Leaves, &Leaves)| {
             Ok(jvp(leaves, tangents, |leaves| self.loss(leaves))?.1)
         });
@@ -36,20 +37,15 @@ impl Order<'_> {
             let (values, gradient) = (x.to_vec::<f64>()?, gradients[input].to_vec::<f64>()?);
             for element in sample(values.len(), self.options.max_elements) {
                 let (at, found) = ((input, element), gradient[element]);
-                let terms_at = |value| lazies.call(&with_element(self.point, at, value)?)?.to_vec();
+                let terms_at = |value| terms.call(&with_element(self.point, at, value)?)?.to_vec();
                 if let Some(estimate) = self.contrary_estimate(values[element], found, terms_at)? {
-                    return Err(self.discrepancy(
-                        Comparison::FiniteDifferences,
-                        at,
-                        x,
-                        [estimate, found],
-                    ));
+                    return Err(self.discrepancy(FiniteDifferences, at, x, [estimate, found]));
                 }
                 if has_forward_mode {
-                    let pair =
-                        [slope.call((self.point, &with_element(&zeros, at, 1.0)?))?.item()?, found];
+                    let tangents = with_element(&zeros, at, 1.0)?;
+                    let pair = [slope.call((self.point, &tangents))?.item()?, found];
                     if !self.agree(pair, 0.0) {
-                        return Err(self.discrepancy(Comparison::ForwardMode, at, x, pair));
+                        return Err(self.discrepancy(ForwardMode, at, x, pair));
                     }
                 }
                 coverage.elements += 1;
@@ -57,7 +53,7 @@ impl Order<'_> {
         }
         if self.number < self.options.order {
             let function = &|leaves: &Leaves| self.gradients(leaves);
-            let higher = Order { number: self.number + 1, function, ..*self }.check()?;
+            let higher = OrderCheck { number: self.number + 1, function, ..*self }.check()?;
             coverage.elements += higher.elements;
             coverage.has_forward_mode &= higher.has_forward_mode;
         }
@@ -78,10 +74,14 @@ impl Order<'_> {
             let (high, low) = (value + step, value - step);
             // A term that stays as it is, such as a masked one, may be huge but adds no rounding.
             let changed = terms_at(high)?.into_iter().zip(terms_at(low)?).filter(|(a, b)| a != b);
-            let (rise, size) =
-                changed.fold((0.0, 0.0), |(rise, size), (a, b)| (rise + (a - b), size + a.abs()));
+            let (mut rise, mut error) = (0.0, 0.0);
+            for (a, b) in changed {
+                rise += a - b;
+                // A sum of the bare magnitudes could overflow, and the margin would then accept anything.
+                error += 4.0 * f64::EPSILON * a.abs();
+            }
             let estimate = rise / (high - low);
-            let rounding = 4.0 * f64::EPSILON * size / step;
+            let rounding = error / step;
             // A shorter step may not excuse the first gap by its greater rounding.
             let is_too_coarse =
                 first.is_some_and(|first: f64| (first - gradient).abs() < 10.0 * rounding);
@@ -94,7 +94,7 @@ impl Order<'_> {
     }
 
     /// Each element of the outputs times a random weight, or 0 if it is infinite.
-    fn lazies(&self, leaves: &Leaves) -> Result<Tensor> {
+    fn terms(&self, leaves: &Leaves) -> Result<Tensor> {
         let mut outputs = (self.function)(leaves)?;
         outputs.retain(Tensor::is_trainable);
         if outputs.is_empty() {
@@ -111,7 +111,7 @@ impl Order<'_> {
     }
 
     fn loss(&self, leaves: &Leaves) -> Result<Tensor> {
-        self.lazies(leaves)?.sum_all()
+        self.terms(leaves)?.sum_all()
     }
 
     fn gradients(&self, leaves: &Leaves) -> Result<Leaves> {
@@ -126,18 +126,11 @@ impl Order<'_> {
         let pairs = tree::leaves(&interpreted).into_iter().zip(tree::leaves(&compiled));
         // The outputs come first, since a fault there spoils the gradients too.
         for (leaf, (expected, found)) in pairs.enumerate().rev() {
-            let [expected, numbers] =
-                [expected.to(DType::F64)?.to_vec()?, found.to(DType::F64)?.to_vec()?];
-            for (element, pair) in
-                expected.into_iter().zip(numbers).map(<[f64; 2]>::from).enumerate()
-            {
-                if !(pair.iter().all(|x| x.is_nan()) || self.agree(pair, 0.0)) {
-                    return Err(self.discrepancy(
-                        Comparison::Interpreter,
-                        (leaf, element),
-                        &found,
-                        pair,
-                    ));
+            let expected = expected.to(DType::F64)?.to_vec::<f64>()?;
+            let numbers = found.to(DType::F64)?.to_vec::<f64>()?;
+            for (element, (a, b)) in expected.into_iter().zip(numbers).enumerate() {
+                if !((a.is_nan() && b.is_nan()) || self.agree([a, b], 0.0)) {
+                    return Err(self.discrepancy(Interpreter, (leaf, element), &found, [a, b]));
                 }
             }
         }
@@ -150,7 +143,8 @@ impl Order<'_> {
         a == b || ((a - b).is_finite() && (a - b).abs() <= margin)
     }
 
-    /// `leaf` counts through the point's leaves, and then the outputs. It has the shape of `like`.
+    /// The error for one element of a `leaf` with the shape of `like`. Leaves are numbered through the point,
+    /// and then through the outputs.
     fn discrepancy(
         &self,
         comparison: Comparison,
@@ -170,26 +164,26 @@ impl Order<'_> {
     }
 }
 
-/// Every position below `len` or, of more than `most`, that many. They include both ends, and step by
-/// a number that shares no factor with `len`, so that they favour no column.
+/// The positions below `len`, or `most` of them if there are more. A sample includes both ends, and steps by
+/// a number that shares no factor with `len`, so that it favours no column.
 fn sample(len: usize, most: usize) -> Vec<usize> {
+    fn gcd(a: usize, b: usize) -> usize {
+        if b == 0 { a } else { gcd(b, a % b) }
+    }
     if len <= most {
         return (0..len).collect();
     }
-    let coprime = |&step: &usize| {
-        std::iter::successors(Some((len, step)), |&(a, b)| (b > 0).then(|| (b, a % b))).last()
-            == Some((1, 0))
-    };
-    let step = (len * 5 / 8..).find(coprime).expect("`len + 1` would do");
+    let step = (len * 5 / 8..).find(|&step| gcd(len, step) == 1).expect("`len + 1` would do");
     let walk = std::iter::successors(Some(0), |position| Some((position + step) % len));
     [len - 1].into_iter().chain(walk.filter(|&position| position != len - 1)).take(most).collect()
 }
 
 /// `leaves`, with one element of one of them set to `value`.
 fn with_element(leaves: &Leaves, (leaf, element): (usize, usize), value: f64) -> Result<Leaves> {
-    let (mut changed, mut values) = (leaves.clone(), leaves[leaf].to_vec::<f64>()?);
-    values[element] = value;
     let old = &leaves[leaf];
+    let mut values = old.to_vec::<f64>()?;
+    values[element] = value;
+    let mut changed = leaves.clone();
     changed[leaf] =
         Tensor::from_vec(values, old.shape())?.to_device(old.device())?.marked_like(old);
     Ok(changed)
