@@ -65,7 +65,7 @@ impl Condition {
         self.at(sizes) == Some(true)
     }
 
-    /// As [`Condition::holds`], but `None` if a side has no value.
+    /// Whether this holds when symbol `n` is `sizes[n]`, or `None` if a side has no value.
     pub fn at(&self, sizes: &[i64]) -> Option<bool> {
         let (Self::Equal(a, b) | Self::Unequal(a, b) | Self::AtMost(a, b)) = self;
         a.at(sizes).zip(b.at(sizes)).map(|(a, b)| match self {

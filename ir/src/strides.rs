@@ -19,9 +19,9 @@ pub fn is_row_major(
     strides: &[Size],
     equal: &impl Fn(&Size, &Size) -> bool,
 ) -> bool {
-    match &runs(shape, strides, equal)[..] {
+    match &chunks(shape, strides, equal)[..] {
         [] => true,
-        [run] if equal(&run.stride, &1.into()) => true,
+        [chunk] if equal(&chunk.stride, &1.into()) => true,
         _ => is_empty(shape, equal),
     }
 }
@@ -47,7 +47,7 @@ pub fn of_view(
             result.insert_many(0, std::iter::repeat_n(0.into(), added));
         }
         Op::Reshape(target) => {
-            let regrouped = regroup(&runs(shape, strides, equal), target, equal);
+            let regrouped = regroup(&chunks(shape, strides, equal), target, equal);
             return regrouped.or_else(|| is_empty(shape, equal).then(|| row_major(target)));
         }
         _ => return None,
@@ -56,7 +56,7 @@ pub fn of_view(
 }
 
 /// Neighbouring dims that can be walked as one.
-struct Run {
+struct Chunk {
     len: Size,
     stride: Size,
 }
@@ -65,31 +65,35 @@ fn is_empty(shape: &[Size], equal: &impl Fn(&Size, &Size) -> bool) -> bool {
     shape.iter().any(|size| equal(size, &0.into()))
 }
 
-/// Innermost first.
-fn runs(shape: &[Size], strides: &[Size], equal: &impl Fn(&Size, &Size) -> bool) -> Vec<Run> {
-    let mut runs: Vec<Run> = Vec::new();
+/// The chunks of a layout, innermost first.
+fn chunks(shape: &[Size], strides: &[Size], equal: &impl Fn(&Size, &Size) -> bool) -> Vec<Chunk> {
+    let mut chunks: Vec<Chunk> = Vec::new();
     for (size, stride) in shape.iter().zip(strides).rev() {
-        match runs.last_mut() {
-            Some(run) if equal(stride, &(&run.len * &run.stride)) => run.len = &run.len * size,
+        match chunks.last_mut() {
+            Some(last) if equal(stride, &(&last.len * &last.stride)) => last.len = &last.len * size,
             _ if equal(size, &1.into()) => {}
-            _ => runs.push(Run { len: size.clone(), stride: stride.clone() }),
+            _ => chunks.push(Chunk { len: size.clone(), stride: stride.clone() }),
         }
     }
-    runs
+    chunks
 }
 
-/// The strides of `shape`, if no dim of it spans two of the `runs`.
-fn regroup(runs: &[Run], shape: &[Size], equal: &impl Fn(&Size, &Size) -> bool) -> Option<Strides> {
-    let (mut runs, mut count) = (runs, Size::from(1));
+/// The strides of `shape`, if no dim of it spans two of `all` the chunks.
+fn regroup(
+    all: &[Chunk],
+    shape: &[Size],
+    equal: &impl Fn(&Size, &Size) -> bool,
+) -> Option<Strides> {
+    let (mut chunks, mut count) = (all, Size::from(1));
     let mut strides = Strides::new();
     for size in shape.iter().rev() {
-        if runs.len() > 1 && equal(&count, &runs[0].len) {
-            (runs, count) = (&runs[1..], 1.into());
+        if chunks.len() > 1 && equal(&count, &chunks[0].len) {
+            (chunks, count) = (&chunks[1..], 1.into());
         }
-        strides.insert(0, runs.first().map_or(1.into(), |run| &count * &run.stride));
+        strides.insert(0, chunks.first().map_or(1.into(), |chunk| &count * &chunk.stride));
         count = count * size;
     }
-    (runs.len() <= 1).then_some(strides)
+    (chunks.len() <= 1).then_some(strides)
 }
 
 /// Whether the `views` of a value of this shape may reach one of its elements twice.

@@ -53,6 +53,7 @@ fn check(graph: &Graph, inputs: &[Literal], order: usize, choices: &mut Choices)
         |step| dot(&interpret(graph, &moved(inputs, &tangents, step)).unwrap(), &cotangents);
     let slope = (height(STEP) - height(-STEP)) / (2.0 * STEP);
     let tolerance = 1e-6 * (1.0 + slope.abs()) + 1e-8 * dot(&results, &results).sqrt();
+    assert!(tolerance.is_finite(), "a slope of {slope} would accept anything\n{graph}");
 
     let forward = jvp(graph, &wrt, &of).unwrap();
     let reverse = vjp(graph, &wrt, &of).unwrap().joint().unwrap();

@@ -178,3 +178,26 @@ fn results_do_not_depend_on_the_order_of_a_sum() {
         program.compare(&expected, &actual).unwrap_or_else(|fault| panic!("{fault}\n{program}"));
     }
 }
+
+/// A differentiable program of one number, whose `body` computes `%y` from `%x`.
+fn scalar_program(body: &str, input: f64, tolerance: f64) -> Result<Program, Fault> {
+    let header = format!("; seed: 1\n; sizes:\n; tolerances: {tolerance}\n; input 0: {input}");
+    let graph = format!("cranegrad-ir 1\ngraph(%x: f64[]) {{ {body} return %y }}");
+    format!("; flavour: differentiable\n{header}\n{graph}").parse()
+}
+
+#[test]
+fn an_infinite_slope_does_not_excuse_any_estimate() -> Result<(), Fault> {
+    // The slope overflows, while every value near 0 is finite.
+    let body = "%c: f64[] = const 1e156 %a: f64[] = mul %x, %c %b: f64[] = mul %a, %c \
+                %y: f64[] = sin %b";
+    let program = scalar_program(body, 0.0, 1e-12)?;
+    let fault = properties::derivatives(&program).unwrap_err().to_string();
+    assert!(fault.contains("inf, but finite differences"), "{fault}");
+
+    let joint = properties::with_gradients(&program)?.unwrap();
+    let expected = joint.expected()?;
+    let finite = [expected[0].clone(), expected[0].clone()];
+    assert!(joint.compare(&expected, &finite).is_err());
+    Ok(())
+}

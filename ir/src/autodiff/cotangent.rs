@@ -9,18 +9,18 @@
 use super::Result;
 use crate::{BinaryOp, Builder, Op, Origin, Size, Type, Value};
 
-/// How many runs a window is tried in. One slice, read at each step of a loop, makes a run for each.
-const OPEN_RUNS: usize = 64;
+/// How many tilings a slice is tried in. One slice, read at each step of a loop, makes a tiling for each.
+const OPEN_TILINGS: usize = 64;
 
 #[derive(Clone, Default)]
 pub(super) struct Cotangent {
     dense: Option<Value>,
-    windows: Vec<Window>,
+    slices: Vec<Slice>,
     scatters: Vec<Scatter>,
 }
 
 #[derive(Clone)]
-struct Window {
+struct Slice {
     dim: usize,
     start: Size,
     values: Value,
@@ -34,8 +34,8 @@ struct Scatter {
     origin: Option<Origin>,
 }
 
-/// Windows that follow one another along `dim`, and the zeros between them.
-struct Run {
+/// Slices that follow one another along `dim`, and the zeros between them.
+struct SliceTiling {
     dim: usize,
     end: Size,
     pieces: Vec<Value>,
@@ -57,7 +57,7 @@ impl Cotangent {
 
     /// Adds a contribution to the positions from `start` on, along `dim`.
     pub fn add_at(&mut self, dim: usize, start: Size, values: Value) {
-        self.windows.push(Window { dim, start, values });
+        self.slices.push(Slice { dim, start, values });
     }
 
     /// Adds a contribution to the positions that `index` names along `dim`.
@@ -73,9 +73,9 @@ impl Cotangent {
 
     /// The sum, of type `ty`, unless nothing was added.
     pub fn total(mut self, b: &mut Builder, ty: &Type) -> Result<Option<Value>> {
-        for mut run in runs(b, std::mem::take(&mut self.windows), ty)? {
-            run.skip_to(b, &ty.shape[run.dim], ty)?;
-            let joined = b.push(Op::Concat(run.dim), &run.pieces)?;
+        for mut tiling in tilings(b, std::mem::take(&mut self.slices), ty)? {
+            tiling.skip_to(b, &ty.shape[tiling.dim], ty)?;
+            let joined = b.push(Op::Concat(tiling.dim), &tiling.pieces)?;
             self.add(b, joined)?;
         }
         // A single scatter rounds once as it is.
@@ -92,29 +92,27 @@ impl Cotangent {
     }
 }
 
-/// Lays the windows out in few runs. Windows that might overlap go into different ones.
-fn runs(b: &mut Builder, mut windows: Vec<Window>, ty: &Type) -> Result<Vec<Run>> {
-    // Any value of the symbols serves: a poor order only makes more runs.
-    let place =
-        |w: &Window| [&w.start, &b.ty(w.values).shape[w.dim]].map(|n| n.eval(&|_| Some(64)));
-    windows.sort_by_cached_key(place);
-    let mut runs: Vec<Run> = Vec::new();
-    for Window { dim, start, values } in windows {
-        let has_room = |run: &Run| run.dim == dim && (&start - &run.end).is_nonnegative();
-        let mut open = runs.len().saturating_sub(OPEN_RUNS)..runs.len();
-        let position = open.find(|&run| has_room(&runs[run])).unwrap_or_else(|| {
-            runs.push(Run { dim, end: 0.into(), pieces: Vec::new() });
-            runs.len() - 1
-        });
-        let run = &mut runs[position];
-        run.skip_to(b, &start, ty)?;
-        run.end = start + &b.ty(values).shape[dim];
-        run.pieces.push(values);
+/// Lays the slices out in few tilings. Slices that might overlap go into different ones.
+fn tilings(b: &mut Builder, mut slices: Vec<Slice>, ty: &Type) -> Result<Vec<SliceTiling>> {
+    // Any value of the symbols serves: a poor order only makes more tilings.
+    let key = |x: &Slice| [&x.start, &b.ty(x.values).shape[x.dim]].map(|n| n.eval(&|_| Some(64)));
+    slices.sort_by_cached_key(key);
+    let mut tilings: Vec<SliceTiling> = Vec::new();
+    for Slice { dim, start, values } in slices {
+        let has_room = |own: &SliceTiling| own.dim == dim && (&start - &own.end).is_nonnegative();
+        let mut open = tilings.len().saturating_sub(OPEN_TILINGS)..tilings.len();
+        let tiling = match open.find(|&at| has_room(&tilings[at])) {
+            Some(at) => &mut tilings[at],
+            None => tilings.push_mut(SliceTiling { dim, end: 0.into(), pieces: Vec::new() }),
+        };
+        tiling.skip_to(b, &start, ty)?;
+        tiling.end = start + &b.ty(values).shape[dim];
+        tiling.pieces.push(values);
     }
-    Ok(runs)
+    Ok(tilings)
 }
 
-impl Run {
+impl SliceTiling {
     fn skip_to(&mut self, b: &mut Builder, position: &Size, ty: &Type) -> Result<()> {
         if *position != self.end {
             self.pieces.push(b.full(0.0, ty.with_size(self.dim, position - &self.end))?);

@@ -24,8 +24,8 @@ impl Differentiated<'_> {
         (0..self.scan.body.params().len()).map(varies).collect()
     }
 
-    /// The tangents of the results, given those of the operands at `wrt`. What stands for that of a
-    /// result which does not vary is never read.
+    /// The tangents of the results, given those of the operands at `wrt`. A result that does not vary
+    /// gets a placeholder, which is never read.
     pub fn tangents(
         &self,
         b: &mut Builder,
@@ -33,34 +33,32 @@ impl Differentiated<'_> {
         given: &[Value],
     ) -> Result<Vec<Value>> {
         let Scan { body, carries, .. } = self.scan;
-        let (varies, mut tangents) = (self.varying(), Vec::new());
+        let varies = self.varying();
+        let mut tangents = Vec::new();
         for (at, &operand) in operands.iter().enumerate() {
-            let known = self.map.wrt.binary_search(&at).ok().map(|n| Ok(given[n]));
-            tangents.push(
-                varies[at]
-                    .then(|| known.unwrap_or_else(|| b.full_like(0.0, operand)))
-                    .transpose()?,
-            );
+            tangents.push(match self.map.wrt.binary_search(&at) {
+                _ if !varies[at] => None,
+                Ok(number) => Some(given[number]),
+                Err(_) => Some(b.full_like(0.0, operand)?),
+            });
         }
-        let (primal, tangent) =
-            (self.scan.parts(operands), self.scan.parts(&tangents).map(present));
+        let primal = self.scan.parts(operands);
+        let tangent = self.scan.parts(&tangents).map(present);
         let parts = [0, 1, 2].map(|part| [primal[part], &tangent[part]].concat());
         let of: Vec<_> = (0..body.results().len()).map(|at| self.map.varies(at)).collect();
 
         let loops = (&self.scan.length, self.scan.is_reversed);
         let results = b.scan(loops, parts.each_ref().map(Vec::as_slice), |b, mut params| {
             let tangents = [0, 1, 2].map(|part| params[part].split_off(primal[part].len()));
-            let both = b.inline(
-                &jvp(body, &varies, &of)?,
-                &[params.concat(), tangents.concat()].concat(),
-            )?;
+            let args = [params.concat(), tangents.concat()].concat();
+            let both = b.inline(&jvp(body, &varies, &of)?, &args)?;
             Ok([&both[..*carries], &both[of.len()..]].concat())
         })?;
-        let mut slopes = results[*carries..].iter();
-        Ok(of
-            .iter()
-            .map(|&varies| *varies.then(|| slopes.next()).flatten().unwrap_or(&operands[0]))
-            .collect())
+        let mut tangents = vec![operands[0]; of.len()];
+        for (tangent, &slope) in chosen(&mut tangents, &of).zip(&results[*carries..]) {
+            *tangent = slope;
+        }
+        Ok(tangents)
     }
 
     /// The gradients that are not zero, with their operands' positions. One loop stores the carries
@@ -82,8 +80,8 @@ impl Differentiated<'_> {
         let wrt: Vec<_> = self.varying().into_iter().enumerate().map(is_reached).collect();
 
         // The carries of the way back: the carries' cotangents, and the shared values' wide sums.
-        let ([carry_varies, x_varies, shared_varies], mut start) =
-            (self.scan.parts(&wrt), Vec::new());
+        let [carry_varies, x_varies, shared_varies] = self.scan.parts(&wrt);
+        let mut start = Vec::new();
         for (&like, cotangent) in chosen(first.iter().zip(cotangents), carry_varies) {
             start.push(cotangent.map_or_else(|| b.full_like(0.0, like), Ok)?);
         }
@@ -97,21 +95,18 @@ impl Differentiated<'_> {
         let joint = transposed(body, &wrt, &of)?.joint()?;
 
         let sequences = [&history[*carries..], xs, &present(&cotangents[*carries..])].concat();
-        let results = b.scan(
-            (length, !is_reversed),
-            [&start, &sequences, shared],
-            |b, [carry, step, shared]| {
-                let ((seeds, sums), (primals, more_seeds)) =
-                    (carry.split_at(carried), step.split_at(carries + xs.len()));
-                let all = b.inline(&joint, &[primals, &shared, seeds, more_seeds].concat())?;
-                let (next, rest) = all[of.len()..].split_at(carried);
-                let sums = sums.iter().zip(&rest[mapped..]).map(|(&sum, &g)| {
-                    let g = b.convert(g, b.ty(sum).dtype)?;
-                    b.binary(BinaryOp::Add, sum, g)
-                });
-                Ok([next, &sums.collect::<Result<Vec<_>>>()?, &rest[..mapped]].concat())
-            },
-        )?;
+        let parts = [&start, &sequences, shared];
+        let results = b.scan((length, !is_reversed), parts, |b, [carry, step, shared]| {
+            let (seeds, sums) = carry.split_at(carried);
+            let (primals, more_seeds) = step.split_at(carries + xs.len());
+            let all = b.inline(&joint, &[primals, &shared, seeds, more_seeds].concat())?;
+            let (next, rest) = all[of.len()..].split_at(carried);
+            let sums = sums.iter().zip(&rest[mapped..]).map(|(&sum, &g)| {
+                let g = b.convert(g, b.ty(sum).dtype)?;
+                b.binary(BinaryOp::Add, sum, g)
+            });
+            Ok([next, &sums.collect::<Result<Vec<_>>>()?, &rest[..mapped]].concat())
+        })?;
 
         let in_order =
             [&results[..carried], &results[start.len()..], &results[carried..start.len()]].concat();

@@ -10,11 +10,8 @@ const MAX_DEPTH: usize = 2;
 
 pub(super) fn template(choices: &mut Choices, options: &Options) -> Template {
     let mut param = || {
-        let side = if choices.one_in(8) {
-            options.max_elements.isqrt()
-        } else {
-            options.max_elements.isqrt().min(4)
-        };
+        let largest = options.max_elements.isqrt();
+        let side = if choices.one_in(8) { largest } else { largest.min(4) };
         (Type::new(DType::I64, [(); 2].map(|()| choices.between(1, side as i64))), true)
     };
     let params = [param(), param()];
@@ -25,24 +22,24 @@ pub(super) fn template(choices: &mut Choices, options: &Options) -> Template {
 }
 
 #[derive(Clone, Copy)]
-struct Variable {
+struct Alias {
     value: Value,
     root: Value,
     is_writable: bool,
 }
 
-struct Generator<'a> {
+struct AliasGenerator<'a> {
     choices: &'a mut Choices,
     b: Builder,
-    variables: Vec<Variable>,
+    variables: Vec<Alias>,
 }
 
 /// A graph in which calls nest up to `depth` deep. Each parameter says whether it may be written.
 fn generate(choices: &mut Choices, params: &[(Type, bool)], steps: usize, depth: usize) -> Graph {
-    let mut this = Generator { choices, b: Builder::new(), variables: Vec::new() };
+    let mut this = AliasGenerator { choices, b: Builder::new(), variables: Vec::new() };
     for (ty, is_writable) in params {
         let value = this.b.param(ty.clone());
-        this.variables.push(Variable { value, root: value, is_writable: *is_writable });
+        this.variables.push(Alias { value, root: value, is_writable: *is_writable });
     }
     for _ in 0..this.choices.below(steps + 1) {
         this.step(depth).expect("each step is well typed");
@@ -51,15 +48,15 @@ fn generate(choices: &mut Choices, params: &[(Type, bool)], steps: usize, depth:
     this.b.finish(results)
 }
 
-impl Generator<'_> {
+impl AliasGenerator<'_> {
     /// Recent variables are likelier, so that chains form.
-    fn pick(&mut self) -> Variable {
+    fn pick(&mut self) -> Alias {
         let count = self.variables.len();
         self.variables[self.choices.below(count).max(self.choices.below(count))]
     }
 
     fn define(&mut self, value: Value) {
-        self.variables.push(Variable { value, root: value, is_writable: true });
+        self.variables.push(Alias { value, root: value, is_writable: true });
     }
 
     fn step(&mut self, depth: usize) -> Result<(), TypeError> {
@@ -71,7 +68,7 @@ impl Generator<'_> {
                 let expands = matches!(&view, Op::Broadcast(shape) if shape[0] != 1);
                 let is_writable = x.is_writable && !expands;
                 let value = self.b.push(view, &[x.value])?;
-                self.variables.push(Variable { value, root: x.root, is_writable });
+                self.variables.push(Alias { value, root: x.root, is_writable });
             }
             3..6 if x.is_writable => {
                 let values = self.values(&ty)?;
@@ -79,8 +76,8 @@ impl Generator<'_> {
             }
             6..8 if depth > 0 => self.call(x, depth)?,
             8 => {
-                let value =
-                    self.b.push(same(ty, self.choices.pick(Need::ALL), true), &[x.value])?;
+                let call = same(ty, self.choices.pick(Need::ALL), true);
+                let value = self.b.push(call, &[x.value])?;
                 self.define(value);
             }
             _ => {
@@ -106,8 +103,8 @@ impl Generator<'_> {
             }
             5 => self.choices.pick(&[Op::Detach, Op::Barrier]),
             _ => {
-                let (start, step) =
-                    (self.choices.below(size as usize) as i64, self.choices.pick(&[1, 2]));
+                let start = self.choices.below(size as usize) as i64;
+                let step = self.choices.pick(&[1, 2]);
                 let len = (size - start + step - 1) / step;
                 Op::Slice { dim, start: start.into(), len: len.into(), step }
             }
@@ -126,12 +123,12 @@ impl Generator<'_> {
         self.b.binary(BinaryOp::Add, positions, offset)
     }
 
-    fn call(&mut self, first: Variable, depth: usize) -> Result<(), TypeError> {
+    fn call(&mut self, first: Alias, depth: usize) -> Result<(), TypeError> {
         let mut operands = vec![first];
         operands.extend((0..self.choices.below(2)).map(|_| self.pick()));
         // An input that shares its root with another must not be written.
         let are_apart = operands[1..].iter().all(|x| x.root != first.root);
-        let param = |x: &Variable| (self.b.ty(x.value).clone(), x.is_writable && are_apart);
+        let param = |x: &Alias| (self.b.ty(x.value).clone(), x.is_writable && are_apart);
         let params: Vec<_> = operands.iter().map(param).collect();
         let body = generate(self.choices, &params, 5 * depth - 2, depth - 1);
 

@@ -3,41 +3,37 @@
 /// An endless stream of choices, from a seed or from a fuzzer's bytes.
 #[derive(Clone, Debug)]
 pub struct Choices {
-    source: Source,
+    stream: Stream,
     /// What has been chosen so far, if that is being kept.
     pub(super) record: Option<Vec<usize>>,
 }
 
 #[derive(Clone, Debug)]
-enum Source {
+enum Stream {
     Random {
         bytes: std::vec::IntoIter<u8>,
         state: u64,
     },
-    /// Zeros follow, which make the simplest choices.
+    /// A record of choices. After its end come zeros, which make the simplest choices.
     Replay(std::vec::IntoIter<usize>),
 }
 
 impl Choices {
     /// Pseudo-random choices, the same on every machine.
     pub fn from_seed(seed: u64) -> Choices {
-        Choices {
-            source: Source::Random { bytes: Vec::new().into_iter(), state: seed },
-            record: None,
-        }
+        let stream = Stream::Random { bytes: Vec::new().into_iter(), state: seed };
+        Choices { stream, record: None }
     }
 
     /// Choices read from `bytes`, most from one byte each. After the last, those of seed 0 follow.
     pub fn from_bytes(bytes: &[u8]) -> Choices {
-        Choices {
-            source: Source::Random { bytes: Vec::from(bytes).into_iter(), state: 0 },
-            record: None,
-        }
+        let stream = Stream::Random { bytes: Vec::from(bytes).into_iter(), state: 0 };
+        Choices { stream, record: None }
     }
 
     /// The choices of a record, which may have been edited.
     pub(super) fn replay(record: Vec<usize>) -> Choices {
-        Choices { source: Source::Replay(record.into_iter()), record: None }
+        Choices { stream: Stream::Replay(record.into_iter()), record: None }
     }
 
     /// A number below `count`.
@@ -46,15 +42,17 @@ impl Choices {
     /// If `count` is 0.
     pub fn below(&mut self, count: usize) -> usize {
         let width = (usize::BITS - (count - 1).leading_zeros()).div_ceil(8) as usize;
-        let word = match &mut self.source {
-            Source::Replay(record) => record.next().unwrap_or(0) as u64,
-            Source::Random { bytes, state } if bytes.len() < width.max(1) => split_mix(state),
-            Source::Random { bytes, .. } => {
+        let word = match &mut self.stream {
+            Stream::Replay(record) => record.next().unwrap_or(0) as u64,
+            Stream::Random { bytes, state } if bytes.len() < width.max(1) => split_mix(state),
+            Stream::Random { bytes, .. } => {
                 bytes.take(width).fold(0, |word, byte| word << 8 | u64::from(byte))
             }
         };
         let choice = (word % count as u64) as usize;
-        self.record.iter_mut().for_each(|record| record.push(choice));
+        if let Some(record) = &mut self.record {
+            record.push(choice);
+        }
         choice
     }
 

@@ -1,5 +1,6 @@
 //! Derivatives of generated programs, against finite differences.
 
+use super::compare::is_near;
 use super::{Choices, Fault, Flavour, Program};
 use crate::autodiff::{jvp, vjp};
 use crate::passes::{self, PIPELINE, save_or_recompute};
@@ -12,7 +13,8 @@ const STEP: f64 = 1e-6;
 pub fn derivatives(program: &Program) -> Result<(), Fault> {
     let Some(reverse) = with_gradients(program)? else { return Ok(()) };
     let Program { graph, inputs, sizes, .. } = program;
-    let (count, cotangents) = (graph.results().len(), &reverse.inputs[inputs.len()..]);
+    let count = graph.results().len();
+    let cotangents = &reverse.inputs[inputs.len()..];
     let tangents = direction(inputs, &mut Choices::from_seed(program.seed + 1))?;
 
     let (wrt, of) = (floats(graph, graph.params()), floats(graph, graph.results()));
@@ -34,12 +36,11 @@ pub fn derivatives(program: &Program) -> Result<(), Fault> {
 
     let split = save_or_recompute(&vjp(graph, &wrt, &of)?)?.joint()?;
     let optimised = passes::run(PIPELINE, &split, |_, _, _| {})?;
-    for (name, version) in
-        [("reverse mode", &reverse.graph), ("optimised reverse mode", &optimised)]
-    {
+    let versions = [("reverse mode", &reverse.graph), ("optimised reverse mode", &optimised)];
+    for (name, version) in versions {
         version.verify()?;
-        let (found, own_scale) =
-            dot(&interpret_with_sizes(version, &reverse.inputs, sizes)?[count..], &tangents);
+        let results = interpret_with_sizes(version, &reverse.inputs, sizes)?;
+        let (found, own_scale) = dot(&results[count..], &tangents);
         agree(name, found, slope, 1e-9 * (1.0 + scale + own_scale))?;
     }
     Ok(())
@@ -62,13 +63,10 @@ pub fn with_gradients(program: &Program) -> Result<Option<Program>, Fault> {
 }
 
 fn agree(name: &str, found: f64, slope: f64, doubt: f64) -> Result<(), Fault> {
-    match (found - slope).abs() <= doubt {
-        true => Ok(()),
-        false => {
-            Err(format!("forward mode gives the slope {slope}, but {name} {found} ± {doubt:.1e}")
-                .into())
-        }
+    if is_near(found, slope, doubt) {
+        return Ok(());
     }
+    Err(format!("forward mode gives the slope {slope}, but {name} {found} ± {doubt:.1e}").into())
 }
 
 fn floats(graph: &Graph, values: &[Value]) -> Vec<bool> {

@@ -47,13 +47,8 @@ impl Generator<'_> {
             0 => self.combine(other, x)?,
             1 => self.combine(x, other)?,
             _ => {
-                let function = self.choices.pick(&[
-                    Add,
-                    Sub,
-                    Mul,
-                    Mul,
-                    if ty.dtype.is_float() { Div } else { Quot },
-                ]);
+                let division = if ty.dtype.is_float() { Div } else { Quot };
+                let function = self.choices.pick(&[Add, Sub, Mul, Mul, division]);
                 self.applied(function, x, other)?
             }
         };

@@ -55,14 +55,8 @@ impl FromStr for Program {
             literal(field(text, &format!("input {number}"))?, graph.ty(param), &sizes)
         };
         let inputs = graph.params().iter().enumerate().map(input).collect::<Result<_, _>>()?;
-        Ok(Program {
-            graph,
-            flavour,
-            sizes,
-            inputs,
-            seed: field(text, "seed")?.parse()?,
-            tolerances,
-        })
+        let seed = field(text, "seed")?.parse()?;
+        Ok(Program { graph, flavour, sizes, inputs, seed, tolerances })
     }
 }
 

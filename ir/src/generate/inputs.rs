@@ -11,7 +11,7 @@ pub(super) enum Domain {
     Real,
     /// Multiples of a half from -2 to 2, small integers, or bools.
     Small,
-    /// As `Small`, with a few of the dtype's awkward values.
+    /// Mostly `Small` values, with a few of the dtype's awkward ones.
     Awkward,
     /// Positions in a dim of this size.
     Index(Size),

@@ -31,8 +31,8 @@ impl Generator<'_> {
             5..=6 => self.choices.between(1, 70),
             7 => self.choices.between(250, 600),
             _ => {
-                (1 << (i64::from(room.max(1).ilog2()) - self.choices.between(0, 5)).max(1))
-                    + self.choices.between(-1, 1)
+                let bits = i64::from(room.max(1).ilog2()) - self.choices.between(0, 5);
+                (1 << bits.max(1)) + self.choices.between(-1, 1)
             }
         };
         if extent <= room { extent } else { self.choices.between(1, room.min(70)) }

@@ -25,7 +25,7 @@ pub struct Failure {
     pub cause: String,
 }
 
-/// Tests show an error this way.
+/// A test that returns an error prints it with `Debug`, so this shows the file too.
 impl fmt::Debug for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "\n{self}")
@@ -60,10 +60,8 @@ fn attempt(program: Program, property: &Property) -> Option<Failure> {
         Ok(outcome) => outcome.err()?.to_string(),
         Err(panic) => {
             let formatted = panic.downcast_ref::<String>().map(String::as_str);
-            format!(
-                "panic: {}",
-                formatted.or(panic.downcast_ref().copied()).unwrap_or("no message")
-            )
+            let message = formatted.or(panic.downcast_ref().copied()).unwrap_or("no message");
+            format!("panic: {message}")
         }
     };
     Some(Failure { program: Box::new(program), cause })
@@ -72,10 +70,8 @@ fn attempt(program: Program, property: &Property) -> Option<Failure> {
 /// About how much there is to read: a line is worth several elements.
 fn weight(program: &Program) -> usize {
     let elements: usize = program.inputs.iter().map(|input| input.elements().len()).sum();
-    8 * program.graph.to_string().lines().count()
-        + 8 * program.inputs.len()
-        + program.tolerances.len()
-        + elements
+    let lines = program.graph.to_string().lines().count();
+    8 * (lines + program.inputs.len()) + program.tolerances.len() + elements
 }
 
 struct Shrinker<'a> {
@@ -91,12 +87,14 @@ impl Shrinker<'_> {
             return false;
         }
         self.trials_left -= 1;
-        attempt(program, self.property).map(|failure| self.failure = failure).is_some()
+        let Some(failure) = attempt(program, self.property) else { return false };
+        self.failure = failure;
+        true
     }
 
     fn edit_choices(&mut self, mut record: Vec<usize>, options: &Options) {
         let (mut at, mut last_success) = (0, None);
-        // It goes round the record until a whole round has found nothing.
+        // The search goes round the record until a whole round has found nothing.
         while self.trials_left > 0 && last_success != Some(at) {
             let found = simpler(&record, at).into_iter().find_map(|edited| {
                 let (program, record) = recorded(Choices::replay(edited), options);
@@ -110,7 +108,7 @@ impl Shrinker<'_> {
         }
     }
 
-    /// Whether it found a part to take away.
+    /// Takes a result or an instruction away from the failure, and says whether one could go.
     fn cut_graph(&mut self) -> bool {
         let program = self.failure.program.clone();
         let results =
@@ -149,9 +147,8 @@ fn without_inst(program: &Program, at: usize) -> Option<Program> {
     let mut prefix = graph.clone().with_results(graph.insts()[at].results.clone());
     prefix.insts.truncate(at + 1);
     let prefix = with_every_copy(&prefix).ok()?;
-    smaller
-        .inputs
-        .extend(crate::interpret_with_sizes(&prefix, &program.inputs, &program.sizes).ok()?);
+    let given = crate::interpret_with_sizes(&prefix, &program.inputs, &program.sizes).ok()?;
+    smaller.inputs.extend(given);
     rebuilt(&smaller, Some(at)).ok()
 }
 

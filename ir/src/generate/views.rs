@@ -24,7 +24,7 @@ impl Generator<'_> {
         if order.is_sorted() {
             order.reverse();
         }
-        (order.len() > 1).then(|| self.push(Op::Permute(order.into()), &[x]))?
+        if order.len() > 1 { self.push(Op::Permute(order.into()), &[x]) } else { None }
     }
 
     /// Cuts the last dim in two, and transposes each part as a matrix of its own shape.
@@ -82,13 +82,9 @@ impl Generator<'_> {
     pub fn update(&mut self, x: Value) -> Option<Value> {
         let (mut window, mut views) = (x, Vec::new());
         for _ in 0..self.choices.between(1, 3) {
-            let step = self.choices.pick(&[
-                Self::slice,
-                Self::slice,
-                Self::permute,
-                Self::reshape,
-                Self::permute_blocks,
-            ]);
+            let steps =
+                [Self::slice, Self::slice, Self::permute, Self::reshape, Self::permute_blocks];
+            let step = self.choices.pick(&steps);
             window = step(self, window)?;
             views.push(self.op_of(window));
         }

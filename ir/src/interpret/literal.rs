@@ -59,11 +59,8 @@ impl Literal {
     /// Position `number` of dim 0, without that dim.
     pub(super) fn row(&self, number: usize) -> Result<Literal> {
         let len = self.dims[1..].iter().product();
-        Literal::new(
-            self.dtype,
-            &self.dims[1..],
-            self.elements[number * len..][..len].iter().copied(),
-        )
+        let elements = &self.elements[number * len..][..len];
+        Literal::new(self.dtype, &self.dims[1..], elements.iter().copied())
     }
 
     pub(super) fn elements_mut(&mut self) -> &mut [Scalar] {

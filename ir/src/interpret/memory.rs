@@ -11,7 +11,7 @@ use crate::{DType, Need, Scalar};
 #[derive(Clone)]
 pub(super) struct Reference {
     storage: Rc<RefCell<Literal>>,
-    /// Where each element is in the storage. Without them, this is the storage as it lies.
+    /// Where each element is in the storage, or `None` if this is the whole storage in its own order.
     offsets: Option<Literal>,
 }
 
@@ -20,7 +20,7 @@ impl Reference {
         Reference { storage: Rc::new(RefCell::new(literal)), offsets: None }
     }
 
-    /// The view that `rearrange` makes of this value. It gets an array of offsets to do it on.
+    /// The view that `rearrange` makes of this value, by rearranging the array of its offsets.
     pub fn view(&self, rearrange: impl FnOnce(Literal) -> Result<Literal>) -> Result<Reference> {
         Ok(Reference { storage: self.storage.clone(), offsets: Some(rearrange(self.offsets()?)?) })
     }

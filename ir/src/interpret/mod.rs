@@ -96,7 +96,9 @@ pub fn interpret(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
     let mut sizes = vec![0; graph.symbol_count()];
     for (&param, input) in graph.params().iter().zip(inputs) {
         for (size, &actual) in graph.ty(param).shape.iter().zip(input.dims()) {
-            size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = actual as i64);
+            if let Some(symbol) = size.as_var() {
+                sizes[symbol.0 as usize] = actual as i64;
+            }
         }
     }
     interpret_with_sizes(graph, inputs, &sizes)
@@ -111,8 +113,8 @@ pub fn interpret_with_sizes(
     interpret_in_place(graph, &mut inputs.to_vec(), sizes)
 }
 
-/// As [`interpret_with_sizes`], and leaves in `inputs` what the graph has written to them. Each is
-/// a row-major storage of its own. After an error they are as they were.
+/// Evaluates `graph` as [`interpret_with_sizes`] does, and leaves in `inputs` what it has written to them.
+/// Each input is a row-major storage of its own. After an error they are as they were.
 pub fn interpret_in_place(
     graph: &Graph,
     inputs: &mut [Literal],

@@ -141,7 +141,7 @@ fn moved(at: &[usize], dim: usize, coordinate: usize) -> Vec<usize> {
     at
 }
 
-/// As [`moved`], for a coordinate that was read from data and must lie within `target`.
+/// The position `at`, with an `index` from data in `dim`. Fails unless that lies within `target`.
 fn indexed(
     label: &str,
     at: &[usize],

@@ -32,7 +32,8 @@ impl Pass for InsertClones {
     }
 
     fn explain(&self, graph: &Graph) -> Vec<String> {
-        let (clones, mut lines) = (Aliasing::of(graph).clones, Vec::new());
+        let clones = Aliasing::of(graph).clones;
+        let mut lines = Vec::new();
         for inst in graph.insts() {
             let Some((call, body)) = inst.op.as_call().zip(inst.op.body()) else { continue };
             lines.extend(self.explain(body));

@@ -31,12 +31,12 @@ fn fold(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Scalar> {
     let constants: SmallVec<[Scalar; 3]> = constants.collect::<Option<_>>()?;
     match op {
         Op::Size(size) => size.as_const().map(Scalar::Int),
-        // No number of such elements, not even none, gives anything else.
+        // Reducing any number of identities, even none, gives the identity.
         Op::Reduce(reduction @ (ReduceOp::Max | ReduceOp::Min), _) => {
             let identity = reduction.identity(graph.ty(operands[0]).dtype);
             (constants[0] == identity).then_some(identity)
         }
-        // A kernel gives these other last bits, and by tape a constant is an input of a kernel.
+        // A kernel rounds these differently, and on the tape a constant is an input of a kernel.
         Op::Unary(Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf)
         | Op::Binary(BinaryOp::Pow) => None,
         _ if op.is_view() => Some(constants[0]),

@@ -31,7 +31,7 @@ impl Pass for Simplify {
         }
         rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
             (Op::Matmul, &[p, q]) if is_transposed[inst.result().index()] => {
-                transposed_product(b, p, q)
+                transposed_matmul(b, p, q)
             }
             _ => push(b, inst.op.clone(), operands),
         })
@@ -248,20 +248,20 @@ fn swaps_last_two(op: &Op) -> bool {
     order.iter().copied().eq((0..batch).chain([batch + 1, batch]))
 }
 
-/// Whether `x` is a product that makes long rows short. A back end can then do it a few rows at a
+/// Whether `x` is a matmul that makes long rows short. A back end can then do it a few rows at a
 /// time, with what leads to them, and its small result is cheap to transpose.
 fn narrows_rows(graph: &Graph, x: Value) -> bool {
     let Some((Op::Matmul, left)) = definition(graph, x) else { return false };
-    let is_turned = definition(graph, left).is_some_and(|(op, _)| swaps_last_two(op));
-    !is_turned && nominal_bytes(graph.ty(left)) > nominal_bytes(graph.ty(x))
+    let is_transposed = definition(graph, left).is_some_and(|(op, _)| swaps_last_two(op));
+    !is_transposed && nominal_bytes(graph.ty(left)) > nominal_bytes(graph.ty(x))
 }
 
-/// `p q → (qᵀ pᵀ)ᵀ`, where the transpose that follows cancels. A product reads any strides for free,
+/// `p q → (qᵀ pᵀ)ᵀ`, where the transpose that follows cancels. A matmul reads any strides for free,
 /// while a transposed result, as a weight's gradient often is, would have to be copied.
-fn transposed_product(b: &mut Builder, p: Value, q: Value) -> Result {
+fn transposed_matmul(b: &mut Builder, p: Value, q: Value) -> Result {
     let batch = b.ty(p).rank() - 2;
     let swap = Op::Permute((0..batch).chain([batch + 1, batch]).collect());
     let operands = [push(b, swap.clone(), &[q])?, push(b, swap.clone(), &[p])?];
-    let product = b.push(Op::Matmul, &operands)?;
-    b.push(swap, &[product])
+    let matmul = b.push(Op::Matmul, &operands)?;
+    b.push(swap, &[matmul])
 }

@@ -71,7 +71,7 @@ impl<'a> Cursor<'a> {
         self.token("_.", what, interpret)
     }
 
-    /// As [`Cursor::word`], for a number that may hold signs.
+    /// Reads a number, which may hold signs, if `interpret` accepts it.
     pub fn literal<T>(&mut self, what: &str, interpret: impl Fn(&str) -> Option<T>) -> Result<T> {
         self.token(".+-", what, interpret)
     }

@@ -54,7 +54,7 @@ fn instruction(f: &mut Formatter<'_>, inst: &Inst, names: &[String]) -> fmt::Res
     inst.origin.iter().try_for_each(|origin| write!(f, " @{}", origin.as_str()))
 }
 
-/// Those that the result's type does not show.
+/// The attributes of `op` that the result's type does not show.
 fn attributes(op: &Op) -> String {
     match op {
         Op::Const(Scalar::Float(value), ty) if ty.dtype != DType::F64 && !value.is_nan() => {

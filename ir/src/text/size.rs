@@ -29,7 +29,7 @@ fn product(cursor: &mut Cursor, depth: usize) -> Result<Size> {
     loop {
         let at_factor = *cursor;
         let (a, b) = (product, factor(cursor, depth)?);
-        // Checked beforehand: afterwards the work is done.
+        // The limits are checked before multiplying, since that is the work that they bound.
         let magnitude = a.magnitude().zip(b.magnitude()).and_then(|(a, b)| a.checked_mul(b));
         let atoms = a.atom_count() * b.term_count() + b.atom_count() * a.term_count();
         check(at_factor, magnitude, atoms)?;

@@ -45,7 +45,7 @@ impl Presence {
         matches!(self, Never | When(_))
     }
 
-    /// That of a sum.
+    /// The presence of a sum.
     pub fn or(self, b: &mut Builder, other: Presence) -> Result<Presence> {
         Ok(match (self, other) {
             (Primal | Always, _) | (_, Primal | Always) => Always,
@@ -55,7 +55,7 @@ impl Presence {
         })
     }
 
-    /// That of a product.
+    /// The presence of a product.
     pub fn and(self, b: &mut Builder, other: Presence) -> Result<Presence> {
         Ok(match (self, other) {
             (Never, _) | (_, Never) => Never,
@@ -83,7 +83,7 @@ impl Item {
         Ok(Item { value, presence, rows: None })
     }
 
-    /// Its presence as a term of a derivative, in which constant zeros stand for nothing.
+    /// The item's presence as a term of a derivative, in which constant zeros count as absent.
     pub fn as_term(&self, graph: &Graph) -> Presence {
         match self.presence {
             _ if graph.constant(self.value).is_some_and(|value| value.to_f64() == 0.0) => Never,

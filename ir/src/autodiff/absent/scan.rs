@@ -18,7 +18,7 @@ pub fn push(
     operands: &[Item],
     is_backward: IsBackward,
 ) -> Result<Vec<Item>> {
-    let step = Step::settled(b.graph(), scan, operands, is_backward)?;
+    let step = GatedBody::settled(b.graph(), scan, operands, is_backward)?;
     let flags = step.flags(b, operands)?;
     let values = step.values(b, operands, &flags.operands)?;
     let item = |(value, (presence, rows))| Ok(Item { rows, ..Item::new(b, value, presence)? });
@@ -26,10 +26,10 @@ pub fn push(
 }
 
 /// The body of a scan, with gates.
-struct Step<'a> {
+struct GatedBody<'a> {
     scan: &'a Scan,
-    /// After the body's parameters, it takes the flags of those at `flagged`. After the body's
-    /// results, it gives a flag for each of them.
+    /// The gated body. After the body's parameters, it takes the flags of those at `flagged`. After the
+    /// body's results, it gives a flag for each of them.
     graph: Graph,
     flagged: Vec<usize>,
     /// The presence, over all steps, of each of the body's parameters and results.
@@ -38,23 +38,23 @@ struct Step<'a> {
 }
 
 struct Flags {
-    /// For each operand at [`Step::flagged`], its flag at each position.
+    /// For each operand at [`GatedBody::flagged`], its flag at each position.
     operands: Vec<Value>,
     /// The presence of each result, and any [`Item::rows`].
     results: Vec<(Presence, Option<Value>)>,
 }
 
-impl<'a> Step<'a> {
+impl<'a> GatedBody<'a> {
     /// The step in which each carry's presence covers both the first one's and the next one's.
     fn settled(
         outer: &Graph,
         scan: &'a Scan,
         operands: &[Item],
         is_backward: IsBackward,
-    ) -> Result<Step<'a>> {
+    ) -> Result<Self> {
         let mut params: Vec<_> = operands.iter().map(|x| x.presence.without_flag()).collect();
         loop {
-            let step = Step::new(scan, params.clone(), is_backward)?;
+            let step = GatedBody::new(scan, params.clone(), is_backward)?;
             for carry in 0..scan.carries {
                 params[carry] = match (params[carry], step.results[carry]) {
                     (own, next) if own == next => own,
@@ -69,7 +69,7 @@ impl<'a> Step<'a> {
         }
     }
 
-    fn new(scan: &'a Scan, params: Vec<Presence<()>>, is_backward: IsBackward) -> Result<Step<'a>> {
+    fn new(scan: &'a Scan, params: Vec<Presence<()>>, is_backward: IsBackward) -> Result<Self> {
         let body = &scan.body;
         let mut b = Builder::new();
         let values: Vec<_> = body.params().iter().map(|&x| b.param(body.ty(x).clone())).collect();
@@ -95,7 +95,7 @@ impl<'a> Step<'a> {
         }
         let graph = b.finish(items.iter().map(|item| item.value).chain(flags));
         let flagged = (0..params.len()).filter(|&at| params[at] == When(())).collect();
-        Ok(Step { scan, graph, flagged, params, results })
+        Ok(GatedBody { scan, graph, flagged, params, results })
     }
 
     /// Appends the scan itself. `flags` are those of [`Flags::operands`].
@@ -110,7 +110,8 @@ impl<'a> Step<'a> {
         let [first, xs, shared] = self.scan.parts(&values);
         let mut sequences = xs.to_vec();
         sequences.extend(read.iter().map(|&n| flags[n]));
-        b.scan(self.course(), [first, &sequences, shared], |b, [carries, mut positions, shared]| {
+        let steps = self.length_and_direction();
+        b.scan(steps, [first, &sequences, shared], |b, [carries, mut positions, shared]| {
             let mut own_flags = vec![Never.flag(b)?; flags.len()];
             for (&n, flag) in read.iter().zip(positions.split_off(xs.len())) {
                 own_flags[n] = flag;
@@ -188,7 +189,7 @@ impl<'a> Step<'a> {
         // No flag reads a carry, so the first ones can stand in at every step.
         let [stand_ins, xs, shared] = self.scan.parts(&values);
         let parts = [first, &[xs, given].concat(), &[stand_ins, shared].concat()];
-        b.scan(self.course(), parts, |b, [flags, positions, fixed]| {
+        b.scan(self.length_and_direction(), parts, |b, [flags, positions, fixed]| {
             let (xs, given) = positions.split_at(xs.len());
             let (carries, shared) = fixed.split_at(stand_ins.len());
             let found = b.inline(&body, &[carries, xs, shared, &flags, given].concat())?;
@@ -229,7 +230,7 @@ impl<'a> Step<'a> {
         Ok((rows, last))
     }
 
-    fn course(&self) -> (&Size, bool) {
+    fn length_and_direction(&self) -> (&Size, bool) {
         (&self.scan.length, self.scan.is_reversed)
     }
 }
