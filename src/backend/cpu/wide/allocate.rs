@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::encode::{Rm, Vector};
-use super::inst::{Inst, Value};
+use super::encode::{Rm, VectorReg};
+use super::inst::{VReg, VectorInst};
 
 /// The fewest registers that any instruction can be given its operands and result in.
 pub(super) const MIN_REGISTERS: usize = 5;
@@ -13,18 +13,18 @@ pub(super) const MIN_REGISTERS: usize = 5;
 /// What is to be emitted.
 pub(super) enum Allocated<'a> {
     Move { to: Rm, from: Rm },
-    Inst { inst: &'a Inst, result: Vector, operands: SmallVec<[Rm; 4]> },
+    VectorInst { inst: &'a VectorInst, result: VectorReg, operands: SmallVec<[Rm; 4]> },
 }
 
-/// Gives the locals of `insts` the first `registers` registers. `homes` are those of the lasting
+/// Gives the locals of `insts` the first `registers` registers. `homes` are those of the persistent
 /// values, and `slot` gives the place of a numbered vector of spare memory.
 pub(super) fn allocate<'a>(
-    insts: &'a [Inst],
+    insts: &'a [VectorInst],
     registers: usize,
     homes: &[Rm],
     slot: impl FnMut(usize) -> Rm,
 ) -> Vec<Allocated<'a>> {
-    let mut uses = HashMap::<Value, Vec<usize>>::new();
+    let mut uses = HashMap::<VReg, Vec<usize>>::new();
     for (position, inst) in insts.iter().enumerate().rev() {
         inst.operands.iter().for_each(|&value| uses.entry(value).or_default().push(position));
     }
@@ -38,15 +38,15 @@ struct Allocator<'a, 'h, S> {
     homes: &'h [Rm],
     slot: S,
     /// The positions of the instructions that are still to read each value, the next one last.
-    uses: HashMap<Value, Vec<usize>>,
+    uses: HashMap<VReg, Vec<usize>>,
     /// What is in each register.
-    held: Vec<Option<Value>>,
-    spilled: HashMap<Value, Rm>,
+    held: Vec<Option<VReg>>,
+    spilled: HashMap<VReg, Rm>,
     done: Vec<Allocated<'a>>,
 }
 
 impl<'a, S: FnMut(usize) -> Rm> Allocator<'a, '_, S> {
-    fn inst(&mut self, inst: &'a Inst) {
+    fn inst(&mut self, inst: &'a VectorInst) {
         let mut operands = SmallVec::<[Rm; 4]>::new();
         for (position, &value) in inst.operands.iter().enumerate() {
             let has_memory = operands.iter().any(|place| !matches!(place, Rm::Register(_)));
@@ -66,38 +66,38 @@ impl<'a, S: FnMut(usize) -> Rm> Allocator<'a, '_, S> {
         for value in &inst.operands {
             let uses = self.uses.get_mut(value).expect("every operand is listed");
             uses.pop();
-            // A lasting value may be set, so a copy of it serves one instruction only.
-            if (uses.is_empty() || matches!(value, Value::Lasting(_)))
+            // A persistent value may be set, so a copy of it serves one instruction only.
+            if (uses.is_empty() || matches!(value, VReg::Persistent(_)))
                 && let Some(register) = self.register_of(*value)
             {
                 (self.held[register], freed) = (None, Some(register));
             }
         }
-        let result = match (inst.result.map(Value::Local), freed) {
+        let result = match (inst.result.map(VReg::Local), freed) {
             (None, _) => 0,
             (local, Some(register)) => {
                 self.held[register] = local;
-                register as Vector
+                register as VectorReg
             }
             (Some(local), None) => self.take(local, &inst.operands),
         };
-        self.done.push(Allocated::Inst { inst, result, operands });
+        self.done.push(Allocated::VectorInst { inst, result, operands });
     }
 
-    fn register_of(&self, value: Value) -> Option<usize> {
+    fn register_of(&self, value: VReg) -> Option<usize> {
         self.held.iter().position(|&held| held == Some(value))
     }
 
-    fn place(&self, value: Value) -> Rm {
+    fn place(&self, value: VReg) -> Rm {
         match (self.register_of(value), value) {
-            (Some(register), _) => Rm::Register(register as Vector),
-            (None, Value::Lasting(number)) => self.homes[number],
-            (None, Value::Local(_)) => self.spilled[&value],
+            (Some(register), _) => Rm::Register(register as VectorReg),
+            (None, VReg::Persistent(number)) => self.homes[number],
+            (None, VReg::Local(_)) => self.spilled[&value],
         }
     }
 
     /// A register for `value` that holds none of `kept`.
-    fn take(&mut self, value: Value, kept: &[Value]) -> Vector {
+    fn take(&mut self, value: VReg, kept: &[VReg]) -> VectorReg {
         let register = self.held.iter().position(Option::is_none).unwrap_or_else(|| {
             let candidates = self.held.iter().flatten().enumerate();
             let candidates = candidates.filter(|(_, held)| !kept.contains(held));
@@ -107,11 +107,11 @@ impl<'a, S: FnMut(usize) -> Rm> Allocator<'a, '_, S> {
             if !self.spilled.contains_key(&victim) {
                 let to = (self.slot)(self.spilled.len());
                 self.spilled.insert(victim, to);
-                self.done.push(Allocated::Move { to, from: Rm::Register(register as Vector) });
+                self.done.push(Allocated::Move { to, from: Rm::Register(register as VectorReg) });
             }
             register
         });
         self.held[register] = Some(value);
-        register as Vector
+        register as VectorReg
     }
 }

@@ -7,13 +7,13 @@
 pub(super) struct Gpr(pub u8);
 
 /// A vector register.
-pub(super) type Vector = u8;
+pub(super) type VectorReg = u8;
 
 /// What the `r/m` field of an instruction names.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rm {
     Register(u8),
-    /// `base + index * scale + displacement`. The base is not `rsp` or `r12`.
+    /// `base + index * scale + displacement`. The index is not `rsp`.
     Memory {
         base: Gpr,
         index: Option<(Gpr, usize)>,
@@ -32,7 +32,7 @@ pub(super) enum Prefix {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Map {
+pub(super) enum OpcodeMap {
     X0F = 1,
     X0F38,
     X0F3A,
@@ -42,7 +42,7 @@ pub(super) enum Map {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Opcode {
     pub prefix: Prefix,
-    pub map: Map,
+    pub map: OpcodeMap,
     pub code: u8,
     /// The `W` bit under VEX, and under EVEX.
     pub w: [bool; 2],
@@ -60,9 +60,9 @@ pub(super) enum Masking {
 /// The operands of a vector instruction.
 #[derive(Clone, Copy)]
 pub(super) struct Fields {
-    pub reg: Vector,
+    pub reg: VectorReg,
     /// 0 if the instruction has no such operand.
-    pub vvvv: Vector,
+    pub vvvv: VectorReg,
     pub rm: Rm,
     /// The vector length: 16, 32 or 64.
     pub bytes: usize,
@@ -71,7 +71,7 @@ pub(super) struct Fields {
 
 /// Conditions, by the low bits of their jumps.
 #[derive(Clone, Copy)]
-pub(super) enum Condition {
+pub(super) enum ConditionCode {
     Equal = 0x4,
     Less = 0xc,
     AtLeast = 0xd,
@@ -109,7 +109,7 @@ impl Encoder {
     }
 
     /// An instruction with a REX prefix, on operands of `bytes` bytes.
-    pub fn scalar(&mut self, bytes: usize, code: &[u8], Gpr(reg): Gpr, rm: Rm, immediate: &[u8]) {
+    fn scalar(&mut self, bytes: usize, code: &[u8], Gpr(reg): Gpr, rm: Rm, immediate: &[u8]) {
         let (x, b) = rm.extensions();
         self.bytes.extend((bytes == 2).then_some(0x66));
         self.bytes.push(0x40 | u8::from(bytes == 8) << 3 | reg >> 3 << 2 | x << 1 | b);
@@ -145,7 +145,7 @@ impl Encoder {
         self.scalar(8, &[0x81], Gpr(7), rm, &value.to_le_bytes());
     }
 
-    /// Asks for a cache line.
+    /// Prefetches a cache line into every level of the cache.
     pub fn prefetch(&mut self, line: Rm) {
         self.scalar(4, &[0x0f, 0x18], Gpr(1), line, &[]);
     }
@@ -154,13 +154,13 @@ impl Encoder {
         self.bytes.len()
     }
 
-    pub fn jump_back(&mut self, condition: Condition, target: usize) {
+    pub fn jump_back(&mut self, condition: ConditionCode, target: usize) {
         let jump = self.jump(condition);
         self.adjust(jump - 4, target as i32 - jump as i32);
     }
 
     /// A jump to wherever [`Encoder::land`] is then called with the result.
-    pub fn jump(&mut self, condition: Condition) -> usize {
+    pub fn jump(&mut self, condition: ConditionCode) -> usize {
         self.bytes.extend([0x0f, 0x80 | condition as u8, 0, 0, 0, 0]);
         self.position()
     }
@@ -187,13 +187,15 @@ impl Encoder {
         *field = (i32::from_le_bytes(*field) + amount).to_le_bytes();
     }
 
-    /// All that follows the opcode.
+    /// Emits all that follows the opcode.
     fn operands(&mut self, reg: u8, rm: Rm, immediate: &[u8]) {
         let reg = (reg & 7) << 3;
         match rm {
             Rm::Register(number) => self.bytes.push(0xc0 | reg | number & 7),
             Rm::Memory { base: Gpr(base), index, displacement } => {
                 match index {
+                    // The low bits of `rsp` and `r12` say that a SIB byte follows. This one has no index.
+                    None if base & 7 == 4 => self.bytes.extend([0x84 | reg, 0x24]),
                     None => self.bytes.push(0x80 | reg | base & 7),
                     Some((Gpr(index), scale)) => {
                         let scale = scale.ilog2() as u8;

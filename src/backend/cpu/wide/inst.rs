@@ -5,18 +5,18 @@ use smallvec::SmallVec;
 
 use super::encode::Opcode;
 
-/// One vector.
+/// A virtual register, which holds one vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Value {
-    /// Set once, and used within one turn of a loop.
+pub(super) enum VReg {
+    /// Set once, and used within one unrolled iteration.
     Local(usize),
-    /// The [`Lasting`] with this number.
-    Lasting(usize),
+    /// The [`Persistent`] with this number.
+    Persistent(usize),
 }
 
 /// A vector that lives through the whole routine, in a register or in memory.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Lasting {
+pub(super) enum Persistent {
     Constant(SmallVec<[u8; 64]>),
     /// A word of the frame, in every lane.
     Splat {
@@ -24,7 +24,7 @@ pub(super) enum Lasting {
         is_wide: bool,
     },
     /// One of the vectors that a reduction is carried in.
-    Total {
+    Accumulator {
         number: usize,
         copy: usize,
         half: usize,
@@ -32,18 +32,18 @@ pub(super) enum Lasting {
 }
 
 #[derive(Clone)]
-pub(super) struct Inst {
-    pub form: Form,
-    pub operands: SmallVec<[Value; 4]>,
-    /// The number of a [`Value::Local`].
+pub(super) struct VectorInst {
+    pub kind: InstKind,
+    pub operands: SmallVec<[VReg; 4]>,
+    /// The number of a [`VReg::Local`].
     pub result: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Form {
-    /// Of one or two operands.
+pub(super) enum InstKind {
+    /// One instruction, of one or two operands.
     Plain(Opcode),
-    /// With the number that its `reg` field must hold.
+    /// A shift, and the number that its `reg` field must hold.
     Shift(Opcode, u8),
     /// `a * b + c`.
     MulAdd {
@@ -51,21 +51,21 @@ pub(super) enum Form {
     },
     /// A comparison, which gives lanes of all ones or all zeros.
     Test(Opcode),
-    /// Of `mask`, `if_false` and `if_true`.
+    /// Picks lanes. Its operands are `mask`, `if_false` and `if_true`.
     Blend,
     /// AVX-512 only: a `Test` of the first two operands, and a `Blend` of the others by it.
     TestAndBlend(Opcode),
     /// The loop's position, in every 64-bit lane.
     Position,
-    /// Of a mask, if only some lanes exist.
-    Load(Run),
-    /// Of the elements, packed as in memory, and of such a mask.
+    /// Its operand is a mask, if only some lanes are active.
+    Load(Elements),
+    /// Its operands are the elements, packed as in memory, and a mask if only some lanes are active.
     Store {
-        run: Run,
+        elements: Elements,
         streams: bool,
     },
-    Prefetch(Run),
-    /// Sets the [`Lasting`] with this number.
+    Prefetch(Elements),
+    /// Sets the [`Persistent`] with this number.
     Set(usize),
     /// Puts the first lane into this word of the frame.
     Return(usize),
@@ -73,7 +73,7 @@ pub(super) enum Form {
 
 /// Consecutive elements in memory, as many as a vector has lanes for.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct Elements {
     /// The word of the frame that points at the element of position 0.
     pub pointer: usize,
     pub dtype: DType,
@@ -81,20 +81,29 @@ pub(super) struct Run {
     pub ahead: usize,
 }
 
-impl Inst {
+impl VectorInst {
     /// Whether the operand at `position` may be read from memory. Only one at a time can be.
     pub fn takes_memory_at(&self, position: usize) -> bool {
-        match self.form {
-            Form::Plain(_) | Form::Test(_) | Form::Blend => position + 1 == self.operands.len(),
-            Form::MulAdd { .. } => position > 0,
-            Form::TestAndBlend(_) => position % 2 == 1,
+        match self.kind {
+            InstKind::Plain(_) | InstKind::Test(_) | InstKind::Blend => {
+                position + 1 == self.operands.len()
+            }
+            InstKind::MulAdd { .. } => position > 0,
+            InstKind::TestAndBlend(_) => position % 2 == 1,
             _ => false,
         }
+    }
+
+    fn locals(&self) -> impl Iterator<Item = usize> {
+        self.operands.iter().filter_map(|operand| match operand {
+            VReg::Local(local) => Some(*local),
+            VReg::Persistent(_) => None,
+        })
     }
 }
 
 /// `insts`, without those whose results nothing uses.
-pub(super) fn without_dead(mut insts: Vec<Inst>, locals: usize) -> Vec<Inst> {
+pub(super) fn without_dead(mut insts: Vec<VectorInst>, locals: usize) -> Vec<VectorInst> {
     let mut is_used = vec![false; locals];
     insts.reverse();
     insts.retain(|inst| {
@@ -106,17 +115,8 @@ pub(super) fn without_dead(mut insts: Vec<Inst>, locals: usize) -> Vec<Inst> {
     insts
 }
 
-impl Inst {
-    pub fn locals(&self) -> impl Iterator<Item = usize> {
-        self.operands.iter().filter_map(|operand| match operand {
-            Value::Local(local) => Some(*local),
-            Value::Lasting(_) => None,
-        })
-    }
-}
-
 /// The most locals that are live at once.
-pub(super) fn pressure(insts: &[Inst], locals: usize) -> usize {
+pub(super) fn pressure(insts: &[VectorInst], locals: usize) -> usize {
     let (mut is_live, mut live, mut most) = (vec![false; locals], 0, 0);
     for inst in insts.iter().rev() {
         live -= usize::from(inst.result.is_some());

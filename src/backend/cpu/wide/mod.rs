@@ -1,10 +1,10 @@
 //! Innermost loops in AVX2 or AVX-512, which a kernel calls as routines.
 //!
-//! Cranelift's vectors end at 128 bits, and it can neither store past the cache nor prefetch. So a
+//! Cranelift's vectors end at 128 bits, and it has neither non-temporal stores nor prefetches. So a
 //! vector loop over consecutive elements is assembled here. Cranelift compiles all around it: the outer
 //! loops, indices and checks, what does not vary, and any vector loop that is not [taken](takes).
 //!
-//! `turn` and `select` make vector code of the body, `allocate` gives it registers, `assemble` and
+//! `unroll` and `select` make vector code of the body, `allocate` gives it registers, `assemble` and
 //! `encode` make it bytes, and `routine` puts the loops around it.
 
 mod allocate;
@@ -14,7 +14,7 @@ mod inst;
 mod opcodes;
 mod routine;
 mod select;
-mod turn;
+mod unroll;
 
 use cranegrad_ir::{BinaryOp, ReduceOp};
 
@@ -33,7 +33,7 @@ pub(super) enum Width {
 pub(super) struct Request<'a> {
     pub kernel: &'a Kernel,
     pub vector_loop: &'a VectorLoop,
-    /// The stores that go past the cache, wherever they fill a cache line. If there are any,
+    /// The stores that are non-temporal wherever they fill a cache line. If there are any,
     /// position 0 must start a line of each, and the count must be at least 128.
     pub streamed: &'a [Access],
 }
@@ -53,17 +53,18 @@ pub(super) struct Routine {
 pub(super) enum Word {
     /// The position after the last iteration.
     Count,
-    /// The position of the vector that has the first iteration, and the lanes before it there.
+    /// The position of the vector that has the first iteration.
     Begin,
+    /// The lanes before the first iteration in that vector.
     Skipped,
-    /// The first and the last multiple of the routine's alignment, from that iteration to `Count`.
+    /// The first and the last multiple of the routine's alignment, from the first iteration to `Count`.
     FirstLine,
     LastLine,
     /// What `Count` leaves after whole vectors.
     Left,
     /// Where an access would be at position 0.
     Pointer(Access),
-    /// What an index would be there.
+    /// What an index would be at position 0.
     First(Index),
     /// A register that does not vary.
     Invariant(Reg),
@@ -72,7 +73,7 @@ pub(super) enum Word {
 }
 
 impl Word {
-    /// Every frame starts with these.
+    /// The positions of the words that every frame starts with.
     const COUNT: usize = 0;
     const SKIPPED: usize = 1;
     const LEFT: usize = 2;
@@ -94,6 +95,10 @@ impl Width {
 
     /// The vector loop must be [taken](takes), and make no call that varies.
     pub fn assemble(self, request: &Request) -> Routine {
+        let Request { vector_loop, streamed, .. } = request;
+        // A non-temporal store faults unless it is aligned, and only the first one's offset is looked at.
+        debug_assert!(streamed.iter().all(|access| access.offset == streamed[0].offset));
+        debug_assert!(takes(request.kernel, vector_loop), "the vector loop has no routine");
         routine::assemble(request, self)
     }
 }
@@ -130,3 +135,7 @@ pub(super) fn takes(kernel: &Kernel, vector_loop: &VectorLoop) -> bool {
         && vector_loop.defs().all(|(reg, def)| !varying.reg(reg) || computes(def))
         && vector_loop.stores().all(stores)
 }
+
+#[cfg(test)]
+#[path = "../../../../tests/x86/mod.rs"]
+mod x86_tests;

@@ -1,15 +1,15 @@
 //! The vector instructions in use. AVX2 and AVX-512 give nearly all of them the same codes.
 //!
-//! `is_wide` says whether the elements have 64 bits.
+//! `is_wide` says whether the elements have 64 bits. `tests/x86/` checks each opcode against a decoder.
 
 use cranegrad_ir::{BinaryOp, CompareOp, DType};
 
-use super::encode::Map::{self, X0F, X0F3A, X0F38};
 use super::encode::Opcode;
+use super::encode::OpcodeMap::{self, X0F, X0F3A, X0F38};
 use super::encode::Prefix::{self, X66, XF2, XF3};
-use crate::lower::loops::{Class, Shift};
+use crate::lower::loops::Shift;
 
-const fn opcode(prefix: Prefix, map: Map, code: u8, is_wide: bool) -> Opcode {
+const fn opcode(prefix: Prefix, map: OpcodeMap, code: u8, is_wide: bool) -> Opcode {
     Opcode { prefix, map, code, w: [false, is_wide], immediate: None }
 }
 
@@ -25,10 +25,10 @@ impl Opcode {
 
 pub const LOAD: Opcode = float(0x10, false);
 pub const STORE: Opcode = float(0x11, false);
-/// Past the cache, to an aligned address.
+/// A non-temporal store, to an aligned address.
 pub const STREAM: Opcode = float(0x2b, false);
 pub const STORE_LOW_WORD: Opcode = opcode(X66, X0F, 0xd6, true);
-/// AVX2 only. The mask is a vector.
+/// The masked load and store are for AVX2 only. Their mask is a vector.
 pub const MASKED_LOAD: Opcode = opcode(X66, X0F38, 0x2c, false);
 pub const MASKED_STORE: Opcode = opcode(X66, X0F38, 0x2e, false);
 
@@ -40,15 +40,15 @@ pub const INT_MIN: Opcode = opcode(X66, X0F38, 0x39, false);
 pub const INT_MAX: Opcode = opcode(X66, X0F38, 0x3d, false);
 
 pub const INT_TO_SINGLE: Opcode = float(0x5b, false);
-/// These two read the lower half of a vector, and the third writes it.
+/// A conversion that widens reads the lower half of a vector, and one that narrows writes it.
 pub const EXTEND_INTS: Opcode = opcode(X66, X0F38, 0x25, false);
 pub const SINGLE_TO_DOUBLE: Opcode = float(0x5a, false);
 pub const DOUBLE_TO_SINGLE: Opcode = float(0x5a, true);
 
-/// These two work within each 128 bits.
+/// A shuffle works within each 128 bits.
 pub const SHUFFLE_BYTES: Opcode = opcode(X66, X0F38, 0x00, false);
 pub const SHUFFLE_LANES: Opcode = float(0xc6, false);
-/// Of the positions to read, and the vector.
+/// Its operands are the positions to read, and the vector.
 pub const PERMUTE: Opcode = opcode(X66, X0F38, 0x36, false);
 /// AVX2 only: picks each half from those of two vectors.
 pub const PICK_HALVES: Opcode = opcode(X66, X0F3A, 0x06, false);
@@ -57,7 +57,7 @@ pub const PICK_QUARTERS: Opcode = opcode(X66, X0F3A, 0x23, false);
 
 /// AVX2 only. The immediate names the mask.
 pub const BLEND: Opcode = opcode(X66, X0F3A, 0x4a, false);
-/// AVX-512 only, as are the next two: which lanes have a bit in common.
+/// AVX-512 only, as is all that uses a mask register `k`. It finds the lanes that have a bit in common.
 pub const TEST_BITS: Opcode = opcode(X66, X0F38, 0x27, false);
 
 pub const fn blend_by_k(is_wide: bool) -> Opcode {
@@ -160,10 +160,10 @@ pub const fn either_is_nan(is_wide: bool) -> Opcode {
     float(0xc2, is_wide).with(3)
 }
 
-pub fn int_equal(class: Class) -> Opcode {
-    if class.is_wide() { opcode(X66, X0F38, 0x29, true) } else { opcode(X66, X0F, 0x76, false) }
+pub fn int_equal(is_wide: bool) -> Opcode {
+    if is_wide { opcode(X66, X0F38, 0x29, true) } else { opcode(X66, X0F, 0x76, false) }
 }
 
-pub fn int_greater(class: Class) -> Opcode {
-    if class.is_wide() { opcode(X66, X0F38, 0x37, true) } else { opcode(X66, X0F, 0x66, false) }
+pub fn int_greater(is_wide: bool) -> Opcode {
+    if is_wide { opcode(X66, X0F38, 0x37, true) } else { opcode(X66, X0F, 0x66, false) }
 }

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 use super::encode::Opcode;
-use super::inst::{Form, Inst, Lasting, Value};
+use super::inst::{InstKind, Persistent, VReg, VectorInst};
 use super::{Width, opcodes};
 use crate::lower::loops::{Class, Shift};
 
@@ -14,53 +14,53 @@ use crate::lower::loops::{Class, Shift};
 pub(super) struct Lanes {
     pub class: Class,
     /// The lower and the upper elements of a 64-bit class. Otherwise one vector, twice.
-    pub halves: [Value; 2],
+    pub halves: [VReg; 2],
 }
 
 /// A comparison that a machine has: the instruction, its operands, and whether to invert it.
 #[derive(Clone, Copy)]
-pub(super) struct Test(Opcode, [Lanes; 2], bool);
+pub(super) struct Comparison(Opcode, [Lanes; 2], bool);
 
 pub(super) struct Selector {
     pub width: Width,
-    pub lasting: IndexSet<Lasting>,
-    pub insts: Vec<Inst>,
+    pub persistent: IndexSet<Persistent>,
+    pub insts: Vec<VectorInst>,
     pub locals: usize,
 }
 
 impl Lanes {
-    pub fn of(class: Class, vector: Value) -> Lanes {
+    pub fn of(class: Class, vector: VReg) -> Lanes {
         Lanes { class, halves: [vector; 2] }
     }
 
-    fn is_lasting(self) -> bool {
-        matches!(self.halves[0], Value::Lasting(_))
+    fn is_persistent(self) -> bool {
+        matches!(self.halves[0], VReg::Persistent(_))
     }
 }
 
 impl Selector {
-    pub fn push(&mut self, form: Form, operands: &[Value]) -> Value {
-        self.insts.push(Inst { form, operands: operands.into(), result: Some(self.locals) });
+    pub fn push(&mut self, kind: InstKind, operands: &[VReg]) -> VReg {
+        self.insts.push(VectorInst { kind, operands: operands.into(), result: Some(self.locals) });
         self.locals += 1;
-        Value::Local(self.locals - 1)
+        VReg::Local(self.locals - 1)
     }
 
-    pub fn effect(&mut self, form: Form, operands: &[Value]) {
-        self.insts.push(Inst { form, operands: operands.into(), result: None });
+    pub fn effect(&mut self, kind: InstKind, operands: &[VReg]) {
+        self.insts.push(VectorInst { kind, operands: operands.into(), result: None });
     }
 
-    pub fn plain(&mut self, opcode: Opcode, operands: &[Value]) -> Value {
-        self.push(Form::Plain(opcode), operands)
+    pub fn plain(&mut self, opcode: Opcode, operands: &[VReg]) -> VReg {
+        self.push(InstKind::Plain(opcode), operands)
     }
 
-    pub fn lasting(&mut self, lasting: Lasting) -> Value {
-        Value::Lasting(self.lasting.insert_full(lasting).0)
+    pub fn persistent(&mut self, persistent: Persistent) -> VReg {
+        VReg::Persistent(self.persistent.insert_full(persistent).0)
     }
 
     /// The vector whose elements of `bytes` bytes `element` gives.
-    pub fn table(&mut self, bytes: usize, element: impl Fn(usize) -> u64) -> Value {
+    pub fn table(&mut self, bytes: usize, element: impl Fn(usize) -> u64) -> VReg {
         let byte = |at: usize| element(at / bytes).to_le_bytes()[at % bytes];
-        self.lasting(Lasting::Constant((0..self.width.bytes()).map(byte).collect()))
+        self.persistent(Persistent::Constant((0..self.width.bytes()).map(byte).collect()))
     }
 
     pub fn constant(&mut self, class: Class, bits: u64) -> Lanes {
@@ -68,27 +68,27 @@ impl Selector {
         Lanes::of(class, self.table(if class.is_wide() { 8 } else { 4 }, |_| bits))
     }
 
-    /// The lanes whose halves `half` gives. It is asked for the second only if that differs.
+    /// The lanes whose halves `half` gives. Only a 64-bit class calls it for the upper half.
     pub fn by_halves(
         &mut self,
         class: Class,
-        mut half: impl FnMut(&mut Self, usize) -> Value,
+        mut half: impl FnMut(&mut Self, usize) -> VReg,
     ) -> Lanes {
         let low = half(self, 0);
         Lanes { class, halves: [low, if class.is_wide() { half(self, 1) } else { low }] }
     }
 
-    /// `form` of `operands`, half by half.
-    fn each(&mut self, form: Form, operands: &[Lanes]) -> Lanes {
+    /// Applies `kind` to the lower halves of `operands`, and to the upper ones if they are wide.
+    fn each(&mut self, kind: InstKind, operands: &[Lanes]) -> Lanes {
         self.by_halves(operands[operands.len() - 1].class, |this, half| {
             let halves: SmallVec<[_; 4]> = operands.iter().map(|x| x.halves[half]).collect();
-            this.push(form, &halves)
+            this.push(kind, &halves)
         })
     }
 
     fn with_bits(&mut self, opcode: Opcode, x: Lanes, bits: u64) -> Lanes {
         let bits = self.constant(x.class, bits);
-        self.each(Form::Plain(opcode), &[x, bits])
+        self.each(InstKind::Plain(opcode), &[x, bits])
     }
 
     pub fn unary(&mut self, op: UnaryOp, x: Lanes) -> Lanes {
@@ -114,7 +114,7 @@ impl Selector {
             UnaryOp::Trunc => opcodes::round(3, is_wide),
             _ => unreachable!("{op} is a call"),
         };
-        self.each(Form::Plain(opcode), &[x])
+        self.each(InstKind::Plain(opcode), &[x])
     }
 
     pub fn binary(&mut self, op: BinaryOp, a: Lanes, b: Lanes) -> Lanes {
@@ -125,7 +125,7 @@ impl Selector {
                 let extreme = self.beating(op, b, a);
                 let nan = self.constant(a.class, u64::MAX);
                 return self.choose(
-                    Test(opcodes::either_is_nan(is_wide), [a, b], false),
+                    Comparison(opcodes::either_is_nan(is_wide), [a, b], false),
                     nan,
                     extreme,
                 );
@@ -139,55 +139,56 @@ impl Selector {
             (Mul, Class::I32) => opcodes::INT_MUL,
             (Max, Class::I32) => opcodes::INT_MAX,
             (Min, Class::I32) => opcodes::INT_MIN,
-            (Max, _) => return self.choose(Test::of(CompareOp::Lt, a, b), b, a),
-            (Min, _) => return self.choose(Test::of(CompareOp::Lt, b, a), b, a),
+            (Max, _) => return self.choose(Comparison::of(CompareOp::Lt, a, b), b, a),
+            (Min, _) => return self.choose(Comparison::of(CompareOp::Lt, b, a), b, a),
             _ => unreachable!("{op} has no vector instruction"),
         };
         // Only the last operand can be read from memory.
-        let swaps = matches!(op, Add | Mul | And | Or | Xor) && a.is_lasting() && !b.is_lasting();
-        self.each(Form::Plain(opcode), &if swaps { [b, a] } else { [a, b] })
+        let swaps =
+            matches!(op, Add | Mul | And | Or | Xor) && a.is_persistent() && !b.is_persistent();
+        self.each(InstKind::Plain(opcode), &if swaps { [b, a] } else { [a, b] })
     }
 
-    /// Of floats: `a` where it is strictly more of a `Max` or a `Min` than `b`, and otherwise `b`.
+    /// The machine's float `Max` or `Min`: `a` where it is strictly greater or less than `b`, and otherwise `b`.
     pub fn beating(&mut self, op: BinaryOp, a: Lanes, b: Lanes) -> Lanes {
-        self.each(Form::Plain(opcodes::float_binary(op, a.class.is_wide())), &[a, b])
+        self.each(InstKind::Plain(opcodes::float_binary(op, a.class.is_wide())), &[a, b])
     }
 
     pub fn mul_add(&mut self, [a, b, c]: [Lanes; 3]) -> Lanes {
-        let operands = if a.is_lasting() { [b, a, c] } else { [a, b, c] };
-        self.each(Form::MulAdd { is_wide: a.class.is_wide() }, &operands)
+        let operands = if a.is_persistent() { [b, a, c] } else { [a, b, c] };
+        self.each(InstKind::MulAdd { is_wide: a.class.is_wide() }, &operands)
     }
 
     pub fn shift(&mut self, shift: Shift, x: Lanes, amount: u32) -> Lanes {
         let (opcode, kind) = opcodes::shift(shift, amount, x.class.is_wide());
-        self.each(Form::Shift(opcode, kind), &[x])
+        self.each(InstKind::Shift(opcode, kind), &[x])
     }
 
-    pub fn compare(&mut self, Test(opcode, operands, is_inverted): Test) -> Lanes {
-        let masks = self.each(Form::Test(opcode), &operands);
+    pub fn compare(&mut self, Comparison(opcode, operands, is_inverted): Comparison) -> Lanes {
+        let masks = self.each(InstKind::Test(opcode), &operands);
         let holds = if masks.class.is_wide() { self.low_words(masks) } else { masks.halves[0] };
         let holds = Lanes::of(Class::Bool, holds);
         if is_inverted { self.unary(UnaryOp::Not, holds) } else { holds }
     }
 
     /// `a` where `test` holds, and otherwise `b`.
-    pub fn choose(&mut self, test: Test, a: Lanes, b: Lanes) -> Lanes {
-        let Test(opcode, [p, q], is_inverted) = test;
+    pub fn choose(&mut self, test: Comparison, a: Lanes, b: Lanes) -> Lanes {
+        let Comparison(opcode, [p, q], is_inverted) = test;
         let [if_false, if_true] = if is_inverted { [a, b] } else { [b, a] };
         if p.class.is_wide() != a.class.is_wide() {
             let holds = self.compare(test);
             self.select(holds, a, b)
         } else if self.width == Width::Avx512 {
-            self.each(Form::TestAndBlend(opcode), &[p, q, if_false, if_true])
+            self.each(InstKind::TestAndBlend(opcode), &[p, q, if_false, if_true])
         } else {
-            let masks = self.each(Form::Test(opcode), &[p, q]);
-            self.each(Form::Blend, &[masks, if_false, if_true])
+            let masks = self.each(InstKind::Test(opcode), &[p, q]);
+            self.each(InstKind::Blend, &[masks, if_false, if_true])
         }
     }
 
     pub fn select(&mut self, condition: Lanes, a: Lanes, b: Lanes) -> Lanes {
         let masks = self.masks_for(a.class, condition);
-        self.each(Form::Blend, &[masks, b, a])
+        self.each(InstKind::Blend, &[masks, b, a])
     }
 
     /// `condition`, with lanes as wide as those of `class`.
@@ -206,7 +207,7 @@ impl Selector {
             (Class::I32, Class::F32) => self.plain(opcodes::INT_TO_SINGLE, &x.halves[..1]),
             (Class::I64, Class::I32) => self.low_words(x),
             (Class::F64, Class::F32) => {
-                let halves = self.each(Form::Plain(opcodes::DOUBLE_TO_SINGLE), &[x]).halves;
+                let halves = self.each(InstKind::Plain(opcodes::DOUBLE_TO_SINGLE), &[x]).halves;
                 let lower_halves = match self.width {
                     Width::Avx2 => opcodes::PICK_HALVES.with(0x20),
                     Width::Avx512 => opcodes::PICK_QUARTERS.with(0x44),
@@ -219,32 +220,31 @@ impl Selector {
     }
 
     /// Combines all the lanes of `x`, into the first.
-    pub fn fold(&mut self, op: BinaryOp, x: Lanes) -> Value {
+    pub fn fold(&mut self, op: BinaryOp, x: Lanes) -> VReg {
         let [mut total, upper] = x.halves.map(|half| Lanes::of(x.class, half));
-        let mut combine = |this: &mut Self, other: &dyn Fn(&mut Self, Value) -> Value| {
-            let other = Lanes::of(x.class, other(this, total.halves[0]));
-            total = Lanes::of(x.class, this.binary(op, total, other).halves[0]);
-        };
         if x.class.is_wide() {
-            combine(self, &|_, _| upper.halves[0]);
+            total = Lanes::of(x.class, self.binary(op, total, upper).halves[0]);
         }
-        let distances = [32, 16, 8, 4].into_iter().filter(|&bytes| bytes > 4 || !x.class.is_wide());
-        for bytes in distances.filter(|&bytes| bytes < self.width.bytes()).collect::<Vec<_>>() {
-            combine(self, &|this, vector| this.swapped(vector, bytes));
+        let (element_bytes, mut bytes) =
+            (if x.class.is_wide() { 8 } else { 4 }, self.width.bytes() / 2);
+        while bytes >= element_bytes {
+            let other = Lanes::of(x.class, self.swapped(total.halves[0], bytes));
+            total = Lanes::of(x.class, self.binary(op, total, other).halves[0]);
+            bytes /= 2;
         }
         total.halves[0]
     }
 
     /// The low `bytes` bytes of each 32-bit lane, side by side at the start of a vector.
-    pub fn packed(&mut self, x: Value, bytes: usize) -> Value {
+    pub fn packed(&mut self, x: VReg, bytes: usize) -> VReg {
         let low_bytes = self.table(1, |at| (at % 16 / bytes % 4 * 4 + at % bytes) as u64);
         let words = self.table(4, |at| (at / bytes * 4 + at % bytes) as u64);
         let gathered = self.plain(opcodes::SHUFFLE_BYTES, &[x, low_bytes]);
         self.plain(opcodes::PERMUTE, &[words, gathered])
     }
 
-    /// `x`, with each run of `bytes` bytes in the place of its neighbour.
-    fn swapped(&mut self, x: Value, bytes: usize) -> Value {
+    /// `x`, with each group of `bytes` bytes in the place of its neighbour.
+    fn swapped(&mut self, x: VReg, bytes: usize) -> VReg {
         let opcode = match (bytes, self.width) {
             (16, Width::Avx2) => opcodes::PICK_HALVES.with(0x01),
             (32, _) => opcodes::PICK_QUARTERS.with(0x4e),
@@ -255,14 +255,14 @@ impl Selector {
         self.plain(opcode, &[x, x])
     }
 
-    /// `opcode`, which doubles the width of elements, of each half of `x`.
+    /// Applies `opcode`, which doubles the width of elements, to each half of `x`.
     fn widened(&mut self, opcode: Opcode, x: Lanes, to: Class) -> Lanes {
         let halves = [x.halves[0], self.swapped(x.halves[0], self.width.bytes() / 2)];
         self.by_halves(to, |this, half| this.plain(opcode, &[halves[half]]))
     }
 
     /// The low 32 bits of each 64-bit lane.
-    fn low_words(&mut self, x: Lanes) -> Value {
+    fn low_words(&mut self, x: Lanes) -> VReg {
         // The shuffle leaves two of the lower half, and then two of the upper, in each 128 bits.
         let half = self.width.lanes() / 2;
         let order = self.table(4, |at| (at % half / 2 * 4 + at / half * 2 + at % 2) as u64);
@@ -271,17 +271,18 @@ impl Selector {
     }
 }
 
-impl Test {
-    pub fn of(op: CompareOp, a: Lanes, b: Lanes) -> Test {
+impl Comparison {
+    pub fn of(op: CompareOp, a: Lanes, b: Lanes) -> Comparison {
+        let is_wide = a.class.is_wide();
         if a.class.dtype().is_float() {
-            return Test(opcodes::float_test(op, a.class.is_wide()), [a, b], false);
+            return Comparison(opcodes::float_test(op, is_wide), [a, b], false);
         }
         // True is -1, so bools sort the other way round.
         let [a, b] = if a.class == Class::Bool { [b, a] } else { [a, b] };
         match op {
-            CompareOp::Lt => Test(opcodes::int_greater(a.class), [b, a], false),
-            CompareOp::Le => Test(opcodes::int_greater(a.class), [a, b], true),
-            _ => Test(opcodes::int_equal(a.class), [a, b], op == CompareOp::Ne),
+            CompareOp::Lt => Comparison(opcodes::int_greater(is_wide), [b, a], false),
+            CompareOp::Le => Comparison(opcodes::int_greater(is_wide), [a, b], true),
+            _ => Comparison(opcodes::int_equal(is_wide), [a, b], op == CompareOp::Ne),
         }
     }
 }

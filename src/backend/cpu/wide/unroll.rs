@@ -1,30 +1,30 @@
-//! The body of a vector loop as vector code: one turn of a loop.
+//! The body of a vector loop as vector code, unrolled over one or more vectors.
 
 use cranegrad_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 use indexmap::IndexSet;
 
-use super::inst::{Form, Inst, Lasting, Run, Value, without_dead};
-use super::select::{Lanes, Selector, Test};
+use super::inst::{Elements, InstKind, Persistent, VReg, VectorInst, without_dead};
+use super::select::{Comparison, Lanes, Selector};
 use super::{CACHE_LINE, Request, Width, Word};
 use crate::lower::loops::{Access, Action, Class, Def, Expr, Index, Memory, Reg, Store, Varying};
 
-/// How many bytes ahead a routine that streams asks for what it loads. The processor does not look
+/// How many bytes ahead a routine that streams prefetches what it loads. The processor does not look
 /// across a page.
 const STREAM_LOOKAHEAD: usize = 4096;
 
-/// Which lanes of a turn stand for iterations of the vector loop.
+/// Which lanes of a vector stand for iterations of the vector loop.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Extent {
+pub(super) enum ActiveLanes {
     Whole,
-    /// All, within whole cache lines of the stores that are streamed.
+    /// All lanes, within whole cache lines of the stores that are streamed.
     Lines,
-    /// Those from [`Word::Skipped`] on.
+    /// The lanes from [`Word::Skipped`] on.
     Head,
-    /// Those below [`Word::Left`].
+    /// The lanes below [`Word::Left`].
     Tail,
 }
 
-pub(super) struct Turns<'a> {
+pub(super) struct Unroller<'a> {
     request: &'a Request<'a>,
     varying: Varying,
     defs: Vec<Option<&'a Def>>,
@@ -32,15 +32,15 @@ pub(super) struct Turns<'a> {
     totals: Vec<(&'a Store, ReduceOp, Class)>,
     pub s: Selector,
     pub frame: IndexSet<Word>,
-    /// The rest is the state of one vector's code.
+    /// The registers of the vector whose code is being made.
     regs: Vec<Option<Lanes>>,
-    /// Which of the turn's vectors it is.
+    /// Which copy of the body that vector is.
     copy: usize,
-    extent: Extent,
+    active: ActiveLanes,
     mask: Option<Lanes>,
 }
 
-impl<'a> Turns<'a> {
+impl<'a> Unroller<'a> {
     pub fn new(request: &'a Request<'a>, width: Width) -> Self {
         let (vector_loop, varying) = (request.vector_loop, request.vector_loop.varying());
         let mut defs = vec![None; vector_loop.reg_count()];
@@ -50,25 +50,15 @@ impl<'a> Turns<'a> {
             Some((store, op, Class::of(request.kernel.dtype(store.access.memory))))
         };
         let totals = vector_loop.stores().filter_map(total).collect();
-        let s = Selector { width, lasting: IndexSet::new(), insts: Vec::new(), locals: 0 };
+        let s = Selector { width, persistent: IndexSet::new(), insts: Vec::new(), locals: 0 };
         let frame = [Word::Count, Word::Skipped, Word::Left].into();
-        Turns {
-            request,
-            varying,
-            defs,
-            totals,
-            s,
-            frame,
-            regs: Vec::new(),
-            copy: 0,
-            extent: Extent::Whole,
-            mask: None,
-        }
+        let (regs, active) = (Vec::new(), ActiveLanes::Whole);
+        Unroller { request, varying, defs, totals, s, frame, regs, copy: 0, active, mask: None }
     }
 
-    /// How many vectors one copy of the body carries from turn to turn.
+    /// How many vectors one copy of the body carries from one iteration to the next.
     pub fn carried(&self) -> usize {
-        self.totals.iter().map(|total| 1 + usize::from(total.2.is_wide())).sum()
+        self.totals.iter().map(|total| vectors(total.2)).sum()
     }
 
     /// Whether it carries a sum of floats, whose bits depend on how many copies share it.
@@ -77,7 +67,7 @@ impl<'a> Turns<'a> {
     }
 
     /// Starts the totals of so many copies.
-    pub fn start(&mut self, copies: usize) -> Vec<Inst> {
+    pub fn start(&mut self, copies: usize) -> Vec<VectorInst> {
         for (number, (_, op, class)) in self.totals.clone().into_iter().enumerate() {
             let identity = self.identity(op, class);
             (0..copies).for_each(|copy| self.set_total(number, copy, identity));
@@ -86,15 +76,20 @@ impl<'a> Turns<'a> {
     }
 
     /// The body for one vector.
-    pub fn single(&mut self, extent: Extent) -> Vec<Inst> {
-        self.turn(1, 1, extent)
+    pub fn single(&mut self, active: ActiveLanes) -> Vec<VectorInst> {
+        self.unrolled(1, 1, active)
     }
 
     /// The body for `copies` vectors. The instructions of `interleaved` vectors at a time alternate,
     /// so that their latencies overlap.
-    pub fn turn(&mut self, copies: usize, interleaved: usize, extent: Extent) -> Vec<Inst> {
+    pub fn unrolled(
+        &mut self,
+        copies: usize,
+        interleaved: usize,
+        active: ActiveLanes,
+    ) -> Vec<VectorInst> {
         let mut bodies: Vec<_> =
-            (0..copies).map(|copy| self.vector(copy, extent).into_iter()).collect();
+            (0..copies).map(|copy| self.vector(copy, active).into_iter()).collect();
         let mut insts = self.prefetches(copies);
         for bodies in bodies.chunks_mut(interleaved) {
             while bodies.iter().any(|body| body.len() > 0) {
@@ -104,34 +99,34 @@ impl<'a> Turns<'a> {
         insts
     }
 
-    /// Asks for the streamed stores' lines at the position. An ordinary store that had to wait for
-    /// one would hold up all those after it.
-    pub fn last_line(&mut self) -> Vec<Inst> {
+    /// Prefetches the streamed stores' lines at the position. An ordinary store that had to wait for
+    /// its line would hold up all those after it.
+    pub fn last_line(&mut self) -> Vec<VectorInst> {
         self.copy = 0;
         for access in self.request.streamed {
-            let run = self.run(access, 0);
-            self.s.effect(Form::Prefetch(run), &[]);
+            let elements = self.elements(access, 0);
+            self.s.effect(InstKind::Prefetch(elements), &[]);
         }
         self.take()
     }
 
     /// Returns the totals of so many copies.
-    pub fn finish(&mut self, copies: usize) -> Vec<Inst> {
+    pub fn finish(&mut self, copies: usize) -> Vec<VectorInst> {
         for (number, (store, op, _)) in self.totals.clone().into_iter().enumerate() {
             let parts: Vec<_> = (0..copies).map(|copy| self.total(number, copy)).collect();
             let merged = parts.into_iter().reduce(|a, b| self.s.binary(op.combiner(), a, b));
             let total = self.s.fold(op.combiner(), merged.expect("at least one copy"));
             let word = self.word(Word::Total(store.clone()));
-            self.s.effect(Form::Return(word), &[total]);
+            self.s.effect(InstKind::Return(word), &[total]);
         }
         self.take()
     }
 
-    fn take(&mut self) -> Vec<Inst> {
+    fn take(&mut self) -> Vec<VectorInst> {
         without_dead(std::mem::take(&mut self.s.insts), self.s.locals)
     }
 
-    fn prefetches(&mut self, copies: usize) -> Vec<Inst> {
+    fn prefetches(&mut self, copies: usize) -> Vec<VectorInst> {
         let Request { vector_loop, streamed, .. } = *self.request;
         let asked = vector_loop.body.iter().filter_map(|action| match action {
             Action::Prefetch(access) => Some((access, 0)),
@@ -148,18 +143,21 @@ impl<'a> Turns<'a> {
         }
         self.copy = 0;
         for (access, distance) in wanted {
-            let run = self.run(access, 0);
-            let bytes = run.dtype.bytes();
+            let elements = self.elements(access, 0);
+            let bytes = elements.dtype.bytes();
             for ahead in (0..copies * self.s.width.lanes()).step_by(CACHE_LINE / bytes) {
-                self.s.effect(Form::Prefetch(Run { ahead: ahead + distance / bytes, ..run }), &[]);
+                self.s.effect(
+                    InstKind::Prefetch(Elements { ahead: ahead + distance / bytes, ..elements }),
+                    &[],
+                );
             }
         }
         self.take()
     }
 
-    fn vector(&mut self, copy: usize, extent: Extent) -> Vec<Inst> {
-        (self.regs, self.copy, self.extent) = (vec![None; self.defs.len()], copy, extent);
-        self.mask = self.mask_of(extent);
+    fn vector(&mut self, copy: usize, active: ActiveLanes) -> Vec<VectorInst> {
+        (self.regs, self.copy, self.active) = (vec![None; self.defs.len()], copy, active);
+        self.mask = self.mask_of(active);
         let mut totals = 0..;
         for action in &self.request.vector_loop.body {
             match action {
@@ -184,14 +182,16 @@ impl<'a> Turns<'a> {
         self.take()
     }
 
-    fn mask_of(&mut self, extent: Extent) -> Option<Lanes> {
-        if matches!(extent, Extent::Whole | Extent::Lines) {
+    fn mask_of(&mut self, active: ActiveLanes) -> Option<Lanes> {
+        if matches!(active, ActiveLanes::Whole | ActiveLanes::Lines) {
             return None;
         }
         let numbers = Lanes::of(Class::I32, self.s.table(4, |lane| lane as u64));
-        let test = match extent {
-            Extent::Head => Test::of(CompareOp::Le, self.splat(Word::Skipped, Class::I32), numbers),
-            _ => Test::of(CompareOp::Lt, numbers, self.splat(Word::Left, Class::I32)),
+        let test = match active {
+            ActiveLanes::Head => {
+                Comparison::of(CompareOp::Le, self.splat(Word::Skipped, Class::I32), numbers)
+            }
+            _ => Comparison::of(CompareOp::Lt, numbers, self.splat(Word::Left, Class::I32)),
         };
         Some(self.s.compare(test))
     }
@@ -202,7 +202,7 @@ impl<'a> Turns<'a> {
 
     fn splat(&mut self, word: Word, class: Class) -> Lanes {
         let word = self.word(word);
-        Lanes::of(class, self.s.lasting(Lasting::Splat { word, is_wide: class.is_wide() }))
+        Lanes::of(class, self.s.persistent(Persistent::Splat { word, is_wide: class.is_wide() }))
     }
 
     fn def(&self, reg: Reg) -> &'a Def {
@@ -227,12 +227,12 @@ impl<'a> Turns<'a> {
                 match *expr {
                     Expr::Unary(op, _) => self.s.unary(op, x[0]),
                     Expr::Binary(op, _) => self.s.binary(op, x[0], x[1]),
-                    Expr::Compare(op, _) => self.s.compare(Test::of(op, x[0], x[1])),
+                    Expr::Compare(op, _) => self.s.compare(Comparison::of(op, x[0], x[1])),
                     Expr::MulAdd(_) => self.s.mul_add([x[0], x[1], x[2]]),
                     Expr::Convert(_) => self.s.convert(x[0], class),
                     Expr::Bitcast(_) => Lanes { class, ..x[0] },
                     Expr::Shift(shift, _, amount) => self.s.shift(shift, x[0], amount),
-                    _ => unreachable!("the sweep was accepted"),
+                    _ => unreachable!("`takes` accepted the vector loop"),
                 }
             }
         }
@@ -253,7 +253,7 @@ impl<'a> Turns<'a> {
                 if self.s.width == Width::Avx512 && self.varying.reg(condition) =>
             {
                 let [p, q] = pair.map(|reg| self.reg(reg));
-                self.s.choose(Test::of(op, p, q), a, b)
+                self.s.choose(Comparison::of(op, p, q), a, b)
             }
             _ => {
                 let condition = self.reg(condition);
@@ -262,39 +262,39 @@ impl<'a> Turns<'a> {
         }
     }
 
-    /// An index that moves by 1 or -1.
+    /// The lanes of an index that moves by 1 or -1.
     fn ramp(&mut self, index: &Index) -> Lanes {
         let (lanes, copy) = (self.s.width.lanes(), self.copy);
         let ahead = self.s.by_halves(Class::I64, |s, half| {
             s.table(8, |lane| (copy * lanes + half * lanes / 2 + lane) as u64)
         });
-        let position = Lanes::of(Class::I64, self.s.push(Form::Position, &[]));
+        let position = Lanes::of(Class::I64, self.s.push(InstKind::Position, &[]));
         let positions = self.s.binary(BinaryOp::Add, position, ahead);
         let first = self.splat(Word::First(index.clone()), Class::I64);
         let rises = self.varying.stride(index).is_some_and(|stride| stride == 1);
         self.s.binary(if rises { BinaryOp::Add } else { BinaryOp::Sub }, first, positions)
     }
 
-    fn run(&mut self, access: &Access, half: usize) -> Run {
+    fn elements(&mut self, access: &Access, half: usize) -> Elements {
         let (dtype, lanes) = (self.request.kernel.dtype(access.memory), self.s.width.lanes());
         let pointer = self.word(Word::Pointer(access.clone()));
-        Run { pointer, dtype, ahead: self.copy * lanes + half * lanes / 2 }
+        Elements { pointer, dtype, ahead: self.copy * lanes + half * lanes / 2 }
     }
 
     /// For each half of `class`, the mask if there is one.
-    fn masks(&mut self, class: Class) -> [Option<Value>; 2] {
+    fn masks(&mut self, class: Class) -> [Option<VReg>; 2] {
         let masks = self.mask.map(|mask| self.s.masks_for(class, mask));
         [0, 1].map(|half| masks.map(|masks| masks.halves[half]))
     }
 
     fn load(&mut self, access: &Access) -> Lanes {
-        let runs = [0, 1].map(|half| self.run(access, half));
-        let is_bool = runs[0].dtype == DType::Bool;
-        let class = if is_bool { Class::I32 } else { Class::of(runs[0].dtype) };
+        let halves = [0, 1].map(|half| self.elements(access, half));
+        let is_bool = halves[0].dtype == DType::Bool;
+        let class = if is_bool { Class::I32 } else { Class::of(halves[0].dtype) };
         let masks = self.masks(class);
-        let loaded = self
-            .s
-            .by_halves(class, |s, half| s.push(Form::Load(runs[half]), masks[half].as_slice()));
+        let loaded = self.s.by_halves(class, |s, half| {
+            s.push(InstKind::Load(halves[half]), masks[half].as_slice())
+        });
         // A stored bool is 0 or 1.
         if is_bool {
             Lanes { class: Class::Bool, ..self.s.unary(UnaryOp::Neg, loaded) }
@@ -307,17 +307,15 @@ impl<'a> Turns<'a> {
         if value.class == Class::Bool {
             value = self.s.unary(UnaryOp::Neg, Lanes { class: Class::I32, ..value });
         }
-        let streams = self.extent == Extent::Lines && self.request.streamed.contains(access);
+        let streams = self.active == ActiveLanes::Lines && self.request.streamed.contains(access);
         let masks = self.masks(value.class);
-        for (half, mask) in
-            masks.into_iter().enumerate().take(1 + usize::from(value.class.is_wide()))
-        {
-            let (run, mut vector) = (self.run(access, half), value.halves[half]);
-            if run.dtype.bytes() < 4 {
-                vector = self.s.packed(vector, run.dtype.bytes());
+        for (half, mask) in masks.into_iter().enumerate().take(vectors(value.class)) {
+            let (elements, mut vector) = (self.elements(access, half), value.halves[half]);
+            if elements.dtype.bytes() < 4 {
+                vector = self.s.packed(vector, elements.dtype.bytes());
             }
             let operands: Vec<_> = [vector].into_iter().chain(mask).collect();
-            self.s.effect(Form::Store { run, streams }, &operands);
+            self.s.effect(InstKind::Store { elements, streams }, &operands);
         }
     }
 
@@ -337,13 +335,21 @@ impl<'a> Turns<'a> {
 
     fn total(&mut self, number: usize, copy: usize) -> Lanes {
         let class = self.totals[number].2;
-        self.s.by_halves(class, |s, half| s.lasting(Lasting::Total { number, copy, half }))
+        self.s.by_halves(class, |s, half| {
+            s.persistent(Persistent::Accumulator { number, copy, half })
+        })
     }
 
     fn set_total(&mut self, number: usize, copy: usize, value: Lanes) {
-        for half in 0..=usize::from(value.class.is_wide()) {
-            let total = self.s.lasting.insert_full(Lasting::Total { number, copy, half }).0;
-            self.s.effect(Form::Set(total), &[value.halves[half]]);
+        for half in 0..vectors(value.class) {
+            let total =
+                self.s.persistent.insert_full(Persistent::Accumulator { number, copy, half }).0;
+            self.s.effect(InstKind::Set(total), &[value.halves[half]]);
         }
     }
+}
+
+/// How many vectors the lanes of `class` take.
+fn vectors(class: Class) -> usize {
+    if class.is_wide() { 2 } else { 1 }
 }
