@@ -31,7 +31,7 @@ pub(crate) trait IndexExt {
     fn at(&self, sizes: &[i64]) -> Option<i64>;
     /// A typical value of an index that mentions sizes alone. Only speed may depend on it.
     fn nominal(&self) -> i64;
-    /// The same, where every dynamic size is 1.
+    /// The value of an index that mentions sizes alone, where every dynamic size is 1.
     fn least(&self) -> i64;
     /// The registers that are named.
     fn data(&self) -> SmallVec<[Reg; 2]>;
@@ -128,10 +128,12 @@ impl Ranges {
             let Some(slope) = index.slope(*var).filter(|slope| !slope.mentions(&is_ranged)) else {
                 return false;
             };
-            let (at_lowest, at_highest) = match () {
-                _ if slope.is_nonnegative() => (0.into(), extent - 1),
-                _ if (-&slope).is_nonnegative() => (extent - 1, 0.into()),
-                _ => return false,
+            let (at_lowest, at_highest) = if slope.is_nonnegative() {
+                (0.into(), extent - 1)
+            } else if (-&slope).is_nonnegative() {
+                (extent - 1, 0.into())
+            } else {
+                return false;
             };
             lowest = lowest.replace(*var, &at_lowest);
             highest = highest.replace(*var, &at_highest);
@@ -140,6 +142,7 @@ impl Ranges {
     }
 }
 
+/// Whether `var` changes while a kernel runs, as every variable but a size does.
 pub(crate) fn is_ranged(var: Var) -> bool {
     !matches!(var, Var::Size(_))
 }

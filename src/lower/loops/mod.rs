@@ -2,27 +2,22 @@
 //!
 //! A [`Kernel`] is a nest of loops that runs once for each of its tasks. It knows nothing of
 //! tensors, views or gradients: only memories, offsets into them, and arithmetic on elements.
-//!
-//! Invariants, which back ends rely on:
-//! - Tasks are independent: no element that one stores is loaded or stored by another, but see
-//!   [`Kernel::contended`].
-//! - A [`VectorLoop`] loads from no memory that it stores to. So its iterations depend on each other
-//!   only through combining stores and [`Expr::Running`]. Within one iteration, see
-//!   [`Kernel::overwriting`].
-//! - Every offset that is reached lies within its memory, provided that the sizes meet the graph's
-//!   conditions. An offset that depends on data does so through [`Expr::Checked`].
+//! `verify` lists the invariants that back ends rely on.
 
 mod body;
 mod expand;
+mod footprint;
 mod index;
 mod parameters;
 mod print;
+mod verify;
 
 use cranegrad_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 use smallvec::SmallVec;
 
 pub(crate) use body::Body;
 pub(crate) use expand::formula;
+pub(crate) use footprint::BufferArgument;
 pub(crate) use index::{Index, IndexExt, Ranges, Var, flatten, is_ranged, unflatten};
 
 use crate::lower::math::Function;
@@ -74,7 +69,7 @@ pub(crate) type VectorLoop = Loop<Action>;
 pub(crate) enum Action {
     Let(Reg, Def),
     Store(Store),
-    /// A hint that an element will be needed. It need not exist. Only a back end adds these.
+    /// A hint that an element, which need not exist, will be loaded. Only a back end adds these.
     Prefetch(Access),
 }
 
@@ -109,7 +104,7 @@ pub(crate) struct Reg(pub u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Class {
     Bool,
-    /// Also narrower integers, extended, and the bits of narrow floats.
+    /// Holds narrower integers too, extended, and the bits of narrow floats.
     I32,
     I64,
     F32,
@@ -135,7 +130,7 @@ pub(crate) enum Expr {
         bound: Index,
         site: usize,
     },
-    /// These three hold only what a machine does in an instruction or two.
+    /// A unary or binary op that a machine does in an instruction or two. The others are calls.
     Unary(UnaryOp, Reg),
     Binary(BinaryOp, [Reg; 2]),
     Compare(CompareOp, [Reg; 2]),
@@ -143,14 +138,14 @@ pub(crate) enum Expr {
     /// `a * b + c`, rounded once.
     MulAdd([Reg; 3]),
     Select([Reg; 3]),
-    /// Between `F32` and `F64`, `I32` and `I64`, `I64` and either float, or from `I32` to `F32`.
+    /// A conversion between `F32` and `F64`, `I32` and `I64`, `I64` and either float, or from `I32` to `F32`.
     Convert(Reg),
-    /// Between `I32` and `F32`, or `I64` and `F64`.
+    /// The same bits as another class: `I32` and `F32`, or `I64` and `F64`.
     Bitcast(Reg),
     Shift(Shift, Reg, u32),
-    /// From the bits of this narrow float to an `F32`, where the target has an instruction for it.
+    /// The `F32` that has these bits as a narrow float, where the target has an instruction for it.
     Decode(DType, Reg),
-    /// The other way.
+    /// The bits of the narrow float nearest an `F32`, where the target has an instruction for it.
     Encode(DType, Reg),
     /// The sum of the operand over the iterations of the vector loop, up to this one.
     Running(Reg),
@@ -166,11 +161,16 @@ pub(crate) enum Shift {
 impl Kernel {
     /// Whether a task can stop at an index.
     pub fn has_checks(&self) -> bool {
-        let mut found = false;
+        let mut defs = self.vector_loops().into_iter().flat_map(VectorLoop::defs);
+        defs.any(|(_, def)| matches!(def.expr, Expr::Checked { .. }))
+    }
+
+    pub fn vector_loops(&self) -> Vec<&VectorLoop> {
+        let mut found = Vec::new();
         Stmt::visit(&self.body, &mut |stmt| {
-            let is_check = |(_, def): (Reg, &Def)| matches!(def.expr, Expr::Checked { .. });
-            found |=
-                matches!(stmt, Stmt::VectorLoop(vector_loop) if vector_loop.defs().any(is_check));
+            if let Stmt::VectorLoop(vector_loop) = stmt {
+                found.push(vector_loop);
+            }
         });
         found
     }
@@ -208,7 +208,7 @@ impl VectorLoop {
         })
     }
 
-    /// Whether it calls a function on elements that vary.
+    /// Whether the loop calls a function on elements that vary.
     pub fn has_calls(&self) -> bool {
         let varying = self.varying();
         self.defs().any(|(reg, def)| matches!(def.expr, Expr::Call(..)) && varying.reg(reg))
@@ -305,7 +305,7 @@ impl Class {
         }
     }
 
-    /// Whether it takes 64 bits.
+    /// Whether a value takes 64 bits.
     pub fn is_wide(self) -> bool {
         matches!(self, Class::I64 | Class::F64)
     }
@@ -356,7 +356,7 @@ impl Expr {
         self.operands().iter().copied().chain(from_index).collect()
     }
 
-    /// The same expression, with other operands and another index.
+    /// This expression, with other operands and another index.
     pub fn map(&self, reg: impl Fn(Reg) -> Reg, index: impl Fn(&Index) -> Index) -> Expr {
         use Expr::*;
         match self {

@@ -24,6 +24,7 @@ impl Kernel {
         parameters.rewrite(&mut self.tasks);
         self.scratch.iter_mut().for_each(|(_, len)| parameters.rewrite(len));
         self.body.iter_mut().for_each(|stmt| parameters.stmt(stmt));
+        self.verify("parameterisation");
         parameters.0.into_inner().into_iter().collect()
     }
 }
@@ -82,7 +83,7 @@ impl Parameters {
         terms.sum::<Index>() + index.constant()
     }
 
-    /// An expression of sizes alone.
+    /// Rewrites an expression of sizes alone in terms of parameters.
     fn size(&self, size: Index) -> Index {
         let parameter =
             |value| Index::var(Var::Size(Symbol(self.0.borrow_mut().insert_full(value).0 as u32)));

@@ -28,7 +28,7 @@ fn block(f: &mut Formatter<'_>, stmts: &[Stmt], depth: usize) -> fmt::Result {
             writeln!(f, "{indent}}}")
         }
         Stmt::VectorLoop(Loop { var, start, end, body }) => {
-            writeln!(f, "{indent}sweep {var} in {start}..{end} {{")?;
+            writeln!(f, "{indent}vector for {var} in {start}..{end} {{")?;
             body.iter().try_for_each(|action| writeln!(f, "{indent}  {action}"))?;
             writeln!(f, "{indent}}}")
         }

@@ -12,7 +12,7 @@ use crate::error::{Result, error};
 const ALIGNMENT: usize = 64;
 
 pub(crate) struct Arena {
-    /// For each buffer of the plan.
+    /// The home of each buffer of the plan.
     pub homes: Vec<Home>,
     pub bytes: usize,
     /// How many bytes are left free on each side of each buffer, within its home.
@@ -26,7 +26,7 @@ pub(crate) enum Home {
     Own(usize),
     /// Wherever the opaque call that returns it has put it.
     Returned,
-    /// At this offset.
+    /// At this offset in the arena.
     Arena(usize),
     /// Fused away.
     Nowhere,
@@ -41,24 +41,24 @@ impl Arena {
         for buffer in plan.results.iter().map(|&(buffer, _)| buffer).chain(lent) {
             homes[buffer] = Home::Own(bytes(buffer)?);
         }
-        plan.calls()
-            .flat_map(|call| &call.results)
-            .for_each(|&buffer| homes[buffer] = Home::Returned);
+        for &buffer in plan.calls().flat_map(|call| &call.results) {
+            homes[buffer] = Home::Returned;
+        }
         homes[..plan.interface.inputs.len()].fill(Home::Input);
 
         let touched: Vec<_> = plan.steps.iter().map(|step| step.buffers()).collect();
         let mut touches_left = vec![0_usize; homes.len()];
         touched.iter().flatten().for_each(|&buffer| touches_left[buffer] += 1);
 
-        let mut space = Space::default();
+        let mut free = FreeList::default();
         for (step, buffers) in plan.steps.iter().zip(&touched) {
             let mut handed_on = Vec::new();
             for Reuse { new, old } in step.reuses() {
                 let is_spare = |old: &&usize| {
                     matches!(homes[**old], Home::Arena(_)) && !handed_on.contains(*old)
                 };
-                if let Some(&old) =
-                    old.iter().find(is_spare).filter(|_| homes[*new] == Home::Nowhere)
+                if homes[*new] == Home::Nowhere
+                    && let Some(&old) = old.iter().find(is_spare)
                 {
                     homes[*new] = homes[old];
                     handed_on.push(old);
@@ -66,29 +66,29 @@ impl Arena {
             }
             for &buffer in buffers {
                 if homes[buffer] == Home::Nowhere {
-                    homes[buffer] = Home::Arena(space.take(bytes(buffer)?)?);
+                    homes[buffer] = Home::Arena(free.take(bytes(buffer)?)?);
                 }
             }
             for &buffer in buffers.iter().filter(|buffer| !handed_on.contains(buffer)) {
                 touches_left[buffer] -= 1;
                 if let (Home::Arena(offset), 0) = (homes[buffer], touches_left[buffer]) {
-                    space.give_back(offset, bytes(buffer)?);
+                    free.give_back(offset, bytes(buffer)?);
                 }
             }
         }
-        Ok(Arena { homes, bytes: space.end, margin })
+        Ok(Arena { homes, bytes: free.end, margin })
     }
 }
 
 /// A best-fit allocator of offsets.
 #[derive(Default)]
-struct Space {
+struct FreeList {
     /// The start and length of each free range. No two touch.
     gaps: BTreeMap<usize, usize>,
     end: usize,
 }
 
-impl Space {
+impl FreeList {
     fn take(&mut self, bytes: usize) -> Result<usize> {
         let bytes = rounded(bytes);
         let gaps = || self.gaps.iter().map(|(&start, &len)| (start, len));
@@ -123,18 +123,18 @@ fn rounded(bytes: usize) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::Space;
+    use super::FreeList;
 
     #[test]
     fn freed_ranges_are_joined_and_reused() {
-        let mut space = Space::default();
-        let offsets = [64, 128, 64, 1].map(|bytes| space.take(bytes).unwrap());
+        let mut free = FreeList::default();
+        let offsets = [64, 128, 64, 1].map(|bytes| free.take(bytes).unwrap());
         assert_eq!(offsets, [0, 64, 192, 256]);
-        space.give_back(0, 64);
-        space.give_back(192, 64);
-        space.give_back(64, 128);
-        assert_eq!(space.take(256).unwrap(), 0);
-        space.give_back(256, 1);
-        assert_eq!((space.take(100).unwrap(), space.end), (256, 384));
+        free.give_back(0, 64);
+        free.give_back(192, 64);
+        free.give_back(64, 128);
+        assert_eq!(free.take(256).unwrap(), 0);
+        free.give_back(256, 1);
+        assert_eq!((free.take(100).unwrap(), free.end), (256, 384));
     }
 }

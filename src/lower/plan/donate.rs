@@ -11,12 +11,7 @@ impl Plan {
     /// Lets each opaque call patch in place the inputs, and the results of other calls, that nothing
     /// needs after it.
     pub fn donate(&mut self) {
-        let mut last_steps = vec![0; self.buffers.len()];
-        for (number, step) in self.steps.iter().enumerate() {
-            step.buffers().into_iter().for_each(|buffer| last_steps[buffer] = number);
-        }
-        self.results.iter().for_each(|&(buffer, _)| last_steps[buffer] = usize::MAX);
-
+        let last_steps = self.last_steps();
         let mut is_array = vec![false; self.buffers.len()];
         for (input, (_, layout)) in self.interface.inputs.iter().enumerate() {
             is_array[input] = *layout == Layout::RowMajor;
@@ -35,28 +30,29 @@ impl Plan {
     /// Lets outputs take the memory of inputs, once nothing can fail: an error must leave those whole.
     pub fn recycle(&mut self) {
         let is_output: BTreeSet<_> = self.results.iter().map(|&(buffer, _)| buffer).collect();
-        let mut is_spare: Vec<_> =
-            self.interface.inputs.iter().map(|(_, layout)| *layout == Layout::RowMajor).collect();
         // A callee may have kept what it was lent.
         let lent = self.calls().flat_map(Opaque::buffers);
-        for taken in lent.chain(self.overwritten.iter().map(|window| window.view.buffer)) {
-            is_spare.get_mut(taken).into_iter().for_each(|is_spare| *is_spare = false);
-        }
+        let taken: BTreeSet<_> =
+            lent.chain(self.overwritten.iter().map(|own| own.view.buffer)).collect();
+        let is_spare = |buffer: &BufferId| {
+            matches!(self.interface.inputs.get(*buffer), Some((_, Layout::RowMajor)))
+                && !taken.contains(buffer)
+        };
         let can_fail = |step: &Step| match step {
             Step::Launch(launch) => self.kernels[launch.kernel].has_checks(),
             _ => matches!(step, Step::Call(_)),
         };
         let safe = self.steps.iter().rev().take_while(|step| !step.parts().any(can_fail));
         let reuses = safe.flat_map(|step| step.reuses()).filter(|own| is_output.contains(&own.new));
-        let spare = |Reuse { new, old }: &Reuse| {
-            let old = old.iter().copied().filter(|&old| is_spare.get(old) == Some(&true));
-            Reuse { new: *new, old: old.collect() }
+        let spare = |Reuse { new, old }: &Reuse| Reuse {
+            new: *new,
+            old: old.iter().copied().filter(is_spare).collect(),
         };
         self.recycling = reuses.map(spare).filter(|own| !own.old.is_empty()).collect();
     }
 
-    /// For each output that gets the memory of one of `inputs`, that input. No other array is on its
-    /// buffer, and `suits` accepts it.
+    /// Maps each output that gets the memory of one of `inputs` to that input, which must be alone on its
+    /// buffer and accepted by `suits`.
     pub fn recycled(
         &self,
         inputs: &mut [Array],
@@ -80,7 +76,7 @@ impl Plan {
         windows.chain(recycled).chain(donated).copied().collect()
     }
 
-    /// The buffers that `call` gives one patch of, and that for the whole buffer.
+    /// The buffers of which `call` patches one view only, which covers the whole buffer.
     fn wholly_patched(&self, call: &Opaque) -> Vec<BufferId> {
         let patches = call.call.handler::<Foreign>().map_or(&[][..], |foreign| &foreign.patches);
         let windows = || patches.iter().filter_map(|&(_, operand)| call.operands.get(operand));

@@ -10,7 +10,7 @@ use crate::runtime::memory::{Array, Layout};
 /// What a plan assumes of its inputs and sizes. Its offsets are in bounds only if all of it holds.
 pub(crate) struct Interface {
     pub inputs: Vec<(Type, Layout)>,
-    /// The graph's symbols. Further ones follow, for each free stride of the inputs in turn.
+    /// How many symbols the graph has. Further ones follow, for each free stride of the inputs in turn.
     pub symbols: usize,
     pub conditions: IndexSet<Condition>,
     /// The graph's dynamic types, which must all be legal.
@@ -35,6 +35,12 @@ impl Interface {
         let types = graph.values().map(|value| graph.ty(value));
         self.types.extend(types.filter(|ty| ty.dims_at(&[]).is_none()).cloned());
         self.conditions.extend(graph.conditions());
+    }
+
+    /// How many symbols come before the free strides of this input.
+    pub(super) fn symbols_before(&self, input: usize) -> usize {
+        let layouts = self.inputs.iter().take(input).map(|(_, layout)| layout);
+        self.symbols + layouts.flat_map(Layout::free_dims).count()
     }
 
     /// Checks `inputs` against the types that `sizes` give, and gives the value of every symbol.

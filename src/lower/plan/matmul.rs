@@ -10,26 +10,26 @@ pub(crate) struct Matmul {
     pub m: Index,
     pub n: Index,
     pub k: Index,
-    /// For an `f32` result, they may be in buffers of `f16` or `bf16`.
+    /// For an `f32` result, the operands may be in buffers of `f16` or `bf16`.
     pub operands: [MatmulOperand; 2],
     pub out: BufferId,
     /// Whether the matmul is added to what `out` holds.
     pub accumulate: bool,
-    /// If there is one, it gets the matmul, and `out` only what it stores there.
+    /// An epilogue takes each element of the result, and `out` then gets only what the epilogue stores.
     pub epilogue: Option<Epilogue>,
-    /// The user's operations that have a part in it.
+    /// The user's operations that have a part in the matmul.
     pub ops: Vec<String>,
 }
 
-/// What is done with each element of a matmul while it is at hand. It has no checks.
+/// What is done with each element of a matmul's result while that is in a register. It has no checks.
 #[derive(Clone)]
 pub(crate) struct Epilogue {
-    /// They name the plan's buffers and symbols. They get the matmul from [`Epilogue::element`].
+    /// The actions name the plan's buffers and symbols, and load the result from [`Epilogue::element`].
     pub actions: Vec<Action>,
 }
 
 impl Epilogue {
-    /// The element's matrix, its row and its column.
+    /// The variables for the element's matrix, row and column.
     pub const POSITION: [Var; 3] = [Var::Loop(0), Var::Loop(1), Var::Loop(2)];
 
     /// The element, in a memory that stands for its row.
@@ -44,31 +44,31 @@ pub(crate) struct MatmulOperand {
     pub buffer: BufferId,
     pub offset: Index,
     pub batch_strides: Vec<Index>,
-    /// Its rows, and its columns.
+    /// The axis of its rows, and the axis of its columns.
     pub axes: [Axis; 2],
 }
 
 /// The extent and the stride of each dim that an axis counts through, outermost first.
 pub(crate) type Axis = Vec<(Index, Index)>;
 
-/// Steps that hand each other large matrices, and do so a block of rows at a time: all of them run
-/// on one block before any runs on the next. So those matrices never exist whole.
+/// Steps that hand each other large matrices, and do so a tile of rows at a time: all of them run
+/// on one tile before any runs on the next. So those matrices never exist whole.
 pub(crate) struct TiledGroup {
-    /// The rows are those of so many matrices, each of this `height`. No block spans two.
+    /// The rows are those of so many matrices, each of this `height`. No tile spans two.
     pub matrices: Index,
     pub height: Index,
     /// Matmuls, and kernels with one task for each row.
     pub steps: Vec<(Step, Role)>,
-    /// The buffers of which only a block's share is kept. No other step touches them.
+    /// The buffers of which only a tile's share is kept. No other step touches them.
     pub blocked: Vec<BufferId>,
 }
 
 /// What the rows of a tiled group are to one of its steps.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
-    /// The rows of what it computes.
+    /// The rows of the step's result.
     Rows,
-    /// The terms of a matmul's sums. No step of the tiled group reads that matmul.
+    /// A matmul's K dimension. No step of the tiled group reads that matmul's result.
     Terms,
 }
 
@@ -94,7 +94,7 @@ impl Matmul {
 }
 
 impl MatmulOperand {
-    /// The last two dims of `view`, which have these `extents`, are the matrix.
+    /// The operand that is a view with these `extents`, whose last two dims are the matrix.
     pub fn of(Strided { buffer, offset, strides }: Strided, extents: &[Index]) -> MatmulOperand {
         let rows = extents.len() - 2;
         let axes = [rows, rows + 1].map(|dim| vec![(extents[dim].clone(), strides[dim].clone())]);
@@ -103,7 +103,7 @@ impl MatmulOperand {
 }
 
 impl TiledGroup {
-    /// The buffers that it reads or writes, and that exist whole.
+    /// The buffers that the steps read or write, and that exist whole.
     pub fn buffers(&self) -> Vec<BufferId> {
         let all = self.steps.iter().flat_map(|(step, _)| step.buffers());
         all.filter(|buffer| !self.blocked.contains(buffer)).collect()

@@ -5,6 +5,7 @@ mod donate;
 mod interface;
 mod matmul;
 mod overflow;
+mod verify;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,23 +27,23 @@ use crate::runtime::profile::{StepKind, StepProfile};
 pub(crate) type BufferId = usize;
 
 pub(crate) struct Plan {
-    /// No other plan has it.
+    /// A number that no other plan has.
     pub identity: u64,
     pub thresholds: Thresholds,
     pub interface: Interface,
     pub buffers: Vec<BufferType>,
-    /// No two are equal. Steps that do the same to different buffers and sizes share one.
+    /// The different kernels. Steps that do the same to different buffers and sizes share one.
     pub kernels: IndexSet<Kernel>,
     pub steps: Vec<Step>,
     /// Each result is the whole of a buffer, in row-major order.
     pub results: Vec<(BufferId, Type)>,
-    /// How many of those the caller gets. The rest are checks, which so run even if what they guard
+    /// How many results the caller gets. The rest are checks, which must run even if what they guard
     /// has no elements.
     pub outputs: usize,
     /// The parts of inputs that the steps write into. Those inputs are row-major.
     pub overwritten: Vec<Window>,
-    /// On a GPU, so many of the first steps save those parts. As many of the last put them back, and run
-    /// only after a failure.
+    /// On a GPU, so many of the first steps save what is overwritten. As many of the last put it
+    /// back, and run only after a failure.
     pub backups: usize,
     /// The outputs that can take the memory of an input which nothing else holds.
     pub recycling: Vec<Reuse>,
@@ -58,7 +59,7 @@ pub(crate) struct Site {
     pub fault: Option<Arc<str>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct BufferType {
     pub dtype: DType,
     pub len: Index,
@@ -77,7 +78,7 @@ pub(crate) struct Opaque {
     pub call: Arc<Call>,
     pub operands: Vec<Window>,
     pub results: Vec<BufferId>,
-    /// The buffers that it may patch in place: see [`Plan::donate`].
+    /// The buffers that the call may patch in place: see [`Plan::donate`].
     pub donated: Vec<BufferId>,
 }
 
@@ -87,17 +88,17 @@ pub(crate) struct Launch {
     pub buffers: Vec<BufferId>,
     /// What each of the kernel's symbols is, in terms of the plan's.
     pub sizes: Vec<Index>,
-    /// Roughly how many operations on elements it does.
+    /// Roughly how many operations on elements the launch does.
     pub work: Index,
-    /// The length of its longest vector loop.
+    /// The length of the kernel's longest vector loop.
     pub span: Index,
-    /// The user's operations that have a part in it.
+    /// The user's operations that have a part in the kernel.
     pub ops: Vec<String>,
     pub reuses: Vec<Reuse>,
 }
 
-/// A buffer that a launch fills, and those that it reads for the last time in whose memory it could
-/// do so.
+/// A `new` buffer that a launch fills, and the `old` ones, read there for the last time, whose memory it
+/// could take.
 #[derive(Clone)]
 pub(crate) struct Reuse {
     pub new: BufferId,
@@ -142,7 +143,7 @@ impl Plan {
         buffers.iter().try_fold(0, add)
     }
 
-    /// One run of a step, with no time yet.
+    /// The profile of one run of a step, with no time yet.
     pub fn describe(&self, number: usize, symbols: &[i64]) -> StepProfile {
         let step = &self.steps[number];
         let kind = match step {
@@ -161,6 +162,16 @@ impl Plan {
         buffers.dedup();
         let bytes = self.bytes_of(&buffers, symbols).unwrap_or(0) as u64;
         StepProfile { kind, ops: step.ops(), runs: 1, time: Duration::ZERO, bytes, flops }
+    }
+
+    /// For each buffer, the last step that touches it, or `usize::MAX` if it is a result.
+    fn last_steps(&self) -> Vec<usize> {
+        let mut last_steps = vec![0; self.buffers.len()];
+        for (number, step) in self.steps.iter().enumerate() {
+            step.buffers().into_iter().for_each(|buffer| last_steps[buffer] = number);
+        }
+        self.results.iter().for_each(|&(buffer, _)| last_steps[buffer] = usize::MAX);
+        last_steps
     }
 
     /// Whether a run can stop between its first step and its end.
@@ -205,22 +216,16 @@ impl Window {
         if dims.contains(&0) {
             return Ok((dims.clone(), dims, 0));
         }
-        Ok((
-            dims,
-            self.view.strides.iter().map(value).collect::<Result<_>>()?,
-            value(&self.view.offset)?,
-        ))
+        let strides = self.view.strides.iter().map(value).collect::<Result<_>>()?;
+        Ok((dims, strides, value(&self.view.offset)?))
     }
 }
 
 impl Opaque {
     /// The operands' buffers, and the results'.
     pub fn buffers(&self) -> Vec<BufferId> {
-        self.operands
-            .iter()
-            .map(|window| window.view.buffer)
-            .chain(self.results.iter().copied())
-            .collect()
+        let operands = self.operands.iter().map(|window| window.view.buffer);
+        operands.chain(self.results.iter().copied()).collect()
     }
 }
 
@@ -237,10 +242,9 @@ impl Step {
 
     /// The steps of a tiled group, or else this one.
     pub fn parts(&self) -> impl Iterator<Item = &Step> {
-        let (inner, own) = if let Step::TiledGroup(tiled_group) = self {
-            (&tiled_group.steps[..], None)
-        } else {
-            (&[][..], Some(self))
+        let (inner, own) = match self {
+            Step::TiledGroup(group) => (&group.steps[..], None),
+            _ => (&[][..], Some(self)),
         };
         inner.iter().map(|(step, _)| step).chain(own)
     }
@@ -249,13 +253,13 @@ impl Step {
         if let Step::Launch(launch) = self { &launch.reuses } else { &[] }
     }
 
-    /// The user's operations that have a part in it.
+    /// The user's operations that have a part in the step.
     pub fn ops(&self) -> Vec<String> {
         let ops = self.parts().flat_map(|step| match step {
             Step::Launch(launch) => &launch.ops[..],
             Step::Matmul(matmul) => &matmul.ops,
             Step::Call(step) => std::slice::from_ref(&step.call.callee.name),
-            Step::TiledGroup(_) => unreachable!("bands do not nest"),
+            Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
         });
         ops.cloned().collect::<IndexSet<_>>().into_iter().collect()
     }
@@ -265,3 +269,7 @@ impl Step {
 pub(crate) fn evaluate(index: &Index, symbols: &[i64]) -> Result<i64> {
     index.at(symbols).ok_or_else(|| error!(Shape, "the sizes {symbols:?} overflow {index}"))
 }
+
+#[cfg(test)]
+#[path = "../../../tests/fusion/mod.rs"]
+mod fusion_tests;

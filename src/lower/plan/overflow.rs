@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{Epilogue, Matmul, Plan, Step, evaluate};
 use crate::error::{Result, ensure};
-use crate::lower::loops::{Action, Def, Expr, Index, Loop, Stmt, Var};
+use crate::lower::loops::{Action, Def, Expr, Index, Kernel, Loop, Stmt, Var};
 
 impl Plan {
     /// Checks all that depends on the symbols alone. A run is in bounds only if this passes.
@@ -21,17 +21,17 @@ impl Plan {
                 Step::Launch(launch) => {
                     let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
                     let sizes = sizes.collect::<Result<SmallVec<[_; 8]>>>()?;
-                    let kernel = &self.kernels[launch.kernel];
-                    let mut bounds = Bounds::new(&sizes);
-                    bounds
-                        .declare(Var::Task, &kernel.tasks)
-                        .and_then(|()| bounds.block(&kernel.body))
+                    Intervals::new(&sizes).kernel(&self.kernels[launch.kernel])
                 }
-                Step::Matmul(product) => Bounds::new(symbols).epilogue(product),
-                // The host works out their offsets, and checks its arithmetic.
+                Step::Matmul(matmul) => Intervals::new(symbols).epilogue(matmul),
+                // Rust code works out the offsets of these, with checked arithmetic.
                 Step::TiledGroup(_) | Step::Call(_) => Some(()),
             };
             ensure!(proof.is_some(), Shape, "with the sizes {symbols:?}, an offset may overflow");
+        }
+        // A static plan was verified at its only sizes when it was made.
+        if cfg!(debug_assertions) && !symbols.is_empty() {
+            self.verify_at("fusion", symbols);
         }
         Ok(())
     }
@@ -41,15 +41,15 @@ impl Plan {
 type Interval = [i128; 2];
 
 /// What is known of the variables. Each method gives `None` if something may overflow.
-struct Bounds<'a> {
+struct Intervals<'a> {
     sizes: &'a [i64],
     /// The highest value of each variable in scope that is no size.
     highest: SmallVec<[(Var, i128); 8]>,
 }
 
-impl Bounds<'_> {
-    fn new(sizes: &[i64]) -> Bounds<'_> {
-        Bounds { sizes, highest: SmallVec::new() }
+impl Intervals<'_> {
+    fn new(sizes: &[i64]) -> Intervals<'_> {
+        Intervals { sizes, highest: SmallVec::new() }
     }
 
     /// Notes that `var` stays below `end`.
@@ -59,9 +59,14 @@ impl Bounds<'_> {
         Some(())
     }
 
-    fn epilogue(&mut self, product: &Matmul) -> Option<()> {
-        let Some(Epilogue { actions }) = &product.epilogue else { return Some(()) };
-        let extents = [&product.matrices(), &product.m, &product.n];
+    fn kernel(&mut self, kernel: &Kernel) -> Option<()> {
+        self.declare(Var::Task, &kernel.tasks)?;
+        self.block(&kernel.body)
+    }
+
+    fn epilogue(&mut self, matmul: &Matmul) -> Option<()> {
+        let Some(Epilogue { actions }) = &matmul.epilogue else { return Some(()) };
+        let extents = [&matmul.matrices(), &matmul.m, &matmul.n];
         for (var, extent) in Epilogue::POSITION.into_iter().zip(extents) {
             self.declare(var, extent)?;
         }
