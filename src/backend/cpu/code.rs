@@ -72,8 +72,10 @@ impl Code {
         for (kernel, name) in plan.kernels.iter().zip(names(plan)) {
             let (mut tiled, config) =
                 (tile::tiled(kernel, machine.width.is_some()), module.target_config());
+            plan.verify_rewrite("tiling and formula expansion", kernel, &tiled);
             if machine.width.is_some() {
                 prefetch::add(&mut tiled);
+                plan.verify_rewrite("prefetching", kernel, &tiled);
             }
             let Needs { scratch_bytes, routines } = emit::kernel(
                 &tiled,

@@ -305,6 +305,7 @@ impl KernelBuilder {
             self.reuses.iter().filter_map(|own| buffers.get_index_of(&own.new)).collect();
         let contended = self.contended.iter().filter_map(|own| buffers.get_index_of(own)).collect();
         let mut kernel = Kernel { buffers: dtypes, overwriting, contended, scratch, tasks, body };
+        kernel.verify("the kernel builder");
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
         let (span, reuses) = (self.span, self.reuses);

@@ -83,12 +83,14 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
             },
         }
     }
+    plan.verify("fusion");
     plan.donate();
     if target.stops_at_failure || plan.sites.is_empty() {
         plan.recycle();
     }
     if !target.saves_overwritten && plan.can_fail() {
         backup::add(&mut plan, &target);
+        plan.verify("backups");
     }
     plan
 }
