@@ -254,7 +254,7 @@ fn a_run_is_verified_at_its_own_sizes() {
 
 #[test]
 fn tasks_do_not_collide() {
-    let words = "over element";
+    let words = "] of task";
     assert_refused(
         "softmax",
         GPU,
@@ -277,13 +277,13 @@ fn tasks_do_not_collide() {
 
 #[test]
 fn a_reused_buffer_is_not_read_again() {
-    assert_refused("tasks", CPU, "over element", in_store(|offset| Index::from(999_999) - offset));
+    assert_refused("tasks", CPU, "] of task", in_store(|offset| Index::from(999_999) - offset));
     let load_late = |kernel: &mut Kernel| {
         let body = &mut last_loop(&mut kernel.body).body;
         let load = Expr::Load(body[0].access().unwrap().clone());
         body.extend([set(9, F32, load), body[body.len() - 1].clone()]);
     };
-    assert_refused("tasks", CPU, "over element", in_kernel(load_late));
+    assert_refused("tasks", CPU, "] of task", in_kernel(load_late));
     assert_refused("tasks", CPU, "as overwriting", in_kernel(|kernel| kernel.overwriting.clear()));
     assert_refused("tasks", CPU, "cannot take the memory", |plan| {
         plan.results.push((0, plan.results[0].1.clone()))
@@ -329,7 +329,7 @@ fn a_matmul_fits_its_buffers() {
         (|own| own.operands[1].axes[1][0].1 = (-16).into(), "reaches -48..="),
         (|own| own.k = 17.into(), "the operand in buffer 0 does not fit"),
         (|own| own.operands[0].batch_strides.push(0.into()), "does not fit"),
-        (|own| own.operands[0].buffer = own.out, "does not fit"),
+        (|own| own.operands[0].buffer = own.out, "both an operand and the result"),
         (|own| own.n = 5.into(), "the result does not fit"),
         (|own| own.out = 1, "the result does not fit"),
     ];
@@ -340,9 +340,12 @@ fn a_matmul_fits_its_buffers() {
 
 #[test]
 fn an_epilogue_is_verified_as_a_kernel() {
+    assert_refused("tiled-group", GPU, "epilogue writes an operand", |plan| {
+        matmul(plan).operands[0].buffer = 4;
+    });
     let plants: [Plant<Store>; 5] = [
         (|own| own.access.offset = &own.access.offset + 1, "outside 0..96"),
-        (|own| own.access.offset = Index::var(Var::Loop(2)), "over element"),
+        (|own| own.access.offset = Index::var(Var::Loop(2)), "] of task"),
         (|own| own.access.offset = Index::var(Var::Loop(3)), "i3 is not in scope"),
         (|own| own.access.memory = Memory::Buffer(0), "writes input 0"),
         (|own| own.value = Reg(99), "used before it is set"),

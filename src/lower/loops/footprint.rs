@@ -4,18 +4,19 @@
 //! the bounds of an offset that is monotonic in each variable, and samples the rest. Intervals would cover
 //! every iteration, but they lose the tie between a task and its rows, and so would refuse valid kernels.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use cranegrad_ir::poly::Atom;
+
 use super::verify::located;
-use super::{Access, Action, Def, Expr, Index, IndexExt, Kernel, Memory, Stmt, Var, VectorLoop};
+use super::{Access, Action, Def, Expr, Index, Kernel, Memory, Stmt, Var, VectorLoop};
 use crate::error::{Result, ensure, error};
 
 /// Roughly the most iterations that are followed in one loop nest.
 const BUDGET: usize = 1024;
 
 /// What a launch gives a kernel for one of its buffers.
-#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct BufferArgument {
     pub len: i64,
     /// Whether only a tile of rows exists at a time, so that each task must keep to its equal share.
@@ -25,12 +26,11 @@ pub(crate) struct BufferArgument {
 }
 
 impl Kernel {
-    /// Checks the invariants that depend on sizes, for a kernel whose structure is valid. An index that
-    /// has no value gives a shape error.
+    /// Checks the invariants that depend on sizes, given a valid structure. Overflow is a shape error.
     pub fn check_footprint(&self, sizes: &[i64], buffers: &[BufferArgument]) -> Result<()> {
-        let (vars, checked, time) = Default::default();
+        let (vars, checked, time, is_hint) = Default::default();
         let touches = vec![Vec::new(); buffers.len()];
-        let mut walk = Walk { kernel: self, sizes, buffers, vars, checked, time, touches };
+        let mut walk = Walk { kernel: self, sizes, buffers, vars, checked, time, is_hint, touches };
         let tasks = 0..walk.value(&self.tasks)?;
         walk.each(Var::Task, tasks, BUDGET, &|walk, budget| walk.block(&self.body, budget))?;
 
@@ -38,10 +38,11 @@ impl Kernel {
         for buffer in (0..buffers.len()).filter(is_stored) {
             let overwritten = buffers[buffer].overwrites.iter().flat_map(|&old| &walk.touches[old]);
             let mut touches: Vec<_> = walk.touches[buffer].iter().chain(overwritten).collect();
-            touches.sort_by_key(|touch| touch.first);
+            touches.sort_by_key(|touch| touch.elements.start);
             for (position, a) in touches.iter().enumerate() {
-                for b in touches[position + 1..].iter().take_while(|b| b.first <= a.last) {
-                    a.check_against(b, b.first).and_then(|()| b.check_against(a, b.first))?;
+                let overlaps = |b: &&&Touch| b.elements.start < a.elements.end;
+                for b in touches[position + 1..].iter().take_while(overlaps) {
+                    a.spares(b).and(b.spares(a))?;
                 }
             }
         }
@@ -54,31 +55,30 @@ impl Kernel {
 struct Touch<'a> {
     access: &'a Access,
     is_store: bool,
-    first: i64,
-    last: i64,
+    elements: Range<i64>,
     task: i64,
     time: (usize, usize),
 }
 
 impl Touch<'_> {
-    /// If this is a store, checks that it leaves intact the `element` that `other` touches too.
-    fn check_against(&self, other: &Touch, element: i64) -> Result<()> {
+    /// Checks that this does not destroy what `other`, which overlaps it, needs.
+    fn spares(&self, other: &Touch) -> Result<()> {
         let Touch { access, task, time, .. } = *self;
-        let is_ahead = time.0 == other.time.0 && access.offset != other.access.offset;
-        let is_overwritten =
-            access.memory != other.access.memory && (time < other.time || is_ahead);
+        let is_early =
+            time < other.time || (time.0 == other.time.0 && access.offset != other.access.offset);
+        let clashes = task != other.task || (access.memory != other.access.memory && is_early);
+        let Touch { access: needed, task: needer, .. } = other;
         ensure!(
-            !self.is_store || (task == other.task && !is_overwritten),
+            !(self.is_store && clashes),
             Internal,
-            "task {task} stores {access} over element {element}, which task {} needs for {}",
-            other.task,
-            other.access
+            "task {task} stores {access} over {needed} of task {needer}"
         );
         Ok(())
     }
 }
 
 type Visit<'a, 'v> = dyn Fn(&mut Walk<'a>, usize) -> Result<()> + 'v;
+type Loops<'l> = &'l [(Var, Range<i64>)];
 
 struct Walk<'a> {
     kernel: &'a Kernel,
@@ -86,10 +86,12 @@ struct Walk<'a> {
     buffers: &'a [BufferArgument],
     /// The value of each variable in scope. The task's comes first.
     vars: Vec<(Var, i64)>,
-    /// The range of the checked indices that each scratch was given.
-    checked: HashMap<Memory, Range<i64>>,
+    /// The range of the checked indices that each scratch was last given.
+    checked: BTreeMap<usize, Range<i64>>,
     /// How many vector loops have begun, and the position of the action in the present one.
     time: (usize, usize),
+    /// Whether that action follows the last store and check, and so can only feed a prefetch.
+    is_hint: bool,
     /// What has been touched of each buffer.
     touches: Vec<Vec<Touch<'a>>>,
 }
@@ -103,25 +105,25 @@ impl<'a> Walk<'a> {
         value.ok_or_else(|| error!(Shape, "{index} has no value"))
     }
 
-    /// Calls `visit` with `var` at the ends of `range`, and with a share of the `budget`.
+    /// Calls `visit` with `var` at the ends of `all` its values, and with a share of the `budget`.
     fn each(
         &mut self,
         var: Var,
-        range: Range<i64>,
+        all: Range<i64>,
         budget: usize,
         visit: &Visit<'a, '_>,
     ) -> Result<()> {
         let (head, tail) = match budget {
             0 => (0, 1),
-            1..64 => (1, 1),
-            _ => (8, 8),
+            1..256 => (1, 1),
+            _ => (4, 4),
         };
-        let head = range.start..range.end.min(range.start + head);
-        let tail = head.end.max(range.end - tail)..range.end;
-        let values: Vec<_> = head.chain(tail).collect();
-        for &value in &values {
+        let head = all.start..all.end.min(all.start + head);
+        let tail = head.end.max(all.end - tail)..all.end;
+        let count = head.clone().count() + tail.clone().count();
+        for value in head.chain(tail) {
             self.vars.push((var, value));
-            visit(self, budget / values.len())?;
+            visit(self, budget / count)?;
             self.vars.pop();
         }
         Ok(())
@@ -130,116 +132,88 @@ impl<'a> Walk<'a> {
     fn block(&mut self, stmts: &'a [Stmt], budget: usize) -> Result<()> {
         stmts.iter().try_for_each(|stmt| match stmt {
             Stmt::Loop(inner) => {
-                let range = self.value(&inner.start)?..self.value(&inner.end)?;
-                self.each(inner.var, range, budget, &|walk, budget| walk.block(&inner.body, budget))
+                let all = self.value(&inner.start)?..self.value(&inner.end)?;
+                self.each(inner.var, all, budget, &|walk, budget| walk.block(&inner.body, budget))
             }
             Stmt::VectorLoop(inner) => self.vector_loop(inner, budget),
             Stmt::Map { .. } => Ok(()),
         })
     }
 
-    fn vector_loop(&mut self, vector_loop: &'a VectorLoop, budget: usize) -> Result<()> {
-        let range = self.value(&vector_loop.start)?..self.value(&vector_loop.end)?;
-        // What is loaded after the last store and the last check can only feed a prefetch.
-        let has_effect = |action: &Action| {
-            matches!(
-                action,
-                Action::Store(_) | Action::Let(_, Def { expr: Expr::Checked { .. }, .. })
-            )
-        };
-        let last_effect = vector_loop.body.iter().rposition(has_effect);
-        let mut loops = vec![(vector_loop.var, range)];
+    fn vector_loop(&mut self, inner: &'a VectorLoop, budget: usize) -> Result<()> {
+        let last_effect = inner.body.iter().rposition(|action| match action {
+            Action::Let(_, def) => matches!(def.expr, Expr::Checked { .. }),
+            _ => action.access().is_some(),
+        });
+        let mut loops = vec![(inner.var, self.value(&inner.start)?..self.value(&inner.end)?)];
         self.time.0 += 1;
-        for (position, action) in vector_loop.body.iter().enumerate() {
-            self.time.1 = position;
-            if loops.iter().any(|(_, range)| range.is_empty()) {
-                break;
+        for (position, action) in inner.body.iter().enumerate() {
+            if let Action::Let(reg, Def { expr: Expr::Checked { bound, .. }, .. }) = action {
+                loops.push((Var::Data(*reg), 0..self.value(bound)?));
             }
-            match action {
-                Action::Let(reg, Def { expr: Expr::Checked { bound, .. }, .. }) => {
-                    loops.push((Var::Data(*reg), 0..self.value(bound)?))
-                }
-                Action::Let(reg, Def { expr: Expr::Load(access), .. }) => loops.extend(
-                    self.checked.get(&access.memory).map(|range| (Var::Data(*reg), range.clone())),
-                ),
-                Action::Store(store) => {
-                    self.checked.remove(&store.access.memory);
-                    let checked = loops.iter().filter(|(var, _)| *var == Var::Data(store.value));
-                    self.checked
-                        .extend(checked.map(|(_, range)| (store.access.memory, range.clone())));
-                }
-                _ => {}
-            }
-            if let Some(access) = action.access() {
-                let is_store = matches!(action, Action::Store(_));
-                let is_store = (Some(position) <= last_effect).then_some(is_store);
-                self.access(access, is_store, &loops, budget)
-                    .map_err(|fault| located(format_args!("`{action}`"), fault))?;
+            let Some(access) = action.access() else { continue };
+            (self.time.1, self.is_hint) = (position, Some(position) > last_effect);
+            let outcome = self.access(access, matches!(action, Action::Store(_)), &loops, budget);
+            outcome.map_err(|fault| located(format_args!("`{action}`"), fault))?;
+
+            let Memory::Scratch(scratch) = access.memory else { continue };
+            if let Action::Store(store) = action {
+                let checked = loops.iter().find(|(var, _)| *var == Var::Data(store.value));
+                self.checked.remove(&scratch);
+                self.checked.extend(checked.map(|(_, all)| (scratch, all.clone())));
+            } else if let (Action::Let(reg, _), Some(all)) = (action, self.checked.get(&scratch)) {
+                loops.push((Var::Data(*reg), all.clone()));
             }
         }
         Ok(())
     }
 
-    /// Follows `access` through `loops`: its vector loop, and the ranges of its checked indices.
+    /// Follows `access` through `loops`: its vector loop, and then the ranges of the checked indices.
     fn access(
         &mut self,
         access: &'a Access,
-        is_store: Option<bool>,
-        loops: &[(Var, Range<i64>)],
+        stores: bool,
+        loops: Loops,
         budget: usize,
     ) -> Result<()> {
-        let Some(((var, range), rest)) = loops.split_last() else {
-            let offset = self.value(&access.offset)?;
-            return self.touch(access, offset, offset, is_store);
+        let Some((&(var, ref all), rest)) = loops.split_last() else {
+            return self.touch(access, stores, 1);
         };
-        if !access.offset.has(*var) {
-            self.access(access, is_store, rest, budget)
-        } else if rest.is_empty() && access.offset.slope(*var).is_some_and(|slope| slope == 1) {
-            self.vars.push((*var, range.start));
-            let first = self.value(&access.offset)?;
-            self.vars.pop();
-            self.touch(access, first, first + (range.end - 1 - range.start), is_store)
-        } else {
-            self.each(*var, range.clone(), budget, &|walk, budget| {
-                walk.access(access, is_store, rest, budget)
-            })
+        let mut moving =
+            access.offset.terms().iter().filter(|term| term.mentions(&|own| own == var));
+        match (moving.next().map(|term| (term.coefficient(), term.factors())), moving.next()) {
+            _ if all.is_empty() => Ok(()),
+            (None, _) => self.access(access, stores, rest, budget),
+            (Some((1, [Atom::Var(_)])), None) if rest.is_empty() => {
+                let visit = |walk: &mut Self, _| walk.touch(access, stores, all.end - all.start);
+                self.each(var, all.start..all.start + 1, budget, &visit)
+            }
+            _ => {
+                let visit = |walk: &mut Self, budget| walk.access(access, stores, rest, budget);
+                self.each(var, all.clone(), budget, &visit)
+            }
         }
     }
 
-    /// Checks that `first..=last` exists, and notes it unless `is_store` is absent, as for a prefetch's index.
-    fn touch(
-        &mut self,
-        access: &'a Access,
-        first: i64,
-        last: i64,
-        is_store: Option<bool>,
-    ) -> Result<()> {
-        let task = self.vars[0].1;
-        let (start, end) = match access.memory {
-            Memory::Scratch(number) => (0, self.value(&self.kernel.scratch[number].1)?),
+    /// Checks that `count` elements exist from `access` on, and notes them.
+    fn touch(&mut self, access: &'a Access, is_store: bool, count: i64) -> Result<()> {
+        let (task, first) = (self.vars[0].1, self.value(&access.offset)?);
+        let elements = first..first.saturating_add(count);
+        let allowed = match access.memory {
+            Memory::Scratch(number) => 0..self.value(&self.kernel.scratch[number].1)?,
             Memory::Buffer(number) if self.buffers[number].is_tiled => {
                 let share = self.buffers[number].len / self.value(&self.kernel.tasks)?;
-                (task * share, (task + 1) * share)
+                task * share..(task + 1) * share
             }
-            Memory::Buffer(number) => (0, self.buffers[number].len),
+            Memory::Buffer(number) => 0..self.buffers[number].len,
         };
-        let is_within = start <= first && last < end;
-        ensure!(
-            is_within,
-            Internal,
-            "task {task} reaches {first}..={last}, outside {start}..{end}"
-        );
-        if let (Memory::Buffer(number), Some(is_store)) = (access.memory, is_store)
+        let is_within = allowed.start <= first && elements.end <= allowed.end;
+        ensure!(is_within, Internal, "task {task} reaches {elements:?}, outside {allowed:?}");
+        if let Memory::Buffer(number) = access.memory
+            && !self.is_hint
             && !self.kernel.contended.contains(&number)
         {
-            self.touches[number].push(Touch {
-                access,
-                is_store,
-                first,
-                last,
-                task,
-                time: self.time,
-            });
+            self.touches[number].push(Touch { access, is_store, elements, task, time: self.time });
         }
         Ok(())
     }

@@ -8,7 +8,7 @@
 //! - No input is written unless the plan lists it as overwritten.
 
 use std::collections::HashSet;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use cranegrad_ir::{DType, Size, Symbol};
 
@@ -32,25 +32,25 @@ impl Plan {
             let number = self.kernels.get_index_of(original);
             let launch = self.launches().find(|launch| Some(launch.kernel) == number);
             let launch = launch.expect("each kernel is launched");
-            let mut verifier = Verifier::new(self, self.sample_sizes());
+            let verifier = Verifier { plan: self, symbols: &self.sample_sizes() };
             report(stage, rewritten, verifier.launch(launch, rewritten, &[]));
         }
     }
 
     pub(super) fn verify_at(&self, stage: &str, symbols: &[i64]) {
-        let (mut verifier, last_steps) = (Verifier::new(self, symbols.into()), self.last_steps());
+        let (verifier, last_steps) = (Verifier { plan: self, symbols }, self.last_steps());
         for (number, step) in self.steps.iter().enumerate() {
             let is_dead = |&old: &BufferId| last_steps[old] == number || self.is_overwritten(old);
             report(stage, format_args!("step {number}"), verifier.reuses(step, is_dead));
             let tiled = if let Step::TiledGroup(group) = step { &group.blocked[..] } else { &[] };
             for part in step.parts() {
-                let place = fmt::from_fn(|f| match part {
-                    Step::Launch(launch) => {
-                        write!(f, "step {number}, {}", self.kernels[launch.kernel])
-                    }
-                    _ => write!(f, "step {number}"),
-                });
-                report(stage, place, verifier.step(part, tiled));
+                let outcome = match part {
+                    Step::Launch(own) => verifier.launch(own, &self.kernels[own.kernel], tiled),
+                    Step::Matmul(own) => verifier.matmul(own),
+                    Step::Call(own) => own.operands.iter().try_for_each(|own| verifier.window(own)),
+                    Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
+                };
+                report(stage, format_args!("step {number}, of {:?}", part.ops()), outcome);
             }
         }
         for window in &self.overwritten {
@@ -84,18 +84,12 @@ fn report(stage: &str, place: impl Display, outcome: Result<()>) {
 
 struct Verifier<'a> {
     plan: &'a Plan,
-    symbols: Vec<i64>,
-    /// The kernels that have been followed, with their sizes and buffers.
-    followed: HashSet<(usize, Vec<i64>, Vec<BufferArgument>)>,
+    symbols: &'a [i64],
 }
 
-impl<'a> Verifier<'a> {
-    fn new(plan: &'a Plan, symbols: Vec<i64>) -> Self {
-        Verifier { plan, symbols, followed: HashSet::new() }
-    }
-
+impl Verifier<'_> {
     fn value(&self, index: &Index) -> Result<i64> {
-        evaluate(index, &self.symbols)
+        evaluate(index, self.symbols)
     }
 
     /// How many elements the memory of `buffer` spans.
@@ -114,15 +108,6 @@ impl<'a> Verifier<'a> {
         self.value(&Index::of_size(&(last.sum::<Size>() + 1)))
     }
 
-    fn step(&mut self, step: &Step, tiled: &[BufferId]) -> Result<()> {
-        match step {
-            Step::Launch(launch) => self.launch(launch, &self.plan.kernels[launch.kernel], tiled),
-            Step::Matmul(matmul) => self.matmul(matmul),
-            Step::Call(call) => call.operands.iter().try_for_each(|window| self.window(window)),
-            Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
-        }
-    }
-
     fn reuses(&self, step: &Step, is_dead: impl Fn(&BufferId) -> bool) -> Result<()> {
         for Reuse { new, old } in step.reuses() {
             let is_alike = |&old: &BufferId| self.plan.buffers[old] == self.plan.buffers[*new];
@@ -132,7 +117,7 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
-    fn launch(&mut self, launch: &Launch, kernel: &Kernel, tiled: &[BufferId]) -> Result<()> {
+    fn launch(&self, launch: &Launch, kernel: &Kernel, tiled: &[BufferId]) -> Result<()> {
         let Launch { buffers, reuses, .. } = launch;
         let dtypes = buffers.iter().map(|&buffer| &self.plan.buffers[buffer].dtype);
         let are_distinct = HashSet::<_>::from_iter(buffers).len() == buffers.len();
@@ -152,13 +137,8 @@ impl<'a> Verifier<'a> {
             let (len, is_tiled) = (self.len(*buffer)?, tiled.contains(buffer));
             arguments.push(BufferArgument { len, is_tiled, overwrites });
         }
-        let sizes = launch.sizes.iter().map(|size| self.value(size)).collect::<Result<_>>()?;
-        let call = (launch.kernel, sizes, arguments);
-        if !self.followed.contains(&call) {
-            kernel.check_footprint(&call.1, &call.2)?;
-            self.followed.insert(call);
-        }
-        Ok(())
+        let sizes = launch.sizes.iter().map(|size| self.value(size));
+        kernel.check_footprint(&sizes.collect::<Result<Vec<_>>>()?, &arguments)
     }
 
     /// Checks that `kernel` may store where it does. `buffer` gives the plan's buffer for each of its own.
@@ -192,17 +172,11 @@ impl<'a> Verifier<'a> {
                 fits &=
                     self.value(&axis.iter().map(|dim| &dim.0).product())? == self.value(extent)?;
             }
-            ensure!(
-                fits && buffer != *out,
-                Internal,
-                "the operand in buffer {buffer} does not fit"
-            );
+            ensure!(fits, Internal, "the operand in buffer {buffer} does not fit");
+            ensure!(buffer != *out, Internal, "buffer {out} is both an operand and the result");
+            let batch = batch.iter().zip(&operand.batch_strides);
             let axes = operand.axes.iter().flatten().map(|(extent, stride)| (extent, stride));
-            self.view(
-                buffer,
-                &operand.offset,
-                batch.iter().zip(&operand.batch_strides).chain(axes),
-            )?;
+            self.view(buffer, &operand.offset, batch.chain(axes))?;
         }
         matmul.epilogue.as_ref().map_or(Ok(()), |epilogue| self.epilogue(matmul, epilogue))
     }
@@ -237,7 +211,7 @@ impl<'a> Verifier<'a> {
             Ok(BufferArgument { len: self.len(buffer)?, is_tiled: false, overwrites: Vec::new() })
         };
         let arguments = (0..kernel.buffers.len()).map(argument).collect::<Result<Vec<_>>>()?;
-        kernel.check_footprint(&self.symbols, &arguments)
+        kernel.check_footprint(self.symbols, &arguments)
     }
 
     fn window(&self, Window { view, extents }: &Window) -> Result<()> {
@@ -263,11 +237,7 @@ impl<'a> Verifier<'a> {
         }
         let len = self.len(buffer)?;
         let is_within = first >= 0 && last < len.into();
-        ensure!(
-            is_within,
-            Internal,
-            "a view of buffer {buffer} reaches {first}..={last}, outside 0..{len}"
-        );
+        ensure!(is_within, Internal, "a view reaches {first}..={last}, outside 0..{len}");
         Ok(())
     }
 }
