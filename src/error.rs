@@ -1,4 +1,4 @@
-//! The one error type.
+//! The one error type, which every layer returns. It names the operation, its operands and the cause.
 
 use std::any::Any;
 use std::fmt;
@@ -110,6 +110,11 @@ impl Error {
         self
     }
 
+    /// Names the operation, with no operands, unless an operation is named already.
+    pub(crate) fn named(self, op: &str) -> Error {
+        self.in_op(op, None::<&str>)
+    }
+
     /// Names the custom op that this error came out of. An operation within it becomes part of the
     /// cause.
     pub(crate) fn within(
@@ -127,13 +132,13 @@ impl Error {
     /// A check on data failed while a program ran.
     pub(crate) fn failed_check(op: &str, fault: &str) -> Error {
         // A name in the IR is one word, so `Sgd::step` has lost its colons there.
-        Error::new(ErrorKind::Argument, fault).in_op(&op.replace("__", "::"), None::<&str>)
+        Error::new(ErrorKind::Argument, fault).named(&op.replace("__", "::"))
     }
 
     /// An index, read from data while a program ran, was out of range.
     pub(crate) fn bad_index(op: &str, index: i64, size: i64) -> Error {
         let cause = format!("index {index} is out of range for size {size}");
-        Error::new(ErrorKind::Index, cause).in_op(op, None::<&str>)
+        Error::new(ErrorKind::Index, cause).named(op)
     }
 
     pub(crate) fn with_payload(mut self, payload: impl Any + Send + Sync) -> Error {
@@ -178,7 +183,7 @@ impl<T> IrResult<T> for Result<T, TypeError> {
             TypeError::Alias(_) => Error::new(ErrorKind::Alias, error),
             TypeError::Limit(_) => Error::new(ErrorKind::Limit, error),
             TypeError::Derivative { op, cause } => {
-                Error::new(ErrorKind::Gradient, cause).in_op(&op, None::<&str>)
+                Error::new(ErrorKind::Gradient, cause).named(&op)
             }
             _ => Error::new(ErrorKind::Argument, error),
         })

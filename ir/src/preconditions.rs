@@ -3,6 +3,7 @@
 //! A back end makes them before its first step. If they are its only checks, it then cannot fail
 //! midway: it saves nothing that it overwrites, and waits for no device.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -41,7 +42,7 @@ impl Preconditions {
         let rest = rewrite(graph, |b, inst, operands| match (&inst.op, operands) {
             _ if is_precondition(inst) => b.full_like(1.0, operands[0]),
             (Op::Check(fault), &[holds, _]) => {
-                b.push(Op::Check(fault.replace("{}", UNKNOWN_VALUE).into()), &[holds])
+                b.push(Op::Check(Op::fault_showing(fault, UNKNOWN_VALUE).into()), &[holds])
             }
             (op, _) => b.push(op.clone(), operands),
         })?;
@@ -130,13 +131,17 @@ fn uniform_values(graph: &Graph) -> Vec<bool> {
     is_uniform
 }
 
+impl Op {
+    /// The text `fault` of an [`Op::Check`], with `value` in place of `{}`.
+    pub fn fault_showing(fault: &str, value: impl Display) -> String {
+        fault.replace("{}", &value.to_string())
+    }
+}
+
 impl InterpretError {
     /// The error of a check with the text `fault`, whose second operand has the element `shown`.
     pub(crate) fn failed_check(label: &str, fault: &str, shown: Option<Scalar>) -> InterpretError {
-        let fault = match shown {
-            Some(value) => fault.replace("{}", &value.to_string()),
-            None => fault.into(),
-        };
+        let fault = shown.map_or_else(|| fault.into(), |value| Op::fault_showing(fault, value));
         InterpretError::Check { op: label.into(), fault }
     }
 }

@@ -18,7 +18,7 @@ thread_local! {
 pub struct Counters {
     /// Programs compiled, for [`jit`](crate::jit) functions and for deferred work.
     pub compiles: u64,
-    /// Fused kernels launched. Matrix products and opaque calls are none.
+    /// Fused kernels launched. Matmuls and opaque calls are none.
     pub kernels: u64,
     /// Bytes taken for tensors and arenas, whether new or recycled.
     pub allocated_bytes: u64,

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use crate::error::Result;
 use crate::runtime::lock;
 
 /// Entries are shared, so one that is evicted lives until its last call returns. The lock is held
@@ -17,13 +18,25 @@ impl<T> Cache<T> {
         Cache { entries: Mutex::new(Vec::new()), capacity }
     }
 
-    /// The most recently used entry that `matches` accepts, and what it said.
+    /// The most recently used entry that `matches` accepts, and what `matches` returned for it.
     pub fn find<M>(&self, matches: impl Fn(&T) -> Option<M>) -> Option<(Arc<T>, M)> {
         let mut entries = lock(&self.entries);
         let mut newest_first = entries.iter().enumerate().rev();
         let (position, found) = newest_first.find_map(|(i, entry)| Some((i, matches(entry)?)))?;
         entries[position..].rotate_left(1);
         Some((entries[entries.len() - 1].clone(), found))
+    }
+
+    /// The most recently used entry that `matches` accepts, or else a new one from `make`.
+    pub fn find_or_insert(
+        &self,
+        matches: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        match self.find(|entry| matches(entry).then_some(())) {
+            Some((entry, ())) => Ok(entry),
+            None => Ok(self.insert(make()?)),
+        }
     }
 
     pub fn insert(&self, entry: T) -> Arc<T> {
@@ -43,6 +56,7 @@ impl<T> Cache<T> {
         drop((entries, evicted));
     }
 
+    /// Every entry, the most recently used last.
     pub fn entries(&self) -> Vec<Arc<T>> {
         lock(&self.entries).clone()
     }

@@ -1,6 +1,6 @@
 //! Where tensors live, and where work on them runs.
 //!
-//! A tensor's *placement* is its device, or none. Constants, host data of rank 0 and whatever is made
+//! A tensor's *placement* is its device, or none. Constants, CPU data of rank 0 and whatever is made
 //! only from those have none: they go wherever they are used.
 
 use std::fmt;
@@ -14,7 +14,7 @@ use crate::error::{Error, Result, error};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Device {
-    /// The host's memory and cores.
+    /// The CPU's memory and cores.
     #[default]
     Cpu,
     /// The NVIDIA GPU with this number. It takes the `cuda` feature and a driver.
@@ -36,7 +36,7 @@ pub enum Architecture {
 }
 
 impl Device {
-    /// The placement of what is computed from operands with these.
+    /// The placement of what is computed from operands with these `placements`.
     pub(crate) fn common(
         placements: impl IntoIterator<Item = Option<Device>>,
     ) -> Result<Option<Device>> {

@@ -5,7 +5,7 @@
 
 use std::marker::PhantomData;
 
-/// While it lives, this thread is in IEEE's default mode. Then the host's is put back.
+/// Keeps this thread in IEEE's default mode while it lives, and then puts the host's mode back.
 pub(crate) struct StandardFloats {
     host: Option<register::Bits>,
     not_send: PhantomData<*const ()>,

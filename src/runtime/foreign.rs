@@ -1,4 +1,4 @@
-//! The code of opaque calls. Nothing that it does is trusted.
+//! The code of opaque calls. It is not trusted: a panic becomes an error, and each result is checked.
 
 use std::any::{Any, TypeId};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -56,7 +56,7 @@ impl Foreign {
         Foreign { name, body, patches, accepts_cuda: false, definition: None, vmap: None }
     }
 
-    /// The same, for a body that takes arrays on any device.
+    /// Declares that the body takes arrays on any device.
     pub fn accepting_cuda(self) -> Foreign {
         Foreign { accepts_cuda: true, ..self }
     }
@@ -72,20 +72,13 @@ impl Foreign {
         let (CallKind::Opaque { results, needs, .. }, Some(handler)) =
             (&call.kind, &call.callee.handler)
         else {
-            return Err(error!(Argument, "the call has no code").in_op(name, None::<&str>));
+            return Err(error!(Argument, "the call has no code").named(name));
         };
-        let misfit = operands
-            .iter()
-            .zip(needs)
-            .position(|(x, &need)| need == Need::Contiguous && !x.is_row_major());
-        ensure!(
-            misfit.is_none(),
-            Internal,
-            "operand {} of {name} is not contiguous",
-            misfit.unwrap_or(0)
-        );
-        let illegal =
-            || error!(Shape, "the sizes {symbols:?} are illegal").in_op(name, None::<&str>);
+        for (position, (operand, &need)) in operands.iter().zip(needs).enumerate() {
+            let fits = need != Need::Contiguous || operand.is_row_major();
+            ensure!(fits, Internal, "operand {position} of {name} is not contiguous");
+        }
+        let illegal = || error!(Shape, "the sizes {symbols:?} are illegal").named(name);
         let concrete = |ty: &Type| {
             let dims = ty.dims_at(symbols).ok_or_else(illegal)?;
             Ok(Type::new(ty.dtype, dims.into_iter().map(|size| size as i64)))
@@ -115,10 +108,8 @@ impl Foreign {
     /// Runs the body on the device of the first operand.
     pub fn checked(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
         let device = operands.first().map(Array::device).unwrap_or_default();
-        self.outcomes(operands, sizes, types, device)?
-            .into_iter()
-            .map(|x| x.whole(operands))
-            .collect()
+        let outcomes = self.outcomes(operands, sizes, types, device)?;
+        outcomes.into_iter().map(|outcome| outcome.whole(operands)).collect()
     }
 
     fn outcomes(
@@ -163,8 +154,8 @@ impl Foreign {
     ) -> Result<Vec<Outcome>> {
         let patched =
             |number| self.patches.iter().find(|patch| patch.0 == number).map(|patch| patch.1);
-        let (given, declared) =
-            (results.len(), types.len() + (0..types.len()).filter_map(patched).count());
+        let given = results.len();
+        let declared = types.len() + (0..types.len()).filter_map(patched).count();
         ensure!(given == declared, Argument, "it gave {given} outputs, but declared {declared}");
         let mut results = results.into_iter();
         let mut next = || results.next().expect("they were counted");

@@ -28,7 +28,7 @@ impl InstructionSet {
         InstructionSet::chosen().unwrap_or(InstructionSet::Baseline)
     }
 
-    /// The same, or why the environment's choice makes no sense.
+    /// The set in use, or why the environment's choice makes no sense.
     pub(crate) fn chosen() -> Result<InstructionSet> {
         static CHOSEN: LazyLock<Result<InstructionSet>> = LazyLock::new(|| {
             let name = std::env::var_os(LIMIT).unwrap_or_default();
@@ -48,7 +48,7 @@ impl InstructionSet {
         CHOSEN.as_ref().copied().map_err(Error::clone)
     }
 
-    /// The best that the processor has.
+    /// The best set that the processor has.
     pub(crate) fn detected() -> InstructionSet {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")

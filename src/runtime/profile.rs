@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use crate::runtime::on_exit;
+
 thread_local! {
     /// While [`profile`] runs: the steps so far, by their program and their place in it.
     static STEPS: RefCell<Option<IndexMap<(u64, usize), StepProfile>>> = const { RefCell::new(None) };
@@ -24,20 +26,14 @@ thread_local! {
 /// let (result, profile) = profile(|| (0..10).try_for_each(|_| layer.call((&x, &x)).map(drop)));
 /// result?;
 /// println!("{profile}");
-/// let product = &profile.steps[0];
-/// assert_eq!((product.runs, product.flops), (10, 10 * 2 * 8 * 8 * 8));
+/// let matmul = &profile.steps[0];
+/// assert_eq!((matmul.runs, matmul.flops), (10, 10 * 2 * 8 * 8 * 8));
 /// assert_eq!(profile.steps[1].ops, ["tanh"]);
 /// # Ok::<(), cranegrad::Error>(())
 /// ```
 pub fn profile<R>(work: impl FnOnce() -> R) -> (R, Profile) {
-    /// Hands an enclosing profile its steps back, also after a panic.
-    struct Outer(Option<IndexMap<(u64, usize), StepProfile>>);
-    impl Drop for Outer {
-        fn drop(&mut self) {
-            STEPS.set(self.0.take());
-        }
-    }
-    let _outer = Outer(STEPS.replace(Some(IndexMap::new())));
+    let enclosing = STEPS.replace(Some(IndexMap::new()));
+    let _restore = on_exit(|| STEPS.set(enclosing));
     let result = work();
     (result, Profile { steps: STEPS.take().unwrap_or_default().into_values().collect() })
 }
@@ -64,7 +60,7 @@ pub struct StepProfile {
     pub time: Duration,
     /// The size of the buffers that it reads or writes, each counted once and whole.
     pub bytes: u64,
-    /// The floating-point operations of its matrix products.
+    /// The floating-point operations of its matmuls.
     pub flops: u64,
 }
 
@@ -74,9 +70,9 @@ pub struct StepProfile {
 pub enum StepKind {
     /// A fused kernel.
     Kernel,
-    /// A batch of matrix products.
+    /// A batch of matmuls.
     Product,
-    /// Products and kernels that run together on a block of rows at a time, as attention's do.
+    /// A tiled group: matmuls and kernels that run together on a tile of rows at a time, as attention's do.
     Band,
     /// An opaque op, a sort or a scan. The programs that it runs are not listed apart.
     Call,
@@ -107,16 +103,15 @@ pub(crate) fn timed<R>(
 ) -> R {
     let Some(mut steps) = STEPS.try_with(RefCell::take).ok().flatten() else { return step() };
     let start = std::time::Instant::now();
-    let (result, time, one) = (step(), start.elapsed(), describe());
-    let total = steps.entry(key).or_insert_with(|| StepProfile {
-        runs: 0,
-        bytes: 0,
-        flops: 0,
-        ..one.clone()
-    });
-    (total.runs, total.time) = (total.runs + 1, total.time + time);
-    (total.bytes, total.flops) =
-        (total.bytes.saturating_add(one.bytes), total.flops.saturating_add(one.flops));
+    let result = step();
+    let time = start.elapsed();
+    let one = describe();
+    let unused = || StepProfile { runs: 0, bytes: 0, flops: 0, ..one.clone() };
+    let total = steps.entry(key).or_insert_with(unused);
+    total.runs += 1;
+    total.time += time;
+    total.bytes = total.bytes.saturating_add(one.bytes);
+    total.flops = total.flops.saturating_add(one.flops);
     STEPS.set(Some(steps));
     result
 }
@@ -134,8 +129,8 @@ impl fmt::Display for Profile {
             };
             let share = 100.0 * step.time.as_secs_f64() / total.as_secs_f64().max(1e-9);
             let each = 1e3 * step.time.as_secs_f64() / step.runs.max(1) as f64;
-            let (kind, runs, ops) =
-                (format!("{:?}", step.kind).to_lowercase(), step.runs, step.ops.join(", "));
+            let kind = format!("{:?}", step.kind).to_lowercase();
+            let (runs, ops) = (step.runs, step.ops.join(", "));
             writeln!(f, "{number:>4}  {kind:<8}{share:6.1}%{runs:>8}{each:11.4}  {rate:<16}{ops}")?;
         }
         write!(f, "{:.3} ms in all", 1e3 * total.as_secs_f64())

@@ -7,7 +7,7 @@ use std::panic::catch_unwind;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::error::{Result, ensure, error};
-use crate::runtime::lock;
+use crate::runtime::{lock, on_exit};
 
 /// Far more than any machine has, and few enough to give each its scratch.
 const MAX_THREADS: usize = 4096;
@@ -18,7 +18,7 @@ thread_local! {
     static INSTALLED: RefCell<Option<Threads>> = const { RefCell::new(None) };
 }
 
-type Job = Box<dyn FnOnce() + Send>;
+type PoolJob = Box<dyn FnOnce() + Send>;
 
 /// The threads that share the work of a call: the caller, and helpers from a pool.
 ///
@@ -37,8 +37,8 @@ type Job = Box<dyn FnOnce() + Send>;
 #[derive(Clone)]
 pub struct Threads {
     count: usize,
-    /// Rayon's current pool, if there is none.
-    spawn: Option<Arc<dyn Fn(Job) + Send + Sync>>,
+    /// Starts a job on another thread. Without it, rayon's current pool does.
+    spawn: Option<Arc<dyn Fn(PoolJob) + Send + Sync>>,
 }
 
 impl Threads {
@@ -58,7 +58,8 @@ impl Threads {
     /// So many threads, counting the caller, from a pool of the host's.
     ///
     /// `spawn` is to run a job on another thread, and not to wait for it. A job helps until its call
-    /// ends. One that starts late or never, as after a panic in `spawn`, only slows the call, since the caller does all that is left.
+    /// ends. One that starts late or never, as after a panic in `spawn`, only slows the call,
+    /// since the caller does all that is left.
     pub fn lent(
         count: usize,
         spawn: impl Fn(Box<dyn FnOnce() + Send>) + Send + Sync + 'static,
@@ -72,7 +73,7 @@ impl Threads {
         Ok(Threads { count, spawn: Some(Arc::new(spawn)) })
     }
 
-    /// Those that a call from this thread would use now.
+    /// The threads that a call from this thread would use now.
     pub fn current() -> Threads {
         let installed = INSTALLED.try_with(|own| own.borrow().clone()).ok().flatten();
         let chosen = installed.or_else(|| lock(&DEFAULT).clone());
@@ -86,13 +87,8 @@ impl Threads {
 
     /// Runs `work` on this thread, and has the programs that it runs use these.
     pub fn install<R>(&self, work: impl FnOnce() -> R) -> R {
-        struct Outer(Option<Threads>);
-        impl Drop for Outer {
-            fn drop(&mut self) {
-                INSTALLED.set(self.0.take());
-            }
-        }
-        let _outer = Outer(INSTALLED.replace(Some(self.clone())));
+        let outer = INSTALLED.replace(Some(self.clone()));
+        let _restore = on_exit(|| INSTALLED.set(outer));
         work()
     }
 
@@ -102,7 +98,7 @@ impl Threads {
         drop(earlier);
     }
 
-    /// The caller alone, unless the work `is_parallel`.
+    /// The current threads if the work `is_parallel`, and otherwise the caller alone.
     pub(crate) fn for_work(is_parallel: bool) -> Threads {
         if is_parallel { Threads::current() } else { Threads { count: 1, spawn: None } }
     }

@@ -12,8 +12,8 @@ use std::sync::{Arc, Mutex};
 use smallvec::SmallVec;
 
 use crate::runtime::float_mode::StandardFloats;
-use crate::runtime::lock;
 use crate::runtime::threads::Threads;
+use crate::runtime::{lock, on_exit};
 
 /// How many calls' helpers one thread may have waiting in the pool. While the host keeps the whole
 /// pool busy none arrives, and each call would add to the queue.
@@ -40,7 +40,7 @@ pub fn in_parallel<P: Send, R: Send>(
     outcomes.map(|outcome| outcome.unwrap_or_else(|panic| resume_unwind(panic))).collect()
 }
 
-/// Runs a task. It gets the number of the member that runs it, and the number of the task.
+/// Runs a task. It gets the number of the worker that runs it, and the number of the task.
 type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 
 pub(crate) struct Workers {
@@ -62,13 +62,13 @@ const DISMISSED: usize = usize::MAX - 1;
 
 struct Job<'a> {
     task: &'a Task<'a>,
-    /// Each member has a run of tasks, the same in each step, so that it finds its rows in its own
-    /// cache. When those are done, it takes from the others.
-    runs: SmallVec<[Run; 8]>,
+    /// Each worker has a range of tasks, the same in each step, so that it finds its rows in its own
+    /// cache. When those are done, it takes from the others' ranges.
+    ranges: SmallVec<[TaskRange; 8]>,
 }
 
 #[repr(align(64))]
-struct Run {
+struct TaskRange {
     next: AtomicUsize,
     end: usize,
 }
@@ -80,13 +80,13 @@ impl Workers {
             |token: &Arc<()>| Arc::strong_count(token) <= MAX_BACKLOG * (size - 1);
         let slot = (size > 1 && ON_THE_WAY.with(is_worth_asking)).then(Arc::<JobSlot>::default);
         let (workers, caller) = (Workers { slot, size }, std::thread::current().id());
-        for (member, slot) in (1..size).zip(workers.slot.iter().cycle().cloned()) {
+        for (worker, slot) in (1..size).zip(workers.slot.iter().cycle().cloned()) {
             let token = ON_THE_WAY.with(Arc::clone);
             let help = move || {
                 drop(token);
                 // A pool may run a job at once, and the caller would then wait for itself.
                 if std::thread::current().id() != caller {
-                    slot.help(member);
+                    slot.help(worker);
                 }
             };
             // A pool that panics sends no helper. The call goes on, as its tensors are in use.
@@ -105,22 +105,17 @@ impl Workers {
         let Some(slot) = self.slot.as_ref().filter(|_| tasks > 1) else {
             return (0..tasks).for_each(|number| task(0, number));
         };
-        let boundary = |member: usize| (member * tasks).div_ceil(self.size);
-        let run = |member| Run { next: boundary(member).into(), end: boundary(member + 1) };
-        let job = Job { task, runs: (0..self.size).map(run).collect() };
-
-        /// Takes the job down before it is dropped, also if a task panics.
-        struct Posted<'a>(&'a JobSlot);
-        impl Drop for Posted<'_> {
-            fn drop(&mut self) {
-                self.0.round.fetch_add(1, SeqCst);
-                wait_for(|| (self.0.busy.load(SeqCst) == 0).then_some(()));
-            }
-        }
+        let boundary = |worker: usize| (worker * tasks).div_ceil(self.size);
+        let range = |worker| TaskRange { next: boundary(worker).into(), end: boundary(worker + 1) };
+        let job = Job { task, ranges: (0..self.size).map(range).collect() };
 
         slot.job.store((&raw const job).cast_mut().cast(), SeqCst);
         slot.round.fetch_add(1, SeqCst);
-        let _posted = Posted(slot);
+        // The job is taken down before it is dropped, also if a task panics.
+        let _posted = on_exit(|| {
+            slot.round.fetch_add(1, SeqCst);
+            wait_for(|| (slot.busy.load(SeqCst) == 0).then_some(()));
+        });
         job.work(0);
     }
 }
@@ -134,8 +129,9 @@ impl Drop for Workers {
 }
 
 impl JobSlot {
-    fn help(&self, member: usize) {
-        let (_floats, mut done) = (StandardFloats::enter(), 0);
+    fn help(&self, worker: usize) {
+        let _floats = StandardFloats::enter();
+        let mut done = 0;
         loop {
             let is_news = |&round: &usize| round == DISMISSED || (round % 2 == 1 && round != done);
             done = wait_for(|| Some(self.round.load(SeqCst)).filter(is_news));
@@ -146,7 +142,7 @@ impl JobSlot {
             if self.round.load(SeqCst) == done {
                 // SAFETY: the job was still posted after this helper counted itself busy, and the
                 // caller keeps a job alive until it has taken it down and nobody is busy.
-                unsafe { &*self.job.load(SeqCst) }.work(member);
+                unsafe { &*self.job.load(SeqCst) }.work(worker);
             }
             self.busy.fetch_sub(1, SeqCst);
         }
@@ -154,10 +150,10 @@ impl JobSlot {
 }
 
 impl Job<'_> {
-    fn work(&self, member: usize) {
-        for run in self.runs[member..].iter().chain(&self.runs[..member]) {
-            let claim = || Some(run.next.fetch_add(1, Relaxed)).filter(|&task| task < run.end);
-            std::iter::from_fn(claim).for_each(|task| (self.task)(member, task));
+    fn work(&self, worker: usize) {
+        for range in self.ranges[worker..].iter().chain(&self.ranges[..worker]) {
+            let claim = || Some(range.next.fetch_add(1, Relaxed)).filter(|&task| task < range.end);
+            std::iter::from_fn(claim).for_each(|task| (self.task)(worker, task));
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::error::{Error, IrResult, Result, ensure, error};
 use crate::runtime::device::Device;
 use crate::runtime::memory::{Array, Element};
 use crate::tensor::deferred::{self, LazyValue};
+use crate::tensor::tape::Variable;
 use crate::tensor::trace::{self, named, op};
 use crate::tensor::tree::{self, Tree};
 
@@ -19,13 +20,12 @@ impl Tensor {
     pub fn from_slice<T: Element>(elements: &[T], shape: impl AsRef<[usize]>) -> Result<Tensor> {
         op("from_slice", [], || {
             let dims = holding(elements.len(), T::DTYPE, shape.as_ref())?;
-            Array::from_fn(T::DTYPE, dims, |n| elements[n].into_bits())
-                .map(|array| Tensor::from_array(array, Access::Free))
+            let array = Array::from_fn(T::DTYPE, dims, |n| elements[n].into_bits())?;
+            Ok(Tensor::from_array(array, Access::Free))
         })
     }
 
-    /// As [`Tensor::from_slice`]. The elements are still copied, into memory that is aligned for
-    /// kernels.
+    /// A tensor of `elements`, in row-major order. They are copied, into memory that is aligned for kernels.
     pub fn from_vec<T: Element>(elements: Vec<T>, shape: impl AsRef<[usize]>) -> Result<Tensor> {
         op("from_vec", [], || Tensor::from_slice(&elements, shape))
     }
@@ -48,9 +48,8 @@ impl Tensor {
             let (len, width) = (bytes.len(), dtype.bytes());
             ensure!(len % width == 0, Shape, "{len} bytes are no whole number of {dtype}");
             let bits = |n: usize| {
-                bytes[n * width..][..width]
-                    .iter()
-                    .rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+                let element = &bytes[n * width..][..width];
+                element.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
             };
             let dims = holding(len / width, dtype, shape.as_ref())?;
             Array::from_fn(dtype, dims, bits).map(|array| Tensor::from_array(array, Access::Free))
@@ -72,7 +71,7 @@ impl Tensor {
     }
 
     /// The elements in row-major order, as a slice. They are copied only if they do not lie so in
-    /// the host's memory.
+    /// CPU memory.
     pub fn as_slice<T: Element>(&self) -> Result<Elements<T>> {
         named("as_slice", [self], || Elements::of(&deferred::row_major(&self.data::<T>()?)?))
     }
@@ -96,13 +95,9 @@ impl Tensor {
             ensure!(!trace::is_open(), TracedData, "a trace has no data to pick from");
             let ty = checked_type(storage.dtype(), shape)?;
             ensure!(storage.is_contiguous(), Argument, "the storage must be contiguous");
-            let variable = storage.operand()?;
-            ensure!(
-                variable.link.is_none(),
-                Gradient,
-                "no gradient would reach the storage; detach it"
-            );
-            let whole = deferred::row_major(&variable.lazy)?.array()?.to(storage.device())?;
+            let Variable { lazy, link } = storage.operand()?;
+            ensure!(link.is_none(), Gradient, "no gradient would reach the storage; detach it");
+            let whole = deferred::row_major(&lazy)?.array()?.to(storage.device())?;
             whole.restride(shape, strides, offset)?;
             let kept =
                 |(&size, &stride): (&usize, &usize)| if stride == 0 { size.min(1) } else { size };
@@ -112,7 +107,7 @@ impl Tensor {
         })
     }
 
-    /// A program would not see a later write to a tensor that was read while it was traced.
+    /// The value to read. A trace refuses, since its program would not see a later write.
     fn data<T: Element>(&self) -> Result<LazyValue> {
         if trace::is_open() && self.as_number().is_none() {
             return Err(no_data());
@@ -127,8 +122,8 @@ impl Tensor {
 /// by one would take a program for each that the earlier ones do not depend on.
 pub fn eval(tree: &impl Tree) -> Result<()> {
     ensure!(!trace::is_open(), TracedData, "nothing is computed while it is traced");
-    let lazies = tree::flatten(tree)?.leaves.into_iter().map(|leaf| Ok(leaf.variable()?.lazy));
-    deferred::force_all(&lazies.collect::<Result<Vec<_>>>()?)
+    let values = tree::flatten(tree)?.leaves.into_iter().map(|leaf| Ok(leaf.variable()?.lazy));
+    deferred::force_all(&values.collect::<Result<Vec<_>>>()?)
 }
 
 /// A tensor's elements as they were when it was made, whatever is written to the tensor later. It

@@ -53,7 +53,7 @@ impl Tensor {
         })
     }
 
-    /// Its device, unless it goes wherever it is used.
+    /// This tensor's device, unless it goes wherever it is used.
     pub(crate) fn placement(&self) -> Option<Device> {
         match self.root().source() {
             Source::Stored(storage) => storage.placement(),

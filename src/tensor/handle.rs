@@ -3,32 +3,46 @@
 //! A handle *claims* its root, unless it is one that a view or a cached trace keeps for itself. So the
 //! counts tell when a program has let go of a tensor, or holds it only through a `detach`.
 
+use std::collections::VecDeque;
 use std::ops::Deref;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use super::{Marks, Node, Source, Tensor};
+use super::{Marks, Source, Tensor, TensorNode};
 
-/// The two counts share a word: all claims below, and those that a gradient can pass above.
+/// Two counts share a word: all claims in the low half, and those that are not detached in the high half.
 const CLAIM: u64 = 1;
 const ATTACHED: u64 = 1 << 32;
 
 pub(super) struct Handle {
-    node: Arc<Node>,
+    node: Arc<TensorNode>,
     is_claim: bool,
 }
 
-/// Does not keep its tensor alive.
-pub(crate) struct WeakTensor(Weak<Node>);
+/// A reference that does not keep its tensor alive.
+pub(crate) struct WeakTensor(Weak<TensorNode>);
+
+/// Tensors that may still be alive, oldest first, each with a note.
+pub(super) type WeakList<T> = VecDeque<(WeakTensor, T)>;
+
+/// Appends to `list`. A full list first drops the tensors that are gone, so a push is cheap on average.
+pub(super) fn push_weak<T>(list: &mut WeakList<T>, tensor: &Tensor, note: T) {
+    const MIN_ROOM: usize = 64;
+    if list.len() == list.capacity() {
+        list.retain(|(tensor, _)| tensor.is_alive());
+        list.reserve(list.len().max(MIN_ROOM));
+    }
+    list.push_back((tensor.downgrade(), note));
+}
 
 impl Handle {
-    pub fn claim(node: Arc<Node>) -> Handle {
+    pub fn claim(node: Arc<TensorNode>) -> Handle {
         node.root().claims.fetch_add(node.weight(), Ordering::Relaxed);
         Handle { node, is_claim: true }
     }
 
     /// The node, if nothing else holds it.
-    pub fn into_inner(self) -> Option<Node> {
+    pub fn into_inner(self) -> Option<TensorNode> {
         let node = self.node.clone();
         drop(self);
         Arc::into_inner(node)
@@ -42,9 +56,9 @@ impl Clone for Handle {
 }
 
 impl Deref for Handle {
-    type Target = Node;
+    type Target = TensorNode;
 
-    fn deref(&self) -> &Node {
+    fn deref(&self) -> &TensorNode {
         &self.node
     }
 }
@@ -66,8 +80,8 @@ impl Drop for Handle {
     }
 }
 
-impl Node {
-    fn root(&self) -> &Node {
+impl TensorNode {
+    fn root(&self) -> &TensorNode {
         match &self.source {
             Source::View(view) => &view.root.node,
             _ => self,
@@ -99,7 +113,7 @@ impl Tensor {
         WeakTensor(Arc::downgrade(&self.node.node))
     }
 
-    /// The same for clones, and different for any other tensor that is alive.
+    /// A number that is equal for clones, and different for any other tensor that is alive.
     pub(crate) fn identity(&self) -> usize {
         Arc::as_ptr(&self.node.node).addr()
     }

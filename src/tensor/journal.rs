@@ -1,25 +1,28 @@
 //! Undoing the writes of a call that fails outside any trace.
+//!
+//! A write replaces a storage's immutable value, so to undo it is to put the old value back.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{Locked, Tensor};
+use super::Tensor;
+use super::lock::Locked;
 use crate::error::Result;
 use crate::tensor::deferred::this_thread;
 use crate::tensor::tape::Variable;
 
 thread_local! {
     /// The writes of the open transaction, if there is one.
-    static JOURNAL: RefCell<Option<Vec<Entry>>> = const { RefCell::new(None) };
+    static JOURNAL: RefCell<Option<Vec<JournalEntry>>> = const { RefCell::new(None) };
 }
 
-struct Entry {
+struct JournalEntry {
     root: Tensor,
     before: Variable,
     epoch: usize,
 }
 
-/// Counts the times that a storage was written by another thread than the last. Only its writer uses it.
+/// Counts how often a storage's writer has changed from one thread to another. The writer's lock guards it.
 #[derive(Default)]
 pub(super) struct Epoch {
     thread: AtomicUsize,
@@ -45,7 +48,7 @@ impl Locked<'_> {
         JOURNAL.with_borrow_mut(|journal| {
             if let Some(entries) = journal {
                 let before = self.storage.variable().clone();
-                entries.push(Entry { root: self.root.clone(), before, epoch });
+                entries.push(JournalEntry { root: self.root.clone(), before, epoch });
             }
         });
     }
@@ -53,7 +56,7 @@ impl Locked<'_> {
 
 /// Runs `body`, and if it fails or panics, undoes the writes that it made outside any trace.
 pub(crate) fn transaction<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
-    let mut scope = Scope { outer: JOURNAL.replace(Some(Vec::new())) };
+    let mut scope = JournalScope { outer: JOURNAL.replace(Some(Vec::new())) };
     let result = body()?;
     let entries = JOURNAL.take().unwrap_or_default();
     if let Some(outer) = &mut scope.outer {
@@ -64,19 +67,19 @@ pub(crate) fn transaction<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
 
 /// Runs `body` outside the open transaction, whose journal would keep each old value alive.
 pub(crate) fn untracked_writes<R>(body: impl FnOnce() -> R) -> R {
-    let _scope = Scope { outer: JOURNAL.take() };
+    let _scope = JournalScope { outer: JOURNAL.take() };
     body()
 }
 
 /// Goes back to the outer journal, and undoes whatever is still in the inner one.
-struct Scope {
-    outer: Option<Vec<Entry>>,
+struct JournalScope {
+    outer: Option<Vec<JournalEntry>>,
 }
 
-impl Drop for Scope {
+impl Drop for JournalScope {
     fn drop(&mut self) {
         let entries = JOURNAL.replace(self.outer.take()).unwrap_or_default();
-        for Entry { root, before, epoch } in entries.into_iter().rev() {
+        for JournalEntry { root, before, epoch } in entries.into_iter().rev() {
             // To undo a write that another thread has built on would lose that thread's update.
             if let Ok(Some(locked)) = root.lock()
                 && locked.storage.epoch.count.load(Ordering::Relaxed) == epoch

@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
 use super::Tensor;
-use super::fair::{FairMutex, Ticket};
+use super::fair_mutex::{FairMutex, Ticket};
 use super::storage::Storage;
 use crate::error::{Result, ensure};
 use crate::runtime::lock;
@@ -20,7 +20,7 @@ use crate::tensor::trace;
 /// Each thread that is waiting, and the tensor that it waits for.
 static WAITING: Mutex<Vec<(usize, Tensor)>> = Mutex::new(Vec::new());
 
-/// Its holder may take it again, except from within the compiled call that has it.
+/// The holder may take this lock again, except from within the compiled call that has it.
 #[derive(Default)]
 pub(super) struct WriterLock {
     mutex: FairMutex,

@@ -6,33 +6,33 @@ use crate::tensor::trace;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Marks {
-    /// It stands for a Rust number, whose dtype yields to that of any tensor of its kind.
+    /// The tensor stands for a Rust number, whose dtype yields to that of any tensor of its kind.
     pub weak: bool,
     pub frozen: bool,
     /// One bit for each dim that is declared dynamic.
     pub dynamic: u32,
-    /// The same, for those that never share a symbol.
+    /// One bit for each dynamic dim that may never share a symbol.
     pub independent: u32,
 }
 
 impl Marks {
     pub const NUMBER: Marks = Marks { weak: true, frozen: false, dynamic: 0, independent: 0 };
 
-    /// Those that outlast a call.
+    /// The marks that outlast a call.
     pub fn lasting(self) -> Marks {
         Marks { dynamic: 0, independent: 0, ..self }
     }
 }
 
 impl Tensor {
-    /// The same tensor, with the size of `dim` declared dynamic: a [`jit`](crate::jit) function
+    /// This tensor, with the size of `dim` declared dynamic: a [`jit`](crate::jit) function
     /// that takes it compiles one program for every value of that size.
     pub fn dynamic(&self, dim: i64) -> Result<Tensor> {
         let dim = trace::named("dynamic", [self], || self.existing(dim))?;
         Ok(self.clone().with_marks(Marks { dynamic: self.marks.dynamic | 1 << dim, ..self.marks }))
     }
 
-    /// As [`dynamic`](Tensor::dynamic), for a size that equals another only by chance, as the
+    /// Declares [`dynamic`](Tensor::dynamic) a size that equals another only by chance, as the
     /// lengths of sequences do. Other dynamic sizes that are equal when a function is traced are
     /// taken to be one, and recompile if they come apart.
     pub fn independent(&self, dim: i64) -> Result<Tensor> {
@@ -41,7 +41,7 @@ impl Tensor {
         Ok(self.clone().with_marks(Marks { dynamic, independent, ..self.marks }))
     }
 
-    /// The same tensor, frozen or thawed. As a leaf of a [`Tree`](crate::Tree), a frozen tensor
+    /// This tensor, frozen or thawed. As a leaf of a [`Tree`](crate::Tree), a frozen tensor
     /// gets no gradient and no optimiser state.
     #[must_use = "it gives a new handle, and leaves this one as it was"]
     pub fn frozen(&self, frozen: bool) -> Tensor {

@@ -1,17 +1,27 @@
-//! The tensor handle.
+//! The front end: the [`Tensor`] handle, and all that happens when an operation is applied to one.
 //!
 //! A tensor is a *root*, which has elements of its own, or a view of one. A root is a Rust number, a
 //! storage, or a value of an open trace.
+//!
+//! - [`trace`] appends each operation to the open trace's graph.
+//! - Outside a trace, [`deferred`] keeps it as a lazy value until data is read, and [`tape`] records
+//!   it for `backward`.
+//! - [`runner`] runs a traced graph on tensors, and [`pattern`] says which sizes a program serves.
+//! - [`tree`] takes users' structs apart, and `print` shows elements.
+//!
+//! This layer hands graphs to `program`, and knows nothing of the inside of a plan.
 
 mod data;
 pub(crate) mod deferred;
 mod device;
-mod fair;
+mod fair_mutex;
 mod handle;
 mod journal;
 mod lock;
 mod marks;
+pub(crate) mod pattern;
 mod print;
+pub(crate) mod runner;
 mod storage;
 pub(crate) mod tape;
 pub(crate) mod trace;
@@ -32,7 +42,7 @@ pub(crate) use data::checked_type;
 pub use data::{Elements, eval};
 pub(crate) use handle::WeakTensor;
 pub(crate) use journal::{transaction, untracked_writes};
-pub(crate) use lock::{Locked, exclusively};
+pub(crate) use lock::exclusively;
 pub(crate) use marks::Marks;
 pub(crate) use write::{Access, OVERLAPS};
 
@@ -70,20 +80,20 @@ pub struct Tensor {
     marks: Marks,
 }
 
-pub(crate) struct Node {
+pub(crate) struct TensorNode {
     ty: Type,
     source: Source,
     /// PyTorch's strides, unless they are row-major. They decide only what is a view of what.
     strides: Option<Box<Strides>>,
-    /// Those of the trace, if a size is dynamic.
+    /// The trace's symbols, if a size is dynamic.
     pub symbols: Option<Arc<Symbols>>,
     pub access: Access,
-    /// The composite operation that made it.
+    /// The user-level operation that made it: see [`trace::running_op`].
     maker: Option<u64>,
     /// For a root: see [`Tensor::is_unreached`].
     is_unreached: AtomicBool,
-    /// The trace for a cache that it was made in: see [`trace::survey`].
-    survey: u64,
+    /// The number of the cached trace that it was made in, or 0: see [`trace::with_environment`].
+    cached_trace: u64,
     /// For a root, the counts of its [handles](handle).
     claims: AtomicU64,
 }
@@ -97,17 +107,17 @@ pub(crate) enum Source {
     View(view::View),
 }
 
-impl Node {
-    pub fn new(ty: Type, source: Source) -> Node {
-        Node {
+impl TensorNode {
+    pub fn new(ty: Type, source: Source) -> TensorNode {
+        TensorNode {
             ty,
             source,
             strides: None,
             symbols: None,
             access: Access::Free,
-            maker: trace::composite(),
+            maker: trace::running_op(),
             is_unreached: AtomicBool::new(false),
-            survey: trace::current_survey(),
+            cached_trace: trace::cached_trace(),
             claims: AtomicU64::new(0),
         }
     }
@@ -123,18 +133,18 @@ impl Node {
         Tensor { node: handle::Handle::claim(Arc::new(self)), marks: Marks::default() }
     }
 
-    pub fn stored(variable: Variable) -> Node {
-        Node::new(variable.lazy.ty().clone(), Source::Stored(storage::Storage::new(variable)))
+    pub fn stored(variable: Variable) -> TensorNode {
+        Self::new(variable.lazy.ty().clone(), Source::Stored(storage::Storage::new(variable)))
     }
 
-    pub fn with_strides(self, own: Option<Strides>) -> Node {
+    pub fn with_strides(self, own: Option<Strides>) -> TensorNode {
         let own = own.filter(|own| *own != strides::row_major(&self.ty.shape));
-        Node { strides: own.map(Box::new), ..self }
+        TensorNode { strides: own.map(Box::new), ..self }
     }
 }
 
-impl From<Node> for Tensor {
-    fn from(node: Node) -> Tensor {
+impl From<TensorNode> for Tensor {
+    fn from(node: TensorNode) -> Tensor {
         let tensor = node.into_tensor();
         match tensor.source() {
             Source::Stored(_) => unread::watch(&tensor),
@@ -192,7 +202,7 @@ impl Tensor {
     }
 
     pub(crate) fn from_variable(variable: Variable) -> Tensor {
-        Node::stored(variable).into()
+        TensorNode::stored(variable).into()
     }
 
     /// A tensor of `array`, with its strides.
@@ -202,21 +212,22 @@ impl Tensor {
         // What is made in a trace is a constant of its program, wherever that runs.
         let lazy =
             if trace::is_open() { LazyValue::unplaced(array) } else { LazyValue::known(array) };
-        Node { access, ..Node::stored(lazy.into()) }.with_strides(strides).into_tensor()
+        TensorNode { access, ..TensorNode::stored(lazy.into()) }.with_strides(strides).into_tensor()
     }
 
     /// A new root with this tensor's strides, which holds `variable`.
     pub(crate) fn with_variable(&self, variable: Variable) -> Tensor {
         let access =
             if self.why_fixed() == Some(OVERLAPS) { Access::Fixed(OVERLAPS) } else { Access::Free };
-        let node = Node { access, strides: self.node.strides.clone(), ..Node::stored(variable) };
+        let strides = self.node.strides.clone();
+        let node = TensorNode { access, strides, ..TensorNode::stored(variable) };
         Tensor::from(node).with_marks(Marks { weak: false, ..self.marks })
     }
 
     /// `value` as a tensor of rank 0, rounded to `dtype`.
     pub(crate) fn number(value: Scalar, dtype: DType) -> Tensor {
-        let node = Node::new(Type::scalar(dtype), Source::Number(value.convert(dtype)));
-        Node { access: Access::Fixed("it is a Rust number"), ..node }.into()
+        let node = TensorNode::new(Type::scalar(dtype), Source::Number(value.convert(dtype)));
+        TensorNode { access: Access::Fixed("it is a Rust number"), ..node }.into()
     }
 
     /// The value, if this tensor was made from a Rust number.
@@ -252,14 +263,6 @@ impl Tensor {
             .map_or(Layout::RowMajor, |own| Layout::of(&numbers(&self.ty().shape), &numbers(own)))
     }
 
-    pub(crate) fn maker(&self) -> Option<u64> {
-        self.node.maker
-    }
-
-    pub(crate) fn survey(&self) -> u64 {
-        self.node.survey
-    }
-
     /// Gives this root of a trace that has ended a storage, which holds `lazy`.
     pub(crate) fn outlive_trace(&self, lazy: LazyValue) {
         if let Source::Traced(traced) = self.source() {
@@ -275,7 +278,7 @@ impl Tensor {
         self.seen_in(root)
     }
 
-    /// The same, as an operation takes it: off the tape under `no_grad`.
+    /// The present value as an operation takes it: off the tape under `no_grad`.
     pub(crate) fn operand(&self) -> Result<Variable> {
         let mut root = self.root_variable()?;
         if !Mode::current().records_grad || self.is_detached() {

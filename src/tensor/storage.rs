@@ -23,7 +23,7 @@ pub(crate) struct Storage {
     variable: Mutex<Variable>,
     pub(super) writer: WriterLock,
     pub(super) epoch: Epoch,
-    /// That of the variable, [`encoded`], so that asking waits for no lock.
+    /// The variable's placement, [`encoded`], so that asking waits for no lock.
     placement: AtomicUsize,
 }
 
@@ -84,6 +84,7 @@ impl Tensor {
     pub(super) fn stored(&self) -> Result<Option<Variable>> {
         let Some(storage) = self.storage() else { return Ok(None) };
         storage.writer.refuse_own_call()?;
+        // A thread may hold no ticket while it waits.
         let mut _ticket = None;
         loop {
             let variable = storage.variable();
@@ -136,7 +137,7 @@ impl Locked<'_> {
         Ok(())
     }
 
-    /// Gives each storage its new lazy value, all at one moment.
+    /// Gives each storage its new lazy value. No reader sees some of them without the others.
     pub fn commit<'a>(writes: impl IntoIterator<Item = (&'a Locked<'a>, LazyValue)>) {
         let mut guards = SmallVec::<[_; 16]>::new();
         for (locked, lazy) in writes {

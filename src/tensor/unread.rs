@@ -4,15 +4,12 @@
 //! each thread lists such results, and computes those that are still held after a while.
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::sync::Mutex;
 
+use super::handle::{WeakList, push_weak};
 use super::{Tensor, WeakTensor};
 use crate::runtime::lock;
-use crate::tensor::deferred::{LazyValue, MIN_WAIT_BYTES, Moment};
-
-/// The list is not searched for tensors that are gone until it is this long.
-const MIN_CAPACITY: usize = 64;
+use crate::tensor::deferred::{ClockTime, LazyValue, MIN_WAIT_BYTES};
 
 thread_local! {
     static WATCHED: RefCell<Watched> = RefCell::new(Watched::begin());
@@ -21,8 +18,8 @@ thread_local! {
 /// The results of threads that have ended, and a bound on the bytes that they pin.
 static ORPHANS: Mutex<(Vec<WeakTensor>, u64)> = Mutex::new((Vec::new(), 0));
 
-/// Oldest first.
-struct Watched(VecDeque<(WeakTensor, Moment)>);
+/// A thread's unread results, each with the time at which it was listed.
+struct Watched(WeakList<ClockTime>);
 
 impl Watched {
     /// A thread that begins to defer work first settles what others have left, if that is much.
@@ -33,7 +30,7 @@ impl Watched {
             drop(orphans);
             settle(&roots, |_| true);
         }
-        Watched(VecDeque::new())
+        Watched(WeakList::new())
     }
 }
 
@@ -43,7 +40,7 @@ impl Drop for Watched {
         if !self.0.is_empty() {
             let mut orphans = lock(&ORPHANS);
             orphans.0.extend(self.0.drain(..).map(|(root, _)| root));
-            orphans.1 += Moment::now().bytes().min(MIN_WAIT_BYTES);
+            orphans.1 += ClockTime::now().bytes().min(MIN_WAIT_BYTES);
         }
     }
 }
@@ -54,19 +51,15 @@ pub(super) fn watch(root: &Tensor) {
         return;
     }
     let overdue: Vec<_> = WATCHED.with_borrow_mut(|Watched(watched)| {
-        if watched.len() == watched.capacity() {
-            watched.retain(|(tensor, _)| tensor.is_alive());
-            watched.reserve(watched.len().max(MIN_CAPACITY));
-        }
-        watched.push_back((root.downgrade(), Moment::now()));
+        push_weak(watched, root, ClockTime::now());
         let overdue = std::iter::from_fn(|| watched.pop_front_if(|(_, since)| since.is_overdue()));
         overdue.map(|(root, _)| root).collect()
     });
     // A tensor that has been written since is listed again.
-    settle(&overdue, |lazy| lazy.waiting_since().is_none_or(Moment::is_overdue));
+    settle(&overdue, |lazy| lazy.waiting_since().is_none_or(ClockTime::is_overdue));
 }
 
-/// Makes each of `roots` whose value `is_due` cost about its own size.
+/// Computes or compacts each of `roots` whose value `is_due`, so that it pins about its own size.
 fn settle(roots: &[WeakTensor], is_due: impl Fn(&LazyValue) -> bool) {
     // The newest goes first, since its program also gives those that it was computed from.
     for root in roots.iter().rev().filter_map(WeakTensor::claimed) {
@@ -80,7 +73,7 @@ fn settle(roots: &[WeakTensor], is_due: impl Fn(&LazyValue) -> bool) {
         // Only an allocation can fail, and it will again when the result is read.
         let Ok(compact) = lazy.unpinned() else { continue };
         let mut variable = storage.variable();
-        // The tape knows a leaf's value by its lazy value.
+        // A leaf keeps its lazy value, since the tape tells its versions apart by their identity.
         if !variable.is_leaf() && variable.lazy.identity() == lazy.identity() {
             variable.lazy = compact;
         }

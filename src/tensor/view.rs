@@ -2,19 +2,20 @@
 
 use cranegrad_ir::{Op, Origin, Size, Type, strides};
 
-use super::{Node, Source, Tensor};
+use super::{Source, Tensor, TensorNode, pattern};
 use crate::error::{IrResult, Result};
 use crate::tensor::tape::{Variable, ViewNode};
 use crate::tensor::trace::{self, Mode};
 
 pub(crate) struct View {
-    /// Absent only while it is being dropped.
+    /// Absent only while the view is being dropped.
     base: Option<Tensor>,
     pub(super) root: Tensor,
     pub op: Op,
     pub origin: Option<Origin>,
-    /// Whether this view, or one between it and the root, is a `detach`; and a `broadcast`.
+    /// Whether this view, or one between it and the root, is a `detach`.
     pub(super) is_detached: bool,
+    /// Whether this view, or one between it and the root, is a `broadcast`.
     is_expanded: bool,
     pub on_tape: ViewNode,
     /// Whether it was taken in a trace.
@@ -29,12 +30,12 @@ impl View {
 
 impl Tensor {
     /// The view `op`. As in PyTorch, a reshape that strides cannot express is one of a copy. Within
-    /// a composite operation nothing can tell the difference, so strides are not even tracked.
+    /// a [`trace::op`] nothing can tell the difference, so strides are not even tracked.
     pub(crate) fn take_view(&self, op: Op) -> Result<Tensor> {
         let typing = op.infer(&[self.ty()]).lift()?;
         let ty = typing.results[0].clone();
         trace::require(typing.conditions, [&ty])?;
-        if trace::is_in_composite() {
+        if trace::is_in_op() {
             return Ok(self.new_view(op, ty, None));
         }
         let must_detach = !Mode::current().records_grad && op != Op::Detach && !self.is_detached();
@@ -46,8 +47,7 @@ impl Tensor {
     }
 
     fn new_view(&self, op: Op, ty: Type, strides: Option<strides::Strides>) -> Tensor {
-        let mut is_dynamic = self.node.symbols.is_some();
-        op.map_sizes(&mut |size| (is_dynamic |= size.as_const().is_none(), size.clone()).1);
+        let is_dynamic = self.node.symbols.is_some() || pattern::has_symbols(&op);
         let view = View {
             base: Some(self.unclaimed()),
             root: self.root().unclaimed(),
@@ -59,23 +59,20 @@ impl Tensor {
             is_traced: trace::is_open(),
         };
         let symbols = trace::current_symbols().filter(|_| is_dynamic);
-        Node { symbols, ..Node::new(ty, Source::View(view)) }.with_strides(strides).into()
+        let node = TensorNode { symbols, ..TensorNode::new(ty, Source::View(view)) };
+        node.with_strides(strides).into()
     }
 
     /// The strides that PyTorch would give this tensor, whatever its layout in memory is.
     pub(crate) fn strides(&self) -> strides::Strides {
-        self.node
-            .strides
-            .as_deref()
-            .cloned()
-            .unwrap_or_else(|| strides::row_major(&self.ty().shape))
+        self.own_strides().cloned().unwrap_or_else(|| strides::row_major(&self.ty().shape))
     }
 
     /// The strides of the view `op` of this tensor, if it has any.
     pub(crate) fn view_strides(&self, op: &Op) -> Option<strides::Strides> {
         let (shape, own) = (&self.ty().shape, self.strides());
         if let Op::PermuteBlocks(_) = op {
-            // It has none, but must stay a view. These say what matters: it is not contiguous.
+            // This view has no strides, but must not be copied. Doubled ones show that it is not contiguous.
             return Some(own.iter().map(|stride| stride * 2).collect());
         }
         strides::of_view(op, shape, &own, &Size::eq)
@@ -90,9 +87,7 @@ impl Tensor {
     }
 
     pub(crate) fn is_row_major(&self) -> bool {
-        self.node
-            .strides
-            .as_deref()
+        self.own_strides()
             .is_none_or(|own| strides::is_row_major(&self.ty().shape, own, &trace::assume_equal))
     }
 
@@ -132,7 +127,7 @@ impl Tensor {
             .try_fold(root, |x, view| x.view(&view.origin, &view.op, &view.on_tape))
     }
 
-    /// The same views of another root, with each of their sizes passed through `size`.
+    /// This tensor's views, taken of another root, with each of their sizes passed through `size`.
     pub(crate) fn retaken(
         &self,
         root: Tensor,
@@ -146,7 +141,7 @@ impl Tensor {
 impl Drop for View {
     fn drop(&mut self) {
         let mut base = self.base.take();
-        while let Some(Node { source: Source::View(mut view), .. }) =
+        while let Some(TensorNode { source: Source::View(mut view), .. }) =
             base.and_then(|x| x.node.into_inner())
         {
             base = view.base.take();

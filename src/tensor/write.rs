@@ -10,9 +10,9 @@ use crate::tensor::trace::{self, Mode};
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
     Free,
-    /// It is being differentiated by: only under `no_grad`, through `detach`, or in a backward.
+    /// A leaf that needs a gradient: it may be written only under `no_grad`, through `detach`, or in a backward.
     Leaf,
-    /// Never, for this reason.
+    /// The tensor may never be written, for this reason.
     Fixed(&'static str),
 }
 
@@ -55,28 +55,28 @@ impl Tensor {
 
     fn writing_mode(&self) -> Result<Mode> {
         let mode = Mode::current();
-        let is_leaf = match self.access()? {
-            Access::Fixed(reason) => {
-                return Err(error!(Alias, "the tensor cannot be written: {reason}"));
-            }
-            access => access == Access::Leaf,
-        };
-        let is_allowed = !is_leaf || !mode.records_grad || mode.in_backward;
+        let access = self.access()?;
+        if let Access::Fixed(reason) = access {
+            return Err(error!(Alias, "the tensor cannot be written: {reason}"));
+        }
+        let is_leaf = access == Access::Leaf;
         ensure!(
-            is_allowed,
+            !is_leaf || !mode.records_grad || mode.in_backward,
             Alias,
             "a leaf that requires a gradient can be written only under `no_grad`"
         );
         Ok(Mode { records_grad: mode.records_grad && !is_leaf, ..mode })
     }
 
-    /// As [`Tensor::write`], for a write that was allowed when it was traced.
+    /// Overwrites this tensor without checking access, for a write that was allowed when it was traced.
     pub(crate) fn write_back(&self, values: &Tensor) -> Result<()> {
         if trace::is_open() {
             return trace::apply_all(Op::Write, &[self, values]).map(drop);
         }
         let (mut views, values) = (self.view_ops(), values.operand()?);
-        views.extend((!Mode::current().records_grad).then_some(Op::Detach));
+        if !Mode::current().records_grad {
+            views.push(Op::Detach);
+        }
         let no_storage = || error!(Alias, "the tensor has no storage to write to");
         self.lock()?.ok_or_else(no_storage)?.write(&trace::origin(), views, values)
     }

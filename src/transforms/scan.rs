@@ -62,7 +62,7 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
 }
 
 /// Whether the `first` carry has to become more like the `next`, so that one trace serves every step.
-/// It only ever loses a mark or widens its kind, so this ends.
+/// A carry only ever loses a mark or widens its kind, so retracing ends.
 fn yields(first: &Tensor, next: &Tensor) -> bool {
     (first.is_frozen() && !next.is_frozen()) || takes_dtype(first, next)
 }

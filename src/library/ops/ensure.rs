@@ -42,7 +42,7 @@ impl Tensor {
     pub(crate) fn ensure_within(&self, range: RangeInclusive<f64>, fault: &str) -> Result<()> {
         match self.as_number() {
             Some(number) if range.contains(&number.to_f64()) => Ok(()),
-            Some(number) => Err(error!(Argument, "{}", fault.replace("{}", &number.to_string()))),
+            Some(number) => Err(error!(Argument, "{}", Op::fault_showing(fault, number))),
             None => check(fault, Some(self), || {
                 let wide = self.to(DType::F64)?;
                 wide.ge(*range.start())?.logical_and(wide.le(*range.end())?)
@@ -94,7 +94,7 @@ pub(super) fn check(
         let operands: Vec<_> = [&holds].into_iter().chain(shown).collect();
         Ok(apply_all(Op::Check(fault.into()), &operands)?.remove(0))
     };
-    // As part of the running operation, it would change the strides of that one's result.
+    // As part of the running operation, the check would change the strides of that operation's result.
     as_user(|| op(name, [], checked)).map(|_: Tensor| ())
 }
 

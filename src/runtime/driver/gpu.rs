@@ -13,14 +13,14 @@ const MAX_MODULES: usize = 1024;
 
 static OPEN: Mutex<Vec<&'static Gpu>> = Mutex::new(Vec::new());
 
-/// It stays open until the process ends.
+/// An open GPU. It stays open until the process ends.
 pub(crate) struct Gpu {
     pub device: Device,
     pub driver: Box<dyn Driver>,
-    modules: Cache<Module>,
+    modules: Cache<CachedModule>,
 }
 
-struct Module {
+struct CachedModule {
     ptx: String,
     entry: String,
     function: Arc<dyn Function>,
@@ -39,14 +39,13 @@ impl Gpu {
 
     /// The kernel `entry` of `ptx`, which is compiled only if it is new.
     pub fn function(&self, ptx: &str, entry: &str) -> Result<Arc<dyn Function>> {
-        let is_same = |module: &Module| (module.ptx == ptx && module.entry == entry).then_some(());
-        if let Some((module, ())) = self.modules.find(is_same) {
-            return Ok(module.function.clone());
-        }
-        let function = self.driver.load(ptx, entry)?.into();
-        tracing::debug!(device = %self.device, entry, bytes = ptx.len(), "loaded a module");
-        let module = self.modules.insert(Module { ptx: ptx.into(), entry: entry.into(), function });
-        Ok(module.function.clone())
+        let is_same = |module: &CachedModule| module.ptx == ptx && module.entry == entry;
+        let load = || {
+            let function = self.driver.load(ptx, entry)?.into();
+            tracing::debug!(device = %self.device, entry, bytes = ptx.len(), "loaded a module");
+            Ok(CachedModule { ptx: ptx.into(), entry: entry.into(), function })
+        };
+        Ok(self.modules.find_or_insert(is_same, load)?.function.clone())
     }
 }
 
@@ -82,7 +81,7 @@ fn add(open: &mut Vec<&'static Gpu>, device: Device, driver: Box<dyn Driver>) ->
 
 #[cfg(feature = "cuda")]
 fn connect(ordinal: usize) -> Result<Box<dyn Driver>> {
-    Ok(Box::new(super::nvidia::Context::open(ordinal)?))
+    Ok(Box::new(super::nvidia::PrimaryContext::open(ordinal)?))
 }
 
 #[cfg(not(feature = "cuda"))]

@@ -17,42 +17,42 @@ use crate::runtime::device::Architecture;
 /// Memory by address, and modules.
 ///
 /// # Safety
-/// Each method must do what it says, and touch no host memory but what it is given.
+/// Each method must do what it says, and touch no CPU memory but what it is given.
 pub unsafe trait Driver: Send + Sync {
-    /// The latest that the device can run.
+    /// The latest architecture that the device can run.
     fn architecture(&self) -> Architecture;
 
-    /// The address of at least one byte, aligned to 256.
+    /// Allocates at least one byte, aligned to 256, and gives the address.
     fn allocate(&self, bytes: usize) -> Result<u64>;
 
     /// Frees an allocation, once the work that has been started is done.
     ///
     /// # Safety
-    /// It must not be used again.
+    /// The allocation must not be used again.
     unsafe fn free(&self, address: u64);
 
-    /// Copies from the host.
+    /// Copies from CPU memory.
     ///
     /// # Safety
-    /// Here and below, each range must lie in one allocation, and what is written must be free to change.
+    /// Each range must lie in one allocation, and what is written must be free to change.
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()>;
 
-    /// Copies to the host, once the work that has been started is done.
+    /// Copies to CPU memory, once the work that has been started is done.
     ///
     /// # Safety
-    /// As for [`Driver::upload`].
+    /// Each range must lie in one allocation, and what is written must be free to change.
     unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()>;
 
     /// Copies between ranges that do not overlap.
     ///
     /// # Safety
-    /// As for [`Driver::upload`].
+    /// Each range must lie in one allocation, and what is written must be free to change.
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
 
     /// Sets a range to zero.
     ///
     /// # Safety
-    /// As for [`Driver::upload`].
+    /// Each range must lie in one allocation, and what is written must be free to change.
     unsafe fn clear(&self, to: u64, bytes: usize) -> Result<()>;
 
     /// Says that a range will be written before it is next read, which a simulator can check.
@@ -80,9 +80,9 @@ pub trait Function: Send + Sync {
 pub struct Shape {
     /// How many blocks there are.
     pub grid: [u32; 3],
-    /// How many threads each has.
+    /// How many threads each block has.
     pub block: [u32; 3],
-    /// How much dynamic shared memory each has.
+    /// How much dynamic shared memory each block has.
     pub shared_bytes: u32,
 }
 

@@ -19,28 +19,28 @@ const LOG_BYTES: usize = 4096;
 
 /// A primary context. It is never released.
 #[derive(Clone, Copy)]
-pub(super) struct Context {
+pub(super) struct PrimaryContext {
     handle: sys::CUcontext,
     architecture: Architecture,
 }
 
 struct Module {
-    context: Context,
+    context: PrimaryContext,
     handle: sys::CUmodule,
     function: sys::CUfunction,
 }
 
 // SAFETY: the driver's handles are valid on any thread, and its calls are thread-safe.
-unsafe impl Send for Context {}
-// SAFETY: as above.
-unsafe impl Sync for Context {}
-// SAFETY: as above.
+unsafe impl Send for PrimaryContext {}
+// SAFETY: the driver's calls are thread-safe.
+unsafe impl Sync for PrimaryContext {}
+// SAFETY: the driver's handles are valid on any thread.
 unsafe impl Send for Module {}
-// SAFETY: as above.
+// SAFETY: the driver's calls are thread-safe.
 unsafe impl Sync for Module {}
 
-impl Context {
-    pub fn open(ordinal: usize) -> Result<Context> {
+impl PrimaryContext {
+    pub fn open(ordinal: usize) -> Result<PrimaryContext> {
         let absent =
             |cause: &dyn std::fmt::Display| error!(Device, "there is no cuda:{ordinal}: {cause}");
         // SAFETY: this loads NVIDIA's library, as any user of CUDA does. Other calls would panic without it.
@@ -65,9 +65,9 @@ impl Context {
                 "cuda:{ordinal} has compute capability {major}.{minor}, and 7.5 is needed"
             )
         })?;
-        // SAFETY: as above.
+        // SAFETY: the driver has just given this device.
         let handle = unsafe { result::primary_ctx::retain(device) }.map_err(failure)?;
-        Ok(Context { handle, architecture })
+        Ok(PrimaryContext { handle, architecture })
     }
 
     /// Runs `call` in this context, and leaves the thread in the one that it had.
@@ -82,7 +82,7 @@ impl Context {
 }
 
 // SAFETY: each method is the driver's call of that meaning.
-unsafe impl Driver for Context {
+unsafe impl Driver for PrimaryContext {
     fn architecture(&self) -> Architecture {
         self.architecture
     }
@@ -154,7 +154,7 @@ unsafe impl Driver for Context {
 
 impl Function for Module {
     unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()> {
-        // The driver reads as many bytes as a parameter has, and hosts of CUDA are little-endian.
+        // The driver reads as many bytes as a parameter has, and every CPU that runs CUDA is little-endian.
         let mut words: SmallVec<[u64; 32]> = arguments.iter().map(|own| own.bits()).collect();
         let mut pointers: SmallVec<[*mut c_void; 32]> =
             words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();

@@ -39,6 +39,14 @@ impl Array {
         Array { buffer, dtype, strides: row_major_strides(&dims), dims, offset: 0 }
     }
 
+    /// An array with these `strides`, from the start of `buffer`.
+    ///
+    /// # Safety
+    /// Before the array is read, each of its positions must be a valid element in `buffer`.
+    pub(super) unsafe fn strided(buffer: Buffer, dtype: DType, dims: Dims, strides: Dims) -> Array {
+        Array { buffer: Arc::new(buffer), dtype, dims, strides, offset: 0 }
+    }
+
     /// A row-major array whose element `n` has the bits `bits(n)`. The dims must be a legal shape.
     pub fn from_fn(dtype: DType, dims: &[usize], bits: impl Fn(usize) -> u64) -> Result<Array> {
         let count = dims.iter().product::<usize>();
@@ -127,12 +135,12 @@ impl Array {
         self.dims.iter().product()
     }
 
-    /// What its elements take, if none repeats.
+    /// The bytes that its elements take, if none repeats.
     pub fn bytes(&self) -> usize {
         self.numel() * self.dtype.bytes()
     }
 
-    /// The address of the first element. It panics unless that is on the host.
+    /// The address of the first element. It panics if the array is on a GPU.
     pub fn as_ptr(&self) -> *const u8 {
         self.buffer.as_ptr().wrapping_add(self.offset_bytes())
     }
@@ -156,7 +164,7 @@ impl Array {
     /// The elements from the first to the last, with whatever lies between them.
     ///
     /// # Panics
-    /// Unless `T` is the dtype, and the array is on the host.
+    /// Unless `T` is the dtype, and the array is in CPU memory.
     pub fn span<T: Element>(&self) -> &[T] {
         assert_eq!(T::DTYPE, self.dtype);
         if self.dims.contains(&0) {
@@ -169,12 +177,11 @@ impl Array {
 
     /// The length of the [span](Array::span).
     fn span_len(&self) -> usize {
-        let reach = |(size, stride): (&usize, &usize)| (size - 1) * stride;
         if self.dims.contains(&0) {
-            0
-        } else {
-            1 + self.dims.iter().zip(&self.strides).map(reach).sum::<usize>()
+            return 0;
         }
+        let reach = |(size, stride): (&usize, &usize)| (size - 1) * stride;
+        1 + self.dims.iter().zip(&self.strides).map(reach).sum::<usize>()
     }
 
     pub fn span_bytes(&self) -> usize {
@@ -194,18 +201,14 @@ impl Array {
             _ => (count, 1, &[][..]),
         };
         for row in 0..count.checked_div(len).unwrap_or(0) {
-            let (mut rest, mut first) = (row, 0);
-            for (size, stride) in outer.iter().zip(&self.strides).rev() {
-                first += rest % size * stride;
-                rest /= size;
-            }
+            let first = offset_in(outer, &self.strides, row);
             // SAFETY: each offset is that of a position within the dims.
             elements.extend((0..len).map(|i| convert(unsafe { self.bits(first + i * stride) })));
         }
         Ok(elements)
     }
 
-    /// The bits of element `number`, counted in row-major order. The array must be on the host.
+    /// The bits of element `number`, counted in row-major order. The array must be in CPU memory.
     pub fn element(&self, number: usize) -> u64 {
         assert!(number < self.numel(), "there is no such element");
         // SAFETY: the element is within the dims.
@@ -213,13 +216,8 @@ impl Array {
     }
 
     /// How far element `number`, counted in row-major order, is from the first.
-    pub(super) fn offset_of(&self, mut number: usize) -> usize {
-        let term = |(size, stride): (&usize, &usize)| {
-            let coordinate = number % size;
-            number /= size;
-            coordinate * stride
-        };
-        self.dims.iter().zip(&self.strides).rev().map(term).sum()
+    pub(super) fn offset_of(&self, number: usize) -> usize {
+        offset_in(&self.dims, &self.strides, number)
     }
 
     /// # Safety
@@ -295,7 +293,7 @@ impl Array {
         self.with(self.dims[1..].into(), self.strides[1..].into(), number * self.strides[0])
     }
 
-    /// The same elements with other dims, if they are in row-major order and as many.
+    /// This array's elements with other dims, if they are in row-major order and as many.
     pub fn reshaped(&self, dims: Dims) -> Option<Array> {
         let fits = self.is_row_major() && dims.iter().product::<usize>() == self.numel();
         fits.then(|| self.with(dims.clone(), row_major_strides(&dims), 0))
@@ -309,10 +307,10 @@ impl Array {
         self.with(dims, strides, offset)
     }
 
-    /// The same layout, `offset` elements further on.
+    /// This array, moved `offset` elements further on.
     ///
     /// # Safety
-    /// As for [`Array::rearranged`].
+    /// The moved elements must all be in the buffer's initialised start.
     pub unsafe fn shifted(self, offset: usize) -> Array {
         Array { offset: self.offset + offset, ..self }
     }
@@ -320,6 +318,17 @@ impl Array {
     fn with(&self, dims: Dims, strides: Dims, offset: usize) -> Array {
         Array { dims, strides, offset: self.offset + offset, ..self.clone() }
     }
+}
+
+/// The offset of position `number` of `dims`, counted in row-major order.
+#[inline]
+fn offset_in(dims: &[usize], strides: &[usize], mut number: usize) -> usize {
+    let mut offset = 0;
+    for (size, stride) in dims.iter().zip(strides).rev() {
+        offset += number % size * stride;
+        number /= size;
+    }
+    offset
 }
 
 fn row_major_strides(dims: &[usize]) -> Dims {

@@ -14,28 +14,20 @@ impl Array {
     /// The elements at `first + Σ position[d] * strides[d]`. The dims must be a legal shape.
     ///
     /// # Safety
-    /// They must be valid and aligned, and nothing else may change them while the array or a clone exists.
+    /// The elements must be valid and aligned, and must not change while the array or a clone exists.
     pub unsafe fn borrowed(first: *const u8, dtype: DType, dims: Dims, strides: Dims) -> Array {
-        let buffer = Arc::new(Buffer::borrowed(first.cast_mut(), false));
         // SAFETY: by the caller's promise.
-        unsafe {
-            Array::from_buffer(buffer, dtype, Dims::from_elem(0, 1)).rearranged(dims, strides, 0)
-        }
+        unsafe { Array::strided(Buffer::borrowed(first.cast_mut(), false), dtype, dims, strides) }
     }
 
     /// A vector of `len` elements from `first` on, for a run to put a result in.
     ///
     /// # Safety
-    /// They must be valid and aligned, and nothing else may use them while the array or a clone exists.
+    /// The elements must be valid and aligned, and have no other user while the array or a clone exists.
     pub unsafe fn writable(first: *mut u8, dtype: DType, len: usize) -> Array {
+        let buffer = Arc::new(Buffer::borrowed(first, true));
         // SAFETY: by the caller's promise. Nothing reads it before the run that writes it is over.
-        unsafe {
-            Array::from_buffer(
-                Arc::new(Buffer::borrowed(first, true)),
-                dtype,
-                Dims::from_elem(len, 1),
-            )
-        }
+        unsafe { Array::from_buffer(buffer, dtype, Dims::from_elem(len, 1)) }
     }
 
     pub fn is_borrowed(&self) -> bool {
@@ -44,13 +36,14 @@ impl Array {
 
     /// This array if it may be kept, and otherwise a row-major copy.
     pub fn owned(&self) -> Result<Array> {
-        match () {
-            _ if !self.is_borrowed() => Ok(self.clone()),
-            _ if self.is_row_major() => self.copied(None),
-            _ => self
-                .collect(|bits| bits)
-                .and_then(|bits| Array::from_fn(self.dtype(), self.dims(), |n| bits[n])),
+        if !self.is_borrowed() {
+            return Ok(self.clone());
         }
+        if self.is_row_major() {
+            return self.copied(None);
+        }
+        let bits = self.collect(|bits| bits)?;
+        Array::from_fn(self.dtype(), self.dims(), |n| bits[n])
     }
 
     /// The buffer of this array, if it is [writable](Array::writable) and is so many `bytes` of `dtype`.

@@ -1,27 +1,27 @@
-//! Aligned blocks of memory, on the host or on a GPU, recycled through pools.
+//! Aligned blocks of memory, on the CPU or on a GPU, recycled through pools.
 //!
 //! A system allocator hands large blocks back to the kernel, so a step that allocates its results
 //! afresh pays a page fault for every 4 KiB of them, which costs more than computing them.
 
 use super::Array;
-use super::cpu::HostBlock;
+use super::cpu::CpuBlock;
+use super::gpu::{self, GpuBlock};
 use super::pool::{Block, Pool};
-use super::remote::{self, RemoteBlock};
 use crate::error::Result;
 use crate::runtime::driver::Gpu;
 
 /// Below this size, the system allocator recycles well enough.
 const POOLED_BYTES: usize = 32 << 10;
 
-static POOL: Pool<HostBlock> = Pool::new();
+static POOL: Pool<CpuBlock> = Pool::new();
 
 /// Uninitialised memory that is owned alone, or memory that a host has lent.
 pub(crate) struct Buffer(Memory);
 
 enum Memory {
-    Host(HostBlock),
-    Remote(RemoteBlock),
-    /// A host's, at this exposed address.
+    Cpu(CpuBlock),
+    Gpu(GpuBlock),
+    /// A host's memory, at this exposed address.
     Borrowed {
         start: usize,
         is_writable: bool,
@@ -30,17 +30,17 @@ enum Memory {
 }
 
 impl Buffer {
-    /// At least `bytes` bytes of the host's.
+    /// At least `bytes` bytes of CPU memory.
     pub fn new(bytes: usize) -> Result<Buffer> {
         Buffer::on(None, bytes)
     }
 
-    /// The same on `gpu`, if there is one.
+    /// At least `bytes` bytes on `gpu`, or else of CPU memory.
     pub fn on(gpu: Option<&'static Gpu>, bytes: usize) -> Result<Buffer> {
         Buffer::obtain(gpu, bytes, false)
     }
 
-    /// The same, for the length of one call. Any idle block will do, and however small, it is kept.
+    /// Memory for the length of one call. Any idle block will do, and however small, it is kept.
     pub fn transient(gpu: Option<&'static Gpu>, bytes: usize) -> Result<Buffer> {
         Buffer::obtain(gpu, bytes, true)
     }
@@ -50,10 +50,10 @@ impl Buffer {
             counters.allocated_bytes = counters.allocated_bytes.saturating_add(bytes as u64)
         });
         Ok(Buffer(match gpu {
-            Some(gpu) => Memory::Remote(RemoteBlock::obtain(gpu, bytes, is_transient)?),
-            None if bytes < POOLED_BYTES && !is_transient => Memory::Host(HostBlock::new(bytes)?),
+            Some(gpu) => Memory::Gpu(GpuBlock::obtain(gpu, bytes, is_transient)?),
+            None if bytes < POOLED_BYTES && !is_transient => Memory::Cpu(CpuBlock::new(bytes)?),
             None => {
-                Memory::Host(POOL.obtain(bytes.max(POOLED_BYTES), is_transient, HostBlock::new)?)
+                Memory::Cpu(POOL.obtain(bytes.max(POOLED_BYTES), is_transient, CpuBlock::new)?)
             }
         }))
     }
@@ -66,8 +66,8 @@ impl Buffer {
     /// How much memory dropping it would free.
     pub(super) fn bytes(&self) -> usize {
         match &self.0 {
-            Memory::Host(block) => block.bytes(),
-            Memory::Remote(block) => block.bytes(),
+            Memory::Cpu(block) => block.bytes(),
+            Memory::Gpu(block) => block.bytes(),
             Memory::Borrowed { .. } | Memory::Dropped => 0,
         }
     }
@@ -84,10 +84,10 @@ impl Buffer {
     /// The first byte. Unless it is borrowed, it is aligned for every dtype.
     ///
     /// # Panics
-    /// If it is not the host's. So no host code can come to dereference a GPU's address.
+    /// If the buffer is on a GPU. So no CPU code can come to dereference a GPU's address.
     pub fn as_ptr(&self) -> *mut u8 {
         match &self.0 {
-            Memory::Host(block) => block.start.as_ptr(),
+            Memory::Cpu(block) => block.start.as_ptr(),
             Memory::Borrowed { start, .. } => std::ptr::with_exposed_provenance_mut(*start),
             _ => panic!("the buffer is on a GPU"),
         }
@@ -95,7 +95,7 @@ impl Buffer {
 
     /// The GPU that it is on, if it is on one, and its address there.
     pub fn remote(&self) -> Option<(&'static Gpu, u64)> {
-        if let Memory::Remote(block) = &self.0 { Some((block.gpu, block.address)) } else { None }
+        if let Memory::Gpu(block) = &self.0 { Some((block.gpu, block.address)) } else { None }
     }
 }
 
@@ -118,8 +118,8 @@ impl Array {
 impl Drop for Buffer {
     fn drop(&mut self) {
         match std::mem::replace(&mut self.0, Memory::Dropped) {
-            Memory::Host(block) if block.bytes() >= POOLED_BYTES => POOL.give_back(block),
-            Memory::Remote(block) => block.give_back(),
+            Memory::Cpu(block) if block.bytes() >= POOLED_BYTES => POOL.give_back(block),
+            Memory::Gpu(block) => block.give_back(),
             _ => {}
         }
     }
@@ -131,5 +131,5 @@ impl Drop for Buffer {
 /// once, so that the next step finds them ready.
 pub fn release_memory() {
     POOL.release();
-    remote::release();
+    gpu::release();
 }

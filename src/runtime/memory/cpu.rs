@@ -1,4 +1,4 @@
-//! Allocations in the host's memory.
+//! Allocations in CPU memory.
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
@@ -9,29 +9,29 @@ use crate::error::{Result, error};
 /// A cache line, so that threads which write neighbouring buffers share none.
 const ALIGNMENT: usize = 64;
 
-pub(super) struct HostBlock {
+pub(super) struct CpuBlock {
     pub start: NonNull<u8>,
     layout: Layout,
 }
 
 // SAFETY: a block owns its memory, and only gives out a raw pointer to it.
-unsafe impl Send for HostBlock {}
-// SAFETY: as above; whoever dereferences the pointer answers for the access.
-unsafe impl Sync for HostBlock {}
+unsafe impl Send for CpuBlock {}
+// SAFETY: a block only gives out a raw pointer, and whoever dereferences that answers for the access.
+unsafe impl Sync for CpuBlock {}
 
-impl HostBlock {
-    pub fn new(bytes: usize) -> Result<HostBlock> {
+impl CpuBlock {
+    pub fn new(bytes: usize) -> Result<CpuBlock> {
         let refused = || error!(OutOfMemory, "cannot allocate {bytes} bytes");
         let layout = Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| refused())?;
         // SAFETY: the layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refused)?;
         #[cfg(target_os = "linux")]
         advise_huge_pages(start.as_ptr(), bytes);
-        Ok(HostBlock { start, layout })
+        Ok(CpuBlock { start, layout })
     }
 }
 
-impl Block for HostBlock {
+impl Block for CpuBlock {
     fn bytes(&self) -> usize {
         self.layout.size()
     }
@@ -50,7 +50,7 @@ fn advise_huge_pages(start: *mut u8, bytes: usize) {
     }
 }
 
-impl Drop for HostBlock {
+impl Drop for CpuBlock {
     fn drop(&mut self) {
         // SAFETY: `new` allocated `start` with this layout, and nothing else frees it.
         unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }

@@ -7,6 +7,8 @@ use cranegrad_ir::Size;
 use cranegrad_ir::strides::Strides;
 use smallvec::SmallVec;
 
+use super::Array;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Layout {
     RowMajor,
@@ -17,7 +19,7 @@ pub(crate) enum Layout {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Stride {
     Zero,
-    /// It steps just over the dim before it, or over one element.
+    /// The dim steps just over the one before it, or over one element.
     Dense,
     /// Known only at run time.
     Free,
@@ -43,7 +45,7 @@ impl Layout {
         Layout::Strided(order.into_iter().map(classify).collect())
     }
 
-    /// Whether code for this layout reads such an array rightly.
+    /// Whether code for this layout reads an array of these `dims` and `strides` rightly.
     pub fn fits(&self, dims: &[usize], strides: &[usize]) -> bool {
         let Layout::Strided(order) = self else { return is_row_major(dims, strides) };
         let mut span = 1_usize;
@@ -58,6 +60,11 @@ impl Layout {
             size == 1 || stride == actual
         };
         order.len() == dims.len() && (dims.contains(&0) || order.iter().all(agrees))
+    }
+
+    /// The position of the first of `arrays` that code for `layouts` cannot read.
+    pub fn misfit(layouts: &[Layout], arrays: &[Array]) -> Option<usize> {
+        arrays.iter().zip(layouts).position(|(array, layout)| !array.fits(layout))
     }
 
     /// The dims whose strides are free, in the order in which [`Layout::strides`] asks for them.

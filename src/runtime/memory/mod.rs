@@ -5,11 +5,11 @@ mod borrowed;
 mod buffer;
 mod cpu;
 mod element;
+mod gpu;
 mod layout;
 mod patch;
 mod poison;
 mod pool;
-mod remote;
 mod reuse;
 mod transfer;
 

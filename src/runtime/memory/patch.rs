@@ -8,7 +8,7 @@ use crate::runtime::workers::in_parallel;
 
 /// About how many bytes are worth a task.
 const TASK_BYTES: usize = 256 << 10;
-/// How many rows ahead to ask for.
+/// How many rows ahead to prefetch.
 const LOOKAHEAD: usize = 16;
 
 /// Rows of an array, by their strictly increasing positions along dim 0.
@@ -45,7 +45,7 @@ impl Patch {
         [self.rows, self.values]
     }
 
-    /// The same, for a patch that is still needed.
+    /// The positions and the values, borrowed.
     pub fn arrays(&self) -> [&Array; 2] {
         [&self.rows, &self.values]
     }
@@ -60,13 +60,12 @@ impl Patch {
         }
         let (width, mut rest, mut skipped) = (values.len() / rows.len(), base.bytes_mut()?, 0);
         let per_task = TASK_BYTES.div_ceil(width);
-        let tasks =
-            rows.chunks(per_task).zip(values.chunks_mut(per_task * width)).map(|(rows, values)| {
-                let first = std::mem::replace(&mut skipped, rows[rows.len() - 1] as usize + 1);
-                let own =
-                    rest.split_off_mut(..(skipped - first) * width).expect("the rows were checked");
-                (rows, values, first, own)
-            });
+        let parts = rows.chunks(per_task).zip(values.chunks_mut(per_task * width));
+        let tasks = parts.map(|(rows, values)| {
+            let first = std::mem::replace(&mut skipped, rows[rows.len() - 1] as usize + 1);
+            let own = rest.split_off_mut(..(skipped - first) * width);
+            (rows, values, first, own.expect("the rows were checked"))
+        });
         in_parallel(tasks, |(rows, values, first, own)| {
             let start = |row: &i64| (*row as usize - first) * width;
             for (number, values) in values.chunks_mut(width).enumerate() {

@@ -1,11 +1,9 @@
 //! Arrays between margins of poison, for checked runs.
 
-use std::sync::Arc;
-
-use super::{Array, Buffer, Dims};
+use super::{Array, Buffer};
 use crate::error::Result;
 
-/// In every float dtype it makes a NaN, and in every signed integer -1, which is no index.
+/// In every float dtype this byte makes a NaN, and in every signed integer -1, which is no index.
 pub(crate) const POISON: u8 = 0xff;
 
 impl Array {
@@ -19,8 +17,8 @@ impl Array {
         *self = unsafe {
             buffer.as_ptr().write_bytes(POISON, bytes + 2 * margin);
             buffer.as_ptr().add(margin).copy_from_nonoverlapping(self.as_ptr(), bytes);
-            let start = Array::from_buffer(Arc::new(buffer), dtype, Dims::from_elem(0, 1));
-            start.rearranged(self.dims().into(), self.strides().into(), margin / dtype.bytes())
+            let start = Array::strided(buffer, dtype, self.dims().into(), self.strides().into());
+            start.shifted(margin / dtype.bytes())
         };
         Ok(bytes)
     }

@@ -11,10 +11,10 @@ pub(super) trait Block {
     fn bytes(&self) -> usize;
 }
 
-/// It keeps no more idle than was ever in use at once.
-pub(super) struct Pool<B>(Mutex<State<B>>);
+/// A pool keeps no more bytes idle than were ever in use at once.
+pub(super) struct Pool<B>(Mutex<Ledger<B>>);
 
-struct State<B> {
+struct Ledger<B> {
     /// Oldest first.
     idle: VecDeque<B>,
     idle_bytes: usize,
@@ -24,12 +24,8 @@ struct State<B> {
 
 impl<B: Block> Pool<B> {
     pub const fn new() -> Self {
-        Pool(Mutex::new(State {
-            idle: VecDeque::new(),
-            idle_bytes: 0,
-            live_bytes: 0,
-            peak_bytes: 0,
-        }))
+        let state = Ledger { idle: VecDeque::new(), idle_bytes: 0, live_bytes: 0, peak_bytes: 0 };
+        Pool(Mutex::new(state))
     }
 
     /// A block of at least `bytes`, which are at least 64. If it `is_transient`, any larger one will do.
@@ -73,8 +69,8 @@ impl<B: Block> Pool<B> {
     }
 }
 
-impl<B: Block> State<B> {
-    /// The smallest idle block of such a size. Of those, the newest is the likeliest to be in cache.
+impl<B: Block> Ledger<B> {
+    /// The smallest idle block of `least` to `most` bytes. The newest wins a tie, as it may be in cache.
     fn take(&mut self, least: usize, most: usize) -> Option<B> {
         let fits = |(_, block): &(usize, &B)| (least..=most).contains(&block.bytes());
         let newest_first = self.idle.iter().enumerate().rev();

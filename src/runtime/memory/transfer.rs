@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranegrad_ir::DType;
 
-use super::{Array, Buffer, Dims};
+use super::{Array, Buffer};
 use crate::error::Result;
 use crate::runtime::device::Device;
 use crate::runtime::driver::{Argument, Gpu};
@@ -50,13 +50,13 @@ impl Array {
 
     /// A copy with the same strides, in a buffer of its own.
     pub fn copied(&self, gpu: Option<&'static Gpu>) -> Result<Array> {
-        let buffer = Arc::new(Buffer::on(gpu, self.span_bytes())?);
+        let buffer = Buffer::on(gpu, self.span_bytes())?;
         // SAFETY: the new buffer has room for the span and is unshared. Once that is copied into it,
         // it holds each position of the new array.
         unsafe {
-            let start = Array::from_buffer(buffer, self.dtype(), Dims::from_elem(0, 1));
-            self.copy_span_to(&start)?;
-            Ok(start.rearranged(self.dims().into(), self.strides().into(), 0))
+            let (dims, strides) = (self.dims().into(), self.strides().into());
+            let copy = Array::strided(buffer, self.dtype(), dims, strides);
+            self.copy_span_to(&copy).map(|()| copy)
         }
     }
 
@@ -66,7 +66,7 @@ impl Array {
     pub(super) unsafe fn copy_span_to(&self, target: &Array) -> Result<()> {
         let bytes = self.span_bytes();
         // SAFETY: the span is that many initialised bytes, and the caller vouches for the target. A
-        // driver needs a slice, so the host's memory is initialised for it.
+        // driver needs a slice, so the CPU memory is initialised for it.
         unsafe {
             match (self.remote(), target.remote()) {
                 _ if bytes == 0 => Ok(()),

@@ -11,21 +11,14 @@ pub(super) fn check_data(origin: &Option<Origin>, op: &Op, operands: &[LazyValue
     let name = origin.as_ref().map_or(op.name(), Origin::as_str);
     match op {
         Op::Check(fault) if elements(&operands[0])?.contains(&0) => {
-            let fault = match operands.get(1) {
-                Some(shown) => {
-                    fault.replace("{}", &first_at_fault(&operands[0], shown)?.to_string())
-                }
-                None => fault.to_string(),
-            };
+            let shown = operands.get(1).map(|x| first_at_fault(&operands[0], x)).transpose()?;
+            let fault = shown.map_or(fault.to_string(), |value| Op::fault_showing(fault, value));
             Err(Error::failed_check(name, &fault))
         }
         Op::Gather(dim) | Op::ScatterAdd(dim) => {
             let size = operands[0].ty().shape[*dim].constant();
-            let mut indices = elements(&operands[1])?.into_iter();
-            match indices.find(|index| !(0..size).contains(index)) {
-                Some(index) => Err(Error::bad_index(name, index, size)),
-                None => Ok(()),
-            }
+            let bad = elements(&operands[1])?.into_iter().find(|index| !(0..size).contains(index));
+            bad.map_or(Ok(()), |index| Err(Error::bad_index(name, index, size)))
         }
         _ => Ok(()),
     }

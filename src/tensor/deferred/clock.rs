@@ -1,4 +1,5 @@
-//! How much a thread has done. It bounds the size of a deferred graph, and the memory that it pins.
+//! Each thread's clock, which counts deferred operations and allocated bytes. It bounds how large a
+//! deferred graph grows, and how much memory that pins.
 
 use std::cell::Cell;
 
@@ -6,7 +7,7 @@ use cranegrad_ir::Type;
 
 use crate::runtime::activity::counters;
 
-/// About what a deferred operation takes itself.
+/// About how much memory a deferred operation takes itself.
 pub(super) const OP_BYTES: u64 = 512;
 /// Work may wait while its thread takes this much memory: the least for a small result, and the most for
 /// a large one, which costs more to store.
@@ -23,17 +24,20 @@ thread_local! {
     static LAST_RUN: Cell<u64> = const { Cell::new(0) };
 }
 
-/// A reading of one thread's clock. That of another thread may also be ahead.
+/// A reading of one thread's clock. A reading from another thread may be ahead of this one's clock.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Moment {
+pub(crate) struct ClockTime {
     ops: u64,
     bytes: u64,
 }
 
-impl Moment {
-    pub fn now() -> Moment {
+impl ClockTime {
+    pub fn now() -> ClockTime {
         let (ops, allocated) = (OPS.get(), counters().allocated_bytes);
-        Moment { ops, bytes: allocated.wrapping_add(RECEIVED.get()).wrapping_add(ops * OP_BYTES) }
+        ClockTime {
+            ops,
+            bytes: allocated.wrapping_add(RECEIVED.get()).wrapping_add(ops * OP_BYTES),
+        }
     }
 
     /// The memory that its thread had taken by then.
@@ -41,21 +45,21 @@ impl Moment {
         self.bytes
     }
 
-    /// The moment of an operation that is deferred now.
-    pub(super) fn tick() -> Moment {
-        let now = Moment::now();
+    /// Counts an operation that is deferred now, and gives its time.
+    pub(super) fn tick() -> ClockTime {
+        let now = ClockTime::now();
         OPS.set(now.ops + 1);
         now
     }
 
-    /// Whether a result that was made at this moment should no longer wait to be read.
+    /// Whether a result that was made at this time should no longer wait to be read.
     pub fn is_overdue(self) -> bool {
-        Moment::now().bytes.abs_diff(self.bytes) > MIN_WAIT_BYTES
+        ClockTime::now().bytes.abs_diff(self.bytes) > MIN_WAIT_BYTES
     }
 
-    /// Whether work that began at this moment, and has come to a value of the type `ty`, must run
+    /// Whether work that began at this time, and has come to a value of the type `ty`, must run
     /// before more is added to it.
-    pub(super) fn is_too_old(self, now: Moment, ty: &Type) -> bool {
+    pub(super) fn is_too_old(self, now: ClockTime, ty: &Type) -> bool {
         let waited = now.bytes.abs_diff(self.bytes);
         let limit = || bytes_of(ty).saturating_mul(WAIT_PER_BYTE).min(MAX_WAIT_BYTES);
         now.ops.abs_diff(self.ops) > MAX_WAIT_OPS || (waited > MIN_WAIT_BYTES && waited > limit())
@@ -74,12 +78,12 @@ pub(super) fn note_received(ty: &Type) {
     RECEIVED.set(RECEIVED.get().wrapping_add(bytes_of(ty)));
 }
 
-/// For a type whose sizes are static.
+/// The bytes of a value of the type `ty`, whose sizes are static.
 pub(super) fn bytes_of(ty: &Type) -> u64 {
     ty.numel().constant() as u64 * ty.dtype.bytes() as u64
 }
 
-/// Not 0, and different for each thread that is running.
+/// A number that is not 0, and is different for each thread that is running.
 pub(crate) fn this_thread() -> usize {
     OPS.with(|ops| std::ptr::from_ref(ops).addr())
 }

@@ -10,17 +10,16 @@ mod opaque;
 mod pinned;
 mod placement;
 mod scan;
-mod sizes;
 mod sketch;
 mod stepwise;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use cranegrad_ir::{BinaryOp, CallKind, Op, Origin, Results, Type};
+use cranegrad_ir::{BinaryOp, CallKind, Graph, Inst, Op, Origin, Results, Type, Value};
 use smallvec::{SmallVec, smallvec};
 
-pub(crate) use clock::{MIN_WAIT_BYTES, Moment, this_thread};
+pub(crate) use clock::{ClockTime, MIN_WAIT_BYTES, this_thread};
 pub(crate) use force::force_all;
 pub(crate) use placement::moved;
 
@@ -34,20 +33,20 @@ const OPTIONS: Options = Options::new(Backend::Compiled);
 
 /// An array, or until it is known, the recipe for it.
 #[derive(Clone)]
-pub(crate) struct LazyValue(Arc<Inner>);
+pub(crate) struct LazyValue(Arc<LazyNode>);
 
-struct Inner {
+struct LazyNode {
     ty: Type,
     placement: Option<Device>,
-    state: Mutex<State>,
-    /// The thread that made it, until another has counted its bytes as its own.
+    state: Mutex<Progress>,
+    /// The thread that made this value, until another has counted its bytes as its own.
     maker: AtomicUsize,
-    /// If it came from a patch in place, what its earlier versions keep alive.
-    history: Mutex<Option<Box<opaque::History>>>,
+    /// Present if this value took part in a patch in place.
+    undo_share: Option<Box<opaque::UndoShare>>,
 }
 
 #[derive(Clone)]
-enum State {
+enum Progress {
     Known(Array),
     Pending(Arc<Recipe>),
     /// A program is overwriting the array. If it succeeds, nothing leads to this lazy value any more.
@@ -58,9 +57,9 @@ struct Recipe {
     op: Op,
     operands: SmallVec<[LazyValue; 2]>,
     origin: Option<Origin>,
-    /// When the oldest work that it waits for was deferred. Constants, and views of them, are none.
-    since: Option<Moment>,
-    /// Whether it waits to read a host's memory.
+    /// When the oldest work that it waits for was deferred. Constants and their views have no time.
+    since: Option<ClockTime>,
+    /// Whether the value waits to read a host's memory.
     reads_borrowed: bool,
 }
 
@@ -68,12 +67,12 @@ impl LazyValue {
     pub fn known(array: Array) -> LazyValue {
         let ty = array.ty();
         let placement = placement::of(&ty, Some(array.device()));
-        LazyValue::new(ty, placement, State::Known(array))
+        LazyValue::new(ty, placement, Progress::Known(array))
     }
 
-    fn new(ty: Type, placement: Option<Device>, state: State) -> LazyValue {
+    fn new(ty: Type, placement: Option<Device>, state: Progress) -> LazyValue {
         let (state, maker) = (Mutex::new(state), this_thread().into());
-        LazyValue(Arc::new(Inner { ty, placement, state, maker, history: Mutex::default() }))
+        LazyValue(Arc::new(LazyNode { ty, placement, state, maker, undo_share: None }))
     }
 
     /// Counts a lazy value from another thread, such as one that loads batches, on this one's clock.
@@ -88,7 +87,7 @@ impl LazyValue {
         &self.0.ty
     }
 
-    /// The same for clones, and different for any other lazy value that is alive.
+    /// A number that is equal for clones, and different for any other lazy value that is alive.
     pub fn identity(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -96,42 +95,50 @@ impl LazyValue {
     /// The data, computed first if need be.
     pub fn array(&self) -> Result<Array> {
         loop {
-            if let State::Known(array) = &*lock(&self.0.state) {
+            if let Progress::Known(array) = &*lock(&self.0.state) {
                 return Ok(array.clone());
             }
             force_all([self])?;
         }
     }
 
-    /// Computes this lazy value if a program has run without it since it was deferred. What is written at
+    /// Computes this value if a program has run without it since it was deferred. What is written at
     /// each step and never read, as an average of weights is, then does not pile up.
     pub fn settle(&self) -> Result<()> {
-        let is_left_out = self.waiting_since().is_some_and(Moment::is_before_last_run);
+        let is_left_out = self.waiting_since().is_some_and(ClockTime::is_before_last_run);
         if is_left_out { force_all([self]) } else { Ok(()) }
     }
 
     /// When the oldest work that it waits for was deferred.
-    pub fn waiting_since(&self) -> Option<Moment> {
+    pub fn waiting_since(&self) -> Option<ClockTime> {
         self.recipe()?.since
     }
 
-    /// If nothing else holds this lazy value, lets go of its array, so that a program may overwrite it.
-    /// The lazy value must then be replaced.
-    pub fn release(&mut self) {
+    /// Makes `array` the data of this value, unless another thread was quicker and computed the same.
+    pub fn publish(&self, array: Array) {
+        let mut state = lock(&self.0.state);
+        if !matches!(*state, Progress::Known(_)) {
+            *state = Progress::Known(array);
+        }
+    }
+
+    /// If nothing else holds this value, lets go of its array, so that a program may overwrite it. The
+    /// value must then be replaced, or after a failure, get its array back through [`Self::publish`].
+    pub fn lend(&mut self) {
         if let Some(inner) = Arc::get_mut(&mut self.0) {
-            *lock(&inner.state) = State::Lent;
+            *lock(&inner.state) = Progress::Lent;
         }
     }
 
     pub fn is_lent(&self) -> bool {
-        matches!(*lock(&self.0.state), State::Lent)
+        matches!(*lock(&self.0.state), Progress::Lent)
     }
 
     /// Whether this lazy value is plainly all zeros, and has not been stored yet.
     pub fn is_pending_zero(&self) -> bool {
-        const MAX_TERMS: usize = 256;
+        const MAX_PARTS: usize = 256;
         let mut parts = vec![self.clone()];
-        for _ in 0..MAX_TERMS {
+        for _ in 0..MAX_PARTS {
             let Some(part) = parts.pop() else { return true };
             let Some(recipe) = part.recipe() else { return false };
             match &recipe.op {
@@ -149,7 +156,7 @@ impl LazyValue {
 
     fn recipe(&self) -> Option<Arc<Recipe>> {
         match &*lock(&self.0.state) {
-            State::Pending(recipe) => Some(recipe.clone()),
+            Progress::Pending(recipe) => Some(recipe.clone()),
             _ => None,
         }
     }
@@ -157,7 +164,7 @@ impl LazyValue {
     /// The view `op`, of the type `ty`, if this lazy value is known and strides can express it.
     fn known_view(&self, op: &Op, ty: &Type) -> Option<Array> {
         match &*lock(&self.0.state) {
-            State::Known(array) if op.is_view() || *op == Op::Copy => {
+            Progress::Known(array) if op.is_view() || *op == Op::Copy => {
                 array.view(op, ty.dims_at(&[])?)
             }
             _ => None,
@@ -165,8 +172,8 @@ impl LazyValue {
     }
 }
 
-/// `op(operands)`. A primitive is checked now, its indices too, and computed later; an opaque call or a scan runs
-/// at once.
+/// `op(operands)`. A primitive is checked now, its indices too, and computed later; an opaque call or a
+/// scan runs at once.
 pub(crate) fn apply(
     origin: &Option<Origin>,
     op: &Op,
@@ -204,10 +211,29 @@ pub(crate) fn row_major(lazy: &LazyValue) -> Result<LazyValue> {
     }
 }
 
-/// The data of `lazies`, computed in one program.
-pub(crate) fn arrays(lazies: &[LazyValue]) -> Result<Vec<Array>> {
-    force_all(lazies)?;
-    lazies.iter().map(LazyValue::array).collect()
+/// The data of `values`, computed in one program.
+pub(crate) fn arrays(values: &[LazyValue]) -> Result<Vec<Array>> {
+    force_all(values)?;
+    values.iter().map(LazyValue::array).collect()
+}
+
+/// The instructions of `graph` that must run, in order, to get from the known values to the `wanted` ones.
+pub(super) fn missing_insts(
+    graph: &Graph,
+    wanted: impl IntoIterator<Item = Value>,
+    is_known: impl Fn(Value) -> bool,
+) -> Vec<&Inst> {
+    let mut is_needed = vec![false; graph.value_count()];
+    wanted.into_iter().for_each(|value| is_needed[value.index()] = true);
+    let mut missing = Vec::new();
+    for inst in graph.insts().iter().rev() {
+        if inst.results.iter().any(|&result| is_needed[result.index()] && !is_known(result)) {
+            inst.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
+            missing.push(inst);
+        }
+    }
+    missing.reverse();
+    missing
 }
 
 /// The lazy value `op(operands)`, for a primitive that has one result.
@@ -219,24 +245,33 @@ pub(crate) fn defer(origin: &Option<Origin>, op: &Op, operands: &[LazyValue]) ->
     let placement = placement::of(&ty, device);
     operands.iter().for_each(LazyValue::note_use);
     check::check_data(origin, op, operands)?;
-    if matches!(op, Op::Detach | Op::Check(_)) {
-        return Ok(operands[0].clone());
+    match (op, operands) {
+        _ if gives_back_operand(op, operands, &ty) => Ok(operands[0].clone()),
+        (Op::Update(views), [_, values]) if views.iter().all(|view| *view == Op::Detach) => {
+            row_major(values)?.kept_on(device)
+        }
+        (_, [base, ..]) if let Some(view) = base.known_view(op, &ty) => {
+            Ok(LazyValue::new(ty, placement, Progress::Known(view)))
+        }
+        _ => pending(origin, op, operands, ty, placement),
     }
-    if matches!(op, Op::Update(views) if views.iter().all(|view| *view == Op::Detach)) {
-        return row_major(&operands[1])?.kept_on(device);
+}
+
+/// Whether the first operand can stand for `op(operands)`, whose type is `ty`. A second lazy value on the
+/// same array would keep that from being overwritten.
+fn gives_back_operand(op: &Op, operands: &[LazyValue], ty: &Type) -> bool {
+    match op {
+        Op::Detach | Op::Check(_) => true,
+        Op::Copy | Op::Barrier | Op::Broadcast(_) => {
+            ty == operands[0].ty() && operands[0].known_view(op, ty).is_some()
+        }
+        _ => false,
     }
-    if let Some(view) = operands.first().and_then(|x| x.known_view(op, &ty)) {
-        // A second lazy value on the same array would keep it from being overwritten.
-        let is_same =
-            matches!(op, Op::Copy | Op::Barrier | Op::Broadcast(_)) && ty == *operands[0].ty();
-        let state = State::Known(view);
-        return Ok(if is_same {
-            operands[0].clone()
-        } else {
-            LazyValue::new(ty, placement, state)
-        });
-    }
-    pending(origin, op, operands, ty, placement)
+}
+
+/// Whether `op` takes work to run. Views and generators cost nothing where they are read.
+fn computes(op: &Op) -> bool {
+    !op.is_view() && !op.is_generator()
 }
 
 /// The lazy value `op(operands)`, which has this type and placement.
@@ -247,14 +282,14 @@ fn pending(
     ty: Type,
     placement: Option<Device>,
 ) -> Result<LazyValue> {
-    let now = Moment::tick();
-    let mut since = (!op.is_view() && !op.is_generator()).then_some(now);
+    let now = ClockTime::tick();
+    let mut since = computes(op).then_some(now);
     let mut reads_borrowed = false;
     for operand in operands {
         let (began, is_borrowed) = match &*lock(&operand.0.state) {
-            State::Known(array) => (None, array.is_borrowed()),
-            State::Pending(recipe) => (recipe.since, recipe.reads_borrowed),
-            State::Lent => (None, false),
+            Progress::Known(array) => (None, array.is_borrowed()),
+            Progress::Pending(recipe) => (recipe.since, recipe.reads_borrowed),
+            Progress::Lent => (None, false),
         };
         reads_borrowed |= is_borrowed;
         if began.is_some_and(|began| began.is_too_old(now, operand.ty())) {
@@ -263,14 +298,9 @@ fn pending(
             since = since.into_iter().chain(began).min();
         }
     }
-    let recipe = Recipe {
-        op: op.clone(),
-        operands: operands.into(),
-        origin: origin.clone(),
-        since,
-        reads_borrowed,
-    };
-    Ok(LazyValue::new(ty, placement, State::Pending(recipe.into())))
+    let (op, origin) = (op.clone(), origin.clone());
+    let recipe = Recipe { op, operands: operands.into(), origin, since, reads_borrowed };
+    Ok(LazyValue::new(ty, placement, Progress::Pending(recipe.into())))
 }
 
 /// Unlinks a chain of recipes in a loop, where the derived drop would recurse along it.
@@ -278,7 +308,7 @@ impl Drop for Recipe {
     fn drop(&mut self) {
         let mut orphans = std::mem::take(&mut self.operands);
         while let Some(lazy) = orphans.pop() {
-            if let Some(State::Pending(recipe)) =
+            if let Some(Progress::Pending(recipe)) =
                 Arc::into_inner(lazy.0).and_then(|x| x.state.into_inner().ok())
                 && let Some(mut recipe) = Arc::into_inner(recipe)
             {

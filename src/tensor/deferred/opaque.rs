@@ -1,12 +1,12 @@
 //! Opaque calls outside any trace, which run at once.
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cranegrad_ir::{Call, CallKind, Callee, Need, Op, Results, Type};
 use smallvec::smallvec;
 
-use super::{LazyValue, Recipe, State, arrays, row_major};
+use super::{LazyValue, Progress, Recipe, arrays, row_major};
 use crate::error::Result;
 use crate::runtime::device::Device;
 use crate::runtime::foreign::{Foreign, Outcome};
@@ -31,60 +31,54 @@ pub(super) fn call(call: &Call, operands: &[LazyValue]) -> Result<Results<LazyVa
     outcomes.into_iter().map(lazy).collect()
 }
 
-/// The patches that lead back from a lazy value to its earlier versions.
-#[derive(Default)]
-pub(super) struct History {
-    /// Oldest first, each with its bytes. One that is alive keeps all the later ones alive.
-    recipes: VecDeque<(Weak<Recipe>, usize)>,
+/// About how much memory a recipe that undoes a patch takes beside its rows.
+const UNDO_BYTES: usize = 512;
+
+/// A value's part in the bytes that the old versions of a patched array keep alive.
+pub(super) struct UndoShare {
+    /// The sum of the shares that are alive, for all versions of one array.
+    total: Arc<AtomicUsize>,
     bytes: usize,
 }
 
-/// About what a step takes beside its rows.
-const STEP_BYTES: usize = 512;
-
-impl History {
-    /// Takes the steps of `lazy` that are still alive.
-    fn take(lazy: &LazyValue) -> History {
-        let mut steps = lock(&lazy.0.history).take().map(|steps| *steps).unwrap_or_default();
-        while let Some((_, bytes)) =
-            steps.recipes.pop_front_if(|(recipe, _)| recipe.strong_count() == 0)
-        {
-            steps.bytes -= bytes;
-        }
-        steps
+impl Drop for UndoShare {
+    fn drop(&mut self) {
+        self.total.fetch_sub(self.bytes, Ordering::Relaxed);
     }
+}
+
+/// A lazy value of `array` that adds `bytes` to `total` while it lives.
+fn counted(array: Array, total: &Arc<AtomicUsize>, bytes: usize) -> LazyValue {
+    total.fetch_add(bytes, Ordering::Relaxed);
+    let mut lazy = LazyValue::known(array);
+    let share = UndoShare { total: total.clone(), bytes };
+    Arc::get_mut(&mut lazy.0).expect("it is new").undo_share = Some(Box::new(share));
+    lazy
 }
 
 /// `base` with the rows of `patch`.
 ///
-/// The tape holds `base`, and seldom reads it again. So if no other lazy value has its array, the new
-/// lazy value takes that over, and `base` goes back to being a recipe: the new lazy value with the old rows.
+/// The tape holds `base`, and seldom reads it again. So if nothing else has its array, the result takes
+/// that over, and `base` goes back to being a recipe: the result with the old rows.
 /// Once an old version keeps more alive that way than a copy would take, the copy is made.
 fn patched(base: &LazyValue, mut patch: Patch) -> Result<LazyValue> {
     let mut state = lock(&base.0.state);
-    let mut steps = History::take(base);
-    if let State::Known(array) = &mut *state
+    let total = base.0.undo_share.as_ref().map(|share| share.total.clone()).unwrap_or_default();
+    if let Progress::Known(array) = &mut *state
         && base.placement() == Some(Device::Cpu)
         && array.is_row_major()
         && array.is_exclusive()
-        && steps.bytes <= array.bytes()
+        && total.load(Ordering::Relaxed) <= array.bytes()
     {
         patch.swap(array)?;
-        let new = LazyValue::known(array.clone());
+        let new = counted(array.clone(), &total, 0);
         let [rows, old_values] = patch.into_arrays();
-        let bytes = rows.bytes() + old_values.bytes() + STEP_BYTES;
-        let operands = smallvec![new.clone(), LazyValue::known(rows), LazyValue::known(old_values)];
-        let recipe = Arc::new(Recipe {
-            op: unpatch(base.ty()),
-            operands,
-            origin: None,
-            since: None,
-            reads_borrowed: false,
-        });
-        steps.recipes.push_back((Arc::downgrade(&recipe), bytes));
-        steps.bytes += bytes;
-        *lock(&new.0.history) = Some(Box::new(steps));
-        *state = State::Pending(recipe);
+        let bytes = rows.bytes() + old_values.bytes() + UNDO_BYTES;
+        let old_values = counted(old_values, &total, bytes);
+        let operands = smallvec![new.clone(), LazyValue::known(rows), old_values];
+        let op = unpatch(base.ty());
+        let recipe = Recipe { op, operands, origin: None, since: None, reads_borrowed: false };
+        *state = Progress::Pending(recipe.into());
         return Ok(new);
     }
     drop(state);
@@ -97,15 +91,9 @@ fn unpatch(ty: &Type) -> Op {
     let body = |operands: &[Array], _: &[i64], _: &[Type]| Ok(operands[1..].to_vec());
     let mut foreign = Foreign::new("unpatch".into(), body);
     foreign.patches.push((0, 0));
-    let callee = Callee {
-        name: foreign.name.clone(),
-        handler: Some(Arc::new(foreign)),
-        ..Callee::default()
-    };
-    let kind = CallKind::Opaque {
-        results: vec![ty.clone()],
-        needs: vec![Need::Contiguous; 3],
-        is_pure: true,
-    };
+    let handler = Arc::new(foreign);
+    let callee = Callee { name: "unpatch".into(), handler: Some(handler), ..Callee::default() };
+    let needs = vec![Need::Contiguous; 3];
+    let kind = CallKind::Opaque { results: vec![ty.clone()], needs, is_pure: true };
     Op::Call(Arc::new(Call { callee, kind }))
 }

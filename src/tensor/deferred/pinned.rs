@@ -3,22 +3,22 @@
 use rustc_hash::FxHashSet;
 
 use super::clock::{OP_BYTES, bytes_of};
-use super::{LazyValue, State, row_major};
+use super::{LazyValue, Progress, row_major};
 use crate::error::Result;
 use crate::runtime::lock;
 use crate::runtime::memory::Array;
 
-/// Less than this is not worth running a program for.
+/// Fewer bytes than this are not worth running a program for.
 const NEGLIGIBLE_BYTES: u64 = 4096;
 
 impl LazyValue {
-    /// Whether it waits for other lazy values, or is a small part of a buffer. A host's memory must not be
-    /// read once its call is over, so what waits for that does not count.
+    /// Whether this value waits for others, or is a small part of a buffer. A host's memory must not be
+    /// read once its call is over, so a value that waits for that does not count.
     pub fn may_pin(&self) -> bool {
         match &*lock(&self.0.state) {
-            State::Pending(recipe) => !recipe.operands.is_empty() && !recipe.reads_borrowed,
-            State::Known(array) => is_small_part(array),
-            State::Lent => false,
+            Progress::Pending(recipe) => !recipe.operands.is_empty() && !recipe.reads_borrowed,
+            Progress::Known(array) => is_small_part(array),
+            Progress::Lent => false,
         }
     }
 
@@ -40,9 +40,9 @@ impl LazyValue {
             }
             bytes += OP_BYTES;
             match &*lock(&lazy.0.state) {
-                State::Known(array) => bytes += array.buffer_bytes() as u64,
-                State::Pending(recipe) => unseen.extend(recipe.operands.iter().cloned()),
-                State::Lent => {}
+                Progress::Known(array) => bytes += array.buffer_bytes() as u64,
+                Progress::Pending(recipe) => unseen.extend(recipe.operands.iter().cloned()),
+                Progress::Lent => {}
             }
         }
         bytes > limit

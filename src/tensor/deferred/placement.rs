@@ -1,11 +1,11 @@
 //! Which device each lazy value is on: see [`crate::runtime::device`].
 //!
-//! A lazy value's placement never changes. Its array may still lie elsewhere, if it was computed along with
+//! A value's placement never changes. Its array may still lie elsewhere, if it was computed along with
 //! other work; whatever reads it then fetches it.
 
 use cranegrad_ir::{Op, Type};
 
-use super::{LazyValue, State, pending, row_major};
+use super::{LazyValue, Progress, pending, row_major};
 use crate::error::Result;
 use crate::runtime::device::Device;
 use crate::runtime::driver::Gpu;
@@ -17,25 +17,25 @@ pub(super) fn of(ty: &Type, device: Option<Device>) -> Option<Device> {
 }
 
 impl LazyValue {
-    /// For data that goes wherever it is used.
+    /// A value whose data goes wherever it is used.
     pub fn unplaced(array: Array) -> LazyValue {
         LazyValue::placed(array, None)
     }
 
-    /// For data that takes the place of a lazy value with this `placement`.
+    /// A known value that takes the place of one with this `placement`.
     pub fn placed(array: Array, placement: Option<Device>) -> LazyValue {
-        LazyValue::new(array.ty(), placement, State::Known(array))
+        LazyValue::new(array.ty(), placement, Progress::Known(array))
     }
 
     pub fn placement(&self) -> Option<Device> {
         self.0.placement
     }
 
-    /// The placement of what is computed from `lazies`.
+    /// The placement of what is computed from `values`.
     pub fn common_placement<'a>(
-        lazies: impl IntoIterator<Item = &'a LazyValue>,
+        values: impl IntoIterator<Item = &'a LazyValue>,
     ) -> Result<Option<Device>> {
-        Device::common(lazies.into_iter().map(LazyValue::placement))
+        Device::common(values.into_iter().map(LazyValue::placement))
     }
 
     /// This lazy value, to take the place of one with that `placement`: a tensor stays on its device.

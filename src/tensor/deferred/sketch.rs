@@ -1,6 +1,6 @@
 //! The cache of programs for deferred work.
 //!
-//! The key is a *sketch*: the operations and how they connect. Data and constants are inputs, and
+//! A [`GraphKey`] holds the operations and how they connect. Data and constants are inputs, and
 //! sizes are kept beside it, so that a loop finds its program again whatever of those changes.
 
 use std::hash::BuildHasher;
@@ -10,37 +10,37 @@ use cranegrad_ir::{Builder, DType, Graph, Op, Origin, Size, Type, TypeError};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
-use super::sizes::Pattern;
 use crate::error::{IrResult, Result};
 use crate::program::Program;
 use crate::runtime::activity;
 use crate::runtime::cache::Cache;
 use crate::runtime::device::Device;
 use crate::runtime::memory::{Array, Layout};
+use crate::tensor::pattern::{Pattern, SymbolValues, sizes_in};
 
-static PROGRAMS: Cache<Entry> = Cache::new(256);
+static PROGRAMS: Cache<CachedProgram> = Cache::new(256);
 
-pub(super) struct Entry {
-    sketch: Sketch,
+pub(super) struct CachedProgram {
+    key: GraphKey,
     pattern: Pattern,
     layouts: Vec<Layout>,
     pub program: Program,
-    /// The line that takes each input.
+    /// The node that takes each input.
     pub input_positions: Vec<usize>,
 }
 
 #[derive(Default, PartialEq)]
-struct Sketch {
+struct GraphKey {
     hash: u64,
     device: Device,
-    lines: Vec<Line>,
+    nodes: Vec<KeyNode>,
     results: Vec<usize>,
 }
 
-/// One value. Its op's sizes and then its own are the next of the work's numbers.
+/// One value of a graph. Among the work's numbers, it has its op's sizes and then its own dims.
 #[derive(PartialEq, Hash)]
-struct Line {
-    /// With all its sizes 0. An input has none, and a constant broadcasts an input.
+struct KeyNode {
+    /// The op with all its sizes set to 0. An input has no op, and a constant broadcasts an input.
     op: Option<Op>,
     operands: SmallVec<[usize; 3]>,
     origin: Option<Origin>,
@@ -48,10 +48,10 @@ struct Line {
     rank: usize,
 }
 
-/// Work that is being listed.
+/// Builds a [`GraphKey`], and lists the sizes and the inputs that are kept out of it.
 #[derive(Default)]
 pub(super) struct Draft {
-    sketch: Sketch,
+    key: GraphKey,
     numbers: Vec<i64>,
     inputs: Vec<Array>,
     input_positions: Vec<usize>,
@@ -62,21 +62,16 @@ impl Draft {
         let (dtype, rank) = (array.dtype(), array.dims().len());
         self.numbers.extend(array.dims().iter().map(|&size| size as i64));
         self.take(array);
-        self.sketch.lines.push(Line {
-            op: None,
-            operands: SmallVec::new(),
-            origin: None,
-            dtype,
-            rank,
-        });
+        let operands = SmallVec::new();
+        self.key.nodes.push(KeyNode { op: None, operands, origin: None, dtype, rank });
     }
 
     fn take(&mut self, array: Array) {
         self.inputs.push(array);
-        self.input_positions.push(self.sketch.lines.len());
+        self.input_positions.push(self.key.nodes.len());
     }
 
-    /// Lists `op` of earlier lines, which gives a value of the type `ty`.
+    /// Lists `op` of earlier nodes, which gives a value of the type `ty`.
     pub fn step(
         &mut self,
         op: &Op,
@@ -84,7 +79,10 @@ impl Draft {
         operands: impl Iterator<Item = usize>,
         ty: &Type,
     ) -> Result<()> {
-        let mut blank = |size: &Size| (self.numbers.push(size.constant()), Size::from(0)).1;
+        let mut blank = |size: &Size| {
+            self.numbers.push(size.constant());
+            Size::from(0)
+        };
         let op = match op {
             Op::Const(value, _) => {
                 let op = Op::Broadcast(ty.shape.iter().map(blank).collect());
@@ -95,34 +93,29 @@ impl Draft {
         };
         self.numbers.extend(ty.shape.iter().map(Size::constant));
         let (operands, origin) = (operands.collect(), origin.clone());
-        self.sketch.lines.push(Line {
-            op: Some(op),
-            operands,
-            origin,
-            dtype: ty.dtype,
-            rank: ty.rank(),
-        });
+        let (dtype, rank) = (ty.dtype, ty.rank());
+        self.key.nodes.push(KeyNode { op: Some(op), operands, origin, dtype, rank });
         Ok(())
     }
 }
 
 /// A program, the values of its symbols, and its inputs.
-type Prepared = (Arc<Entry>, Vec<i64>, Vec<Array>);
+type Prepared = (Arc<CachedProgram>, SymbolValues, Vec<Array>);
 
-/// The program that gives the lines at `results`.
-/// None if it would have to be compiled, and that is not `is_worthwhile`.
+/// The program that gives the nodes at `results`, unless it would have to be compiled and
+/// `is_worthwhile` refuses.
 pub(super) fn program(
-    draft: Draft,
+    builder: Draft,
     results: &[usize],
     device: Device,
     is_worthwhile: impl FnOnce() -> bool,
 ) -> Result<Option<Prepared>> {
-    let Draft { mut sketch, numbers, inputs, input_positions } = draft;
-    (sketch.results, sketch.device) = (results.into(), device);
-    sketch.hash = FxBuildHasher.hash_one((&sketch.lines, results));
-    let serves = |entry: &Entry| {
-        let fits = entry.sketch == sketch && entry.misfit(&inputs).is_none();
-        fits.then(|| entry.pattern.bind(&numbers).ok())?
+    let Draft { mut key, numbers, inputs, input_positions } = builder;
+    (key.results, key.device) = (results.into(), device);
+    key.hash = FxBuildHasher.hash_one((&key.nodes, results));
+    let serves = |entry: &CachedProgram| {
+        let fits = entry.key == key && Layout::misfit(&entry.layouts, &inputs).is_none();
+        if fits { entry.pattern.bind(numbers.iter().copied()) } else { None }
     };
     if let Some((entry, sizes)) = PROGRAMS.find(serves) {
         return Ok(Some((entry, sizes, inputs)));
@@ -131,126 +124,112 @@ pub(super) fn program(
         return Ok(None);
     }
 
-    let earlier = PROGRAMS.entries().into_iter().max_by_key(|entry| entry.sketch.likeness(&sketch));
-    let earlier = earlier.filter(|entry| entry.sketch.likeness(&sketch) > 0);
-    let widened = earlier
-        .as_ref()
-        .filter(|entry| entry.sketch == sketch)
-        .map(|entry| entry.pattern.widened(&numbers));
+    let earlier = PROGRAMS.entries().into_iter().max_by_key(|entry| entry.key.likeness(&key));
+    let earlier = earlier.filter(|entry| entry.key.likeness(&key) > 0);
+    let same_key = earlier.as_ref().filter(|entry| entry.key == key);
+    let widened = same_key.map(|entry| entry.pattern.widened(&numbers));
     // A size that was broadcast in one call and not in another can be no symbol.
-    let (graph, pattern) = match widened.map(|pattern| (sketch.graph(&pattern), pattern)) {
+    let (graph, pattern) = match widened.map(|pattern| (key.graph(&pattern), pattern)) {
         Some((Ok(graph), pattern)) => (graph, pattern),
-        _ => (sketch.graph(&Pattern::exactly(&numbers)).lift()?, Pattern::exactly(&numbers)),
+        _ => (key.graph(&Pattern::exactly(&numbers)).lift()?, Pattern::exactly(&numbers)),
     };
     if let Some(earlier) = earlier {
-        let name = sketch.lines.last().map_or("", Line::label);
-        let change = earlier.change(&sketch, &numbers, &inputs);
+        let name = key.nodes.last().map_or("", KeyNode::label);
+        let change = earlier.change(&key, &numbers, &inputs);
         activity::note_recompile(format!("deferred work ending in `{name}`: {change}"));
     }
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
     let program = Program::compile(&graph, &layouts, super::OPTIONS.on(device)?)?;
-    let sizes = pattern.bind(&numbers).expect("a pattern fits the numbers that it was made for");
-    let entry = PROGRAMS.insert(Entry { sketch, pattern, layouts, program, input_positions });
+    let sizes = pattern.bind(numbers).expect("a pattern fits the numbers that it was made for");
+    let entry = PROGRAMS.insert(CachedProgram { key, pattern, layouts, program, input_positions });
     Ok(Some((entry, sizes, inputs)))
 }
 
-impl Sketch {
+impl GraphKey {
     fn graph(&self, pattern: &Pattern) -> Result<Graph, TypeError> {
         let (mut b, mut values, mut sizes) = (Builder::new(), Vec::new(), pattern.sizes());
-        for line in &self.lines {
+        for node in &self.nodes {
             let mut next = || sizes.next().expect("a size for each that was listed");
-            let op = line.op.as_ref().map(|op| op.map_sizes(&mut |_| next()));
-            let ty = Type::new(line.dtype, std::iter::repeat_with(next).take(line.rank));
+            let op = node.op.as_ref().map(|op| op.map_sizes(&mut |_| next()));
+            let ty = Type::new(node.dtype, std::iter::repeat_with(next).take(node.rank));
             let mut operands: Vec<_> =
-                line.operands.iter().map(|&operand| values[operand]).collect();
-            b.set_origin(line.origin.clone());
+                node.operands.iter().map(|&operand| values[operand]).collect();
+            b.set_origin(node.origin.clone());
             let value = match op {
                 None => b.param(ty.clone()),
                 Some(op) => {
-                    operands.extend(
-                        (op.is_view() && operands.is_empty())
-                            .then(|| b.param(Type::scalar(ty.dtype))),
-                    );
+                    if op.is_view() && operands.is_empty() {
+                        operands.push(b.param(Type::scalar(ty.dtype)));
+                    }
                     b.push(op, &operands)?
                 }
             };
-            // The sum of two symbols, say, goes on under the name that its users know it by.
+            // A size such as the sum of two symbols must become the one symbol that later nodes expect.
             values.push(b.reshape(value, &ty.shape)?);
         }
         Ok(b.finish(self.results.iter().map(|&result| values[result])))
     }
 
     /// How good a precedent this is for `other`: 0 unless both end in the same operation.
-    fn likeness(&self, other: &Sketch) -> usize {
-        let label = |sketch: &Sketch| sketch.lines.last().map(|line| line.label().to_owned());
-        match () {
-            _ if self == other => usize::MAX,
-            _ if label(self) == label(other) => 1 + self.shared_lines(other),
-            _ => 0,
+    fn likeness(&self, other: &GraphKey) -> usize {
+        let label = |key: &GraphKey| key.nodes.last().map(|node| node.label().to_owned());
+        if self == other {
+            return usize::MAX;
         }
+        if label(self) == label(other) { 1 + self.shared_nodes(other) } else { 0 }
     }
 
-    fn shared_lines(&self, other: &Sketch) -> usize {
-        self.lines.iter().zip(&other.lines).take_while(|(own, other)| own == other).count()
+    fn shared_nodes(&self, other: &GraphKey) -> usize {
+        self.nodes.iter().zip(&other.nodes).take_while(|(own, other)| own == other).count()
     }
 
-    /// The line that has the number at `position`.
-    fn line_of(&self, mut position: usize) -> Option<(usize, &Line)> {
-        self.lines.iter().enumerate().find(|(_, line)| {
-            let mut count = line.rank;
-            line.op.as_ref().map(|op| op.map_sizes(&mut |size| (count += 1, size.clone()).1));
-            position.checked_sub(count).map(|rest| position = rest).is_none()
-        })
+    /// A name for each of the work's numbers.
+    fn size_names(&self) -> Vec<String> {
+        let names = self.nodes.iter().enumerate().flat_map(|(at, node)| {
+            let count = node.rank + node.op.as_ref().map_or(0, |op| sizes_in(op).len());
+            vec![format!("a size of value {at} (`{}`)", node.label()); count]
+        });
+        names.collect()
     }
 }
 
-impl Line {
+impl KeyNode {
     fn label(&self) -> &str {
         let primitive = self.op.as_ref().map_or("input", Op::name);
         self.origin.as_ref().map_or(primitive, Origin::as_str)
     }
 
     fn describe(&self) -> String {
-        let Line { operands, dtype, rank, .. } = self;
+        let KeyNode { operands, dtype, rank, .. } = self;
         format!("`{}` of the values {operands:?} ({dtype}, rank {rank})", self.label())
     }
 }
 
-impl Entry {
-    /// The first of `inputs` whose layout the program cannot read.
-    fn misfit(&self, inputs: &[Array]) -> Option<usize> {
-        inputs.iter().zip(&self.layouts).position(|(input, layout)| !input.fits(layout))
-    }
-
-    /// Why this entry does not serve that work.
-    fn change(&self, sketch: &Sketch, numbers: &[i64], inputs: &[Array]) -> String {
-        if self.sketch.device != sketch.device {
-            return format!("the device changed from {} to {}", self.sketch.device, sketch.device);
+impl CachedProgram {
+    /// Why this program does not serve the work that has this key, and these sizes and inputs.
+    fn change(&self, key: &GraphKey, numbers: &[i64], inputs: &[Array]) -> String {
+        if self.key.device != key.device {
+            return format!("the device changed from {} to {}", self.key.device, key.device);
         }
-        if self.sketch != *sketch {
-            let at = self.sketch.shared_lines(sketch);
-            let describe = |sketch: &Sketch| sketch.lines.get(at).map(Line::describe);
-            return match (describe(&self.sketch), describe(sketch)) {
+        if self.key != *key {
+            let at = self.key.shared_nodes(key);
+            let describe = |key: &GraphKey| key.nodes.get(at).map(KeyNode::describe);
+            return match (describe(&self.key), describe(key)) {
                 (None, None) => format!(
                     "the values to keep changed from {:?} to {:?}",
-                    self.sketch.results, sketch.results
+                    self.key.results, key.results
                 ),
                 (old, new) => {
-                    let [old, new] = [old, new].map(|line| line.unwrap_or("nothing".into()));
+                    let [old, new] = [old, new].map(|node| node.unwrap_or("nothing".into()));
                     format!("value {at} changed from {old} to {new}")
                 }
             };
         }
-        if let Some(input) = self.misfit(inputs) {
+        if let Some(input) = Layout::misfit(&self.layouts, inputs) {
             let (old, new) = (&self.layouts[input], inputs[input].layout());
             return format!("the layout of input {input} changed from {old} to {new}");
         }
-        let position = self.pattern.bind(numbers).err().unwrap_or(0);
-        let (at, name) = sketch.line_of(position).map_or((0, ""), |(at, line)| (at, line.label()));
-        let old = self.pattern.sizes().nth(position).unwrap_or(0.into());
-        format!(
-            "a size of value {at} (`{name}`) changed from {old} to {}",
-            numbers.get(position).unwrap_or(&0)
-        )
+        let (changes, _) = self.pattern.explain(numbers, &key.size_names());
+        changes.into_iter().next().unwrap_or("another thread compiled it meanwhile".into())
     }
 }

@@ -11,9 +11,9 @@ use std::hash::BuildHasher;
 use cranegrad_ir::Op;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{LazyValue, Recipe, State, defer, force_all, row_major};
+use super::clock::bytes_of;
+use super::{LazyValue, Recipe, computes, defer, force_all, row_major};
 use crate::error::Result;
-use crate::runtime::lock;
 use crate::runtime::memory::Array;
 
 /// How many lengths of the same work are compiled at first sight.
@@ -22,14 +22,14 @@ const FREE_LENGTHS: usize = 3;
 const STREAK: usize = 4;
 const RETURNS: usize = 64;
 /// With larger results on average, fusion saves about as much as compiling costs.
-const MAX_MEAN_BYTES: i64 = 1 << 20;
+const MAX_MEAN_BYTES: u64 = 1 << 20;
 /// How many kinds of work a thread remembers.
 const MAX_KINDS: usize = 1024;
-/// A long `concat` is made of those of so many pieces, and of two.
+/// A long `concat` is built from short ones, of this many pieces or of two.
 const FAN_IN: usize = 8;
 
 thread_local! {
-    /// By the hash of the set of operations in the work.
+    /// The lengths of each kind of work, by the hash of its set of operations.
     static LENGTHS: RefCell<FxHashMap<u64, Lengths>> = RefCell::default();
 }
 
@@ -37,7 +37,7 @@ thread_local! {
 #[derive(Default)]
 struct Lengths {
     free: BTreeSet<usize>,
-    /// How often each has come since it was last compiled.
+    /// How often each length has come since it was last compiled.
     returns: FxHashMap<usize, usize>,
     last: usize,
     streak: usize,
@@ -63,14 +63,13 @@ impl Lengths {
 
 /// Whether to compile the work of these pending lazy values, for which there is no program yet.
 pub(super) fn is_worth_compiling(work: &[(&LazyValue, &Recipe)]) -> bool {
-    let steps: Vec<_> = work.iter().filter(|(_, recipe)| computes(recipe)).collect();
+    let steps: Vec<_> = work.iter().filter(|(_, recipe)| computes(&recipe.op)).collect();
     // What `run` itself asks for must be compiled.
     if steps.len() <= 1 && !steps.iter().any(|(_, recipe)| is_joined_in_parts(recipe)) {
         return true;
     }
-    let bytes = |lazy: &LazyValue| lazy.ty().numel().constant() * lazy.ty().dtype.bytes() as i64;
-    let total = steps.iter().map(|(lazy, _)| bytes(lazy)).fold(0, i64::saturating_add);
-    if total / steps.len() as i64 > MAX_MEAN_BYTES {
+    let total = steps.iter().map(|(lazy, _)| bytes_of(lazy.ty())).fold(0, u64::saturating_add);
+    if total / steps.len() as u64 > MAX_MEAN_BYTES {
         return true;
     }
     let operation = |(lazy, recipe): &(&LazyValue, &Recipe)| {
@@ -88,23 +87,19 @@ pub(super) fn is_worth_compiling(work: &[(&LazyValue, &Recipe)]) -> bool {
 
 /// Computes lazy values in turn, each of which comes after its operands. A constant or a view of one is
 /// left to its readers, unless it is marked as wanted.
-pub(super) fn run(lazies: Vec<(LazyValue, bool)>) -> Result<()> {
-    for (lazy, is_wanted) in lazies {
+pub(super) fn run(values: Vec<(LazyValue, bool)>) -> Result<()> {
+    for (lazy, is_wanted) in values {
         let Some(recipe) = lazy.recipe() else { continue };
         let base = recipe.operands.first().filter(|base| base.placement() == lazy.placement());
         if let Some(view) = base.and_then(|base| base.known_view(&recipe.op, lazy.ty())) {
-            publish(&lazy, view);
+            lazy.publish(view);
         } else if is_joined_in_parts(&recipe) {
-            publish(&lazy, join_in_parts(&recipe)?);
-        } else if is_wanted || computes(&recipe) {
+            lazy.publish(join_in_parts(&recipe)?);
+        } else if is_wanted || computes(&recipe.op) {
             force_all([&lazy])?;
         }
     }
     Ok(())
-}
-
-fn computes(recipe: &Recipe) -> bool {
-    !recipe.op.is_view() && !recipe.op.is_generator()
 }
 
 fn is_joined_in_parts(recipe: &Recipe) -> bool {
@@ -134,12 +129,4 @@ fn join_in_parts(concat: &Recipe) -> Result<Array> {
         pieces = groups.iter().map(|group| join(group)).collect::<Result<_>>()?;
     }
     tail.expect("a concat has a piece").array()
-}
-
-/// Another thread may have been quicker; it computed the same.
-fn publish(lazy: &LazyValue, array: Array) {
-    let mut state = lock(&lazy.0.state);
-    if !matches!(*state, State::Known(_)) {
-        *state = State::Known(array);
-    }
 }

@@ -57,8 +57,9 @@ impl fmt::Display for Tensor {
         };
         let least = if dtype.kind() == DTypeKind::Bool { "False".len() } else { 0 };
         let width = words.iter().map(String::len).fold(least, usize::max);
-        let words: Vec<_> = words.iter().map(|word| padded(word, width)).collect();
-        f.write_str(&nest::nest(&words, &excerpt.dims))
+        let words: Vec<_> =
+            words.iter().map(|word| " ".repeat(width - word.len()) + word).collect();
+        f.write_str(&nest::nest(&words, &excerpt.dims, 1))
     }
 }
 
@@ -69,8 +70,4 @@ fn exact(element: Scalar) -> String {
         Scalar::Bool(false) => "False".into(),
         _ => element.to_string(),
     }
-}
-
-fn padded(word: &str, width: usize) -> String {
-    " ".repeat(width - word.len()) + word
 }

@@ -4,19 +4,13 @@ use super::excerpt::{EDGE, Shown};
 
 const LINE_WIDTH: usize = 75;
 
-/// `words`, which are in row-major order, as an array of at least one dim and one element.
-pub(super) fn nest(words: &[String], dims: &[Shown]) -> String {
-    block(words, dims, 1)
-}
-
-/// The same, for a part whose contents are inside `depth` brackets.
-fn block(words: &[String], dims: &[Shown], depth: usize) -> String {
+/// `words`, which are in row-major order, as an array of at least one dim and one element. Its contents
+/// are inside `depth` brackets.
+pub(super) fn nest(words: &[String], dims: &[Shown], depth: usize) -> String {
     let (dim, inner) = (dims[0], &dims[1..]);
     let mut items: Vec<_> = match inner {
         [] => words.to_vec(),
-        _ => {
-            words.chunks(words.len() / dim.len).map(|part| block(part, inner, depth + 1)).collect()
-        }
+        _ => words.chunks(words.len() / dim.len).map(|part| nest(part, inner, depth + 1)).collect(),
     };
     if dim.is_cut {
         items.insert(EDGE, "...".into());

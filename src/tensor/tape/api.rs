@@ -54,7 +54,7 @@ impl Tensor {
         lock(&self.leaf()?.grad).clone()
     }
 
-    /// As [`grad`](Tensor::grad), and starts a new sum.
+    /// Takes this leaf's [`grad`](Tensor::grad) away, so that a new sum starts.
     pub fn take_grad(&self) -> Option<Tensor> {
         lock(&self.leaf()?.grad).take()
     }
@@ -84,7 +84,9 @@ impl Tensor {
         trace::named("register_hook", [self], || {
             outside_traces()?;
             let link = self.variable()?.link.ok_or_else(untracked)?;
-            self.as_view().inspect(|view| view.on_tape.pin());
+            if let Some(view) = self.as_view() {
+                view.on_tape.pin();
+            }
             match link {
                 Link::Leaf(leaf) => leaf.hooks.add(Arc::new(hook)),
                 Link::Result(node, number) => node.hooks[number].add(Arc::new(hook)),
@@ -127,10 +129,7 @@ fn untracked() -> crate::Error {
 }
 
 fn outside_traces() -> Result<()> {
-    ensure!(
-        !trace::is_open(),
-        TracedData,
-        "there is no tape in a trace; use `grad`, or a custom op"
-    );
+    let is_traced = trace::is_open();
+    ensure!(!is_traced, TracedData, "there is no tape in a trace; use `grad`, or a custom op");
     Ok(())
 }

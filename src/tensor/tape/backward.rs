@@ -18,15 +18,15 @@ use crate::tensor::trace::Mode;
 
 /// Adds the gradient of `Σ output · cotangent` to each leaf. The caller undoes writes on failure.
 pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<()> {
-    let (graph, capture) = Capture::of(outputs)?;
-    let wrt: Vec<_> = capture.params.iter().map(|(leaf, _)| leaf.is_some()).collect();
+    let (graph, tape) = TapeGraph::of(outputs)?;
+    let wrt: Vec<_> = tape.params.iter().map(|(leaf, _)| leaf.is_some()).collect();
     let of: Vec<_> = (0..graph.results().len()).map(|result| result < cotangents.len()).collect();
     let halves = autodiff::vjp(&graph, &wrt, &of).lift()?;
 
-    let residuals = capture.residuals(&halves.forward, cotangents.len())?;
+    let residuals = tape.residuals(&halves.forward, cotangents.len())?;
     let gradients = replay(&halves.backward, cotangents.into_iter().chain(residuals))?;
     // A leaf may feed only a call's unused results. As in PyTorch, it then gets no gradient at all.
-    let params = capture.params.into_iter().zip(autodiff::reached(&graph, &of));
+    let params = tape.params.into_iter().zip(autodiff::reached(&graph, &of));
     let leaves =
         params.filter_map(|((leaf, lazy), is_reached)| Some((leaf?, lazy.placement(), is_reached)));
     let reached = leaves.zip(gradients).filter(|((.., is_reached), _)| *is_reached);
@@ -35,14 +35,14 @@ pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<(
     });
     accumulate(placed.collect::<Result<Vec<_>>>()?.into_iter())?;
     if !Mode::current().retains_graph {
-        capture.nodes.iter().for_each(|node| node.free());
+        tape.nodes.iter().for_each(|node| node.free());
     }
     Ok(())
 }
 
 /// What the graph of a tape was made from.
 #[derive(Default)]
-struct Capture {
+struct TapeGraph {
     params: Vec<(Option<Arc<Leaf>>, LazyValue)>,
     /// The lazy values of the graph's results after the outputs: those that nodes have kept.
     kept: Vec<LazyValue>,
@@ -50,14 +50,14 @@ struct Capture {
     nodes: Vec<Arc<Node>>,
 }
 
-impl Capture {
-    fn of(outputs: Vec<Variable>) -> Result<(Graph, Capture)> {
+impl TapeGraph {
+    fn of(outputs: Vec<Variable>) -> Result<(Graph, TapeGraph)> {
         let as_node = |output: Variable| match output.rehomed().link {
             Some(Link::Result(node, _)) => node,
             _ => unreachable!("each output is on the tape"),
         };
         let outputs: Vec<_> = outputs.into_iter().map(as_node).collect();
-        let (mut b, mut capture, mut kept) = (Builder::new(), Capture::default(), Vec::new());
+        let (mut b, mut tape, mut kept) = (Builder::new(), TapeGraph::default(), Vec::new());
         let mut results: FxHashMap<u64, Results<Value>> = FxHashMap::default();
         let mut params = FxHashMap::default();
         for (node, record) in ancestors(&outputs)? {
@@ -68,7 +68,7 @@ impl Capture {
                     Operand::Constant(lazy) => (None, lazy),
                 };
                 *params.entry((leaf.map(Arc::as_ptr), lazy.identity())).or_insert_with(|| {
-                    capture.params.push((leaf.cloned(), lazy.clone()));
+                    tape.params.push((leaf.cloned(), lazy.clone()));
                     b.param(lazy.ty().clone())
                 })
             };
@@ -78,50 +78,38 @@ impl Capture {
             for ((value, lazy), hooks) in values.iter_mut().zip(record.kept).zip(&node.hooks) {
                 if let Some(lazy) = lazy {
                     kept.push(*value);
-                    capture.kept.push(lazy);
+                    tape.kept.push(lazy);
                 }
                 if let Some(hooks) = hooks.call(b.ty(*value)) {
                     *value = b.push(hooks, &[*value]).lift()?;
                 }
             }
             results.insert(node.serial, values);
-            capture.nodes.push(node);
+            tape.nodes.push(node);
         }
-        Ok((b.finish(outputs.iter().map(|node| results[&node.serial][0]).chain(kept)), capture))
+        Ok((b.finish(outputs.iter().map(|node| results[&node.serial][0]).chain(kept)), tape))
     }
 
     /// The residuals of `forward`, computed from the nearest values that were kept.
     fn residuals(&self, forward: &Graph, outputs: usize) -> Result<Vec<Variable>> {
         let (kept, residuals) = forward.results()[outputs..].split_at(self.kept.len());
-        let mut lazies: Vec<Option<LazyValue>> = vec![None; forward.value_count()];
+        let mut known: Vec<Option<LazyValue>> = vec![None; forward.value_count()];
         let params = forward.params().iter().zip(self.params.iter().map(|(_, lazy)| lazy));
         for (value, lazy) in params.chain(kept.iter().zip(&self.kept)) {
-            lazies[value.index()] = Some(lazy.clone());
+            known[value.index()] = Some(lazy.clone());
         }
-        let mut is_missing = vec![false; lazies.len()];
-        let mut wanted = residuals.to_vec();
-        while let Some(value) = wanted.pop() {
-            if lazies[value.index()].is_none()
-                && !std::mem::replace(&mut is_missing[value.index()], true)
-            {
-                wanted.extend(forward.def(value).into_iter().flat_map(|inst| &inst.operands));
-            }
-        }
-        let lazy = |lazies: &[Option<LazyValue>], x: &Value| {
-            lazies[x.index()].clone().expect("it came earlier")
+        let get = |known: &[Option<LazyValue>], x: &Value| {
+            known[x.index()].clone().expect("it came earlier")
         };
-        for inst in
-            forward.insts().iter().filter(|inst| inst.results.iter().any(|x| is_missing[x.index()]))
-        {
-            let operands: SmallVec<[_; 3]> =
-                inst.operands.iter().map(|x| lazy(&lazies, x)).collect();
-            for (value, new) in
-                inst.results.iter().zip(deferred::apply(&inst.origin, &inst.op, &operands)?)
-            {
-                lazies[value.index()].get_or_insert(new);
+        let is_known = |value: Value| known[value.index()].is_some();
+        for inst in deferred::missing_insts(forward, residuals.iter().copied(), is_known) {
+            let operands: SmallVec<[_; 3]> = inst.operands.iter().map(|x| get(&known, x)).collect();
+            let results = deferred::apply(&inst.origin, &inst.op, &operands)?;
+            for (value, result) in inst.results.iter().zip(results) {
+                known[value.index()].get_or_insert(result);
             }
         }
-        Ok(residuals.iter().map(|x| lazy(&lazies, x).into()).collect())
+        Ok(residuals.iter().map(|x| get(&known, x).into()).collect())
     }
 }
 
@@ -149,10 +137,11 @@ fn freed() -> crate::Error {
         "an earlier backward pass has freed part of this tape; run that one within `retain_graph`, \
          or detach what is carried from step to step"
     );
-    cause.in_op("backward", None::<&str>)
+    cause.named("backward")
 }
 
-/// A leaf that was written between its uses comes once for each value that it had.
+/// Adds to each leaf's gradient. A leaf that was written between its uses comes once for each value
+/// that it had.
 fn accumulate(gradients: impl Iterator<Item = (Arc<Leaf>, Variable)>) -> Result<()> {
     let mut totals: IndexMap<_, (Arc<Leaf>, Tensor)> = IndexMap::new();
     for (leaf, gradient) in gradients {
@@ -162,15 +151,15 @@ fn accumulate(gradients: impl Iterator<Item = (Arc<Leaf>, Variable)>) -> Result<
         }
         totals.insert(Arc::as_ptr(&leaf), (leaf, total));
     }
-    let (mut leaves, mut lazies) = (Vec::new(), Vec::new());
+    let (mut leaves, mut sums) = (Vec::new(), Vec::new());
     for (leaf, total) in totals.into_values() {
-        lazies.push(deferred::row_major(&leaf.hooks.run(total)?.variable()?.lazy)?);
+        sums.push(deferred::row_major(&leaf.hooks.run(total)?.variable()?.lazy)?);
         leaves.push(leaf);
     }
     // All that can fail comes before the first leaf changes. A table that its backward updates has
     // a gradient of zeros, which must not cost the table's size.
-    deferred::force_all(lazies.iter().filter(|lazy| !lazy.is_pending_zero()))?;
-    for (leaf, lazy) in leaves.iter().zip(lazies) {
+    deferred::force_all(sums.iter().filter(|lazy| !lazy.is_pending_zero()))?;
+    for (leaf, lazy) in leaves.iter().zip(sums) {
         let is_zero = lazy.is_pending_zero();
         let (mut grad, new) = (lock(&leaf.grad), Tensor::from_variable(lazy.into()));
         match &*grad {

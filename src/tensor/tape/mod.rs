@@ -39,7 +39,7 @@ pub(crate) enum Link {
 
 /// Where the gradient of a tensor that requires one adds up.
 pub(crate) struct Leaf {
-    /// The tensor that it was made from. Two leaves of one may have been meant as one parameter.
+    /// The tensor that the leaf was made from. Two leaves of one tensor may have been meant as one parameter.
     pub source: WeakTensor,
     grad: Mutex<Option<Tensor>>,
     hooks: Hooks,
@@ -56,7 +56,7 @@ impl Variable {
         matches!(self.link, Some(Link::Leaf(_)))
     }
 
-    /// The same value, for another tensor to hold: no leaf, and with hooks of its own.
+    /// This value, for another tensor to hold: no leaf, and with hooks of its own.
     pub fn rehomed(self) -> Variable {
         let node = || Link::Result(Node::new(&None, &Op::Copy, [(&self).into()], 1), 0);
         Variable { link: self.link.is_some().then(node), lazy: self.lazy }

@@ -36,7 +36,7 @@ pub(super) enum Operand {
     Result(Arc<Node>, usize),
 }
 
-/// The node of a view, which all its uses share until its base is written. Only hooks need it kept.
+/// The node of a view, which all its uses share until its base is written. It is kept alive only for hooks.
 #[derive(Default)]
 pub(crate) struct ViewNode(Mutex<(Weak<Node>, Option<Arc<Node>>)>);
 

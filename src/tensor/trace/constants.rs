@@ -4,6 +4,7 @@ use cranegrad_ir::{Graph, Op, Value};
 use rustc_hash::FxHashMap;
 
 use crate::tensor::deferred::{self, LazyValue};
+use crate::tensor::pattern::has_symbols;
 
 /// A lazy value for each of `wanted` that is computed from the `known` parameters alone, and never written.
 pub(super) fn evaluate(
@@ -12,16 +13,8 @@ pub(super) fn evaluate(
     wanted: &[Value],
 ) -> Vec<Option<LazyValue>> {
     let is_constant = constants(graph, &known);
-    let mut is_needed = vec![false; graph.value_count()];
-    wanted.iter().for_each(|value| is_needed[value.index()] = is_constant[value.index()]);
-    let mut needed = Vec::new();
-    for inst in graph.insts().iter().rev() {
-        if inst.results.iter().any(|result| is_needed[result.index()]) {
-            inst.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
-            needed.push(inst);
-        }
-    }
-    for inst in needed.into_iter().rev() {
+    let wanted_constants = wanted.iter().copied().filter(|value| is_constant[value.index()]);
+    for inst in deferred::missing_insts(graph, wanted_constants, |_| false) {
         let operands: Option<Vec<_>> =
             inst.operands.iter().map(|x| known.get(x).cloned()).collect();
         let lazy = operands.and_then(|own| deferred::defer(&inst.origin, &inst.op, &own).ok());
@@ -49,12 +42,7 @@ fn constants(graph: &Graph, known: &FxHashMap<Value, LazyValue>) -> Vec<bool> {
             && !is_written[result.index()]
             && inst.operands.iter().all(|operand| is_constant[operand.index()])
         {
-            let mut is_static = true;
-            inst.op.map_sizes(&mut |size| {
-                is_static &= size.as_const().is_some();
-                size.clone()
-            });
-            is_constant[result.index()] = is_static;
+            is_constant[result.index()] = !has_symbols(&inst.op);
         }
     }
     is_constant

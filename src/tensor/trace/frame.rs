@@ -9,10 +9,11 @@ use cranegrad_ir::{Builder, Graph, MAX_NESTING, Op, Type, Value};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::{Mode, Symbols, as_user, outside, tape_views};
+use super::{Mode, Symbols, as_user, environment, tape_views};
 use crate::error::{IrResult, Result, ensure};
 use crate::runtime::device::Device;
-use crate::tensor::{Access, Marks, Node, Source, Tensor};
+use crate::runtime::on_exit;
+use crate::tensor::{Access, Marks, Source, Tensor, TensorNode};
 
 thread_local! {
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
@@ -31,13 +32,14 @@ pub(crate) struct Traced {
 }
 
 /// One open trace.
+#[derive(Default)]
 pub(super) struct Frame {
     pub id: u64,
     pub symbols: Arc<Symbols>,
     pub builder: Builder,
     /// The roots from outside, by identity, with the parameters that stand for them.
     captures: IndexMap<usize, (Tensor, Value)>,
-    /// The views that have been taken, by identity. Holding each keeps that from being reused.
+    /// The views that have been taken, by identity. Holding a view keeps its identity from being reused.
     views: IndexMap<usize, (Tensor, Value), FxBuildHasher>,
 }
 
@@ -55,28 +57,26 @@ pub(crate) struct Param {
 impl Param {
     /// A row-major parameter that stands for nothing in particular.
     pub fn new(ty: Type) -> Param {
-        let (strides, marks, placement, stands_for) = Default::default();
         Param {
             ty,
-            strides,
+            strides: None,
             access: Access::Free,
-            marks,
-            placement,
+            marks: Marks::default(),
+            placement: None,
             is_unreached: false,
-            stands_for,
+            stands_for: None,
         }
     }
 
     /// The parameter of an inner trace for the argument `tensor`.
     pub fn like(tensor: &Tensor) -> Result<Param> {
         Ok(Param {
-            ty: tensor.ty().clone(),
             strides: tensor.own_strides().cloned(),
             access: tensor.access()?,
             marks: tensor.marks().lasting(),
             placement: tensor.placement(),
-            is_unreached: false,
             stands_for: Some(tensor.clone()),
+            ..Param::new(tensor.ty().clone())
         })
     }
 }
@@ -89,7 +89,15 @@ pub(crate) struct Recording<R> {
     pub output: R,
 }
 
-/// Traces `body`, within the open trace if there is one. It gets a tensor for each of `params`, and
+/// [`record`]s `body` with the symbols of the open trace, if there is one.
+pub(crate) fn record_nested<R>(
+    params: impl IntoIterator<Item = Param>,
+    body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
+) -> Result<Recording<R>> {
+    record(current_symbols().unwrap_or_default(), params, body)
+}
+
+/// Traces `body`, within the open trace if there is one. `body` gets a tensor for each of `params`, and
 /// gives the graph's results and anything else that it wants to keep.
 pub(crate) fn record<R>(
     symbols: Arc<Symbols>,
@@ -98,29 +106,21 @@ pub(crate) fn record<R>(
 ) -> Result<Recording<R>> {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
-    /// Closes the trace however `body` ends, a panic included.
-    struct Open(usize);
-    impl Drop for Open {
-        fn drop(&mut self) {
-            drop(FRAMES.with_borrow_mut(|frames| frames.split_off(self.0.min(frames.len()))));
-            if self.0 == 0 {
-                GPU.set(None);
-            }
-        }
-    }
-
+    let depth = FRAMES.with_borrow(Vec::len);
     ensure!(
-        FRAMES.with_borrow(Vec::len) < MAX_NESTING,
+        depth < MAX_NESTING,
         Limit,
         "transforms and custom ops nest deeper than the limit of {MAX_NESTING}"
     );
-    let (id, (builder, captures, views)) =
-        (NEXT_ID.fetch_add(1, Ordering::Relaxed), Default::default());
-    let mut frame = Frame { id, symbols, builder, captures, views };
+    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+    let mut frame = Frame { id, symbols, ..Frame::default() };
     let params = params.into_iter().map(|param| frame.declare(param)).collect();
-    let _open = FRAMES.with_borrow_mut(|frames| {
-        frames.push(frame);
-        Open(frames.len() - 1)
+    FRAMES.with_borrow_mut(|frames| frames.push(frame));
+    let _close = on_exit(|| {
+        drop(FRAMES.with_borrow_mut(|frames| frames.split_off(depth.min(frames.len()))));
+        if depth == 0 {
+            GPU.set(None);
+        }
     });
 
     let (results, output) = as_user(|| body(params))?;
@@ -128,7 +128,7 @@ pub(crate) fn record<R>(
     check_trace()?;
     let mut frame = FRAMES.with_borrow_mut(Vec::pop).expect("the trace is still open");
     let results = results.iter().map(|result| frame.value(result)).collect::<Result<Vec<_>>>()?;
-    outside::note_end(&frame);
+    environment::note_end(&frame);
     let (graph, captures) = frame.finish(results)?;
     Ok(Recording { graph, captures, output })
 }
@@ -181,7 +181,7 @@ pub(crate) fn check_live(tensor: &Tensor) -> Result<()> {
         "a traced tensor was used after its trace had ended, or on another thread; \
          to keep it, return it from the traced function, or make it before the call"
     );
-    outside::note_use(tensor);
+    environment::note_use(tensor);
     Ok(())
 }
 
@@ -222,16 +222,16 @@ impl Frame {
     }
 
     /// A root for `value`.
-    pub fn node(&self, value: Value) -> Node {
+    pub fn node(&self, value: Value) -> TensorNode {
         self.root(value, None)
     }
 
-    fn root(&self, value: Value, stands_for: Option<Tensor>) -> Node {
+    fn root(&self, value: Value, stands_for: Option<Tensor>) -> TensorNode {
         let ty = self.builder.ty(value).clone();
         let is_dynamic = ty.shape.iter().any(|size| size.as_const().is_none());
         let stands_for = stands_for.as_ref().map(Tensor::unclaimed);
         let traced = Traced { frame: self.id, value, stands_for, afterwards: OnceLock::new() };
-        let mut node = Node::new(ty, Source::Traced(traced));
+        let mut node = TensorNode::new(ty, Source::Traced(traced));
         node.symbols = is_dynamic.then(|| self.symbols.clone());
         node
     }
@@ -239,10 +239,10 @@ impl Frame {
     /// The value that stands for the live `tensor` as an operand: detached, under `no_grad`.
     pub fn operand(&mut self, tensor: &Tensor) -> Result<Value> {
         let value = self.value(tensor)?;
-        match Mode::current().records_grad || !tensor.dtype().is_float() {
-            true => Ok(value),
-            false => self.builder.push(Op::Detach, &[value]).lift(),
+        if Mode::current().records_grad || !tensor.dtype().is_float() {
+            return Ok(value);
         }
+        self.builder.push(Op::Detach, &[value]).lift()
     }
 
     /// The value that stands for the live `tensor`. Only roots are captured, and their views are
@@ -255,7 +255,8 @@ impl Frame {
                     break *value;
                 }
                 Source::View(view) => {
-                    untaken.push((std::mem::replace(&mut base, view.base()), view))
+                    untaken.push((base, view));
+                    base = view.base();
                 }
                 Source::Traced(traced) if traced.frame == self.id => break traced.value,
                 Source::Number(value) => {

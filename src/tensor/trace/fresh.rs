@@ -6,20 +6,20 @@ use cranegrad_ir::{Op, Size};
 use super::frame::with_frame;
 use super::{apply, is_open};
 use crate::error::Result;
-use crate::tensor::{Access, Marks, Node, Source, Tensor};
+use crate::tensor::{Access, Marks, Source, Tensor, TensorNode};
 
 /// What an operation can give.
-pub(crate) trait Outcome: Sized {
+pub(crate) trait OpResults: Sized {
     fn map_tensors(self, function: impl FnMut(Tensor) -> Result<Tensor>) -> Result<Self>;
 }
 
-impl Outcome for Tensor {
+impl OpResults for Tensor {
     fn map_tensors(self, mut function: impl FnMut(Tensor) -> Result<Tensor>) -> Result<Self> {
         function(self)
     }
 }
 
-impl Outcome for (Tensor, Tensor) {
+impl OpResults for (Tensor, Tensor) {
     fn map_tensors(self, mut function: impl FnMut(Tensor) -> Result<Tensor>) -> Result<Self> {
         Ok((function(self.0)?, function(self.1)?))
     }
@@ -35,7 +35,7 @@ pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Res
         (root.source(), is_open()),
         (Source::Traced(_), true) | (Source::Stored(_), false)
     );
-    let is_own = has_storage && root.maker() == Some(maker);
+    let is_own = has_storage && root.node.maker == Some(maker);
     if is_own && root.identity() == result.identity() && strides.is_none() {
         return Ok(result);
     }
@@ -46,7 +46,7 @@ pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Res
         with_frame(|frame| frame.value(&own).map(|value| frame.node(value)))?
     } else {
         let variable = result.operand()?;
-        Node::stored(if is_own { variable } else { variable.rehomed() })
+        TensorNode::stored(if is_own { variable } else { variable.rehomed() })
     };
     let marks = Marks { weak: marks.weak, ..Default::default() };
     Ok(Tensor::from(node.with_strides(strides)).with_marks(marks).unreached_if(is_unreached))
@@ -68,11 +68,8 @@ pub(super) fn dense_like(shape: &[Size], guides: &[&Tensor]) -> Option<Strides> 
             |size: &Size| guide.symbols().map_or(size.constant(), |symbols| symbols.peek(size));
         let (own, added) = (guide.strides(), shape.len().checked_sub(guide.rank())?);
         let aligned = |dim: usize| dim.checked_sub(added).filter(|&own| guide.ty().shape[own] != 1);
-        Some(
-            (0..shape.len())
-                .map(|dim| aligned(dim).map_or(0, |dim| value(&own[dim])))
-                .collect::<Vec<_>>(),
-        )
+        let stride = |dim: usize| aligned(dim).map_or(0, |dim| value(&own[dim]));
+        Some((0..shape.len()).map(stride).collect::<Vec<_>>())
     };
     let guides: Vec<_> = guides.iter().filter_map(strides_of).collect();
     let is_outside = |a: usize, b: usize| {

@@ -6,11 +6,11 @@
 //! parameter of it.
 
 mod constants;
+mod environment;
 mod frame;
 mod fresh;
 mod mode;
 mod outputs;
-mod outside;
 mod replay;
 pub(crate) mod scan;
 mod scope;
@@ -21,20 +21,21 @@ mod tape_views;
 use cranegrad_ir::{Conditions, Op, Results, Type};
 use smallvec::SmallVec;
 
+pub(crate) use environment::{Environment, argument_of, cached_trace, note_root, with_environment};
 use frame::with_frame;
 pub(crate) use frame::{
-    Param, Recording, Traced, check_live, current_symbols, device, is_open, record,
+    Param, Recording, Traced, check_live, current_symbols, device, is_open, record, record_nested,
 };
 pub(crate) use fresh::read_only;
 pub(crate) use mode::Mode;
 pub use mode::{no_grad, retain_graph};
 pub(crate) use outputs::{Outputs, restrided};
-pub(crate) use outside::{Outside, argument_of, current_survey, note_root, survey};
 pub(crate) use replay::{
     Derivative, VmapRule, functionalise, has_pending_derivative, inline, put_in_derivative, replay,
-    write_back,
+    with_params_in_order, write_back,
 };
-pub(crate) use scope::{as_user, composite, is_in_composite, named, note_row_major, op, origin};
+pub use scope::named;
+pub(crate) use scope::{as_user, is_in_op, note_row_major, op, origin, running_op};
 pub use size::Size;
 pub(crate) use symbols::{Symbols, assume_equal, holds, refusing_stale_sizes, show_sharing};
 
@@ -59,10 +60,8 @@ pub(crate) fn apply_all(op: Op, operands: &[&Tensor]) -> Result<Results<Tensor>>
     if !is_open() {
         let operands =
             operands.iter().map(|x| x.operand()).collect::<Result<SmallVec<[_; 3]>>>()?;
-        return Ok(tape::apply(&origin(), &op, &operands)?
-            .into_iter()
-            .map(Tensor::from_variable)
-            .collect());
+        let results = tape::apply(&origin(), &op, &operands)?;
+        return Ok(results.into_iter().map(Tensor::from_variable).collect());
     }
     // Checked first, since a write or an opaque call that was appended could not be taken back.
     let types: SmallVec<[_; 3]> = operands.iter().map(|x| x.ty()).collect();

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use crate::runtime::on_exit;
+
 thread_local! {
     static MODE: Cell<Mode> = const { Cell::new(Mode::INITIAL) };
 }
@@ -40,13 +42,8 @@ impl Mode {
     }
 
     pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
-        struct Outer(Mode);
-        impl Drop for Outer {
-            fn drop(&mut self) {
-                MODE.set(self.0);
-            }
-        }
-        let _outer = Outer(MODE.replace(self));
+        let outer = MODE.replace(self);
+        let _restore = on_exit(|| MODE.set(outer));
         body()
     }
 }

@@ -15,27 +15,28 @@ use crate::tensor::{Source, Tensor};
 
 pub(crate) struct Outputs {
     /// The tensors that the function returned, and what each is found in.
-    leaves: Vec<(Tensor, Place)>,
+    leaves: Vec<(Tensor, OutputAt)>,
     /// The tensors that the graph must give.
     pub results: Vec<Tensor>,
     /// The sizes that the function returned.
     sizes: Vec<super::Size>,
 }
 
+/// Where a returned tensor is found after a call.
 #[derive(Clone, Copy)]
-enum Place {
-    /// Its root is no part of the trace.
+enum OutputAt {
+    /// The root is no part of the trace.
     Outside,
-    /// Its root is this declared parameter.
+    /// The root is this declared parameter.
     Param(usize),
-    /// Its root is this result.
+    /// The root is this result.
     Root(usize),
-    /// It is this result itself: nothing else can see the rest of its root.
+    /// The tensor is this result itself: nothing else can see the rest of its root.
     Alone(usize),
 }
 
 impl Outputs {
-    /// The `output` of the innermost trace, which has declared this many `params`.
+    /// Describes the `output` of the innermost trace, which has declared this many `params`.
     pub fn new(output: &impl Tree, params: usize) -> Result<Outputs> {
         let Visitor { leaves, sizes, .. } = tree::flatten(output)?;
         sizes.iter().try_for_each(|size| size.expr().map(drop))?;
@@ -49,13 +50,13 @@ impl Outputs {
             |tensor: &Tensor| results.insert_full(tensor.identity(), tensor.unclaimed()).0;
         let mut place = |leaf: &Tensor| match leaf.root().source() {
             Source::Traced(traced) if traced.frame == frame => match traced.value.index() {
-                param if param < params => Place::Param(param),
+                param if param < params => OutputAt::Param(param),
                 _ if sharers[&leaf.root().identity()] == 1 && !leaf.is_expanded() => {
-                    Place::Alone(number(leaf))
+                    OutputAt::Alone(number(leaf))
                 }
-                _ => Place::Root(number(leaf.root())),
+                _ => OutputAt::Root(number(leaf.root())),
             },
-            _ => Place::Outside,
+            _ => OutputAt::Outside,
         };
         let leaves = leaves.iter().map(|leaf| (leaf.unclaimed(), place(leaf))).collect();
         Ok(Outputs { leaves, results: results.into_values().collect(), sizes })
@@ -83,12 +84,12 @@ impl Outputs {
             Ok(root(result, strides(traced))?.unreached_if(traced.is_unreached()))
         });
         let roots = roots.collect::<Result<Vec<_>>>()?;
-        let rebuild = |(leaf, place): &(Tensor, Place)| {
+        let rebuild = |(leaf, place): &(Tensor, OutputAt)| {
             let tensor = match *place {
-                Place::Outside => leaf.retaken(outer(leaf.root()), &size)?,
-                Place::Param(param) => leaf.retaken(params[param].clone(), &size)?,
-                Place::Root(result) => leaf.retaken(roots[result].clone(), &size)?,
-                Place::Alone(result) => roots[result].clone(),
+                OutputAt::Outside => leaf.retaken(outer(leaf.root()), &size)?,
+                OutputAt::Param(param) => leaf.retaken(params[param].clone(), &size)?,
+                OutputAt::Root(result) => leaf.retaken(roots[result].clone(), &size)?,
+                OutputAt::Alone(result) => roots[result].clone(),
             };
             Ok(tensor.marked_like(leaf))
         };
@@ -101,7 +102,7 @@ pub(crate) fn restrided(tensor: Tensor, strides: Option<Strides>) -> Result<Tens
     let node = match tensor.source() {
         _ if strides.is_none() => return Ok(tensor),
         Source::Traced(traced) => with_frame(|frame| frame.node(traced.value)),
-        _ => crate::tensor::Node::stored(tensor.variable()?),
+        _ => crate::tensor::TensorNode::stored(tensor.variable()?),
     };
     Ok(node.with_strides(strides).into())
 }

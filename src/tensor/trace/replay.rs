@@ -1,7 +1,7 @@
 //! Putting a finished inner trace back where it was called: into the open trace, or as deferred work.
 
 use cranegrad_ir::passes::{self, Functional, InsertClones, Pass};
-use cranegrad_ir::{Call, CallKind, Graph, Handler, Op, Results, Sweep, Value};
+use cranegrad_ir::{Builder, Call, CallKind, Graph, Handler, Op, Results, Sweep, Value};
 
 use super::frame::{check_trace, with_frame};
 use super::{Mode, as_user, check_live, is_open};
@@ -9,7 +9,7 @@ use crate::error::{IrResult, Result, ensure, error};
 use crate::program::report;
 use crate::tensor::{Tensor, exclusively, tape, transaction};
 
-/// Takes what a [`CallKind::Derivative`] does, and gives what it gives.
+/// Computes the results of a [`CallKind::Derivative`] from its mode, its `wrt` and its operands.
 type Rule = dyn Fn(Sweep, &[usize], Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 
 /// The hand-written derivatives of a traced call.
@@ -33,6 +33,15 @@ pub(crate) fn functionalise(graph: &Graph, inputs: &[Tensor]) -> Result<Function
         );
     }
     Ok(functional)
+}
+
+/// A copy of `graph` whose parameter `n` is the one that was at `order[n]`.
+pub(crate) fn with_params_in_order(graph: &Graph, order: &[usize]) -> Result<Graph> {
+    let mut b = Builder::new();
+    let mut args = graph.params().to_vec();
+    order.iter().for_each(|&at| args[at] = b.param(graph.ty(graph.params()[at]).clone()));
+    let results = b.inline(graph, &args).lift()?;
+    Ok(b.finish(results))
 }
 
 /// Applies the traced `graph` to `inputs`, and writes to those that it writes.
@@ -90,7 +99,7 @@ pub(crate) fn has_pending_derivative(call: &Call) -> bool {
     }
 }
 
-/// Applies such a call, and runs each derivative that is pending in it.
+/// Applies a call that [`has_pending_derivative`], and runs each derivative that is pending in it.
 pub(crate) fn put_in_derivative(call: &Call, operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
     if let CallKind::Scan(scan) = &call.kind {
         return super::scan::retraced(scan, &operands);
@@ -98,7 +107,7 @@ pub(crate) fn put_in_derivative(call: &Call, operands: Vec<Tensor>) -> Result<Ve
     let (CallKind::Derivative { sweep, wrt, .. }, Some(Derivative(rule))) =
         (&call.kind, call.handler())
     else {
-        return Err(error!(Gradient, "it has no derivative").in_op(&call.callee.name, None::<&str>));
+        return Err(error!(Gradient, "it has no derivative").named(&call.callee.name));
     };
     Mode { in_backward: true, in_custom_op: true, ..Mode::current() }
         .run(|| as_user(|| rule(*sweep, wrt, operands)))

@@ -1,19 +1,15 @@
 //! Recording a loop's step, and applying the loop.
 
-use cranegrad_ir::passes::Functional;
-use cranegrad_ir::{Builder, Graph, Scan, Size, Type};
+use cranegrad_ir::{Graph, Scan, Size, Type};
 
 use super::{Param, Recording};
-use crate::error::{IrResult, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 use crate::tensor::{Access, Marks, Tensor};
 
 /// The size of dim 0, and `leaves` with that very expression for it.
 pub(crate) fn with_one_size(leaves: &[Tensor]) -> Result<(Size, Vec<Tensor>)> {
-    ensure!(
-        leaves.iter().all(|leaf| leaf.rank() > 0),
-        Shape,
-        "a tensor of rank 0 has no dim to go along"
-    );
+    let have_dims = leaves.iter().all(|leaf| leaf.rank() > 0);
+    ensure!(have_dims, Shape, "a tensor of rank 0 has no dim to go along");
     let first = leaves.first().ok_or_else(|| error!(Argument, "there is no tensor to go along"))?;
     let size = first.ty().shape[0].clone();
     let conform =
@@ -42,7 +38,7 @@ pub(crate) fn record_step<R>(
         ..Param::new(Type::new(x.dtype(), &x.ty().shape[1..]))
     };
     let params = first.iter().map(carry).chain(xs.iter().map(position));
-    super::record(super::current_symbols().unwrap_or_default(), params, |mut carries| {
+    super::record_nested(params, |mut carries| {
         let positions = carries.split_off(first.len());
         let (mut results, kept) = step(carries, positions)?;
         for (next, first) in results.iter_mut().zip(first) {
@@ -72,14 +68,13 @@ pub(crate) fn run_steps(
     let unwritten = (first.len()..inputs.len()).filter(|at| !written.contains(at));
     let order: Vec<_> = (0..first.len()).chain(written.iter().copied()).chain(unwritten).collect();
 
-    let body = carrying_writes(&functional, &order, first.len(), written.len())?;
-    let scan = Scan {
-        body,
-        length: length.clone(),
-        carries: first.len() + written.len(),
-        xs: xs.len(),
-        is_reversed,
-    };
+    // Each capture that the step writes becomes one more carry.
+    let step = super::with_params_in_order(&functional.graph, &order)?;
+    let all = step.results();
+    let outputs = &all[first.len()..all.len() - functional.written.len()];
+    let results = [&all[..first.len()], &all[all.len() - written.len()..], outputs].concat();
+    let (body, carries) = (step.with_results(results), first.len() + written.len());
+    let scan = Scan { body, length: length.clone(), carries, xs: xs.len(), is_reversed };
     let operands: Vec<_> = order.iter().map(|&at| &inputs[at]).collect();
     super::write_back(&inputs, &written, || {
         let run = || super::apply_all(scan.into_op(), &operands);
@@ -87,21 +82,6 @@ pub(crate) fn run_steps(
         results[first.len()..].rotate_left(written.len());
         Ok(results)
     })
-}
-
-/// The step, with its parameters in this `order`, and its last `written` results among the carries.
-fn carrying_writes(
-    step: &Functional,
-    order: &[usize],
-    carries: usize,
-    written: usize,
-) -> Result<Graph> {
-    let (graph, mut b) = (&step.graph, Builder::new());
-    let mut args = graph.params().to_vec();
-    order.iter().for_each(|&at| args[at] = b.param(graph.ty(graph.params()[at]).clone()));
-    let results = b.inline(graph, &args).lift()?;
-    let outputs = &results[carries..results.len() - step.written.len()];
-    Ok(b.finish([&results[..carries], &results[results.len() - written..], outputs].concat()))
 }
 
 /// Applies `scan` by tracing its body again, which puts in the derivatives that are pending there.

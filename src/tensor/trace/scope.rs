@@ -9,42 +9,37 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use cranegrad_ir::{Op, Origin, Type};
 
 use super::check_live;
-use super::fresh::{Outcome, dense_like, fresh};
+use super::fresh::{OpResults, dense_like, fresh};
 use crate::runtime::float_mode::StandardFloats;
+use crate::runtime::on_exit;
 use crate::{Result, Tensor};
 
 thread_local! {
     static NAME: RefCell<Option<Origin>> = const { RefCell::new(None) };
-    static COMPOSITE: Cell<Option<Composite>> = const { Cell::new(None) };
+    static RUNNING: Cell<Option<RunningOp>> = const { Cell::new(None) };
 }
 
 #[derive(Clone, Copy)]
-struct Composite {
+struct RunningOp {
     id: u64,
-    /// Whether it has only worked element by element so far.
+    /// Whether the operation has only worked element by element so far.
     is_pointwise: bool,
 }
 
-/// Puts back the scope that was left, however the inner one ends.
-struct Outer(Option<Origin>, Option<Composite>);
-
-impl Drop for Outer {
-    fn drop(&mut self) {
-        NAME.set(self.0.take());
-        COMPOSITE.set(self.1);
-    }
-}
-
-fn enter<R>(name: Option<Origin>, composite: Option<Composite>, body: impl FnOnce() -> R) -> R {
+fn enter<R>(name: Option<Origin>, running: Option<RunningOp>, body: impl FnOnce() -> R) -> R {
     // An operation may round a number to its operand's dtype.
     let _floats = StandardFloats::enter();
-    let _outer = Outer(NAME.replace(name), COMPOSITE.replace(composite));
+    let (outer_name, outer_running) = (NAME.replace(name), RUNNING.replace(running));
+    let _restore = on_exit(|| {
+        NAME.set(outer_name);
+        RUNNING.set(outer_running);
+    });
     body()
 }
 
-/// Runs `body` as the operation `name` on `operands`, and gives what it gives: for views, writes,
-/// and whatever gives no tensor.
-pub(crate) fn named<'a, R>(
+/// Runs `body` as the operation `name` on `operands`. Its errors name that operation, and not the
+/// ones that it is made of, whether they come now or when a program runs.
+pub fn named<'a, R>(
     name: &str,
     operands: impl IntoIterator<Item = &'a Tensor> + Clone,
     body: impl FnOnce() -> Result<R>,
@@ -57,21 +52,22 @@ pub(crate) fn named<'a, R>(
     result.map_err(|error| error.in_op(name, operands.into_iter().map(Tensor::describe)))
 }
 
-/// As [`named`], for an operation whose results share storage with nothing, whatever `body` gives.
-pub(crate) fn op<'a, R: Outcome>(
+/// Runs `body` as a [`named`] operation whose results share storage with nothing, whatever `body` gives.
+/// Views, writes and whatever gives no tensor use [`named`] alone.
+pub(crate) fn op<'a, R: OpResults>(
     name: &str,
     operands: impl IntoIterator<Item = &'a Tensor> + Clone,
     body: impl FnOnce() -> Result<R>,
 ) -> Result<R> {
     static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-    if is_in_composite() {
+    if is_in_op() {
         return body();
     }
     named(name, operands.clone(), || {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        enter(origin(), Some(Composite { id, is_pointwise: true }), || {
+        enter(origin(), Some(RunningOp { id, is_pointwise: true }), || {
             let results = body()?;
-            let is_pointwise = COMPOSITE.get().is_some_and(|composite| composite.is_pointwise);
+            let is_pointwise = RUNNING.get().is_some_and(|running| running.is_pointwise);
             let has_strides =
                 is_pointwise && operands.clone().into_iter().any(|x| x.own_strides().is_some());
             let guides: Vec<_> = operands.into_iter().filter(|_| has_strides).collect();
@@ -102,7 +98,7 @@ pub(super) fn note(primitive: &Op, operand: Option<&Type>) {
 
 /// Gives the operation's results row-major strides, as PyTorch does, whatever its operands have.
 pub(crate) fn note_row_major() {
-    COMPOSITE.set(COMPOSITE.get().map(|composite| Composite { is_pointwise: false, ..composite }));
+    RUNNING.set(RUNNING.get().map(|running| RunningOp { is_pointwise: false, ..running }));
 }
 
 pub(crate) fn origin() -> Option<Origin> {
@@ -110,10 +106,10 @@ pub(crate) fn origin() -> Option<Origin> {
 }
 
 /// The identity of the outermost [`op`] that is running.
-pub(crate) fn composite() -> Option<u64> {
-    COMPOSITE.get().map(|composite| composite.id)
+pub(crate) fn running_op() -> Option<u64> {
+    RUNNING.get().map(|running| running.id)
 }
 
-pub(crate) fn is_in_composite() -> bool {
-    composite().is_some()
+pub(crate) fn is_in_op() -> bool {
+    running_op().is_some()
 }

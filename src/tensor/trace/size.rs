@@ -9,7 +9,7 @@ use std::sync::Arc;
 use cranegrad_ir::{self as ir, Condition, MAX_ELEMENTS, Op};
 
 use super::symbols::{UNDEFINED, note_undefined};
-use super::{Symbols, apply, current_symbols, op};
+use super::{Symbols, apply, op};
 use crate::Tensor;
 use crate::error::{Result, ensure};
 use crate::tensor::Marks;
@@ -98,14 +98,13 @@ impl Size {
     /// The expression for a length or an offset. Its symbols are those of the open trace.
     pub(crate) fn expr(&self) -> Result<ir::Size> {
         let expr = self.live_expr()?;
-        // Lazy values so large must cancel to be of any use, and would overflow when multiplied by a stride.
-        let is_huge = expr.terms().iter().any(|lazy| lazy.coefficient().abs() > MAX_ELEMENTS);
+        // Terms so large must cancel to be of any use, and would overflow when multiplied by a stride.
+        let is_huge = expr.terms().iter().any(|term| term.coefficient().abs() > MAX_ELEMENTS);
         Ok(if is_huge { self.pinned() } else { expr })
     }
 
     fn live_expr(&self) -> Result<ir::Size> {
-        let is_open = |own| current_symbols().is_some_and(|open| Arc::ptr_eq(&open, own));
-        let is_live = self.symbols.as_ref().is_none_or(is_open);
+        let is_live = self.symbols.as_ref().is_none_or(|symbols| symbols.is_open());
         ensure!(is_live, TraceEnded, "a dynamic size was used after its trace had ended");
         ensure!(self.has_value(), Shape, "{UNDEFINED}");
         Ok(self.expr.clone())
@@ -122,36 +121,32 @@ impl Size {
         test: fn(ir::Size, ir::Size) -> Condition,
     ) -> bool {
         let other: Size = other.clone().into();
-        match (&self.symbols, &other.symbols) {
-            (Some(own), Some(theirs)) if !Arc::ptr_eq(own, theirs) => {
-                test(self.get().into(), other.get().into()).holds(&[])
-            }
-            (Some(symbols), _) | (_, Some(symbols)) => {
+        match self.symbols.as_ref().or(other.symbols.as_ref()) {
+            Some(symbols) if !self.is_of_another_trace(&other) => {
                 symbols.holds(test(self.expr.clone(), other.expr.clone()))
             }
-            (None, None) => test(self.get().into(), other.get().into()).holds(&[]),
+            _ => test(self.get().into(), other.get().into()).holds(&[]),
         }
     }
 
+    fn is_of_another_trace(&self, other: &Size) -> bool {
+        let both = self.symbols.as_ref().zip(other.symbols.as_ref());
+        both.is_some_and(|(own, theirs)| !Arc::ptr_eq(own, theirs))
+    }
+
     fn combine(&self, other: Size, function: fn(&ir::Size, ir::Size) -> ir::Size) -> Size {
-        match (&self.symbols, &other.symbols) {
+        if self.is_of_another_trace(&other) {
             // Sizes of two traces do not mix. The result belongs to none, so using it is an error.
-            (Some(own), Some(theirs)) if !Arc::ptr_eq(own, theirs) => {
-                let value = function(&self.pinned(), other.pinned());
-                Size { expr: value, symbols: Some(Arc::default()) }
-            }
-            (own, theirs) => {
-                let size = Size::new(
-                    function(&self.expr, other.expr.clone()),
-                    own.as_ref().or(theirs.as_ref()),
-                );
-                if size.expr.check_limits().is_ok() && size.has_value() {
-                    return size;
-                }
-                // An operator cannot refuse, so the program is tied to these values instead.
-                Size::new(function(&self.pinned(), other.pinned()), None)
-            }
+            let value = function(&self.pinned(), other.pinned());
+            return Size { expr: value, symbols: Some(Arc::default()) };
         }
+        let symbols = self.symbols.as_ref().or(other.symbols.as_ref());
+        let size = Size::new(function(&self.expr, other.expr.clone()), symbols);
+        if size.expr.check_limits().is_ok() && size.has_value() {
+            return size;
+        }
+        // An operator cannot refuse, so the program is tied to these values instead.
+        Size::new(function(&self.pinned(), other.pinned()), None)
     }
 
     fn quotient(&self, divisor: Size) -> Size {

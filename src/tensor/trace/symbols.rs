@@ -15,7 +15,7 @@ use crate::runtime::lock;
 /// The most memory that a trace may take, by estimate. It stops a loop that never ends.
 const MAX_TRACE_BYTES: usize = 512 << 20;
 
-/// What a tensor takes if it is kept, as each view of a chain is; and more for each of its dims.
+/// The memory that a tensor takes if it is kept, as each view of a chain is, and that of each dim.
 const TENSOR_BYTES: usize = 512;
 const DIM_BYTES: usize = 64;
 
@@ -38,25 +38,30 @@ pub(crate) struct Symbols {
     shows_sharing: AtomicBool,
     /// Whether the trace has read or compared a size that has no value, and so got no true answer.
     has_read_undefined: AtomicBool,
-    /// For the tensors made so far, in inner traces too. A view adds no instruction until it is used.
+    /// The memory of the tensors made so far, in inner traces too. A view adds no instruction until it is used.
     tensor_bytes: AtomicUsize,
 }
 
 /// Notes that the open trace can tell what shares storage: it writes, or asks about strides.
 pub(crate) fn show_sharing() {
-    current_symbols().inspect(|symbols| symbols.shows_sharing.store(true, Ordering::Relaxed));
+    if let Some(symbols) = current_symbols() {
+        symbols.shows_sharing.store(true, Ordering::Relaxed);
+    }
 }
 
-/// Has the open trace fail, since it has read a size that has no value where it could not refuse to.
+/// Makes the open trace fail later: it has read an undefined size, in a method that cannot return an error.
 pub(super) fn note_undefined() {
-    current_symbols().inspect(|symbols| symbols.has_read_undefined.store(true, Ordering::Relaxed));
+    if let Some(symbols) = current_symbols() {
+        symbols.has_read_undefined.store(true, Ordering::Relaxed);
+    }
 }
 
-/// Runs `body`, which is part of a compiled program. A dynamic size that it has kept from the trace
-/// has the value of the call that was traced, not of this one.
+/// Runs `body`, which is part of a compiled program, and fails if it reads a dynamic size kept from the
+/// trace. That size has the value of the call that was traced, not of this one.
 pub(crate) fn refusing_stale_sizes<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
     let outer = IS_STALE.replace(false);
-    let (result, is_stale) = (body(), IS_STALE.replace(outer));
+    let result = body();
+    let is_stale = IS_STALE.replace(outer);
     ensure!(!is_stale, TraceEnded, "it read a dynamic size of the trace; pass `size.to_tensor()`");
     result
 }
@@ -83,13 +88,18 @@ impl Symbols {
         Symbols { examples, ..Symbols::default() }
     }
 
+    /// Whether these are the symbols of this thread's innermost trace.
+    pub fn is_open(&self) -> bool {
+        current_symbols().is_some_and(|open| std::ptr::eq(&*open, self))
+    }
+
     /// Whether `condition` holds in this call. The program is then only good where it does too.
     pub fn holds(&self, condition: Condition) -> bool {
         condition.decide().unwrap_or_else(|| self.note(condition, &self.guards))
     }
 
     fn note(&self, condition: Condition, facts: &Mutex<IndexSet<Condition>>) -> bool {
-        if !current_symbols().is_some_and(|open| std::ptr::eq(&*open, self)) {
+        if !self.is_open() {
             IS_STALE.set(true);
         }
         let Some(holds) = condition.at(&self.examples) else {

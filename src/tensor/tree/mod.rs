@@ -60,7 +60,7 @@ pub struct Visitor {
     pub(crate) leaves: Vec<Tensor>,
     pub(crate) sizes: Vec<Size>,
     pub(crate) structure: Structure,
-    /// Recorded only on request, since a warm call must be quick.
+    /// Names are recorded only on request, since a warm call must be quick.
     pub(crate) names: Option<Names>,
     frozen: bool,
     depth: usize,
@@ -90,16 +90,15 @@ impl Visitor {
             return;
         }
         self.depth += 1;
-        self.under_name(step, visit);
-        self.depth -= 1;
-    }
-
-    fn under_name(&mut self, step: &dyn Display, visit: impl FnOnce(&mut Visitor)) {
-        let Some(Names { path, .. }) = &mut self.names else { return visit(self) };
-        let outer = path.len();
-        write!(path, "{step}").expect("a string takes any text");
+        let outer = self.names.as_ref().map_or(0, |names| names.path.len());
+        if let Some(names) = &mut self.names {
+            write!(names.path, "{step}").expect("a string takes any text");
+        }
         visit(self);
-        self.names.iter_mut().for_each(|names| names.path.truncate(outer));
+        self.depth -= 1;
+        if let Some(names) = &mut self.names {
+            names.path.truncate(outer);
+        }
     }
 
     /// What `visit` shows a visitor that records names.
@@ -123,9 +122,9 @@ impl Visitor {
     /// Adds `words` to the structure, for `value`.
     fn describe(&mut self, words: impl IntoIterator<Item = u64>, value: &dyn Debug) {
         self.structure.extend(words);
-        self.names
-            .iter_mut()
-            .for_each(|names| names.statics.push((names.path.clone(), format!("{value:?}"))));
+        if let Some(names) = &mut self.names {
+            names.statics.push((names.path.clone(), format!("{value:?}")));
+        }
     }
 
     /// Visits `tree`, with all of its tensors frozen.
@@ -139,14 +138,16 @@ impl Visitor {
 /// The tensors to put into a [`Tree`].
 pub struct Leaves {
     remaining: std::vec::IntoIter<Tensor>,
-    /// Without these, a tree keeps its own.
+    /// If this is `None`, a tree keeps its own sizes.
     sizes: Option<std::vec::IntoIter<Size>>,
     ran_out: bool,
 }
 
 impl Tree for Tensor {
     fn visit(&self, visitor: &mut Visitor) {
-        visitor.names.iter_mut().for_each(|names| names.leaves.push(names.path.clone()));
+        if let Some(names) = &mut visitor.names {
+            names.leaves.push(names.path.clone());
+        }
         visitor.leaves.push(self.frozen(self.is_frozen() || visitor.frozen));
     }
 
@@ -162,7 +163,9 @@ impl Tree for Tensor {
 /// In its results, it has the value of that call. A cotangent must have the sizes of its output.
 impl Tree for Size {
     fn visit(&self, visitor: &mut Visitor) {
-        visitor.names.iter_mut().for_each(|names| names.sizes.push(names.path.clone()));
+        if let Some(names) = &mut visitor.names {
+            names.sizes.push(names.path.clone());
+        }
         visitor.sizes.push(self.clone());
     }
 
@@ -182,12 +185,11 @@ pub fn leaves(tree: &impl Tree) -> Vec<Tensor> {
 
 /// A copy of `tree` with `function` applied to each tensor. A frozen tensor's result is frozen.
 pub fn map<T: Tree>(tree: &T, mut function: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<T> {
-    let map_leaf = |leaf: &Tensor| function(leaf).map(|new| keep_frozen(new, leaf));
+    let map_leaf = |leaf: &Tensor| {
+        let new = function(leaf)?;
+        Ok(if leaf.is_frozen() { new.frozen(true) } else { new })
+    };
     with_leaves(tree, flatten(tree)?.leaves.iter().map(map_leaf).collect::<Result<_>>()?)
-}
-
-fn keep_frozen(new: Tensor, old: &Tensor) -> Tensor {
-    if old.is_frozen() { new.frozen(true) } else { new }
 }
 
 pub(crate) fn flatten(tree: &impl Tree) -> Result<Visitor> {

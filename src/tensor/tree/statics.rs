@@ -29,10 +29,6 @@ one_word!(u64 => |x| x);
 one_word!(f32 => |x| x.to_bits().into());
 one_word!(f64 => |x| x.to_bits());
 
-fn visit_all<T: Static>(items: &[T], visitor: &mut Visitor) {
-    visit_items(items, visitor, T::visit_static);
-}
-
 pub(super) fn visit_items<T>(items: &[T], visitor: &mut Visitor, visit: impl Fn(&T, &mut Visitor)) {
     visitor.field(&".len()", |visitor| items.len().visit_static(visitor));
     for (number, item) in items.iter().enumerate() {
@@ -69,13 +65,13 @@ impl<T: Static> Static for Option<T> {
 
 impl<T: Static> Static for Vec<T> {
     fn visit_static(&self, visitor: &mut Visitor) {
-        visit_all(self, visitor);
+        visit_items(self, visitor, T::visit_static);
     }
 }
 
 impl<T: Static, const N: usize> Static for [T; N] {
     fn visit_static(&self, visitor: &mut Visitor) {
-        visit_all(self, visitor);
+        visit_items(self, visitor, T::visit_static);
     }
 }
 

@@ -37,18 +37,15 @@ impl Backward {
         let is_input =
             |x: &Tensor| inputs.iter().any(|input| input.identity() == x.root().identity());
         ensure!(mutable.iter().all(is_input), Argument, "only an input can be saved to be written");
-        ensure!(
-            declared.is_none() || mutable.is_empty(),
-            Alias,
-            "an opaque backward cannot write to an input"
-        );
+        let may_write = declared.is_none() || mutable.is_empty();
+        ensure!(may_write, Alias, "an opaque backward cannot write to an input");
         let [inputs, outputs] =
             [inputs, outputs].map(|all| all.iter().map(|x| x.ty().clone()).collect());
         let mutable = mutable.iter().map(Tensor::unclaimed).collect();
         Ok(Backward { op, declared, inputs, outputs, mutable, sizes, outline })
     }
 
-    /// Does what a [`CallKind::Derivative`](cranegrad_ir::CallKind) stands for.
+    /// Computes the results of a [`CallKind::Derivative`](cranegrad_ir::CallKind) of the op.
     pub fn run(&self, sweep: Sweep, wrt: &[usize], operands: Vec<Tensor>) -> Result<Vec<Tensor>> {
         let seeds: Vec<_> = operands[self.outline.saved()..].iter().map(Tensor::describe).collect();
         let outcome = match sweep {
@@ -70,16 +67,13 @@ impl Backward {
             return opaque::backward(&self.op, declared, outline, &self.sizes, &operands, types);
         }
         self.traced(wrt, operands, |context, grads| {
-            needed(
-                self.op.backward(context, &grads).map_err(claimed_traceable)?,
-                &outline.needs,
-                &types,
-            )
+            let gradients = self.op.backward(context, &grads).map_err(claimed_traceable)?;
+            needed(gradients, &outline.needs, &types)
         })
     }
 
-    /// Runs `body` on the context and on the rest of `operands`. It has a trace of its own even by
-    /// tape, so that it fails in the same way everywhere.
+    /// Runs `body` on the context and on the rest of `operands`. `body` has a trace of its own even
+    /// by tape, so that it fails in the same way everywhere.
     pub(super) fn traced(
         &self,
         wrt: &[usize],
@@ -96,9 +90,8 @@ impl Backward {
             context.mutable = self.mutable.iter().map(Tensor::still_live).collect::<Result<_>>()?;
             Ok((body(&context, rest)?, ()))
         };
-        let (symbols, params) = (trace::current_symbols(), operands.iter().enumerate().map(param));
-        let Recording { graph, captures, .. } =
-            trace::record(symbols.unwrap_or_default(), params, with_context)?;
+        let params = operands.iter().enumerate().map(param);
+        let Recording { graph, captures, .. } = trace::record_nested(params, with_context)?;
         trace::inline(&graph, &[operands, captures].concat())
     }
 
@@ -109,7 +102,7 @@ impl Backward {
     }
 }
 
-/// Those of what a backward returned that `needs` marks, checked against `types`.
+/// The `gradients` that `needs` marks, checked against `types`.
 pub(super) fn needed(
     gradients: Vec<Option<Tensor>>,
     needs: &[i64],

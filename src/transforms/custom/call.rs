@@ -24,8 +24,8 @@ fn trace_and_apply(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tens
     let params = inputs.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
     let mode = Mode { in_custom_op: true, ..Mode::current() };
     let body = |inputs: Vec<Tensor>| mode.run(|| trace_body(op, &inputs));
-    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, body);
-    let Recording { graph, captures, output: (callee, outputs) } = recording?;
+    let Recording { graph, captures, output: (callee, outputs) } =
+        trace::record_nested(params, body)?;
 
     let (body, saved) = without_known_results(graph, outputs);
     let call = Call { callee, kind: CallKind::Traced { body, outputs, saved } };
@@ -34,7 +34,7 @@ fn trace_and_apply(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tens
     Ok(results)
 }
 
-/// The outputs and then what is saved; the callee, and the number of outputs.
+/// Traces forward and `save`. Gives the outputs, then what is saved; the callee; and the output count.
 fn trace_body(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<(Vec<Tensor>, (Callee, usize))> {
     let forward = routed(op, Direction::Forward, inputs)?;
     let backward = routed(op, Direction::Backward, inputs)?;
@@ -77,6 +77,7 @@ fn routed(
     Err(error!(Argument, "its routes do not end within {MAX_HOPS} steps"))
 }
 
+/// Rewords the error of an op that is not opaque, but read data.
 pub(super) fn claimed_traceable(error: Error) -> Error {
     let Some(read) = error.op().filter(|_| error.kind() == ErrorKind::TracedData) else {
         return error;
@@ -92,10 +93,14 @@ fn without_known_results(body: Graph, outputs: usize) -> (Graph, Vec<usize>) {
     let mut results = body.results()[..outputs].to_vec();
     let position = |saved: &Value| {
         let param = body.params().iter().position(|param| param == saved);
-        param.filter(|param| !written.contains(param)).unwrap_or_else(|| {
-            let known = results.iter().position(|result| result == saved);
-            body.params().len() + known.unwrap_or_else(|| (results.len(), results.push(*saved)).0)
-        })
+        if let Some(param) = param.filter(|param| !written.contains(param)) {
+            return param;
+        }
+        let result = results.iter().position(|result| result == saved).unwrap_or(results.len());
+        if result == results.len() {
+            results.push(*saved);
+        }
+        body.params().len() + result
     };
     let saved = body.results()[outputs..].iter().map(position).collect();
     (body.with_results(results), saved)

@@ -3,7 +3,7 @@
 use cranegrad_ir::{self as ir, Attributes};
 
 use super::attribute;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::tensor::trace::{self, Size};
 use crate::tensor::{Marks, Tensor};
 
@@ -79,8 +79,9 @@ impl Context {
 
     /// The context as the IR holds it: tensors, single sizes, and how to put those together again.
     pub(super) fn unroll(&self) -> Result<(Vec<Tensor>, Vec<ir::Size>, Outline)> {
-        let not_scalar = self.scalars.iter().find(|scalar| scalar.rank() > 0);
-        not_scalar.map_or(Ok(()), |x| Err(error!(Shape, "{x:?} was saved as a scalar")))?;
+        for scalar in &self.scalars {
+            ensure!(scalar.rank() == 0, Shape, "{scalar:?} was saved as a scalar");
+        }
         let sizes = self.sizes.iter().chain(self.shapes.iter().flatten()).map(Size::expr);
         let weak = self.scalars.iter().map(|scalar| scalar.marks().weak.into()).collect();
         let ranks = self.shapes.iter().map(|shape| shape.len() as i64).collect();
@@ -124,16 +125,14 @@ impl Outline {
 
         let symbols = trace::current_symbols();
         let mut all = sizes.iter().map(|size| Size::new(size.clone(), symbols.as_ref()));
+        let single_sizes = all.by_ref().take(sizes.len() - in_shapes).collect();
+        let shape = |&rank: &i64| all.by_ref().take(rank as usize).collect();
         let context = Context {
             tensors: operands,
             scalars: scalars.map(marked).collect(),
             mutable: Vec::new(),
-            sizes: all.by_ref().take(sizes.len() - in_shapes).collect(),
-            shapes: self
-                .ranks
-                .iter()
-                .map(|&rank| all.by_ref().take(rank as usize).collect())
-                .collect(),
+            sizes: single_sizes,
+            shapes: self.ranks.iter().map(shape).collect(),
             needs: self.needs.iter().map(|&need| need == 1).collect(),
         };
         Ok((context, grads))

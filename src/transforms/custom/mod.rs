@@ -44,14 +44,16 @@ use std::sync::Arc;
 
 pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
+pub(crate) use opaque::BACKWARD;
 pub use opaque::Opaque;
 pub(crate) use registry::bind_symbols;
 pub use registry::{Registry, attribute};
-pub use tools::{is_opaque_welcome, named};
+pub use tools::is_opaque_welcome;
 
 pub use crate::runtime::isa::InstructionSet;
 pub use crate::runtime::memory::prefetch;
 pub use crate::runtime::workers::in_parallel;
+pub use crate::tensor::trace::named;
 use crate::{Result, Tensor};
 
 /// An operation with any number of inputs and outputs. Pass a list as consecutive inputs.

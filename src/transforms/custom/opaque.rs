@@ -8,7 +8,7 @@ use cranegrad_ir::{self as ir, Call, CallKind, Callee, DType, Handler, Need, Op,
 use super::backward::needed;
 use super::context::Outline;
 use super::{Attributes, CustomOp, attribute};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::runtime::foreign::Foreign;
 use crate::runtime::memory::Array;
 use crate::tensor::trace::{self, Mode, Size, VmapRule};
@@ -62,11 +62,9 @@ impl Opaque {
     /// The input does not change. But where nothing else needs it, as when the output is then
     /// [copied](Tensor::copy_) into it, only those rows are written.
     pub fn output_patching(mut self, inputs: &[Tensor], input: usize) -> Result<Opaque> {
-        let base = inputs
-            .get(input)
-            .ok_or_else(|| error!(Argument, "there is no input {input} to patch"))?;
+        ensure!(input < inputs.len(), Argument, "there is no input {input} to patch");
         self.patches.push((self.outputs.len(), input));
-        Ok(self.output_like(base))
+        Ok(self.output_like(&inputs[input]))
     }
 
     /// Declares that forward takes the input at this position with any strides. It gets the others
@@ -76,7 +74,7 @@ impl Opaque {
         self
     }
 
-    /// The same, for all that backward gets.
+    /// Declares that backward takes all that it gets with any strides.
     pub fn strided_backward(self) -> Opaque {
         Opaque { has_strided_backward: true, ..self }
     }
@@ -90,7 +88,7 @@ impl Opaque {
 
     /// Declares that forward and backward also take tensors that are on a GPU. They may
     /// [launch](crate::cuda::Kernel) PTX on those, use operations, or read them, which copies them to
-    /// the host. Without this, to meet such a tensor is an error.
+    /// CPU memory. Without this, to meet such a tensor is an error.
     pub fn accepts_cuda(self) -> Opaque {
         Opaque { accepts_cuda: true, ..self }
     }
@@ -119,12 +117,8 @@ impl Opaque {
     }
 }
 
-pub(super) fn backward_name(name: &str) -> String {
-    format!("{name}{BACKWARD}")
-}
-
-pub(super) const BACKWARD: &str = ".backward";
-
+/// What follows an op's name in that of its opaque backward.
+pub(crate) const BACKWARD: &str = ".backward";
 /// The attribute that lists each patch's output and input.
 const PATCHES: &str = "output_patches";
 /// The attribute of an op that [accepts CUDA](Opaque::accepts_cuda).
@@ -149,7 +143,7 @@ pub(super) fn forward(
             declared.patches.iter().flat_map(|&(output, input)| [output as i64, input as i64]);
         attributes = attributes.with(PATCHES, pairs.collect::<Vec<_>>());
     }
-    let handler = Some(forward_handler(op.clone(), &attributes, declared.lends_to(&**op)));
+    let handler = Some(handler(op.clone(), &attributes, declared.lends_to(&**op), None));
     let callee = Callee { name: op.name().into(), attributes, sizes: Vec::new(), handler };
     apply(callee, CallKind::Opaque { results, needs, is_pure: declared.is_pure }, inputs)
 }
@@ -163,9 +157,9 @@ pub(super) fn backward(
     operands: &[Tensor],
     results: Vec<Type>,
 ) -> Result<Vec<Tensor>> {
-    let (name, attributes) = (backward_name(op.name()), outline.write(declared.attributes(&**op)));
-    let handler =
-        Some(backward_handler(op.clone(), &attributes, declared.lends_to(&**op), outline));
+    let name = format!("{}{BACKWARD}", op.name());
+    let attributes = outline.write(declared.attributes(&**op));
+    let handler = Some(handler(op.clone(), &attributes, declared.lends_to(&**op), Some(outline)));
     let needs = vec![need(declared.has_strided_backward); operands.len()];
     let kind = CallKind::Opaque { results, needs, is_pure: declared.is_pure };
     apply(Callee { name, attributes, sizes: sizes.into(), handler }, kind, operands)
@@ -184,75 +178,58 @@ fn apply(callee: Callee, kind: CallKind, operands: &[Tensor]) -> Result<Vec<Tens
     })
 }
 
-pub(super) fn forward_handler(
+/// The handler of an opaque call of `op`: of its backward if there is an `outline`, or else its forward.
+pub(super) fn handler(
     op: Arc<dyn CustomOp>,
     attributes: &Attributes,
     borrows: bool,
+    outline: Option<Outline>,
 ) -> Arc<dyn Handler> {
+    let is_forward = outline.is_none();
+    let name = format!("{}{}", op.name(), if is_forward { "" } else { BACKWARD });
+    let body = OpBody { op: op.clone(), borrows, outline };
     let mut foreign =
-        foreign(op.name().into(), op.clone(), attributes, borrows, |op, inputs, _, _| {
-            op.forward(&inputs)
-        });
-    let pairs: Vec<i64> = attribute(attributes, PATCHES).unwrap_or_default();
-    foreign.patches.extend(
-        pairs.as_chunks().0.iter().map(|&[output, input]| (output as usize, input as usize)),
-    );
-    let vmap: VmapRule = Box::new(move |inputs| trace::as_user(|| op.vmap(inputs)));
-    foreign.vmap = Some(Box::new(vmap));
+        Foreign::new(name, move |operands, sizes, types| body.run(operands, sizes, types));
+    // Fields cannot be compared, and attributes need not show them all.
+    let has_fields = size_of_val(&*op) > 0;
+    foreign.definition = (!has_fields).then(|| identity(&*op).0);
+    foreign.accepts_cuda = attribute(attributes, CUDA).unwrap_or(false);
+    if is_forward {
+        let pairs: Vec<i64> = attribute(attributes, PATCHES).unwrap_or_default();
+        let patch = |&[output, input]: &[i64; 2]| (output as usize, input as usize);
+        foreign.patches = pairs.as_chunks().0.iter().map(patch).collect();
+        let vmap: VmapRule = Box::new(move |inputs| trace::as_user(|| op.vmap(inputs)));
+        foreign.vmap = Some(Box::new(vmap));
+    }
     Arc::new(foreign)
 }
 
-pub(super) fn backward_handler(
+/// An op's forward, or its backward if there is an `outline`, as code on arrays.
+struct OpBody {
     op: Arc<dyn CustomOp>,
-    attributes: &Attributes,
     borrows: bool,
-    outline: Outline,
-) -> Arc<dyn Handler> {
-    Arc::new(foreign(
-        backward_name(op.name()),
-        op,
-        attributes,
-        borrows,
-        move |op, operands, sizes, types| {
-            let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
-            let (context, grads) = outline.fill(operands, &sizes)?;
-            needed(op.backward(&context, &grads)?, &outline.needs, types)
-        },
-    ))
+    outline: Option<Outline>,
 }
 
-/// The code of an opaque call that runs `body` as a thread of its own would: if it waits on rayon,
-/// this thread may run other jobs meanwhile, and they must not inherit the caller's settings.
-fn foreign(
-    name: String,
-    op: Arc<dyn CustomOp>,
-    attributes: &Attributes,
-    borrows: bool,
-    body: impl Fn(&dyn CustomOp, Vec<Tensor>, &[i64], &[Type]) -> Result<Vec<Tensor>>
-    + Send
-    + Sync
-    + 'static,
-) -> Foreign {
-    // Fields cannot be compared, and attributes need not show them all.
-    let has_fields = size_of_val(&*op) > 0;
-    let definition = (!has_fields).then(|| (&*op as &dyn Any).type_id());
-    let mut foreign =
-        Foreign::new(name, move |operands: &[Array], sizes: &[i64], types: &[Type]| {
-            let access = Access::Fixed("it is an input of an opaque op");
-            let lent = |array: &Array| {
-                if borrows && array.is_row_major() { Ok(array.clone()) } else { array.owned() }
-            };
-            let operands =
-                operands.iter().map(|array| Ok(Tensor::from_array(lent(array)?, access)));
-            let operands = operands.collect::<Result<Vec<_>>>()?;
-            let run = || trace::as_user(|| body(&*op, operands, sizes, types));
-            let results =
-                trace::refusing_stale_sizes(|| untracked_writes(|| Mode::INITIAL.run(run)))?;
-            let lazies =
-                results.into_iter().map(|result| deferred::row_major(&result.variable()?.lazy));
-            deferred::arrays(&lazies.collect::<Result<Vec<_>>>()?)
-        });
-    foreign.definition = definition;
-    foreign.accepts_cuda = attribute(attributes, CUDA).unwrap_or(false);
-    foreign
+impl OpBody {
+    fn run(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
+        let tensor = |array: &Array| {
+            let is_lent = self.borrows && array.is_row_major();
+            let array = if is_lent { array.clone() } else { array.owned()? };
+            Ok(Tensor::from_array(array, Access::Fixed("it is an input of an opaque op")))
+        };
+        let operands = operands.iter().map(tensor).collect::<Result<Vec<_>>>()?;
+        let body = move || {
+            let Some(outline) = &self.outline else { return self.op.forward(&operands) };
+            let sizes: Vec<_> = sizes.iter().map(|&size| size.into()).collect();
+            let (context, grads) = outline.fill(operands, &sizes)?;
+            needed(self.op.backward(&context, &grads)?, &outline.needs, types)
+        };
+        // If the op waits on rayon, this thread may run other jobs meanwhile, and they must not inherit
+        // the caller's settings.
+        let isolated = || untracked_writes(|| Mode::INITIAL.run(|| trace::as_user(body)));
+        let results = trace::refusing_stale_sizes(isolated)?;
+        let dense = results.into_iter().map(|result| deferred::row_major(&result.variable()?.lazy));
+        deferred::arrays(&dense.collect::<Result<Vec<_>>>()?)
+    }
 }

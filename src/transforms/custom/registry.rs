@@ -10,8 +10,8 @@ use super::context::Outline;
 use super::{CustomOp, opaque};
 use crate::error::{Result, ensure, error};
 use crate::program::Options;
+use crate::tensor::runner::{Settings, Stage};
 use crate::tensor::trace;
-use crate::transforms::jit::{Settings, Stage};
 use crate::{Backend, Tensor};
 
 type Maker = dyn Fn(&Attributes) -> Result<Arc<dyn CustomOp>> + Send + Sync;
@@ -56,17 +56,14 @@ impl Registry {
             let graph =
                 Graph::parse(text, &Lookup(self)).map_err(|error| error!(Argument, "{error}"))?;
             graph.check_symbols_are_dims().map_err(|cause| error!(Argument, "{cause}"))?;
-            let sizes =
-                bind_symbols(&graph, &inputs.iter().map(|x| x.ty().clone()).collect::<Vec<_>>())?;
-            let options = Options::new(backend);
-            let results = Stage::new(
-                graph,
-                Settings { options, gpu: None, passes: Vec::new(), compiles: Arc::default() },
-            )
-            .run(inputs, &sizes)?;
-            let results = results.ok_or_else(|| {
-                error!(Alias, "the inputs must be off the tape, and share nothing that is written")
-            })?;
+            let types: Vec<_> = inputs.iter().map(|input| input.ty().clone()).collect();
+            let sizes = bind_symbols(&graph, &types)?;
+            let (options, compiles) = (Options::new(backend), Arc::default());
+            let settings = Settings { options, gpu: None, passes: Vec::new(), compiles };
+            let Some(results) = Stage::new(graph, settings).run(inputs, &sizes)? else {
+                let cause = "the inputs must be off the tape, and share nothing that is written";
+                return Err(error!(Alias, "{cause}"));
+            };
             Ok(results.into_iter().map(|lazy| Tensor::from_variable(lazy.into())).collect())
         })
     }
@@ -76,19 +73,17 @@ impl Registry {
 pub(crate) fn bind_symbols(graph: &Graph, inputs: &[Type]) -> Result<Vec<i64>> {
     let types: Vec<_> = graph.params().iter().map(|&param| graph.ty(param)).collect();
     let mut sizes = vec![0; graph.symbol_count()];
-    for (size, actual) in
-        types.iter().zip(inputs).flat_map(|(ty, input)| ty.shape.iter().zip(&input.shape))
-    {
-        size.as_var().inspect(|symbol| sizes[symbol.0 as usize] = actual.constant());
+    let dims = types.iter().zip(inputs).flat_map(|(ty, input)| ty.shape.iter().zip(&input.shape));
+    for (size, actual) in dims {
+        if let Some(symbol) = size.as_var() {
+            sizes[symbol.0 as usize] = actual.constant();
+        }
     }
     let fits = |(ty, input): (&&Type, &Type)| {
         ty.dtype == input.dtype && ty.dims_at(&sizes) == input.dims_at(&[])
     };
-    ensure!(
-        types.len() == inputs.len() && types.iter().zip(inputs).all(fits),
-        Shape,
-        "the program takes {types:?}"
-    );
+    let all_fit = types.len() == inputs.len() && types.iter().zip(inputs).all(fits);
+    ensure!(all_fit, Shape, "the program takes {types:?}");
     Ok(sizes)
 }
 
@@ -102,14 +97,7 @@ impl cranegrad_ir::Registry for Lookup<'_> {
         let make =
             self.0.0.get(name).ok_or_else(|| error!(Argument, "no op is registered as {name}"))?;
         let op = make(&callee.attributes)?;
-        Ok(Some(match forward_name {
-            Some(_) => opaque::backward_handler(
-                op,
-                &callee.attributes,
-                false,
-                Outline::read(&callee.attributes)?,
-            ),
-            None => opaque::forward_handler(op, &callee.attributes, false),
-        }))
+        let outline = forward_name.map(|_| Outline::read(&callee.attributes)).transpose()?;
+        Ok(Some(opaque::handler(op, &callee.attributes, false, outline)))
     }
 }

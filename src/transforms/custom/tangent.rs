@@ -6,7 +6,7 @@ use super::backward::Backward;
 use super::call::claimed_traceable;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::tensor::{Tensor, trace};
-use crate::transforms::grad::Linearised;
+use crate::transforms::grad::{Linearised, replacing_trainable};
 
 impl Backward {
     /// The outputs' tangents. `operands` are what was saved, and the tangents of the inputs at `wrt`.
@@ -36,27 +36,20 @@ impl Backward {
         let tangents = saved.split_off(self.outline.saved());
         let zeros = self.outputs.iter().map(Tensor::zeros_of).collect::<Result<Vec<_>>>()?;
         let backward = |grads: Vec<Tensor>| Ok((self.gradients(wrt, [saved, grads].concat())?, ()));
-        let Linearised { halves, inputs, written, outputs, .. } =
-            match Linearised::new(&zeros, backward) {
-                Err(error) if error.kind() == ErrorKind::Gradient => {
-                    return Err(needs_rule("is opaque"));
-                }
-                linearised => linearised?,
-            };
-        let residuals = halves.forward.results()[outputs.results.len()..].to_vec();
-        let forward = halves.forward.with_results(residuals);
-        let grads = zeros.iter().filter(|zero| zero.is_trainable()).count();
-        match () {
-            _ if !written.is_empty() => return Err(needs_rule("writes")),
-            _ if depends_on_first(&forward, grads) => return Err(needs_rule("is not linear")),
-            _ => {}
+        let both = Linearised::new(&zeros, backward).and_then(|own| Ok((own.vjp()?, own)));
+        let (vjp, traced) = both.map_err(|error| {
+            if error.kind() == ErrorKind::Gradient { needs_rule("is opaque") } else { error }
+        })?;
+        if !traced.written.is_empty() {
+            return Err(needs_rule("writes"));
         }
-        let args = [tangents, trace::replay(&forward, &inputs)?].concat();
-        let mut found = trace::replay(&halves.backward, &args)?.into_iter();
-        Ok(zeros
-            .into_iter()
-            .map(|zero| zero.is_trainable().then(|| found.next()).flatten().unwrap_or(zero))
-            .collect())
+        let residuals = vjp.forward.results()[traced.outputs.results.len()..].to_vec();
+        let forward = vjp.forward.with_results(residuals);
+        if depends_on_first(&forward, zeros.iter().filter(|zero| zero.is_trainable()).count()) {
+            return Err(needs_rule("is not linear"));
+        }
+        let args = [tangents, trace::replay(&forward, &traced.inputs)?].concat();
+        Ok(replacing_trainable(&zeros, trace::replay(&vjp.backward, &args)?))
     }
 }
 

@@ -1,17 +1,7 @@
 //! What authors of operations need beside the trait.
 
-use crate::tensor::trace::{self, Mode};
-use crate::{Device, Result, Tensor};
-
-/// Runs `body` as the operation `name` on `operands`. Its errors name that operation, and not the
-/// ones that it is made of, whether they come now or when a program runs.
-pub fn named<'a, R>(
-    name: &str,
-    operands: impl IntoIterator<Item = &'a Tensor> + Clone,
-    body: impl FnOnce() -> Result<R>,
-) -> Result<R> {
-    trace::named(name, operands, body)
-}
+use crate::tensor::trace::Mode;
+use crate::{Device, Tensor};
 
 /// Whether a [route](super::CustomOp::route) should prefer an opaque CPU kernel on `inputs` to a
 /// traceable way. Not on a GPU, nor in a [strict](crate::Jit::strict) function, nor for the

@@ -1,11 +1,8 @@
 //! Forward mode, and whole matrices of derivatives.
 
-use cranegrad_ir::autodiff;
-
-use super::linear::Function;
 use super::pullback::no_gradient;
-use super::{grad, vjp};
-use crate::error::{IrResult, Result, ensure};
+use super::{Linearised, grad, vjp};
+use crate::error::{Result, ensure};
 use crate::tensor::tree::{self, Tree};
 use crate::tensor::{Tensor, trace};
 use crate::vmap;
@@ -36,12 +33,12 @@ pub fn jvp<T: Tree, R: Tree>(
         let pairs = primals.leaves.iter().zip(&tangents.leaves).filter(|(x, _)| x.is_trainable());
         pairs.map(|(x, tangent)| tangent.with_type(x.ty(), "a tangent")).collect::<Result<Vec<_>>>()
     })?;
-    let traced = Function::trace(&primals.leaves, |leaves| {
+    let traced = Linearised::new(&primals.leaves, |leaves| {
         Ok((function(&tree::with_leaves(params, leaves)?)?, ()))
     })?;
-    let Function { inputs, written, output: (output, ()), outputs, .. } = &traced;
+    let Linearised { inputs, written, output: (output, ()), outputs, .. } = &traced;
 
-    let graph = autodiff::jvp(&traced.graph, &traced.wrt, &traced.of()).lift()?;
+    let graph = traced.jvp()?;
     let mut slopes = Vec::new();
     let results = trace::write_back(inputs, written, || {
         let mut results = trace::replay(&graph, &[&inputs[..], &seeds].concat())?;

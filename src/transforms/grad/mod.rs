@@ -4,14 +4,14 @@
 //! halves are replayed where the call was made: into the enclosing trace, or as deferred work.
 
 mod forward;
-mod linear;
 mod pullback;
 mod reach;
+mod traced;
 
 pub use forward::{hessian, jacobian, jvp};
-pub(crate) use linear::{Cotangents, Linearised};
 pub use pullback::Pullback;
 pub(crate) use pullback::no_gradient;
+pub(crate) use traced::{Cotangents, Linearised, replacing_trainable};
 
 use crate::error::{Result, ensure};
 use crate::tensor::tree::{self, Tree};
@@ -101,9 +101,9 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
         Ok(())
     })?;
 
-    let linearised =
-        Linearised::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?));
-    let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised?;
+    let traced = Linearised::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?))?;
+    let halves = traced.vjp()?;
+    let Linearised { inputs, written, output, outputs, cotangents, .. } = traced;
     let mut residuals = Vec::new();
     let results = trace::write_back(&inputs, &written, || {
         let mut results = trace::replay(&halves.forward, &inputs)?;

@@ -13,13 +13,13 @@ use crate::tensor::trace::{self, Symbols};
 use crate::tensor::tree::{self, Tree};
 
 /// From a cotangent for each output that is differentiated, to a gradient for each trainable leaf.
-type Backward = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
+type BackwardFn = dyn Fn(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + Sync;
 
 /// The backward half of a [`vjp`](super::vjp) or a [`Jit::vjp`](crate::Jit::vjp). It holds what
 /// forward saved, and can be called any number of times.
 pub struct Pullback<T, R> {
-    backward: Box<Backward>,
-    /// Those of the trace that it was made in, if any.
+    backward: Box<BackwardFn>,
+    /// The symbols of the trace that the pullback was made in, if any.
     symbols: Option<Arc<Symbols>>,
     params: T,
     cotangents: Cotangents,
@@ -33,14 +33,9 @@ impl<T, R> fmt::Debug for Pullback<T, R> {
 }
 
 impl<T: Tree, R: Tree> Pullback<T, R> {
-    pub(crate) fn new(params: T, cotangents: Cotangents, backward: Box<Backward>) -> Self {
-        Pullback {
-            backward,
-            symbols: trace::current_symbols(),
-            params,
-            cotangents,
-            output: PhantomData,
-        }
+    pub(crate) fn new(params: T, cotangents: Cotangents, backward: Box<BackwardFn>) -> Self {
+        let symbols = trace::current_symbols();
+        Pullback { backward, symbols, params, cotangents, output: PhantomData }
     }
 
     /// The gradient of `Σ output · cotangent`, as [`grad`](super::grad) gives it. `cotangents` must
@@ -49,13 +44,8 @@ impl<T: Tree, R: Tree> Pullback<T, R> {
     pub fn call(&self, cotangents: &R) -> Result<T> {
         let cotangents = tree::flatten(cotangents)?;
         let seeds: Vec<_> = trace::named("vjp", &cotangents.leaves, || {
-            let is_open =
-                |own| trace::current_symbols().is_some_and(|open| Arc::ptr_eq(&open, own));
-            ensure!(
-                self.symbols.as_ref().is_none_or(is_open),
-                TraceEnded,
-                "a pullback was used after its trace had ended"
-            );
+            let is_live = self.symbols.as_ref().is_none_or(|symbols| symbols.is_open());
+            ensure!(is_live, TraceEnded, "a pullback was used after its trace had ended");
             let Cotangents { structure, sizes, types, .. } = &self.cotangents;
             let alike = cotangents.structure == *structure
                 && cotangents.sizes == *sizes

@@ -12,7 +12,7 @@ pub(crate) struct Reach {
     graph: Arc<Graph>,
     /// The results that have cotangents.
     seeded: Range<usize>,
-    /// For each parameter, whether any of those reaches it.
+    /// For each parameter, whether any result that has a cotangent reaches it.
     by_any: Vec<bool>,
 }
 

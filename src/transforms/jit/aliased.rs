@@ -20,18 +20,18 @@ pub(super) struct Storages {
     #[tree(static)]
     sharing: String,
     tensors: Vec<Tensor>,
-    /// The call's own sizes, and then those of its slices.
+    /// The call's own sizes, and then the starts and lengths of its slices.
     sizes: Vec<Size>,
 }
 
 /// How to make a call's leaves again from its [`Storages`].
 pub(super) struct Aliased {
     pub storages: Storages,
-    leaves: Vec<Leaf>,
+    leaves: Vec<AliasedLeaf>,
     own_sizes: usize,
 }
 
-struct Leaf {
+struct AliasedLeaf {
     base: Base,
     /// Each size of a slice that is an input is given as [`INPUT`].
     views: Vec<Op>,
@@ -67,7 +67,8 @@ impl Aliased {
             let (root, marks) = (leaf.root(), leaf.marks().lasting());
             if !shares(leaf) {
                 let (position, _) = tensors.insert_full(Err(number), leaf.clone());
-                leaves.push(Leaf { base: Base::Argument(position), views: Vec::new(), marks });
+                let base = Base::Argument(position);
+                leaves.push(AliasedLeaf { base, views: Vec::new(), marks });
                 continue;
             }
             let base = if captures.iter().any(|own| own.root().identity() == root.identity()) {
@@ -77,11 +78,11 @@ impl Aliased {
                 Base::Argument(tensors.insert_full(Ok(root.identity()), unmarked).0)
             };
             let views = leaf.view_ops().into_iter().map(|view| with_inputs(view, &mut sizes));
-            leaves.push(Leaf { base, views: views.collect(), marks });
+            leaves.push(AliasedLeaf { base, views: views.collect(), marks });
         }
         let storages = Storages {
             structure: call.structure.to_vec(),
-            sharing: leaves.iter().map(Leaf::describe).collect::<Vec<_>>().join(", "),
+            sharing: leaves.iter().map(AliasedLeaf::describe).collect::<Vec<_>>().join(", "),
             tensors: tensors.into_values().collect(),
             sizes,
         };
@@ -101,7 +102,7 @@ impl Aliased {
             false => size.clone(),
         };
         let mut leaves = Vec::new();
-        for Leaf { base, views, marks } in &self.leaves {
+        for AliasedLeaf { base, views, marks } in &self.leaves {
             let mut leaf = match base {
                 Base::Argument(position) => tensors[*position].clone(),
                 Base::Captured(root) => root.clone(),
@@ -126,7 +127,7 @@ fn with_inputs(view: Op, inputs: &mut Vec<Size>) -> Op {
     Op::Slice { dim, start: INPUT.into(), len, step }
 }
 
-impl Leaf {
+impl AliasedLeaf {
     fn describe(&self) -> String {
         let base = match &self.base {
             Base::Argument(position) => format!("storage {position}"),

@@ -17,14 +17,10 @@ impl Signature {
         if changes.is_empty() { self.size_changes(new) } else { changes }
     }
 
-    /// After a length or a variant has changed, the paths no longer line up.
+    /// The static values that changed, up to the first new length or variant, after which paths differ.
     fn static_changes(&self, new: &Signature) -> Vec<String> {
-        let pairs = self
-            .names
-            .statics
-            .iter()
-            .zip(&new.names.statics)
-            .take_while(|(old, new)| old.0 == new.0);
+        let pairs = self.names.statics.iter().zip(&new.names.statics);
+        let pairs = pairs.take_while(|(old, new)| old.0 == new.0);
         let changes =
             pairs.filter_map(|((path, old), (_, new))| change(format_args!("`{path}`"), old, new));
         let changes: Vec<_> = changes.collect();
@@ -36,34 +32,20 @@ impl Signature {
     }
 
     fn size_changes(&self, new: &Signature) -> Vec<String> {
-        let (mut changes, mut values, mut owners) = (Vec::new(), Vec::new(), Vec::new());
-        for ((old, now), name) in self.types.iter().zip(&new.types).zip(&new.names.leaves) {
-            for (dim, (old, now)) in old.shape.iter().zip(&now.shape).enumerate() {
-                let (subject, now) =
-                    (format!("dim {dim} of `{name}`"), now.at(&new.examples).unwrap_or(0));
-                match (old.as_var(), old.at(&values)) {
-                    (_, None) => drop((values.push(now), owners.push(subject))),
-                    (Some(symbol), Some(twin)) if twin != now => {
-                        let owner = &owners[symbol.0 as usize];
-                        changes.push(format!(
-                            "{subject} was equal to {owner}, and is now {now} against {twin}"
-                        ));
-                    }
-                    (_, Some(old)) => changes.extend(change(subject, old, now)),
-                }
-            }
+        let mut names = Vec::new();
+        for (key, name) in self.keys.iter().zip(&self.names.leaves) {
+            names.extend((0..key.rank).map(|dim| format!("dim {dim} of `{name}`")));
         }
-        values.extend(&new.examples[new.examples.len() - new.size_count..]);
-        owners.extend(new.names.sizes.iter().map(|name| format!("`{name}`")));
+        names.extend(self.names.sizes.iter().map(|name| format!("`{name}`")));
+        let numbers = new.pattern.sizes().map(|size| size.at(&new.examples).unwrap_or(0));
+        let (mut changes, values) = self.pattern.explain(&numbers.collect::<Vec<_>>(), &names);
         for guard in self.guards.iter().filter(|guard| !guard.holds(&values)) {
-            let symbols = owners.iter().zip(self.examples.iter().zip(&values)).enumerate();
-            let moved = symbols.filter_map(|(n, (owner, (old, now)))| {
-                change(format_args!("s{n} ({owner})"), old, now)
-            });
-            changes.push(format!(
-                "the guard {guard} no longer holds: {}",
-                moved.collect::<Vec<_>>().join(", ")
-            ));
+            let moved =
+                self.examples.iter().zip(&values).enumerate().filter_map(|(n, (old, now))| {
+                    change(format_args!("s{n} ({})", names[self.pattern.first_use(n)]), old, now)
+                });
+            let moved = moved.collect::<Vec<_>>().join(", ");
+            changes.push(format!("the guard {guard} no longer holds: {moved}"));
         }
         if self.sharing != new.sharing {
             changes.push("which arguments share storage changed".into());

@@ -1,12 +1,14 @@
 //! Compiled functions: trace once, then check guards and run.
+//!
+//! A warm call finds the trace whose `Signature` it fits, and runs that trace's program. It never runs
+//! the user's function, and if it fails, it has written nothing.
 
 mod aliased;
 mod args;
+mod cache;
 mod explain;
-mod programs;
 mod signature;
 mod split;
-mod stage;
 mod traced;
 
 use std::fmt;
@@ -19,11 +21,10 @@ use cranegrad_ir::{MAX_ELEMENTS, Size};
 
 use aliased::Aliased;
 pub use args::Args;
-use programs::Found;
-pub(crate) use programs::Programs;
+use cache::Found;
+pub(crate) use cache::Programs;
 use signature::Signature;
 pub(crate) use split::{Arguments, Halves};
-pub(crate) use stage::{Settings, Stage};
 use traced::Trace;
 
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -31,9 +32,10 @@ use crate::program::report::{self, Report};
 use crate::program::{AddedPass, Backend, Options};
 use crate::runtime::device::Architecture;
 use crate::tensor::deferred::LazyValue;
+pub(crate) use crate::tensor::runner::{Settings, Stage};
 use crate::tensor::trace::{self, Mode, Outputs};
 use crate::tensor::tree::{self, Tree, Visitor};
-use crate::tensor::{Node, Tensor, transaction};
+use crate::tensor::{Tensor, TensorNode, transaction};
 
 /// Wraps `function` so that calls run a fused, compiled program.
 ///
@@ -83,7 +85,7 @@ pub struct Jit<F> {
     aliased: Programs<Trace>,
     /// Whether a trace has failed on an expanded argument. Each call with one is then aliased.
     writes_expanded: AtomicBool,
-    splits: Programs<split::Halves>,
+    splits: Programs<Halves>,
     compiles: Arc<AtomicUsize>,
 }
 
@@ -97,19 +99,19 @@ impl<F> fmt::Debug for Jit<F> {
 }
 
 impl<F> Jit<F> {
-    /// The same function, with no programs yet, run by `backend`.
+    /// This function, with no programs yet, run by `backend`.
     pub fn backend(self, backend: Backend) -> Jit<F> {
         Jit { backend, ..self.emptied() }
     }
 
-    /// The same function, with no programs yet, for which an opaque op is an error that names it.
+    /// This function, with no programs yet, for which an opaque op is an error that names it.
     pub fn strict(self) -> Jit<F> {
         Jit { is_strict: true, ..self.emptied() }
     }
 
-    /// The same function, with no programs yet, whose graphs also go through `pass`.
+    /// This function, with no programs yet, whose graphs also go through `pass`.
     ///
-    /// It gets forward and backward as one optimised, functional graph, and what it gives is verified
+    /// The pass gets forward and backward as one optimised, functional graph, and what it gives is verified
     /// and optimised again. It does not run for the interpreter, within a scan's body, or where the
     /// function is [called](Jit::call) as part of other code.
     pub fn with_pass(mut self, pass: impl Pass + Send + Sync + 'static) -> Jit<F> {
@@ -185,7 +187,7 @@ impl<F> Jit<F> {
         entry.1.run(&call.leaves, &sizes)
     }
 
-    /// What serves `call`. To be checked, it is compared with what `trace` gives now.
+    /// The trace that serves `call`. [`Backend::Checked`] compares it with what `trace` gives now.
     fn find(
         &self,
         programs: &Programs<Trace>,
@@ -199,7 +201,7 @@ impl<F> Jit<F> {
         })?;
         if self.backend == Backend::Checked && !is_new {
             let ((signature, earlier), (again, now)) = (&*found.0, trace()?);
-            if signature.types == again.types {
+            if signature.pattern == again.pattern {
                 earlier.check_same(&now)?;
             }
         }
@@ -215,7 +217,7 @@ impl<F> Jit<F> {
         self.report(args, None)
     }
 
-    /// As [`Jit::inspect`], for a GPU of this `architecture`, wherever `args` are. The report has the
+    /// [Inspects](Jit::inspect) for a GPU of this `architecture`, wherever `args` are. The report has the
     /// [PTX](Report::ptx). That takes neither a GPU nor the `cuda` feature.
     ///
     /// ```
@@ -250,12 +252,8 @@ impl<F> Jit<F> {
         let leaves = arguments(&args)?.leaves;
         let (traced, mut report) = report::watch(|| self.trace(&args));
         let (signature, Trace { stage, captures, .. }) = traced?;
-        stage.inspect(
-            &[leaves, captures].concat(),
-            &signature.examples,
-            architecture,
-            &mut report,
-        )?;
+        let inputs = [leaves, captures].concat();
+        stage.inspect(&inputs, &signature.examples, architecture, &mut report)?;
         Ok(report)
     }
 
@@ -273,7 +271,7 @@ impl<F> Jit<F> {
         self.in_own_mode(|| (self.function)(A::lend(&owned)))
     }
 
-    /// For the programs of the open trace.
+    /// The settings for the programs of the open trace.
     fn settings(&self) -> Settings {
         let options = Options::new(self.backend);
         let (passes, compiles) = (self.passes.clone(), self.compiles.clone());
@@ -337,7 +335,7 @@ fn may_write_expanded(error: &Error, call: &Visitor) -> bool {
 }
 
 fn root_of(lazy: LazyValue, strides: Option<Strides>) -> Result<Tensor> {
-    Ok(Node::stored(lazy.into()).with_strides(strides).into())
+    Ok(TensorNode::stored(lazy.into()).with_strides(strides).into())
 }
 
 /// Gives a size's value, with symbol `n` at `sizes[n]`.

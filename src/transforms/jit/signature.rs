@@ -1,34 +1,33 @@
 //! Which calls a trace can serve.
 
-use cranegrad_ir::{Condition, DType, Op, Size, Symbol, Type};
+use cranegrad_ir::{Condition, DType, Op, Size, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::runtime::memory::Layout;
-use crate::tensor::trace::{self, Outside, Param};
+use crate::tensor::pattern::{Pattern, Slot, SymbolValues};
+use crate::tensor::trace::{self, Environment, Param};
 use crate::tensor::tree::{Names, Structure, Visitor};
 use crate::tensor::{Access, Marks};
 use crate::{Device, Tensor};
 
-/// The value of each symbol.
-pub(super) type Sizes = SmallVec<[i64; 4]>;
-
-/// A trace serves the calls that have its key, fit its types and pass its guards.
+/// A trace serves the calls that have its key, fit its pattern and pass its guards.
+#[derive(Default)]
 pub(crate) struct Signature {
     pub structure: Structure,
     /// The first GPU that a leaf is on.
     pub gpu: Option<Device>,
     pub keys: Vec<LeafKey>,
-    /// Each size is a constant or one symbol. Symbols are numbered as they first appear.
-    pub types: Vec<Type>,
+    /// The dims of each leaf, and then the arguments that are sizes.
+    pub pattern: Pattern,
     /// How many of the arguments are sizes. They have the last symbols, one each.
     pub size_count: usize,
     pub guards: Vec<Condition>,
     /// The symbols' values in the call that was traced.
-    pub examples: Sizes,
+    pub examples: SymbolValues,
     pub names: Names,
-    pub outside: Outside,
-    /// Those that share storage, of the leaves that the trace asked that of.
+    pub environment: Environment,
+    /// The leaves that share storage, among those whose storage the trace asked about.
     pub sharing: Vec<Sharer>,
 }
 
@@ -56,16 +55,10 @@ pub(crate) struct LeafKey {
 
 impl LeafKey {
     fn of(leaf: &Tensor) -> LeafKey {
-        let (Marks { weak, frozen, .. }, layout) = (leaf.marks(), leaf.layout());
-        LeafKey {
-            dtype: leaf.dtype(),
-            rank: leaf.rank(),
-            weak,
-            frozen,
-            unreached: leaf.is_unreached(),
-            layout,
-            fixed: leaf.why_fixed(),
-        }
+        let Marks { weak, frozen, .. } = leaf.marks();
+        let (dtype, rank, layout) = (leaf.dtype(), leaf.rank(), leaf.layout());
+        let (unreached, fixed) = (leaf.is_unreached(), leaf.why_fixed());
+        LeafKey { dtype, rank, weak, frozen, unreached, layout, fixed }
     }
 }
 
@@ -81,83 +74,73 @@ impl Signature {
         earlier: impl Iterator<Item = &'a Signature>,
     ) -> Signature {
         let earlier: Vec<_> = earlier.filter(|signature| signature.has_key(&call)).collect();
-        let (mut examples, mut shared) = (Sizes::new(), FxHashMap::default());
-        let mut types: Vec<_> = call.leaves.iter().map(|leaf| leaf.ty().clone()).collect();
-        for (leaf, ty) in types.iter_mut().enumerate() {
-            let Marks { dynamic, independent, .. } = call.leaves[leaf].marks();
-            for (dim, size) in ty.shape.iter_mut().enumerate() {
-                let before: Vec<_> =
-                    earlier.iter().map(|other| &other.types[leaf].shape[dim]).collect();
-                if dynamic & 1 << dim == 0 && before.iter().all(|old| *old == size) {
-                    continue;
+        let mut examples = SymbolValues::new();
+        let mut new_symbol = |value: i64| {
+            examples.push(value);
+            Slot::symbol(examples.len() - 1)
+        };
+        let (mut slots, mut shared) = (Vec::new(), FxHashMap::default());
+        for leaf in &call.leaves {
+            let Marks { dynamic, independent, .. } = leaf.marks();
+            for (dim, value) in leaf.ty().shape.iter().map(Size::constant).enumerate() {
+                let before: Vec<_> = earlier.iter().map(|old| old.pattern.0[slots.len()]).collect();
+                let constant = Slot::constant(value);
+                if dynamic & 1 << dim == 0 && before.iter().all(|&old| old == constant) {
+                    slots.push(constant);
+                } else if independent & 1 << dim != 0 {
+                    slots.push(new_symbol(value));
+                } else {
+                    slots.push(*shared.entry((value, before)).or_insert_with(|| new_symbol(value)));
                 }
-                let value = size.constant();
-                let mut new = || Symbol((examples.len() as u32, examples.push(value)).0);
-                *size = Size::var(match independent & 1 << dim {
-                    0 => *shared.entry((value, before)).or_insert_with(new),
-                    _ => new(),
-                });
             }
         }
-        examples.extend(call.sizes.iter().map(trace::Size::get));
-        let (gpu, structure, size_count) = (gpu_of(&call), call.structure, call.sizes.len());
-        let (keys, names) =
-            (call.leaves.iter().map(LeafKey::of).collect(), call.names.unwrap_or_default());
-        let (guards, outside, sharing) = Default::default();
+        slots.extend(call.sizes.iter().map(|size| new_symbol(size.get())));
         Signature {
-            structure,
-            gpu,
-            keys,
-            types,
-            size_count,
-            guards,
+            gpu: gpu_of(&call),
+            keys: call.leaves.iter().map(LeafKey::of).collect(),
+            pattern: Pattern(slots),
+            size_count: call.sizes.len(),
             examples,
-            names,
-            outside,
-            sharing,
+            structure: call.structure,
+            names: call.names.unwrap_or_default(),
+            ..Signature::default()
         }
     }
 
     /// The symbol of each size among the arguments.
     pub fn sizes(&self) -> impl Iterator<Item = Size> {
-        let count = self.examples.len();
-        (count - self.size_count..count).map(|number| Size::var(Symbol(number as u32)))
+        self.pattern.sizes().skip(self.pattern.0.len() - self.size_count)
     }
 
     pub fn params(&self) -> impl Iterator<Item = Param> {
-        self.keys.iter().zip(&self.types).map(|(key, ty)| Param {
-            // Of a gap, a view can only tell that it is there.
-            strides: key.layout.strides(&ty.shape, |dense| dense * 2 + 1),
-            access: key.fixed.map_or(Access::Free, Access::Fixed),
-            marks: Marks { weak: key.weak, frozen: key.frozen, ..Marks::default() },
-            placement: self.gpu,
-            is_unreached: key.unreached,
-            ..Param::new(ty.clone())
+        let mut sizes = self.pattern.sizes();
+        self.keys.iter().map(move |key| {
+            let ty = Type::new(key.dtype, sizes.by_ref().take(key.rank));
+            Param {
+                // A view can tell that there is a gap, but not its width, so any stride with one will do.
+                strides: key.layout.strides(&ty.shape, |dense| dense * 2 + 1),
+                access: key.fixed.map_or(Access::Free, Access::Fixed),
+                marks: Marks { weak: key.weak, frozen: key.frozen, ..Marks::default() },
+                placement: self.gpu,
+                is_unreached: key.unreached,
+                ..Param::new(ty)
+            }
         })
     }
 
     /// The values of the symbols, if this signature serves `call`.
-    pub fn bind(&self, call: &Visitor) -> Option<Sizes> {
+    pub fn bind(&self, call: &Visitor) -> Option<SymbolValues> {
         if !self.has_key(call) {
             return None;
         }
-        let mut sizes = Sizes::new();
-        for (ty, leaf) in self.types.iter().zip(&call.leaves) {
-            for (size, actual) in ty.shape.iter().zip(leaf.ty().shape.iter().map(Size::constant)) {
-                match size.at(&sizes) {
-                    None => sizes.push(actual),
-                    Some(expected) if expected == actual => {}
-                    Some(_) => return None,
-                }
-            }
-        }
-        sizes.extend(call.sizes.iter().map(trace::Size::get));
+        let dims = call.leaves.iter().flat_map(|leaf| &leaf.ty().shape).map(Size::constant);
+        let sizes = self.pattern.bind(dims.chain(call.sizes.iter().map(trace::Size::get)))?;
         let holds = self.guards.iter().all(|guard| guard.holds(&sizes));
         (holds && self.sharing == self.sharing_among(&call.leaves)).then_some(sizes)
     }
 
     pub fn sharing_among(&self, leaves: &[Tensor]) -> Vec<Sharer> {
-        let asked = self.outside.asked.iter();
+        let asked = self.environment.asked.iter();
         let mut roots: SmallVec<[_; 16]> =
             asked.map(|&leaf| (leaves[leaf].root().identity(), leaf)).collect();
         roots.sort_unstable();

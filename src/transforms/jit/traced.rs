@@ -8,7 +8,7 @@ use crate::tensor::Tensor;
 use crate::tensor::trace::{Outputs, Recording};
 use crate::tensor::tree::{self, Tree};
 
-/// It claims none of its tensors, so that it shows when the program has let go of one.
+/// A trace claims none of its tensors, so that it shows when the user's program has let go of one.
 pub(super) struct Trace {
     pub stage: Stage,
     pub captures: Vec<Tensor>,
@@ -45,7 +45,7 @@ impl Trace {
 
     /// Fails unless the function did the same in `other`, a later trace for the same types.
     pub fn check_same(&self, other: &Trace) -> Result<()> {
-        let [before, now] = [self, other].map(|trace| trace.stage.graph().to_string());
+        let [before, now] = [self, other].map(|trace| trace.stage.graph.to_string());
         let change = match before.lines().zip(now.lines()).find(|(old, new)| old != new) {
             Some((old, new)) => format!("`{}` is now `{}`", old.trim(), new.trim()),
             None if let Some(capture) = self.changed_capture(other)? => {
@@ -58,10 +58,11 @@ impl Trace {
             "the function depends on something that has changed since it was traced, and must be an \
              argument: {change}"
         );
-        Err(cause.in_op("jit", None::<&str>))
+        Err(cause.named("jit"))
     }
 
-    /// Data that the function makes itself is a new capture at each trace, so its bits are compared.
+    /// The first capture that `other` has changed. Data that the function makes itself is a new capture at
+    /// each trace, so its bits are compared.
     fn changed_capture<'a>(&self, other: &'a Trace) -> Result<Option<&'a Tensor>> {
         let bits = |tensor: &Tensor| tensor.variable()?.lazy.array()?.collect(|bits| bits);
         for (old, new) in self.captures.iter().zip(&other.captures) {

@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::runtime::on_exit;
 use crate::tensor::Tensor;
 use crate::tensor::tree::{Leaves, Tree, Visitor};
 
@@ -21,7 +22,7 @@ struct Example {
     roots: Vec<(usize, usize)>,
 }
 
-/// When something began, relative to the others. As part of a tree, it is neither key nor input.
+/// When a `vmap` or a generator began, relative to others. In a tree, it is neither key nor input.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub(crate) struct Moment(u64);
 
@@ -47,22 +48,15 @@ pub(super) fn within<R>(
     batch: &[Tensor],
     body: impl FnOnce() -> R,
 ) -> R {
-    struct Close;
-    impl Drop for Close {
-        fn drop(&mut self) {
-            OPEN.with_borrow_mut(Vec::pop);
-        }
-    }
-
     let root = |tensor: &Tensor| tensor.root().identity();
     let roots = tensors.iter().map(root).zip(batch.iter().map(root)).collect();
     OPEN.with_borrow_mut(|open| open.push(Example { opened: Moment::now(), number, roots }));
-    let _close = Close;
+    let _close = on_exit(|| drop(OPEN.with_borrow_mut(Vec::pop)));
     body()
 }
 
-/// The number of the example in each open `vmap` whose examples share `state`: it was `made` before
-/// that began, and is not mapped by it.
+/// The number of the example in each open `vmap` whose examples share `state`. They do if `state` was
+/// `made` before that `vmap` began, and is not mapped by it.
 pub(crate) fn examples_sharing(state: &Tensor, made: Moment) -> Vec<Tensor> {
     let mut root = state.root().identity();
     let mut numbers = Vec::new();

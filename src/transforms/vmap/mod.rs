@@ -51,12 +51,8 @@ fn map_leaves<R>(
     let param = |leaf: &Tensor| {
         let Param { ty, access, marks, placement, .. } = Param::like(leaf)?;
         let example = Type::new(ty.dtype, &ty.shape[1..]);
-        Ok(Param {
-            access,
-            placement,
-            marks: Marks { weak: false, ..marks },
-            ..Param::new(example)
-        })
+        let marks = Marks { weak: false, ..marks };
+        Ok(Param { access, placement, marks, ..Param::new(example) })
     };
     let mut params = leaves.iter().map(param).collect::<Result<Vec<_>>>()?;
     params.push(Param::new(Type::scalar(DType::I64)));
@@ -66,8 +62,7 @@ fn map_leaves<R>(
         let own: Vec<_> = own.into_iter().zip(leaves).map(like).collect();
         examples::within(number, &own, leaves, || function(own.clone()))
     };
-    let symbols = trace::current_symbols().unwrap_or_default();
-    let Recording { graph, captures, output } = trace::record(symbols, params, body)?;
+    let Recording { graph, captures, output } = trace::record_nested(params, body)?;
 
     inputs.push(trace::named("vmap", [], || trace::apply(Op::Iota(size.clone()), &[]))?);
     let mapped = inputs.len();

@@ -1,10 +1,10 @@
 //! Forward and backward as two compiled programs, for when the cotangent comes later.
 
-mod halves;
+mod programs;
 
 use std::any::type_name;
 
-pub(crate) use halves::{Arguments, Halves};
+pub(crate) use programs::{Arguments, Halves};
 
 use super::signature::Signature;
 use super::{Args, Jit, arguments, may_write_expanded};
@@ -64,17 +64,17 @@ impl<F> Jit<F> {
         let cotangents = entry.1.cotangents(&args);
         let backward = move |seeds: Vec<Tensor>| {
             ensure!(!trace::is_open(), TraceEnded, "a compiled pullback is no part of a trace");
-            let refusal =
-                "backward's inputs must be off the tape, and share nothing that it writes";
-            entry
-                .1
-                .backward(&seeds, &[], &args, &saved, &[])?
-                .ok_or_else(|| error!(Alias, "{refusal}"))
+            entry.1.backward(&seeds, &[], &args, &saved, &[])?.ok_or_else(|| {
+                error!(
+                    Alias,
+                    "backward's inputs must be off the tape, and share nothing that it writes"
+                )
+            })
         };
         Ok((output, Pullback::new(params, cotangents, Box::new(backward))))
     }
 
-    /// As [`Jit::inspect`], for the forward and the backward program of [`Jit::vjp`].
+    /// [Inspects](Jit::inspect) the forward and the backward program of [`Jit::vjp`].
     pub fn inspect_vjp<A: Args, R: Tree>(&self, args: A) -> Result<(Report, Report)>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
@@ -96,7 +96,7 @@ impl<F> Jit<F> {
             let linearised = Linearised::new(&leaves, |leaves| {
                 Ok((self.apply(args, leaves, Some(sizes))?, ()))
             })?;
-            let halves = self.in_own_mode(|| Halves::new(linearised, self.settings()))?;
+            let halves = self.in_own_mode(|| Halves::new(linearised, self.settings(), false))?;
             Ok((Vec::new(), halves))
         })?;
         Ok((signature, recording.output))

@@ -4,12 +4,11 @@
 //! input of either program is one of those arguments, or a tensor that the function captured.
 
 use std::any::Any;
-use std::ops::Range;
 use std::sync::Arc;
 
 use cranegrad_ir::autodiff::{Vjp, without_cotangents};
 use cranegrad_ir::passes;
-use cranegrad_ir::{Builder, Call, Graph, Type, Value};
+use cranegrad_ir::{Call, Graph, Type, Value};
 
 use crate::error::{IrResult, Result};
 use crate::program::report::Report;
@@ -17,20 +16,23 @@ use crate::runtime::cache::Cache;
 use crate::runtime::memory::Array;
 use crate::tensor::Tensor;
 use crate::tensor::deferred::LazyValue;
+use crate::tensor::runner::{Settings, Stage};
 use crate::tensor::trace::{self, Outputs, Param, Recording};
 use crate::tensor::tree::{self, Tree};
+use crate::transforms::custom::BACKWARD;
 use crate::transforms::grad::{Cotangents, Linearised};
-use crate::transforms::jit::stage::{Settings, Stage};
 use crate::transforms::jit::{evaluated, root_of};
 
 /// How many sets of absent cotangents have a backward kept for them.
 const MAX_PARTIAL: usize = 8;
 
 pub(crate) struct Halves {
-    forward: Half,
-    /// It takes the cotangents, then its own inputs, and then what forward saved.
-    backward: Half,
-    /// Backward's stage, for each set of cotangents that a call has lacked.
+    forward: Stage,
+    /// Backward takes the cotangents, then `backward_inputs`, and then what forward saved.
+    backward: Stage,
+    forward_inputs: Vec<Tensor>,
+    backward_inputs: Vec<Tensor>,
+    /// A backward for each set of cotangents that a call has lacked.
     partial: Cache<(Vec<bool>, Stage)>,
     /// The types of what forward gives after the outputs' results.
     saved: Vec<Type>,
@@ -41,12 +43,6 @@ pub(crate) struct Halves {
     cotangents: Cotangents,
 }
 
-struct Half {
-    stage: Stage,
-    /// Parameters of the outermost trace, and captured tensors.
-    inputs: Vec<Tensor>,
-}
-
 /// One call of the function.
 pub(crate) struct Arguments {
     pub leaves: Vec<Tensor>,
@@ -54,27 +50,22 @@ pub(crate) struct Arguments {
 }
 
 impl Halves {
-    pub(super) fn new<R: Tree>(
-        linearised: Linearised<(R, ())>,
-        settings: Settings,
-    ) -> Result<Halves> {
-        Halves::of(linearised, settings, false)
-    }
-
-    /// For a caller that gives backward the same arguments again, unchanged.
+    /// The programs for a caller that gives backward the same arguments again, unchanged.
     pub fn borrowing<R: Tree>(
         linearised: Linearised<(R, ())>,
         settings: Settings,
     ) -> Result<Halves> {
-        Halves::of(linearised, settings, true)
+        Halves::new(linearised, settings, true)
     }
 
-    fn of<R: Tree>(
+    /// If the caller `borrows`, forward does not save an argument, since backward gets it again.
+    pub(super) fn new<R: Tree>(
         linearised: Linearised<(R, ())>,
         settings: Settings,
         borrows: bool,
     ) -> Result<Halves> {
-        let Linearised { halves, inputs, written, output, outputs, cotangents } = linearised;
+        let halves = linearised.vjp()?;
+        let Linearised { inputs, written, output, outputs, cotangents, .. } = linearised;
         let (backward, captures, written_later) = traced_backward(&halves)?;
         let whole = Vjp::new(halves.forward, backward, halves.residuals).lift()?;
         let Vjp { forward, backward, residuals, .. } = passes::save_or_recompute(&whole).lift()?;
@@ -89,13 +80,13 @@ impl Halves {
         saved.retain(|residual| argument(residual).is_none());
         results.extend(&saved);
         let saved = saved.iter().map(|&residual| forward.ty(residual).clone()).collect();
-        // A stage wants the values to write last.
+        // A runner wants the values to write last.
         results[outputs.results.len()..].rotate_left(written.len());
-        let forward = Stage::functional(forward.with_results(results), written, settings.clone());
-        let backward = Stage::functional(backward, written_later, settings);
         Ok(Halves {
-            forward: Half::new(forward, &inputs),
-            backward: Half::new(backward, &captures),
+            forward: Stage::functional(forward.with_results(results), written, settings.clone()),
+            backward: Stage::functional(backward, written_later, settings),
+            forward_inputs: inputs.iter().map(Tensor::unclaimed).collect(),
+            backward_inputs: captures.iter().map(Tensor::unclaimed).collect(),
             partial: Cache::new(MAX_PARTIAL),
             saved,
             lent_again,
@@ -107,12 +98,11 @@ impl Halves {
 
     /// The function's output and what is saved for backward, unless [`Stage::run`] declines.
     pub(super) fn forward<R: Tree>(&self, args: &Arguments) -> Result<Option<(R, Vec<Tensor>)>> {
-        let inputs = self.forward.inputs(&[], args, &[]);
-        let Some(mut results) = self.forward.stage.run(&inputs, &args.sizes)? else {
+        let inputs = args.resolve_all(&self.forward_inputs);
+        let Some(mut results) = self.forward.run(&inputs, &args.sizes)? else {
             return Ok(None);
         };
-        let saved = results.drain(self.outputs.results.len()..).map(|lazy| root_of(lazy, None));
-        let saved = saved.collect::<Result<_>>()?;
+        let saved = tensors(results.split_off(self.outputs.results.len()));
         let (outer, size) = (|root: &Tensor| args.resolve(root), evaluated(&args.sizes));
         let leaves = self.outputs.rebuild(&inputs, outer, results, root_of, size)?;
         let output = self.output.downcast_ref().expect("a function has one return type");
@@ -126,11 +116,8 @@ impl Halves {
         args: &Arguments,
         destinations: &[Array],
     ) -> Result<Option<Vec<Tensor>>> {
-        tensors(self.forward.stage.run_into(
-            &self.forward.inputs(&[], args, &[]),
-            &args.sizes,
-            destinations,
-        )?)
+        let inputs = args.resolve_all(&self.forward_inputs);
+        Ok(self.forward.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
     }
 
     /// The gradients that `destinations` do not take, unless [`Stage::run`] declines. The seeds that
@@ -149,19 +136,20 @@ impl Halves {
         };
         let residuals: Vec<_> = self.lent_again.iter().filter_map(residual).collect();
         let partial = absent.contains(&true).then(|| self.partial(absent)).transpose()?;
-        let stage = partial.as_ref().map_or(&self.backward.stage, |entry| &entry.1);
-        let inputs = self.backward.inputs(seeds, args, &residuals);
-        tensors(stage.run_into(&inputs, &args.sizes, destinations)?)
+        let stage = partial.as_ref().map_or(&self.backward, |entry| &entry.1);
+        let inputs = self.backward_args(seeds, args, residuals);
+        Ok(stage.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
+    }
+
+    fn backward_args(&self, seeds: &[Tensor], args: &Arguments, saved: Vec<Tensor>) -> Vec<Tensor> {
+        seeds.iter().cloned().chain(args.resolve_all(&self.backward_inputs)).chain(saved).collect()
     }
 
     fn partial(&self, absent: &[bool]) -> Result<Arc<(Vec<bool>, Stage)>> {
-        if let Some((entry, ())) = self.partial.find(|entry| (entry.0 == absent).then_some(())) {
-            return Ok(entry);
-        }
-        let is_backward = |call: &Call| call.callee.name.ends_with(".backward");
+        let is_backward = |call: &Call| call.callee.name.ends_with(BACKWARD);
         let rewrite = |whole: &Graph| without_cotangents(whole, absent, &is_backward).lift();
-        let stage = self.backward.stage.rewritten(rewrite)?;
-        Ok(self.partial.insert((absent.to_vec(), stage)))
+        let make = || Ok((absent.to_vec(), self.backward.rewritten(rewrite)?));
+        self.partial.find_or_insert(|entry| entry.0 == absent, make)
     }
 
     pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {
@@ -178,34 +166,24 @@ impl Halves {
             self.cotangents.types.iter().flatten().map(zeros).collect::<Result<Vec<_>>>()?;
         let saved = self.saved.iter().map(zeros).collect::<Result<Vec<_>>>()?;
         forward.saved = saved.iter().map(Tensor::describe).collect();
-        self.forward.stage.inspect(
-            &self.forward.inputs(&[], args, &[]),
-            &args.sizes,
-            None,
-            forward,
-        )?;
+        let inputs = args.resolve_all(&self.forward_inputs);
+        self.forward.inspect(&inputs, &args.sizes, None, forward)?;
 
-        let (inputs, mut report) = (self.backward.inputs(&seeds, args, &saved), Report::default());
-        self.backward.stage.inspect(&inputs, &args.sizes, None, &mut report).map(|()| report)
+        let inputs = self.backward_args(&seeds, args, saved);
+        let mut report = Report::default();
+        self.backward.inspect(&inputs, &args.sizes, None, &mut report).map(|()| report)
     }
 }
 
-fn tensors(results: Option<Vec<LazyValue>>) -> Result<Option<Vec<Tensor>>> {
-    results.map(|lazies| lazies.into_iter().map(|lazy| root_of(lazy, None)).collect()).transpose()
-}
-
-impl Half {
-    fn new(stage: Stage, inputs: &[Tensor]) -> Half {
-        Half { stage, inputs: inputs.iter().map(Tensor::unclaimed).collect() }
-    }
-
-    fn inputs(&self, seeds: &[Tensor], args: &Arguments, saved: &[Tensor]) -> Vec<Tensor> {
-        let own = self.inputs.iter().map(|input| args.resolve(input));
-        seeds.iter().cloned().chain(own).chain(saved.iter().cloned()).collect()
-    }
+fn tensors(results: Vec<LazyValue>) -> Vec<Tensor> {
+    results.into_iter().map(|result| Tensor::from_variable(result.into())).collect()
 }
 
 impl Arguments {
+    fn resolve_all(&self, roots: &[Tensor]) -> Vec<Tensor> {
+        roots.iter().map(|root| self.resolve(root)).collect()
+    }
+
     /// What a root from outside the two programs is in this call.
     fn resolve(&self, root: &Tensor) -> Tensor {
         root.param_number().map_or(root, |number| &self.leaves[number]).clone()
@@ -222,22 +200,10 @@ fn traced_backward(halves: &Vjp) -> Result<(Graph, Vec<Tensor>, Vec<usize>)> {
     let Vjp { backward, residuals, .. } = halves;
     let params = backward.params().iter().map(|&param| Param::new(backward.ty(param).clone()));
     let body = |args: Vec<Tensor>| Ok((trace::replay(backward, &args)?, ()));
-    let symbols = trace::current_symbols().unwrap_or_default();
-    let Recording { graph, captures, .. } = trace::record(symbols, params, body)?;
+    let Recording { graph, captures, .. } = trace::record_nested(params, body)?;
 
-    let declared = backward.params().len();
-    let functional =
-        trace::functionalise(&moved_last(&graph, declared - residuals..declared)?, &[])?;
+    let mut order: Vec<_> = (0..graph.params().len()).collect();
+    order[backward.params().len() - residuals..].rotate_left(*residuals);
+    let functional = trace::functionalise(&trace::with_params_in_order(&graph, &order)?, &[])?;
     Ok((functional.graph, captures, functional.written))
-}
-
-/// `graph`, with the parameters at `positions` after all the others.
-fn moved_last(graph: &Graph, positions: Range<usize>) -> Result<Graph> {
-    let mut order = graph.params().to_vec();
-    order[positions.start..].rotate_left(positions.len());
-    let mut b = Builder::new();
-    let mut args: Vec<_> = order.iter().map(|&param| b.param(graph.ty(param).clone())).collect();
-    args[positions.start..].rotate_right(positions.len());
-    let results = b.inline(graph, &args).lift()?;
-    Ok(b.finish(results))
 }

@@ -4,12 +4,13 @@ use std::any::type_name;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::signature::{Signature, Sizes};
+use super::signature::Signature;
 use super::{Args, visit_call};
 use crate::error::Result;
 use crate::runtime::activity;
 use crate::runtime::cache::Cache;
 use crate::tensor::Tensor;
+use crate::tensor::pattern::SymbolValues;
 use crate::tensor::trace::{self, Recording, Size, Symbols};
 use crate::tensor::tree::Visitor;
 
@@ -21,28 +22,29 @@ pub(crate) struct Programs<T> {
     has_evicted: AtomicBool,
 }
 
-pub(crate) type Found<T> = (Arc<(Signature, T)>, Sizes);
+/// A trace that serves a call, and the values of its symbols in that call.
+pub(crate) type Found<T> = (Arc<(Signature, T)>, SymbolValues);
 
 impl<T> Programs<T> {
     pub fn new() -> Self {
         Programs { entries: Cache::new(MAX_TRACES), has_evicted: false.into() }
     }
 
-    /// What serves `call`, and the values of its symbols. `F` is the function, for explanations.
+    /// The trace that serves `call`, or else a new one from `make`. `F` is the function, for explanations.
     pub fn find_or_insert<F>(
         &self,
         call: &Visitor,
         make: impl FnOnce() -> Result<(Signature, T)>,
     ) -> Result<Found<T>> {
         let doubted = match self.entries.find(|(signature, _)| signature.bind(call)) {
-            Some(found) if let Some(doubt) = found.0.0.outside.doubt() => Some((found, doubt)),
+            Some(found) if let Some(doubt) = found.0.0.environment.doubt() => Some((found, doubt)),
             Some(found) => return Ok(found),
             None => None,
         };
         let (mut signature, value) = make()?;
-        signature.outside.settle();
+        signature.environment.settle();
         match doubted {
-            Some((found, _)) if found.0.0.outside.is_confirmed_by(&signature.outside) => {
+            Some((found, _)) if found.0.0.environment.is_confirmed_by(&signature.environment) => {
                 return Ok(found);
             }
             Some(((old, _), doubt)) => {
@@ -55,8 +57,8 @@ impl<T> Programs<T> {
             }
             None => self.explain(type_name::<F>(), &signature),
         }
-        // They would keep each replaced tensor alive.
-        self.entries.evict(|(signature, _)| signature.outside.is_replaced());
+        // A trace that uses a replaced tensor would keep it alive.
+        self.entries.evict(|(signature, _)| signature.environment.is_replaced());
         let sizes = signature.examples.clone();
         Ok((self.entries.insert((signature, value)), sizes))
     }
@@ -73,12 +75,13 @@ impl<T> Programs<T> {
         let mut signature = Signature::generalise(call, entries.iter().map(|entry| &entry.0));
         let symbols = Arc::new(Symbols::new(signature.examples.to_vec()));
         let sizes = signature.sizes().map(|size| Size::new(size, Some(&symbols))).collect();
-        let (recording, outside) = trace::survey(leaves.clone(), || {
+        let (recording, environment) = trace::with_environment(leaves.clone(), || {
             trace::record(symbols.clone(), signature.params(), |params| body(params, sizes))
         });
         let recording = recording?;
         tracing::debug!(instructions = recording.graph.insts().len(), "traced a function");
-        (signature.guards, signature.outside) = (symbols.guards(), outside);
+        signature.guards = symbols.guards();
+        signature.environment = environment;
         signature.sharing = signature.sharing_among(&leaves);
         Ok((signature, recording))
     }
@@ -86,7 +89,7 @@ impl<T> Programs<T> {
     /// Notes why nothing served the calls of `signature`.
     fn explain(&self, function: &str, signature: &Signature) {
         let entries = self.entries.entries();
-        // Of equally near ones, this is the most recent.
+        // Of equally near traces, the most recent is taken.
         let nearest =
             entries.iter().rev().map(|entry| entry.0.changes_to(signature)).min_by_key(Vec::len);
         if let Some(changes) = nearest.filter(|changes| !changes.is_empty()) {

@@ -1,4 +1,4 @@
-//! A graph that runs on tensors: their locks, their writes, and a program for each layout.
+//! Running a traced graph on tensors: their locks, their writes, and a program for each layout.
 //!
 //! A call locks all its storages at once, in the order of their addresses, to read them, and keeps
 //! those that it writes until it ends. So another thread sees its writes wholly or not at all.
@@ -9,17 +9,18 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use cranegrad_ir::{CallKind, Graph, Op, passes};
 use smallvec::SmallVec;
 
-use crate::error::{Error, Result};
+use super::lock::Locked;
+use crate::error::Result;
 use crate::program::report::Report;
 use crate::program::{AddedPass, Options, Processor, Program};
 use crate::runtime::activity;
 use crate::runtime::cache::Cache;
 use crate::runtime::device::{Architecture, Device};
 use crate::runtime::memory::{Array, Layout};
+use crate::tensor::Tensor;
 use crate::tensor::deferred::{self, LazyValue};
 use crate::tensor::tape::Link;
 use crate::tensor::trace::Mode;
-use crate::tensor::{Locked, Tensor};
 
 /// A smaller tensor is copied for a program with opaque calls, so that another thread's opaque op can
 /// read it without waiting.
@@ -29,7 +30,7 @@ const MIN_LENT_TO_OPAQUE: usize = 64 << 10;
 const MAX_LAYOUTS: usize = 8;
 
 pub(crate) struct Stage {
-    graph: Graph,
+    pub graph: Graph,
     settings: Settings,
     /// The inputs whose final values are the last of a program's results.
     written: Vec<usize>,
@@ -40,7 +41,7 @@ pub(crate) struct Stage {
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub options: Options,
-    /// The GPU of the trace. It runs there, even if all its own inputs could go anywhere.
+    /// The GPU of the trace. The graph runs there, even if all its own inputs could go anywhere.
     pub gpu: Option<Device>,
     pub passes: Vec<AddedPass>,
     /// Counts the programs that are compiled.
@@ -48,25 +49,21 @@ pub(crate) struct Settings {
 }
 
 impl Stage {
-    /// For a graph in the traced form.
+    /// Runs a graph in the traced form.
     pub fn new(graph: Graph, settings: Settings) -> Stage {
         let written = passes::written_params(&graph);
         Stage::functional(graph, written, settings)
     }
 
-    /// For a graph whose last results are to be written to these inputs.
+    /// Runs a functional graph, whose last results are to be written to these inputs.
     pub fn functional(graph: Graph, written: Vec<usize>, settings: Settings) -> Stage {
         let has_opaque_calls = graph.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. }));
-        Stage { graph, settings, written, has_opaque_calls, programs: Cache::new(MAX_LAYOUTS) }
+        Self { graph, settings, written, has_opaque_calls, programs: Cache::new(MAX_LAYOUTS) }
     }
 
-    pub fn graph(&self) -> &Graph {
-        &self.graph
-    }
-
-    /// A stage for what `rewrite` makes of the graph, which must keep its parameters and results.
+    /// A runner for what `rewrite` makes of the graph, which must keep its parameters and results.
     pub fn rewritten(&self, rewrite: impl FnOnce(&Graph) -> Result<Graph>) -> Result<Stage> {
-        Ok(Stage::functional(rewrite(&self.graph)?, self.written.clone(), self.settings.clone()))
+        Ok(Self::functional(rewrite(&self.graph)?, self.written.clone(), self.settings.clone()))
     }
 
     /// Compiles for `inputs`, and for their device or else `architecture`, and only describes the program.
@@ -77,21 +74,22 @@ impl Stage {
         architecture: Option<Architecture>,
         report: &mut Report,
     ) -> Result<()> {
-        let lazies = inputs.iter().map(|input| Ok(input.variable()?.lazy));
-        let lazies = lazies.collect::<Result<Vec<_>>>()?;
-        let (arrays, options) = (deferred::arrays(&lazies)?, self.settings.options);
+        let values = inputs.iter().map(|input| Ok(input.variable()?.lazy));
+        let values = values.collect::<Result<Vec<_>>>()?;
+        let (arrays, options) = (deferred::arrays(&values)?, self.settings.options);
         let options = match architecture {
             Some(architecture) => Options { processor: Processor::Ptx(architecture), ..options },
-            None => options.on(self.device(lazies.iter().map(LazyValue::placement))?)?,
+            None => options.on(self.device(values.iter().map(LazyValue::placement))?)?,
         };
         let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        self.compile(&layouts, options, Some(report))?.describe(&arrays, sizes, report)
+        let passes = &self.settings.passes;
+        let program = Program::compile_with(&self.graph, &layouts, options, passes, Some(report))?;
+        program.describe(&arrays, sizes, report)
     }
 
     fn device(&self, inputs: impl Iterator<Item = Option<Device>>) -> Result<Device> {
-        let placements = inputs.chain([self.settings.gpu]);
-        let named = |error: Error| error.in_op("jit", None::<&str>);
-        Ok(Device::common(placements).map_err(named)?.unwrap_or_default())
+        let common = Device::common(inputs.chain([self.settings.gpu]));
+        Ok(common.map_err(|error| error.named("jit"))?.unwrap_or_default())
     }
 
     /// The graph's results, once its writes are done. There are none, and nothing has happened, if
@@ -100,37 +98,38 @@ impl Stage {
         self.run_into(inputs, sizes, &[])
     }
 
-    /// The same, with the first results put in `destinations`: see [`Program::run_into`].
+    /// [`Self::run`], with the first results put in `destinations`: see [`Program::run_into`].
     pub fn run_into(
         &self,
         inputs: &[Tensor],
         sizes: &[i64],
         destinations: &[Array],
     ) -> Result<Option<Vec<LazyValue>>> {
-        let Some(Snapshot { lazies, locks }) = self.snapshot(inputs)? else { return Ok(None) };
+        let Some(Snapshot { values, locks }) = self.snapshot(inputs)? else { return Ok(None) };
         // A scalar view goes anywhere, but a write to it must reach its storage.
         let storages = locks.iter().map(|(_, locked)| locked.storage.placement());
-        let device = self.device(lazies.iter().map(LazyValue::placement).chain(storages))?;
-        let mut arrays = deferred::arrays(&lazies)?;
-        drop(lazies);
+        let device = self.device(values.iter().map(LazyValue::placement).chain(storages))?;
+        let mut arrays = deferred::arrays(&values)?;
+        drop(values);
         let program = self.program(&arrays, device)?;
 
         // Only a whole storage is overwritten in place. A view's old values stay in its base.
-        let mut lent = SmallVec::<[_; 16]>::new();
         for &(input, ref locked) in &locks {
             locked.enter_call();
             locked.note_write();
             let is_worth_it = !self.has_opaque_calls || arrays[input].bytes() >= MIN_LENT_TO_OPAQUE;
             if is_worth_it && program.1.overwrites(input) && inputs[input].as_view().is_none() {
-                locked.storage.variable().lazy.release();
-                lent.push((input, locked));
+                locked.storage.variable().lazy.lend();
             }
         }
         let mut results =
             program.1.run_into(&mut arrays, sizes, destinations).inspect_err(|_| {
-                Locked::commit(lent.iter().map(|&(input, locked)| {
-                    (locked, LazyValue::placed(arrays[input].clone(), locked.storage.placement()))
-                }));
+                for (input, locked) in &locks {
+                    let variable = locked.storage.variable();
+                    if variable.lazy.is_lent() {
+                        variable.lazy.publish(arrays[*input].clone());
+                    }
+                }
             })?;
 
         let written = results.split_off(results.len() - self.written.len());
@@ -176,54 +175,45 @@ impl Stage {
             }
             let Some((locked, variable)) = locked.zip(variable) else { continue };
             sharers.iter().for_each(|&input| roots[input] = Some(variable.lazy.clone()));
-            locks.extend(is_written(&sharers[0]).then_some((sharers[0], locked)));
+            if is_written(&sharers[0]) {
+                locks.push((sharers[0], locked));
+            }
         }
         locks.sort_unstable_by_key(|&(input, _)| input);
 
         let lazy = |(input, root): (&Tensor, Option<LazyValue>)| {
             Ok(root.map_or_else(|| input.variable(), |root| input.seen_in(root.into()))?.lazy)
         };
-        let lazies = inputs.iter().zip(roots).map(lazy).collect::<Result<_>>()?;
-        Ok(Some(Snapshot { lazies, locks }))
-    }
-
-    fn compile(
-        &self,
-        layouts: &[Layout],
-        options: Options,
-        report: Option<&mut Report>,
-    ) -> Result<Program> {
-        Program::compile_with(&self.graph, layouts, options, &self.settings.passes, report)
+        let values = inputs.iter().zip(roots).map(lazy).collect::<Result<_>>()?;
+        Ok(Some(Snapshot { values, locks }))
     }
 
     fn program(&self, arrays: &[Array], device: Device) -> Result<Arc<(Vec<Layout>, Program)>> {
-        let misfit = |layouts: &[Layout]| {
-            arrays.iter().zip(layouts).position(|(array, layout)| !array.fits(layout))
-        };
         let serves = |(layouts, program): &(Vec<Layout>, Program)| {
-            (program.device() == device && misfit(layouts).is_none()).then_some(())
+            program.device() == device && Layout::misfit(layouts, arrays).is_none()
         };
-        if let Some((found, ())) = self.programs.find(serves) {
-            return Ok(found);
-        }
-        if let Some((earlier, input)) =
-            self.programs.entries().pop().and_then(|e| misfit(&e.0).map(|at| (e, at)))
-        {
-            let (old, new) = (&earlier.0[input], arrays[input].layout());
-            activity::note_recompile(format!(
-                "the layout in memory of input {input} changed from {old} to {new}"
-            ));
-        }
-        let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
-        let program = self.compile(&layouts, self.settings.options.on(device)?, None)?;
-        self.settings.compiles.fetch_add(1, Ordering::Relaxed);
-        Ok(self.programs.insert((layouts, program)))
+        self.programs.find_or_insert(serves, || {
+            if let Some(earlier) = self.programs.entries().pop()
+                && let Some(input) = Layout::misfit(&earlier.0, arrays)
+            {
+                let (old, new) = (&earlier.0[input], arrays[input].layout());
+                activity::note_recompile(format!(
+                    "the layout in memory of input {input} changed from {old} to {new}"
+                ));
+            }
+            let layouts: Vec<_> = arrays.iter().map(Array::layout).collect();
+            let Settings { options, passes, compiles, .. } = &self.settings;
+            let program =
+                Program::compile_with(&self.graph, &layouts, options.on(device)?, passes, None)?;
+            compiles.fetch_add(1, Ordering::Relaxed);
+            Ok((layouts, program))
+        })
     }
 }
 
 /// The inputs at one moment.
 struct Snapshot<'a> {
-    lazies: Vec<LazyValue>,
-    /// For each input that is written, in order.
+    values: Vec<LazyValue>,
+    /// The position and the lock of each input that is written, in order.
     locks: Vec<(usize, Locked<'a>)>,
 }

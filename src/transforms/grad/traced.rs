@@ -1,0 +1,108 @@
+//! A function that has been traced to be differentiated, but not yet applied.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use cranegrad_ir::autodiff::{self, Vjp};
+use cranegrad_ir::passes::Functional;
+use cranegrad_ir::{Graph, Type};
+
+use super::reach::Reach;
+use crate::error::{IrResult, Result};
+use crate::tensor::trace::{self, Mode, Outputs, Param, Recording, Size};
+use crate::tensor::tree::{self, Structure, Tree};
+use crate::tensor::{Access, Tensor};
+
+pub(crate) struct Linearised<R> {
+    /// Gives the outputs' results, then the outputs that are differentiated, then the values to write.
+    pub graph: Arc<Graph>,
+    wrt: Vec<bool>,
+    /// The positions of the results that are differentiated.
+    pub seeded: Range<usize>,
+    /// What the graph takes: the trainable leaves, and then the roots that the function captured.
+    pub inputs: Vec<Tensor>,
+    pub written: Vec<usize>,
+    /// What the function returned, and how to make its leaves again.
+    pub output: R,
+    pub outputs: Outputs,
+    pub cotangents: Cotangents,
+}
+
+/// What the cotangents of a tree must be like.
+#[derive(Clone)]
+pub(crate) struct Cotangents {
+    pub structure: Structure,
+    pub sizes: Vec<Size>,
+    /// For each leaf that is differentiated, its type.
+    pub types: Vec<Option<Type>>,
+    pub reach: Arc<Reach>,
+}
+
+impl<R: Tree, Aux: Tree> Linearised<(R, Aux)> {
+    /// Traces `function`, which gets a tensor for each of `leaves`.
+    pub fn new(
+        leaves: &[Tensor],
+        function: impl FnOnce(Vec<Tensor>) -> Result<(R, Aux)>,
+    ) -> Result<Self> {
+        let trainable: Vec<_> = leaves.iter().filter(|leaf| leaf.is_trainable()).cloned().collect();
+        let param = |leaf| {
+            let param = Param::like(leaf)?;
+            let access = if param.access == Access::Free { Access::Leaf } else { param.access };
+            Ok(Param { access, ..param })
+        };
+        let params = trainable.iter().map(param).collect::<Result<Vec<_>>>()?;
+
+        let body = |params: Vec<Tensor>| {
+            let output = function(replacing_trainable(leaves, params))?;
+            let outputs = Outputs::new(&output, trainable.len())?;
+            let primary = tree::flatten(&output.0)?;
+            let seed_type = |leaf: &Tensor| leaf.is_trainable().then(|| leaf.ty().clone());
+            let types = primary.leaves.iter().map(seed_type).collect();
+            let seeded = primary.leaves.into_iter().filter(Tensor::is_trainable);
+            let results = outputs.results.iter().cloned().chain(seeded).collect();
+            Ok((results, (output, outputs, (primary.structure, primary.sizes, types))))
+        };
+        let mode = Mode { records_grad: true, in_backward: false, ..Mode::current() };
+        let recording = mode.run(|| trace::record_nested(params, body))?;
+        let Recording { graph, captures, output: (output, outputs, form) } = recording;
+
+        let seeded = outputs.results.len()..graph.results().len();
+        let wrt: Vec<_> = (0..graph.params().len()).map(|param| param < trainable.len()).collect();
+        let inputs = [trainable, captures].concat();
+        let Functional { graph, written, .. } = trace::functionalise(&graph, &inputs)?;
+        let graph = Arc::new(graph);
+        let reach = Arc::new(Reach::new(graph.clone(), seeded.clone()));
+        let (structure, sizes, types) = form;
+        let cotangents = Cotangents { structure, sizes, types, reach };
+        Ok(Linearised { graph, wrt, seeded, inputs, written, output, outputs, cotangents })
+    }
+
+    /// Reverse mode. Forward gives the outputs' results, the values to write, and the residuals.
+    /// Backward gives a gradient for each trainable leaf.
+    pub fn vjp(&self) -> Result<Vjp> {
+        let Vjp { forward, backward, residuals, .. } =
+            autodiff::vjp(&self.graph, &self.wrt, &self.of()).lift()?;
+        let mut results = forward.results().to_vec();
+        results.drain(self.seeded.clone());
+        Vjp::new(forward.with_results(results), backward, residuals).lift()
+    }
+
+    /// Forward mode: the graph's results, and then a tangent for each that is differentiated.
+    pub fn jvp(&self) -> Result<Graph> {
+        autodiff::jvp(&self.graph, &self.wrt, &self.of()).lift()
+    }
+
+    /// For each result, whether it is differentiated.
+    fn of(&self) -> Vec<bool> {
+        (0..self.graph.results().len()).map(|result| self.seeded.contains(&result)).collect()
+    }
+}
+
+/// `leaves`, with the next of `others` in the place of each that is trainable.
+pub(crate) fn replacing_trainable(leaves: &[Tensor], others: Vec<Tensor>) -> Vec<Tensor> {
+    let mut others = others.into_iter();
+    let replaced = |leaf: &Tensor| {
+        if leaf.is_trainable() { others.next().expect("one for each") } else { leaf.clone() }
+    };
+    leaves.iter().map(replaced).collect()
+}
