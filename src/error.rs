@@ -131,8 +131,7 @@ impl Error {
 
     /// A check on data failed while a program ran.
     pub(crate) fn failed_check(op: &str, fault: &str) -> Error {
-        // A name in the IR is one word, so `Sgd::step` has lost its colons there.
-        Error::new(ErrorKind::Argument, fault).named(&op.replace("__", "::"))
+        Error::new(ErrorKind::Argument, fault).named(op)
     }
 
     /// An index, read from data while a program ran, was out of range.

@@ -31,7 +31,7 @@ pub struct Origin(Arc<str>);
 impl Origin {
     /// The origin with this name. What the text form cannot hold in a word becomes `_`.
     pub fn new(name: &str) -> Origin {
-        let legal = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        let legal = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == ':';
         match name {
             "" => Origin("_".into()),
             _ if name.chars().all(legal) => Origin(name.into()),

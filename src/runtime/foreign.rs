@@ -10,21 +10,28 @@ use crate::error::{Result, ensure, error};
 use crate::runtime::device::Device;
 use crate::runtime::memory::{Array, Patch};
 
-/// From the operands, the saved sizes and the types that were declared, to row-major results. A
-/// result that is a patch is two arrays.
-type Body = dyn Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync;
+/// What an opaque call runs.
+pub(crate) trait Body: Any + Send + Sync {
+    /// The row-major results, from the operands, the saved sizes and the types that were declared. A
+    /// result that is a patch is two arrays.
+    fn run(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>>;
+}
+
+impl<F: Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static> Body for F {
+    fn run(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
+        self(operands, sizes, types)
+    }
+}
 
 pub(crate) struct Foreign {
     pub name: String,
-    body: Box<Body>,
+    body: Box<dyn Body>,
     /// Each result that is given as a patch, and the operand that it is a patch of.
     pub patches: Vec<(usize, usize)>,
     /// Whether the body takes arrays that are on a GPU.
     pub accepts_cuda: bool,
     /// See [`Handler::definition`].
     pub definition: Option<TypeId>,
-    /// How to trace it over a batch. A plan has no use for that.
-    pub vmap: Option<Box<dyn Any + Send + Sync>>,
 }
 
 /// A result of an opaque call.
@@ -48,12 +55,14 @@ impl Outcome {
 }
 
 impl Foreign {
-    pub fn new(
-        name: String,
-        body: impl Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static,
-    ) -> Foreign {
+    pub fn new(name: String, body: impl Body) -> Foreign {
         let (body, patches) = (Box::new(body), Vec::new());
-        Foreign { name, body, patches, accepts_cuda: false, definition: None, vmap: None }
+        Foreign { name, body, patches, accepts_cuda: false, definition: None }
+    }
+
+    /// The body, if it has the type `B`.
+    pub fn body<B: Body>(&self) -> Option<&B> {
+        (&*self.body as &dyn Any).downcast_ref()
     }
 
     /// Declares that the body takes arrays on any device.
@@ -96,12 +105,12 @@ impl Foreign {
 
     /// The code of a call that was made in the IR, and knows only the interpreter's arrays.
     fn on_literals(name: String, handler: Arc<dyn Handler>) -> Foreign {
-        Foreign::new(name, move |operands, sizes, types| {
+        Foreign::new(name, move |operands: &[Array], sizes: &[i64], types: &[Type]| {
             let operands = operands.iter().map(Array::to_literal).collect::<Result<Vec<_>>>()?;
             let results = handler
                 .run(&operands, sizes, types)
                 .map_err(|cause| error!(Argument, "{cause}"))?;
-            results.iter().map(Array::from_literal).collect()
+            results.iter().map(Array::from_literal).collect::<Result<Vec<_>>>()
         })
     }
 
@@ -121,7 +130,7 @@ impl Foreign {
     ) -> Result<Vec<Outcome>> {
         let run = AssertUnwindSafe(|| {
             self.check_device(device)?;
-            let results = (self.body)(operands, sizes, types)?;
+            let results = self.body.run(operands, sizes, types)?;
             results.iter().map(|result| result.to(device)).collect::<Result<Vec<_>>>()
         });
         let results = catch_unwind(run).unwrap_or_else(|panic| {

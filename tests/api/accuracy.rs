@@ -1,4 +1,4 @@
-//! The bounds of `docs/accuracy.md` that are not those of one routine: compositions and long sums.
+//! The bounds of `docs/accuracy.md` that are not those of one function: compositions and long sums.
 
 use cranegrad::{DType, Result, Tensor, jit};
 
@@ -160,8 +160,7 @@ fn powers_of_two_are_exact_both_ways() -> Result<()> {
     Ok(())
 }
 
-/// A contiguous loop has the definitions written out, and a strided one calls the routines whose
-/// bounds are checked.
+/// A contiguous loop holds the formulas, and a strided one calls their shared kernels.
 #[test]
 fn a_function_has_the_same_bits_in_any_loop() -> Result<()> {
     let special =

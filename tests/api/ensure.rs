@@ -24,6 +24,19 @@ fn a_failed_check_names_the_op_and_the_fault() {
 }
 
 #[test]
+fn a_failed_check_spells_the_name_of_the_op_as_it_was_given() -> Result<()> {
+    for name in ["fast__root", "Roots::fast"] {
+        let named = jit(|x: &Tensor| custom::named(name, [x], || root(x)));
+        let x = vector(&[-1.0]);
+        assert_eq!(named.call(&x).unwrap_err().op(), Some(name));
+        let text = &named.inspect(&x)?.passes[0].ir;
+        let printed = text.parse::<cranegrad::ir::Graph>().unwrap().to_string();
+        assert!(printed.contains(&format!("@{name}")), "{printed}");
+    }
+    Ok(())
+}
+
+#[test]
 fn each_example_of_a_batch_is_checked() -> Result<()> {
     let roots = jit(|x: &Tensor| vmap(x, root));
     assert_eq!(values(&roots.call(&matrix().square()?)?), values(&matrix()));

@@ -12,7 +12,7 @@ use crate::support::{assert_fails, assert_like_interpreter, vector, wave};
 const LIMIT: &str = "CRANEGRAD_INSTRUCTION_SET";
 
 /// Whether this is the process for `limit`. If not, runs the present test in one.
-fn is_limited_to(limit: &str) -> bool {
+pub fn is_limited_to(limit: &str) -> bool {
     if std::env::var(LIMIT).is_ok_and(|own| own == limit) {
         return true;
     }

@@ -8,6 +8,7 @@ mod failure;
 mod float_mode;
 mod instruction_sets;
 mod limits;
+mod maths;
 mod overflow;
 mod pools;
 mod scale;

@@ -109,7 +109,7 @@ impl Parser<'_> {
         let mut all = Attributes::default();
         self.list("{", "}", |parser| {
             let at_name = parser.cursor;
-            let name = parser.cursor.word("an attribute's name", Some)?;
+            let name = parser.cursor.name("an attribute's name")?;
             if all.get(name).is_some() {
                 return Err(at_name.error(format!("the attribute {name} is given twice")));
             }

@@ -76,6 +76,11 @@ impl<'a> Cursor<'a> {
         self.token(".+-", what, interpret)
     }
 
+    /// Reads a word that may also hold colons, as `Sgd::step` does.
+    pub fn name(&mut self, what: &str) -> Result<&'a str> {
+        self.token("_.:", what, Some)
+    }
+
     /// Reads a string in quotes, in which `\u{..}` stands for a character.
     pub fn string(&mut self) -> Result<String> {
         let quoted = self.rest.strip_prefix('"').and_then(|rest| rest.split_once('"'));

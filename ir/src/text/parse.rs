@@ -115,7 +115,7 @@ impl<'a> Parser<'a> {
                 (op.ok_or_else(|| at_op.expected("a primitive"))?, operands)
             }
         };
-        let origin = self.cursor.eat("@").then(|| self.cursor.word("an origin", Some));
+        let origin = self.cursor.eat("@").then(|| self.cursor.name("an origin"));
         self.builder.set_origin(origin.transpose()?.map(Origin::new));
 
         let results = self.builder.push_all(op, &operands).map_err(|error| at_op.error(error))?;

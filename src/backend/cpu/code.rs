@@ -8,37 +8,38 @@ use cranelift::module::{FuncId, Linkage, Module, default_libcall_names};
 use cranelift::prelude::FunctionBuilderContext;
 use cranelift_jit::{JITBuilder, JITModule};
 
-use super::emit::{self, Needs};
+use super::emit::{self, Emitted};
 use super::listing::Listings;
 use super::machine::{Machine, refused};
 use super::{prefetch, tile};
 use crate::error::Result;
-use crate::lower::loops::Index;
+use crate::lower::loops::{Index, Kernel};
 use crate::lower::plan::Plan;
+use crate::lower::thresholds::Thresholds;
 use crate::runtime::lock;
 
 /// Runs one task of a kernel. Unless `streams` is 0, the buffers that it only stores to must start
 /// on a cache line, and other threads see those stores only after a fence.
-pub(super) type Entry = unsafe extern "C" fn(
+pub(super) type KernelFn = unsafe extern "C" fn(
     buffers: *const *mut u8,
     symbols: *const i64,
     scratch: *mut u8,
     task: usize,
     streams: usize,
-    fault: *mut Fault,
+    fault: *mut IndexFault,
 );
 
 /// What a task writes before it stops at an index that is out of range.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Fault {
+pub(super) struct IndexFault {
     pub site: i64,
     pub index: i64,
     pub bound: i64,
 }
 
-impl Fault {
-    pub const NONE: Fault = Fault { site: -1, index: 0, bound: 0 };
+impl IndexFault {
+    pub const NONE: IndexFault = IndexFault { site: -1, index: 0, bound: 0 };
 
     pub fn site(&self) -> Option<usize> {
         usize::try_from(self.site).ok()
@@ -46,45 +47,39 @@ impl Fault {
 }
 
 /// The compiled kernels of one plan.
-pub(super) struct Code {
-    /// Only here to be freed. The lock makes it `Sync`.
+pub(super) struct CompiledKernels {
+    /// Owns the code, which `drop` frees. The lock makes the module `Sync`.
     module: Mutex<Option<JITModule>>,
-    kernels: Vec<(Entry, Index)>,
+    kernels: Vec<(KernelFn, Index)>,
 }
 
-impl Code {
-    /// Compiles the kernels of `plan`, and records each in `listings`.
-    pub fn compile(
-        plan: &Plan,
+impl CompiledKernels {
+    /// Compiles the `named` kernels, and records each in `listings`.
+    pub fn compile<'a>(
+        named: impl IntoIterator<Item = (&'a Kernel, String)>,
+        thresholds: &Thresholds,
         machine: &Machine,
         mut listings: Option<&mut Listings>,
-    ) -> Result<Code> {
+    ) -> Result<CompiledKernels> {
         let module =
             JITModule::new(JITBuilder::with_isa(machine.isa.clone(), default_libcall_names()));
         // From here on, an early return frees what was compiled.
-        let mut code = Code { module: Mutex::new(Some(module)), kernels: Vec::new() };
+        let mut code = CompiledKernels { module: Mutex::new(Some(module)), kernels: Vec::new() };
         let mut guard = lock(&code.module);
         let module = guard.as_mut().expect("only `drop` takes the module");
 
-        let (mut context, mut builder_context) =
-            (module.make_context(), FunctionBuilderContext::new());
+        let mut context = module.make_context();
+        let mut builder_context = FunctionBuilderContext::new();
         let (mut functions, mut defined) = (Vec::new(), HashMap::new());
-        for (kernel, name) in plan.kernels.iter().zip(names(plan)) {
-            let (mut tiled, config) =
-                (tile::tiled(kernel, machine.width.is_some()), module.target_config());
+        for (kernel, name) in named {
+            let mut tiled = tile::tiled(kernel, machine);
             plan.verify_rewrite("tiling and formula expansion", kernel, &tiled);
             if machine.width.is_some() {
                 prefetch::add(&mut tiled);
                 plan.verify_rewrite("prefetching", kernel, &tiled);
             }
-            let Needs { scratch_bytes, routines } = emit::kernel(
-                &tiled,
-                machine.width,
-                &plan.thresholds,
-                &mut context.func,
-                &mut builder_context,
-                config,
-            )?;
+            let Emitted { scratch_bytes, routines } =
+                emit::kernel(&tiled, machine, thresholds, &mut context.func, &mut builder_context)?;
             let mut called = Vec::new();
             for (callee, code) in routines {
                 let signature =
@@ -118,9 +113,9 @@ impl Code {
         module.finalize_definitions().map_err(refused)?;
 
         for (id, scratch_bytes) in functions {
-            // SAFETY: `emit` gave the function the parameters and calling convention of `Entry`.
+            // SAFETY: `emit` gave the function the parameters and calling convention of `KernelFn`.
             let entry = unsafe {
-                std::mem::transmute::<*const u8, Entry>(module.get_finalized_function(id))
+                std::mem::transmute::<*const u8, KernelFn>(module.get_finalized_function(id))
             };
             code.kernels.push((entry, scratch_bytes));
         }
@@ -128,8 +123,8 @@ impl Code {
         Ok(code)
     }
 
-    /// The code of a kernel. It may be called only while `self` lives.
-    pub fn entry(&self, kernel: usize) -> Entry {
+    /// The code of a kernel, which may be called only while `self` lives.
+    pub fn entry(&self, kernel: usize) -> KernelFn {
         self.kernels[kernel].0
     }
 
@@ -139,24 +134,24 @@ impl Code {
     }
 }
 
-/// A name for each kernel. Under `perf record`, Cranelift writes them where `perf report` looks.
-fn names(plan: &Plan) -> Vec<String> {
+/// Each kernel with a name. Under `perf record`, Cranelift writes the names where `perf report` looks.
+pub(super) fn named(plan: &Plan) -> impl Iterator<Item = (&Kernel, String)> {
     let mut names = vec![None; plan.kernels.len()];
     for launch in plan.launches() {
         let name = || format!("kernel {}: {}", launch.kernel, launch.ops.join(", "));
         names[launch.kernel].get_or_insert_with(name);
     }
-    names.into_iter().map(|name| name.expect("each kernel is launched")).collect()
+    plan.kernels.iter().zip(names.into_iter().map(|name| name.expect("each kernel is launched")))
 }
 
 fn external_name(caller: &mut Function, id: FuncId) -> ExternalName {
     ExternalName::user(caller.declare_imported_user_function(UserExternalName::new(0, id.as_u32())))
 }
 
-impl Drop for Code {
+impl Drop for CompiledKernels {
     fn drop(&mut self) {
         if let Some(module) = lock(&self.module).take() {
-            // SAFETY: a run borrows this `Code` until all its tasks are done, so none is running.
+            // SAFETY: a run borrows this `CompiledKernels` until all its tasks are done, so none is running.
             unsafe { module.free_memory() };
         }
     }

@@ -4,75 +4,56 @@ use std::collections::BTreeMap;
 
 use crate::error::Result;
 use crate::lower::plan::BufferId;
-use crate::runtime::memory::{Array, Dims, Patch};
+use crate::runtime::memory::{Array, Patch};
 
 pub(super) struct Given<'a> {
     inputs: &'a mut [Array],
     returned: BTreeMap<BufferId, Array>,
-    /// The patches that were made in place, oldest first.
-    journal: Vec<Entry>,
-}
-
-struct Entry {
-    base: BufferId,
-    base_dims: Dims,
-    result: BufferId,
-    old_rows: Patch,
+    /// For the result of each patch in place, the buffer whose array it lives in.
+    holders: BTreeMap<BufferId, BufferId>,
+    /// The buffers that were patched in place, oldest first, each with its old rows.
+    journal: Vec<(BufferId, Patch)>,
 }
 
 impl<'a> Given<'a> {
     pub fn new(inputs: &'a mut [Array]) -> Given<'a> {
-        Given { inputs, returned: BTreeMap::new(), journal: Vec::new() }
+        Given { inputs, returned: BTreeMap::new(), holders: BTreeMap::new(), journal: Vec::new() }
     }
 
+    /// The array of `buffer`. That of a patch's result has the dims of its base.
     pub fn get(&self, buffer: BufferId) -> &Array {
-        self.inputs.get(buffer).unwrap_or_else(|| &self.returned[&buffer])
+        let holder = self.holder(buffer);
+        self.inputs.get(holder).unwrap_or_else(|| &self.returned[&holder])
     }
 
-    /// Gives what `buffer` held before, if anything.
-    pub fn put(&mut self, buffer: BufferId, array: Array) -> Option<Array> {
-        match self.inputs.get_mut(buffer) {
-            Some(input) => Some(std::mem::replace(input, array)),
-            None => self.returned.insert(buffer, array),
-        }
+    /// Keeps what an opaque call has returned.
+    pub fn put(&mut self, buffer: BufferId, array: Array) {
+        self.returned.insert(buffer, array);
     }
 
-    /// Makes `result` from the whole of the row-major `base`, seen with these `dims`, which is used up.
-    pub fn patch(
-        &mut self,
-        base: BufferId,
-        dims: Dims,
-        mut patch: Patch,
-        result: BufferId,
-    ) -> Result<()> {
-        let base_dims = self.get(base).dims().into();
-        self.transfer(base, &mut patch, result, dims)?;
-        self.journal.push(Entry { base, base_dims, result, old_rows: patch });
+    /// Makes `result` from the whole of the row-major `base`, which is used up.
+    pub fn patch(&mut self, base: BufferId, mut patch: Patch, result: BufferId) -> Result<()> {
+        let holder = self.holder(base);
+        self.swap(holder, &mut patch)?;
+        self.holders.insert(result, holder);
+        self.journal.push((holder, patch));
         Ok(())
     }
 
     /// Gives the inputs back what they held before any patch.
     pub fn undo(mut self) -> Result<()> {
-        while let Some(Entry { base, base_dims, result, mut old_rows }) = self.journal.pop() {
-            self.transfer(result, &mut old_rows, base, base_dims)?;
+        while let Some((holder, mut old_rows)) = self.journal.pop() {
+            self.swap(holder, &mut old_rows)?;
         }
         Ok(())
     }
 
-    fn transfer(
-        &mut self,
-        from: BufferId,
-        patch: &mut Patch,
-        to: BufferId,
-        dims: Dims,
-    ) -> Result<()> {
-        let placeholder = patch.arrays()[0].clone();
-        let mut array = self.put(from, placeholder).expect("it was given");
-        let outcome = patch.swap(&mut array);
-        match outcome {
-            Ok(()) => self.put(to, array.reshaped(dims).expect("as many elements")),
-            Err(_) => self.put(from, array),
-        };
-        outcome
+    fn holder(&self, buffer: BufferId) -> BufferId {
+        self.holders.get(&buffer).copied().unwrap_or(buffer)
+    }
+
+    fn swap(&mut self, holder: BufferId, patch: &mut Patch) -> Result<()> {
+        let array = self.inputs.get_mut(holder).or(self.returned.get_mut(&holder));
+        patch.swap(array.expect("it was given"))
     }
 }

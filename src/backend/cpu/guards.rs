@@ -9,15 +9,15 @@ use crate::error::{Result, ensure};
 use crate::lower::plan::{Home, Plan, Reuse, Step};
 use crate::runtime::memory::POISON;
 
-/// More than a kernel stores in one turn of a loop, and a whole number of cache lines.
+/// More than a kernel stores in one unrolled iteration, and a whole number of cache lines.
 pub(super) const MARGIN: usize = 256;
 
 pub(super) struct Guards {
     /// For each buffer that has margins, its size and whether it is still to be poisoned.
     buffers: Vec<Option<(usize, bool)>>,
-    /// For each member of the team. Each ends in a margin.
+    /// The scratch of each worker, which ends in a margin.
     scratch_bytes: usize,
-    members: usize,
+    worker_count: usize,
 }
 
 impl Guards {
@@ -26,7 +26,7 @@ impl Guards {
         plan: &Plan,
         schedule: &Schedule,
         input_bytes: &[usize],
-        members: usize,
+        worker_count: usize,
     ) -> Result<Guards> {
         let entry = |(buffer, home): (usize, &Home)| {
             Ok(match home {
@@ -38,7 +38,7 @@ impl Guards {
             })
         };
         let buffers = schedule.arena.homes.iter().enumerate().map(entry).collect::<Result<_>>()?;
-        Ok(Guards { buffers, scratch_bytes: schedule.scratch_bytes, members })
+        Ok(Guards { buffers, scratch_bytes: schedule.scratch_bytes, worker_count })
     }
 
     /// Poisons the scratch, and the buffers that `step` is the first to touch.
@@ -49,7 +49,9 @@ impl Guards {
         let lies_over =
             |own: &&Reuse| own.old.iter().any(|&old| addresses.get(old) == addresses.get(own.new));
         for Reuse { new, .. } in step.reuses().iter().filter(lies_over) {
-            self.buffers[*new].iter_mut().for_each(|(_, is_fresh)| *is_fresh = false);
+            if let Some((_, is_fresh)) = &mut self.buffers[*new] {
+                *is_fresh = false;
+            }
         }
         for buffer in step.buffers() {
             if let Some((bytes, is_fresh @ true)) = &mut self.buffers[buffer] {
@@ -61,20 +63,20 @@ impl Guards {
             }
         }
         // SAFETY: the scratch has that size, and carries nothing from step to step.
-        unsafe { addresses.scratch().write_bytes(POISON, self.members * self.scratch_bytes) };
+        unsafe { addresses.scratch().write_bytes(POISON, self.worker_count * self.scratch_bytes) };
     }
 
     /// Checks the margins of all that `step` has touched.
     ///
     /// # Safety
-    /// As for [`Guards::before`], which must have come before the step.
+    /// [`Guards::before`] must have come before the step, and its contract applies.
     pub unsafe fn after(&self, step: &Step, addresses: &Addresses) -> Result<()> {
         // SAFETY: each address that this is given starts a margin, which has been poisoned.
         let is_intact = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, MARGIN) } == [POISON; MARGIN];
         let name = match step {
             Step::Launch(launch) => format!("the kernel of {}", launch.ops.join(", ")),
             Step::Matmul(_) | Step::TiledGroup(_) => "a matrix product".into(),
-            // It is safe code, and an input that it was to patch may have moved.
+            // An opaque call is safe code, and an input that it was to patch may have moved.
             Step::Call(_) => return Ok(()),
         };
         for buffer in step.buffers() {
@@ -93,9 +95,9 @@ impl Guards {
             );
         }
         let scratch_end =
-            |member: usize| addresses.scratch().wrapping_add(member * self.scratch_bytes - MARGIN);
+            |worker: usize| addresses.scratch().wrapping_add(worker * self.scratch_bytes - MARGIN);
         ensure!(
-            (1..=self.members).map(scratch_end).all(is_intact),
+            (1..=self.worker_count).map(scratch_end).all(is_intact),
             Internal,
             "{name} wrote past its scratch"
         );
@@ -109,9 +111,9 @@ mod tests {
 
     use super::super::{Executable, Machine};
     use crate::DType;
-    use crate::lower::fusion;
     use crate::lower::plan::Interface;
     use crate::lower::thresholds::Thresholds;
+    use crate::lower::{Target, fusion};
     use crate::runtime::memory::{Array, Layout};
 
     /// Negates 5 floats, in a plan that takes its result's buffer to hold `planned` of them.

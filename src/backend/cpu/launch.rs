@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use super::code::{Entry, Fault};
+use super::code::{IndexFault, KernelFn};
 use super::run::{Addresses, RunContext};
 use super::stream;
 use super::work::{Needs, Sizing};
@@ -11,13 +11,13 @@ use crate::lower::loops::IndexExt;
 use crate::lower::plan::{BufferId, Launch, Plan, evaluate};
 use crate::runtime::{activity, lock};
 
-pub(super) struct Tasks {
-    entry: Entry,
+pub(super) struct KernelTasks {
+    entry: KernelFn,
     count: usize,
     /// The values of the kernel's symbols.
     sizes: Vec<i64>,
     pub buffers: Vec<BufferId>,
-    /// The buffers that it would store to past the cache. There are none if all of it fits.
+    /// The buffers that may get non-temporal stores: none if all the kernel's data fits in cache.
     streamed: Vec<BufferId>,
     scratch_bytes: usize,
     work: i64,
@@ -25,24 +25,25 @@ pub(super) struct Tasks {
 
 /// The fault of the lowest task: the one that a single thread would have met first.
 #[derive(Default)]
-pub(super) struct FirstFault(Mutex<Option<(usize, Fault)>>);
+pub(super) struct FirstFault(Mutex<Option<(usize, IndexFault)>>);
 
-impl Tasks {
-    pub fn new(Sizing { plan, code, symbols }: Sizing, launch: &Launch) -> Result<Tasks> {
-        let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
-        let (sizes, kernel) = (sizes.collect::<Result<Vec<_>>>()?, &plan.kernels[launch.kernel]);
-        // It may touch only a little of a large buffer, but does an operation for every few bytes.
+impl KernelTasks {
+    pub fn new(Sizing { plan, code, symbols }: Sizing, launch: &Launch) -> Result<KernelTasks> {
+        let kernel = &plan.kernels[launch.kernel];
+        let sizes: Vec<_> =
+            launch.sizes.iter().map(|size| evaluate(size, symbols)).collect::<Result<_>>()?;
+        // A kernel may touch only a little of a large buffer, but does an operation for every few bytes.
         let work = launch.work.at(symbols).unwrap_or(i64::MAX);
         let bytes = plan.bytes_of(&launch.buffers, symbols)?.min((work as usize).saturating_mul(8));
         let streams = bytes > plan.thresholds.cached_bytes;
-        let streamed = streams.then(|| stream::only_stored(kernel)).into_iter().flatten();
-        Ok(Tasks {
+        let streamed = if streams { stream::only_stored(kernel) } else { Vec::new() };
+        Ok(KernelTasks {
             entry: code.entry(launch.kernel),
             count: evaluate(&kernel.tasks, &sizes)? as usize,
             scratch_bytes: evaluate(code.scratch_bytes(launch.kernel), &sizes)? as usize,
             sizes,
             buffers: launch.buffers.clone(),
-            streamed: streamed.map(|argument| launch.buffers[argument]).collect(),
+            streamed: streamed.into_iter().map(|argument| launch.buffers[argument]).collect(),
             work,
         })
     }
@@ -53,15 +54,15 @@ impl Tasks {
     }
 
     /// # Safety
-    /// As for [`Work::run`](super::work::Work::run).
+    /// As for [`SizedStep::run`](super::work::SizedStep::run).
     pub unsafe fn run(&self, context: &RunContext, faults: &FirstFault) {
         activity::count(|counters| counters.kernels += 1);
         let buffers = context.addresses.of(&self.buffers);
         let is_aligned = |&buffer: &BufferId| stream::is_aligned(context.addresses.get(buffer));
         let streams = !self.streamed.is_empty() && self.streamed.iter().all(is_aligned);
-        context.workers.run(self.count, &|member, task| {
-            // SAFETY: tasks are independent, and a member runs one at a time in its own scratch.
-            let fault = unsafe { self.run_one(&buffers, context.scratch(member), task, streams) };
+        context.workers.run(self.count, &|worker, task| {
+            // SAFETY: tasks are independent, and a worker runs one at a time in its own scratch.
+            let fault = unsafe { self.run_one(&buffers, context.scratch(worker), task, streams) };
             faults.note(task, fault);
             if streams {
                 stream::fence();
@@ -71,15 +72,15 @@ impl Tasks {
 
     /// # Safety
     /// `task` must exist, and the buffers hold what it touches. Nothing else may be using the scratch.
-    /// If it `streams`, the contract of [`Entry`] applies.
+    /// With `streams`, the contract of [`KernelFn`] applies.
     pub unsafe fn run_one(
         &self,
         buffers: &Addresses,
         scratch: *mut u8,
         task: usize,
         streams: bool,
-    ) -> Fault {
-        let mut fault = Fault::NONE;
+    ) -> IndexFault {
+        let mut fault = IndexFault::NONE;
         // SAFETY: the kernel stays within its buffers and its scratch for these symbols.
         unsafe {
             (self.entry)(
@@ -96,8 +97,8 @@ impl Tasks {
 }
 
 impl FirstFault {
-    /// Says whether `fault` is one.
-    pub fn note(&self, task: usize, fault: Fault) -> bool {
+    /// Keeps `fault` if `task` is the lowest so far to have one. Says whether the task has one.
+    pub fn note(&self, task: usize, fault: IndexFault) -> bool {
         let is_fault = fault.site().is_some();
         if is_fault {
             let mut first = lock(&self.0);

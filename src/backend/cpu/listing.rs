@@ -25,13 +25,13 @@ pub(crate) struct Listings {
 }
 
 impl Listings {
-    /// Before the function of `context` is compiled.
+    /// Records the Cranelift IR in `context`, which must not be compiled yet.
     pub fn add_function(&mut self, context: &mut Context) {
         self.clif.push(context.func.display().to_string());
         context.set_disasm(cfg!(all(feature = "cli", not(target_arch = "x86_64"))));
     }
 
-    /// Once it is compiled as `id`. It calls `routines`.
+    /// Records the code of the function that `context` compiled as `id`, and of the `routines` that it calls.
     pub fn add_code(
         &mut self,
         context: &Context,

@@ -1,7 +1,7 @@
 //! Matmuls with known sizes, and sharing them among threads.
 //!
-//! Rows and columns are divided to suit the team, which cannot change a sum. The terms are divided
-//! only where there are too few of those, and by the sizes alone.
+//! Rows and columns are divided to suit the workers, which cannot change a sum. The K dimension is
+//! divided only where there are too few rows and columns, and by the sizes alone.
 
 use std::ops::Range;
 
@@ -18,14 +18,14 @@ use crate::runtime::isa::InstructionSet;
 
 /// The fewest multiply-adds that are worth a task.
 const MIN_TASK_WORK: usize = 1 << 19;
-/// With so many, packing costs a task little. More tasks than threads then even out their speeds.
+/// With so many multiply-adds, packing costs a task little. More tasks than threads then even out their speeds.
 const AMPLE_TASK_WORK: usize = 1 << 26;
 const MAX_TASKS_PER_THREAD: usize = 8;
 /// What it costs to fetch an element of each operand, in multiply-adds.
 const FETCH_COSTS: [usize; 2] = [4, 8];
-/// Tasks get whole tiles of this many rows and columns.
+/// KernelTasks get whole tiles of this many rows and columns.
 const TILE: [usize; 2] = [6, 16];
-/// The terms are divided into parts only if the result is at most this large.
+/// The K dimension is divided into parts only if the result is at most this large.
 const MAX_DIVIDED_RESULT: usize = 1 << 15;
 const MAX_PARTS: usize = 16;
 
@@ -37,7 +37,7 @@ pub(super) struct Matrices {
     pub sizes: [usize; 3],
     /// For each operand, in bytes: its offset, and its stride in each dim of the batch.
     places: [(isize, Vec<isize>); 2],
-    /// The operands', and the result's.
+    /// The buffers of the two operands, and of the result.
     pub buffers: [BufferId; 3],
     dtype: DType,
     pub accumulates: bool,
@@ -71,14 +71,14 @@ impl Matrices {
             batch: matmul.batch.iter().map(size).collect::<Result<_>>()?,
             sizes: [size(&matmul.m)?, size(&matmul.n)?, size(&matmul.k)?],
             places: [left.1, right.1],
-            buffers: matmul.buffers().try_into().expect("a product for the CPU has no epilogue"),
+            buffers: matmul.buffers().try_into().expect("a matmul for the CPU has no epilogue"),
             dtype: plan.buffers[matmul.out].dtype,
             accumulates: matmul.accumulate,
         })
     }
 
     pub fn needs(&self) -> Needs {
-        // Its vectors are better fed than a kernel's.
+        // A matmul does about four multiply-adds in the time of a kernel's one operation.
         let shared_work = (self.multiply_adds() / 4) as i64;
         Needs { scratch_bytes: self.kernel.scratch_bytes(), shared_bytes: 0, shared_work }
     }
@@ -107,8 +107,8 @@ impl Matrices {
         scratch: *mut u8,
     ) {
         let operands = [0, 1].map(|side| {
-            let (mut offset, strides, mut rest) =
-                (self.places[side].0, &self.places[side].1, matrix);
+            let (mut offset, ref strides) = self.places[side];
+            let mut rest = matrix;
             for (size, stride) in self.batch.iter().zip(strides).rev() {
                 offset = offset.wrapping_add(stride.wrapping_mul((rest % size) as isize));
                 rest /= size;
@@ -135,23 +135,23 @@ fn element_of(dtype: DType) -> Element {
         DType::BF16 => Element::Bf16,
         DType::F32 => Element::F32,
         DType::F64 => Element::F64,
-        _ => unreachable!("products of {dtype} are widened or done in loops"),
+        _ => unreachable!("matmuls of {dtype} are widened or done in loops"),
     }
 }
 
 /// A matmul that is a step of its own.
-pub(super) struct Tiling {
+pub(super) struct MatmulTasks {
     matrices: Matrices,
     partials: Partials,
 }
 
-impl Tiling {
-    /// Its partial sums begin at `start` in the shared scratch.
-    pub fn new(matrices: Matrices, part_terms: usize, start: usize) -> Tiling {
+impl MatmulTasks {
+    /// The partial sums begin at `start` in the shared scratch.
+    pub fn new(matrices: Matrices, part_depth: usize, start: usize) -> MatmulTasks {
         let whole = matrices.partials(1, start);
         let parts =
-            if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / part_terms } else { 1 };
-        Tiling {
+            if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / part_depth } else { 1 };
+        MatmulTasks {
             partials: Partials { parts: 1 << parts.clamp(1, MAX_PARTS).ilog2(), ..whole },
             matrices,
         }
@@ -162,18 +162,17 @@ impl Tiling {
         if self.max_tasks() > 1 { needs } else { Needs { shared_work: 0, ..needs } }
     }
 
-    /// How many tasks it is worth at most.
+    /// The most tasks that the work is worth.
     fn max_tasks(&self) -> usize {
-        (self.cost([self.matrices.sizes[0], self.matrices.sizes[1]]).saturating_mul(self.pieces())
-            / MIN_TASK_WORK)
-            .max(1)
+        let [m, n, _] = self.matrices.sizes;
+        (self.cost([m, n]).saturating_mul(self.pieces()) / MIN_TASK_WORK).max(1)
     }
 
     /// # Safety
-    /// As for [`Work::run`](super::work::Work::run).
+    /// As for [`SizedStep::run`](super::work::SizedStep::run).
     pub unsafe fn run(&self, context: &RunContext) {
-        let (Matrices { sizes: [m, n, k], buffers, accumulates, .. }, parts) =
-            (&self.matrices, self.partials.parts);
+        let Matrices { sizes: [m, n, k], buffers, accumulates, .. } = &self.matrices;
+        let parts = self.partials.parts;
         if self.partials.len == 0 {
             return;
         }
@@ -182,28 +181,19 @@ impl Tiling {
         let (down, across) = (m.div_ceil(height), n.div_ceil(width));
         let blocks = self.pieces() * down * across;
         let tasks = if down * across > 1 { blocks } else { tasks.min(blocks) };
-        context.workers.run(tasks, &|member, task| {
+        context.workers.run(tasks, &|worker, task| {
             for number in share(blocks, tasks, task) {
-                let (piece, row, column) = (
-                    number / (down * across),
-                    number / across % down * height,
-                    number % across * width,
-                );
+                let piece = number / (down * across);
+                let row = number / across % down * height;
+                let column = number % across * width;
                 let kept = [row..(row + height).min(*m), column..(column + width).min(*n)];
                 let (matrix, part) = (piece / parts, piece % parts);
                 let [left, right] = [0, 1].map(|side| context.addresses.get(buffers[side]));
                 let addresses = [left, right, self.partials.address(context, part)];
                 let block = Block { kept, depth: share(*k, parts, part) };
-                // SAFETY: each block of each part has one task, and a member runs one at a time.
-                unsafe {
-                    self.matrices.run_block(
-                        matrix,
-                        block,
-                        addresses,
-                        *accumulates && part == 0,
-                        context.scratch(member),
-                    )
-                };
+                let (accumulates, scratch) = (*accumulates && part == 0, context.scratch(worker));
+                // SAFETY: each block of each part has one task, and a worker runs one at a time.
+                unsafe { self.matrices.run_block(matrix, block, addresses, accumulates, scratch) };
             }
         });
         // SAFETY: the tasks have covered every part.
@@ -215,12 +205,12 @@ impl Tiling {
         self.matrices.count() * self.partials.parts
     }
 
-    fn tasks(&self, members: usize) -> usize {
-        let rounds = self.matrices.multiply_adds() / (members * AMPLE_TASK_WORK);
-        if members == 1 {
+    fn tasks(&self, worker_count: usize) -> usize {
+        let rounds = self.matrices.multiply_adds() / (worker_count * AMPLE_TASK_WORK);
+        if worker_count == 1 {
             1
         } else {
-            (members * rounds.clamp(1, MAX_TASKS_PER_THREAD)).min(self.max_tasks())
+            (worker_count * rounds.clamp(1, MAX_TASKS_PER_THREAD)).min(self.max_tasks())
         }
     }
 
@@ -235,8 +225,8 @@ impl Tiling {
     }
 
     fn cost(&self, [rows, columns]: [usize; 2]) -> usize {
-        let per_term = rows * columns + FETCH_COSTS[0] * rows + FETCH_COSTS[1] * columns;
-        per_term.saturating_mul((self.matrices.sizes[2] / self.partials.parts).max(1))
+        let per_k = rows * columns + FETCH_COSTS[0] * rows + FETCH_COSTS[1] * columns;
+        per_k.saturating_mul((self.matrices.sizes[2] / self.partials.parts).max(1))
     }
 }
 

@@ -2,15 +2,16 @@
 
 mod code;
 mod emit;
+mod fission;
 mod given;
 mod guards;
 mod launch;
 mod listing;
 mod machine;
+mod maths;
 mod matmul;
 mod partials;
 mod prefetch;
-mod routines;
 mod run;
 mod schedule;
 mod sort;
@@ -30,15 +31,15 @@ use crate::error::Result;
 use crate::lower::plan::{BufferId, Plan};
 use crate::runtime::cache::Cache;
 use crate::runtime::memory::{Array, Backup};
-use code::Code;
+use code::CompiledKernels;
 pub(crate) use listing::{Listings, MachineCode};
 use schedule::Schedule;
 
 /// A plan and its machine code.
 pub(crate) struct Executable {
     plan: Plan,
-    code: Code,
-    /// The width of the guard zone on each side of a buffer. It is 0 unless runs are checked.
+    code: CompiledKernels,
+    /// The width of the guard zone on each side of a buffer: 0 unless runs are checked.
     margin: usize,
     /// The buffers that are overwritten, recycled or patched in place.
     used_up: BTreeSet<BufferId>,
@@ -52,7 +53,8 @@ impl Executable {
         is_checked: bool,
         listings: Option<&mut Listings>,
     ) -> Result<Self> {
-        let code = Code::compile(&plan, machine, listings)?;
+        let code =
+            CompiledKernels::compile(code::named(&plan), &plan.thresholds, machine, listings)?;
         let margin = if is_checked { guards::MARGIN } else { 0 };
         Ok(Executable { used_up: plan.used_up(), plan, code, margin, schedules: Cache::new(16) })
     }

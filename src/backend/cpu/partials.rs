@@ -16,12 +16,12 @@ pub(super) struct Partials {
     /// The elements of the result, and of each part.
     pub len: usize,
     pub parts: usize,
-    /// Where the others are in the run's shared scratch, in bytes.
+    /// Where the parts after the first are in the run's shared scratch, in bytes.
     pub start: usize,
 }
 
 impl Partials {
-    /// Where they end in the shared scratch.
+    /// Where the parts end in the shared scratch.
     pub fn end(&self) -> usize {
         (self.parts - 1).saturating_mul(self.stride()).saturating_add(self.start)
     }
@@ -38,9 +38,11 @@ impl Partials {
     /// # Safety
     /// All parts must have been written, and nothing else may be using them.
     pub unsafe fn add_up(&self, context: &RunContext) {
-        let pieces = if self.parts > 1 { self.len.div_ceil(PIECE) } else { return };
+        if self.parts == 1 {
+            return;
+        }
         // SAFETY: the type is the buffers', and each task has a piece of its own.
-        context.workers.run(pieces, &|_, piece| unsafe {
+        context.workers.run(self.len.div_ceil(PIECE), &|_, piece| unsafe {
             match self.dtype {
                 DType::F64 => self.add_piece::<f64>(context, piece * PIECE),
                 _ => self.add_piece::<f32>(context, piece * PIECE),

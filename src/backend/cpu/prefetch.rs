@@ -15,7 +15,7 @@ const MAX_ROW: i64 = 1 << 15;
 /// How many picked rows are on their way at once.
 const PICKS_AHEAD: i64 = 16;
 
-/// Has the vector loops of `kernel` prefetch.
+/// Adds prefetches to the vector loops of `kernel`.
 pub(super) fn add(kernel: &mut Kernel) {
     if let Some(Stmt::Loop(rows)) = kernel.body.last_mut() {
         next_row(&mut rows.body, rows.var);
@@ -23,7 +23,7 @@ pub(super) fn add(kernel: &mut Kernel) {
     later_picks(&mut kernel.body, &mut Vec::new());
 }
 
-fn next_row(body: &mut [Stmt], row: Var) -> Option<()> {
+fn next_row(body: &mut [Stmt], row: Var) {
     // Each vector loop, with the variable of any loop around it.
     let passes = body.iter_mut().filter_map(|stmt| match stmt {
         Stmt::VectorLoop(vector_loop) => Some((vector_loop, None)),
@@ -31,13 +31,13 @@ fn next_row(body: &mut [Stmt], row: Var) -> Option<()> {
             [Stmt::VectorLoop(vector_loop)] => Some((vector_loop, Some(*var))),
             _ => None,
         },
-        Stmt::Map { .. } => None,
     });
     let mut passes: Vec<_> =
         passes.filter(|(vector_loop, _)| vector_loop.count() != Some(1)).collect();
-    let longest = (0..passes.len())
-        .max_by_key(|&pass| passes[pass].0.body.len())
-        .filter(|_| passes.len() > 1)?;
+    if passes.len() < 2 {
+        return;
+    }
+    let longest = (0..passes.len()).max_by_key(|&pass| passes[pass].0.body.len()).expect("two");
     let (var, end, around) = (passes[longest].0.var, &passes[longest].0.end, passes[longest].1);
     let moves_on = |access: &&Access| {
         let length = access.offset.slope(row).map_or(0, |length| length.nominal());
@@ -53,7 +53,6 @@ fn next_row(body: &mut [Stmt], row: Var) -> Option<()> {
     let ahead: IndexSet<_> =
         loads.map(|own| Access { offset: own.offset.replace(row, &next), ..*own }).collect();
     passes[longest].0.body.extend(ahead.into_iter().map(Action::Prefetch));
-    Some(())
 }
 
 /// `around` holds the variable and the bounds of each loop that `stmts` are in.
@@ -68,12 +67,11 @@ fn later_picks(stmts: &mut [Stmt], around: &mut Vec<(Var, Index, Index)>) {
             Stmt::VectorLoop(vector_loop) => {
                 vector_loop.body.extend(later_pick(vector_loop, around).into_iter().flatten())
             }
-            Stmt::Map { .. } => {}
         }
     }
 }
 
-/// What prefetches for a vector loop whose one index is loaded as it is, and does not vary.
+/// The prefetches for a vector loop whose one index from data is a plain load that does not vary.
 fn later_pick(vector_loop: &VectorLoop, around: &[(Var, Index, Index)]) -> Option<Vec<Action>> {
     let def = |wanted: Reg| vector_loop.defs().find(|(reg, _)| *reg == wanted).map(|(_, def)| def);
     let (checked, index) = vector_loop.defs().find_map(|(reg, def)| match def.expr {
@@ -85,7 +83,9 @@ fn later_pick(vector_loop: &VectorLoop, around: &[(Var, Index, Index)]) -> Optio
     let Expr::Load(source @ Access { memory: Memory::Buffer(_), .. }) = &loaded.expr else {
         return None;
     };
-    (source.offset.data().is_empty() && !source.offset.has(vector_loop.var)).then_some(())?;
+    if !source.offset.data().is_empty() || source.offset.has(vector_loop.var) {
+        return None;
+    }
 
     // The innermost loop with picks enough to look so far ahead, or else the outermost.
     let (mut picks, mut chosen) = (1, None);
@@ -99,22 +99,20 @@ fn later_pick(vector_loop: &VectorLoop, around: &[(Var, Index, Index)]) -> Optio
             break;
         }
     }
-    // The loops inside it then cover the same iterations there, so the later index exists.
+    // The later index exists only if the inner loops cover the same iterations there.
     let (depth, later) = chosen?;
     let var = around[depth].0;
     let bounds = around[depth + 1..].iter().flat_map(|(_, start, end)| [start, end]);
-    bounds
-        .chain([&vector_loop.start, &vector_loop.end])
-        .all(|bound| !bound.has(var))
-        .then_some(())?;
+    if bounds.chain([&vector_loop.start, &vector_loop.end]).any(|bound| bound.has(var)) {
+        return None;
+    }
 
     let [first, second] = [0, 1].map(|number| Reg(vector_loop.reg_count() as u32 + number));
     let load = Expr::Load(Access { offset: source.offset.replace(var, &later), ..*source });
     let mut actions = vec![Action::Let(first, Def { expr: load, ..*loaded })];
-    actions.extend(
-        (loaded != widened)
-            .then_some(Action::Let(second, Def { expr: Expr::Convert(first), ..*widened })),
-    );
+    if loaded != widened {
+        actions.push(Action::Let(second, Def { expr: Expr::Convert(first), ..*widened }));
+    }
     let pick = Index::var(Var::Data(if loaded == widened { first } else { second }));
     let picked = vector_loop.loads().chain(vector_loop.stores().map(|store| &store.access));
     let picked = picked.filter(|own| {

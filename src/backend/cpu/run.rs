@@ -9,7 +9,7 @@ use super::guards::Guards;
 use super::launch::FirstFault;
 use super::schedule::Schedule;
 use super::stream;
-use super::work::Work;
+use super::work::SizedStep;
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Home, Opaque, Plan, Step};
 use crate::runtime::device::Device;
@@ -33,13 +33,13 @@ pub(super) struct RunContext<'a> {
     pub schedule: &'a Schedule,
 }
 
-struct Run<'a> {
+struct PlanRun<'a> {
     plan: &'a Plan,
     schedule: &'a Schedule,
     given: Given<'a>,
     /// The buffers that outlive the run, or may.
     own: SmallVec<[Option<Arc<Buffer>>; 64]>,
-    /// After the buffers comes the scratch of the team's members, and then that which they share.
+    /// After the buffers comes the address of the scratch: each worker's own, and then what they share.
     addresses: Addresses,
     guards: Option<Guards>,
 }
@@ -55,17 +55,18 @@ pub(super) unsafe fn run(
 ) -> Result<Vec<Array>> {
     plan.interface.admit(inputs, &schedule.symbols)?;
     let threads = Threads::for_work(schedule.is_parallel);
-    let members = threads.count();
-    let (margin, mut guards) = (schedule.arena.margin, None);
+    let worker_count = threads.count();
+    let margin = schedule.arena.margin;
+    let mut guards = None;
     if margin > 0 {
         let input_bytes =
             inputs.iter_mut().map(|input| input.surround(margin)).collect::<Result<Vec<_>>>()?;
-        guards = Some(Guards::new(plan, schedule, &input_bytes, members)?);
+        guards = Some(Guards::new(plan, schedule, &input_bytes, worker_count)?);
     }
     // Streaming changes the order of some sums, so it must not depend on where an output lies.
     let recycled = plan.recycled(inputs, |input| stream::is_aligned(input.as_ptr()));
     let (given, own, addresses) = (Given::new(inputs), SmallVec::new(), Addresses(SmallVec::new()));
-    let mut run = Run { plan, schedule, given, own, addresses, guards };
+    let mut run = PlanRun { plan, schedule, given, own, addresses, guards };
     let holder = |buffer: BufferId| recycled.get(&buffer).copied().unwrap_or(buffer);
     let homes = || (0..plan.buffers.len()).map(|buffer| schedule.arena.homes[holder(buffer)]);
     for (buffer, home) in homes().enumerate() {
@@ -79,10 +80,10 @@ pub(super) unsafe fn run(
         let lent = wanted.find_map(|(_, destination)| destination.destination(dtype, bytes));
         run.own.push(Some(lent.map_or_else(|| Buffer::new(bytes).map(Arc::new), Ok)?));
     }
-    // It comes last, since it would take any block that the others were looking for.
+    // The arena is allocated last, since it would take any block that the own buffers were looking for.
     let memory = Buffer::transient(
         None,
-        schedule.arena.bytes.saturating_add(schedule.all_scratch_bytes(members)),
+        schedule.arena.bytes.saturating_add(schedule.all_scratch_bytes(worker_count)),
     )?;
     for (buffer, home) in homes().enumerate() {
         run.addresses.0.push(match (home, &run.own[buffer]) {
@@ -106,7 +107,7 @@ pub(super) unsafe fn run(
         .collect())
 }
 
-impl Run<'_> {
+impl PlanRun<'_> {
     /// # Safety
     /// As for [`run`], and the addresses must be ready, with scratch for each of `threads`.
     unsafe fn steps(&mut self, threads: &Threads) -> Result<()> {
@@ -115,23 +116,27 @@ impl Run<'_> {
         for (number, (step, work)) in plan.steps.iter().zip(&schedule.steps).enumerate() {
             // SAFETY: the caller vouches for the memory, and the steps run in order.
             unsafe {
-                self.guards.iter_mut().for_each(|guards| guards.before(step, &self.addresses));
+                if let Some(guards) = &mut self.guards {
+                    guards.before(step, &self.addresses);
+                }
                 let run = || self.step(step, work, &mut workers, threads);
                 profile::timed((plan.identity, number), run, || {
                     plan.describe(number, &schedule.symbols)
                 })?;
-                self.guards.iter().try_for_each(|guards| guards.after(step, &self.addresses))?;
+                if let Some(guards) = &self.guards {
+                    guards.after(step, &self.addresses)?;
+                }
             }
         }
         Ok(())
     }
 
     /// # Safety
-    /// As for `steps`, and all earlier ones must have finished.
+    /// The contract of `steps` applies, and all earlier steps must have finished.
     unsafe fn step(
         &mut self,
         step: &Step,
-        work: &Work,
+        work: &SizedStep,
         workers: &mut Option<Workers>,
         threads: &Threads,
     ) -> Result<()> {
@@ -189,20 +194,15 @@ impl Run<'_> {
                 Outcome::Patched(operand, patch)
                     if step.donated.contains(&step.operands[operand].view.buffer) =>
                 {
-                    in_place.push((
-                        step.operands[operand].view.buffer,
-                        operands[operand].dims().into(),
-                        patch,
-                        result,
-                    ));
+                    in_place.push((step.operands[operand].view.buffer, patch, result));
                 }
-                outcome => drop(self.given.put(result, outcome.whole(&operands)?)),
+                outcome => self.given.put(result, outcome.whole(&operands)?),
             }
         }
-        // They share the buffers that are about to be patched, which would then be copied.
+        // The operands share the buffers that are about to be patched, which would then be copied.
         drop(operands);
-        for (base, dims, patch, result) in in_place {
-            self.given.patch(base, dims, patch, result)?;
+        for (base, patch, result) in in_place {
+            self.given.patch(base, patch, result)?;
         }
         for &result in &step.results {
             self.addresses.0[result] = self.given.get(result).as_ptr().cast_mut();
@@ -212,12 +212,12 @@ impl Run<'_> {
 }
 
 impl RunContext<'_> {
-    /// The scratch of one of the team's members.
-    pub fn scratch(&self, member: usize) -> *mut u8 {
-        self.addresses.scratch().wrapping_add(member * self.schedule.scratch_bytes)
+    /// The scratch of one worker.
+    pub fn scratch(&self, worker: usize) -> *mut u8 {
+        self.addresses.scratch().wrapping_add(worker * self.schedule.scratch_bytes)
     }
 
-    /// The scratch that they share.
+    /// The scratch that the workers share.
     pub fn shared(&self) -> *mut u8 {
         self.scratch(self.workers.members())
     }

@@ -2,8 +2,8 @@
 
 use cranegrad_ir::Type;
 
-use super::code::Code;
-use super::work::{Needs, Sizing, Work};
+use super::code::CompiledKernels;
+use super::work::{Needs, SizedStep, Sizing};
 use crate::error::Result;
 use crate::lower::plan::{Arena, Plan};
 use crate::runtime::memory::Dims;
@@ -11,21 +11,29 @@ use crate::runtime::memory::Dims;
 pub(super) struct Schedule {
     pub symbols: Vec<i64>,
     pub arena: Arena,
-    pub steps: Vec<Work>,
-    /// The most that any task needs, and a margin after it.
+    pub steps: Vec<SizedStep>,
+    /// The most scratch that any task needs, and a margin after it.
     pub scratch_bytes: usize,
-    /// The most that one thread needs besides.
+    /// The most shared scratch that any step needs on one thread.
     shared_bytes: usize,
     pub is_parallel: bool,
     pub result_dims: Vec<Dims>,
 }
 
 impl Schedule {
-    pub fn new(plan: &Plan, code: &Code, symbols: Vec<i64>, margin: usize) -> Result<Schedule> {
+    pub fn new(
+        plan: &Plan,
+        code: &CompiledKernels,
+        symbols: Vec<i64>,
+        margin: usize,
+    ) -> Result<Schedule> {
         plan.check_sizes(&symbols)?;
         let sizing = Sizing { plan, code, symbols: &symbols };
-        let steps =
-            plan.steps.iter().map(|step| Work::new(sizing, step, 0)).collect::<Result<Vec<_>>>()?;
+        let steps = plan
+            .steps
+            .iter()
+            .map(|step| SizedStep::new(sizing, step, 0))
+            .collect::<Result<Vec<_>>>()?;
         let needs = steps.iter().map(|step| step.needs(1)).fold(Needs::default(), Needs::then);
         let dims = |(_, ty): &(_, Type)| ty.dims_at(&symbols).expect("a checked type");
         Ok(Schedule {
@@ -39,12 +47,13 @@ impl Schedule {
         })
     }
 
-    /// The scratch for a team of so many `members`: each one's own, and then what they share.
-    pub fn all_scratch_bytes(&self, members: usize) -> usize {
-        let tiled_groups = self.steps.iter().filter(|step| matches!(step, Work::TiledGroup(_)));
+    /// The scratch for so many workers: each one's own, and then what they share.
+    pub fn all_scratch_bytes(&self, worker_count: usize) -> usize {
+        let tiled_groups =
+            self.steps.iter().filter(|step| matches!(step, SizedStep::TiledGroup(_)));
         let shared = tiled_groups
-            .map(|tiled_group| tiled_group.needs(members).shared_bytes)
+            .map(|tiled_group| tiled_group.needs(worker_count).shared_bytes)
             .fold(self.shared_bytes, usize::max);
-        self.scratch_bytes.saturating_mul(members).saturating_add(shared)
+        self.scratch_bytes.saturating_mul(worker_count).saturating_add(shared)
     }
 }

@@ -1,4 +1,4 @@
-//! Storing past the cache. An ordinary store first reads its cache line, which for a result that
+//! Non-temporal (streaming) stores. An ordinary store first reads its cache line, which for a result that
 //! does not fit in cache is half as much traffic again.
 
 use std::collections::HashSet;
@@ -7,24 +7,24 @@ use super::wide::{CACHE_LINE, Width};
 use crate::lower::loops::{Access, Kernel, Memory, Stmt, VectorLoop};
 use crate::lower::thresholds::Thresholds;
 
-/// The fewest iterations that a routine can stream. Its first and last line are stored as usual.
+/// The fewest iterations that a routine can stream. The first and last cache line are stored as usual.
 const MIN_COUNT: usize = 128;
 
 /// Which vector loops of one kernel may stream.
-pub(super) struct Policy {
+pub(super) struct StreamPolicy {
     only_stored: Vec<usize>,
     min_row_bytes: usize,
 }
 
-impl Policy {
-    pub fn new(kernel: &Kernel, width: Option<Width>, thresholds: &Thresholds) -> Policy {
+impl StreamPolicy {
+    pub fn new(kernel: &Kernel, width: Option<Width>, thresholds: &Thresholds) -> StreamPolicy {
         let min_row_bytes =
             if width == Some(Width::Avx2) { thresholds.streamed_row_bytes } else { 0 };
-        Policy { only_stored: only_stored(kernel), min_row_bytes }
+        StreamPolicy { only_stored: only_stored(kernel), min_row_bytes }
     }
 
-    /// The stores of `vector_loop` that may stream, and from how many iterations on. They have one offset, so
-    /// they are aligned together.
+    /// The stores of `vector_loop` that may stream, and from how many iterations on. The stores have
+    /// one offset, so they are aligned together.
     pub fn streamed(
         &self,
         kernel: &Kernel,
@@ -47,18 +47,12 @@ impl Policy {
 /// The arguments that `kernel` never reads.
 pub(super) fn only_stored(kernel: &Kernel) -> Vec<usize> {
     let mut read = HashSet::new();
-    Stmt::visit(&kernel.body, &mut |stmt| match stmt {
-        Stmt::VectorLoop(vector_loop) => {
+    Stmt::visit(&kernel.body, &mut |stmt| {
+        if let Stmt::VectorLoop(vector_loop) = stmt {
             let combined = vector_loop.stores().filter(|store| store.combine.is_some());
-            read.extend(
-                vector_loop
-                    .loads()
-                    .chain(combined.map(|store| &store.access))
-                    .map(|own| own.memory),
-            );
+            read.extend(combined.map(|store| store.access.memory));
+            read.extend(vector_loop.loads().map(|access| access.memory));
         }
-        Stmt::Map { args, .. } => read.extend(args.iter().map(|own| own.memory)),
-        Stmt::Loop(_) => {}
     });
     (0..kernel.buffers.len()).filter(|&number| !read.contains(&Memory::Buffer(number))).collect()
 }

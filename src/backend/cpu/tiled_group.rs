@@ -2,7 +2,7 @@
 
 use cranegrad_matmul::Block;
 
-use super::launch::{FirstFault, Tasks};
+use super::launch::{FirstFault, KernelTasks};
 use super::matmul::{Matrices, share};
 use super::partials::Partials;
 use super::run::{Addresses, RunContext};
@@ -16,33 +16,32 @@ const BLOCK_BYTES: usize = 512 << 10;
 /// Matrices are divided until there are so many tasks, though sums over their rows then need parts.
 const ENOUGH_TASKS: usize = 8;
 
-pub(super) struct Blocks {
+pub(super) struct RowBlocks {
     matrices: usize,
     height: usize,
     /// For each matrix, how many blocks, and how many tasks they are dealt out to.
     blocks: usize,
     runs: usize,
-    steps: Vec<Piece>,
+    steps: Vec<GroupStep>,
     /// Each blocked buffer, where it is in a task's slot, and the bytes of one row.
     blocked: Vec<(BufferId, usize, usize)>,
     slot_bytes: usize,
-    /// Those of the steps. The slots follow their partial sums in the shared scratch.
+    /// What the steps need. The slots follow the steps' partial sums in the shared scratch.
     needs: Needs,
 }
 
-enum Piece {
-    Kernel(Tasks),
+enum GroupStep {
+    Kernel(KernelTasks),
     Rows(Matrices),
-    /// Each of a matrix's tasks has a part.
-    Terms(Matrices, Partials),
+    /// A matmul whose K dimension is the rows. Each of a matrix's tasks sums into a part of its own.
+    AlongK(Matrices, Partials),
 }
 
-impl Blocks {
-    pub fn new(sizing: Sizing, tiled_group: &TiledGroup) -> Result<Blocks> {
+impl RowBlocks {
+    pub fn new(sizing: Sizing, tiled_group: &TiledGroup) -> Result<RowBlocks> {
         let Sizing { plan, symbols, .. } = sizing;
-        let (matrices, height) =
-            (evaluate(&tiled_group.matrices, symbols)?, evaluate(&tiled_group.height, symbols)?);
-        let (matrices, height) = (matrices as usize, height as usize);
+        let matrices = evaluate(&tiled_group.matrices, symbols)? as usize;
+        let height = evaluate(&tiled_group.height, symbols)? as usize;
         let row_bytes = |buffers: &[BufferId]| {
             plan.bytes_of(buffers, symbols).map(|bytes| bytes / (matrices * height).max(1))
         };
@@ -63,35 +62,37 @@ impl Blocks {
         }
         let (mut steps, mut needs) = (Vec::new(), Needs::default());
         for (step, role) in &tiled_group.steps {
-            let piece = match (step, role) {
-                (Step::Launch(launch), _) => Piece::Kernel(Tasks::new(sizing, launch)?),
-                (Step::Matmul(matmul), Role::Rows) => Piece::Rows(Matrices::new(sizing, matmul)?),
+            let sized = match (step, role) {
+                (Step::Launch(launch), _) => GroupStep::Kernel(KernelTasks::new(sizing, launch)?),
+                (Step::Matmul(matmul), Role::Rows) => {
+                    GroupStep::Rows(Matrices::new(sizing, matmul)?)
+                }
                 (Step::Matmul(matmul), Role::Terms) => {
                     let matmul = Matrices::new(sizing, matmul)?;
                     let partials = matmul.partials(runs, needs.shared_bytes);
-                    Piece::Terms(matmul, partials)
+                    GroupStep::AlongK(matmul, partials)
                 }
-                _ => unreachable!("a band has kernels and products"),
+                _ => unreachable!("a tiled group has only kernels and matmuls"),
             };
-            needs = needs.then(match &piece {
-                Piece::Kernel(tasks) => tasks.needs(),
-                Piece::Rows(matmul) => matmul.needs(),
-                Piece::Terms(matmul, partials) => {
+            needs = needs.then(match &sized {
+                GroupStep::Kernel(tasks) => tasks.needs(),
+                GroupStep::Rows(matmul) => matmul.needs(),
+                GroupStep::AlongK(matmul, partials) => {
                     Needs { shared_bytes: partials.end(), ..matmul.needs() }
                 }
             });
-            steps.push(piece);
+            steps.push(sized);
         }
-        Ok(Blocks { matrices, height, blocks, runs, steps, blocked, slot_bytes, needs })
+        Ok(RowBlocks { matrices, height, blocks, runs, steps, blocked, slot_bytes, needs })
     }
 
     pub fn count(&self) -> usize {
         self.matrices * self.blocks
     }
 
-    /// There is a slot for each member or for each task, whichever are fewer.
-    pub fn needs(&self, members: usize) -> Needs {
-        let slots = self.slot_bytes.saturating_mul(members.min(self.tasks()));
+    /// There is a slot for each worker or for each task, whichever are fewer.
+    pub fn needs(&self, worker_count: usize) -> Needs {
+        let slots = self.slot_bytes.saturating_mul(worker_count.min(self.tasks()));
         Needs { shared_bytes: self.needs.shared_bytes.saturating_add(slots), ..self.needs }
     }
 
@@ -100,35 +101,40 @@ impl Blocks {
     }
 
     /// # Safety
-    /// As for [`Work::run`](super::work::Work::run).
+    /// As for [`SizedStep::run`](super::work::SizedStep::run).
     pub unsafe fn run(&self, context: &RunContext, faults: &FirstFault) {
-        let kernels = self.steps.iter().filter(|step| matches!(step, Piece::Kernel(_))).count();
+        let kernels = self.steps.iter().filter(|step| matches!(step, GroupStep::Kernel(_))).count();
         activity::count(|counters| counters.kernels += kernels as u64);
-        context.workers.run(self.tasks(), &|member, task| {
+        context.workers.run(self.tasks(), &|worker, task| {
             let (matrix, run) = (task / self.runs, task % self.runs);
             let blocks = share(self.blocks, self.runs, run);
             for block in blocks.clone() {
-                let place =
-                    Place { member, task, matrix, run, block, is_first: block == blocks.start };
+                let block_task =
+                    BlockTask { worker, task, matrix, run, block, is_first: block == blocks.start };
                 // SAFETY: each block has one task, as has each part of a matrix's sums.
-                if !unsafe { self.run_block(context, &place, faults) } {
+                if !unsafe { self.run_block(context, &block_task, faults) } {
                     return;
                 }
             }
         });
         for step in self.steps.iter().filter(|_| !faults.has_any()) {
-            if let Piece::Terms(_, partials) = step {
+            if let GroupStep::AlongK(_, partials) = step {
                 // SAFETY: the tasks have covered every part.
                 unsafe { partials.add_up(context) };
             }
         }
     }
 
-    /// Says whether it met no fault.
-    unsafe fn run_block(&self, context: &RunContext, place: &Place, faults: &FirstFault) -> bool {
-        let &Place { member, task, matrix, run, block, is_first } = place;
+    /// Takes one block through all the steps, and says whether it met no fault.
+    unsafe fn run_block(
+        &self,
+        context: &RunContext,
+        block_task: &BlockTask,
+        faults: &FirstFault,
+    ) -> bool {
+        let &BlockTask { worker, task, matrix, run, block, is_first } = block_task;
         let (rows, before) = (share(self.height, self.blocks, block), matrix * self.height);
-        let slot = if self.tasks() < context.workers.members() { task } else { member };
+        let slot = if self.tasks() < context.workers.members() { task } else { worker };
         let slot = context.shared().wrapping_add(self.needs.shared_bytes + slot * self.slot_bytes);
         // A blocked buffer is given the address that puts the block's rows into the slot.
         let address = |buffer: BufferId| match self.blocked.iter().find(|own| own.0 == buffer) {
@@ -137,23 +143,23 @@ impl Blocks {
             }
             None => context.addresses.get(buffer),
         };
-        let scratch = context.scratch(member);
+        let scratch = context.scratch(worker);
         // SAFETY: in a blocked buffer, and in any that another step of the tiled group writes, a step
         // touches only the shares of the rows that it is given.
         self.steps.iter().all(|step| unsafe {
             match step {
-                Piece::Kernel(kernel) => {
+                GroupStep::Kernel(kernel) => {
                     let buffers: Addresses = kernel.buffers.iter().copied().map(address).collect();
                     let fault = |row| kernel.run_one(&buffers, scratch, before + row, false);
                     return !rows.clone().map(fault).any(|fault| faults.note(task, fault));
                 }
-                Piece::Rows(matmul) => {
+                GroupStep::Rows(matmul) => {
                     let [_, n, k] = matmul.sizes;
                     let block = Block { kept: [rows.clone(), 0..n], depth: 0..k };
                     let addresses = matmul.buffers.map(address);
                     matmul.run_block(matrix, block, addresses, matmul.accumulates, scratch);
                 }
-                Piece::Terms(matmul, partials) => {
+                GroupStep::AlongK(matmul, partials) => {
                     let ([m, n, _], [left, right, _]) = (matmul.sizes, matmul.buffers.map(address));
                     let block = Block { kept: [0..m, 0..n], depth: rows.clone() };
                     let accumulates = !is_first || (run == 0 && matmul.accumulates);
@@ -167,13 +173,13 @@ impl Blocks {
 }
 
 /// One block, and who runs it.
-struct Place {
-    member: usize,
+struct BlockTask {
+    worker: usize,
     task: usize,
     matrix: usize,
-    /// Which of the matrix's tasks it is, and which of its blocks.
+    /// The task's number among those of its matrix, and the block's.
     run: usize,
     block: usize,
-    /// Whether the task has done no other.
+    /// Whether this is the task's first block.
     is_first: bool,
 }

@@ -1,104 +1,105 @@
 //! A step with known sizes: what it needs, and running it.
 
-use super::code::Code;
-use super::launch::{FirstFault, Tasks};
-use super::matmul::{Matrices, Tiling};
+use super::code::CompiledKernels;
+use super::launch::{FirstFault, KernelTasks};
+use super::matmul::{MatmulTasks, Matrices};
 use super::run::{Addresses, RunContext};
-use super::tiled_group::Blocks;
+use super::tiled_group::RowBlocks;
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Plan, Step, TiledGroup};
 
 /// A tiled group with fewer blocks than this would leave threads idle, and saves little memory.
 const MIN_BLOCKS: usize = 4;
 
-pub(super) enum Work {
-    Kernel(Tasks),
-    Matmul(Box<Tiling>),
-    TiledGroup(Blocks),
+pub(super) enum SizedStep {
+    Kernel(KernelTasks),
+    Matmul(Box<MatmulTasks>),
+    TiledGroup(RowBlocks),
     /// A tiled group's steps, each run whole, and where its blocked buffers are in the shared scratch.
-    Unblocked(Vec<Work>, Vec<(BufferId, usize)>, usize),
+    Unblocked(Vec<SizedStep>, Vec<(BufferId, usize)>, usize),
     Call,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Needs {
-    /// For each member of the team.
+    /// The scratch of each worker.
     pub scratch_bytes: usize,
-    /// For all of them together.
+    /// The scratch that the workers share.
     pub shared_bytes: usize,
-    /// Roughly how many operations on elements could be shared among them.
+    /// Roughly how many operations on elements could be shared among the workers.
     pub shared_work: i64,
 }
 
-/// What makes the steps of one run.
+/// A plan, its code, and the values of its symbols for one run.
 #[derive(Clone, Copy)]
 pub(super) struct Sizing<'a> {
     pub plan: &'a Plan,
-    pub code: &'a Code,
+    pub code: &'a CompiledKernels,
     pub symbols: &'a [i64],
 }
 
-impl Work {
-    /// The first `taken` bytes of the shared scratch are not its to use.
-    pub fn new(sizing: Sizing, step: &Step, taken: usize) -> Result<Work> {
+impl SizedStep {
+    /// The first `taken` bytes of the shared scratch belong to others.
+    pub fn new(sizing: Sizing, step: &Step, taken: usize) -> Result<SizedStep> {
         Ok(match step {
-            Step::Launch(launch) => Work::Kernel(Tasks::new(sizing, launch)?),
+            Step::Launch(launch) => SizedStep::Kernel(KernelTasks::new(sizing, launch)?),
             Step::Matmul(matmul) => {
-                let part_terms = sizing.plan.thresholds.part_terms;
-                Work::Matmul(Tiling::new(Matrices::new(sizing, matmul)?, part_terms, taken).into())
+                let part_depth = sizing.plan.thresholds.part_terms;
+                SizedStep::Matmul(
+                    MatmulTasks::new(Matrices::new(sizing, matmul)?, part_depth, taken).into(),
+                )
             }
-            Step::TiledGroup(tiled_group) => match Blocks::new(sizing, tiled_group)? {
-                blocks if blocks.count() >= MIN_BLOCKS => Work::TiledGroup(blocks),
-                _ => Work::unblocked(sizing, tiled_group)?,
+            Step::TiledGroup(tiled_group) => match RowBlocks::new(sizing, tiled_group)? {
+                blocks if blocks.count() >= MIN_BLOCKS => SizedStep::TiledGroup(blocks),
+                _ => SizedStep::unblocked(sizing, tiled_group)?,
             },
-            Step::Call(_) => Work::Call,
+            Step::Call(_) => SizedStep::Call,
         })
     }
 
-    fn unblocked(sizing: Sizing, tiled_group: &TiledGroup) -> Result<Work> {
+    fn unblocked(sizing: Sizing, tiled_group: &TiledGroup) -> Result<SizedStep> {
         let (mut places, mut end) = (Vec::new(), 0);
         for &buffer in &tiled_group.blocked {
             places.push((buffer, end));
             end += sizing.plan.bytes_of(&[buffer], sizing.symbols)?.next_multiple_of(64);
         }
-        let steps = tiled_group.steps.iter().map(|(step, _)| Work::new(sizing, step, end));
-        Ok(Work::Unblocked(steps.collect::<Result<_>>()?, places, end))
+        let steps = tiled_group.steps.iter().map(|(step, _)| SizedStep::new(sizing, step, end));
+        Ok(SizedStep::Unblocked(steps.collect::<Result<_>>()?, places, end))
     }
 
-    /// With a team of so many `members`.
-    pub fn needs(&self, members: usize) -> Needs {
+    pub fn needs(&self, worker_count: usize) -> Needs {
         match self {
-            Work::Kernel(tasks) => tasks.needs(),
-            Work::Matmul(tiling) => tiling.needs(),
-            Work::TiledGroup(blocks) => blocks.needs(members),
-            Work::Unblocked(steps, _, shared_bytes) => {
+            SizedStep::Kernel(tasks) => tasks.needs(),
+            SizedStep::Matmul(tiling) => tiling.needs(),
+            SizedStep::TiledGroup(blocks) => blocks.needs(worker_count),
+            SizedStep::Unblocked(steps, _, shared_bytes) => {
                 let blocked = Needs { shared_bytes: *shared_bytes, ..Needs::default() };
-                steps.iter().map(|step| step.needs(members)).fold(blocked, Needs::then)
+                steps.iter().map(|step| step.needs(worker_count)).fold(blocked, Needs::then)
             }
-            Work::Call => Needs::default(),
+            SizedStep::Call => Needs::default(),
         }
     }
 
     /// # Safety
-    /// The crew must be that of a run at the sizes that this was made for, whose code is alive and
+    /// `context` must be that of a run at the sizes that this was made for, whose code is alive and
     /// whose earlier steps have finished.
     pub unsafe fn run(&self, context: &RunContext, faults: &FirstFault) {
-        // SAFETY: the caller vouches for the crew, and the shared scratch has what this needs.
+        // SAFETY: the caller vouches for the context, and the shared scratch has what this needs.
         unsafe {
             match self {
-                Work::Kernel(tasks) => tasks.run(context, faults),
-                Work::Matmul(tiling) => tiling.run(context),
-                Work::TiledGroup(blocks) => blocks.run(context, faults),
-                Work::Unblocked(steps, places, _) => {
+                SizedStep::Kernel(tasks) => tasks.run(context, faults),
+                SizedStep::Matmul(tiling) => tiling.run(context),
+                SizedStep::TiledGroup(blocks) => blocks.run(context, faults),
+                SizedStep::Unblocked(steps, places, _) => {
                     let mut addresses: Addresses = context.addresses.clone();
-                    places
-                        .iter()
-                        .for_each(|&(buffer, at)| addresses.set(buffer, context.shared().add(at)));
+                    for &(buffer, at) in places {
+                        addresses.set(buffer, context.shared().add(at));
+                    }
                     for step in steps.iter().take_while(|_| !faults.has_any()) {
                         step.run(&RunContext { addresses: &addresses, ..*context }, faults);
                     }
                 }
-                Work::Call => unreachable!("a call is made by its run"),
+                SizedStep::Call => unreachable!("a call is made by its run"),
             }
         }
     }

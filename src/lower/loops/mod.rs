@@ -44,13 +44,6 @@ pub(crate) struct Kernel {
 pub(crate) enum Stmt {
     Loop(Loop<Stmt>),
     VectorLoop(VectorLoop),
-    /// Applies a maths function to `len` consecutive elements. `out` overlaps no argument.
-    Map {
-        function: Function,
-        out: Access,
-        args: SmallVec<[Access; 2]>,
-        len: Index,
-    },
 }
 
 /// Runs `body` with `var` at each number from `start` up to, but not including, `end`.

@@ -37,10 +37,6 @@ impl Parameters {
         match stmt {
             Stmt::Loop(outer) => self.each(outer, Self::stmt),
             Stmt::VectorLoop(vector_loop) => self.each(vector_loop, Self::action),
-            Stmt::Map { out, args, len, .. } => {
-                let offsets = args.iter_mut().chain([out]).map(|access| &mut access.offset);
-                offsets.chain([len]).for_each(|index| self.rewrite(index));
-            }
         }
     }
 

@@ -32,9 +32,6 @@ fn block(f: &mut Formatter<'_>, stmts: &[Stmt], depth: usize) -> fmt::Result {
             body.iter().try_for_each(|action| writeln!(f, "{indent}  {action}"))?;
             writeln!(f, "{indent}}}")
         }
-        Stmt::Map { function, out, args, len } => {
-            writeln!(f, "{indent}{out} = map {function:?}({}) over {len}", list(args))
-        }
     })
 }
 

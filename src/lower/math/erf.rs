@@ -1,9 +1,9 @@
 //! The error function, from two polynomials, with neither an exponential nor a division.
 
-use super::real::{Real, RealExt, Table, by_precision};
+use super::real::{Constants, Real};
 
 /// `P` in `erf x ≈ x + x P(x²)`, fitted for relative error on `|x| ≤ 1`.
-const NEAR: Table = Table {
+const NEAR: Constants = Constants {
     single: &[
         0.12837917,
         -0.37612626,
@@ -32,7 +32,7 @@ const NEAR: Table = Table {
 /// `Q` in `erf x ≈ 1 - Q(x - 1)⁴`, fitted for the absolute error of `erf` from 1 to 4 (single) or
 /// 6 (double). The fourth root of `erfc` decays gently enough for a polynomial to follow it.
 /// In double precision the weight has a floor of 10⁻¹¹, so that the tail rounds to exactly one.
-const FAR: Table = Table {
+const FAR: Constants = Constants {
     single: &[
         0.62976956,
         -0.41549042,
@@ -67,14 +67,13 @@ const FAR: Table = Table {
     ],
 };
 
-#[inline(always)]
-pub(crate) fn erf<R: Real>(x: R) -> R {
-    let one = R::constant(1.0);
+pub(super) fn erf(x: Real) -> Real {
+    let one = x.constant(1.0);
     // At the end of the fitted interval, the result already rounds to one.
-    let magnitude = x.abs().at_most(by_precision::<R, _>(4.0, 6.0));
+    let magnitude = x.abs().at_most(x.by_precision(4.0, 6.0));
     let near = (magnitude * magnitude).polynomial(&NEAR).mul_add(magnitude, magnitude);
     let fourth_root = (magnitude - one).polynomial(&FAR);
     let square_root = fourth_root * fourth_root;
     let far = (-square_root).mul_add(square_root, one);
-    R::select(magnitude.less(one), near, far).flip_sign(x.sign())
+    magnitude.less(one).select(near, far).flip_sign(x.sign())
 }

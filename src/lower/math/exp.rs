@@ -5,16 +5,16 @@
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::real::{Real, RealExt, Table, by_precision};
+use super::real::{Constants, Real, RealBits};
 
 /// `ln 2`. The first part has 15 or 40 bits, so that its product with `n` is exact.
-pub(super) const LN_2_PARTS: Table = Table {
+pub(super) const LN_2_PARTS: Constants = Constants {
     single: &[22713.0 / 32768.0, 1.4286068e-6],
     double: &[0.6931471805601177, -1.7239444525614835e-13],
 };
 
 /// `P` in `e^r - 1 ≈ r + r² P(r)`, fitted for relative error on `|r| ≤ 1.001 ln 2 / 2`.
-const EXPM1: Table = Table {
+const EXPM1: Constants = Constants {
     single: &[0.49999997, 0.16666546, 0.041667435, 0.008366273, 0.0013870707],
     double: &[
         0.5000000000000006,
@@ -31,83 +31,74 @@ const EXPM1: Table = Table {
 };
 
 /// An argument written as `n ln 2 + r`.
-struct Reduced<R: Real> {
-    r: R,
+struct Reduced<'a> {
+    r: Real<'a>,
     /// Holds `n + offset` in its low bits.
-    exponent: R::Bits,
+    exponent: RealBits<'a>,
 }
 
-impl<R: Real> Reduced<R> {
-    #[inline(always)]
-    fn new(x: R, offset: f64) -> Self {
-        let rounder = R::constant(R::ROUNDER + offset);
-        let rounded = x.mul_add(R::constant(LOG2_E), rounder);
-        Self { r: x.minus_multiple(rounded - rounder, &LN_2_PARTS), exponent: rounded.to_bits() }
+impl<'a> Reduced<'a> {
+    fn new(x: Real<'a>, offset: f64) -> Self {
+        let rounder = x.constant(x.rounder() + offset);
+        let rounded = x.mul_add(x.constant(LOG2_E), rounder);
+        Self { r: x.minus_multiple(rounded - rounder, &LN_2_PARTS), exponent: rounded.bits() }
     }
 
-    /// As `new`, but where `e^x` rounds to zero, `n + offset` is zero. The scale factor is then
-    /// zero too, so masked logits cause no underflow, which is slow on many processors.
-    #[inline(always)]
-    fn flushing(x: R, offset: f64) -> Self {
-        let vanishes = x.less(R::constant(by_precision::<R, _>(-104.0, -746.0)));
-        Self::new(R::select(vanishes, R::constant(-offset * LN_2), x), offset)
+    /// Makes `n + offset` zero where `e^x` rounds to zero. The scale factor is then zero too, so
+    /// masked logits cause no underflow, which is slow on many processors.
+    fn flushing(x: Real<'a>, offset: f64) -> Self {
+        let vanishes = x.less(x.constant(x.by_precision(-104.0, -746.0)));
+        Self::new(vanishes.select(x.constant(-offset * LN_2), x), offset)
     }
 
-    #[inline(always)]
-    fn exp_r(&self) -> R {
-        let one = R::constant(1.0);
+    fn exp_r(&self) -> Real<'a> {
+        let one = self.r.constant(1.0);
         self.r.polynomial(&EXPM1).mul_add(self.r, one).mul_add(self.r, one)
     }
 
-    #[inline(always)]
-    fn expm1_r(&self) -> R {
+    fn expm1_r(&self) -> Real<'a> {
         self.r.polynomial(&EXPM1).mul_add(self.r * self.r, self.r)
     }
 }
 
 /// Limits `x` to a value whose exponential has only just overflowed.
-#[inline(always)]
-fn cap_overflow<R: Real>(x: R) -> R {
-    x.at_most(by_precision::<R, _>(89.0, 710.0))
+fn cap_overflow(x: Real) -> Real {
+    x.at_most(x.by_precision(89.0, 710.0))
 }
 
-#[inline(always)]
-pub(crate) fn exp<R: Real>(x: R) -> R {
+pub(super) fn exp(x: Real) -> Real {
     // `2^n` may be out of range, so it is applied in two halves, each with its own bias.
-    let reduced = Reduced::flushing(cap_overflow(x), 2.0 * R::BIAS);
+    let reduced = Reduced::flushing(cap_overflow(x), 2.0 * x.bias());
     let half = reduced.exponent >> 1;
-    reduced.exp_r() * R::from_exponent(half) * R::from_exponent(reduced.exponent - half)
+    reduced.exp_r() * half.power_of_two() * (reduced.exponent - half).power_of_two()
 }
 
 /// `e^x - 1`.
-#[inline(always)]
-pub(crate) fn expm1<R: Real>(x: R) -> R {
+pub(super) fn expm1(x: Real) -> Real {
     // Works with half the result, because `2^n` overflows slightly before the result does.
-    let reduced = Reduced::new(cap_overflow(x).at_least(-40.0), R::BIAS - 1.0);
-    let scale = R::from_exponent(reduced.exponent);
-    let half = scale.mul_add(reduced.expm1_r(), scale - R::constant(0.5));
+    let reduced = Reduced::new(cap_overflow(x).at_least(-40.0), x.bias() - 1.0);
+    let scale = reduced.exponent.power_of_two();
+    let half = scale.mul_add(reduced.expm1_r(), scale - x.constant(0.5));
     // Halving loses the last bit of a subnormal, and the sum loses the sign of a zero.
-    R::select(x.abs().less(R::constant(1e-17)), x, half + half)
+    x.abs().less(x.constant(1e-17)).select(x, half + half)
 }
 
 /// Computed as `t / (t + 2)` with `t = e^2|x| - 1`, which does not cancel near zero.
-#[inline(always)]
-pub(crate) fn tanh<R: Real>(x: R) -> R {
+pub(super) fn tanh(x: Real) -> Real {
     // By 20, `t + 2` rounds to `t` and the quotient is exactly one.
     let magnitude = x.abs().at_most(20.0);
-    let reduced = Reduced::new(magnitude + magnitude, R::BIAS);
-    let scale = R::from_exponent(reduced.exponent);
-    let t = scale.mul_add(reduced.expm1_r(), scale - R::constant(1.0));
-    (t / (t + R::constant(2.0))).flip_sign(x.sign())
+    let reduced = Reduced::new(magnitude + magnitude, x.bias());
+    let scale = reduced.exponent.power_of_two();
+    let t = scale.mul_add(reduced.expm1_r(), scale - x.constant(1.0));
+    (t / (t + x.constant(2.0))).flip_sign(x.sign())
 }
 
 /// Computed as `1 / (1 + t)`, or `t / (1 + t)` below zero, where `t = e^-|x|` cannot overflow.
-#[inline(always)]
-pub(crate) fn sigmoid<R: Real>(x: R) -> R {
+pub(super) fn sigmoid(x: Real) -> Real {
     // Both sides of the quotient are scaled by `2^LIFT`, so that only the result can be subnormal.
     const LIFT: u32 = 60;
-    let one = R::constant((1u64 << LIFT) as f64);
-    let reduced = Reduced::flushing(-x.abs(), R::BIAS + f64::from(LIFT));
-    let t = reduced.exp_r() * R::from_exponent(reduced.exponent);
-    R::select(x.less(R::constant(0.0)), t, one) / (one + t)
+    let one = x.constant((1u64 << LIFT) as f64);
+    let reduced = Reduced::flushing(-x.abs(), x.bias() + f64::from(LIFT));
+    let t = reduced.exp_r() * reduced.exponent.power_of_two();
+    x.less(x.constant(0.0)).select(t, one) / (one + t)
 }

@@ -6,10 +6,10 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 
 use super::exp::LN_2_PARTS;
-use super::real::{Real, RealExt, Table, by_precision};
+use super::real::{Constants, Real};
 
 /// `P` in `2 atanh s ≈ 2s + s³ P(s²)`, fitted for relative error on `s² ≤ 1.001 (3 - 2√2)²`.
-const ATANH: Table = Table {
+const ATANH: Constants = Constants {
     single: &[0.66666776, 0.39977568, 0.2987146],
     double: &[
         0.6666666666666735,
@@ -22,62 +22,56 @@ const ATANH: Table = Table {
     ],
 };
 
-#[inline(always)]
-pub(crate) fn log<R: Real>(x: R) -> R {
+pub(super) fn log(x: Real) -> Real {
     let (n, f) = decompose_any(x);
     with_special_cases(x, (f - shortfall(f)).plus_multiple(n, &LN_2_PARTS))
 }
 
 /// Finds `(n, f)` for a positive, finite `x`.
-#[inline(always)]
-pub(super) fn decompose_any<R: Real>(x: R) -> (R, R) {
+pub(super) fn decompose_any(x: Real) -> (Real, Real) {
     // Scaling by `2^LIFT` makes any subnormal normal.
     const LIFT: u32 = 60;
-    let smallest_normal = by_precision::<R, _>(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE);
-    let subnormal = x.less(R::constant(smallest_normal));
-    let (n, f) = decompose(R::select(subnormal, x * R::constant((1u64 << LIFT) as f64), x));
-    (R::select(subnormal, n - R::constant(LIFT.into()), n), f)
+    let smallest_normal = x.by_precision(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE);
+    let subnormal = x.less(x.constant(smallest_normal));
+    let (n, f) = decompose(subnormal.select(x * x.constant((1u64 << LIFT) as f64), x));
+    (subnormal.select(n - x.constant(LIFT.into()), n), f)
 }
 
 /// `ln(1 + x)`.
-#[inline(always)]
-pub(crate) fn log1p<R: Real>(x: R) -> R {
-    let one = R::constant(1.0);
+pub(super) fn log1p(x: Real) -> Real {
+    let one = x.constant(1.0);
     let sum = one + x;
     let (n, f) = decompose(sum);
     // What rounding took from the sum, times the slope of the logarithm there.
     let correction = (x - (sum - one)) / sum;
     let result = (f - (shortfall(f) - correction)).plus_multiple(n, &LN_2_PARTS);
     // A zero keeps its sign.
-    R::select(sum.equal(one), x, with_special_cases(sum, result))
+    sum.equal(one).select(x, with_special_cases(sum, result))
 }
 
 /// Finds `(n, f)` for a positive, normal `x`.
-#[inline(always)]
-fn decompose<R: Real>(x: R) -> (R, R) {
-    let one = R::constant(1.0);
+fn decompose(x: Real) -> (Real, Real) {
+    let one = x.constant(1.0);
     // The offset carries into the exponent exactly when the significand reaches `√2`.
-    let offset = one.to_bits() - R::constant(FRAC_1_SQRT_2).to_bits();
-    let biased = (x.to_bits() + offset) >> R::FRACTION_BITS;
-    let significand = R::from_bits(x.to_bits() - (biased << R::FRACTION_BITS) + one.to_bits());
+    let offset = one.bits() - x.constant(FRAC_1_SQRT_2).bits();
+    let biased = (x.bits() + offset) >> x.fraction_bits();
+    let significand = (x.bits() - (biased << x.fraction_bits()) + one.bits()).real();
     // Rounding in reverse, since AVX2 cannot convert 64-bit integers.
-    let n = R::from_bits(R::constant(R::ROUNDER).to_bits() + biased);
-    (n - R::constant(R::ROUNDER + R::BIAS), significand - one)
+    let n = (x.constant(x.rounder()).bits() + biased).real();
+    (n - x.constant(x.rounder() + x.bias()), significand - one)
 }
 
 /// `f - ln(1 + f)`. It is small beside `f`, which is exact, so the division's error hardly counts.
-#[inline(always)]
-fn shortfall<R: Real>(f: R) -> R {
-    let s = f / (f + R::constant(2.0));
+fn shortfall(f: Real) -> Real {
+    let s = f / (f + f.constant(2.0));
     let square = s * s;
     s * (-square).mul_add(square.polynomial(&ATANH), f)
 }
 
 /// Keeps `result` where `x` is positive and finite, and gives `ln x` elsewhere.
-#[inline(always)]
-pub(super) fn with_special_cases<R: Real>(x: R, result: R) -> R {
-    let zero = R::constant(0.0);
-    let result = R::select(x.less(R::constant(f64::INFINITY)), result, x);
-    let result = R::select(x.less(zero), R::constant(f64::NAN), result);
-    R::select(x.equal(zero), R::constant(f64::NEG_INFINITY), result)
+pub(super) fn with_special_cases<'a>(x: Real<'a>, result: Real<'a>) -> Real<'a> {
+    let zero = x.constant(0.0);
+    let result = x.less(x.constant(f64::INFINITY)).select(result, x);
+    let result = x.less(zero).select(x.constant(f64::NAN), result);
+    x.equal(zero).select(x.constant(f64::NEG_INFINITY), result)
 }

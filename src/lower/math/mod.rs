@@ -1,28 +1,24 @@
-//! The one definition of each maths function, shared by the back ends.
+//! The one definition of each maths function, as a formula in the loop IR that every back end compiles.
 //!
-//! A definition is straight-line arithmetic on a [`Real`]: it neither branches on its argument nor
-//! indexes a table with it. So it vectorises, its result depends on nothing but its argument, and
-//! a back end can emit it by running it on a symbolic value. Each is `#[inline(always)]` so that
-//! it is compiled for the instruction set of its caller.
+//! A formula is straight-line arithmetic: it neither branches on its argument nor indexes a table
+//! with it. So it vectorises, and its result depends on nothing but its argument.
 //!
 //! The polynomials are minimax fits, found by Remez exchange in 50-digit arithmetic. Their
 //! coefficients were rounded from the lowest up, refitting the rest after each of the first few.
 //! `docs/accuracy.md` gives the error bounds.
 
+mod double_double;
 mod erf;
 mod exp;
 mod log;
-mod pair;
 mod pow;
 mod real;
 mod trig;
 
-pub(crate) use erf::erf;
-pub(crate) use exp::{exp, expm1, sigmoid, tanh};
-pub(crate) use log::{log, log1p};
-pub(crate) use pow::{pow_double, pow_single};
-pub(crate) use real::Real;
-pub(crate) use trig::{beyond_trig_range, cos, sin, trig_limit};
+pub(crate) use trig::trig_limit;
+
+use super::loops::{Body, Class, Expr};
+use real::{Formula, Real};
 
 /// A function that is too heavy to be a machine instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,13 +34,37 @@ pub(crate) enum Function {
     Erf,
     /// C's `pow`.
     Pow,
-    /// C's `fmod`, which is exact.
+    /// C's `fmod`, which is exact. It must stay the last variant, by which tables are sized.
     Rem,
 }
 
 /// An IEEE binary format: `f32` or `f64`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub(crate) enum Precision {
     Single,
     Double,
+}
+
+/// Code that leaves `function` of its first two registers in its last. `Rem` takes a loop, and has none.
+/// A sine or a cosine holds only up to [`trig_limit`], and `Pow` of `F64` only with a fused multiply-add.
+pub(crate) fn formula(function: Function, class: Class, has_fma: bool) -> Option<Body> {
+    let formula = Formula { body: Default::default(), has_fma };
+    let [x, y] = [0, 1].map(|n| Real(&formula, formula.push(class, Expr::Index(n.into()))));
+    let Real(_, result) = match function {
+        Function::Exp => exp::exp(x),
+        Function::Expm1 => exp::expm1(x),
+        Function::Log => log::log(x),
+        Function::Log1p => log::log1p(x),
+        Function::Sin => trig::sin(x),
+        Function::Cos => trig::cos(x),
+        Function::Tanh => exp::tanh(x),
+        Function::Sigmoid => exp::sigmoid(x),
+        Function::Erf => erf::erf(x),
+        Function::Pow if class == Class::F32 => pow::pow_single(x, y),
+        Function::Pow => pow::pow_double(x, y),
+        Function::Rem => return None,
+    };
+    let body = formula.body.into_inner();
+    assert_eq!(result.index() + 1, body.len(), "the result comes last");
+    Some(body)
 }

@@ -1,80 +1,81 @@
 //! C's `pow`, as `exp(y ln |x|)`.
 //!
 //! The exponential magnifies the error of its argument by up to 2⁷ in single precision and 2¹⁰ in
-//! double. So the first works in double precision, and the second in [pairs](Pair).
+//! double. So `f32` is computed in `f64`, and `f64` in [`DoubleDouble`]s.
 
 use std::f64::consts::{LN_2, LOG2_E};
 
-use super::log::{decompose_any, with_special_cases};
-use super::pair::Pair;
-use super::real::{Real, RealExt};
-use super::{Precision, exp, log};
+use super::double_double::DoubleDouble;
+use super::exp::exp;
+use super::log::{decompose_any, log, with_special_cases};
+use super::real::Real;
+use crate::lower::loops::Class;
 
 const LN_2_PAIR: [f64; 2] = [LN_2, 2.3190468138462996e-17];
 const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700743415417188e-17];
 const TWO_FIFTHS: [f64; 2] = [0.4, -2.2204460492503132e-17];
 
-#[inline(always)]
-pub(crate) fn pow_single<R: Real>(x: R, y: R) -> R {
-    const { assert!(matches!(R::PRECISION, Precision::Single)) };
-    let (x, y) = (x.to_double(), y.to_double());
-    R::from_double(signed(x, y, exp(y * log(x.abs()))))
+pub(super) fn pow_single<'a>(x: Real<'a>, y: Real<'a>) -> Real<'a> {
+    let [x, y] = [x, y].map(|own| own.convert(Class::F64));
+    signed(x, y, exp(y * log(x.abs()))).convert(Class::F32)
 }
 
-pub(crate) fn pow_double<R: Real>(x: R, y: R) -> R {
-    const { assert!(matches!(R::PRECISION, Precision::Double) && R::FUSED) };
-    let (logarithm, zero) = (log_of(x.abs()), R::constant(0.0));
+pub(super) fn pow_double<'a>(x: Real<'a>, y: Real<'a>) -> Real<'a> {
+    assert!(x.has_fma(), "double-double arithmetic needs a fused multiply-add");
+    let logarithm = log_of(x.abs());
+    let zero = x.constant(0.0);
     let rough = y * with_special_cases(x.abs(), logarithm.high);
-    let beyond = R::select(rough.less(zero), zero, rough * R::constant(f64::INFINITY));
-    let is_within = rough.abs().less(R::constant(750.0));
-    signed(x, y, R::select(is_within, exp_of(logarithm * Pair::of(y)), beyond))
+    let beyond = rough.less(zero).select(zero, rough * x.constant(f64::INFINITY));
+    let is_within = rough.abs().less(x.constant(750.0));
+    signed(x, y, is_within.select(exp_of(logarithm * DoubleDouble::of(y)), beyond))
 }
 
 /// `ln x` for a positive, finite `x`, from Taylor's series for `2 atanh s`.
-fn log_of<R: Real>(x: R) -> Pair<R> {
-    let ((n, f), two) = (decompose_any(x), R::constant(2.0));
-    let s = Pair::sum(two, f).dividing(f);
+fn log_of<'a>(x: Real<'a>) -> DoubleDouble<'a> {
+    let (n, f) = decompose_any(x);
+    let s = DoubleDouble::sum(x.constant(2.0), f).dividing(f);
     let square = s * s;
-    let term = |sum: R, k: u32| sum.mul_add(square.high, R::constant(2.0 / f64::from(2 * k + 1)));
-    let tail = (3..14).rev().fold(R::constant(2.0 / 29.0), term);
-    let leading = [TWO_FIFTHS, TWO_THIRDS, [2.0, 0.0]].map(Pair::constant);
-    let series = leading.into_iter().fold(Pair::of(tail), |sum, term| sum * square + term);
-    Pair::constant(LN_2_PAIR) * Pair::of(n) + s * series
+    let coefficient = |k: u32| x.constant(2.0 / f64::from(2 * k + 1));
+    let tail =
+        (3..14).rev().fold(coefficient(14), |sum, k| sum.mul_add(square.high, coefficient(k)));
+    let leading =
+        [TWO_FIFTHS, TWO_THIRDS, [2.0, 0.0]].map(|parts| DoubleDouble::constant(x, parts));
+    let series = leading.into_iter().fold(DoubleDouble::of(tail), |sum, term| sum * square + term);
+    DoubleDouble::constant(x, LN_2_PAIR) * DoubleDouble::of(n) + s * series
 }
 
-/// `e^x` for `|x| < 750`, from Taylor's series.
-fn exp_of<R: Real>(x: Pair<R>) -> R {
+/// `e^power` for `|power| < 750`, from Taylor's series.
+fn exp_of(power: DoubleDouble) -> Real {
+    let x = power.high;
     // `2^n` may be out of range, so it is applied in two halves, each with its own bias.
-    let rounder = R::constant(R::ROUNDER + 2.0 * R::BIAS);
-    let rounded = x.high.mul_add(R::constant(LOG2_E), rounder);
-    let r = x + Pair::constant(LN_2_PAIR) * Pair::of(rounder - rounded);
-    let inverse_factorial = |k: u32| R::constant(1.0 / (1..=k).map(f64::from).product::<f64>());
-    let term = |sum: R, k| sum.mul_add(r.high, inverse_factorial(k));
-    let tail = (2..14).rev().fold(inverse_factorial(14), term);
-    let Pair { high, low } = Pair::sum(R::constant(1.0), r.high);
+    let rounder = x.constant(x.rounder() + 2.0 * x.bias());
+    let rounded = x.mul_add(x.constant(LOG2_E), rounder);
+    let r = power + DoubleDouble::constant(x, LN_2_PAIR) * DoubleDouble::of(rounder - rounded);
+    let coefficient = |k: u32| x.constant(1.0 / (1..=k).map(f64::from).product::<f64>());
+    let tail = (2..14).rev().fold(coefficient(14), |sum, k| sum.mul_add(r.high, coefficient(k)));
+    let DoubleDouble { high, low } = DoubleDouble::sum(x.constant(1.0), r.high);
     let mantissa = high + tail.mul_add(r.high * r.high, r.low.mul_add(high, low));
-    let half = rounded.to_bits() >> 1;
-    mantissa * R::from_exponent(half) * R::from_exponent(rounded.to_bits() - half)
+    let half = rounded.bits() >> 1;
+    mantissa * half.power_of_two() * (rounded.bits() - half).power_of_two()
 }
 
 /// `x^y` in double precision, from `exp(y ln |x|)`.
-#[inline(always)]
-fn signed<R: Real>(x: R, y: R, exponential: R) -> R {
-    let (zero, one) = (R::constant(0.0), R::constant(1.0));
+fn signed<'a>(x: Real<'a>, y: Real<'a>, exponential: Real<'a>) -> Real<'a> {
+    let [zero, one] = [0.0, 1.0].map(|value| x.constant(value));
 
     // These give one even when the other argument is infinite or NaN.
     let trivial = y.equal(zero) | x.abs().equal(one);
-    let magnitude = R::select(trivial, one, exponential);
+    let magnitude = trivial.select(one, exponential);
 
     // From 2⁵² up the last bit counts ones. From 2⁵³ up all are even, and C counts infinity so too.
     let whole = (1_u64 << 52) as f64;
     let capped = y.abs().at_most(2.0 * whole);
-    let offset = R::select(capped.less(R::constant(whole)), R::constant(whole), zero);
+    let offset = capped.less(x.constant(whole)).select(x.constant(whole), zero);
     let rounded = capped + offset;
     let is_integer = (rounded - offset).equal(capped);
-    let odd = rounded.to_bits() << R::SIGN_BIT;
+    let odd = rounded.parity();
 
-    let is_complex = x.less(zero) & R::constant(f64::NEG_INFINITY).less(x) & !is_integer;
-    let result = R::select(is_integer, magnitude.flip_sign(odd & x.sign()), magnitude);
-    R::select(is_complex, R::constant(f64::NAN), result)
+    let is_complex = x.less(zero) & x.constant(f64::NEG_INFINITY).less(x) & !is_integer;
+    let result = is_integer.select(magnitude.flip_sign(odd & x.sign()), magnitude);
+    is_complex.select(x.constant(f64::NAN), result)
 }

@@ -2,21 +2,21 @@
 //!
 //! Subtracting a multiple of `π`, or for the cosine an odd multiple of `π / 2`, leaves an angle
 //! within a quarter turn of zero, so that one polynomial serves both. The caller must compute
-//! arguments that are [`beyond_trig_range`] in some other way.
+//! arguments beyond [`trig_limit`] in some other way.
 
 use std::f64::consts::{FRAC_1_PI, PI};
 
 use super::Precision;
-use super::real::{Real, RealExt, Table};
+use super::real::{Constants, Real};
 
 /// `π` in parts of full precision, whose products are exact inside a fused multiply-add.
-const PI_PARTS: Table = Table {
+const PI_PARTS: Constants = Constants {
     single: &[PI, -8.742278e-8, -3.430249e-15],
     double: &[PI, 1.2246467991473532e-16, -2.9947698097183397e-33],
 };
 
 /// `π` in parts of 11 or 32 bits, bar the last, whose products are exact even when rounded.
-const SHORT_PI_PARTS: Table = Table {
+const SHORT_PI_PARTS: Constants = Constants {
     single: &[3.140625, 9.675026e-4, 1.5099067e-7, 5.126566e-12, 1.2246469e-16],
     double: &[
         3.1415926534682512,
@@ -28,7 +28,7 @@ const SHORT_PI_PARTS: Table = Table {
 
 /// `P` in `sin r ≈ r + r³ P(r²)`, fitted for relative error on `|r| ≤ 1.58` (single) or `1.571`
 /// (double). The margin over `π / 2` allows for a multiple that was rounded the wrong way.
-const SINE: Table = Table {
+const SINE: Constants = Constants {
     single: &[-0.1666666, 0.0083330665, -0.00019809442, 2.6051464e-6],
     double: &[
         -0.16666666666666666,
@@ -42,46 +42,36 @@ const SINE: Table = Table {
     ],
 };
 
-/// Whether `x` is too large for [`sin`] and [`cos`]. An infinity is; NaN is not.
-#[inline(always)]
-pub(crate) fn beyond_trig_range<R: Real>(x: R) -> R::Mask {
-    R::constant(trig_limit(R::PRECISION, R::FUSED)).less(x.abs())
-}
-
-/// The largest magnitude that is not.
-#[inline(always)]
-pub(crate) const fn trig_limit(precision: Precision, is_fused: bool) -> f64 {
-    let log2 = match (precision, is_fused) {
+/// The largest magnitude for which [`sin`] and [`cos`] hold.
+pub(crate) fn trig_limit(precision: Precision, has_fma: bool) -> f64 {
+    let log2 = match (precision, has_fma) {
         (Precision::Single, true) => 16,
-        (Precision::Double, true) => 30,
         (Precision::Single, false) => 13,
+        (Precision::Double, true) => 30,
         (Precision::Double, false) => 21,
     };
     (1 << log2) as f64
 }
 
 /// `sin(nπ + r) = (-1)^n sin r`.
-#[inline(always)]
-pub(crate) fn sin<R: Real>(x: R) -> R {
-    let rounder = R::constant(R::ROUNDER);
-    let rounded = x.abs().mul_add(R::constant(FRAC_1_PI), rounder);
-    let odd = rounded.to_bits() << R::SIGN_BIT;
+pub(super) fn sin(x: Real) -> Real {
+    let rounder = x.constant(x.rounder());
+    let rounded = x.abs().mul_add(x.constant(FRAC_1_PI), rounder);
+    let odd = rounded.parity();
     sine_of_remainder(x.abs(), rounded - rounder).flip_sign(odd ^ x.sign())
 }
 
 /// `cos((n - ½)π + r) = (-1)^n sin r`.
-#[inline(always)]
-pub(crate) fn cos<R: Real>(x: R) -> R {
-    let (rounder, half) = (R::constant(R::ROUNDER), R::constant(0.5));
-    let rounded = x.abs().mul_add(R::constant(FRAC_1_PI), half) + rounder;
-    let odd = rounded.to_bits() << R::SIGN_BIT;
+pub(super) fn cos(x: Real) -> Real {
+    let [rounder, half] = [x.rounder(), 0.5].map(|value| x.constant(value));
+    let rounded = x.abs().mul_add(x.constant(FRAC_1_PI), half) + rounder;
+    let odd = rounded.parity();
     sine_of_remainder(x.abs(), rounded - rounder - half).flip_sign(odd)
 }
 
 /// `sin(x - half_turns π)`.
-#[inline(always)]
-fn sine_of_remainder<R: Real>(x: R, half_turns: R) -> R {
-    let r = x.minus_multiple(half_turns, if R::FUSED { &PI_PARTS } else { &SHORT_PI_PARTS });
+fn sine_of_remainder<'a>(x: Real<'a>, half_turns: Real<'a>) -> Real<'a> {
+    let r = x.minus_multiple(half_turns, if x.has_fma() { &PI_PARTS } else { &SHORT_PI_PARTS });
     let square = r * r;
     // Rounding can overshoot a peak, which would make `sqrt(1 - sin²)` NaN.
     (square.polynomial(&SINE) * square).mul_add(r, r).at_most(1.0).at_least(-1.0)

@@ -79,10 +79,6 @@ impl Intervals<'_> {
             Stmt::VectorLoop(vector_loop) => self.within(vector_loop, |bounds| {
                 vector_loop.body.iter().try_for_each(|action| bounds.action(action))
             }),
-            Stmt::Map { out, args, len, .. } => {
-                self.interval(len)?;
-                args.iter().chain([out]).try_for_each(|access| self.offset(&access.offset))
-            }
         })
     }
 

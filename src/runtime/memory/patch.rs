@@ -45,11 +45,6 @@ impl Patch {
         [self.rows, self.values]
     }
 
-    /// The positions and the values, borrowed.
-    pub fn arrays(&self) -> [&Array; 2] {
-        [&self.rows, &self.values]
-    }
-
     /// Swaps these rows with those of `base`, which must be like the array that they were checked
     /// for. So a second swap undoes the first. After an error, neither has changed.
     pub fn swap(&mut self, base: &mut Array) -> Result<()> {

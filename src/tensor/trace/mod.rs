@@ -31,7 +31,7 @@ pub(crate) use mode::Mode;
 pub use mode::{no_grad, retain_graph};
 pub(crate) use outputs::{Outputs, restrided};
 pub(crate) use replay::{
-    Derivative, VmapRule, functionalise, has_pending_derivative, inline, put_in_derivative, replay,
+    Derivative, functionalise, has_pending_derivative, inline, put_in_derivative, replay,
     with_params_in_order, write_back,
 };
 pub use scope::named;

@@ -15,9 +15,6 @@ type Rule = dyn Fn(Sweep, &[usize], Vec<Tensor>) -> Result<Vec<Tensor>> + Send +
 /// The hand-written derivatives of a traced call.
 pub(crate) struct Derivative(pub Box<Rule>);
 
-/// Gives an opaque call's results for a batch, from its operands for that, if it knows how.
-pub(crate) type VmapRule = Box<dyn Fn(&[Tensor]) -> Result<Option<Vec<Tensor>>> + Send + Sync>;
-
 impl Handler for Derivative {}
 
 /// The functional form of the traced `graph`, which is to be applied to `inputs`, if those are known.

@@ -44,8 +44,8 @@ use std::sync::Arc;
 
 pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
-pub(crate) use opaque::BACKWARD;
 pub use opaque::Opaque;
+pub(crate) use opaque::{BACKWARD, by_vmap_rule};
 pub(crate) use registry::bind_symbols;
 pub use registry::{Registry, attribute};
 pub use tools::is_opaque_welcome;

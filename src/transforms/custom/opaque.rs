@@ -9,9 +9,9 @@ use super::backward::needed;
 use super::context::Outline;
 use super::{Attributes, CustomOp, attribute};
 use crate::error::{Result, ensure};
-use crate::runtime::foreign::Foreign;
+use crate::runtime::foreign::{Body, Foreign};
 use crate::runtime::memory::Array;
-use crate::tensor::trace::{self, Mode, Size, VmapRule};
+use crate::tensor::trace::{self, Mode, Size};
 use crate::tensor::{Access, Tensor, deferred, untracked_writes};
 
 /// What an opaque op [declares](CustomOp::opaque): the types of its outputs, the layouts that it
@@ -187,21 +187,26 @@ pub(super) fn handler(
 ) -> Arc<dyn Handler> {
     let is_forward = outline.is_none();
     let name = format!("{}{}", op.name(), if is_forward { "" } else { BACKWARD });
-    let body = OpBody { op: op.clone(), borrows, outline };
-    let mut foreign =
-        Foreign::new(name, move |operands, sizes, types| body.run(operands, sizes, types));
     // Fields cannot be compared, and attributes need not show them all.
     let has_fields = size_of_val(&*op) > 0;
-    foreign.definition = (!has_fields).then(|| identity(&*op).0);
+    let definition = (!has_fields).then(|| identity(&*op).0);
+    let mut foreign = Foreign::new(name, OpBody { op, borrows, outline });
+    foreign.definition = definition;
     foreign.accepts_cuda = attribute(attributes, CUDA).unwrap_or(false);
     if is_forward {
         let pairs: Vec<i64> = attribute(attributes, PATCHES).unwrap_or_default();
         let patch = |&[output, input]: &[i64; 2]| (output as usize, input as usize);
         foreign.patches = pairs.as_chunks().0.iter().map(patch).collect();
-        let vmap: VmapRule = Box::new(move |inputs| trace::as_user(|| op.vmap(inputs)));
-        foreign.vmap = Some(Box::new(vmap));
     }
     Arc::new(foreign)
+}
+
+/// The outputs of the opaque `call` for a batch, if it is the forward of an op with a `vmap` rule.
+pub(crate) fn by_vmap_rule(call: &Call, inputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+    match call.handler::<Foreign>().and_then(Foreign::body) {
+        Some(OpBody { op, outline: None, .. }) => trace::as_user(|| op.vmap(inputs)),
+        _ => Ok(None),
+    }
 }
 
 /// An op's forward, or its backward if there is an `outline`, as code on arrays.
@@ -211,7 +216,7 @@ struct OpBody {
     outline: Option<Outline>,
 }
 
-impl OpBody {
+impl Body for OpBody {
     fn run(&self, operands: &[Array], sizes: &[i64], types: &[Type]) -> Result<Vec<Array>> {
         let tensor = |array: &Array| {
             let is_lent = self.borrows && array.is_row_major();

@@ -12,6 +12,7 @@ use crate::runtime::foreign::Foreign;
 use crate::runtime::memory::{Array, static_dims};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{self, Derivative, Param, Recording};
+use crate::transforms::custom::by_vmap_rule;
 
 pub(super) fn batched(call: &Arc<Call>, operands: &[Item], size: &Size) -> Result<Vec<Item>> {
     match &call.kind {
@@ -23,11 +24,7 @@ pub(super) fn batched(call: &Arc<Call>, operands: &[Item], size: &Size) -> Resul
             let operands = operands.collect::<Result<Vec<_>>>()?;
             let prefixed = |ty: &Type| Type::new(ty.dtype, [size].into_iter().chain(&ty.shape));
             let results: Vec<_> = results.iter().map(prefixed).collect();
-            if let Some(rule) =
-                call.handler::<Foreign>().and_then(|foreign| foreign.vmap.as_deref())
-                && let Some(outputs) =
-                    rule.downcast_ref::<trace::VmapRule>().expect("a rule")(&operands)?
-            {
+            if let Some(outputs) = by_vmap_rule(call, &operands)? {
                 return Ok(Item::all(checked(outputs, &results)?, repeat(true)));
             }
             ensure!(

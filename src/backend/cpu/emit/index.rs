@@ -5,6 +5,7 @@ use cranelift::prelude::types::I64;
 use cranelift::prelude::{InstBuilder, IntCC, MemFlagsData, Value};
 
 use super::Emitter;
+use crate::error::error;
 use crate::lower::loops::{Index, Var};
 
 impl Emitter<'_> {
@@ -22,7 +23,10 @@ impl Emitter<'_> {
     }
 
     pub(super) fn index(&mut self, index: &Index) -> Value {
-        self.has_overflowed |= index.is_undefined();
+        if index.is_undefined() {
+            self.outcome =
+                Err(error!(Shape, "the sizes and steps are so large that an offset overflows"));
+        }
         let mut sum = None;
         for term in index.terms() {
             let factors: Vec<_> = term.factors().iter().map(|atom| self.atom(atom)).collect();

@@ -15,8 +15,9 @@ pub(super) fn binary(b: &mut FunctionBuilder, op: BinaryOp, [x, y]: [Value; 2]) 
             if op == BinaryOp::Rem {
                 return b.ins().srem(x, divisor);
             }
-            let (matmul, quotient) = (b.ins().imul(x, y), b.ins().sdiv(x, divisor));
-            b.ins().select(is_small, matmul, quotient)
+            let product = b.ins().imul(x, y);
+            let quotient = b.ins().sdiv(x, divisor);
+            b.ins().select(is_small, product, quotient)
         }
         BinaryOp::Shl => {
             let is_inside = b.ins().icmp(IntCC::UnsignedLessThanOrEqual, y, last_bit);

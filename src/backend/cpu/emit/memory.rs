@@ -11,8 +11,8 @@ use crate::lower::loops::{Access, Class, Index, Kernel, Memory};
 /// Elements are aligned to their own size only, and never out of bounds.
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
 
-/// The byte offset of each scratch memory, and the total. Each starts on a cache line. Those of
-/// static size come first, so that their offsets fit in addressing modes.
+/// The byte offset of each scratch memory, and the total. Each starts on a cache line. The memories
+/// of static size come first, so that their offsets fit in addressing modes.
 pub(super) fn scratch_layout(kernel: &Kernel) -> (Vec<Index>, Index) {
     let mut order: Vec<_> = kernel.scratch.iter().enumerate().collect();
     order.sort_by_key(|(_, (_, len))| len.as_const().is_none());
@@ -26,17 +26,24 @@ pub(super) fn scratch_layout(kernel: &Kernel) -> (Vec<Index>, Index) {
 
 /// Where the lanes of a pack are in memory.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub dtype: DType,
     pub pointer: Value,
     /// Bytes to add to `pointer`.
     pub displacement: i32,
     /// The bytes from one lane to the next.
-    pub stride: Stride,
+    pub stride: LaneStride,
+}
+
+impl Location {
+    /// The one element at `pointer`.
+    pub fn one(dtype: DType, pointer: Value) -> Location {
+        Location { dtype, pointer, displacement: 0, stride: LaneStride::Static(0) }
+    }
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Stride {
+pub(super) enum LaneStride {
     Static(i32),
     Dynamic(Value),
 }
@@ -70,34 +77,34 @@ impl Emitter<'_> {
         self.pointer(access.memory, &self.byte_offset(access))
     }
 
-    /// The place of one element.
-    pub(super) fn place_of(&mut self, access: &Access) -> Place {
-        let (dtype, pointer) = (self.kernel.dtype(access.memory), self.pointer_to(access));
-        Place { dtype, pointer, displacement: 0, stride: Stride::Static(0) }
+    /// The location of one element.
+    pub(super) fn location_of(&mut self, access: &Access) -> Location {
+        Location::one(self.kernel.dtype(access.memory), self.pointer_to(access))
     }
 
-    pub(super) fn load(&mut self, place: Place) -> Pack {
-        let class = if place.dtype == DType::Bool { Class::I32 } else { Class::of(place.dtype) };
-        let loaded = match self.is_contiguous(place) {
-            true => self.by_halves(class, |this, half| this.load_vector(place, half)),
-            false => self.by_lanes(class, |this, lane| this.load_scalar(place, lane)),
+    pub(super) fn load(&mut self, location: Location) -> Pack {
+        let class =
+            if location.dtype == DType::Bool { Class::I32 } else { Class::of(location.dtype) };
+        let loaded = match self.is_contiguous(location) {
+            true => self.by_halves(class, |this, half| this.load_vector(location, half)),
+            false => self.by_lanes(class, |this, lane| this.load_scalar(location, lane)),
         };
-        if place.dtype != DType::Bool {
+        if location.dtype != DType::Bool {
             return loaded;
         }
         // A stored bool is 0 or 1.
         Pack { class: Class::Bool, ..self.unary(UnaryOp::Neg, loaded) }
     }
 
-    pub(super) fn store(&mut self, place: Place, mut pack: Pack) {
+    pub(super) fn store(&mut self, location: Location, mut pack: Pack) {
         if pack.class == Class::Bool {
             pack = self.unary(UnaryOp::Neg, Pack { class: Class::I32, ..pack });
         }
-        let (Place { pointer, displacement, .. }, bytes) = (place, place.dtype.bytes());
-        if !self.is_contiguous(place) {
+        let (Location { pointer, displacement, .. }, bytes) = (location, location.dtype.bytes());
+        if !self.is_contiguous(location) {
             for lane in 0..if self.is_uniform { 1 } else { LANES } {
                 let (scalar, (pointer, displacement)) =
-                    (self.lane(pack, lane), self.lane_address(place, lane));
+                    (self.lane(pack, lane), self.lane_address(location, lane));
                 let scalar =
                     if bytes < 4 { self.b.ins().ireduce(integer(bytes), scalar) } else { scalar };
                 self.b.ins().store(UNALIGNED, scalar, pointer, displacement);
@@ -115,41 +122,43 @@ impl Emitter<'_> {
         }
     }
 
-    fn is_contiguous(&self, place: Place) -> bool {
+    fn is_contiguous(&self, location: Location) -> bool {
         !self.is_uniform
-            && matches!(place.stride, Stride::Static(bytes) if bytes == place.dtype.bytes() as i32)
+            && matches!(location.stride, LaneStride::Static(bytes) if bytes == location.dtype.bytes() as i32)
     }
 
-    fn lane_address(&mut self, place: Place, lane: usize) -> (Value, i32) {
-        match place.stride {
-            Stride::Static(bytes) => (place.pointer, place.displacement + lane as i32 * bytes),
-            Stride::Dynamic(_) if lane == 0 => (place.pointer, place.displacement),
-            Stride::Dynamic(bytes) => {
+    fn lane_address(&mut self, location: Location, lane: usize) -> (Value, i32) {
+        match location.stride {
+            LaneStride::Static(bytes) => {
+                (location.pointer, location.displacement + lane as i32 * bytes)
+            }
+            LaneStride::Dynamic(_) if lane == 0 => (location.pointer, location.displacement),
+            LaneStride::Dynamic(bytes) => {
                 let distance = self.scale(bytes, lane as i64);
-                (self.b.ins().iadd(place.pointer, distance), place.displacement)
+                (self.b.ins().iadd(location.pointer, distance), location.displacement)
             }
         }
     }
 
-    fn load_scalar(&mut self, place: Place, lane: usize) -> Value {
+    fn load_scalar(&mut self, location: Location, lane: usize) -> Value {
         let ((pointer, displacement), bytes) =
-            (self.lane_address(place, lane), place.dtype.bytes());
+            (self.lane_address(location, lane), location.dtype.bytes());
         let ty = if bytes < 4 {
             integer(bytes)
         } else {
-            vector_type(Class::of(place.dtype)).lane_type()
+            vector_type(Class::of(location.dtype)).lane_type()
         };
         let scalar = self.b.ins().load(ty, UNALIGNED, pointer, displacement);
         match bytes {
             4.. => scalar,
-            _ if is_signed(place.dtype) => self.b.ins().sextend(I32, scalar),
+            _ if is_signed(location.dtype) => self.b.ins().sextend(I32, scalar),
             _ => self.b.ins().uextend(I32, scalar),
         }
     }
 
     fn load_vector(
         &mut self,
-        Place { dtype, pointer, displacement, .. }: Place,
+        Location { dtype, pointer, displacement, .. }: Location,
         half: usize,
     ) -> Value {
         match dtype.bytes() {

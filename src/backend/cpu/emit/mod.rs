@@ -1,9 +1,10 @@
 //! From the loop IR to Cranelift IR.
 //!
-//! Indices are scalars. Elements are always vectors of four lanes: see `vector`. `vector_loop` turns an
-//! innermost loop into unrolled vector loops and a tail, and `memory` moves elements in and out.
-//! Where the processor has wider vectors, `wide` calls a routine in place of most such loops.
+//! Indices are scalars. Elements are always vectors of four lanes: see `vector`. `vector_loop` unrolls
+//! an innermost loop and gives it a tail, and `memory` moves elements in and out. Where the processor
+//! has wider vectors, `wide` calls an assembled routine in place of most innermost loops.
 
+mod call;
 mod index;
 mod integer;
 mod memory;
@@ -11,41 +12,40 @@ mod vector;
 mod vector_loop;
 mod wide;
 
+use std::collections::HashMap;
 use std::mem::offset_of;
 
 use cranegrad_ir::poly::Atom;
 use cranelift::codegen::ir::{BlockArg, FuncRef, Function, StackSlot};
-use cranelift::codegen::isa::{CallConv, TargetFrontendConfig};
+use cranelift::codegen::isa::CallConv;
 use cranelift::prelude::types::I64;
 use cranelift::prelude::{AbiParam, Block, FunctionBuilder, FunctionBuilderContext, InstBuilder};
 use cranelift::prelude::{IntCC, MemFlagsData, Signature, Value};
 
-use super::code::Fault;
-use super::routines::routine;
-use super::stream;
-use super::wide::Width;
-use crate::error::{Result, ensure};
-use crate::lower::loops::{Class, Index, Kernel, Loop, Stmt, Var};
-use crate::lower::math::{self, Precision};
+use super::code::IndexFault;
+use super::machine::Machine;
+use super::stream::StreamPolicy;
+use crate::error::Result;
+use crate::lower::loops::{Index, Kernel, Loop, Stmt, Var};
 use crate::lower::thresholds::Thresholds;
 use vector::Pack;
 
-/// What a kernel's function needs.
-pub(super) struct Needs {
+/// What a kernel's function needs before it can run.
+pub(super) struct Emitted {
     pub scratch_bytes: Index,
-    /// The code of each function that it calls and that has no name yet.
+    /// The code of each wide routine that the function calls. None has a name yet.
     pub routines: Vec<(FuncRef, Vec<u8>)>,
 }
 
-/// Writes `kernel` into the empty `function`, which then is a `code::Entry`.
+/// Writes `kernel` into the empty `function`, which then is a `code::KernelFn`.
 pub(super) fn kernel(
     kernel: &Kernel,
-    width: Option<Width>,
+    machine: &Machine,
     thresholds: &Thresholds,
     function: &mut Function,
     context: &mut FunctionBuilderContext,
-    config: TargetFrontendConfig,
-) -> Result<Needs> {
+) -> Result<Emitted> {
+    let config = machine.isa.frontend_config();
     function.signature = signature(6, config.default_call_conv);
     let mut b = FunctionBuilder::new(function, context);
     let entry = b.create_block();
@@ -65,21 +65,26 @@ pub(super) fn kernel(
         atoms: vec![(Atom::Var(Var::Task), task)],
         regs: Vec::new(),
         is_uniform: true,
-        has_overflowed: false,
+        outcome: Ok(()),
         fault_block: None,
-        width,
-        streaming: stream::Policy::new(kernel, width, thresholds),
+        wide_masks: HashMap::new(),
+        machine,
+        streaming: StreamPolicy::new(kernel, machine.width, thresholds),
         streams,
         frame: None,
         routines: Vec::new(),
     };
     emitter.block(&kernel.body);
 
-    let Emitter { mut b, fault_block, routines, has_overflowed, .. } = emitter;
+    let Emitter { mut b, fault_block, routines, outcome, .. } = emitter;
     b.ins().return_(&[]);
     if let Some(block) = fault_block {
         b.switch_to_block(block);
-        let fields = [offset_of!(Fault, site), offset_of!(Fault, index), offset_of!(Fault, bound)];
+        let fields = [
+            offset_of!(IndexFault, site),
+            offset_of!(IndexFault, index),
+            offset_of!(IndexFault, bound),
+        ];
         for (offset, value) in fields.into_iter().zip(b.block_params(block).to_vec()) {
             b.ins().store(MemFlagsData::trusted(), value, fault, offset as i32);
         }
@@ -87,8 +92,7 @@ pub(super) fn kernel(
     }
     b.seal_all_blocks();
     b.finalize(config);
-    ensure!(!has_overflowed, Shape, "the sizes and steps are so large that an offset overflows");
-    Ok(Needs { scratch_bytes, routines })
+    outcome.map(|()| Emitted { scratch_bytes, routines })
 }
 
 /// A C function of `words` pointers or integers, with no result.
@@ -110,12 +114,14 @@ struct Emitter<'a> {
     regs: Vec<Option<Pack>>,
     /// Whether the code being emitted does one iteration, with the same element in every lane.
     is_uniform: bool,
-    /// Whether an index was undefined, so that the code must not run.
-    has_overflowed: bool,
+    /// An error here means that the code must not run.
+    outcome: Result<()>,
     fault_block: Option<Block>,
-    /// The rest is for wide routines.
-    width: Option<Width>,
-    streaming: stream::Policy,
+    /// For the result of each comparison of 64-bit lanes, its two halves before they were narrowed.
+    wide_masks: HashMap<Value, [Value; 2]>,
+    machine: &'a Machine,
+    /// The fields from here on are for wide routines.
+    streaming: StreamPolicy,
     streams: Value,
     frame: Option<StackSlot>,
     routines: Vec<(FuncRef, Vec<u8>)>,
@@ -127,13 +133,6 @@ impl Emitter<'_> {
             self.scoped(|this| match stmt {
                 Stmt::Loop(outer) => this.outer_loop(outer),
                 Stmt::VectorLoop(vector_loop) => this.vector_loop(vector_loop),
-                Stmt::Map { function, out, args, len } => {
-                    let class = Class::of(this.kernel.dtype(out.memory));
-                    let runs =
-                        [out, &args[0], &args[args.len() - 1]].map(|run| this.pointer_to(run));
-                    let len = this.index(len);
-                    this.call(*function, class, runs, len);
-                }
             });
         }
     }
@@ -154,8 +153,8 @@ impl Emitter<'_> {
         });
     }
 
-    /// Runs `body` at `start`, `start + step` and so on, while a whole step fits before `end`. It
-    /// maps the carried values to their next ones. Gives where it stopped, and their last ones.
+    /// Runs `body` at `start`, `start + step` and so on, while a whole step fits before `end`. `body`
+    /// maps the carried values to their next ones. Gives the position reached, and the last values.
     fn repeat(
         &mut self,
         start: Value,
@@ -204,13 +203,5 @@ impl Emitter<'_> {
         let in_range = self.b.ins().icmp(IntCC::UnsignedLessThan, index, bound);
         self.b.ins().brif(in_range, next, &[], fault, &report.map(BlockArg::Value));
         self.b.switch_to_block(next);
-    }
-
-    /// Calls the wide routine for `function` with its result's and its two arguments' addresses.
-    fn call(&mut self, function: math::Function, class: Class, runs: [Value; 3], len: Value) {
-        let precision = if class == Class::F32 { Precision::Single } else { Precision::Double };
-        let address = self.b.ins().iconst(I64, routine(function, precision) as usize as i64);
-        let signature = self.b.import_signature(signature(4, self.b.func.signature.call_conv));
-        self.b.ins().call_indirect(signature, address, &[runs[0], runs[1], runs[2], len]);
     }
 }

@@ -1,6 +1,6 @@
 //! Arithmetic on elements, four lanes at a time.
 //!
-//! There is no scalar arithmetic. Code for a single iteration holds its element in every lane, so
+//! There is no scalar arithmetic. CompiledKernels for a single iteration holds its element in every lane, so
 //! the body of a loop and its tail are the same instructions, and give the same bits.
 
 use cranegrad_ir::{BinaryOp, CompareOp, UnaryOp};
@@ -41,7 +41,7 @@ impl Emitter<'_> {
         self.regs[reg.index()].expect("registers are set before use")
     }
 
-    /// The pack whose halves `half` gives. It is asked for the second only if that differs.
+    /// The pack whose halves `half` gives. `half` is asked for the second only if that differs.
     pub(super) fn by_halves(
         &mut self,
         class: Class,
@@ -154,16 +154,21 @@ impl Emitter<'_> {
                 Class::I32 | Class::I64 => ins.icmp(int, x, y),
             }
         });
-        Pack::of(
-            Class::Bool,
-            if a.class.is_wide() { self.low_words(masks) } else { masks.halves[0] },
-        )
+        if !a.class.is_wide() {
+            return Pack::of(Class::Bool, masks.halves[0]);
+        }
+        let narrowed = self.low_words(masks);
+        self.wide_masks.insert(narrowed, masks.halves);
+        Pack::of(Class::Bool, narrowed)
     }
 
     pub(super) fn select(&mut self, [condition, a, b]: [Pack; 3]) -> Pack {
         self.by_halves(a.class, |this, half| {
-            let mask =
-                if a.class.is_wide() { this.widen(condition, half) } else { condition.halves[0] };
+            let mask = match this.wide_masks.get(&condition.halves[0]) {
+                _ if !a.class.is_wide() => condition.halves[0],
+                Some(masks) => masks[half],
+                None => this.widen(condition, half),
+            };
             let mask = reinterpret(&mut this.b, mask, vector_type(a.class));
             this.b.ins().bitselect(mask, a.halves[half], b.halves[half])
         })
@@ -215,17 +220,14 @@ impl Emitter<'_> {
     /// Combines the four lanes of `x`, into every lane.
     pub(super) fn fold_lanes(&mut self, op: BinaryOp, x: Pack) -> Pack {
         let (class, ty) = (x.class, vector_type(x.class));
-        let mut folded = Pack::of(class, x.halves[0]);
-        let mut fold = |this: &mut Self, other: &dyn Fn(&mut Self, Pack) -> Value| {
-            let other = Pack::of(class, other(this, folded));
-            folded = this.binary(op, folded, other);
+        let other = if class.is_wide() {
+            x.halves[1]
+        } else {
+            self.shuffle_words(x.halves, [1, 0, 3, 2], ty)
         };
-        match class.is_wide() {
-            true => fold(self, &|_, _| x.halves[1]),
-            false => fold(self, &|this, x| this.shuffle_words(x.halves, [1, 0, 3, 2], ty)),
-        }
-        fold(self, &|this, x| this.shuffle_words(x.halves, [2, 3, 0, 1], ty));
-        folded
+        let pairs = self.binary(op, Pack::of(class, x.halves[0]), Pack::of(class, other));
+        let other = self.shuffle_words(pairs.halves, [2, 3, 0, 1], ty);
+        self.binary(op, pairs, Pack::of(class, other))
     }
 
     /// One half of the 32-bit lanes of `x`, sign-extended.

@@ -7,33 +7,32 @@
 use std::collections::HashMap;
 
 use cranegrad_ir::{BinaryOp, ReduceOp};
-use cranelift::prelude::types::I64;
-use cranelift::prelude::{InstBuilder, IntCC, StackSlotData, StackSlotKind, Value};
+use cranelift::prelude::{InstBuilder, IntCC, Value};
 
 use super::Emitter;
-use super::memory::{Place, Stride};
+use super::memory::{LaneStride, Location};
 use super::vector::{LANES, Pack, reinterpret, vector_type};
-use crate::backend::cpu::wide;
+use crate::backend::cpu::tile::has_running_sum;
+use crate::backend::cpu::{maths, wide};
 use crate::lower::loops::{
     Access, Action, Class, Def, Expr, Index, IndexExt, Memory, Reg, Store, VectorLoop,
 };
-use crate::lower::math::Function;
 
 /// Strides and displacements up to this go into instructions, with room to add a few vectors' worth.
 const MAX_IMMEDIATE: i64 = 1 << 24;
 
 /// An action that is done in each iteration, with all that could be prepared for it.
-enum Step<'a> {
-    /// For a load or a store that moves evenly, its place in iteration 0.
-    Act(&'a Action, Option<Place>),
+enum LoopStep<'a> {
+    /// For a load or a store that moves evenly, its location in iteration 0.
+    Act(&'a Action, Option<Location>),
     /// Combines a register into the carried value with this number.
     Carry { number: usize, op: BinaryOp, operand: Reg, result: Option<Reg> },
 }
 
 /// A vector loop's body, once what does not vary has been emitted.
-struct Prepared<'a> {
+struct HoistedLoop<'a> {
     vector_loop: &'a VectorLoop,
-    steps: Vec<Step<'a>>,
+    steps: Vec<LoopStep<'a>>,
     /// For each carried value: how it is combined, its identity, and the store that it ends in.
     carried: Vec<(BinaryOp, Pack, Option<&'a Store>)>,
     is_vectorisable: bool,
@@ -53,27 +52,31 @@ impl Emitter<'_> {
             }
         };
         self.b.switch_to_block(enter);
-        match self
-            .width
-            .filter(|_| wide::takes(self.kernel, vector_loop) && !vector_loop.has_calls())
-        {
-            Some(width) => self.wide_vector_loop(vector_loop, width, [start, end]),
-            None => self.narrow_vector_loop(vector_loop, [start, end]),
+        match self.machine.width {
+            _ if vector_loop.has_calls() && !has_running_sum(vector_loop) => {
+                self.lone_call(vector_loop, end)
+            }
+            Some(width) if wide::takes(self.kernel, vector_loop) => {
+                self.wide_vector_loop(vector_loop, width, [start, end])
+            }
+            _ => self.narrow_vector_loop(vector_loop, [start, end]),
         }
         self.b.ins().jump(exit, &[]);
         self.b.switch_to_block(exit);
     }
 
     fn narrow_vector_loop(&mut self, vector_loop: &VectorLoop, [start, end]: [Value; 2]) {
-        let (body, count) = (self.prepare(vector_loop), vector_loop.count());
+        let body = self.prepare(vector_loop);
+        let count = vector_loop.count();
         let mut totals: Vec<_> = body.carried.iter().map(|(_, identity, _)| *identity).collect();
         let (mut position, mut left, mut has_lanes) = (start, count, false);
         for width in body.widths(count) {
             let trips = left.map(|left| left / width);
             left = left.map(|left| left % width);
             if trips != Some(0) {
-                totals =
-                    if width == 1 && has_lanes { self.fold_totals(&body, totals) } else { totals };
+                if width == 1 && has_lanes {
+                    totals = self.fold_totals(&body, totals);
+                }
                 (position, totals) =
                     self.run(&body, [position, end], width, trips == Some(1), totals);
                 has_lanes = width > 1;
@@ -82,17 +85,21 @@ impl Emitter<'_> {
         totals = if has_lanes { self.fold_totals(&body, totals) } else { totals };
         for ((_, _, store), total) in body.carried.iter().zip(totals) {
             if let Some(store) = store {
-                let place = self.place_of(&store.access);
-                self.combine(place, store.combine, total);
+                let location = self.location_of(&store.access);
+                self.combine(location, store.combine, total);
             }
         }
     }
 
     /// Emits what does not vary.
-    fn prepare<'a>(&mut self, vector_loop: &'a VectorLoop) -> Prepared<'a> {
+    fn prepare<'a>(&mut self, vector_loop: &'a VectorLoop) -> HoistedLoop<'a> {
         let varying = vector_loop.varying();
-        let mut body =
-            Prepared { vector_loop, steps: Vec::new(), carried: Vec::new(), is_vectorisable: true };
+        let mut body = HoistedLoop {
+            vector_loop,
+            steps: Vec::new(),
+            carried: Vec::new(),
+            is_vectorisable: true,
+        };
         let mut bases = HashMap::new();
         for action in &vector_loop.body {
             let mut carry = |this: &mut Self, op: ReduceOp, class: Class, store| {
@@ -110,23 +117,23 @@ impl Emitter<'_> {
                 Action::Let(reg, Def { class, expr: Expr::Running(operand) }) => {
                     let (number, op) = carry(self, ReduceOp::Sum, *class, None);
                     body.is_vectorisable = false;
-                    Step::Carry { number, op, operand: *operand, result: Some(*reg) }
+                    LoopStep::Carry { number, op, operand: *operand, result: Some(*reg) }
                 }
                 Action::Store(store @ Store { access, value, combine: Some(op) })
                     if !varying.index(&access.offset) =>
                 {
                     let class = Class::of(self.kernel.dtype(access.memory));
                     let (number, op) = carry(self, *op, class, Some(store));
-                    Step::Carry { number, op, operand: *value, result: None }
+                    LoopStep::Carry { number, op, operand: *value, result: None }
                 }
                 Action::Let(_, Def { expr: Expr::Load(access), .. })
                 | Action::Store(Store { access, .. }) => {
                     let stride = varying.stride(&access.offset);
                     body.is_vectorisable &= stride.is_some();
-                    Step::Act(
+                    LoopStep::Act(
                         action,
                         stride.map(|stride| {
-                            self.first_place(access, vector_loop, stride, &mut bases)
+                            self.first_location(access, vector_loop, stride, &mut bases)
                         }),
                     )
                 }
@@ -135,7 +142,7 @@ impl Emitter<'_> {
                         Expr::Index(index) => varying.stride(index).is_some(),
                         _ => !matches!(expr, Expr::Checked { .. } | Expr::Call(..)),
                     };
-                    Step::Act(action, None)
+                    LoopStep::Act(action, None)
                 }
             };
             body.steps.push(step);
@@ -143,14 +150,14 @@ impl Emitter<'_> {
         body
     }
 
-    /// The place of `access` in iteration 0. Accesses that differ by a constant share a pointer.
-    fn first_place(
+    /// The location of `access` in iteration 0. Accesses that differ by a constant share a pointer.
+    fn first_location(
         &mut self,
         access: &Access,
         vector_loop: &VectorLoop,
         stride: Index,
         bases: &mut HashMap<(Memory, Index), Value>,
-    ) -> Place {
+    ) -> Location {
         let dtype = self.kernel.dtype(access.memory);
         let immediate = |value: i64| (value.abs() <= MAX_IMMEDIATE).then_some(value as i32);
         let offset = self.byte_offset(access).replace(vector_loop.var, &0.into());
@@ -162,16 +169,16 @@ impl Emitter<'_> {
 
         let stride = stride * dtype.bytes() as i64;
         let stride = match stride.as_const().and_then(immediate) {
-            Some(bytes) => Stride::Static(bytes),
-            None => Stride::Dynamic(self.index(&stride)),
+            Some(bytes) => LaneStride::Static(bytes),
+            None => LaneStride::Dynamic(self.index(&stride)),
         };
-        Place { dtype, pointer, displacement, stride }
+        Location { dtype, pointer, displacement, stride }
     }
 
     /// Does `width` iterations at a time, from `start` while they fit before `end`.
     fn run(
         &mut self,
-        body: &Prepared,
+        body: &HoistedLoop,
         [start, end]: [Value; 2],
         width: i64,
         is_once: bool,
@@ -184,8 +191,14 @@ impl Emitter<'_> {
         let mut totals: Vec<Vec<Pack>> = std::iter::once(totals).chain(identities).collect();
         self.is_uniform = width == 1;
         let iterate = |this: &mut Self, position: Value, totals: &mut [Vec<Pack>]| {
-            for (vector, totals) in totals.iter_mut().enumerate() {
-                this.scoped(|this| this.iteration(body, position, (vector * LANES) as i32, totals));
+            let mut regs = vec![this.regs.clone(); vectors];
+            for steps in body.steps.chunks(if body.is_interleaved() { 1 } else { usize::MAX }) {
+                for (vector, totals) in totals.iter_mut().enumerate() {
+                    std::mem::swap(&mut this.regs, &mut regs[vector]);
+                    let ahead = (vector * LANES) as i32;
+                    this.scoped(|this| this.iteration(body, steps, position, ahead, totals));
+                    std::mem::swap(&mut this.regs, &mut regs[vector]);
+                }
             }
         };
 
@@ -211,7 +224,7 @@ impl Emitter<'_> {
         (next, totals)
     }
 
-    fn fold_totals(&mut self, body: &Prepared, totals: Vec<Pack>) -> Vec<Pack> {
+    fn fold_totals(&mut self, body: &HoistedLoop, totals: Vec<Pack>) -> Vec<Pack> {
         totals
             .into_iter()
             .zip(&body.carried)
@@ -219,18 +232,27 @@ impl Emitter<'_> {
             .collect()
     }
 
-    /// The body, for one vector or one element, `ahead` iterations after `position`.
-    fn iteration(&mut self, body: &Prepared, position: Value, ahead: i32, totals: &mut [Pack]) {
+    /// Emits `steps` for one vector or one element, `ahead` iterations after `position`.
+    fn iteration(
+        &mut self,
+        body: &HoistedLoop,
+        steps: &[LoopStep],
+        position: Value,
+        ahead: i32,
+        totals: &mut [Pack],
+    ) {
         let own_position = self.b.ins().iadd_imm_s(position, i64::from(ahead));
         self.bind(body.vector_loop.var, own_position);
-        for step in &body.steps {
+        for step in steps {
             match *step {
-                Step::Carry { number, op, operand, result } => {
+                LoopStep::Carry { number, op, operand, result } => {
                     totals[number] = self.binary(op, totals[number], self.reg(operand));
-                    result.inspect(|reg| self.regs[reg.index()] = Some(totals[number]));
+                    if let Some(reg) = result {
+                        self.regs[reg.index()] = Some(totals[number]);
+                    }
                 }
-                Step::Act(action, first) => {
-                    let place = first.map(|first| self.advance(first, position, ahead));
+                LoopStep::Act(action, first) => {
+                    let location = first.map(|first| self.advance(first, position, ahead));
                     match action {
                         Action::Let(reg, Def { expr: Expr::Index(index), .. })
                             if !self.is_uniform =>
@@ -238,12 +260,12 @@ impl Emitter<'_> {
                             self.regs[reg.index()] = Some(self.ramp(index, body.vector_loop));
                         }
                         Action::Let(reg, def) => {
-                            self.regs[reg.index()] = Some(self.define(def, place))
+                            self.regs[reg.index()] = Some(self.define(def, location))
                         }
                         Action::Prefetch(_) => {}
                         Action::Store(Store { access, value, combine }) => {
-                            let place = place.unwrap_or_else(|| self.place_of(access));
-                            self.combine(place, *combine, self.reg(*value));
+                            let location = location.unwrap_or_else(|| self.location_of(access));
+                            self.combine(location, *combine, self.reg(*value));
                         }
                     }
                 }
@@ -251,16 +273,16 @@ impl Emitter<'_> {
         }
     }
 
-    fn advance(&mut self, first: Place, position: Value, ahead: i32) -> Place {
+    fn advance(&mut self, first: Location, position: Value, ahead: i32) -> Location {
         let (distance, displacement) = match first.stride {
-            Stride::Static(bytes) => (self.scale(position, bytes.into()), ahead * bytes),
-            Stride::Dynamic(bytes) => {
+            LaneStride::Static(bytes) => (self.scale(position, bytes.into()), ahead * bytes),
+            LaneStride::Dynamic(bytes) => {
                 let position = self.b.ins().iadd_imm_s(position, i64::from(ahead));
                 (self.b.ins().imul(position, bytes), 0)
             }
         };
         let pointer = self.b.ins().iadd(first.pointer, distance);
-        Place { pointer, displacement: first.displacement + displacement, ..first }
+        Location { pointer, displacement: first.displacement + displacement, ..first }
     }
 
     /// The values of an `index` that moves evenly, in four iterations.
@@ -271,22 +293,26 @@ impl Emitter<'_> {
         self.by_lanes(Class::I64, |this, lane| this.index(&at_lane(lane)))
     }
 
-    pub(super) fn combine(&mut self, place: Place, op: Option<ReduceOp>, mut value: Pack) {
+    pub(super) fn combine(&mut self, location: Location, op: Option<ReduceOp>, mut value: Pack) {
         if let Some(op) = op {
-            let old = self.load(place);
+            let old = self.load(location);
             value = self.binary(op.combiner(), old, value);
         }
-        self.store(place, value);
+        self.store(location, value);
     }
 
-    /// The value of `def`. `place` is where a load's elements are, if that was prepared.
-    pub(super) fn define(&mut self, &Def { class, ref expr }: &Def, place: Option<Place>) -> Pack {
+    /// The value of `def`. `location` is where a load's elements are, if that was prepared.
+    pub(super) fn define(
+        &mut self,
+        &Def { class, ref expr }: &Def,
+        location: Option<Location>,
+    ) -> Pack {
         match *expr {
             Expr::Const(bits) => self.constant(class, bits),
             Expr::Index(ref index) => self.by_lanes(class, |this, _| this.index(index)),
             Expr::Load(ref access) => {
-                let place = place.unwrap_or_else(|| self.place_of(access));
-                self.load(place)
+                let location = location.unwrap_or_else(|| self.location_of(access));
+                self.load(location)
             }
             Expr::Checked { index, ref bound, site } => {
                 let (value, bound) = (self.lane(self.reg(index), 0), self.index(bound));
@@ -297,7 +323,7 @@ impl Emitter<'_> {
             Expr::Binary(op, [a, b]) => self.binary(op, self.reg(a), self.reg(b)),
             Expr::Compare(op, [a, b]) => self.compare(op, self.reg(a), self.reg(b)),
             Expr::Call(function, ref args) => {
-                self.call_once(function, args.iter().map(|&x| self.reg(x)).collect())
+                self.call(function, [args[0], args[args.len() - 1]].map(|x| self.reg(x)))
             }
             Expr::MulAdd(operands) => self.mul_add(operands.map(|x| self.reg(x))),
             Expr::Select(operands) => self.select(operands.map(|x| self.reg(x))),
@@ -311,28 +337,16 @@ impl Emitter<'_> {
             Expr::Decode(..) | Expr::Encode(..) => unreachable!("the CPU converts in software"),
         }
     }
-
-    /// Calls `function` on one element, by way of the stack.
-    fn call_once(&mut self, function: Function, args: Vec<Pack>) -> Pack {
-        let class = args[0].class;
-        let slot =
-            self.b.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 24, 3));
-        let cells = [0, 8, 16].map(|offset| self.b.ins().stack_addr(I64, slot, offset));
-        let place = |pointer| Place {
-            dtype: class.dtype(),
-            pointer,
-            displacement: 0,
-            stride: Stride::Static(0),
-        };
-        args.into_iter().zip(&cells[1..]).for_each(|(arg, &cell)| self.store(place(cell), arg));
-        let one = self.b.ins().iconst(I64, 1);
-        self.call(function, class, cells, one);
-        self.load(place(cells[0]))
-    }
 }
 
-impl Prepared<'_> {
-    /// How many iterations each of the vector loop's loops does at a time.
+impl HoistedLoop<'_> {
+    /// Whether the vectors of an unrolled iteration take turns, step by step. A formula is one long chain
+    /// of dependent instructions, so this overlaps its latencies.
+    fn is_interleaved(&self) -> bool {
+        self.vector_loop.var == maths::ELEMENT
+    }
+
+    /// How many iterations each of the up to three loops does at a time.
     fn widths(&self, count: Option<i64>) -> Vec<i64> {
         let is_float_sum = |(op, identity, _): &(BinaryOp, Pack, _)| {
             *op == BinaryOp::Add && identity.class.dtype().is_float()
@@ -341,6 +355,7 @@ impl Prepared<'_> {
             // A sum is grouped alike whatever is fused with it, and whether or not its length is static.
             _ if self.carried.iter().any(is_float_sum) => 4,
             _ if count.is_some_and(|count| count < 32) => 1,
+            _ if self.is_interleaved() => 4,
             ..=8 => 4,
             9..=24 => 2,
             _ => 1,

@@ -29,7 +29,8 @@ impl Emitter<'_> {
             let is_long =
                 self.b.ins().icmp_imm_s(IntCC::SignedGreaterThanOrEqual, count, min_count);
             let streams = self.b.ins().icmp_imm_s(IntCC::NotEqual, self.streams, 0);
-            let (streams, streaming) = (self.b.ins().band(is_long, streams), self.b.create_block());
+            let streams = self.b.ins().band(is_long, streams);
+            let streaming = self.b.create_block();
             self.b.ins().brif(streams, streaming, &[], cached, &[]);
             self.b.switch_to_block(streaming);
             self.scoped(|this| {
@@ -58,9 +59,9 @@ impl Emitter<'_> {
         vector_loop: &VectorLoop,
         routine: Routine,
         width: Width,
-        bounds: [Value; 3],
+        [origin, start, end]: [Value; 3],
     ) {
-        let ([origin, start, end], frame) = (bounds, self.frame(routine.frame_bytes));
+        let frame = self.frame(routine.frame_bytes);
         self.bind(vector_loop.var, origin);
         let [first, count] = [start, end].map(|bound| self.b.ins().isub(bound, origin));
         let (lanes, alignment) = (width.lanes() as i64, routine.alignment as i64);
@@ -98,12 +99,12 @@ impl Emitter<'_> {
             let total = self.by_lanes(class, |this, _| {
                 this.b.ins().load(ty, MemFlagsData::trusted(), frame, 8 * number)
             });
-            let place = self.place_of(&store.access);
-            self.combine(place, store.combine, total);
+            let location = self.location_of(&store.access);
+            self.combine(location, store.combine, total);
         }
     }
 
-    /// At least `bytes` of the stack, from the start of a cache line. All routines share them.
+    /// At least `bytes` of the stack, from the start of a cache line. All routines share this frame.
     fn frame(&mut self, bytes: usize) -> Value {
         let empty = StackSlotData::new(StackSlotKind::ExplicitSlot, 0, 4);
         let slot = *self.frame.get_or_insert_with(|| self.b.create_sized_stack_slot(empty));

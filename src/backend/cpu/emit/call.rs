@@ -1,0 +1,83 @@
+//! The calls of maths functions that tiling leaves: those on one element, and those alone in a loop.
+
+use cranelift::prelude::types::I64;
+use cranelift::prelude::{InstBuilder, StackSlotData, StackSlotKind, Value};
+
+use super::memory::Location;
+use super::vector::Pack;
+use super::{Emitter, signature};
+use crate::backend::cpu::maths::{SharedFunction, needs_library};
+use crate::lower::loops::{Access, Action, Class, Def, Expr, IndexExt, VectorLoop};
+use crate::lower::math::{self, Function};
+
+impl Emitter<'_> {
+    /// Computes `function` of one element.
+    pub(super) fn call(&mut self, function: Function, args: [Pack; 2]) -> Pack {
+        let class = args[0].class;
+        if needs_library(function, class) {
+            let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 24, 3);
+            let slot = self.b.create_sized_stack_slot(slot);
+            let pointers = [0, 8, 16].map(|offset| self.b.ins().stack_addr(I64, slot, offset));
+            let [out, x, y] = pointers.map(|pointer| Location::one(class.dtype(), pointer));
+            self.store(x, args[0]);
+            self.store(y, args[1]);
+            let one = self.b.ins().iconst(I64, 1);
+            self.call_shared(function, class, pointers, one);
+            return self.load(out);
+        }
+        let formula = math::formula(function, class, self.machine.isa.has_native_fma());
+        let outer = std::mem::replace(&mut self.regs, args.map(Some).into());
+        for def in formula.expect("it has a formula").defs().skip(args.len()) {
+            let value = self.define(def, None);
+            self.regs.push(Some(value));
+        }
+        std::mem::replace(&mut self.regs, outer).pop().flatten().expect("the result comes last")
+    }
+
+    /// Emits a loop that fission made for a call. The loop starts at 0, loads consecutive arguments, and
+    /// stores the results to a slot.
+    pub(super) fn lone_call(&mut self, vector_loop: &VectorLoop, len: Value) {
+        let [
+            ..,
+            Action::Let(_, Def { class, expr: Expr::Call(function, args) }),
+            Action::Store(store),
+        ] = &vector_loop.body[..]
+        else {
+            return; // Nothing reads the results.
+        };
+        let [x, y] = [args[0], args[args.len() - 1]].map(|arg| {
+            match vector_loop.defs().find(|&(reg, _)| reg == arg) {
+                Some((_, Def { expr: Expr::Load(access), .. })) => access,
+                _ => unreachable!("each argument is loaded"),
+            }
+        });
+        let pointers = [&store.access, x, y].map(|own| {
+            self.pointer_to(&Access {
+                offset: own.offset.replace(vector_loop.var, &0.into()),
+                ..*own
+            })
+        });
+        self.call_shared(*function, *class, pointers, len);
+    }
+
+    /// `pointers` are to `len` results, first arguments and second arguments.
+    fn call_shared(
+        &mut self,
+        function: Function,
+        class: Class,
+        [out, x, y]: [Value; 3],
+        len: Value,
+    ) {
+        let shared = match SharedFunction::get(function, class, self.machine) {
+            Ok(shared) => shared,
+            Err(error) => {
+                self.outcome = Err(error);
+                return;
+            }
+        };
+        let [apply, shared] = [shared.apply as usize, std::ptr::from_ref(shared) as usize]
+            .map(|address| self.b.ins().iconst(I64, address as i64));
+        let signature = self.b.import_signature(signature(5, self.b.func.signature.call_conv));
+        self.b.ins().call_indirect(signature, apply, &[shared, out, x, y, len]);
+    }
+}

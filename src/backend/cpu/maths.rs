@@ -1,0 +1,131 @@
+//! Maths functions over consecutive elements, for the loops that cannot hold their formulas.
+//!
+//! Each formula is compiled once, as a kernel that all programs share. Compiling a copy for each call
+//! made the first run of a chain of 32 sines take 1.4 times as long with AVX2, and 6 times without.
+
+use std::ptr::null_mut;
+use std::slice::from_raw_parts;
+use std::sync::OnceLock;
+
+use cranegrad_ir::Symbol;
+
+use super::code::CompiledKernels;
+use super::machine::Machine;
+use crate::error::{Error, Result};
+use crate::lower::loops::{
+    Access, Action, Class, Def, Expr, Index, Kernel, Memory, Reg, Stmt, Store, Var, VectorLoop,
+};
+use crate::lower::math::{self, Function, Precision};
+use crate::lower::thresholds::Thresholds;
+
+/// The variable of a shared kernel's loop.
+pub(super) const ELEMENT: Var = Var::Loop(u32::MAX - 1);
+
+/// One function in one precision.
+pub(super) struct SharedFunction {
+    function: Function,
+    /// The formula's kernel. `Rem`, and `Pow` of `F64`, come from a library and have none.
+    code: Option<CompiledKernels>,
+    trig_limit: f64,
+    /// Sets `out[i]` to the function of `x[i]` and `y[i]`. `out` must overlap neither.
+    pub apply: unsafe extern "C" fn(&Self, out: *mut u8, x: *mut u8, y: *mut u8, len: usize),
+}
+
+/// Whether the CPU leaves `function` to a library, for some arguments or for all.
+pub(super) fn needs_library(function: Function, class: Class) -> bool {
+    use Function::{Cos, Pow, Rem, Sin};
+    matches!((function, class), (Sin | Cos | Rem, _) | (Pow, Class::F64))
+}
+
+impl SharedFunction {
+    /// `machine` must be the same at each call.
+    pub fn get(function: Function, class: Class, machine: &Machine) -> Result<&'static Self> {
+        const COUNT: usize = Function::Rem as usize + 1;
+        static ALL: [[OnceLock<Result<SharedFunction>>; COUNT]; 2] =
+            [const { [const { OnceLock::new() }; COUNT] }; 2];
+        let cell = &ALL[usize::from(class.is_wide())][function as usize];
+        cell.get_or_init(|| Self::new(function, class, machine)).as_ref().map_err(Error::clone)
+    }
+
+    fn new(function: Function, class: Class, machine: &Machine) -> Result<Self> {
+        let has_fma = machine.isa.has_native_fma();
+        let mut code = None;
+        if !matches!((function, class), (Function::Rem, _) | (Function::Pow, Class::F64)) {
+            let kernel = kernel(function, class, has_fma);
+            let named = [(&kernel, format!("{function:?} of {}", class.dtype()))];
+            code = Some(CompiledKernels::compile(named, &Thresholds::REAL, machine, None)?);
+        }
+        let precision = if class.is_wide() { Precision::Double } else { Precision::Single };
+        let apply = if class.is_wide() { apply_to_doubles } else { apply_to_singles };
+        Ok(Self { function, code, trig_limit: math::trig_limit(precision, has_fma), apply })
+    }
+}
+
+/// Stores the formula of buffers 1 and 2 to buffer 0. Its one size is the number of elements.
+fn kernel(function: Function, class: Class, has_fma: bool) -> Kernel {
+    let element = |number| Access { memory: Memory::Buffer(number), offset: Index::var(ELEMENT) };
+    let define = |number, expr| Action::Let(Reg(number), Def { class, expr });
+    let body = vec![
+        define(0, Expr::Load(element(1))),
+        define(1, Expr::Load(element(2))),
+        define(2, Expr::Call(function, [Reg(0), Reg(1)].into())),
+        Action::Store(Store { access: element(0), value: Reg(2), combine: None }),
+    ];
+    let end = Index::var(Var::Size(Symbol(0)));
+    let mut vector_loop = VectorLoop { var: ELEMENT, start: 0.into(), end, body };
+    vector_loop.expand_calls(|function, class| math::formula(function, class, has_fma));
+    Kernel {
+        buffers: vec![class.dtype(); 3],
+        overwriting: Vec::new(),
+        contended: Vec::new(),
+        scratch: Vec::new(),
+        tasks: 1.into(),
+        body: vec![Stmt::VectorLoop(vector_loop)],
+    }
+}
+
+macro_rules! apply {
+    ($name:ident, $float:ty) => {
+        unsafe extern "C" fn $name(
+            own: &SharedFunction,
+            out: *mut u8,
+            x: *mut u8,
+            y: *mut u8,
+            len: usize,
+        ) {
+            if let Some(code) = &own.code {
+                // SAFETY: each buffer has `len` elements, and the kernel has no scratch and no check.
+                unsafe {
+                    code.entry(0)([out, x, y].as_ptr(), &(len as i64), null_mut(), 0, 0, null_mut())
+                };
+            }
+            // SAFETY: each argument has `len` elements, and `out` overlaps neither.
+            let [xs, ys] =
+                [x, y].map(|start| unsafe { from_raw_parts(start.cast::<$float>(), len) });
+            // SAFETY: `out` has `len` elements, and each `at` is below that.
+            let set =
+                |at: usize, value: $float| unsafe { out.cast::<$float>().add(at).write(value) };
+            let is_large = |angle: $float| angle.abs() > own.trig_limit as $float;
+            match own.function {
+                Function::Rem => (0..len).for_each(|at| set(at, xs[at] % ys[at])),
+                // The platform's `pow`: `libm`'s is 200 ulp out for some huge powers of values near one.
+                Function::Pow if own.code.is_none() => {
+                    (0..len).for_each(|at| set(at, xs[at].powf(ys[at])))
+                }
+                // A fold vectorises; `any`, which can stop early, does not.
+                Function::Sin | Function::Cos
+                    if xs.iter().fold(false, |any, &x| any | is_large(x)) =>
+                {
+                    let exact = if own.function == Function::Sin { libm::sin } else { libm::cos };
+                    for at in (0..len).filter(|&at| is_large(xs[at])) {
+                        set(at, exact(xs[at].into()) as $float);
+                    }
+                }
+                _ => {}
+            }
+        }
+    };
+}
+
+apply!(apply_to_singles, f32);
+apply!(apply_to_doubles, f64);
