@@ -7,7 +7,7 @@ use cranegrad_ir::{BinaryOp, DType, Op};
 use crate::error::{Result, ensure};
 use crate::tensor::exclusively;
 use crate::tensor::trace::{Size, apply, named, op};
-use crate::transforms::vmap::{Moment, examples_sharing};
+use crate::transforms::vmap::{StartOrder, examples_sharing};
 use crate::{Tensor, Tree};
 
 /// A seeded source of random tensors.
@@ -34,21 +34,21 @@ pub struct Generator {
     key: Tensor,
     draws: Tensor,
     /// A generator that is made inside a `vmap` belongs to its example, as it would in a loop.
-    made: Moment,
+    made: StartOrder,
 }
 
 impl Generator {
     /// The generator with this seed. One that is made inside a `jit` function starts over at each call.
     pub fn new(seed: u64) -> Result<Generator> {
         let scalar = |value: i64| Tensor::from_slice(&[value], []);
-        Ok(Generator { key: scalar(seed as i64)?, draws: scalar(0)?, made: Moment::now() })
+        Ok(Generator { key: scalar(seed as i64)?, draws: scalar(0)?, made: StartOrder::now() })
     }
 
     /// A new generator, independent of this one: for another thread, say.
     pub fn split(&self) -> Result<Generator> {
         named("split", [], || {
             let (key, draws) = (self.next_key()?, self.draws.full_like(0)?);
-            Ok(Generator { key, draws, made: Moment::now() })
+            Ok(Generator { key, draws, made: StartOrder::now() })
         })
     }
 

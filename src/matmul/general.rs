@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::pack::{MAX_SIDE, Panels, Part, pack};
 use crate::simd::{MAX_LANES, Simd, vectorised};
 use crate::tile::{self, Left, ROWS, Steps, Tile, put};
-use crate::{Block, Element, Operand, Output, Matmul, Vectors, thin};
+use crate::{Block, Element, Matmul, Operand, Output, Vectors, thin};
 
 /// The most columns of a matmul that is done transposed.
 pub(crate) const NARROW: usize = 64;

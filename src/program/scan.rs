@@ -76,11 +76,8 @@ fn body_program(body: &Graph, options: Options) -> Result<Arc<Program>> {
     if body.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. })) {
         return compile();
     }
-    let entry = match BODIES.find(|entry| (entry.1 == options && entry.0 == *body).then_some(())) {
-        Some((entry, ())) => entry,
-        None => BODIES.insert((body.clone(), options, compile()?)),
-    };
-    Ok(entry.2.clone())
+    let make = || Ok((body.clone(), options, compile()?));
+    Ok(BODIES.find_or_insert(|entry| entry.1 == options && entry.0 == *body, make)?.2.clone())
 }
 
 /// `sizes` are the values of the body's symbols, and then the length.

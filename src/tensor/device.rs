@@ -1,6 +1,6 @@
 //! Which device a tensor is on, and moving it.
 
-use super::{Source, Tensor};
+use super::{Backing, Tensor};
 use crate::error::{Result, ensure};
 use crate::runtime::device::Device;
 use crate::tensor::deferred;
@@ -55,9 +55,9 @@ impl Tensor {
 
     /// This tensor's device, unless it goes wherever it is used.
     pub(crate) fn placement(&self) -> Option<Device> {
-        match self.root().source() {
-            Source::Stored(storage) => storage.placement(),
-            Source::Traced(_) => trace::device(),
+        match self.root().backing() {
+            Backing::Stored(storage) => storage.placement(),
+            Backing::Traced(_) => trace::device(),
             _ => None,
         }
     }

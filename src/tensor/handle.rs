@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
-use super::{Marks, Source, Tensor, TensorNode};
+use super::{Backing, Marks, Tensor, TensorNode};
 
 /// Two counts share a word: all claims in the low half, and those that are not detached in the high half.
 const CLAIM: u64 = 1;
@@ -73,7 +73,7 @@ impl Drop for Handle {
         let was_last_attached = weight > ATTACHED && left < ATTACHED;
         if was_last_attached
             && left > 0
-            && let Source::Stored(storage) = root.source()
+            && let Backing::Stored(storage) = root.backing()
         {
             storage.leave_tape();
         }
@@ -82,16 +82,16 @@ impl Drop for Handle {
 
 impl TensorNode {
     fn root(&self) -> &TensorNode {
-        match &self.source {
-            Source::View(view) => &view.root.node,
+        match &self.backing {
+            Backing::View(view) => &view.root.node,
             _ => self,
         }
     }
 
     /// What a claim through this node adds to its root's counts.
     fn weight(&self) -> u64 {
-        match &self.source {
-            Source::View(view) if view.is_detached => CLAIM,
+        match &self.backing {
+            Backing::View(view) if view.is_detached => CLAIM,
             _ => CLAIM + ATTACHED,
         }
     }

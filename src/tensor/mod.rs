@@ -82,7 +82,7 @@ pub struct Tensor {
 
 pub(crate) struct TensorNode {
     ty: Type,
-    source: Source,
+    backing: Backing,
     /// PyTorch's strides, unless they are row-major. They decide only what is a view of what.
     strides: Option<Box<Strides>>,
     /// The trace's symbols, if a size is dynamic.
@@ -99,7 +99,7 @@ pub(crate) struct TensorNode {
 }
 
 /// Where a tensor's elements come from.
-pub(crate) enum Source {
+pub(crate) enum Backing {
     /// A Rust number. A trace takes it as a constant.
     Number(Scalar),
     Stored(storage::Storage),
@@ -108,10 +108,10 @@ pub(crate) enum Source {
 }
 
 impl TensorNode {
-    pub fn new(ty: Type, source: Source) -> TensorNode {
+    pub fn new(ty: Type, backing: Backing) -> TensorNode {
         TensorNode {
             ty,
-            source,
+            backing,
             strides: None,
             symbols: None,
             access: Access::Free,
@@ -122,10 +122,10 @@ impl TensorNode {
         }
     }
 
-    fn source(&self) -> &Source {
-        match &self.source {
-            Source::Traced(traced) if let Some(stored) = traced.afterwards.get() => stored,
-            source => source,
+    fn backing(&self) -> &Backing {
+        match &self.backing {
+            Backing::Traced(traced) if let Some(stored) = traced.afterwards.get() => stored,
+            backing => backing,
         }
     }
 
@@ -134,7 +134,7 @@ impl TensorNode {
     }
 
     pub fn stored(variable: Variable) -> TensorNode {
-        Self::new(variable.lazy.ty().clone(), Source::Stored(storage::Storage::new(variable)))
+        Self::new(variable.lazy.ty().clone(), Backing::Stored(storage::Storage::new(variable)))
     }
 
     pub fn with_strides(self, own: Option<Strides>) -> TensorNode {
@@ -146,10 +146,10 @@ impl TensorNode {
 impl From<TensorNode> for Tensor {
     fn from(node: TensorNode) -> Tensor {
         let tensor = node.into_tensor();
-        match tensor.source() {
-            Source::Stored(_) => unread::watch(&tensor),
-            Source::Traced(traced) => trace::note_root(&tensor, traced.frame),
-            Source::Number(_) | Source::View(_) => {}
+        match tensor.backing() {
+            Backing::Stored(_) => unread::watch(&tensor),
+            Backing::Traced(traced) => trace::note_root(&tensor, traced.frame),
+            Backing::Number(_) | Backing::View(_) => {}
         }
         tensor
     }
@@ -226,14 +226,14 @@ impl Tensor {
 
     /// `value` as a tensor of rank 0, rounded to `dtype`.
     pub(crate) fn number(value: Scalar, dtype: DType) -> Tensor {
-        let node = TensorNode::new(Type::scalar(dtype), Source::Number(value.convert(dtype)));
+        let node = TensorNode::new(Type::scalar(dtype), Backing::Number(value.convert(dtype)));
         TensorNode { access: Access::Fixed("it is a Rust number"), ..node }.into()
     }
 
     /// The value, if this tensor was made from a Rust number.
     pub(crate) fn as_number(&self) -> Option<Scalar> {
-        match self.source() {
-            Source::Number(value) => Some(*value),
+        match self.backing() {
+            Backing::Number(value) => Some(*value),
             _ => None,
         }
     }
@@ -242,8 +242,8 @@ impl Tensor {
         &self.node.ty
     }
 
-    pub(crate) fn source(&self) -> &Source {
-        self.node.source()
+    pub(crate) fn backing(&self) -> &Backing {
+        self.node.backing()
     }
 
     pub(crate) fn symbols(&self) -> Option<&Arc<Symbols>> {
@@ -265,8 +265,8 @@ impl Tensor {
 
     /// Gives this root of a trace that has ended a storage, which holds `lazy`.
     pub(crate) fn outlive_trace(&self, lazy: LazyValue) {
-        if let Source::Traced(traced) = self.source() {
-            let stored = || Box::new(Source::Stored(storage::Storage::new(lazy.into())));
+        if let Backing::Traced(traced) = self.backing() {
+            let stored = || Box::new(Backing::Stored(storage::Storage::new(lazy.into())));
             traced.afterwards.get_or_init(stored);
         }
     }
@@ -314,7 +314,7 @@ impl Tensor {
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let traced =
-            if matches!(self.root().source(), Source::Traced(_)) { ", traced" } else { "" };
+            if matches!(self.root().backing(), Backing::Traced(_)) { ", traced" } else { "" };
         let gpu = self.placement().filter(|&device| device != crate::Device::Cpu);
         let gpu = gpu.map(|device| format!(", {device}")).unwrap_or_default();
         write!(f, "Tensor({}{gpu}{traced})", self.describe())

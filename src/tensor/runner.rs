@@ -29,7 +29,7 @@ const MIN_LENT_TO_OPAQUE: usize = 64 << 10;
 /// How many layouts in memory one graph keeps a program for.
 const MAX_LAYOUTS: usize = 8;
 
-pub(crate) struct Stage {
+pub(crate) struct GraphRunner {
     pub graph: Graph,
     settings: Settings,
     /// The inputs whose final values are the last of a program's results.
@@ -48,21 +48,21 @@ pub(crate) struct Settings {
     pub compiles: Arc<AtomicUsize>,
 }
 
-impl Stage {
+impl GraphRunner {
     /// Runs a graph in the traced form.
-    pub fn new(graph: Graph, settings: Settings) -> Stage {
+    pub fn new(graph: Graph, settings: Settings) -> GraphRunner {
         let written = passes::written_params(&graph);
-        Stage::functional(graph, written, settings)
+        GraphRunner::functional(graph, written, settings)
     }
 
     /// Runs a functional graph, whose last results are to be written to these inputs.
-    pub fn functional(graph: Graph, written: Vec<usize>, settings: Settings) -> Stage {
+    pub fn functional(graph: Graph, written: Vec<usize>, settings: Settings) -> GraphRunner {
         let has_opaque_calls = graph.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. }));
         Self { graph, settings, written, has_opaque_calls, programs: Cache::new(MAX_LAYOUTS) }
     }
 
     /// A runner for what `rewrite` makes of the graph, which must keep its parameters and results.
-    pub fn rewritten(&self, rewrite: impl FnOnce(&Graph) -> Result<Graph>) -> Result<Stage> {
+    pub fn rewritten(&self, rewrite: impl FnOnce(&Graph) -> Result<Graph>) -> Result<GraphRunner> {
         Ok(Self::functional(rewrite(&self.graph)?, self.written.clone(), self.settings.clone()))
     }
 

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::journal::Epoch;
 use super::lock::{Locked, WriterLock};
-use super::{Source, Tensor, unread};
+use super::{Backing, Tensor, unread};
 use crate::error::{Result, ensure};
 use crate::runtime::device::Device;
 use crate::runtime::lock;
@@ -77,7 +77,7 @@ fn encoded(placement: Option<Device>) -> usize {
 
 impl Tensor {
     pub(crate) fn storage(&self) -> Option<&Storage> {
-        if let Source::Stored(storage) = self.root().source() { Some(storage) } else { None }
+        if let Backing::Stored(storage) = self.root().backing() { Some(storage) } else { None }
     }
 
     /// What the storage of this tensor holds, if it has one.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use cranegrad_ir::{BinaryOp, Op, ReduceOp, UnaryOp};
 
-use super::{Source, Tensor};
+use super::{Backing, Tensor};
 use crate::tensor::trace;
 
 impl Tensor {
@@ -30,7 +30,7 @@ impl Tensor {
     pub fn is_unreached(&self) -> bool {
         let root = self.root();
         // A program outlives its trace, and the storage that it captures may be written meanwhile.
-        let is_captured = || matches!(root.source(), Source::Stored(_)) && trace::is_open();
+        let is_captured = || matches!(root.backing(), Backing::Stored(_)) && trace::is_open();
         root.node.is_unreached.load(Ordering::Relaxed) && !is_captured()
     }
 
@@ -46,7 +46,7 @@ impl Tensor {
     pub(crate) fn unmark_unreached(&self) {
         let root = self.root();
         root.node.is_unreached.store(false, Ordering::Relaxed);
-        if let Source::Traced(traced) = root.source() {
+        if let Backing::Traced(traced) = root.backing() {
             traced.stands_for.iter().for_each(Tensor::unmark_unreached);
         }
     }

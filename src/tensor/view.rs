@@ -2,7 +2,7 @@
 
 use cranegrad_ir::{Op, Origin, Size, Type, strides};
 
-use super::{Source, Tensor, TensorNode, pattern};
+use super::{Backing, Tensor, TensorNode, pattern};
 use crate::error::{IrResult, Result};
 use crate::tensor::tape::{Variable, ViewNode};
 use crate::tensor::trace::{self, Mode};
@@ -59,7 +59,7 @@ impl Tensor {
             is_traced: trace::is_open(),
         };
         let symbols = trace::current_symbols().filter(|_| is_dynamic);
-        let node = TensorNode { symbols, ..TensorNode::new(ty, Source::View(view)) };
+        let node = TensorNode { symbols, ..TensorNode::new(ty, Backing::View(view)) };
         node.with_strides(strides).into()
     }
 
@@ -92,7 +92,7 @@ impl Tensor {
     }
 
     pub(crate) fn as_view(&self) -> Option<&View> {
-        if let Source::View(view) = self.source() { Some(view) } else { None }
+        if let Backing::View(view) = self.backing() { Some(view) } else { None }
     }
 
     /// The tensor that this one is a view of, or itself.
@@ -141,7 +141,7 @@ impl Tensor {
 impl Drop for View {
     fn drop(&mut self) {
         let mut base = self.base.take();
-        while let Some(TensorNode { source: Source::View(mut view), .. }) =
+        while let Some(TensorNode { backing: Backing::View(mut view), .. }) =
             base.and_then(|x| x.node.into_inner())
         {
             base = view.base.take();

@@ -2,7 +2,7 @@
 
 use cranegrad_ir::{Op, strides};
 
-use super::{Source, Tensor};
+use super::{Backing, Tensor};
 use crate::error::{Result, ensure, error};
 use crate::tensor::trace::{self, Mode};
 
@@ -84,8 +84,8 @@ impl Tensor {
     /// The tensor that can be written in place of this one, if this is of a trace that has ended:
     /// the argument that its root stood for.
     pub(crate) fn still_live(&self) -> Result<Tensor> {
-        match self.root().source() {
-            Source::Traced(traced)
+        match self.root().backing() {
+            Backing::Traced(traced)
                 if let (Some(outer), Err(_)) = (&traced.stands_for, trace::check_live(self)) =>
             {
                 self.retaken(outer.still_live()?, Clone::clone)

@@ -50,7 +50,6 @@ fn last_loop(stmts: &mut [Stmt]) -> &mut VectorLoop {
     match stmts.last_mut().unwrap() {
         Stmt::VectorLoop(vector_loop) => vector_loop,
         Stmt::Loop(outer) => last_loop(&mut outer.body),
-        Stmt::Map { .. } => unreachable!(),
     }
 }
 

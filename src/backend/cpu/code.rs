@@ -54,11 +54,13 @@ pub(super) struct CompiledKernels {
 }
 
 impl CompiledKernels {
-    /// Compiles the `named` kernels, and records each in `listings`.
+    /// Compiles the `named` kernels, and records each in `listings`. `verify` is shown the name of each
+    /// rewrite, the kernel as it came, and what it has become.
     pub fn compile<'a>(
         named: impl IntoIterator<Item = (&'a Kernel, String)>,
         thresholds: &Thresholds,
         machine: &Machine,
+        verify: impl Fn(&str, &Kernel, &Kernel),
         mut listings: Option<&mut Listings>,
     ) -> Result<CompiledKernels> {
         let module =
@@ -73,10 +75,10 @@ impl CompiledKernels {
         let (mut functions, mut defined) = (Vec::new(), HashMap::new());
         for (kernel, name) in named {
             let mut tiled = tile::tiled(kernel, machine);
-            plan.verify_rewrite("tiling and formula expansion", kernel, &tiled);
+            verify("tiling and formula expansion", kernel, &tiled);
             if machine.width.is_some() {
                 prefetch::add(&mut tiled);
-                plan.verify_rewrite("prefetching", kernel, &tiled);
+                verify("prefetching", kernel, &tiled);
             }
             let Emitted { scratch_bytes, routines } =
                 emit::kernel(&tiled, machine, thresholds, &mut context.func, &mut builder_context)?;

@@ -53,7 +53,13 @@ impl SharedFunction {
         if !matches!((function, class), (Function::Rem, _) | (Function::Pow, Class::F64)) {
             let kernel = kernel(function, class, has_fma);
             let named = [(&kernel, format!("{function:?} of {}", class.dtype()))];
-            code = Some(CompiledKernels::compile(named, &Thresholds::REAL, machine, None)?);
+            code = Some(CompiledKernels::compile(
+                named,
+                &Thresholds::REAL,
+                machine,
+                |stage, _, kernel| kernel.verify(stage),
+                None,
+            )?);
         }
         let precision = if class.is_wide() { Precision::Double } else { Precision::Single };
         let apply = if class.is_wide() { apply_to_doubles } else { apply_to_singles };

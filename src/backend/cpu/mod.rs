@@ -53,8 +53,13 @@ impl Executable {
         is_checked: bool,
         listings: Option<&mut Listings>,
     ) -> Result<Self> {
-        let code =
-            CompiledKernels::compile(code::named(&plan), &plan.thresholds, machine, listings)?;
+        let code = CompiledKernels::compile(
+            code::named(&plan),
+            &plan.thresholds,
+            machine,
+            |stage, before, after| plan.verify_rewrite(stage, before, after),
+            listings,
+        )?;
         let margin = if is_checked { guards::MARGIN } else { 0 };
         Ok(Executable { used_up: plan.used_up(), plan, code, margin, schedules: Cache::new(16) })
     }
@@ -109,14 +114,7 @@ impl Executable {
 
     fn schedule(&self, inputs: &[Array], sizes: &[i64]) -> Result<Arc<Schedule>> {
         let symbols = self.plan.interface.bind(inputs, sizes)?;
-        match self.schedules.find(|schedule| (schedule.symbols == symbols).then_some(())) {
-            Some((schedule, ())) => Ok(schedule),
-            None => Ok(self.schedules.insert(Schedule::new(
-                &self.plan,
-                &self.code,
-                symbols,
-                self.margin,
-            )?)),
-        }
+        let make = || Schedule::new(&self.plan, &self.code, symbols.clone(), self.margin);
+        self.schedules.find_or_insert(|schedule| schedule.symbols == symbols, make)
     }
 }

@@ -11,7 +11,7 @@ use super::schedule::Schedule;
 use super::stream;
 use super::work::SizedStep;
 use crate::error::Result;
-use crate::lower::plan::{BufferId, Home, Opaque, Plan, Step};
+use crate::lower::plan::{BufferId, Home, OpaqueCall, Plan, Step};
 use crate::runtime::device::Device;
 use crate::runtime::foreign::{Foreign, Outcome};
 use crate::runtime::memory::{Array, Buffer, Dims};
@@ -170,7 +170,7 @@ impl PlanRun<'_> {
 
     /// # Safety
     /// All earlier steps must have finished.
-    unsafe fn call(&mut self, step: &Opaque) -> Result<()> {
+    unsafe fn call(&mut self, step: &OpaqueCall) -> Result<()> {
         let symbols = &self.schedule.symbols;
         let mut operands = Vec::new();
         for window in &step.operands {

@@ -50,7 +50,7 @@ impl RowBlocks {
             (BLOCK_BYTES / row_bytes(&tiled_group.blocked)?.max(1)).clamp(fewest, most);
         // Even with no rows, one block must set the sums to zero.
         let blocks = height.div_ceil(block_rows).max(1);
-        let has_sums = tiled_group.steps.iter().any(|(_, role)| *role == Role::Terms);
+        let has_sums = tiled_group.steps.iter().any(|(_, role)| *role == Role::Depth);
         let runs =
             if has_sums { (ENOUGH_TASKS / matrices.max(1)).clamp(1, blocks) } else { blocks };
 
@@ -67,7 +67,7 @@ impl RowBlocks {
                 (Step::Matmul(matmul), Role::Rows) => {
                     GroupStep::Rows(Matrices::new(sizing, matmul)?)
                 }
-                (Step::Matmul(matmul), Role::Terms) => {
+                (Step::Matmul(matmul), Role::Depth) => {
                     let matmul = Matrices::new(sizing, matmul)?;
                     let partials = matmul.partials(runs, needs.shared_bytes);
                     GroupStep::AlongK(matmul, partials)

@@ -90,10 +90,8 @@ impl Executable {
         let unaligned: Vec<_> =
             (0..inputs.len()).filter(|&input| !is_aligned(&inputs[input])).collect();
         let serves = |known: &Schedule| known.symbols == symbols && known.unaligned == unaligned;
-        let schedule = match self.schedules.find(|known| serves(known).then_some(())) {
-            Some((schedule, ())) => schedule,
-            None => self.schedules.insert(Schedule::new(self, gpu, symbols, unaligned)?),
-        };
+        let make = || Schedule::new(self, gpu, symbols.clone(), unaligned.clone());
+        let schedule = self.schedules.find_or_insert(serves, make)?;
         // SAFETY: the inputs were bound to these symbols, and no other array is on those that are written.
         unsafe { super::run::run(&self.plan, gpu, &schedule, inputs) }
     }

@@ -12,7 +12,7 @@ use super::executable::is_aligned;
 use super::schedule::{ReadyLaunch, Schedule};
 use crate::backend::cuda::ptx::{FAULT_WORDS, Parameter, table_bytes};
 use crate::error::Result;
-use crate::lower::plan::{BufferId, Home, Opaque, Plan, Step};
+use crate::lower::plan::{BufferId, Home, OpaqueCall, Plan, Step};
 use crate::runtime::driver::{Argument, Gpu};
 use crate::runtime::foreign::Foreign;
 use crate::runtime::memory::{Array, Buffer, Dims};
@@ -180,7 +180,7 @@ impl GpuRun<'_> {
         }
     }
 
-    unsafe fn call(&mut self, step: &Opaque) -> Result<()> {
+    unsafe fn call(&mut self, step: &OpaqueCall) -> Result<()> {
         self.read_report()?;
         let symbols = &self.schedule.symbols;
         let operands = step.operands.iter().map(|window| {

@@ -15,10 +15,11 @@ use crate::program::{Backend, Options};
 use crate::runtime::cache::Cache;
 use crate::runtime::memory::Array;
 use crate::tensor::Tensor;
+use crate::tensor::runner::{GraphRunner, Settings};
 use crate::tensor::trace::{self, Param, Recording, Symbols};
 use crate::transforms::custom::bind_symbols;
-use crate::transforms::grad::Linearised;
-use crate::transforms::jit::{Arguments, Halves, Programs, Settings, Stage, arguments};
+use crate::transforms::grad::TracedFunction;
+use crate::transforms::jit::{SplitCall, SplitPrograms, TraceCache, arguments};
 
 type Closure = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + Send + Sync;
 
@@ -29,13 +30,13 @@ pub(super) enum Definition {
 
 pub(super) struct Shared {
     definition: Definition,
-    traces: Programs<Arc<Compiled>>,
-    of_graph: Cache<(GraphKey, Arc<Compiled>)>,
+    traces: TraceCache<Arc<Compiled>>,
+    of_graph: Cache<(InputsKey, Arc<Compiled>)>,
     compiles: Arc<AtomicUsize>,
 }
 
 /// A graph has symbols of its own, so calls differ only in each input's decoding and whether it is frozen.
-type GraphKey = Vec<(Decoding, bool)>;
+type InputsKey = Vec<(Decoding, bool)>;
 
 pub(super) struct Compiled {
     outputs: Vec<Type>,
@@ -44,14 +45,14 @@ pub(super) struct Compiled {
 
 pub(super) enum HostProgram {
     /// No input is tracked. The program takes the inputs, and then these captures.
-    Whole(Box<Stage>, Vec<Tensor>),
-    Split(Box<Halves>),
+    Whole(Box<GraphRunner>, Vec<Tensor>),
+    Split(Box<SplitPrograms>),
 }
 
 impl Shared {
     pub fn new(definition: Definition) -> Shared {
         let of_graph = Cache::new(64);
-        Shared { definition, traces: Programs::new(), of_graph, compiles: Arc::default() }
+        Shared { definition, traces: TraceCache::new(), of_graph, compiles: Arc::default() }
     }
 
     pub fn compiles(&self) -> usize {
@@ -115,15 +116,14 @@ impl Shared {
             Ok(Settings { options, gpu: None, passes: Vec::new(), compiles: self.compiles.clone() })
         };
         let program = if params.iter().any(Tensor::is_trainable) {
-            let linearised = Linearised::new(&params, |leaves| Ok((body(leaves)?, ())))?;
-            HostProgram::Split(Halves::borrowing(linearised, settings()?)?.into())
+            let function = TracedFunction::new(&params, |leaves| Ok((body(leaves)?, ())))?;
+            HostProgram::Split(SplitPrograms::borrowing(function, settings()?)?.into())
         } else {
             let like = params.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
-            let symbols = trace::current_symbols().unwrap_or_default();
             let Recording { graph, captures, .. } =
-                trace::record(symbols, like, |own| Ok((body(own)?, ())))?;
+                trace::record_nested(like, |own| Ok((body(own)?, ())))?;
             let captures = captures.iter().map(Tensor::unclaimed).collect();
-            HostProgram::Whole(Stage::new(graph, settings()?).into(), captures)
+            HostProgram::Whole(GraphRunner::new(graph, settings()?).into(), captures)
         };
         Ok(Arc::new(Compiled { outputs, program }))
     }
@@ -142,12 +142,12 @@ impl Compiled {
         destinations: &[Array],
     ) -> Result<Vec<Tensor>> {
         let saved = match &self.program {
-            HostProgram::Whole(stage, captures) => {
+            HostProgram::Whole(runner, captures) => {
                 let inputs = [leaves, captures].concat();
-                stage.run_into(&inputs, sizes, destinations)?.map(|_| Vec::new())
+                runner.run_into(&inputs, sizes, destinations)?.map(|_| Vec::new())
             }
             HostProgram::Split(halves) => {
-                let args = Arguments { leaves: leaves.into(), sizes: sizes.into() };
+                let args = SplitCall { leaves: leaves.into(), sizes: sizes.into() };
                 halves.forward_into(&args, destinations)?
             }
         };

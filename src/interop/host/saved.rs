@@ -11,7 +11,7 @@ use super::view::Decoding;
 use super::{Output, View, ViewMut};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
-use crate::transforms::jit::Arguments;
+use crate::transforms::jit::SplitCall;
 
 /// The values that one [`forward`](super::Function::forward) has saved, and the program that finishes it.
 ///
@@ -85,7 +85,7 @@ impl Saved {
             let (seeds, absent) = self.seeds(cotangents)?;
             let destinations = ViewMut::lend_all(gradients, &self.gradients, "gradient")?;
             let HostProgram::Split(halves) = &self.compiled.program else { return Ok(()) };
-            let args = Arguments { leaves: leaves.into(), sizes: self.sizes.clone() };
+            let args = SplitCall { leaves: leaves.into(), sizes: self.sizes.clone() };
             let results = halves.backward(&seeds, &absent, &args, &self.values, &destinations)?;
             results.map(drop).ok_or_else(declined)
         })

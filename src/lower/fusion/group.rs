@@ -13,7 +13,7 @@ use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
 use super::{lanes, partition};
 use crate::lower::loops::{Index, IndexExt};
-use crate::lower::plan::{BufferId, BufferType, Matmul, Opaque};
+use crate::lower::plan::{BufferId, BufferType, Matmul, OpaqueCall};
 use crate::lower::target::Parallelism;
 
 /// The most expressions in a kernel. Compile time grows faster than a function's size.
@@ -42,7 +42,7 @@ pub(super) enum Group<'a> {
         cuts: Cuts,
     },
     Matmul(&'a Matmul),
-    Call(&'a Opaque),
+    Call(&'a OpaqueCall),
 }
 
 /// The groups, in an order in which they can run.

@@ -9,7 +9,7 @@ use super::element::NodeBuilder;
 use super::lower::{Destination, Location, Lowering};
 use super::node::{Item, Kind, buffer_of};
 use crate::lower::loops::{Index, flatten};
-use crate::lower::plan::{BufferId, Opaque, Strided, Window};
+use crate::lower::plan::{BufferId, OpaqueCall, Strided, Window};
 
 impl<'g> Lowering<'g> {
     /// Lowers the update `inst`, which is at `position` in the graph.
@@ -76,7 +76,7 @@ impl<'g> Lowering<'g> {
             .zip(&results)
             .for_each(|(&result, &buffer)| self.set_location(result, buffer));
         self.shared_with_callees.extend(&results);
-        self.items.push(Item::Call(Opaque {
+        self.items.push(Item::Call(OpaqueCall {
             call: call.clone(),
             operands,
             results,

@@ -4,14 +4,14 @@ use cranegrad_ir::{Op, ReduceOp};
 use smallvec::SmallVec;
 
 use crate::lower::loops::{Access, Body, Index, IndexExt, Memory, Store, Var};
-use crate::lower::plan::{BufferId, BufferType, Matmul, Opaque};
+use crate::lower::plan::{BufferId, BufferType, Matmul, OpaqueCall};
 
 /// A piece of the program. The items of a program are in dependency order, and all that write to a
 /// buffer come before all that only read it, up to the next [`Kind::Overwrite`] of it.
 pub(super) enum Item {
     Node(Node),
     Matmul(Matmul),
-    Call(Opaque),
+    Call(OpaqueCall),
 }
 
 /// A nest of loops around one store.

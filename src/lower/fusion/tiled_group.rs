@@ -238,7 +238,7 @@ impl SharedRows<'_> {
                     && follows(left, 1)
                     && follows(right, 0)
                     && !self.passed.contains(&matmul.out);
-                has_rows.then_some(Role::Rows).or(has_k.then_some(Role::Terms))
+                has_rows.then_some(Role::Rows).or(has_k.then_some(Role::Depth))
             }
             _ => None,
         }

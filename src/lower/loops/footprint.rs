@@ -136,7 +136,6 @@ impl<'a> Walk<'a> {
                 self.each(inner.var, all, budget, &|walk, budget| walk.block(&inner.body, budget))
             }
             Stmt::VectorLoop(inner) => self.vector_loop(inner, budget),
-            Stmt::Map { .. } => Ok(()),
         })
     }
 

@@ -77,7 +77,6 @@ impl Scope<'_> {
                 self.enter(inner)?;
                 self.vector_loop(inner)?;
             }
-            Stmt::Map { .. } => {}
         }
         self.vars.truncate(outer);
         Ok(())

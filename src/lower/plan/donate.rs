@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{BufferId, Opaque, Plan, Reuse, Step};
+use super::{BufferId, OpaqueCall, Plan, Reuse, Step};
 use crate::lower::loops::Index;
 use crate::runtime::foreign::Foreign;
 use crate::runtime::memory::{Array, Layout};
@@ -31,7 +31,7 @@ impl Plan {
     pub fn recycle(&mut self) {
         let is_output: BTreeSet<_> = self.results.iter().map(|&(buffer, _)| buffer).collect();
         // A callee may have kept what it was lent.
-        let lent = self.calls().flat_map(Opaque::buffers);
+        let lent = self.calls().flat_map(OpaqueCall::buffers);
         let taken: BTreeSet<_> =
             lent.chain(self.overwritten.iter().map(|own| own.view.buffer)).collect();
         let is_spare = |buffer: &BufferId| {
@@ -77,7 +77,7 @@ impl Plan {
     }
 
     /// The buffers of which `call` patches one view only, which covers the whole buffer.
-    fn wholly_patched(&self, call: &Opaque) -> Vec<BufferId> {
+    fn wholly_patched(&self, call: &OpaqueCall) -> Vec<BufferId> {
         let patches = call.call.handler::<Foreign>().map_or(&[][..], |foreign| &foreign.patches);
         let windows = || patches.iter().filter_map(|&(_, operand)| call.operands.get(operand));
         let whole = windows().filter(|window| {

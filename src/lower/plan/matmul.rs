@@ -69,7 +69,7 @@ pub(crate) enum Role {
     /// The rows of the step's result.
     Rows,
     /// A matmul's K dimension. No step of the tiled group reads that matmul's result.
-    Terms,
+    Depth,
 }
 
 impl Matmul {

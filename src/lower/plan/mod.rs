@@ -69,12 +69,12 @@ pub(crate) enum Step {
     Launch(Launch),
     Matmul(Box<Matmul>),
     TiledGroup(TiledGroup),
-    Call(Opaque),
+    Call(OpaqueCall),
 }
 
 /// An opaque call. No kernel writes afterwards to a buffer that it is lent, or returns.
 #[derive(Clone)]
-pub(crate) struct Opaque {
+pub(crate) struct OpaqueCall {
     pub call: Arc<Call>,
     pub operands: Vec<Window>,
     pub results: Vec<BufferId>,
@@ -121,7 +121,7 @@ pub(crate) struct Window {
 }
 
 impl Plan {
-    pub fn calls(&self) -> impl Iterator<Item = &Opaque> {
+    pub fn calls(&self) -> impl Iterator<Item = &OpaqueCall> {
         self.steps.iter().filter_map(|step| match step {
             Step::Call(call) => Some(call),
             _ => None,
@@ -221,7 +221,7 @@ impl Window {
     }
 }
 
-impl Opaque {
+impl OpaqueCall {
     /// The operands' buffers, and the results'.
     pub fn buffers(&self) -> Vec<BufferId> {
         let operands = self.operands.iter().map(|window| window.view.buffer);

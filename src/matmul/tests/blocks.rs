@@ -1,6 +1,6 @@
 //! Every route, with each set of vectors that this processor has, against plain loops.
 
-use cranegrad_matmul::{Axis, Block, Element, Operand, Output, Matmul, Vectors};
+use cranegrad_matmul::{Axis, Block, Element, Matmul, Operand, Output, Vectors};
 use half::{bf16, f16};
 use proptest::prelude::*;
 

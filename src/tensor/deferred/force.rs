@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::sketch::{self, Draft};
+use super::graph_key::{self, KeyBuilder};
 use super::{LazyValue, Progress, Recipe, computes, stepwise};
 use crate::error::Result;
 use crate::runtime::device::Device;
@@ -113,7 +113,7 @@ impl PendingWork {
             return Ok(());
         }
 
-        let mut key = Draft::default();
+        let mut key = KeyBuilder::default();
         for (lazy, state) in self.0.values() {
             match state {
                 Progress::Pending(recipe) => {
@@ -128,7 +128,7 @@ impl PendingWork {
             let work: Vec<_> = self.recipes().map(|(_, lazy, recipe)| (lazy, recipe)).collect();
             stepwise::is_worth_compiling(&work)
         };
-        let program = sketch::program(key, &wanted, device, is_worthwhile)?;
+        let program = graph_key::program(key, &wanted, device, is_worthwhile)?;
         let Some((entry, sizes, mut inputs)) = program else {
             let values =
                 self.recipes().map(|(at, lazy, _)| (lazy.clone(), is_wanted[at])).collect();

@@ -6,11 +6,11 @@
 mod check;
 mod clock;
 mod force;
+mod graph_key;
 mod opaque;
 mod pinned;
 mod placement;
 mod scan;
-mod sketch;
 mod stepwise;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -5,7 +5,7 @@ use cranegrad_ir::passes::{InlineComposites, Pass};
 use cranegrad_ir::{CallKind, Graph, Op, Scan, Type};
 
 use super::OPTIONS;
-use super::sketch::{self, Draft};
+use super::graph_key::{self, KeyBuilder};
 use crate::error::{IrResult, Result};
 use crate::program::scan::{call_of, compile, run};
 use crate::runtime::device::Device;
@@ -28,9 +28,9 @@ pub(super) fn as_call(scan: &Scan, results: Vec<Type>, device: Device) -> Result
             _ => Ok(x.row(0)),
         };
         let rows = xs.iter().map(first_row).collect::<Result<Vec<_>>>()?;
-        let draft = draft(&body, [carries, &rows, shared].concat())?;
+        let key = key_of(&body, [carries, &rows, shared].concat())?;
         let wanted: Vec<_> = body.results().iter().map(|result| result.index()).collect();
-        let program = sketch::program(draft, &wanted, device, || true)?;
+        let program = graph_key::program(key, &wanted, device, || true)?;
         let (entry, mut sizes, mut inputs) = program.expect("it is worth compiling");
         // The body's constants follow its parameters, as further shared operands.
         inputs[..operands.len()].clone_from_slice(operands);
@@ -39,13 +39,13 @@ pub(super) fn as_call(scan: &Scan, results: Vec<Type>, device: Device) -> Result
     }))
 }
 
-/// Each line has the number of the value that it gives.
-fn draft(body: &Graph, arguments: Vec<Array>) -> Result<Draft> {
-    let mut draft = Draft::default();
-    arguments.into_iter().for_each(|argument| draft.input(argument));
+/// The key of `body`. Each node has the number of the value that it gives.
+fn key_of(body: &Graph, arguments: Vec<Array>) -> Result<KeyBuilder> {
+    let mut key = KeyBuilder::default();
+    arguments.into_iter().for_each(|argument| key.input(argument));
     for inst in body.insts() {
         let operands = inst.operands.iter().map(|operand| operand.index());
-        draft.step(&inst.op, &inst.origin, operands, body.ty(inst.result()))?;
+        key.step(&inst.op, &inst.origin, operands, body.ty(inst.result()))?;
     }
-    Ok(draft)
+    Ok(key)
 }

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::node::Record;
-use super::{Leaf, Link, Node, Operand, Variable, replay};
+use super::{Leaf, Link, Operand, TapeNode, Variable, replay};
 use crate::error::{IrResult, Result, error};
 use crate::runtime::lock;
 use crate::tensor::Tensor;
@@ -47,7 +47,7 @@ struct TapeGraph {
     /// The lazy values of the graph's results after the outputs: those that nodes have kept.
     kept: Vec<LazyValue>,
     /// Oldest first.
-    nodes: Vec<Arc<Node>>,
+    nodes: Vec<Arc<TapeNode>>,
 }
 
 impl TapeGraph {
@@ -114,7 +114,7 @@ impl TapeGraph {
 }
 
 /// `roots` and all the nodes that they came from, oldest first.
-fn ancestors(roots: &[Arc<Node>]) -> Result<Vec<(Arc<Node>, Record)>> {
+fn ancestors(roots: &[Arc<TapeNode>]) -> Result<Vec<(Arc<TapeNode>, Record)>> {
     let (mut unread, mut seen, mut nodes) = (roots.to_vec(), FxHashSet::default(), Vec::new());
     while let Some(node) = unread.pop() {
         let record = node.record().ok_or_else(freed)?;

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 pub use api::backward;
 use hook::Hooks;
 pub(crate) use node::ViewNode;
-use node::{Node, Operand};
+use node::{Operand, TapeNode};
 
 use crate::error::Result;
 use crate::tensor::deferred::{self, LazyValue};
@@ -34,7 +34,7 @@ pub(crate) struct Variable {
 pub(crate) enum Link {
     Leaf(Arc<Leaf>),
     /// A node, and the number of one of its results.
-    Result(Arc<Node>, usize),
+    Result(Arc<TapeNode>, usize),
 }
 
 /// Where the gradient of a tensor that requires one adds up.
@@ -58,7 +58,7 @@ impl Variable {
 
     /// This value, for another tensor to hold: no leaf, and with hooks of its own.
     pub fn rehomed(self) -> Variable {
-        let node = || Link::Result(Node::new(&None, &Op::Copy, [(&self).into()], 1), 0);
+        let node = || Link::Result(TapeNode::new(&None, &Op::Copy, [(&self).into()], 1), 0);
         Variable { link: self.link.is_some().then(node), lazy: self.lazy }
     }
 
@@ -78,7 +78,7 @@ impl Variable {
         // Such writes do not chain, or each would keep the one before.
         let earlier = node.record().filter(|own| own.op == op && node.hooks[*number].is_empty());
         let base = earlier.map_or_else(|| (&self).into(), |mut record| record.operands.remove(0));
-        let node = Node::new(&None, &op, [base, Operand::Constant(lazy.clone())], 1);
+        let node = TapeNode::new(&None, &op, [base, Operand::Constant(lazy.clone())], 1);
         Variable { lazy, link: Some(Link::Result(node, 0)) }
     }
 }
@@ -89,8 +89,8 @@ pub(crate) fn apply(
     op: &Op,
     operands: &[Variable],
 ) -> Result<Results<Variable>> {
-    let lazies: SmallVec<[_; 3]> = operands.iter().map(|x| x.lazy.clone()).collect();
-    let results = deferred::apply(origin, op, &lazies)?;
+    let values: SmallVec<[_; 3]> = operands.iter().map(|x| x.lazy.clone()).collect();
+    let results = deferred::apply(origin, op, &values)?;
     let is_float = |lazy: &LazyValue| lazy.ty().dtype.is_float();
     if *op == Op::Detach
         || operands.iter().all(|x| x.link.is_none())
@@ -98,11 +98,11 @@ pub(crate) fn apply(
     {
         return Ok(results.into_iter().map(Variable::from).collect());
     }
-    let node = Node::new(origin, op, operands.iter().map(Operand::from), results.len());
+    let node = TapeNode::new(origin, op, operands.iter().map(Operand::from), results.len());
     if is_costly(op) {
         results.iter().enumerate().for_each(|(number, lazy)| node.keep(number, lazy));
     }
-    // A product's operands are stored in any case.
+    // A matmul's operands are stored in any case.
     for operand in operands.iter().filter(|_| op.is_contraction()) {
         if let Some(Link::Result(node, number)) = &operand.link {
             node.keep(*number, &operand.lazy);

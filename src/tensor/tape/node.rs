@@ -10,7 +10,7 @@ use super::{Hooks, Leaf, Link, Variable};
 use crate::runtime::lock;
 use crate::tensor::deferred::LazyValue;
 
-pub(crate) struct Node {
+pub(crate) struct TapeNode {
     /// Later nodes have higher numbers.
     pub(super) serial: u64,
     /// Absent once a backward pass has freed it.
@@ -33,20 +33,20 @@ pub(super) struct Record {
 pub(super) enum Operand {
     Constant(LazyValue),
     Leaf(Arc<Leaf>, LazyValue),
-    Result(Arc<Node>, usize),
+    Result(Arc<TapeNode>, usize),
 }
 
 /// The node of a view, which all its uses share until its base is written. It is kept alive only for hooks.
 #[derive(Default)]
-pub(crate) struct ViewNode(Mutex<(Weak<Node>, Option<Arc<Node>>)>);
+pub(crate) struct ViewNode(Mutex<(Weak<TapeNode>, Option<Arc<TapeNode>>)>);
 
-impl Node {
+impl TapeNode {
     pub(super) fn new(
         origin: &Option<Origin>,
         op: &Op,
         operands: impl IntoIterator<Item = Operand>,
         results: usize,
-    ) -> Arc<Node> {
+    ) -> Arc<TapeNode> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let record = Record {
             op: op.clone(),
@@ -54,7 +54,7 @@ impl Node {
             operands: operands.into_iter().collect(),
             kept: Results::from_elem(None, results),
         };
-        Arc::new(Node {
+        Arc::new(TapeNode {
             serial: SERIAL.fetch_add(1, Ordering::Relaxed),
             record: Mutex::new(Some(record)),
             hooks: std::iter::repeat_with(Hooks::default).take(results).collect(),
@@ -110,7 +110,7 @@ fn saves_nothing(op: &Op) -> bool {
 }
 
 /// Unlinks a chain of nodes in a loop, where the derived drop would recurse along it.
-impl Drop for Node {
+impl Drop for TapeNode {
     fn drop(&mut self) {
         let mut orphans = self.take_operands();
         while let Some(operand) = orphans.pop() {
@@ -125,13 +125,13 @@ impl Drop for Node {
 
 impl ViewNode {
     /// The node of the view `op` of `base`.
-    pub(super) fn of(&self, origin: &Option<Origin>, op: &Op, base: &Variable) -> Arc<Node> {
+    pub(super) fn of(&self, origin: &Option<Origin>, op: &Op, base: &Variable) -> Arc<TapeNode> {
         let mut shared = lock(&self.0);
-        let is_current = |node: &Arc<Node>| {
+        let is_current = |node: &Arc<TapeNode>| {
             lock(&node.record).as_ref().is_some_and(|record| record.operands[0].is(base))
         };
         shared.0.upgrade().filter(is_current).unwrap_or_else(|| {
-            let node = Node::new(origin, op, [base.into()], 1);
+            let node = TapeNode::new(origin, op, [base.into()], 1);
             *shared = (Arc::downgrade(&node), None);
             node
         })

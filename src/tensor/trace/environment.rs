@@ -15,7 +15,7 @@ use super::frame::{Frame, is_outermost};
 use crate::runtime::on_exit;
 use crate::tensor::deferred::LazyValue;
 use crate::tensor::handle::{WeakList, push_weak};
-use crate::tensor::{Source, Tensor, WeakTensor};
+use crate::tensor::{Backing, Tensor, WeakTensor};
 
 thread_local! {
     /// The number of the cached trace that is being recorded, or 0.
@@ -62,7 +62,7 @@ pub(crate) fn with_environment<R>(
 /// The tensor that `root` stands for, if it is a parameter of a trace. A cached trace that is asked this
 /// then serves only the calls in which such arguments share storage as they do now.
 pub(crate) fn argument_of(root: &Tensor) -> Option<Tensor> {
-    let Source::Traced(traced) = root.source() else { return None };
+    let Backing::Traced(traced) = root.backing() else { return None };
     if traced.stands_for.is_some() || !is_outermost(traced.frame) {
         return traced.stands_for.clone();
     }
@@ -105,8 +105,8 @@ pub(super) fn note_end(frame: &Frame) {
         made.split_off(earlier.map_or(0, |at| at + 1))
     });
     latest.retain(|(root, _)| root.is_alive());
-    let value = |root: &WeakTensor| match root.claimed()?.source() {
-        Source::Traced(traced) if traced.frame == frame.id => Some(traced.value),
+    let value = |root: &WeakTensor| match root.claimed()?.backing() {
+        Backing::Traced(traced) if traced.frame == frame.id => Some(traced.value),
         _ => None,
     };
     let (own, values): (Vec<_>, Vec<Value>) =

@@ -13,7 +13,7 @@ use super::{Mode, Symbols, as_user, environment, tape_views};
 use crate::error::{IrResult, Result, ensure};
 use crate::runtime::device::Device;
 use crate::runtime::on_exit;
-use crate::tensor::{Access, Marks, Source, Tensor, TensorNode};
+use crate::tensor::{Access, Backing, Marks, Tensor, TensorNode};
 
 thread_local! {
     static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
@@ -28,7 +28,7 @@ pub(crate) struct Traced {
     /// For a parameter of an inner trace, the argument.
     pub stands_for: Option<Tensor>,
     /// For a constant that the function kept, what it is once the trace has ended.
-    pub afterwards: OnceLock<Box<Source>>,
+    pub afterwards: OnceLock<Box<Backing>>,
 }
 
 /// One open trace.
@@ -170,8 +170,8 @@ pub(super) fn with_frame<R>(body: impl FnOnce(&mut Frame) -> R) -> R {
 pub(crate) fn check_live(tensor: &Tensor) -> Result<()> {
     let is_open =
         |test: &dyn Fn(&Frame) -> bool| FRAMES.with_borrow(|frames| frames.iter().any(test));
-    let is_live = match (tensor.root().source(), tensor.symbols()) {
-        (Source::Traced(traced), _) => is_open(&|frame| frame.id == traced.frame),
+    let is_live = match (tensor.root().backing(), tensor.symbols()) {
+        (Backing::Traced(traced), _) => is_open(&|frame| frame.id == traced.frame),
         (_, Some(symbols)) => is_open(&|frame| Arc::ptr_eq(&frame.symbols, symbols)),
         _ => true,
     };
@@ -188,7 +188,7 @@ pub(crate) fn check_live(tensor: &Tensor) -> Result<()> {
 impl Tensor {
     /// If this is a value of a trace, its number there: for a declared parameter, its position.
     pub(crate) fn param_number(&self) -> Option<usize> {
-        if let Source::Traced(traced) = self.source() { Some(traced.value.index()) } else { None }
+        if let Backing::Traced(traced) = self.backing() { Some(traced.value.index()) } else { None }
     }
 }
 
@@ -231,7 +231,7 @@ impl Frame {
         let is_dynamic = ty.shape.iter().any(|size| size.as_const().is_none());
         let stands_for = stands_for.as_ref().map(Tensor::unclaimed);
         let traced = Traced { frame: self.id, value, stands_for, afterwards: OnceLock::new() };
-        let mut node = TensorNode::new(ty, Source::Traced(traced));
+        let mut node = TensorNode::new(ty, Backing::Traced(traced));
         node.symbols = is_dynamic.then(|| self.symbols.clone());
         node
     }
@@ -250,16 +250,16 @@ impl Frame {
     pub fn value(&mut self, tensor: &Tensor) -> Result<Value> {
         let (mut base, mut untaken) = (tensor, Vec::new());
         let known = loop {
-            match base.source() {
-                Source::View(_) if let Some((_, value)) = self.views.get(&base.identity()) => {
+            match base.backing() {
+                Backing::View(_) if let Some((_, value)) = self.views.get(&base.identity()) => {
                     break *value;
                 }
-                Source::View(view) => {
+                Backing::View(view) => {
                     untaken.push((base, view));
                     base = view.base();
                 }
-                Source::Traced(traced) if traced.frame == self.id => break traced.value,
-                Source::Number(value) => {
+                Backing::Traced(traced) if traced.frame == self.id => break traced.value,
+                Backing::Number(value) => {
                     break self.builder.push(Op::Const(*value, base.ty().clone()), &[]).lift()?;
                 }
                 _ => {

@@ -6,7 +6,7 @@ use cranegrad_ir::{Op, Size};
 use super::frame::with_frame;
 use super::{apply, is_open};
 use crate::error::Result;
-use crate::tensor::{Access, Marks, Source, Tensor, TensorNode};
+use crate::tensor::{Access, Backing, Marks, Tensor, TensorNode};
 
 /// What an operation can give.
 pub(crate) trait OpResults: Sized {
@@ -32,8 +32,8 @@ pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Res
         return Ok(result);
     }
     let has_storage = matches!(
-        (root.source(), is_open()),
-        (Source::Traced(_), true) | (Source::Stored(_), false)
+        (root.backing(), is_open()),
+        (Backing::Traced(_), true) | (Backing::Stored(_), false)
     );
     let is_own = has_storage && root.node.maker == Some(maker);
     if is_own && root.identity() == result.identity() && strides.is_none() {

@@ -11,7 +11,7 @@ use super::check_live;
 use super::frame::with_frame;
 use crate::error::Result;
 use crate::tensor::tree::{self, Tree, Visitor};
-use crate::tensor::{Source, Tensor};
+use crate::tensor::{Backing, Tensor};
 
 pub(crate) struct Outputs {
     /// The tensors that the function returned, and what each is found in.
@@ -48,8 +48,8 @@ impl Outputs {
         let mut results = IndexMap::new();
         let mut number =
             |tensor: &Tensor| results.insert_full(tensor.identity(), tensor.unclaimed()).0;
-        let mut place = |leaf: &Tensor| match leaf.root().source() {
-            Source::Traced(traced) if traced.frame == frame => match traced.value.index() {
+        let mut place = |leaf: &Tensor| match leaf.root().backing() {
+            Backing::Traced(traced) if traced.frame == frame => match traced.value.index() {
                 param if param < params => OutputAt::Param(param),
                 _ if sharers[&leaf.root().identity()] == 1 && !leaf.is_expanded() => {
                     OutputAt::Alone(number(leaf))
@@ -99,9 +99,9 @@ impl Outputs {
 
 /// The root `tensor`, which nothing else holds, with other strides.
 pub(crate) fn restrided(tensor: Tensor, strides: Option<Strides>) -> Result<Tensor> {
-    let node = match tensor.source() {
+    let node = match tensor.backing() {
         _ if strides.is_none() => return Ok(tensor),
-        Source::Traced(traced) => with_frame(|frame| frame.node(traced.value)),
+        Backing::Traced(traced) => with_frame(|frame| frame.node(traced.value)),
         _ => crate::tensor::TensorNode::stored(tensor.variable()?),
     };
     Ok(node.with_strides(strides).into())

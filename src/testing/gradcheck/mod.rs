@@ -127,5 +127,5 @@ pub fn gradcheck_with<T: Tree, R: Tree>(
 }
 
 fn refusal(cause: &str) -> Error {
-    error!(Argument, "{cause}").in_op("gradcheck", None::<&str>)
+    error!(Argument, "{cause}").named("gradcheck")
 }

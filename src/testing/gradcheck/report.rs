@@ -68,6 +68,6 @@ impl Discrepancy {
     }
 
     pub(super) fn into_error(self) -> Error {
-        Error::new(ErrorKind::Gradient, &self).in_op("gradcheck", None::<&str>).with_payload(self)
+        Error::new(ErrorKind::Gradient, &self).named("gradcheck").with_payload(self)
     }
 }

@@ -21,7 +21,7 @@ use crate::tensor::tree::{self, Tree};
 /// # Ok::<(), cranegrad::Error>(())
 /// ```
 pub fn checkpoint<R: Tree>(function: impl FnOnce() -> Result<R>) -> Result<R> {
-    let recording = trace::record(trace::current_symbols().unwrap_or_default(), [], |_| {
+    let recording = trace::record_nested([], |_| {
         let output = function()?;
         let leaves = tree::flatten(&output)?.leaves;
         Ok((leaves.clone(), (output, leaves)))

@@ -10,7 +10,7 @@ use super::context::Outline;
 use super::{CustomOp, opaque};
 use crate::error::{Result, ensure, error};
 use crate::program::Options;
-use crate::tensor::runner::{Settings, Stage};
+use crate::tensor::runner::{GraphRunner, Settings};
 use crate::tensor::trace;
 use crate::{Backend, Tensor};
 
@@ -60,7 +60,7 @@ impl Registry {
             let sizes = bind_symbols(&graph, &types)?;
             let (options, compiles) = (Options::new(backend), Arc::default());
             let settings = Settings { options, gpu: None, passes: Vec::new(), compiles };
-            let Some(results) = Stage::new(graph, settings).run(inputs, &sizes)? else {
+            let Some(results) = GraphRunner::new(graph, settings).run(inputs, &sizes)? else {
                 let cause = "the inputs must be off the tape, and share nothing that is written";
                 return Err(error!(Alias, "{cause}"));
             };

@@ -6,7 +6,7 @@ use super::backward::Backward;
 use super::call::claimed_traceable;
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::tensor::{Tensor, trace};
-use crate::transforms::grad::{Linearised, replacing_trainable};
+use crate::transforms::grad::{TracedFunction, replacing_trainable};
 
 impl Backward {
     /// The outputs' tangents. `operands` are what was saved, and the tangents of the inputs at `wrt`.
@@ -36,7 +36,7 @@ impl Backward {
         let tangents = saved.split_off(self.outline.saved());
         let zeros = self.outputs.iter().map(Tensor::zeros_of).collect::<Result<Vec<_>>>()?;
         let backward = |grads: Vec<Tensor>| Ok((self.gradients(wrt, [saved, grads].concat())?, ()));
-        let both = Linearised::new(&zeros, backward).and_then(|own| Ok((own.vjp()?, own)));
+        let both = TracedFunction::new(&zeros, backward).and_then(|own| Ok((own.vjp()?, own)));
         let (vjp, traced) = both.map_err(|error| {
             if error.kind() == ErrorKind::Gradient { needs_rule("is opaque") } else { error }
         })?;

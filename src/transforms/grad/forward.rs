@@ -1,7 +1,7 @@
 //! Forward mode, and whole matrices of derivatives.
 
 use super::pullback::no_gradient;
-use super::{Linearised, grad, vjp};
+use super::{TracedFunction, grad, vjp};
 use crate::error::{Result, ensure};
 use crate::tensor::tree::{self, Tree};
 use crate::tensor::{Tensor, trace};
@@ -33,10 +33,10 @@ pub fn jvp<T: Tree, R: Tree>(
         let pairs = primals.leaves.iter().zip(&tangents.leaves).filter(|(x, _)| x.is_trainable());
         pairs.map(|(x, tangent)| tangent.with_type(x.ty(), "a tangent")).collect::<Result<Vec<_>>>()
     })?;
-    let traced = Linearised::new(&primals.leaves, |leaves| {
+    let traced = TracedFunction::new(&primals.leaves, |leaves| {
         Ok((function(&tree::with_leaves(params, leaves)?)?, ()))
     })?;
-    let Linearised { inputs, written, output: (output, ()), outputs, .. } = &traced;
+    let TracedFunction { inputs, written, output: (output, ()), outputs, .. } = &traced;
 
     let graph = traced.jvp()?;
     let mut slopes = Vec::new();

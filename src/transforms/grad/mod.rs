@@ -11,7 +11,7 @@ mod traced;
 pub use forward::{hessian, jacobian, jvp};
 pub use pullback::Pullback;
 pub(crate) use pullback::no_gradient;
-pub(crate) use traced::{Cotangents, Linearised, replacing_trainable};
+pub(crate) use traced::{Cotangents, TracedFunction, replacing_trainable};
 
 use crate::error::{Result, ensure};
 use crate::tensor::tree::{self, Tree};
@@ -101,9 +101,10 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
         Ok(())
     })?;
 
-    let traced = Linearised::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?))?;
+    let traced =
+        TracedFunction::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?))?;
     let halves = traced.vjp()?;
-    let Linearised { inputs, written, output, outputs, cotangents, .. } = traced;
+    let TracedFunction { inputs, written, output, outputs, cotangents, .. } = traced;
     let mut residuals = Vec::new();
     let results = trace::write_back(&inputs, &written, || {
         let mut results = trace::replay(&halves.forward, &inputs)?;

@@ -13,7 +13,7 @@ use crate::tensor::trace::{self, Mode, Outputs, Param, Recording, Size};
 use crate::tensor::tree::{self, Structure, Tree};
 use crate::tensor::{Access, Tensor};
 
-pub(crate) struct Linearised<R> {
+pub(crate) struct TracedFunction<R> {
     /// Gives the outputs' results, then the outputs that are differentiated, then the values to write.
     pub graph: Arc<Graph>,
     wrt: Vec<bool>,
@@ -38,7 +38,7 @@ pub(crate) struct Cotangents {
     pub reach: Arc<Reach>,
 }
 
-impl<R: Tree, Aux: Tree> Linearised<(R, Aux)> {
+impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
     /// Traces `function`, which gets a tensor for each of `leaves`.
     pub fn new(
         leaves: &[Tensor],
@@ -74,7 +74,7 @@ impl<R: Tree, Aux: Tree> Linearised<(R, Aux)> {
         let reach = Arc::new(Reach::new(graph.clone(), seeded.clone()));
         let (structure, sizes, types) = form;
         let cotangents = Cotangents { structure, sizes, types, reach };
-        Ok(Linearised { graph, wrt, seeded, inputs, written, output, outputs, cotangents })
+        Ok(TracedFunction { graph, wrt, seeded, inputs, written, output, outputs, cotangents })
     }
 
     /// Reverse mode. Forward gives the outputs' results, the values to write, and the residuals.

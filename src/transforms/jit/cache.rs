@@ -17,7 +17,7 @@ use crate::tensor::tree::Visitor;
 /// How many traces one function keeps. The one used least recently is freed first.
 const MAX_TRACES: usize = 64;
 
-pub(crate) struct Programs<T> {
+pub(crate) struct TraceCache<T> {
     entries: Cache<(Signature, T)>,
     has_evicted: AtomicBool,
 }
@@ -25,9 +25,9 @@ pub(crate) struct Programs<T> {
 /// A trace that serves a call, and the values of its symbols in that call.
 pub(crate) type Found<T> = (Arc<(Signature, T)>, SymbolValues);
 
-impl<T> Programs<T> {
+impl<T> TraceCache<T> {
     pub fn new() -> Self {
-        Programs { entries: Cache::new(MAX_TRACES), has_evicted: false.into() }
+        TraceCache { entries: Cache::new(MAX_TRACES), has_evicted: false.into() }
     }
 
     /// The trace that serves `call`, or else a new one from `make`. `F` is the function, for explanations.

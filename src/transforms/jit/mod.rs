@@ -22,9 +22,9 @@ use cranegrad_ir::{MAX_ELEMENTS, Size};
 use aliased::Aliased;
 pub use args::Args;
 use cache::Found;
-pub(crate) use cache::Programs;
+pub(crate) use cache::TraceCache;
 use signature::Signature;
-pub(crate) use split::{Arguments, Halves};
+pub(crate) use split::{SplitCall, SplitPrograms};
 use traced::Trace;
 
 use crate::error::{Error, ErrorKind, Result, ensure};
@@ -32,7 +32,7 @@ use crate::program::report::{self, Report};
 use crate::program::{AddedPass, Backend, Options};
 use crate::runtime::device::Architecture;
 use crate::tensor::deferred::LazyValue;
-pub(crate) use crate::tensor::runner::{Settings, Stage};
+use crate::tensor::runner::Settings;
 use crate::tensor::trace::{self, Mode, Outputs};
 use crate::tensor::tree::{self, Tree, Visitor};
 use crate::tensor::{Tensor, TensorNode, transaction};
@@ -67,10 +67,10 @@ pub fn jit<F>(function: F) -> Jit<F> {
         backend: Backend::Compiled,
         is_strict: false,
         passes: Vec::new(),
-        traces: Programs::new(),
-        aliased: Programs::new(),
+        traces: TraceCache::new(),
+        aliased: TraceCache::new(),
         writes_expanded: false.into(),
-        splits: Programs::new(),
+        splits: TraceCache::new(),
         compiles: Arc::default(),
     }
 }
@@ -81,11 +81,11 @@ pub struct Jit<F> {
     backend: Backend,
     is_strict: bool,
     passes: Vec<AddedPass>,
-    traces: Programs<Trace>,
-    aliased: Programs<Trace>,
+    traces: TraceCache<Trace>,
+    aliased: TraceCache<Trace>,
     /// Whether a trace has failed on an expanded argument. Each call with one is then aliased.
     writes_expanded: AtomicBool,
-    splits: Programs<Halves>,
+    splits: TraceCache<SplitPrograms>,
     compiles: Arc<AtomicUsize>,
 }
 
@@ -190,7 +190,7 @@ impl<F> Jit<F> {
     /// The trace that serves `call`. [`Backend::Checked`] compares it with what `trace` gives now.
     fn find(
         &self,
-        programs: &Programs<Trace>,
+        programs: &TraceCache<Trace>,
         call: &Visitor,
         trace: impl Fn() -> Result<(Signature, Trace)>,
     ) -> Result<Found<Trace>> {
@@ -251,9 +251,9 @@ impl<F> Jit<F> {
         ensure!(!trace::is_open(), Argument, "a function cannot be inspected inside a trace");
         let leaves = arguments(&args)?.leaves;
         let (traced, mut report) = report::watch(|| self.trace(&args));
-        let (signature, Trace { stage, captures, .. }) = traced?;
+        let (signature, Trace { runner, captures, .. }) = traced?;
         let inputs = [leaves, captures].concat();
-        stage.inspect(&inputs, &signature.examples, architecture, &mut report)?;
+        runner.inspect(&inputs, &signature.examples, architecture, &mut report)?;
         Ok(report)
     }
 
@@ -294,7 +294,7 @@ impl<F> Jit<F> {
     /// Traces `body` on the tensors and sizes of `args`, for `programs`.
     fn trace_into<R: Tree>(
         &self,
-        programs: &Programs<Trace>,
+        programs: &TraceCache<Trace>,
         args: &impl Args,
         body: impl FnOnce(Vec<Tensor>, Vec<trace::Size>) -> Result<R>,
     ) -> Result<(Signature, Trace)> {

@@ -2,15 +2,16 @@
 
 use std::any::Any;
 
-use super::{Settings, Stage, evaluated, root_of};
+use super::{evaluated, root_of};
 use crate::error::{Result, error};
 use crate::tensor::Tensor;
+use crate::tensor::runner::{GraphRunner, Settings};
 use crate::tensor::trace::{Outputs, Recording};
 use crate::tensor::tree::{self, Tree};
 
 /// A trace claims none of its tensors, so that it shows when the user's program has let go of one.
 pub(super) struct Trace {
-    pub stage: Stage,
+    pub runner: GraphRunner,
     pub captures: Vec<Tensor>,
     /// What the function returned when it was traced. Each call's outputs take its leaves' places.
     output: Box<dyn Any + Send + Sync>,
@@ -21,14 +22,14 @@ impl Trace {
     pub fn new<R: Tree>(recording: Recording<(R, Outputs, Settings)>) -> Result<Trace> {
         let Recording { graph, captures, output: (output, outputs, settings) } = recording;
         Ok(Trace {
-            stage: Stage::new(graph, settings),
+            runner: GraphRunner::new(graph, settings),
             captures: captures.iter().map(Tensor::unclaimed).collect(),
             output: Box::new(tree::unclaimed(&output)?),
             outputs,
         })
     }
 
-    /// The function's output for these `leaves`, unless [`Stage::run`] declines.
+    /// The function's output for these `leaves`, unless [`GraphRunner::run`] declines.
     pub fn run<R: Tree>(&self, leaves: &[Tensor], sizes: &[i64]) -> Result<Option<R>> {
         let with_captures: Vec<_>;
         let mut inputs = leaves;
@@ -36,7 +37,7 @@ impl Trace {
             with_captures = leaves.iter().chain(&self.captures).map(Tensor::unclaimed).collect();
             inputs = &with_captures;
         }
-        let Some(results) = self.stage.run(inputs, sizes)? else { return Ok(None) };
+        let Some(results) = self.runner.run(inputs, sizes)? else { return Ok(None) };
         let leaves =
             self.outputs.rebuild(inputs, Tensor::clone, results, root_of, evaluated(sizes))?;
         let output = self.output.downcast_ref().expect("a function has one return type");
@@ -45,7 +46,7 @@ impl Trace {
 
     /// Fails unless the function did the same in `other`, a later trace for the same types.
     pub fn check_same(&self, other: &Trace) -> Result<()> {
-        let [before, now] = [self, other].map(|trace| trace.stage.graph.to_string());
+        let [before, now] = [self, other].map(|trace| trace.runner.graph.to_string());
         let change = match before.lines().zip(now.lines()).find(|(old, new)| old != new) {
             Some((old, new)) => format!("`{}` is now `{}`", old.trim(), new.trim()),
             None if let Some(capture) = self.changed_capture(other)? => {

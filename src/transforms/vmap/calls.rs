@@ -55,7 +55,7 @@ fn traced(
         }
     }
     let params = operands.iter().map(|operand| Param::new(operand.tensor.ty().clone()));
-    let recording = trace::record(trace::current_symbols().unwrap_or_default(), params, |params| {
+    let recording = trace::record_nested(params, |params| {
         let args = Item::all(params, operands.iter().map(|operand| operand.is_batched));
         let mut results = replay(body, args.into_iter(), size)?;
         for (at, result) in results.iter_mut().enumerate() {

@@ -16,7 +16,7 @@ thread_local! {
 }
 
 struct Example {
-    opened: Moment,
+    opened: StartOrder,
     number: Tensor,
     /// The root of each of the example's tensors, and that of the batch which it is taken from.
     roots: Vec<(usize, usize)>,
@@ -24,19 +24,19 @@ struct Example {
 
 /// When a `vmap` or a generator began, relative to others. In a tree, it is neither key nor input.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub(crate) struct Moment(u64);
+pub(crate) struct StartOrder(u64);
 
-impl Moment {
-    pub fn now() -> Moment {
+impl StartOrder {
+    pub fn now() -> StartOrder {
         static CLOCK: AtomicU64 = AtomicU64::new(0);
-        Moment(CLOCK.fetch_add(1, Ordering::Relaxed))
+        StartOrder(CLOCK.fetch_add(1, Ordering::Relaxed))
     }
 }
 
-impl Tree for Moment {
+impl Tree for StartOrder {
     fn visit(&self, _: &mut Visitor) {}
 
-    fn rebuild(&self, _: &mut Leaves) -> Moment {
+    fn rebuild(&self, _: &mut Leaves) -> StartOrder {
         *self
     }
 }
@@ -50,14 +50,14 @@ pub(super) fn within<R>(
 ) -> R {
     let root = |tensor: &Tensor| tensor.root().identity();
     let roots = tensors.iter().map(root).zip(batch.iter().map(root)).collect();
-    OPEN.with_borrow_mut(|open| open.push(Example { opened: Moment::now(), number, roots }));
+    OPEN.with_borrow_mut(|open| open.push(Example { opened: StartOrder::now(), number, roots }));
     let _close = on_exit(|| drop(OPEN.with_borrow_mut(Vec::pop)));
     body()
 }
 
 /// The number of the example in each open `vmap` whose examples share `state`. They do if `state` was
 /// `made` before that `vmap` began, and is not mapped by it.
-pub(crate) fn examples_sharing(state: &Tensor, made: Moment) -> Vec<Tensor> {
+pub(crate) fn examples_sharing(state: &Tensor, made: StartOrder) -> Vec<Tensor> {
     let mut root = state.root().identity();
     let mut numbers = Vec::new();
     OPEN.with_borrow(|open| {

@@ -14,7 +14,7 @@ use crate::tensor::trace::scan::with_one_size;
 use crate::tensor::trace::{self, Param, Recording};
 use crate::tensor::tree::{self, Tree};
 use crate::tensor::{Marks, Tensor};
-pub(crate) use examples::{Moment, examples_sharing};
+pub(crate) use examples::{StartOrder, examples_sharing};
 use replay::Item;
 
 /// Applies `function` to each position of dim 0 of the tensors of `batch`, and stacks the results.

@@ -4,7 +4,7 @@ mod programs;
 
 use std::any::type_name;
 
-pub(crate) use programs::{Arguments, Halves};
+pub(crate) use programs::{SplitCall, SplitPrograms};
 
 use super::signature::Signature;
 use super::{Args, Jit, arguments, may_write_expanded};
@@ -13,7 +13,7 @@ use crate::program::report::{self, Report};
 use crate::runtime::activity;
 use crate::tensor::tree::{self, Tree};
 use crate::tensor::{Tensor, trace};
-use crate::transforms::grad::{self, Linearised, Pullback};
+use crate::transforms::grad::{self, Pullback, TracedFunction};
 
 impl<F> Jit<F> {
     /// Runs the function's forward program, and gives its backward program to call later.
@@ -54,11 +54,11 @@ impl<F> Jit<F> {
             inline()
         };
         let (entry, sizes) =
-            match self.splits.find_or_insert::<F>(&call, || self.trace_halves(&args)) {
+            match self.splits.find_or_insert::<F>(&call, || self.trace_split(&args)) {
                 Err(error) if may_write_expanded(&error, &call) => return by_run(),
                 found => found?,
             };
-        let args = Arguments { leaves: call.leaves.clone(), sizes: sizes.to_vec() };
+        let args = SplitCall { leaves: call.leaves.clone(), sizes: sizes.to_vec() };
         let Some((output, saved)) = entry.1.forward(&args)? else { return by_run() };
 
         let cotangents = entry.1.cotangents(&args);
@@ -81,23 +81,24 @@ impl<F> Jit<F> {
     {
         ensure!(!trace::is_open(), Argument, "a function cannot be inspected inside a trace");
         let leaves = arguments(&args)?.leaves;
-        let (traced, mut forward) = report::watch(|| self.trace_halves(&args));
-        let (signature, halves) = traced?;
-        let args = Arguments { leaves, sizes: signature.examples.to_vec() };
-        let backward = halves.inspect(&args, &mut forward)?;
+        let (traced, mut forward) = report::watch(|| self.trace_split(&args));
+        let (signature, programs) = traced?;
+        let args = SplitCall { leaves, sizes: signature.examples.to_vec() };
+        let backward = programs.inspect(&args, &mut forward)?;
         Ok((forward, backward))
     }
 
-    fn trace_halves<A: Args, R: Tree>(&self, args: &A) -> Result<(Signature, Halves)>
+    fn trace_split<A: Args, R: Tree>(&self, args: &A) -> Result<(Signature, SplitPrograms)>
     where
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
         let (signature, recording) = self.splits.trace(args, |leaves, sizes| {
-            let linearised = Linearised::new(&leaves, |leaves| {
+            let function = TracedFunction::new(&leaves, |leaves| {
                 Ok((self.apply(args, leaves, Some(sizes))?, ()))
             })?;
-            let halves = self.in_own_mode(|| Halves::new(linearised, self.settings(), false))?;
-            Ok((Vec::new(), halves))
+            let programs =
+                self.in_own_mode(|| SplitPrograms::new(function, self.settings(), false))?;
+            Ok((Vec::new(), programs))
         })?;
         Ok((signature, recording.output))
     }

@@ -16,24 +16,24 @@ use crate::runtime::cache::Cache;
 use crate::runtime::memory::Array;
 use crate::tensor::Tensor;
 use crate::tensor::deferred::LazyValue;
-use crate::tensor::runner::{Settings, Stage};
+use crate::tensor::runner::{GraphRunner, Settings};
 use crate::tensor::trace::{self, Outputs, Param, Recording};
 use crate::tensor::tree::{self, Tree};
 use crate::transforms::custom::BACKWARD;
-use crate::transforms::grad::{Cotangents, Linearised};
+use crate::transforms::grad::{Cotangents, TracedFunction};
 use crate::transforms::jit::{evaluated, root_of};
 
 /// How many sets of absent cotangents have a backward kept for them.
 const MAX_PARTIAL: usize = 8;
 
-pub(crate) struct Halves {
-    forward: Stage,
+pub(crate) struct SplitPrograms {
+    forward: GraphRunner,
     /// Backward takes the cotangents, then `backward_inputs`, and then what forward saved.
-    backward: Stage,
+    backward: GraphRunner,
     forward_inputs: Vec<Tensor>,
     backward_inputs: Vec<Tensor>,
     /// A backward for each set of cotangents that a call has lacked.
-    partial: Cache<(Vec<bool>, Stage)>,
+    partial: Cache<(Vec<bool>, GraphRunner)>,
     /// The types of what forward gives after the outputs' results.
     saved: Vec<Type>,
     /// For each residual, the argument that it is, if the caller lends that again and it is not saved.
@@ -44,30 +44,30 @@ pub(crate) struct Halves {
 }
 
 /// One call of the function.
-pub(crate) struct Arguments {
+pub(crate) struct SplitCall {
     pub leaves: Vec<Tensor>,
     pub sizes: Vec<i64>,
 }
 
-impl Halves {
+impl SplitPrograms {
     /// The programs for a caller that gives backward the same arguments again, unchanged.
     pub fn borrowing<R: Tree>(
-        linearised: Linearised<(R, ())>,
+        function: TracedFunction<(R, ())>,
         settings: Settings,
-    ) -> Result<Halves> {
-        Halves::new(linearised, settings, true)
+    ) -> Result<SplitPrograms> {
+        SplitPrograms::new(function, settings, true)
     }
 
     /// If the caller `borrows`, forward does not save an argument, since backward gets it again.
     pub(super) fn new<R: Tree>(
-        linearised: Linearised<(R, ())>,
+        function: TracedFunction<(R, ())>,
         settings: Settings,
         borrows: bool,
-    ) -> Result<Halves> {
-        let halves = linearised.vjp()?;
-        let Linearised { inputs, written, output, outputs, cotangents, .. } = linearised;
-        let (backward, captures, written_later) = traced_backward(&halves)?;
-        let whole = Vjp::new(halves.forward, backward, halves.residuals).lift()?;
+    ) -> Result<SplitPrograms> {
+        let vjp = function.vjp()?;
+        let TracedFunction { inputs, written, output, outputs, cotangents, .. } = function;
+        let (backward, captures, written_later) = traced_backward(&vjp)?;
+        let whole = Vjp::new(vjp.forward, backward, vjp.residuals).lift()?;
         let Vjp { forward, backward, residuals, .. } = passes::save_or_recompute(&whole).lift()?;
 
         let mut results = forward.results().to_vec();
@@ -82,9 +82,13 @@ impl Halves {
         let saved = saved.iter().map(|&residual| forward.ty(residual).clone()).collect();
         // A runner wants the values to write last.
         results[outputs.results.len()..].rotate_left(written.len());
-        Ok(Halves {
-            forward: Stage::functional(forward.with_results(results), written, settings.clone()),
-            backward: Stage::functional(backward, written_later, settings),
+        Ok(SplitPrograms {
+            forward: GraphRunner::functional(
+                forward.with_results(results),
+                written,
+                settings.clone(),
+            ),
+            backward: GraphRunner::functional(backward, written_later, settings),
             forward_inputs: inputs.iter().map(Tensor::unclaimed).collect(),
             backward_inputs: captures.iter().map(Tensor::unclaimed).collect(),
             partial: Cache::new(MAX_PARTIAL),
@@ -96,8 +100,8 @@ impl Halves {
         })
     }
 
-    /// The function's output and what is saved for backward, unless [`Stage::run`] declines.
-    pub(super) fn forward<R: Tree>(&self, args: &Arguments) -> Result<Option<(R, Vec<Tensor>)>> {
+    /// The function's output and what is saved for backward, unless [`GraphRunner::run`] declines.
+    pub(super) fn forward<R: Tree>(&self, args: &SplitCall) -> Result<Option<(R, Vec<Tensor>)>> {
         let inputs = args.resolve_all(&self.forward_inputs);
         let Some(mut results) = self.forward.run(&inputs, &args.sizes)? else {
             return Ok(None);
@@ -110,23 +114,23 @@ impl Halves {
     }
 
     /// Fills `destinations` with the outputs, which must each be a result. Gives what is saved, unless
-    /// [`Stage::run`] declines.
+    /// [`GraphRunner::run`] declines.
     pub fn forward_into(
         &self,
-        args: &Arguments,
+        args: &SplitCall,
         destinations: &[Array],
     ) -> Result<Option<Vec<Tensor>>> {
         let inputs = args.resolve_all(&self.forward_inputs);
         Ok(self.forward.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
     }
 
-    /// The gradients that `destinations` do not take, unless [`Stage::run`] declines. The seeds that
+    /// The gradients that `destinations` do not take, unless [`GraphRunner::run`] declines. The seeds that
     /// `absent` marks are not read.
     pub fn backward(
         &self,
         seeds: &[Tensor],
         absent: &[bool],
-        args: &Arguments,
+        args: &SplitCall,
         saved: &[Tensor],
         destinations: &[Array],
     ) -> Result<Option<Vec<Tensor>>> {
@@ -136,23 +140,23 @@ impl Halves {
         };
         let residuals: Vec<_> = self.lent_again.iter().filter_map(residual).collect();
         let partial = absent.contains(&true).then(|| self.partial(absent)).transpose()?;
-        let stage = partial.as_ref().map_or(&self.backward, |entry| &entry.1);
+        let runner = partial.as_ref().map_or(&self.backward, |entry| &entry.1);
         let inputs = self.backward_args(seeds, args, residuals);
-        Ok(stage.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
+        Ok(runner.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
     }
 
-    fn backward_args(&self, seeds: &[Tensor], args: &Arguments, saved: Vec<Tensor>) -> Vec<Tensor> {
+    fn backward_args(&self, seeds: &[Tensor], args: &SplitCall, saved: Vec<Tensor>) -> Vec<Tensor> {
         seeds.iter().cloned().chain(args.resolve_all(&self.backward_inputs)).chain(saved).collect()
     }
 
-    fn partial(&self, absent: &[bool]) -> Result<Arc<(Vec<bool>, Stage)>> {
+    fn partial(&self, absent: &[bool]) -> Result<Arc<(Vec<bool>, GraphRunner)>> {
         let is_backward = |call: &Call| call.callee.name.ends_with(BACKWARD);
         let rewrite = |whole: &Graph| without_cotangents(whole, absent, &is_backward).lift();
         let make = || Ok((absent.to_vec(), self.backward.rewritten(rewrite)?));
         self.partial.find_or_insert(|entry| entry.0 == absent, make)
     }
 
-    pub(super) fn cotangents(&self, args: &Arguments) -> Cotangents {
+    pub(super) fn cotangents(&self, args: &SplitCall) -> Cotangents {
         let types = self.cotangents.types.iter().map(|ty| ty.as_ref().map(|ty| args.concrete(ty)));
         let sizes = self.cotangents.sizes.iter().map(|size| size.at(&args.sizes)).collect();
         let (structure, reach) = (self.cotangents.structure.clone(), self.cotangents.reach.clone());
@@ -160,7 +164,7 @@ impl Halves {
     }
 
     /// Completes the report on forward, and gives that on backward.
-    pub(super) fn inspect(&self, args: &Arguments, forward: &mut Report) -> Result<Report> {
+    pub(super) fn inspect(&self, args: &SplitCall, forward: &mut Report) -> Result<Report> {
         let zeros = |ty: &Type| Tensor::zeros_of(&args.concrete(ty));
         let seeds =
             self.cotangents.types.iter().flatten().map(zeros).collect::<Result<Vec<_>>>()?;
@@ -179,7 +183,7 @@ fn tensors(results: Vec<LazyValue>) -> Vec<Tensor> {
     results.into_iter().map(|result| Tensor::from_variable(result.into())).collect()
 }
 
-impl Arguments {
+impl SplitCall {
     fn resolve_all(&self, roots: &[Tensor]) -> Vec<Tensor> {
         roots.iter().map(|root| self.resolve(root)).collect()
     }
@@ -196,8 +200,8 @@ impl Arguments {
 
 /// The backward half with each hand-written backward put in, what that captured, and which inputs it
 /// writes. The captures come between the cotangents and the residuals.
-fn traced_backward(halves: &Vjp) -> Result<(Graph, Vec<Tensor>, Vec<usize>)> {
-    let Vjp { backward, residuals, .. } = halves;
+fn traced_backward(vjp: &Vjp) -> Result<(Graph, Vec<Tensor>, Vec<usize>)> {
+    let Vjp { backward, residuals, .. } = vjp;
     let params = backward.params().iter().map(|&param| Param::new(backward.ty(param).clone()));
     let body = |args: Vec<Tensor>| Ok((trace::replay(backward, &args)?, ()));
     let Recording { graph, captures, .. } = trace::record_nested(params, body)?;

@@ -50,14 +50,14 @@ struct KeyNode {
 
 /// Builds a [`GraphKey`], and lists the sizes and the inputs that are kept out of it.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct KeyBuilder {
     key: GraphKey,
     numbers: Vec<i64>,
     inputs: Vec<Array>,
     input_positions: Vec<usize>,
 }
 
-impl Draft {
+impl KeyBuilder {
     pub fn input(&mut self, array: Array) {
         let (dtype, rank) = (array.dtype(), array.dims().len());
         self.numbers.extend(array.dims().iter().map(|&size| size as i64));
@@ -105,12 +105,12 @@ type Prepared = (Arc<CachedProgram>, SymbolValues, Vec<Array>);
 /// The program that gives the nodes at `results`, unless it would have to be compiled and
 /// `is_worthwhile` refuses.
 pub(super) fn program(
-    builder: Draft,
+    builder: KeyBuilder,
     results: &[usize],
     device: Device,
     is_worthwhile: impl FnOnce() -> bool,
 ) -> Result<Option<Prepared>> {
-    let Draft { mut key, numbers, inputs, input_positions } = builder;
+    let KeyBuilder { mut key, numbers, inputs, input_positions } = builder;
     (key.results, key.device) = (results.into(), device);
     key.hash = FxBuildHasher.hash_one((&key.nodes, results));
     let serves = |entry: &CachedProgram| {
