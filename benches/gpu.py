@@ -5,7 +5,6 @@ That needs a PyTorch with CUDA. Each stage runs whether or not an earlier one fa
 """
 
 import argparse
-import json
 import os
 import shutil
 import subprocess
@@ -13,7 +12,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from cases.runner import ROOT, Crashed, Mode, Runner, cargo_build
+from results import Results
+
 # Each program, and what makes cargo build it.
 PROGRAMS = {
     "conformance": ["--bin", "conformance"],
@@ -24,27 +25,26 @@ FUSION_SCALE = "3"
 
 
 def build(folder: Path) -> None:
-    targets = [word for words in PROGRAMS.values() for word in words]
-    command = ["cargo", "build", "--release", "--locked", *targets]
-    command.append("--message-format=json-render-diagnostics")
-    lines = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
+    built = cargo_build(*(word for words in PROGRAMS.values() for word in words))
     folder.mkdir(parents=True, exist_ok=True)
-    for message in map(json.loads, lines.splitlines()):
-        if message.get("executable") and message["target"]["name"] in PROGRAMS:
-            shutil.copy(message["executable"], folder / message["target"]["name"])
+    for name in PROGRAMS:
+        shutil.copy(built[name], folder / name)
 
 
-def conforms(conformance: Path, cases: Path) -> bool:
-    command = [str(conformance), "--mode", "cuda", str(cases)]
-    lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False).stdout
-    print(lines, end="")
+def conforms(conformance: Path, suites: list[Path]) -> bool:
+    try:
+        failures = Runner(conformance, "cuda").failures(suites, Mode.JIT, timeout=None)
+    except Crashed as crash:
+        print(f"the conformance runner stopped: {crash}")
+        return False
+    for case, message in failures.items():
+        print(f"FAIL {case}: {message}")
     disputed = (ROOT / "tests/conformance/disputed.txt").read_text().splitlines()
-    failed = [line[5:].split(":")[0] for line in lines.splitlines() if line.startswith("FAIL ")]
-    return lines.endswith(" failed\n") and set(failed) <= set(disputed)
+    return set(failures) <= set(disputed)
 
 
 def succeeds(*command: object) -> bool:
-    environment = os.environ | {"CRANEGRAD_DEVICE": "cuda", "PYTHONDONTWRITEBYTECODE": "1"}
+    environment = os.environ | {"CRANEGRAD_DEVICE": "cuda"}
     done = subprocess.run(list(map(str, command)), cwd=ROOT, env=environment, check=False)
     return done.returncode == 0
 
@@ -65,51 +65,50 @@ def copy_bandwidth() -> float:
     return 2 * (1 << 30) / min(times)
 
 
-def compare(conformance: Path, driver: Path, folder: Path) -> bool:
+def compare(conformance: Path, folder: Path) -> bool:
     """Prints the driver's tables, and how near each fused workload comes to a plain copy."""
-    ours = ["--ours", f"{conformance} --mode cuda --bench", "--device", "cuda"]
-    timing = [sys.executable, driver, *ours, "--peers", "eager,inductor"]
+    driver = [sys.executable, ROOT / "benches/compare.py"]
+    timing = [*driver, "--runner", conformance, "--device", "cuda"]
+    timing += ["--peers", "eager,inductor", "--modes", "jit"]
     fusion, others = folder / "fusion.json", folder / "others.json"
-    if not (
-        succeeds(*timing, "--only", "fusion", "--scale", FUSION_SCALE, "--json", fusion)
-        and succeeds(*timing, "--only", "model,small", "--json", others)
-    ):
+    outcomes = [
+        succeeds(*timing, "--only", "fusion", "--scale", FUSION_SCALE, "--json", fusion),
+        succeeds(*timing, "--only", "model,small", "--json", others),
+    ]
+    if not fusion.exists():
         return False
-    tables, peak = [json.loads(path.read_text()) for path in (fusion, others)], copy_bandwidth()
+    peak = copy_bandwidth()
     print(f"a copy on the device moves {peak / 1e9:.0f} GB/s")
-    for name, row in tables[0].items():
+    for row in Results.load(fusion).rows:
         # A suite holds exactly what a step reads and what it writes.
-        write = ["--only", name, "--scale", FUSION_SCALE, "--write", folder]
-        if "ours" in row and succeeds(sys.executable, driver, *write):
-            suite = folder / f"{name}.safetensors"
-            rate = suite.stat().st_size / row["ours"]["median_ms"] * 1e3
-            print(f"{name:24}{rate / 1e9:6.0f} GB/s{rate / peak:6.0%} of that")
+        write = ["--only", row.name, "--scale", FUSION_SCALE, "--write", folder]
+        if (ours := row.timings[Mode.JIT]) and succeeds(*driver, *write):
+            suite = folder / f"{row.name}.safetensors"
+            rate = suite.stat().st_size / ours.median_ms * 1e3
+            print(f"{row.name:24}{rate / 1e9:6.0f} GB/s{rate / peak:6.0%} of that")
             suite.unlink()
-    return all("ours" in row for table in tables for row in table.values())
+    return all(outcomes)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shared", type=Path, help="the folder that holds cases/ and bench/")
+    parser.add_argument("suites", nargs="*", type=Path, help="more cases, beside tests/answers")
     parser.add_argument(
         "--programs",
         type=Path,
         default=ROOT / "target/gpu",
         help="where the programs are built to; with no cargo, they must be there already",
     )
-    programs, shared = (
-        vars(parser.parse_args())[name].resolve() for name in ("programs", "shared")
-    )
+    args = parser.parse_args()
+    programs, suites = args.programs.resolve(), [ROOT / "tests/answers", *args.suites]
     if shutil.which("cargo"):
         build(programs)
     with tempfile.TemporaryDirectory() as folder:
         outcomes = {
-            "conformance": conforms(programs / "conformance", shared / "cases"),
+            "conformance": conforms(programs / "conformance", suites),
             "tests": succeeds(programs / "cuda"),
             "train_gpt": succeeds(programs / "train_gpt", "--device", "cuda"),
-            "benchmarks": compare(
-                programs / "conformance", shared / "bench/compare.py", Path(folder)
-            ),
+            "benchmarks": compare(programs / "conformance", Path(folder)),
         }
     for stage, has_passed in outcomes.items():
         print(f"{stage}: {'passed' if has_passed else 'FAILED'}")
