@@ -145,7 +145,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", type=names, default=groups, help=f"workloads or groups; by default {groups}")
     add("--peers", type=peers, default="eager,inductor,jax,ort", help="these, fewer, or candle too")
     add("--modes", type=Mode.parse_list, default="jit,split", help="cranegrad's; tape is another")
-    add("--baseline", type=Path, metavar="RUNNER", help="in the first mode, in place of the peers")
+    add("--baseline", type=Path, metavar="RUNNER", help="the only peer, in the first mode alone")
     add("--rounds", type=int, default=2)
     add("--vary", type=int, default=0, metavar="SEED", help="moves each size by up to 30%%")
     add("--scale", type=float, default=1, help="multiplies the sizes that --vary moves")
@@ -159,24 +159,25 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_args()
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if args.baseline:
+        args.peers, args.modes = [Peer.BASELINE], args.modes[:1]
     return args
 
 
 def compare(args: argparse.Namespace, scratch: Path) -> Results:
-    chosen = [Peer.BASELINE] if args.baseline else args.peers
     comparison = Comparison(
         runner=Runner.at_or_built(args.runner, args.device),
         modes=args.modes,
-        peers=chosen,
-        candle=build_candle() if Peer.CANDLE in chosen else None,
+        peers=args.peers,
+        candle=build_candle() if Peer.CANDLE in args.peers else None,
         baseline=Runner(args.baseline.resolve(), args.device) if args.baseline else None,
         rounds=args.rounds,
         scale=args.scale,
         vary=args.vary,
         inductor_cache=(args.keep_cache or scratch / "inductor").resolve(),
     )
-    results = Results(describe_machine(args.device), describe_setting(args, chosen))
-    engines = [*chosen, *args.modes]
+    results = Results(describe_machine(args.device), describe_setting(args, args.peers))
+    engines = [*args.peers, *args.modes]
     header = "".join(f"{engine:>18}" for engine in engines)
     print(f"{'step ms (first call ms)':24}{header}  fastest peer / ours", flush=True)
     for name in args.only:
