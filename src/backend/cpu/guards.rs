@@ -113,7 +113,7 @@ mod tests {
     use crate::DType;
     use crate::lower::plan::Interface;
     use crate::lower::thresholds::Thresholds;
-    use crate::lower::{Target, fusion};
+    use crate::lower::fusion;
     use crate::runtime::memory::{Array, Layout};
 
     /// Negates 5 floats, in a plan that takes its result's buffer to hold `planned` of them.

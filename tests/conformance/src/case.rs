@@ -9,6 +9,8 @@ use crate::step::Step;
 
 #[derive(Deserialize)]
 pub struct Case {
+    /// The version of the format, which tests/answers/README.md describes. If absent, it is 1.
+    version: Option<u32>,
     pub inputs: Vec<Input>,
     pub steps: Vec<Step>,
     #[serde(default)]
@@ -52,6 +54,9 @@ pub struct Output {
 impl Case {
     pub fn parse(line: &str) -> Result<Case> {
         let case: Case = serde_json::from_str(line).about("cannot run the case")?;
+        if let Some(version) = case.version.filter(|&version| version != 1) {
+            fail!("the case has the format version {version}, and only 1 is known");
+        }
         if case.error.is_none() && case.outputs.is_empty() && case.after.is_empty() {
             fail!("the case expects nothing");
         }
