@@ -13,7 +13,7 @@ use crate::{Builder, DType, Graph, Inst, Op, Origin, ReduceOp, Size, Type, TypeE
 
 /// What a value is made from. Each takes in those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Source {
+enum MadeFrom {
     Constants,
     Sizes,
     Parameters,
@@ -35,7 +35,7 @@ pub fn check_unread_indices(graph: &Graph) -> Result<Cow<'_, Graph>, TypeError> 
     let (read, unread): (Vec<_>, Vec<_>) =
         indexing.partition(|(inst, _)| is_whole[inst.result().index()]);
     let mut unchecked: HashSet<_> = unread.into_iter().map(|(_, indices)| indices).collect();
-    unchecked.retain(|(index, _)| sources[index.index()] == Source::Parameters);
+    unchecked.retain(|(index, _)| sources[index.index()] == MadeFrom::Parameters);
     for (_, indices) in &read {
         unchecked.remove(indices);
     }
@@ -87,23 +87,23 @@ fn is_part(graph: &Graph, inst: &Inst) -> bool {
     matches!(inst.op, Op::Slice { .. }) && graph.ty(inst.result()) != graph.ty(inst.operands[0])
 }
 
-fn sources(graph: &Graph) -> Vec<Source> {
-    let mut sources = vec![Source::Parameters; graph.value_count()];
+fn sources(graph: &Graph) -> Vec<MadeFrom> {
+    let mut sources = vec![MadeFrom::Parameters; graph.value_count()];
     for inst in graph.insts() {
         let own = match &inst.op {
-            Op::Size(_) | Op::Iota(_) => Source::Sizes,
-            Op::Const(..) | Op::Concat(_) => Source::Constants,
-            op if op.is_view() || op.is_elementwise() => Source::Constants,
-            _ => Source::Computed,
+            Op::Size(_) | Op::Iota(_) => MadeFrom::Sizes,
+            Op::Const(..) | Op::Concat(_) => MadeFrom::Constants,
+            op if op.is_view() || op.is_elementwise() => MadeFrom::Constants,
+            _ => MadeFrom::Computed,
         };
-        let source = inst.operands.iter().map(|x| sources[x.index()]).fold(own, Source::max);
+        let source = inst.operands.iter().map(|x| sources[x.index()]).fold(own, MadeFrom::max);
         inst.results.iter().for_each(|result| sources[result.index()] = source);
     }
     sources
 }
 
 /// For each value, whether every element of it is sure to be computed.
-fn wholly_read(graph: &Graph, sources: &[Source]) -> Vec<bool> {
+fn wholly_read(graph: &Graph, sources: &[MadeFrom]) -> Vec<bool> {
     let mut is_whole = vec![false; graph.value_count()];
     graph.results().iter().for_each(|result| is_whole[result.index()] = true);
     for inst in graph.insts().iter().rev() {
@@ -114,7 +114,7 @@ fn wholly_read(graph: &Graph, sources: &[Source]) -> Vec<bool> {
         let read = match inst.op {
             Op::Gather(_) | Op::Update(_) => &inst.operands[1..],
             // One arm will be dropped.
-            Op::Select if sources[inst.operands[0].index()] == Source::Constants => &[],
+            Op::Select if sources[inst.operands[0].index()] == MadeFrom::Constants => &[],
             _ if is_part(graph, inst) => &[],
             _ => &inst.operands[..],
         };

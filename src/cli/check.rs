@@ -7,7 +7,7 @@ use cranegrad_ir::Value;
 use super::failure::{Result, Status};
 use super::output::{counted, list, to_stderr, to_stdout};
 use super::rewrite::{all_insts, functional};
-use super::source::Source;
+use super::source::IrFile;
 
 /// Parse and verify programs, and print the signature of each
 #[derive(clap::Args)]
@@ -43,7 +43,7 @@ impl Check {
 }
 
 fn summary(path: &Path) -> Result<String> {
-    let source = Source::read(path)?;
+    let source = IrFile::read(path)?;
     let (graph, file) = (&source.graph, source.file());
     let invalid = |cause: String| Status::Program.because(format_args!("{file}: {cause}"));
     graph.verify().map_err(|cause| invalid(cause.to_string()))?;

@@ -8,7 +8,7 @@ use cranegrad_ir::Graph;
 use super::failure::{Result, Status};
 use super::output::{Destination, counted, list, to_stderr};
 use super::sizes::{self, SizeArgs};
-use super::source::Source;
+use super::source::IrFile;
 use super::{assembly, picture};
 use crate::program::{Options, Processor, Program};
 use crate::runtime::device::Architecture;
@@ -62,7 +62,7 @@ impl Emit {
         if self.only.is_some() && self.form == Listing::Dot {
             return Err(Status::Usage.because("--only does not apply to dot"));
         }
-        let source = Source::read(&self.file)?;
+        let source = IrFile::read(&self.file)?;
         source.check_calls(false)?;
         let parts = match self.form {
             Listing::Dot => vec![picture::draw(&source, &self.compile(&source.graph)?.1)?],
@@ -94,7 +94,7 @@ impl Emit {
     }
 
     /// The PTX modules, which depend on the sizes.
-    fn modules(&self, source: &Source) -> Result<Vec<String>> {
+    fn modules(&self, source: &IrFile) -> Result<Vec<String>> {
         let sizes = self.sizes.resolve(source, &[], sizes::TYPICAL)?;
         let (program, mut report) = self.compile(&source.labelled()?)?;
         program.describe_for_gpu(&sizes, &mut report)?;

@@ -8,7 +8,7 @@ use cranegrad_ir::{Builder, Graph, TypeError, autodiff};
 use super::failure::Result;
 use super::output::Destination;
 use super::rewrite::functional;
-use super::source::Source;
+use super::source::IrFile;
 use crate::error::IrResult;
 
 /// Differentiate a program, and print one that gives its results and then the gradients
@@ -43,7 +43,7 @@ pub(super) struct Grad {
 
 impl Grad {
     pub fn execute(self) -> Result<()> {
-        let source = Source::read(&self.file)?;
+        let source = IrFile::read(&self.file)?;
         let mut names = source.names.clone();
         let wrt = source.floats((source.graph.params(), &names.params), &self.wrt, "--wrt")?;
         let mut of = source.floats((source.graph.results(), &names.results), &self.of, "--of")?;

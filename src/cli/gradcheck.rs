@@ -10,7 +10,7 @@ use super::output::{counted, to_stdout};
 use super::rewrite::{functional, in_f64_at};
 use super::run::tensor_of;
 use super::sizes;
-use super::source::Source;
+use super::source::IrFile;
 use crate::tensor::trace;
 use crate::tensor::tree::Visitor;
 use crate::testing::{Discrepancy, GradcheckOptions, gradcheck_with};
@@ -60,7 +60,7 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 
 impl Gradcheck {
     pub fn execute(self) -> Result<()> {
-        let source = Source::read(&self.file)?;
+        let source = IrFile::read(&self.file)?;
         source.check_calls(true)?;
         let wrt =
             source.floats((source.graph.params(), &source.names.params), &self.wrt, "--wrt")?;
@@ -84,7 +84,7 @@ impl Gradcheck {
 }
 
 /// The failure that reports `found` with the names that the file uses.
-fn disagreement(source: &Source, params: &Vec<Tensor>, mut found: Discrepancy) -> Failure {
+fn disagreement(source: &IrFile, params: &Vec<Tensor>, mut found: Discrepancy) -> Failure {
     let visitor = Visitor::naming(|visitor| visitor.field(&"params", |own| params.visit(own)));
     let position = visitor.names.and_then(|own| own.leaves.iter().position(|x| *x == found.name));
     let param = position.map(|position| source.graph.params()[position]);

@@ -10,7 +10,7 @@ use super::failure::{Result, Status};
 use super::names;
 use super::output::list;
 use super::sizes::{self, SizeArgs};
-use super::source::Source;
+use super::source::IrFile;
 use crate::library::safetensors;
 use crate::runtime::memory::Array;
 use crate::{Generator, Tensor};
@@ -57,7 +57,7 @@ fn interval(text: &str) -> Result<(f64, f64), &'static str> {
 
 impl Inputs {
     /// The inputs and the values of the symbols, which are `default_size` if nothing says otherwise.
-    pub fn bind(&self, source: &Source, default_size: i64) -> Result<(Vec<Array>, Vec<i64>)> {
+    pub fn bind(&self, source: &IrFile, default_size: i64) -> Result<(Vec<Array>, Vec<i64>)> {
         let (graph, names) = (&source.graph, &source.names.params);
         let mut tensors = BTreeMap::new();
         for file in &self.inputs {

@@ -8,7 +8,7 @@ use cranegrad_ir::{CallKind, Graph, Op};
 use super::failure::{Result, Status};
 use super::output::{Destination, to_stderr};
 use super::rewrite::all_insts;
-use super::source::Source;
+use super::source::IrFile;
 use crate::lower::thresholds::Thresholds;
 
 /// Run passes on a program, and print the result
@@ -25,7 +25,7 @@ pub(super) struct Opt {
     /// The passes to run, in order
     #[arg(short, long, value_delimiter = ',', value_name = "PASS,...")]
     #[arg(default_value = "insert-clones,functionalise,pipeline")]
-    passes: Vec<Choice>,
+    passes: Vec<PassName>,
     /// Say in comments why each copy was inserted
     #[arg(long)]
     explain: bool,
@@ -34,7 +34,7 @@ pub(super) struct Opt {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Choice {
+enum PassName {
     /// Copy a call's result where a write could show that it is not fresh
     InsertClones,
     /// Turn writes into updates, and written parameters into further results
@@ -65,30 +65,30 @@ enum Choice {
 
 impl Opt {
     pub fn execute(self) -> Result<()> {
-        let Source { mut graph, mut names, .. } = Source::read(&self.file)?;
+        let IrFile { mut graph, mut names, .. } = IrFile::read(&self.file)?;
         let refused = |name, cause| Status::Program.because(format_args!("{name}: {cause}"));
         let (mut comments, mut has_dropped_rule) = (String::new(), false);
         for choice in self.passes {
             let chosen: &[&dyn Pass] = match choice {
-                Choice::Functionalise => {
+                PassName::Functionalise => {
                     let Functional { graph: functional, written, .. } =
                         passes::functionalise(&graph).map_err(|e| refused("functionalise", e))?;
                     names.add_written(&written);
                     graph = functional;
                     continue;
                 }
-                Choice::InsertClones => &[&passes::InsertClones],
-                Choice::Pipeline => passes::PIPELINE,
-                Choice::InlineCalls => &[&passes::InlineCalls],
-                Choice::RemoveDead => &[&passes::RemoveDead],
-                Choice::WidenFloats => &[&passes::WidenFloats],
-                Choice::FoldConstants => &[&passes::FoldConstants],
-                Choice::Simplify => &[&passes::Simplify],
-                Choice::MergeCommon => &[&passes::MergeCommon],
-                Choice::InlineComposites => &[&passes::InlineComposites { keeps: &|_, _| false }],
-                Choice::InsertContiguous => &[&passes::InsertContiguous::default()],
-                Choice::JoinBlocks => &[&passes::JoinBlocks],
-                Choice::ReleaseEarly => {
+                PassName::InsertClones => &[&passes::InsertClones],
+                PassName::Pipeline => passes::PIPELINE,
+                PassName::InlineCalls => &[&passes::InlineCalls],
+                PassName::RemoveDead => &[&passes::RemoveDead],
+                PassName::WidenFloats => &[&passes::WidenFloats],
+                PassName::FoldConstants => &[&passes::FoldConstants],
+                PassName::Simplify => &[&passes::Simplify],
+                PassName::MergeCommon => &[&passes::MergeCommon],
+                PassName::InlineComposites => &[&passes::InlineComposites { keeps: &|_, _| false }],
+                PassName::InsertContiguous => &[&passes::InsertContiguous::default()],
+                PassName::JoinBlocks => &[&passes::JoinBlocks],
+                PassName::ReleaseEarly => {
                     &[&const { passes::ReleaseEarly::new(Thresholds::REAL.released_bytes) }]
                 }
             };

@@ -8,7 +8,7 @@ use super::failure::{Result, Status};
 use super::inputs::Inputs;
 use super::output::to_stdout;
 use super::sizes;
-use super::source::Source;
+use super::source::IrFile;
 use crate::library::safetensors;
 use crate::program::{Options, Program};
 use crate::runtime::memory::Array;
@@ -61,8 +61,8 @@ enum BackendName {
 
 impl RunArgs {
     /// Reads the program, starts the threads and opens the device.
-    pub fn open(&self) -> Result<(Source, Options)> {
-        let source = Source::read(&self.file)?;
+    pub fn open(&self) -> Result<(IrFile, Options)> {
+        let source = IrFile::read(&self.file)?;
         source.check_calls(true)?;
         if let Some(count) = self.threads {
             Threads::new(count.into())?.set_default();
@@ -79,7 +79,7 @@ impl RunArgs {
     }
 }
 
-pub(super) fn compile(source: &Source, inputs: &[Array], options: Options) -> Result<Program> {
+pub(super) fn compile(source: &IrFile, inputs: &[Array], options: Options) -> Result<Program> {
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
     Ok(Program::compile(&source.labelled()?, &layouts, options)?)
 }

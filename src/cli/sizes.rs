@@ -4,7 +4,7 @@ use cranegrad_ir::Symbol;
 
 use super::failure::{Result, Status};
 use super::output::{list, to_stderr};
-use super::source::Source;
+use super::source::IrFile;
 use crate::runtime::memory::Array;
 
 /// The default for a symbol in the commands that show results.
@@ -32,7 +32,7 @@ impl SizeArgs {
     /// are `given`, or else `default`.
     pub fn resolve(
         &self,
-        source: &Source,
+        source: &IrFile,
         given: &[Option<Array>],
         default: i64,
     ) -> Result<Vec<i64>> {
@@ -68,7 +68,7 @@ pub(super) fn with(sizes: &[i64]) -> String {
 }
 
 /// Refuses sizes that break a condition of the graph. A run would refuse them too, but could not say where.
-fn check(source: &Source, sizes: &[i64]) -> Result<()> {
+fn check(source: &IrFile, sizes: &[i64]) -> Result<()> {
     let graph = &source.graph;
     for inst in graph.insts() {
         let types: Vec<_> = inst.operands.iter().map(|&operand| graph.ty(operand)).collect();

@@ -11,7 +11,7 @@ use super::names::{self, Names};
 use super::rewrite::{all_insts, with_origins};
 use crate::error::{Error, ErrorKind};
 
-pub(super) struct Source {
+pub(super) struct IrFile {
     pub graph: Graph,
     pub names: Names,
     map: SourceMap,
@@ -59,14 +59,14 @@ impl Text {
     }
 }
 
-impl Source {
+impl IrFile {
     /// Reads and parses a file, or standard input for the path `-`.
-    pub fn read(path: &Path) -> Result<Source> {
+    pub fn read(path: &Path) -> Result<IrFile> {
         let text = Text::read(path)?;
         let (graph, map) = SourceMap::parse(&text.contents).map_err(|error| {
             Status::Program.because(error.message).at(text.location(error.line, error.column))
         })?;
-        Ok(Source { names: Names::of(&graph, &map), graph, map, text })
+        Ok(IrFile { names: Names::of(&graph, &map), graph, map, text })
     }
 
     pub fn file(&self) -> &str {
@@ -136,7 +136,7 @@ impl Source {
     }
 
     /// The graph, with an origin for each instruction. So kernels have names, and
-    /// [`Source::blame`] can find what failed in a run.
+    /// [`IrFile::blame`] can find what failed in a run.
     pub fn labelled(&self) -> Result<Graph> {
         let mut origins = self.insts().map(|(inst, offset)| {
             Origin::new(&self.tag(inst, offset).unwrap_or_else(|| inst.label().into()))

@@ -13,7 +13,7 @@ pub(crate) struct Thresholds {
     /// The fewest and the most rows in a tile of a tiled group. Each tile packs the matmuls' other operands.
     pub block_rows: [usize; 2],
     /// The shortest part of a matmul's K dimension that a thread takes.
-    pub part_terms: usize,
+    pub min_part_k: usize,
     /// A kernel whose buffers take more than this uses non-temporal stores. Otherwise the next kernel
     /// may well find its results in cache.
     pub cached_bytes: usize,
@@ -50,7 +50,7 @@ pub(crate) struct GpuTuning {
     /// With fewer elements in its result, a matmul is split along its K dimension.
     pub busy_matmul: i64,
     /// The shortest part of a split matmul's K dimension.
-    pub part_terms: i64,
+    pub min_part_k: i64,
 }
 
 impl Thresholds {
@@ -60,7 +60,7 @@ impl Thresholds {
         tiled_group_elements: 1 << 16,
         tiled_group_matrices: 4,
         block_rows: [96, 256],
-        part_terms: 1 << 11,
+        min_part_k: 1 << 11,
         cached_bytes: 24 << 20,
         streamed_row_bytes: 4096,
         shared_work: 1 << 20,
@@ -76,7 +76,7 @@ impl Thresholds {
             shared_bytes: 48 << 10,
             max_blocks: 1 << 20,
             busy_matmul: 1 << 19,
-            part_terms: 256,
+            min_part_k: 256,
         },
     };
 
@@ -88,7 +88,7 @@ impl Thresholds {
         tiled_group_elements: 0,
         tiled_group_matrices: 0,
         block_rows: [2, 3],
-        part_terms: 2,
+        min_part_k: 2,
         cached_bytes: 0,
         streamed_row_bytes: 0,
         shared_work: 0,
@@ -104,7 +104,7 @@ impl Thresholds {
             shared_bytes: 256,
             max_blocks: 3,
             busy_matmul: 1 << 9,
-            part_terms: 3,
+            min_part_k: 3,
         },
     };
 }

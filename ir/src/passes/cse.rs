@@ -43,7 +43,7 @@ impl Pass for MergeCommon {
 
 /// Tells the handlers of calls apart, which comparing the calls does not.
 #[derive(PartialEq, Eq, Hash)]
-enum Code {
+enum HandlerIdentity {
     Absent,
     Defined(TypeId),
     /// The handler at this address. The graph keeps it alive.
@@ -51,13 +51,13 @@ enum Code {
 }
 
 /// Adds the code of `op`, if it is a call, and that of each call in its body.
-fn list_code(op: &Op, code: &mut Vec<Code>) {
+fn list_code(op: &Op, code: &mut Vec<HandlerIdentity>) {
     let Some(call) = op.as_call() else { return };
     code.push(match &call.callee.handler {
-        None => Code::Absent,
+        None => HandlerIdentity::Absent,
         Some(handler) => match handler.definition() {
-            Some(definition) => Code::Defined(definition),
-            None => Code::Instance(Arc::as_ptr(handler).addr()),
+            Some(definition) => HandlerIdentity::Defined(definition),
+            None => HandlerIdentity::Instance(Arc::as_ptr(handler).addr()),
         },
     });
     for inst in call.region().iter().flat_map(|body| body.insts()) {

@@ -111,9 +111,9 @@ mod tests {
 
     use super::super::{Executable, Machine};
     use crate::DType;
+    use crate::lower::fusion;
     use crate::lower::plan::Interface;
     use crate::lower::thresholds::Thresholds;
-    use crate::lower::fusion;
     use crate::runtime::memory::{Array, Layout};
 
     /// Negates 5 floats, in a plan that takes its result's buffer to hold `planned` of them.

@@ -44,7 +44,7 @@ impl SizedStep {
         Ok(match step {
             Step::Launch(launch) => SizedStep::Kernel(KernelTasks::new(sizing, launch)?),
             Step::Matmul(matmul) => {
-                let part_depth = sizing.plan.thresholds.part_terms;
+                let part_depth = sizing.plan.thresholds.min_part_k;
                 SizedStep::Matmul(
                     MatmulTasks::new(Matrices::new(sizing, matmul)?, part_depth, taken).into(),
                 )

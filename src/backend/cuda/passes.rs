@@ -95,11 +95,11 @@ impl Pass for SplitMatmuls {
 
 impl SplitMatmuls {
     fn wanted_parts(&self, contraction: &Contraction, result: &Type) -> i64 {
-        let GpuTuning { busy_matmul, part_terms, .. } = self.0;
+        let GpuTuning { busy_matmul, min_part_k, .. } = self.0;
         let (rows, columns) = result.shape[contraction.batch..].split_at(1);
         let is_thin = rows[0] == 1 || columns.iter().all(|size| *size == 1);
         let has_tiles = result.dtype.is_float() && !is_thin && result.rank() < MAX_RANK;
-        let most = contraction.k.as_const().map_or(DYNAMIC_PARTS, |k| k / part_terms);
+        let most = contraction.k.as_const().map_or(DYNAMIC_PARTS, |k| k / min_part_k);
         match result.numel().as_const() {
             Some(elements @ 1..) if has_tiles => (busy_matmul / elements).min(most).min(MAX_PARTS),
             _ => 1,

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 pub(super) use gate::{gate, is_gate};
 use presence::Presence::{Always, Never, Primal, When};
-use presence::{Item, Presence};
+use presence::{MaybeAbsent, Presence};
 
 use super::Result;
 use crate::passes::{Pass, RemoveDead};
@@ -58,7 +58,7 @@ fn rebuilt(
     let mut args = Vec::new();
     for (number, &param) in graph.params().iter().enumerate() {
         let value = b.param(graph.ty(param).clone());
-        args.push(Item::new(&mut b, value, presence(number))?);
+        args.push(MaybeAbsent::new(&mut b, value, presence(number))?);
     }
     let results = inline(&mut b, graph, args, is_backward)?;
     RemoveDead.run(&b.finish(results.iter().map(|result| result.value)))
@@ -67,9 +67,9 @@ fn rebuilt(
 fn inline(
     b: &mut Builder,
     graph: &Graph,
-    args: Vec<Item>,
+    args: Vec<MaybeAbsent>,
     is_backward: IsBackward,
-) -> Result<Vec<Item>> {
+) -> Result<Vec<MaybeAbsent>> {
     graph.replay(args, |inst, operands| {
         b.set_origin(inst.origin.clone());
         push(b, &inst.op, operands, is_backward)
@@ -79,9 +79,9 @@ fn inline(
 fn push(
     b: &mut Builder,
     op: &Op,
-    operands: &[Item],
+    operands: &[MaybeAbsent],
     is_backward: IsBackward,
-) -> Result<Results<Item>> {
+) -> Result<Results<MaybeAbsent>> {
     let values: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
     let presence = match op.as_call() {
         _ if operands.iter().all(|operand| operand.presence == Primal) => Primal,
@@ -98,7 +98,7 @@ fn push(
                 return inline(b, body, operands.to_vec(), is_backward).map(Into::into);
             }
             CallKind::Composite(composite) => {
-                let is_linear = |(position, operand): (usize, &Item)| {
+                let is_linear = |(position, operand): (usize, &MaybeAbsent)| {
                     operand.presence == Primal || composite.is_linear_in(position, operands.len())
                 };
                 if !operands.iter().enumerate().all(is_linear) {
@@ -117,15 +117,15 @@ fn push(
 }
 
 /// The item for `value`, which may be NaN when it is absent.
-fn gated(b: &mut Builder, value: Value, presence: Presence) -> Result<Item> {
+fn gated(b: &mut Builder, value: Value, presence: Presence) -> Result<MaybeAbsent> {
     let value = match presence {
         When(flag) => gate(b, flag, value)?,
         _ => value,
     };
-    Item::new(b, value, presence)
+    MaybeAbsent::new(b, value, presence)
 }
 
-fn sum<'a>(b: &mut Builder, terms: impl IntoIterator<Item = &'a Item>) -> Result<Presence> {
+fn sum<'a>(b: &mut Builder, terms: impl IntoIterator<Item = &'a MaybeAbsent>) -> Result<Presence> {
     let mut total = Never;
     for term in terms {
         let presence = term.as_term(b.graph());

@@ -69,18 +69,18 @@ impl Presence {
 
 /// A value of the graph that is being built.
 #[derive(Clone, Copy)]
-pub struct Item {
+pub struct MaybeAbsent {
     pub value: Value,
     pub presence: Presence,
     /// For an output of a scan that only some steps give, a flag for each position of dim 0.
     pub rows: Option<Value>,
 }
 
-impl Item {
+impl MaybeAbsent {
     /// What is never there becomes a constant, so that the work of computing `value` is dead.
-    pub fn new(b: &mut Builder, value: Value, presence: Presence) -> Result<Item> {
+    pub fn new(b: &mut Builder, value: Value, presence: Presence) -> Result<MaybeAbsent> {
         let value = if presence == Never { b.full_like(0.0, value)? } else { value };
-        Ok(Item { value, presence, rows: None })
+        Ok(MaybeAbsent { value, presence, rows: None })
     }
 
     /// The item's presence as a term of a derivative, in which constant zeros count as absent.

@@ -1,14 +1,14 @@
 //! What each primitive makes of absent operands.
 
 use super::presence::Presence::{Always, Never};
-use super::presence::{Item, Presence};
+use super::presence::{MaybeAbsent, Presence};
 use super::{gated, sum};
 use crate::autodiff::Result;
 use crate::interpret::elementwise;
 use crate::{BinaryOp, Builder, Graph, Op, Scalar, Value};
 
 /// Appends `op(operands)`, of which some are tangents or cotangents.
-pub fn push(b: &mut Builder, op: &Op, operands: &[Item]) -> Result<Item> {
+pub fn push(b: &mut Builder, op: &Op, operands: &[MaybeAbsent]) -> Result<MaybeAbsent> {
     let values: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
     let value = b.push(op.clone(), &values)?;
     let presence = match (op, operands) {
@@ -23,23 +23,27 @@ pub fn push(b: &mut Builder, op: &Op, operands: &[Item]) -> Result<Item> {
         (Op::Select, [condition, p, q]) if let Some(holds) = constant(b.graph(), condition) => {
             let chosen = if holds == Scalar::Bool(true) { p } else { q };
             let presence = chosen.as_term(b.graph());
-            return Item::new(b, chosen.value, presence);
+            return MaybeAbsent::new(b, chosen.value, presence);
         }
         _ if let Some(element) = folded(b.graph(), op, operands) => {
             let ty = b.ty(value).clone();
             let value = b.push(Op::Const(element.convert(ty.dtype), ty), &[])?;
-            return Item::new(b, value, if element.to_f64() == 0.0 { Never } else { Always });
+            return MaybeAbsent::new(
+                b,
+                value,
+                if element.to_f64() == 0.0 { Never } else { Always },
+            );
         }
         _ if operands.iter().any(|operand| operand.presence.may_be_absent()) => {
             unscaled(b, op, operands)?
         }
         _ => Always,
     };
-    Item::new(b, value, presence)
+    MaybeAbsent::new(b, value, presence)
 }
 
 /// The presence of a result that is zeros, with no gate, if its terms are.
-fn unscaled(b: &mut Builder, op: &Op, operands: &[Item]) -> Result<Presence> {
+fn unscaled(b: &mut Builder, op: &Op, operands: &[MaybeAbsent]) -> Result<Presence> {
     match (op, operands) {
         (Op::Select, [_, p, q]) | (Op::ScatterAdd(_), [p, _, q]) => sum(b, [p, q]),
         (Op::Concat(_) | Op::Update(_), _) => sum(b, operands),
@@ -53,7 +57,7 @@ fn unscaled(b: &mut Builder, op: &Op, operands: &[Item]) -> Result<Presence> {
 }
 
 /// The scalar that fills `item`, if it is a constant or a view of one.
-fn constant(graph: &Graph, item: &Item) -> Option<Scalar> {
+fn constant(graph: &Graph, item: &MaybeAbsent) -> Option<Scalar> {
     let mut value = item.value;
     while let Some(view) = graph.def(value).filter(|inst| inst.op.is_view()) {
         value = view.operands[0];
@@ -61,14 +65,14 @@ fn constant(graph: &Graph, item: &Item) -> Option<Scalar> {
     graph.constant(value)
 }
 
-fn folded(graph: &Graph, op: &Op, operands: &[Item]) -> Option<Scalar> {
+fn folded(graph: &Graph, op: &Op, operands: &[MaybeAbsent]) -> Option<Scalar> {
     let elements: Option<Vec<_>> = operands.iter().map(|x| constant(graph, x)).collect();
     elements.filter(|_| op.is_elementwise()).map(|elements| elementwise(op, &elements))
 }
 
 /// Whether `op` is an elementwise function, such as a sum, that is zero when all that may be absent is.
-fn keeps_zeros(graph: &Graph, op: &Op, operands: &[Item]) -> bool {
-    let element = |operand: &Item| match operand.presence.may_be_absent() {
+fn keeps_zeros(graph: &Graph, op: &Op, operands: &[MaybeAbsent]) -> bool {
+    let element = |operand: &MaybeAbsent| match operand.presence.may_be_absent() {
         true => Some(Scalar::Int(0).convert(graph.ty(operand.value).dtype)),
         false => constant(graph, operand),
     };

@@ -5,7 +5,7 @@
 //! which no absent derivative is scaled stays as it is, and its flags are dead code.
 
 use super::presence::Presence::{Always, Never, Primal, When};
-use super::presence::{Item, Presence};
+use super::presence::{MaybeAbsent, Presence};
 use super::{IsBackward, inline};
 use crate::autodiff::Result;
 use crate::passes::{Pass, RemoveDead, needed_for};
@@ -15,13 +15,15 @@ use crate::{Builder, CompareOp, DType, Graph, Op, ReduceOp, Scan, Size, Type, Un
 pub fn push(
     b: &mut Builder,
     scan: &Scan,
-    operands: &[Item],
+    operands: &[MaybeAbsent],
     is_backward: IsBackward,
-) -> Result<Vec<Item>> {
+) -> Result<Vec<MaybeAbsent>> {
     let step = GatedBody::settled(b.graph(), scan, operands, is_backward)?;
     let flags = step.flags(b, operands)?;
     let values = step.values(b, operands, &flags.operands)?;
-    let item = |(value, (presence, rows))| Ok(Item { rows, ..Item::new(b, value, presence)? });
+    let item = |(value, (presence, rows))| {
+        Ok(MaybeAbsent { rows, ..MaybeAbsent::new(b, value, presence)? })
+    };
     values.into_iter().zip(flags.results).map(item).collect()
 }
 
@@ -40,7 +42,7 @@ struct GatedBody<'a> {
 struct Flags {
     /// For each operand at [`GatedBody::flagged`], its flag at each position.
     operands: Vec<Value>,
-    /// The presence of each result, and any [`Item::rows`].
+    /// The presence of each result, and any [`MaybeAbsent::rows`].
     results: Vec<(Presence, Option<Value>)>,
 }
 
@@ -49,7 +51,7 @@ impl<'a> GatedBody<'a> {
     fn settled(
         outer: &Graph,
         scan: &'a Scan,
-        operands: &[Item],
+        operands: &[MaybeAbsent],
         is_backward: IsBackward,
     ) -> Result<Self> {
         let mut params: Vec<_> = operands.iter().map(|x| x.presence.without_flag()).collect();
@@ -81,7 +83,7 @@ impl<'a> GatedBody<'a> {
                 Never => Never,
                 When(()) => When(b.param(Type::scalar(DType::Bool))),
             };
-            args.push(Item::new(&mut b, value, presence)?);
+            args.push(MaybeAbsent::new(&mut b, value, presence)?);
         }
         let items = inline(&mut b, body, args, is_backward)?;
 
@@ -99,7 +101,12 @@ impl<'a> GatedBody<'a> {
     }
 
     /// Appends the scan itself. `flags` are those of [`Flags::operands`].
-    fn values(&self, b: &mut Builder, operands: &[Item], flags: &[Value]) -> Result<Vec<Value>> {
+    fn values(
+        &self,
+        b: &mut Builder,
+        operands: &[MaybeAbsent],
+        flags: &[Value],
+    ) -> Result<Vec<Value>> {
         let results = self.graph.results()[..self.results.len()].to_vec();
         let body = RemoveDead.run(&self.graph.clone().with_results(results))?;
         let uses = body.use_counts();
@@ -120,7 +127,7 @@ impl<'a> GatedBody<'a> {
         })
     }
 
-    fn flags(&self, b: &mut Builder, operands: &[Item]) -> Result<Flags> {
+    fn flags(&self, b: &mut Builder, operands: &[MaybeAbsent]) -> Result<Flags> {
         let Scan { length, carries, .. } = self.scan;
         let (carried, others) =
             self.flagged.split_at(self.flagged.partition_point(|at| at < carries));
@@ -176,7 +183,7 @@ impl<'a> GatedBody<'a> {
     fn scan_of_flags(
         &self,
         b: &mut Builder,
-        operands: &[Item],
+        operands: &[MaybeAbsent],
         [first, given]: [&[Value]; 2],
         wanted: &[usize],
     ) -> Result<Vec<Value>> {
