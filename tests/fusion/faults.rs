@@ -342,7 +342,8 @@ fn an_epilogue_is_verified_as_a_kernel() {
     assert_refused("tiled-group", GPU, "epilogue writes an operand", |plan| {
         matmul(plan).operands[0].buffer = 4;
     });
-    let plants: [Plant<Store>; 5] = [
+    let plants: [Plant<Store>; 6] = [
+        (|own| own.access.offset = Index::var(Var::Loop(1)), "] of task"),
         (|own| own.access.offset = &own.access.offset + 1, "outside 0..96"),
         (|own| own.access.offset = Index::var(Var::Loop(2)), "] of task"),
         (|own| own.access.offset = Index::var(Var::Loop(3)), "i3 is not in scope"),

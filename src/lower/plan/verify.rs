@@ -178,26 +178,31 @@ impl Verifier<'_> {
             let axes = operand.axes.iter().flatten().map(|(extent, stride)| (extent, stride));
             self.view(buffer, &operand.offset, batch.chain(axes))?;
         }
-        matmul.epilogue.as_ref().map_or(Ok(()), |epilogue| self.epilogue(matmul, epilogue))
+        let Some(epilogue) = &matmul.epilogue else { return Ok(()) };
+        // Only some tasks are followed, so rows that collide are sought apart from elements that do.
+        self.epilogue(matmul, epilogue, 2).and(self.epilogue(matmul, epilogue, 3))
     }
 
-    /// Checks `epilogue` as a kernel over the plan's buffers, with a task for each element.
-    fn epilogue(&self, matmul: &Matmul, epilogue: &Epilogue) -> Result<()> {
+    /// Checks `epilogue` as a kernel over the plan's buffers, whose tasks count through the first `dims`
+    /// of its position.
+    fn epilogue(&self, matmul: &Matmul, epilogue: &Epilogue, dims: usize) -> Result<()> {
         let extents = [matmul.matrices(), matmul.m.clone(), matmul.n.clone()];
-        let position = unflatten(&Index::var(Var::Task), &extents, &Ranges::default());
-        let mut loops = Epilogue::POSITION.into_iter().zip(position).rev();
-        let (var, start) = loops.next().expect("three loops");
-        let mut stmt =
-            Stmt::VectorLoop(Loop { var, end: &start + 1, start, body: epilogue.actions.clone() });
-        for (var, start) in loops {
-            stmt = Stmt::Loop(Loop { var, end: &start + 1, start, body: vec![stmt] });
+        let position = unflatten(&Index::var(Var::Task), &extents[..dims], &Ranges::default());
+        let bounds = |dim: usize| match position.get(dim) {
+            Some(at) => (Epilogue::POSITION[dim], at.clone(), at + 1),
+            None => (Epilogue::POSITION[dim], 0.into(), extents[dim].clone()),
+        };
+        let (var, start, end) = bounds(2);
+        let mut stmt = Stmt::VectorLoop(Loop { var, start, end, body: epilogue.actions.clone() });
+        for (var, start, end) in [1, 0].map(bounds) {
+            stmt = Stmt::Loop(Loop { var, start, end, body: vec![stmt] });
         }
         let kernel = Kernel {
             buffers: self.plan.buffers.iter().map(|buffer| buffer.dtype).collect(),
             overwriting: Vec::new(),
             contended: Vec::new(),
             scratch: vec![(self.plan.buffers[matmul.out].dtype, matmul.n.clone())],
-            tasks: extents.iter().product(),
+            tasks: extents[..dims].iter().product(),
             body: vec![stmt],
         };
         kernel.check_structure(self.plan.interface.symbols_before(usize::MAX), 0)?;
