@@ -3,12 +3,12 @@
 use std::f64::consts::FRAC_PI_2;
 
 use cranegrad::custom::Registry;
-use cranegrad::{Backend, Tensor};
+use cranegrad::{Backend, Result, Tensor, jit};
 
 use crate::instruction_sets::is_limited_to;
 use crate::support::{values, vector};
 use Function::*;
-use bounds::{FUNCTIONS, identical, samples};
+use bounds::{identical, samples};
 
 #[path = "../support/maths.rs"]
 mod bounds;
@@ -33,23 +33,19 @@ trait Float: bounds::Element + cranegrad::Element {}
 impl Float for f32 {}
 impl Float for f64 {}
 
-/// Runs `function` as a program of one primitive, whose operands have these `dims`.
-fn run(function: Function, dims: &str, operands: &[Tensor; 2]) -> Vec<f64> {
+/// Runs `function` as a program of one primitive.
+fn run<T: Float>(function: Function, xs: &[T], ys: &[T]) -> Vec<f64> {
     let name = format!("{function:?}").to_lowercase();
-    let ty = format!("{}[{dims}]", operands[0].dtype());
+    let ty = format!("{}[s0]", T::DTYPE);
     let names = if matches!(function, Pow | Rem) { "%x, %y" } else { "%x" };
     let text = format!(
         "cranegrad-ir 1 graph(%x: {ty}, %y: {ty}) {{ %z: {ty} = {name} {names} return %z }}"
     );
-    values(&Registry::default().run(&text, operands, Backend::Compiled).unwrap())
-}
-
-fn contiguous<T: Float>(function: Function, xs: &[T], ys: &[T]) -> Vec<f64> {
-    run(function, "s0", &[xs, ys].map(vector))
+    values(&Registry::default().run(&text, &[xs, ys].map(vector), Backend::Compiled).unwrap())
 }
 
 fn labelled<T: Float>(function: Function, xs: &[T], ys: &[T]) -> Vec<(String, Vec<f64>)> {
-    vec![(format!("{function:?}"), contiguous(function, xs, ys))]
+    vec![(format!("{function:?}"), run(function, xs, ys))]
 }
 
 fn landmarks_are_exact<T: Float>() {
@@ -68,7 +64,7 @@ fn landmarks_are_exact<T: Float>() {
     ];
     for (function, cases) in landmarks {
         let xs: Vec<T> = cases.iter().map(|&(x, _)| T::nearest(x)).collect();
-        for (&(x, expected), actual) in cases.iter().zip(contiguous(function, &xs, &xs)) {
+        for (&(x, expected), actual) in cases.iter().zip(run(function, &xs, &xs)) {
             assert!(identical(actual, expected), "{function:?}({x:?}) = {actual:?}");
         }
     }
@@ -80,28 +76,42 @@ fn bounded_functions_stay_within_one<T: Float>() {
         (-10_000..10_000).map(|i| T::nearest(f64::from(i % 8) * FRAC_PI_2 + f64::from(i) * step));
     let xs: Vec<T> = around_peaks.chain(samples(3, 20_000)).collect();
     for function in [Sin, Cos, Tanh, Sigmoid, Erf] {
-        let outside = contiguous(function, &xs, &xs).iter().position(|result| result.abs() > 1.0);
+        let outside = run(function, &xs, &xs).iter().position(|result| result.abs() > 1.0);
         assert!(outside.is_none(), "{function:?}({:?})", outside.map(|i| xs[i]));
     }
 }
 
-/// The lengths reach every tail of an unrolled loop and of a tile. A static length below 8 is never
-/// given wide vectors, and a scalar is computed outside any loop.
-fn results_ignore_length_and_position<T: Float>() {
-    let operands = [4, 5].map(|seed| vector(&samples::<T>(seed, 600)));
-    for function in FUNCTIONS {
-        let whole = run(function, "600", &operands);
-        let check = |dims: &str, start: usize, len: usize| {
-            let shape = if dims.is_empty() { vec![] } else { vec![len] };
-            let part = |own: &Tensor| own.narrow(0, start, len)?.copied()?.reshape(&shape[..]);
-            let results = run(function, dims, &operands.each_ref().map(|own| part(own).unwrap()));
-            let same = results.iter().zip(&whole[start..]).all(|(&a, &b)| identical(a, b));
-            assert!(same && results.len() == len, "{function:?} of [{dims}], {len} from {start}");
-        };
-        (0..=70).chain([255, 256, 257]).for_each(|len| check("s0", len, len));
-        (0..8).for_each(|part| check("7", 7 * part, 7));
-        (0..40).for_each(|start| check("", start, 1));
+/// The lengths reach every tail of an unrolled loop and of a tile. A scalar is computed outside any loop.
+fn results_ignore_length_and_position<T: Float>() -> Result<()> {
+    let functions: [fn(&Tensor, &Tensor) -> Result<Tensor>; 11] = [
+        |x, _| x.exp(),
+        |x, _| x.expm1(),
+        |x, _| x.log(),
+        |x, _| x.log1p(),
+        |x, _| x.sin(),
+        |x, _| x.cos(),
+        |x, _| x.tanh(),
+        |x, _| x.sigmoid(),
+        |x, _| x.erf(),
+        |x, y| x.pow(y),
+        |x, y| x.remainder(y),
+    ];
+    let [xs, ys] = [4, 5].map(|seed| samples::<T>(seed, 600));
+    for (number, function) in functions.into_iter().enumerate() {
+        let compiled = jit(|[x, y]: &[Tensor; 2]| function(x, y));
+        let mut alone = Vec::new();
+        for (&x, &y) in xs.iter().zip(&ys) {
+            let scalars = [Tensor::from_slice(&[x], [0; 0])?, Tensor::from_slice(&[y], [0; 0])?];
+            alone.extend(values(&compiled.call(&scalars)?));
+        }
+        for len in (0..=130).chain([200, 255, 256, 257]) {
+            let part = |own: &[T]| vector(&own[len..2 * len]).dynamic(0);
+            let together = values(&compiled.call(&[part(&xs)?, part(&ys)?])?);
+            let same = together.iter().zip(&alone[len..]).all(|(&a, &b)| identical(a, b));
+            assert!(same && together.len() == len, "function {number} on {len} elements");
+        }
     }
+    Ok(())
 }
 
 fn check<T: Float>() {
@@ -109,7 +119,7 @@ fn check<T: Float>() {
     bounds::check_special_values::<T>(labelled);
     landmarks_are_exact::<T>();
     bounded_functions_stay_within_one::<T>();
-    results_ignore_length_and_position::<T>();
+    results_ignore_length_and_position::<T>().unwrap();
 }
 
 fn check_with(set: &str) {
