@@ -221,7 +221,8 @@ impl Engine {
         let is_checked = options.backend == Backend::Checked;
         let mut listings = cpu::Listings::default();
         let wanted = report.is_some().then_some(&mut listings);
-        let executable = cpu::Executable::compile(plan, cpu::Machine::host()?, is_checked, wanted)?;
+        let executable =
+            cpu::Executable::compile(plan, cpu::Machine::native()?, is_checked, wanted)?;
         if let Some(report) = report {
             report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
             report.internals.code = listings.code;

@@ -127,7 +127,7 @@ mod tests {
         );
         plan.buffers[plan.results[0].0].len = planned.into();
         let input = Array::from_fn(DType::F32, &[5], |_| 0)?;
-        Executable::compile(plan, Machine::host()?, true, None)?.run(&mut [input], &[], &[])
+        Executable::compile(plan, Machine::native()?, true, None)?.run(&mut [input], &[], &[])
     }
 
     #[test]

@@ -15,10 +15,10 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub fn host() -> Result<&'static Machine> {
-        static HOST: LazyLock<Result<Machine>> =
+    pub fn native() -> Result<&'static Machine> {
+        static NATIVE: LazyLock<Result<Machine>> =
             LazyLock::new(|| Machine::new(InstructionSet::chosen()?));
-        HOST.as_ref().map_err(Error::clone)
+        NATIVE.as_ref().map_err(Error::clone)
     }
 
     /// This processor, as if it had no more than `set`.

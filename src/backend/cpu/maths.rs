@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::lower::loops::{
     Access, Action, Class, Def, Expr, Index, Kernel, Memory, Reg, Stmt, Store, Var, VectorLoop,
 };
-use crate::lower::math::{self, Function, Precision};
+use crate::lower::math::{self, MathFunction, Precision};
 use crate::lower::thresholds::Thresholds;
 
 /// The variable of a shared kernel's loop.
@@ -23,7 +23,7 @@ pub(super) const ELEMENT: Var = Var::Loop(u32::MAX - 1);
 
 /// One function in one precision.
 pub(super) struct SharedFunction {
-    function: Function,
+    function: MathFunction,
     /// The formula's kernel. `Rem`, and `Pow` of `F64`, come from a library and have none.
     code: Option<CompiledKernels>,
     trig_limit: f64,
@@ -32,25 +32,25 @@ pub(super) struct SharedFunction {
 }
 
 /// Whether the CPU leaves `function` to a library, for some arguments or for all.
-pub(super) fn needs_library(function: Function, class: Class) -> bool {
-    use Function::{Cos, Pow, Rem, Sin};
+pub(super) fn needs_library(function: MathFunction, class: Class) -> bool {
+    use MathFunction::{Cos, Pow, Rem, Sin};
     matches!((function, class), (Sin | Cos | Rem, _) | (Pow, Class::F64))
 }
 
 impl SharedFunction {
     /// `machine` must be the same at each call.
-    pub fn get(function: Function, class: Class, machine: &Machine) -> Result<&'static Self> {
-        const COUNT: usize = Function::Rem as usize + 1;
+    pub fn get(function: MathFunction, class: Class, machine: &Machine) -> Result<&'static Self> {
+        const COUNT: usize = MathFunction::Rem as usize + 1;
         static ALL: [[OnceLock<Result<SharedFunction>>; COUNT]; 2] =
             [const { [const { OnceLock::new() }; COUNT] }; 2];
         let cell = &ALL[usize::from(class.is_wide())][function as usize];
         cell.get_or_init(|| Self::new(function, class, machine)).as_ref().map_err(Error::clone)
     }
 
-    fn new(function: Function, class: Class, machine: &Machine) -> Result<Self> {
+    fn new(function: MathFunction, class: Class, machine: &Machine) -> Result<Self> {
         let has_fma = machine.isa.has_native_fma();
         let mut code = None;
-        if !matches!((function, class), (Function::Rem, _) | (Function::Pow, Class::F64)) {
+        if !matches!((function, class), (MathFunction::Rem, _) | (MathFunction::Pow, Class::F64)) {
             let kernel = kernel(function, class, has_fma);
             let named = [(&kernel, format!("{function:?} of {}", class.dtype()))];
             code = Some(CompiledKernels::compile(
@@ -68,7 +68,7 @@ impl SharedFunction {
 }
 
 /// Stores the formula of buffers 1 and 2 to buffer 0. Its one size is the number of elements.
-fn kernel(function: Function, class: Class, has_fma: bool) -> Kernel {
+fn kernel(function: MathFunction, class: Class, has_fma: bool) -> Kernel {
     let element = |number| Access { memory: Memory::Buffer(number), offset: Index::var(ELEMENT) };
     let define = |number, expr| Action::Let(Reg(number), Def { class, expr });
     let body = vec![
@@ -113,16 +113,17 @@ macro_rules! apply {
                 |at: usize, value: $float| unsafe { out.cast::<$float>().add(at).write(value) };
             let is_large = |angle: $float| angle.abs() > own.trig_limit as $float;
             match own.function {
-                Function::Rem => (0..len).for_each(|at| set(at, xs[at] % ys[at])),
+                MathFunction::Rem => (0..len).for_each(|at| set(at, xs[at] % ys[at])),
                 // The platform's `pow`: `libm`'s is 200 ulp out for some huge powers of values near one.
-                Function::Pow if own.code.is_none() => {
+                MathFunction::Pow if own.code.is_none() => {
                     (0..len).for_each(|at| set(at, xs[at].powf(ys[at])))
                 }
                 // A fold vectorises; `any`, which can stop early, does not.
-                Function::Sin | Function::Cos
+                MathFunction::Sin | MathFunction::Cos
                     if xs.iter().fold(false, |any, &x| any | is_large(x)) =>
                 {
-                    let exact = if own.function == Function::Sin { libm::sin } else { libm::cos };
+                    let exact =
+                        if own.function == MathFunction::Sin { libm::sin } else { libm::cos };
                     for at in (0..len).filter(|&at| is_large(xs[at])) {
                         set(at, exact(xs[at].into()) as $float);
                     }

@@ -8,22 +8,22 @@ use cranegrad_ir::{CompareOp, DType, FloatFormat, Op, Scalar, UnaryOp};
 use smallvec::SmallVec;
 
 use crate::lower::loops::{Body, Class, Expr, Reg, Shift};
-use crate::lower::math::Function;
+use crate::lower::math::MathFunction;
 
 /// The maths function that `op` is on floats, if it is one.
-pub(super) fn function(op: &Op) -> Option<Function> {
+pub(super) fn function(op: &Op) -> Option<MathFunction> {
     Some(match op {
-        Op::Unary(UnaryOp::Exp) => Function::Exp,
-        Op::Unary(UnaryOp::Expm1) => Function::Expm1,
-        Op::Unary(UnaryOp::Log) => Function::Log,
-        Op::Unary(UnaryOp::Log1p) => Function::Log1p,
-        Op::Unary(UnaryOp::Sin) => Function::Sin,
-        Op::Unary(UnaryOp::Cos) => Function::Cos,
-        Op::Unary(UnaryOp::Tanh) => Function::Tanh,
-        Op::Unary(UnaryOp::Sigmoid) => Function::Sigmoid,
-        Op::Unary(UnaryOp::Erf) => Function::Erf,
-        Op::Binary(BinaryOp::Pow) => Function::Pow,
-        Op::Binary(BinaryOp::Rem) => Function::Rem,
+        Op::Unary(UnaryOp::Exp) => MathFunction::Exp,
+        Op::Unary(UnaryOp::Expm1) => MathFunction::Expm1,
+        Op::Unary(UnaryOp::Log) => MathFunction::Log,
+        Op::Unary(UnaryOp::Log1p) => MathFunction::Log1p,
+        Op::Unary(UnaryOp::Sin) => MathFunction::Sin,
+        Op::Unary(UnaryOp::Cos) => MathFunction::Cos,
+        Op::Unary(UnaryOp::Tanh) => MathFunction::Tanh,
+        Op::Unary(UnaryOp::Sigmoid) => MathFunction::Sigmoid,
+        Op::Unary(UnaryOp::Erf) => MathFunction::Erf,
+        Op::Binary(BinaryOp::Pow) => MathFunction::Pow,
+        Op::Binary(BinaryOp::Rem) => MathFunction::Rem,
         _ => return None,
     })
 }

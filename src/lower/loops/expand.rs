@@ -1,16 +1,16 @@
 //! Replacing calls of maths functions by their formulas.
 
 use super::{Action, Body, Class, Def, Expr, Reg, VectorLoop};
-use crate::lower::math::{self, Function};
+use crate::lower::math::{self, MathFunction};
 
 /// The [formula](math::formula) for a target that has a fused multiply-add.
-pub(crate) fn formula(function: Function, class: Class) -> Option<Body> {
+pub(crate) fn formula(function: MathFunction, class: Class) -> Option<Body> {
     math::formula(function, class, true)
 }
 
 impl VectorLoop {
     /// Replaces each call that varies by the formula that `formula_of` gives, if it gives one.
-    pub fn expand_calls(&mut self, formula_of: impl Fn(Function, Class) -> Option<Body>) {
+    pub fn expand_calls(&mut self, formula_of: impl Fn(MathFunction, Class) -> Option<Body>) {
         let varying = self.varying();
         let mut unused = (self.reg_count() as u32..).map(Reg);
         for action in std::mem::take(&mut self.body) {

@@ -20,7 +20,7 @@ pub(crate) use expand::formula;
 pub(crate) use footprint::BufferArgument;
 pub(crate) use index::{Index, IndexExt, Ranges, Var, flatten, is_ranged, unflatten};
 
-use crate::lower::math::Function;
+use crate::lower::math::MathFunction;
 
 /// One launch of generated code.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -127,7 +127,7 @@ pub(crate) enum Expr {
     Unary(UnaryOp, Reg),
     Binary(BinaryOp, [Reg; 2]),
     Compare(CompareOp, [Reg; 2]),
-    Call(Function, SmallVec<[Reg; 2]>),
+    Call(MathFunction, SmallVec<[Reg; 2]>),
     /// `a * b + c`, rounded once.
     MulAdd([Reg; 3]),
     Select([Reg; 3]),

@@ -22,7 +22,7 @@ use cranegrad_ir::{BinaryOp, ReduceOp, UnaryOp};
 use super::{Access, Action, Class, Def, Expr, Index, Kernel, Loop, Memory, Reg, Stmt, Store};
 use super::{Var, VectorLoop};
 use crate::error::{Error, Result, ensure, error};
-use crate::lower::math::Function;
+use crate::lower::math::MathFunction;
 
 impl Kernel {
     /// With debug assertions, panics if the compiler's `stage` has left the structure invalid.
@@ -175,7 +175,8 @@ impl Scope<'_> {
             Expr::Binary(op, _) => are_alike && op.accepts(dtype),
             Expr::Compare(..) => class == Bool && operands[0] == operands[1],
             Expr::Call(function, _) => {
-                let arity = if matches!(function, Function::Pow | Function::Rem) { 2 } else { 1 };
+                let arity =
+                    if matches!(function, MathFunction::Pow | MathFunction::Rem) { 2 } else { 1 };
                 are_alike && dtype.is_float() && operands.len() == arity
             }
             Expr::MulAdd(_) => are_alike && dtype.is_float(),

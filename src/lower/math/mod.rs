@@ -22,7 +22,7 @@ use real::{Formula, Real};
 
 /// A function that is too heavy to be a machine instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Function {
+pub(crate) enum MathFunction {
     Exp,
     Expm1,
     Log,
@@ -47,22 +47,22 @@ pub(crate) enum Precision {
 
 /// Code that leaves `function` of its first two registers in its last. `Rem` takes a loop, and has none.
 /// A sine or a cosine holds only up to [`trig_limit`], and `Pow` of `F64` only with a fused multiply-add.
-pub(crate) fn formula(function: Function, class: Class, has_fma: bool) -> Option<Body> {
+pub(crate) fn formula(function: MathFunction, class: Class, has_fma: bool) -> Option<Body> {
     let formula = Formula { body: Default::default(), has_fma };
     let [x, y] = [0, 1].map(|n| Real(&formula, formula.push(class, Expr::Index(n.into()))));
     let Real(_, result) = match function {
-        Function::Exp => exp::exp(x),
-        Function::Expm1 => exp::expm1(x),
-        Function::Log => log::log(x),
-        Function::Log1p => log::log1p(x),
-        Function::Sin => trig::sin(x),
-        Function::Cos => trig::cos(x),
-        Function::Tanh => exp::tanh(x),
-        Function::Sigmoid => exp::sigmoid(x),
-        Function::Erf => erf::erf(x),
-        Function::Pow if class == Class::F32 => pow::pow_single(x, y),
-        Function::Pow => pow::pow_double(x, y),
-        Function::Rem => return None,
+        MathFunction::Exp => exp::exp(x),
+        MathFunction::Expm1 => exp::expm1(x),
+        MathFunction::Log => log::log(x),
+        MathFunction::Log1p => log::log1p(x),
+        MathFunction::Sin => trig::sin(x),
+        MathFunction::Cos => trig::cos(x),
+        MathFunction::Tanh => exp::tanh(x),
+        MathFunction::Sigmoid => exp::sigmoid(x),
+        MathFunction::Erf => erf::erf(x),
+        MathFunction::Pow if class == Class::F32 => pow::pow_single(x, y),
+        MathFunction::Pow => pow::pow_double(x, y),
+        MathFunction::Rem => return None,
     };
     let body = formula.body.into_inner();
     assert_eq!(result.index() + 1, body.len(), "the result comes last");

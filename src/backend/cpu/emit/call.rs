@@ -8,11 +8,11 @@ use super::vector::Pack;
 use super::{Emitter, signature};
 use crate::backend::cpu::maths::{SharedFunction, needs_library};
 use crate::lower::loops::{Access, Action, Class, Def, Expr, IndexExt, VectorLoop};
-use crate::lower::math::{self, Function};
+use crate::lower::math::{self, MathFunction};
 
 impl Emitter<'_> {
     /// Computes `function` of one element.
-    pub(super) fn call(&mut self, function: Function, args: [Pack; 2]) -> Pack {
+    pub(super) fn call(&mut self, function: MathFunction, args: [Pack; 2]) -> Pack {
         let class = args[0].class;
         if needs_library(function, class) {
             let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 24, 3);
@@ -63,7 +63,7 @@ impl Emitter<'_> {
     /// `pointers` are to `len` results, first arguments and second arguments.
     fn call_shared(
         &mut self,
-        function: Function,
+        function: MathFunction,
         class: Class,
         [out, x, y]: [Value; 3],
         len: Value,

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Emitter;
 use super::writer::{RegKind, Value, emit};
 use crate::lower::loops::{Class, formula};
-use crate::lower::math::{Function, Precision, trig_limit};
+use crate::lower::math::{MathFunction, Precision, trig_limit};
 
 /// `π` minus `PI`.
 const PI_REST: f64 = 1.2246467991473532e-16;
@@ -38,16 +38,16 @@ const INVERSE_PI: [u64; 20] = [
 ];
 
 impl Emitter {
-    pub(super) fn call(&mut self, function: Function, class: Class, args: &[Value]) -> Value {
+    pub(super) fn call(&mut self, function: MathFunction, class: Class, args: &[Value]) -> Value {
         let (x, y) = (args[0], args[args.len() - 1]);
         match function {
-            Function::Rem => self.remainder(x, y),
-            Function::Sin | Function::Cos => self.periodic(function, class, x),
+            MathFunction::Rem => self.remainder(x, y),
+            MathFunction::Sin | MathFunction::Cos => self.periodic(function, class, x),
             _ => self.written_out(function, class, [x, y]),
         }
     }
 
-    fn written_out(&mut self, function: Function, class: Class, args: [Value; 2]) -> Value {
+    fn written_out(&mut self, function: MathFunction, class: Class, args: [Value; 2]) -> Value {
         let mut values = args.to_vec();
         for def in formula(function, class).expect("it has a definition").defs().skip(args.len()) {
             let operands: SmallVec<[_; 3]> =
@@ -57,7 +57,7 @@ impl Emitter {
         values[values.len() - 1]
     }
 
-    fn periodic(&mut self, function: Function, class: Class, x: Value) -> Value {
+    fn periodic(&mut self, function: MathFunction, class: Class, x: Value) -> Value {
         let kind = x.kind();
         let result = self.written_out(function, class, [x, x]);
         let precision = if class == Class::F32 { Precision::Single } else { Precision::Double };
@@ -66,9 +66,9 @@ impl Emitter {
         let is_large = self.w.test("gt", magnitude, limit);
         self.when(is_large, |e| {
             let wide = e.convert(x, RegKind::F64);
-            let angle = e.angle_of_equal_sine(wide, function == Function::Cos);
+            let angle = e.angle_of_equal_sine(wide, function == MathFunction::Cos);
             let angle = e.convert(angle, kind);
-            let sine = e.written_out(Function::Sin, class, [angle, angle]);
+            let sine = e.written_out(MathFunction::Sin, class, [angle, angle]);
             e.w.assign(result, sine);
         });
         result
