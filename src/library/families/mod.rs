@@ -1,7 +1,7 @@
 //! The operator families. They use the public API alone, as an outside crate would:
 //! `tests/outside.rs` compiles them as one.
 
-mod rules;
+pub(crate) mod rules;
 
 pub mod aqlm;
 pub mod float8;

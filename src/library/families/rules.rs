@@ -1,4 +1,4 @@
-//! Refusing bad operands.
+//! Refusing bad operands and bad names of options.
 
 use cranegrad::{Result, Tensor};
 
@@ -13,6 +13,25 @@ macro_rules! require {
 }
 
 pub(super) use require;
+
+/// Implements `FromStr` for an option's enum. The error for any other name starts with `$rule`.
+macro_rules! impl_from_str {
+    ($option:ty, $rule:literal, { $($name:literal => $value:expr,)+ }) => {
+        impl std::str::FromStr for $option {
+            type Err = cranegrad::Error;
+
+            fn from_str(name: &str) -> cranegrad::Result<Self> {
+                let cause = match name {
+                    $($name => return Ok($value),)+
+                    _ => format!("{}, not `{name}`", $rule),
+                };
+                Err(cranegrad::Error::new(cranegrad::ErrorKind::Argument, cause))
+            }
+        }
+    };
+}
+
+pub(crate) use impl_from_str;
 
 /// The scalar parameter `name`: a number or a tensor of rank 0, which gets no gradient.
 pub(super) fn scalar(value: &Tensor, name: &str) -> Result<Tensor> {

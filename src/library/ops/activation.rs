@@ -4,11 +4,11 @@
 //! cotangent times an infinite slope would be NaN.
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
-use std::str::FromStr;
 
 use cranegrad_ir::DType;
 
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Result, ensure};
+use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
@@ -23,17 +23,10 @@ pub enum GeluApproximation {
     Tanh,
 }
 
-impl FromStr for GeluApproximation {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "none" => Ok(Self::None),
-            "tanh" => Ok(Self::Tanh),
-            _ => Err(error!(Argument, "the approximation must be `none` or `tanh`, not `{name}`")),
-        }
-    }
-}
+impl_from_str!(GeluApproximation, "the approximation must be `none` or `tanh`", {
+    "none" => Self::None,
+    "tanh" => Self::Tanh,
+});
 
 impl Tensor {
     /// `max(self, 0)`. A NaN stays NaN, and the gradient at 0 is 0.

@@ -1,11 +1,10 @@
 //! Rows of a table, combined by bags.
 
-use std::str::FromStr;
-
 use cranegrad_ir::{DType, Size as Extent, Type};
 
 use super::dims::{as_size, doublings};
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Result, ensure, error};
+use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
@@ -24,18 +23,11 @@ pub enum BagMode {
     Max,
 }
 
-impl FromStr for BagMode {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "sum" => Ok(Self::Sum),
-            "mean" => Ok(Self::Mean),
-            "max" => Ok(Self::Max),
-            _ => Err(error!(Argument, "the mode must be `sum`, `mean` or `max`, not `{name}`")),
-        }
-    }
-}
+impl_from_str!(BagMode, "the mode must be `sum`, `mean` or `max`", {
+    "sum" => Self::Sum,
+    "mean" => Self::Mean,
+    "max" => Self::Max,
+});
 
 /// The options of [`Tensor::embedding_bag_with`].
 #[derive(Clone, Debug, Default)]

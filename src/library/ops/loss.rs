@@ -1,11 +1,10 @@
 //! Loss functions.
 
-use std::str::FromStr;
-
 use cranegrad_ir::DType;
 
 use super::promote::result_dtype;
-use crate::error::{Error, Result, ensure, error};
+use crate::error::{Result, ensure, error};
+use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
@@ -22,20 +21,11 @@ pub enum Reduction {
     Sum,
 }
 
-impl FromStr for Reduction {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "none" => Ok(Self::None),
-            "mean" => Ok(Self::Mean),
-            "sum" => Ok(Self::Sum),
-            _ => {
-                Err(error!(Argument, "the reduction must be `none`, `mean` or `sum`, not `{name}`"))
-            }
-        }
-    }
-}
+impl_from_str!(Reduction, "the reduction must be `none`, `mean` or `sum`", {
+    "none" => Self::None,
+    "mean" => Self::Mean,
+    "sum" => Self::Sum,
+});
 
 impl Reduction {
     pub(super) fn apply(self, losses: Tensor) -> Result<Tensor> {

@@ -1,8 +1,8 @@
 //! The two formats, and the ways to cast an operand to them.
 
-use std::str::FromStr;
+use cranegrad::DType;
 
-use cranegrad::{DType, Error, ErrorKind, Result};
+use super::impl_from_str;
 
 /// An 8-bit float. It parses from `e4m3` and `e5m2`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,17 +30,10 @@ impl Format {
     }
 }
 
-impl FromStr for Format {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Format> {
-        match name {
-            "e4m3" => Ok(Format::E4M3),
-            "e5m2" => Ok(Format::E5M2),
-            _ => Err(unknown("a format must be `e4m3` or `e5m2`", name)),
-        }
-    }
-}
+impl_from_str!(Format, "a format must be `e4m3` or `e5m2`", {
+    "e4m3" => Self::E4M3,
+    "e5m2" => Self::E5M2,
+});
 
 /// How one operand of a matmul is cast. It parses from `e4m3`, `e5m2`, `e4m3_axis` and `e5m2_axis`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,18 +45,9 @@ pub enum Cast {
     Axiswise(Format),
 }
 
-impl FromStr for Cast {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Cast> {
-        let cast = match name.strip_suffix("_axis") {
-            Some(format) => format.parse().map(Cast::Axiswise),
-            None => name.parse().map(Cast::Tensorwise),
-        };
-        cast.map_err(|_| unknown("a cast must be `e4m3`, `e5m2`, `e4m3_axis` or `e5m2_axis`", name))
-    }
-}
-
-fn unknown(rule: &str, name: &str) -> Error {
-    Error::new(ErrorKind::Argument, format_args!("{rule}, not `{name}`"))
-}
+impl_from_str!(Cast, "a cast must be `e4m3`, `e5m2`, `e4m3_axis` or `e5m2_axis`", {
+    "e4m3" => Self::Tensorwise(Format::E4M3),
+    "e5m2" => Self::Tensorwise(Format::E5M2),
+    "e4m3_axis" => Self::Axiswise(Format::E4M3),
+    "e5m2_axis" => Self::Axiswise(Format::E5M2),
+});

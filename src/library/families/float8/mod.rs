@@ -24,4 +24,4 @@ pub use format::{Cast, Format};
 pub use linear::{LinearOptions, linear, linear_with};
 pub use scale::{dequantize, quantize};
 
-use super::rules::require;
+use super::rules::{impl_from_str, require};

@@ -15,7 +15,7 @@ pub use select::{batch_index_select_dim0, group_index_select_dim0};
 
 use cranegrad::{DType, Result, Size, Tensor};
 
-use super::rules::{require, scalar};
+use super::rules::{impl_from_str, require, scalar};
 
 /// Refuses a `list` of indices, offsets or lengths that is no vector of integers.
 fn check_integers(list: &Tensor, name: &str) -> Result<()> {

@@ -15,7 +15,7 @@ use cranegrad::{BagMode, DType, Result, Tensor};
 
 pub use options::{BagOptions, Optimizer};
 
-use super::{check_integers, owners, require, scalar, select_rows};
+use super::{check_integers, impl_from_str, owners, require, scalar, select_rows};
 use sums::Bags;
 
 const NAME: &str = "table_batched_embedding_bag";

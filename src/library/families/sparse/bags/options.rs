@@ -1,12 +1,10 @@
 //! The settings of an embedding bag, and their checks.
 
-use std::str::FromStr;
-
 use cranegrad::{BagMode, DType, Error, ErrorKind, Result, Tensor};
 
 use super::float::is_stored;
 use super::fused::Update;
-use super::{require, scalar};
+use super::{impl_from_str, require, scalar};
 
 /// How backward updates a row whose gradient, summed over the batch, is `G`. It parses from `sgd`
 /// and `rowwise_adagrad`.
@@ -19,20 +17,10 @@ pub enum Optimizer {
     RowwiseAdagrad,
 }
 
-impl FromStr for Optimizer {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Optimizer> {
-        match name {
-            "sgd" => Ok(Optimizer::Sgd),
-            "rowwise_adagrad" => Ok(Optimizer::RowwiseAdagrad),
-            _ => Err(Error::new(
-                ErrorKind::Argument,
-                format_args!("the optimizer must be `sgd` or `rowwise_adagrad`, not `{name}`"),
-            )),
-        }
-    }
-}
+impl_from_str!(Optimizer, "the optimizer must be `sgd` or `rowwise_adagrad`", {
+    "sgd" => Self::Sgd,
+    "rowwise_adagrad" => Self::RowwiseAdagrad,
+});
 
 /// The options of [`table_batched_embedding_bag`](super::table_batched_embedding_bag).
 #[derive(Clone, Debug)]
