@@ -5,9 +5,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
-use cranegrad_ir::DType;
-
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
@@ -31,10 +29,7 @@ impl_from_str!(GeluApproximation, "the approximation must be `none` or `tanh`", 
 impl Tensor {
     /// `max(self, 0)`. A NaN stays NaN, and the gradient at 0 is 0.
     pub fn relu(&self) -> Result<Tensor> {
-        op("relu", [self], || {
-            ensure!(self.dtype() != DType::Bool, DType, "bools are not supported");
-            self.le(0)?.choose(0, self)
-        })
+        op("relu", [self], || self.ordered()?.le(0)?.choose(0, self))
     }
 
     /// `self` where it is positive, and `negative_slope * self` elsewhere.

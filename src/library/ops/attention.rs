@@ -89,19 +89,6 @@ impl Tensor {
         })
     }
 
-    /// This tensor, which broadcasts to `shape`, with either that size or 1 in each of those dims.
-    fn lined_up_with(&self, shape: &[Size]) -> Result<Tensor> {
-        let mut lined_up = vec![Size::from(1); shape.len()];
-        for ((size, own), full) in
-            lined_up.iter_mut().rev().zip(self.extents().iter().rev()).zip(shape.iter().rev())
-        {
-            if *own != 1 && equal(own, full) {
-                size.clone_from(full);
-            }
-        }
-        self.reshape_to(&lined_up)
-    }
-
     /// Repeats each head for the consecutive heads of `query` that share it.
     fn shared_by_heads_of(&self, query: &Tensor) -> Result<Tensor> {
         let ((axis, own), (_, heads)) = (self.locate(-3)?, query.locate(-3)?);

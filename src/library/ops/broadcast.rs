@@ -64,6 +64,17 @@ impl Tensor {
         }
     }
 
+    /// This tensor, which broadcasts to `shape`, with either that size or 1 in each of those dims.
+    pub(super) fn lined_up_with(&self, shape: &[Size]) -> Result<Tensor> {
+        let mut lined_up = Shape::from_elem(1.into(), shape.len());
+        for (own, dim) in self.extents().iter().rev().zip((0..shape.len()).rev()) {
+            if *own != 1 && equal(own, &shape[dim]) {
+                lined_up[dim] = shape[dim].clone();
+            }
+        }
+        self.reshape_to(&lined_up)
+    }
+
     /// Checks that this tensor has `shape`, and gives it those sizes. `what` names it in the error.
     pub(crate) fn with_shape(&self, shape: &[Size], what: &str) -> Result<Tensor> {
         let own = &self.ty().shape;

@@ -2,10 +2,17 @@
 
 use cranegrad_ir::{BinaryOp, DType, Op};
 
-use super::promote::{all_numbers, binary_op, broadcast_and_apply, result_dtype};
+use super::promote::{all_numbers, binary_ops, broadcast_and_apply, result_dtype};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{note_row_major, op};
+
+binary_ops! {
+    /// The larger of the two, or NaN if either is. A tie splits the gradient evenly.
+    maximum = Op::Binary(BinaryOp::Max);
+    /// The smaller of the two, or NaN if either is. A tie splits the gradient evenly.
+    minimum = Op::Binary(BinaryOp::Min);
+}
 
 impl Tensor {
     /// `self` where the bool `condition` is true, and `other` elsewhere.
@@ -37,16 +44,6 @@ impl Tensor {
             note_row_major();
             mask.choose(value.fitted(self.dtype())?, self)
         })
-    }
-
-    /// The larger of the two, or NaN if either is. A tie splits the gradient evenly.
-    pub fn maximum(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        binary_op("maximum", Op::Binary(BinaryOp::Max), [self, &other.into()])
-    }
-
-    /// The smaller of the two, or NaN if either is. A tie splits the gradient evenly.
-    pub fn minimum(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        binary_op("minimum", Op::Binary(BinaryOp::Min), [self, &other.into()])
     }
 
     /// Limits each element to the range from `min` to `max`. Where `min > max` it gives `max`.

@@ -2,32 +2,23 @@
 
 use cranegrad_ir::{BinaryOp, CompareOp, DType, Op, UnaryOp};
 
-use super::promote::{binary_op, elementwise};
+use super::promote::{binary_ops, elementwise};
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
-impl Tensor {
+binary_ops! {
     /// `self == other`.
-    pub fn eq(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        binary_op("eq", Op::Compare(CompareOp::Eq), [self, &other.into()])
-    }
-
+    eq = Op::Compare(CompareOp::Eq);
     /// `self != other`. It is the only comparison that is true of a NaN.
-    pub fn ne(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        binary_op("ne", Op::Compare(CompareOp::Ne), [self, &other.into()])
-    }
-
+    ne = Op::Compare(CompareOp::Ne);
     /// `self < other`.
-    pub fn lt(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        binary_op("lt", Op::Compare(CompareOp::Lt), [self, &other.into()])
-    }
-
+    lt = Op::Compare(CompareOp::Lt);
     /// `self <= other`.
-    pub fn le(&self, other: impl Into<Tensor>) -> Result<Tensor> {
-        binary_op("le", Op::Compare(CompareOp::Le), [self, &other.into()])
-    }
+    le = Op::Compare(CompareOp::Le);
+}
 
+impl Tensor {
     /// `self > other`.
     pub fn gt(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let other = other.into();

@@ -3,7 +3,7 @@
 //! Every operand is first given one dim for each label of the equation, in one order, with size 1
 //! where it lacks the label. A dim that has been summed over is left with size 1 too.
 
-use cranegrad_ir::{Shape, Size as Extent};
+use cranegrad_ir::Shape;
 
 use super::broadcast::{common_shape, equal};
 use super::equation::{Equation, Label};
@@ -99,13 +99,7 @@ fn aligned(operands: &[Tensor], equation: &Equation) -> Result<Vec<Tensor>> {
     let labelled = labelled.collect::<Result<Vec<_>>>()?;
     let shape =
         labelled.iter().try_fold(Shape::new(), |shape, x| common_shape(&shape, x.extents()))?;
-    let name = |(own, common): (&Extent, &Extent)| match *own != 1 && equal(own, common) {
-        true => common.clone(),
-        false => 1.into(),
-    };
-    let renamed =
-        |x: &Tensor| x.reshape_to(&x.extents().iter().zip(&shape).map(name).collect::<Shape>());
-    labelled.iter().map(renamed).collect()
+    labelled.iter().map(|x| x.lined_up_with(&shape)).collect()
 }
 
 /// `a * b`, summed over `axes`. As in PyTorch, operands of mixed dtypes may meet only elementwise.

@@ -40,7 +40,8 @@ impl Tensor {
         op("min", [self], || self.extreme_with_index(ReduceOp::Min, dim, keepdim))
     }
 
-    fn ordered(&self) -> Result<&Tensor> {
+    /// This tensor, for an operation that compares numbers and refuses bools.
+    pub(super) fn ordered(&self) -> Result<&Tensor> {
         ensure!(self.dtype() != DType::Bool, DType, "bools are not supported");
         Ok(self)
     }

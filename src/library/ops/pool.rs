@@ -99,8 +99,7 @@ impl Tensor {
     /// [`max_pool2d`](Tensor::max_pool2d), with options.
     pub fn max_pool2d_with(&self, kernel_size: &[i64], options: MaxPoolOptions) -> Result<Tensor> {
         op("max_pool2d", [self], || {
-            ensure!(self.dtype() != DType::Bool, DType, "bools are not supported");
-            let windows = self.pooling_windows(kernel_size, options.sliding.clone())?;
+            let windows = self.ordered()?.pooling_windows(kernel_size, options.sliding.clone())?;
             // Widened, so that the gradients of overlapping windows are rounded once.
             let x = self.widened()?;
             let lowest = Tensor::number(ReduceOp::Max.identity(x.dtype()), x.dtype());

@@ -56,6 +56,20 @@ pub(super) fn binary_op(name: &str, primitive: Op, operands: [&Tensor; 2]) -> Re
     op(name, operands, || elementwise(primitive, &operands, result_dtype(&operands)?))
 }
 
+/// Declares operations that are each one [`binary_op`].
+macro_rules! binary_ops {
+    ($($(#[$doc:meta])* $name:ident = $primitive:expr;)*) => {
+        impl Tensor {$(
+            $(#[$doc])*
+            pub fn $name(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+                super::promote::binary_op(stringify!($name), $primitive, [self, &other.into()])
+            }
+        )*}
+    };
+}
+
+pub(super) use binary_ops;
+
 /// Applies the elementwise `primitive` to `operands`, broadcast together and converted to `dtype`.
 pub(super) fn elementwise(primitive: Op, operands: &[&Tensor], dtype: DType) -> Result<Tensor> {
     // A narrow float would round a number such as 0.999 to 1 before the arithmetic is done.

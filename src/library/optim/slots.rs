@@ -1,4 +1,4 @@
-//! S for each trainable leaf of a tree, and the checks that keep it paired with that leaf.
+//! State for each trainable leaf of a tree, and the checks that keep it paired with that leaf.
 
 use cranegrad_ir::{DType, Shape};
 

@@ -73,9 +73,7 @@ pub fn jacobian(x: &Tensor, function: impl FnOnce(&Tensor) -> Result<Tensor>) ->
     let (y, pullback) = vjp(&x.frozen(false), |x| Ok(function(x)?.frozen(false)))?;
     let basis = trace::op("jacobian", [&y], || {
         ensure!(y.dtype().is_float(), DType, "only a float has a derivative");
-        let positions = Tensor::arange(y.numel())?;
-        let identity = positions.unsqueeze(1)?.eq(&positions)?.to(y.dtype())?;
-        identity.reshape([y.numel()].into_iter().chain(y.sizes()))
+        Tensor::eye(y.numel(), y.dtype())?.reshape([y.numel()].into_iter().chain(y.sizes()))
     })?;
     vmap(&basis, |cotangent| pullback.call(cotangent))?.reshape([y.sizes(), x.sizes()].concat())
 }
