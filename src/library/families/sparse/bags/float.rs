@@ -24,7 +24,6 @@ pub trait Wide:
     + Into<f64>
 {
     fn rounded(value: f64) -> Self;
-    fn sqrt(self) -> Self;
 }
 
 macro_rules! stored {
@@ -54,19 +53,11 @@ impl Wide for f32 {
     fn rounded(value: f64) -> f32 {
         value as f32
     }
-
-    fn sqrt(self) -> f32 {
-        self.sqrt()
-    }
 }
 
 impl Wide for f64 {
     fn rounded(value: f64) -> f64 {
         value
-    }
-
-    fn sqrt(self) -> f64 {
-        self.sqrt()
     }
 }
 

@@ -28,16 +28,10 @@ struct Fused {
 
 const STATE: usize = 6;
 
-impl Fused {
-    fn bags(&self, inputs: &[Tensor]) -> Bags {
-        let (indices, bounds) = (inputs[2].clone(), inputs[3].clone());
-        Bags { indices, bounds, has_kernels: self.has_kernels }
-    }
-}
-
 impl CustomOp for Fused {
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        named(NAME, inputs, || Ok(vec![self.bags(inputs).pool(&inputs[0], &inputs[1])?]))
+        let bags = Bags::among(inputs, self.has_kernels);
+        named(NAME, inputs, || Ok(vec![bags.pool(&inputs[0], &inputs[1])?]))
     }
 
     fn save(&self, context: &mut Context, inputs: &[Tensor], _: &[Tensor]) -> Result<()> {
@@ -49,7 +43,7 @@ impl CustomOp for Fused {
     fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let (saved, live, g) = (context.saved(), context.saved_mut(), &grads[0]);
         let mut gradients = vec![None; STATE + live.len() - 1];
-        let bags = self.bags(saved);
+        let bags = Bags::among(saved, self.has_kernels);
         gradients[1] = context.needs_grad(1).then(|| bags.dots(&saved[0], g)).transpose()?;
         if context.needs_grad(0) {
             // The step starts from the present rows: another use of the table may have updated them.

@@ -220,7 +220,8 @@ fn adagrad<W: Wide>(state: &mut f64, gradient: &[W]) -> W {
     let squares: W = gradient.iter().map(|&x| x * x).sum();
     let sum = W::rounded(*state) + squares / W::rounded(gradient.len() as f64);
     *state = sum.into();
-    sum.sqrt()
+    // A root that is taken in `f64` rounds to the very root that `f32` gives.
+    W::rounded(state.sqrt())
 }
 
 fn read<S: Stored>(state: &Tensor, rows: &[i64]) -> Result<Vec<f64>> {

@@ -26,6 +26,11 @@ pub struct Bags {
 }
 
 impl Bags {
+    /// The bags of a custom op whose third and fourth `inputs` are the indices and the bounds.
+    pub fn among(inputs: &[Tensor], has_kernels: bool) -> Bags {
+        Bags { indices: inputs[2].clone(), bounds: inputs[3].clone(), has_kernels }
+    }
+
     pub fn lengths(&self) -> Result<Tensor> {
         let count = self.count()?;
         self.bounds.narrow(0, 1, &count)?.sub(self.bounds.narrow(0, 0, &count)?)
@@ -148,11 +153,6 @@ struct Partial {
     output: Option<Vec<Size>>,
 }
 
-fn saved_bags(context: &Context) -> Bags {
-    let saved = context.saved();
-    Bags { indices: saved[2].clone(), bounds: saved[3].clone(), has_kernels: true }
-}
-
 impl CustomOp for Partial {
     fn opaque(&self, _: &[Tensor]) -> Result<Option<Opaque>> {
         // SAFETY: the kernels only read their inputs.
@@ -185,7 +185,7 @@ impl CustomOp for Partial {
 
     fn backward(&self, context: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let (saved, g) = (context.saved(), &grads[0]);
-        let (a, b, bags) = (&saved[0], &saved[1], saved_bags(context));
+        let (a, b, bags) = (&saved[0], &saved[1], Bags::among(saved, true));
         let of_table = |factors, pooled| bags.spread(factors, pooled, a.size(0)?, a.dtype());
         let gradient = |input| match (self.unknown, input) {
             (Unknown::Pooled, 0) => of_table(b, g),
@@ -202,7 +202,8 @@ impl CustomOp for Partial {
     }
 
     fn jvp(&self, context: &Context, tangents: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
-        let (saved, shape, bags) = (context.saved(), &context.shapes()[0], saved_bags(context));
+        let (saved, shape) = (context.saved(), &context.shapes()[0]);
+        let bags = Bags::among(saved, true);
         let mut sum = Tensor::zeros(shape, self.dtype)?;
         for (input, operands) in [(0, [&tangents[0], &saved[1]]), (1, [&saved[0], &tangents[1]])] {
             if context.needs_grad(input) {
