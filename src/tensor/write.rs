@@ -30,14 +30,14 @@ impl Tensor {
     }
 
     /// Whether this very tensor may be written.
-    pub(crate) fn access(&self) -> Result<Access> {
+    pub(crate) fn access(&self) -> Access {
         let is_leaf = || self.storage().is_some_and(|storage| storage.variable().is_leaf());
-        Ok(match (self.why_fixed(), self.root().node.access) {
+        match (self.why_fixed(), self.root().node.access) {
             (Some(reason), _) => Access::Fixed(reason),
             _ if self.is_detached() => Access::Free,
             (_, Access::Free) if is_leaf() => Access::Leaf,
             (_, access) => access,
-        })
+        }
     }
 
     /// Fails if this tensor may not be written now.
@@ -55,7 +55,7 @@ impl Tensor {
 
     fn writing_mode(&self) -> Result<Mode> {
         let mode = Mode::current();
-        let access = self.access()?;
+        let access = self.access();
         if let Access::Fixed(reason) = access {
             return Err(error!(Alias, "the tensor cannot be written: {reason}"));
         }

@@ -117,9 +117,9 @@ impl Shared {
         };
         let program = if params.iter().any(Tensor::is_trainable) {
             let function = TracedFunction::new(&params, |leaves| Ok((body(leaves)?, ())))?;
-            HostProgram::Split(SplitPrograms::borrowing(function, settings()?)?.into())
+            HostProgram::Split(SplitPrograms::new(function, settings()?, true)?.into())
         } else {
-            let like = params.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
+            let like = params.iter().map(Param::like);
             let Recording { graph, captures, .. } =
                 trace::record_nested(like, |own| Ok((body(own)?, ())))?;
             let captures = captures.iter().map(Tensor::unclaimed).collect();

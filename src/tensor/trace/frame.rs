@@ -69,15 +69,15 @@ impl Param {
     }
 
     /// The parameter of an inner trace for the argument `tensor`.
-    pub fn like(tensor: &Tensor) -> Result<Param> {
-        Ok(Param {
+    pub fn like(tensor: &Tensor) -> Param {
+        Param {
             strides: tensor.own_strides().cloned(),
-            access: tensor.access()?,
+            access: tensor.access(),
             marks: tensor.marks().lasting(),
             placement: tensor.placement(),
             stands_for: Some(tensor.clone()),
             ..Param::new(tensor.ty().clone())
-        })
+        }
     }
 }
 

@@ -224,14 +224,6 @@ pub(crate) fn consume<T>(
     Ok(tree)
 }
 
-/// Gives each of `tensors` the marks that outlast a call, from the leaf that it stands for.
-pub(crate) fn marked_like(
-    tensors: impl IntoIterator<Item = Tensor>,
-    leaves: &[Tensor],
-) -> Vec<Tensor> {
-    tensors.into_iter().zip(leaves).map(|(tensor, leaf)| tensor.marked_like(leaf)).collect()
-}
-
 /// A copy of `tree` for a cache to keep: see [`Tensor::unclaimed`].
 pub(crate) fn unclaimed<T: Tree>(tree: &T) -> Result<T> {
     with_leaves(tree, flatten(tree)?.leaves.iter().map(Tensor::unclaimed).collect())

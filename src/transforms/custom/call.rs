@@ -21,11 +21,10 @@ pub(super) fn call(op: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tenso
 }
 
 fn trace_and_apply(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let params = inputs.iter().map(Param::like).collect::<Result<Vec<_>>>()?;
     let mode = Mode { in_custom_op: true, ..Mode::current() };
     let body = |inputs: Vec<Tensor>| mode.run(|| trace_body(op, &inputs));
     let Recording { graph, captures, output: (callee, outputs) } =
-        trace::record_nested(params, body)?;
+        trace::record_nested(inputs.iter().map(Param::like), body)?;
 
     let (body, saved) = without_known_results(graph, outputs);
     let call = Call { callee, kind: CallKind::Traced { body, outputs, saved } };

@@ -31,5 +31,6 @@ pub fn checkpoint<R: Tree>(function: impl FnOnce() -> Result<R>) -> Result<R> {
     let call =
         Call { callee, kind: CallKind::Traced { body: graph, outputs: 0, saved: Vec::new() } };
     let results = trace::named("checkpoint", &captures, || call::apply(call, &captures))?;
-    tree::with_leaves(&output, tree::marked_like(results, &leaves))
+    let marked = results.into_iter().zip(&leaves).map(|(result, leaf)| result.marked_like(leaf));
+    tree::with_leaves(&output, marked.collect())
 }

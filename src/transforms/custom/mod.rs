@@ -37,18 +37,16 @@ mod context;
 mod opaque;
 mod registry;
 mod tangent;
-mod tools;
 
 use std::any::Any;
 use std::sync::Arc;
 
 pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
-pub use opaque::Opaque;
 pub(crate) use opaque::{BACKWARD, by_vmap_rule};
+pub use opaque::{Opaque, is_opaque_welcome};
 pub(crate) use registry::bind_symbols;
 pub use registry::{Registry, attribute};
-pub use tools::is_opaque_welcome;
 
 pub use crate::runtime::isa::InstructionSet;
 pub use crate::runtime::memory::prefetch;

@@ -9,6 +9,7 @@ use super::backward::needed;
 use super::context::Outline;
 use super::{Attributes, CustomOp, attribute};
 use crate::error::{Result, ensure};
+use crate::runtime::device::Device;
 use crate::runtime::foreign::{Body, Foreign};
 use crate::runtime::memory::Array;
 use crate::tensor::trace::{self, Mode, Size};
@@ -115,6 +116,15 @@ impl Opaque {
     fn attributes(&self, op: &dyn CustomOp) -> Attributes {
         if self.accepts_cuda { op.attributes().with(CUDA, true) } else { op.attributes() }
     }
+}
+
+/// Whether a [route](CustomOp::route) should prefer an opaque CPU kernel on `inputs` to a
+/// traceable way. Not on a GPU, nor in a [strict](crate::Jit::strict) function, nor for the
+/// interpreter, which checks such kernels.
+pub fn is_opaque_welcome<'a>(inputs: impl IntoIterator<Item = &'a Tensor>) -> bool {
+    let mode = Mode::current();
+    let is_on_cpu = inputs.into_iter().all(|input| input.device() == Device::Cpu);
+    is_on_cpu && !mode.is_strict && !mode.is_interpreted && !mode.is_for_ptx
 }
 
 /// What follows an op's name in that of its opaque backward.

@@ -9,19 +9,14 @@ use cranegrad_ir::{Graph, autodiff};
 use crate::tensor::Tensor;
 
 pub(crate) struct Reach {
-    graph: Arc<Graph>,
+    pub graph: Arc<Graph>,
     /// The results that have cotangents.
-    seeded: Range<usize>,
+    pub seeded: Range<usize>,
     /// For each parameter, whether any result that has a cotangent reaches it.
-    by_any: Vec<bool>,
+    pub by_any: Vec<bool>,
 }
 
 impl Reach {
-    pub fn new(graph: Arc<Graph>, seeded: Range<usize>) -> Reach {
-        let of: Vec<_> = (0..graph.results().len()).map(|at| seeded.contains(&at)).collect();
-        Reach { by_any: autodiff::reached(&graph, &of), graph, seeded }
-    }
-
     /// For each parameter, whether one of `cotangents` reaches it that is not itself unreached.
     pub fn of(&self, cotangents: &[Tensor]) -> Cow<'_, [bool]> {
         if !cotangents.iter().any(Tensor::is_unreached) {

@@ -16,7 +16,9 @@ use crate::tensor::{Access, Tensor};
 pub(crate) struct TracedFunction<R> {
     /// Gives the outputs' results, then the outputs that are differentiated, then the values to write.
     pub graph: Arc<Graph>,
+    /// For each parameter and each result, whether it is differentiated.
     wrt: Vec<bool>,
+    of: Vec<bool>,
     /// The positions of the results that are differentiated.
     pub seeded: Range<usize>,
     /// What the graph takes: the trainable leaves, and then the roots that the function captured.
@@ -46,11 +48,10 @@ impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
     ) -> Result<Self> {
         let trainable: Vec<_> = leaves.iter().filter(|leaf| leaf.is_trainable()).cloned().collect();
         let param = |leaf| {
-            let param = Param::like(leaf)?;
+            let param = Param::like(leaf);
             let access = if param.access == Access::Free { Access::Leaf } else { param.access };
-            Ok(Param { access, ..param })
+            Param { access, ..param }
         };
-        let params = trainable.iter().map(param).collect::<Result<Vec<_>>>()?;
 
         let body = |params: Vec<Tensor>| {
             let output = function(replacing_trainable(leaves, params))?;
@@ -63,7 +64,7 @@ impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
             Ok((results, (output, outputs, (primary.structure, primary.sizes, types))))
         };
         let mode = Mode { records_grad: true, in_backward: false, ..Mode::current() };
-        let recording = mode.run(|| trace::record_nested(params, body))?;
+        let recording = mode.run(|| trace::record_nested(trainable.iter().map(param), body))?;
         let Recording { graph, captures, output: (output, outputs, form) } = recording;
 
         let seeded = outputs.results.len()..graph.results().len();
@@ -71,17 +72,19 @@ impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
         let inputs = [trainable, captures].concat();
         let Functional { graph, written, .. } = trace::functionalise(&graph, &inputs)?;
         let graph = Arc::new(graph);
-        let reach = Arc::new(Reach::new(graph.clone(), seeded.clone()));
+        let of: Vec<_> = (0..graph.results().len()).map(|at| seeded.contains(&at)).collect();
+        let by_any = autodiff::reached(&graph, &of);
+        let reach = Arc::new(Reach { graph: graph.clone(), seeded: seeded.clone(), by_any });
         let (structure, sizes, types) = form;
         let cotangents = Cotangents { structure, sizes, types, reach };
-        Ok(TracedFunction { graph, wrt, seeded, inputs, written, output, outputs, cotangents })
+        Ok(TracedFunction { graph, wrt, of, seeded, inputs, written, output, outputs, cotangents })
     }
 
     /// Reverse mode. Forward gives the outputs' results, the values to write, and the residuals.
     /// Backward gives a gradient for each trainable leaf.
     pub fn vjp(&self) -> Result<Vjp> {
         let Vjp { forward, backward, residuals, .. } =
-            autodiff::vjp(&self.graph, &self.wrt, &self.of()).lift()?;
+            autodiff::vjp(&self.graph, &self.wrt, &self.of).lift()?;
         let mut results = forward.results().to_vec();
         results.drain(self.seeded.clone());
         Vjp::new(forward.with_results(results), backward, residuals).lift()
@@ -89,12 +92,7 @@ impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
 
     /// Forward mode: the graph's results, and then a tangent for each that is differentiated.
     pub fn jvp(&self) -> Result<Graph> {
-        autodiff::jvp(&self.graph, &self.wrt, &self.of()).lift()
-    }
-
-    /// For each result, whether it is differentiated.
-    fn of(&self) -> Vec<bool> {
-        (0..self.graph.results().len()).map(|result| self.seeded.contains(&result)).collect()
+        autodiff::jvp(&self.graph, &self.wrt, &self.of).lift()
     }
 }
 

@@ -49,13 +49,12 @@ fn map_leaves<R>(
 ) -> Result<(Vec<Tensor>, R)> {
     let (size, mut inputs) = trace::named("vmap", leaves, || with_one_size(leaves))?;
     let param = |leaf: &Tensor| {
-        let Param { ty, access, marks, placement, .. } = Param::like(leaf)?;
+        let Param { ty, access, marks, placement, .. } = Param::like(leaf);
         let example = Type::new(ty.dtype, &ty.shape[1..]);
         let marks = Marks { weak: false, ..marks };
-        Ok(Param { access, placement, marks, ..Param::new(example) })
+        Param { access, placement, marks, ..Param::new(example) }
     };
-    let mut params = leaves.iter().map(param).collect::<Result<Vec<_>>>()?;
-    params.push(Param::new(Type::scalar(DType::I64)));
+    let params = leaves.iter().map(param).chain([Param::new(Type::scalar(DType::I64))]);
     let body = |mut own: Vec<Tensor>| {
         let number = own.pop().expect("it was declared last");
         let like = |(own, leaf): (Tensor, &Tensor)| own.unreached_if(leaf.is_unreached());

@@ -50,16 +50,8 @@ pub(crate) struct SplitCall {
 }
 
 impl SplitPrograms {
-    /// The programs for a caller that gives backward the same arguments again, unchanged.
-    pub fn borrowing<R: Tree>(
-        function: TracedFunction<(R, ())>,
-        settings: Settings,
-    ) -> Result<SplitPrograms> {
-        SplitPrograms::new(function, settings, true)
-    }
-
-    /// If the caller `borrows`, forward does not save an argument, since backward gets it again.
-    pub(super) fn new<R: Tree>(
+    /// A caller that `borrows` gives backward the same arguments again, unchanged, so forward saves none.
+    pub fn new<R: Tree>(
         function: TracedFunction<(R, ())>,
         settings: Settings,
         borrows: bool,
