@@ -5,14 +5,14 @@
 //! beyond that: a way to launch PTX of your own, and the targets of
 //! [`inspect_ptx`](crate::Jit::inspect_ptx).
 
-use cranegrad_ir::{DType, Type};
+use cranegrad_ir::DType;
 
-use crate::error::{IrResult, Result, ensure, error};
+use crate::error::{Result, ensure, error};
 pub use crate::runtime::device::Architecture;
 use crate::runtime::driver::{self, Gpu, Shape};
 use crate::runtime::memory::{Array, static_dims};
 use crate::tensor::deferred::{self, LazyValue};
-use crate::tensor::{Access, Tensor, trace};
+use crate::tensor::{Access, Tensor, checked_type, trace};
 
 /// A kernel in PTX of your own, for the body of an opaque op that
 /// [accepts CUDA](crate::custom::Opaque::accepts_cuda). It is compiled at its first launch on a device.
@@ -84,7 +84,8 @@ impl Kernel {
                 Ok(match *argument {
                     Argument::Input(_) => remaining.next().expect("they were listed").as_argument(),
                     Argument::Output(dtype, shape) => {
-                        outputs.push_mut(zeros(gpu, dtype, shape)?).as_argument()
+                        let dims = static_dims(&checked_type(dtype, shape)?)?;
+                        outputs.push_mut(Array::zeros(Some(gpu), dtype, &dims)?).as_argument()
                     }
                     Argument::I32(value) => driver::Argument::Narrow(value as u32),
                     Argument::I64(value) => driver::Argument::Wide(value as u64),
@@ -101,10 +102,4 @@ impl Kernel {
             Ok(outputs.into_iter().map(|output| Tensor::from_array(output, Access::Free)).collect())
         })
     }
-}
-
-fn zeros(gpu: &'static Gpu, dtype: DType, shape: &[usize]) -> Result<Array> {
-    let ty = Type::new(dtype, shape.iter().map(|&size| i64::try_from(size).unwrap_or(i64::MAX)));
-    ty.validate().lift()?;
-    Array::zeros(Some(gpu), dtype, &static_dims(&ty)?)
 }

@@ -168,7 +168,7 @@ pub(crate) fn checked_type(dtype: DType, dims: &[usize]) -> Result<Type> {
 }
 
 /// `dims`, if they are a legal shape for `count` elements.
-fn holding(count: usize, dtype: DType, dims: &[usize]) -> Result<&[usize]> {
+pub(crate) fn holding(count: usize, dtype: DType, dims: &[usize]) -> Result<&[usize]> {
     let fits = checked_type(dtype, dims)?.numel() == count as i64;
     ensure!(fits, Shape, "{count} elements do not fill the shape {dims:?}");
     Ok(dims)

@@ -38,8 +38,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use cranegrad_ir::strides::{self, Strides};
 use cranegrad_ir::{DType, Scalar, Type};
 
-pub(crate) use data::checked_type;
 pub use data::{Elements, eval};
+pub(crate) use data::{checked_type, holding};
 pub(crate) use handle::WeakTensor;
 pub(crate) use journal::{transaction, untracked_writes};
 pub(crate) use lock::exclusively;

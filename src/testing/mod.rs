@@ -19,12 +19,7 @@ const FILLER: u8 = 77;
 /// Puts the row-major `elements` of an array with this `shape` where its `strides` place them.
 #[cfg(any(feature = "generate", feature = "proptest"))]
 fn scatter<T: Copy>(elements: &[T], shape: &[usize], strides: &[usize], storage: &mut [T]) {
-    for (mut rest, &element) in elements.iter().enumerate() {
-        let mut position = 0;
-        for (size, stride) in shape.iter().zip(strides).rev() {
-            position += rest % size * stride;
-            rest /= size;
-        }
-        storage[position] = element;
+    for (number, &element) in elements.iter().enumerate() {
+        storage[crate::runtime::memory::offset_in(shape, strides, number)] = element;
     }
 }

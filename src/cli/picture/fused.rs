@@ -6,7 +6,7 @@ use cranegrad_ir::passes::{InsertContiguous, Pass};
 use cranegrad_ir::{Graph, Op, Value};
 
 use super::dot::Dot;
-use super::steps::StepMap;
+use super::steps::{StepMap, position_of};
 use crate::StepKind;
 use crate::cli::names::Names;
 
@@ -16,7 +16,7 @@ type DrawnInst = (Option<usize>, usize);
 pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &StepMap, names: &Names) {
     let members = steps.parts.iter().enumerate();
     let members = members.flat_map(|(at, part)| part.insts.iter().map(move |&own| (Some(at), own)));
-    let mut wiring = Wiring { steps, nodes: BTreeMap::new(), unwired: Vec::new() };
+    let mut wiring = Wiring { graph, steps, nodes: BTreeMap::new(), unwired: Vec::new() };
     members.for_each(|node| wiring.add(node));
 
     for (&param, name) in graph.params().iter().zip(&names.params) {
@@ -64,6 +64,7 @@ pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &StepMap, names: &Names)
 }
 
 struct Wiring<'a> {
+    graph: &'a Graph,
     steps: &'a StepMap,
     nodes: BTreeMap<Option<usize>, BTreeSet<usize>>,
     /// The nodes whose operands have no edges yet.
@@ -79,7 +80,7 @@ impl Wiring<'_> {
 
     /// The id of the node that gives `value`. Unless a part before `end` computes it, `reader` does.
     fn source(&mut self, value: Value, reader: Option<usize>, end: usize) -> String {
-        let Some(position) = self.steps.position(value) else {
+        let Some(position) = position_of(self.graph, value) else {
             return format!("p{}", value.index());
         };
         let node = (self.steps.home(position, end).or(reader), position);

@@ -21,8 +21,6 @@ pub(super) struct StepMap {
     pub parts: Vec<StepPart>,
     /// For each result, the part that fills its buffer, unless that is an input's.
     pub writers: Vec<Option<usize>>,
-    /// For each value, the position of its instruction.
-    positions: Vec<Option<usize>>,
 }
 
 /// A kernel, a matmul or a call.
@@ -35,6 +33,11 @@ pub(super) struct StepPart {
     pub insts: BTreeSet<usize>,
 }
 
+/// The position of the instruction that gives `value`, unless that is a parameter.
+pub(super) fn position_of(graph: &Graph, value: Value) -> Option<usize> {
+    graph.insts().element_offset(graph.def(value)?)
+}
+
 impl StepMap {
     pub fn of(graph: &Graph, target: Target) -> Result<StepMap> {
         let mut origins = (0_usize..).map(|position| Origin::new(&position.to_string()));
@@ -42,18 +45,10 @@ impl StepMap {
         let layouts = vec![Layout::RowMajor; graph.params().len()];
         let plan = fusion::fuse(&graph, Interface::of(&graph, &layouts), target);
 
-        let mut positions = vec![None; graph.value_count()];
-        for (position, inst) in graph.insts().iter().enumerate() {
-            inst.results.iter().for_each(|result| positions[result.index()] = Some(position));
-        }
-        let mut steps = StepMap { parts: Vec::new(), writers: Vec::new(), positions };
+        let mut steps = StepMap { parts: Vec::new(), writers: Vec::new() };
         steps.add_parts(&graph, &plan);
         steps.add_accumulations(&graph);
         Ok(steps)
-    }
-
-    pub fn position(&self, value: Value) -> Option<usize> {
-        self.positions[value.index()]
     }
 
     /// The last part before `end` that computes the instruction at `position`.
@@ -89,7 +84,8 @@ impl StepMap {
             if inst.op != Op::Binary(BinaryOp::Add) || self.home(position, end).is_some() {
                 continue;
             }
-            let homes = inst.operands.iter().filter_map(|&x| self.home(self.position(x)?, end));
+            let homes =
+                inst.operands.iter().filter_map(|&x| self.home(position_of(graph, x)?, end));
             if let Some(last) = homes.max().filter(|&at| self.parts[at].kind == StepKind::Product) {
                 self.parts[last].insts.insert(position);
             }

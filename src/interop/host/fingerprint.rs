@@ -6,20 +6,20 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+use super::View;
 use crate::error::Result;
-use crate::runtime::memory::Array;
 
 /// An input with no more elements than this is read whole.
 const WHOLE: usize = 1 << 14;
 /// A larger input is cut into so many equal parts, and one element of each is read.
 const PARTS: usize = 1 << 11;
 
-/// A hash of the elements of `array`, or of a sample. It does not depend on the strides.
-pub(super) fn fingerprint(array: &Array) -> Result<u64> {
-    let count = array.numel();
+/// A hash of the elements of `view`, or of a sample. It does not depend on the strides.
+pub(super) fn fingerprint(view: &View) -> Result<u64> {
+    let count = view.array.numel();
     let bits = match count <= WHOLE {
-        true => array.collect(|bits| bits)?,
-        false => sample(count).map(|number| array.element(number)).collect(),
+        true => view.array.collect(|bits| bits)?,
+        false => sample(count).map(|number| view.array.element(number)).collect(),
     };
     Ok(FxBuildHasher.hash_one(bits))
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cranegrad_ir::{DType, Graph, Type};
+use cranegrad_ir::{DType, Graph};
 
 use super::programs::{Definition, Shared};
 use super::{Saved, View, ViewMut};
@@ -32,12 +32,6 @@ impl Output {
     /// The number of elements, which its buffer must have.
     pub fn numel(&self) -> usize {
         self.shape.iter().product()
-    }
-
-    /// `ty`, with symbol `n` at `sizes[n]`.
-    pub(super) fn of(ty: &Type, sizes: &[i64]) -> Result<Output> {
-        let illegal = || error!(Shape, "with the sizes {sizes:?}, {ty} is no legal type");
-        Ok(Output { dtype: ty.dtype, shape: ty.dims_at(sizes).ok_or_else(illegal)?.to_vec() })
     }
 }
 

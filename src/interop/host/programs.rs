@@ -130,8 +130,13 @@ impl Shared {
 }
 
 impl Compiled {
+    /// What the outputs are like, with symbol `n` at `sizes[n]`.
     pub fn outputs(&self, sizes: &[i64]) -> Result<Vec<Output>> {
-        self.outputs.iter().map(|ty| Output::of(ty, sizes)).collect()
+        let output = |ty: &Type| {
+            let illegal = || error!(Shape, "with the sizes {sizes:?}, {ty} is no legal type");
+            Ok(Output { dtype: ty.dtype, shape: ty.dims_at(sizes).ok_or_else(illegal)?.to_vec() })
+        };
+        self.outputs.iter().map(output).collect()
     }
 
     /// Fills `destinations`, and gives what is saved.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cranegrad_ir::Type;
 
+use super::fingerprint::fingerprint;
 use super::function::enter;
 use super::programs::{Compiled, HostProgram, declined};
 use super::view::Decoding;
@@ -42,7 +43,7 @@ impl Saved {
             tracked.map(|leaf| Output { dtype: leaf.dtype(), shape: leaf.shape() }).collect();
         let fingerprints = match gradients.is_empty() {
             true => Vec::new(),
-            false => views.iter().map(View::fingerprint).collect::<Result<_>>()?,
+            false => views.iter().map(fingerprint).collect::<Result<_>>()?,
         };
         let inputs = described(views, leaves);
         Ok(Saved { compiled, sizes, inputs, fingerprints, gradients, values })
@@ -77,7 +78,7 @@ impl Saved {
             ensure!(are_alike, Argument, "the inputs are not like those of forward");
             for (number, (input, &earlier)) in inputs.iter().zip(&self.fingerprints).enumerate() {
                 ensure!(
-                    input.fingerprint()? == earlier,
+                    fingerprint(input)? == earlier,
                     Argument,
                     "input {number} has changed since forward; change it only after backward"
                 );

@@ -6,12 +6,11 @@ use std::marker::PhantomData;
 use cranegrad_ir::{DType, Type};
 
 use super::Output;
-use super::fingerprint::fingerprint;
 use crate::Tree;
 use crate::error::{Result, ensure};
 use crate::runtime::memory::{Array, Dims, Element};
 use crate::tensor::trace::named;
-use crate::tensor::{Access, Tensor, checked_type};
+use crate::tensor::{Access, Tensor, checked_type, holding};
 use crate::transforms::custom::{Context, CustomOp};
 
 pub(super) const BORROWED: Access = Access::Fixed("it is the host's memory");
@@ -20,7 +19,7 @@ pub(super) const BORROWED: Access = Access::Fixed("it is the host's memory");
 #[derive(Clone)]
 pub struct View<'a> {
     /// The array points into the borrowed memory, so no clone of it may outlive a call.
-    array: Array,
+    pub(super) array: Array,
     pub(super) decoding: Decoding,
     is_tracked: bool,
     borrow: PhantomData<&'a [u8]>,
@@ -53,10 +52,8 @@ impl<'a> View<'a> {
     /// All of `elements`, in row-major order.
     pub fn new<T: Element>(elements: &'a [T], shape: &[usize]) -> Result<View<'a>> {
         named("View::new", [], || {
-            let count = elements.len();
-            let fills = checked_type(T::DTYPE, shape)?.numel() == count as i64;
-            ensure!(fills, Shape, "{count} elements do not fill the shape {shape:?}");
-            Ok(View::of(whole(elements).reshaped(shape.into()).expect("as many elements")))
+            let dims = holding(elements.len(), T::DTYPE, shape)?;
+            Ok(View::of(whole(elements).reshaped(dims.into()).expect("as many elements")))
         })
     }
 
@@ -121,10 +118,6 @@ impl<'a> View<'a> {
     /// does not.
     pub fn tracked(self, is_tracked: bool) -> View<'a> {
         View { is_tracked, ..self }
-    }
-
-    pub(super) fn fingerprint(&self) -> Result<u64> {
-        fingerprint(&self.array)
     }
 
     /// The tensor that a program takes. It must go to nothing but a compiled program, and be dropped before

@@ -322,7 +322,7 @@ impl Array {
 
 /// The offset of position `number` of `dims`, counted in row-major order.
 #[inline]
-fn offset_in(dims: &[usize], strides: &[usize], mut number: usize) -> usize {
+pub(crate) fn offset_in(dims: &[usize], strides: &[usize], mut number: usize) -> usize {
     let mut offset = 0;
     for (size, stride) in dims.iter().zip(strides).rev() {
         offset += number % size * stride;
