@@ -69,33 +69,28 @@ impl Sgd {
         grads: &T,
         learning_rate: impl Into<Tensor>,
     ) -> Result<(T, Sgd)> {
+        let SgdOptions { momentum, weight_decay, nesterov } = self.options;
         let rate = learning_rate.into();
         named("Sgd::step", [], || {
             let rate = checked_rate(&rate)?;
             let pairs = self.velocities.pairs(params, grads)?;
             let initial = |zeros| Ok(self.options.first_velocity(zeros));
-            let rule = |_, param: Tensor, grad, velocity: &Option<Tensor>| {
-                let (direction, velocity) = self.direction(&param, grad, velocity.as_ref())?;
+            let rule = |_, param: Tensor, mut grad: Tensor, velocity: &Option<Tensor>| {
+                // A decay of 0 is skipped, since an infinite parameter would give NaN.
+                if weight_decay > 0.0 {
+                    grad = grad.add(param.mul(weight_decay)?)?;
+                }
+                let advance = |velocity: &Tensor| velocity.mul(momentum)?.add(&grad);
+                let velocity = velocity.as_ref().map(advance).transpose()?;
+                let direction = match &velocity {
+                    Some(velocity) if nesterov => advance(velocity)?,
+                    Some(velocity) => velocity.clone(),
+                    None => grad,
+                };
                 Ok((param.sub(direction.mul(rate.to(param.dtype())?)?)?, velocity))
             };
             let (params, velocities) = self.velocities.update(params, &pairs, initial, rule)?;
             Ok((params, Sgd { options: self.options, velocities }))
         })
-    }
-
-    /// What `param` moves against, and its new velocity.
-    fn direction(
-        &self,
-        param: &Tensor,
-        grad: Tensor,
-        velocity: Option<&Tensor>,
-    ) -> Result<(Tensor, Option<Tensor>)> {
-        let SgdOptions { momentum, weight_decay, nesterov } = self.options;
-        // A decay of 0 is skipped, since an infinite parameter would give NaN.
-        let grad = if weight_decay > 0.0 { grad.add(param.mul(weight_decay)?)? } else { grad };
-        let Some(velocity) = velocity else { return Ok((grad, None)) };
-        let advance = |velocity: &Tensor| velocity.mul(momentum)?.add(&grad);
-        let velocity = advance(velocity)?;
-        Ok((if nesterov { advance(&velocity)? } else { velocity.clone() }, Some(velocity)))
     }
 }

@@ -17,17 +17,9 @@ const LOOK_UPS_PER_PART: usize = 1 << 17;
 /// Each part has sums of its own, which one thread adds up at the end.
 const MAX_PARTS: usize = 16;
 
-/// For each codebook, and each position in a `group`, that element of every entry.
-fn columns(codebooks: &[f32], group: usize) -> Vec<Table> {
-    let column = |number: usize| {
-        let book = &codebooks[number / group * group * ENTRIES..];
-        Table(std::array::from_fn(|entry| book[entry * group + number % group]))
-    };
-    (0..codebooks.len() / ENTRIES).map(column).collect()
-}
-
 pub(super) struct Tabulated {
     codes: Codes<i8>,
+    /// For each codebook, and each position in a group, that element of every entry.
     columns: Vec<Table>,
     /// The number of inputs in a group.
     group: usize,
@@ -35,7 +27,11 @@ pub(super) struct Tabulated {
 
 impl Tabulated {
     pub fn new(codes: Codes<i8>, codebooks: &[f32], group: usize) -> Tabulated {
-        Tabulated { codes, columns: columns(codebooks, group), group }
+        let column = |number: usize| {
+            let book = &codebooks[number / group * group * ENTRIES..];
+            Table(std::array::from_fn(|entry| book[entry * group + number % group]))
+        };
+        Tabulated { codes, columns: (0..codebooks.len() / ENTRIES).map(column).collect(), group }
     }
 
     /// Adds one `row`'s results to `sums`. The parts depend on the weight's shape alone, so neither
