@@ -7,6 +7,8 @@
 mod chains;
 #[path = "support/process.rs"]
 mod process;
+#[path = "../tests/support/mod.rs"]
+mod support;
 
 use chains::{CHAINS, Link, WAYS, Way};
 

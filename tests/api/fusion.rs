@@ -2,6 +2,8 @@
 
 use cranegrad::{Backend, DType, GeluApproximation, Report, Result, Tensor, bf16, f16, jit, vjp};
 
+use crate::support::{all_close_to_scale, values};
+
 /// Values in `-1..1` that follow no pattern.
 fn noise(shape: &[usize]) -> Tensor {
     let count: usize = shape.iter().product();
@@ -28,10 +30,7 @@ fn checked_report(function: Function, args: &[Tensor], cotangent: &Tensor) -> Re
     let compiled = jit(step).call((args, cotangent)).unwrap();
     let expected = jit(step).backend(Backend::Interpreter).call((args, cotangent)).unwrap();
     for (got, want) in compiled.iter().zip(&expected) {
-        let [got, want] = [got, want].map(|x| x.to(DType::F32).unwrap().to_vec::<f32>().unwrap());
-        let scale = want.iter().fold(1.0, |scale, x| x.abs().max(scale));
-        assert_eq!(got.len(), want.len());
-        assert!(got.iter().zip(&want).all(|(got, want)| (got - want).abs() <= 1e-5 * scale));
+        assert!(all_close_to_scale(&values(got), &values(want), 1e-5));
     }
     jit(step).inspect((args, cotangent)).unwrap()
 }

@@ -1,5 +1,6 @@
 //! The CUDA back end, in the simulator. With `CRANEGRAD_DEVICE=cuda`, most of it runs on a real GPU.
 
+mod comparisons;
 mod convolutions;
 mod custom;
 mod devices;
@@ -16,7 +17,7 @@ use std::sync::LazyLock;
 use cranegrad::cuda::Architecture;
 use cranegrad::{Device, Result, Tensor, Tree, tree};
 
-use support::{Function, Way, values};
+use support::{Function, Way, is_close, scale, values};
 
 /// A GPU of each architecture, or else the real one.
 fn gpus() -> &'static [Device] {
@@ -37,21 +38,20 @@ fn on<T: Tree>(device: Device, tensors: &T) -> T {
     tree::map(tensors, |x| x.to_device(device)).unwrap()
 }
 
-/// Asserts that `got` is on a GPU, and is `want` to within `tolerance` of each tensor's largest element.
+/// Asserts that `got` is on a GPU, and is `want` to within `tolerance` of each tensor's largest finite
+/// element. Infinities and NaN must match.
 #[track_caller]
 fn assert_same<T: Tree>(got: &T, want: &T, tolerance: f64) {
-    for (number, (got, want)) in tree::leaves(got).iter().zip(tree::leaves(want)).enumerate() {
+    let (got, want) = (tree::leaves(got), tree::leaves(want));
+    assert_eq!(got.len(), want.len());
+    for (number, (got, want)) in got.iter().zip(want).enumerate() {
         assert!(got.is_frozen() || got.device() != Device::Cpu, "result {number} is on the CPU");
         assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()));
         let got = values(&got.detach().unwrap().to_device(Device::Cpu).unwrap());
         let want = values(&want);
-        let scale = want.iter().fold(1.0, |scale, x| x.abs().max(scale));
-        let is_close = |(a, b): &(&f64, &f64)| {
-            (*a - *b).abs() <= tolerance * scale
-                || a.total_cmp(b).is_eq()
-                || (a.is_nan() && b.is_nan())
-        };
-        let wrong = got.iter().zip(&want).enumerate().find(|(_, pair)| !is_close(pair));
+        let margin = tolerance * scale(&want);
+        let agree = |a: f64, b: f64| is_close(a, b, margin) || (a.is_nan() && b.is_nan());
+        let wrong = got.into_iter().zip(want).enumerate().find(|&(_, (a, b))| !agree(a, b));
         assert!(wrong.is_none(), "result {number}: {wrong:?}");
     }
 }

@@ -10,7 +10,7 @@ use cranegrad::{AvgPoolOptions, ConvOptions, CrossEntropyOptions, MaxPoolOptions
 use cranegrad::{Backend, DType, Device, ErrorKind, Generator, Result, Size, Tensor};
 use cranegrad::{float8, jit, sparse, vjp};
 
-use crate::support::{assert_fails, values, vector, wave};
+use crate::support::{all_close, assert_fails, values, vector, wave};
 
 const EXTREMES: [i64; 9] = [
     i64::MIN,
@@ -113,8 +113,7 @@ fn are_sound([interpreted, fixed, dynamic]: &[Outcome; 3]) -> bool {
 }
 
 fn agree(got: &[f64], want: &[f64]) -> bool {
-    let is_close = |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= 1e-12 * b.abs().max(1.0);
-    got.len() == want.len() && got.iter().zip(want).all(is_close)
+    all_close(got, want, 1e-12)
 }
 
 #[test]

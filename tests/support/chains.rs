@@ -3,6 +3,8 @@
 use cranegrad::custom::{Context, CustomOp};
 use cranegrad::{Result, Tensor, jit, value_and_grad};
 
+use crate::support::all_close;
+
 /// Four operations, from a 4 by 4 matrix and the weight to the next such matrix.
 pub type Link = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
@@ -43,11 +45,8 @@ pub fn assert_settled(link: Link, got: &[f32]) {
     let short = short.backend(cranegrad::Backend::Interpreter);
     let (loss, gradient) = short.call(&weight().unwrap()).unwrap();
     let want = read(&loss, &gradient).unwrap();
-    let is_close = |(got, want): (&f32, &f32)| (got - want).abs() <= 1e-5 * want.abs().max(1.0);
-    assert!(
-        got.len() == want.len() && got.iter().zip(&want).all(is_close),
-        "{got:?}, not {want:?}"
-    );
+    let widen = |values: &[f32]| values.iter().copied().map(f64::from).collect::<Vec<_>>();
+    assert!(all_close(&widen(got), &widen(&want), 1e-5), "{got:?}, not {want:?}");
 }
 
 fn weight() -> Result<Tensor> {

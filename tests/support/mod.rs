@@ -25,11 +25,32 @@ pub fn values(tree: &impl Tree) -> Vec<f64> {
     tree::leaves(tree).iter().flat_map(elements).collect()
 }
 
+/// Whether `got` is within `margin` of `want`. An infinity is close only to itself, and NaN to nothing.
+pub fn is_close(got: f64, want: f64, margin: f64) -> bool {
+    got == want || (want.is_finite() && (got - want).abs() <= margin)
+}
+
+/// The largest finite magnitude, or 1 if that is more.
+pub fn scale(values: &[f64]) -> f64 {
+    values.iter().filter(|x| x.is_finite()).fold(1.0, |scale, x| x.abs().max(scale))
+}
+
+/// Whether the error of each element is within `tolerance` of that element's [`scale`].
+pub fn all_close(got: &[f64], want: &[f64], tolerance: f64) -> bool {
+    let agree = |(&got, &want): (&f64, &f64)| is_close(got, want, tolerance * scale(&[want]));
+    got.len() == want.len() && got.iter().zip(want).all(agree)
+}
+
+/// Whether the error of each element is within `tolerance` of the [`scale`] of all of `want`.
+pub fn all_close_to_scale(got: &[f64], want: &[f64], tolerance: f64) -> bool {
+    let margin = tolerance * scale(want);
+    got.len() == want.len() && got.iter().zip(want).all(|(&got, &want)| is_close(got, want, margin))
+}
+
 #[track_caller]
 pub fn assert_close(got: &impl Tree, want: &[f64], tolerance: f64) {
     let got = values(got);
-    let close = |(a, b): (&f64, &f64)| (a - b).abs() <= tolerance * b.abs().max(1.0);
-    assert!(got.len() == want.len() && got.iter().zip(want).all(close), "{got:?} is not {want:?}");
+    assert!(all_close(&got, want, tolerance), "{got:?} is not {want:?}");
 }
 
 /// Asserts that `result` is an error of `kind`, whose message contains `words`.
@@ -129,7 +150,7 @@ pub fn assert_every_way(function: Function, args: &[Tensor], want: &[f64]) {
 }
 
 /// Asserts that each way to compile `function` gives the interpreter's output and gradients, as does
-/// a checked run. The error is relative to the largest element of each.
+/// a checked run. The error is relative to the largest finite element of each.
 #[track_caller]
 pub fn assert_like_interpreter(function: Function, args: &[Tensor], tolerance: f64) {
     // A plain sum would hide what goes to the wrong place.
@@ -152,12 +173,7 @@ pub fn assert_like_interpreter(function: Function, args: &[Tensor], tolerance: f
     {
         for (number, (got, want)) in got.iter().map(values).zip(want.iter().map(values)).enumerate()
         {
-            let scale = want.iter().fold(1.0, |scale, x| x.abs().max(scale));
-            let is_close = |(got, want): (&f64, &f64)| (got - want).abs() <= tolerance * scale;
-            assert!(
-                got.len() == want.len() && got.iter().zip(&want).all(is_close),
-                "way {way}, result {number}"
-            );
+            assert!(all_close_to_scale(&got, &want, tolerance), "way {way}, result {number}");
         }
     }
 }

@@ -45,7 +45,9 @@ fn main() -> Fallible<()> {
 
     let largest = |tensor: Tensor<2>| tensor.abs().max().into_scalar::<f32>();
     for (ours, theirs) in fused()?.into_iter().zip(own()?) {
-        assert!(largest(ours - theirs.clone()) <= 1e-5 * largest(theirs));
+        let error = ours - theirs.clone();
+        assert!(error.clone().sum().into_scalar::<f32>().is_finite());
+        assert!(largest(error) <= 1e-5 * largest(theirs));
     }
 
     let [ours, theirs] = race(timed(fused), timed(own))?;

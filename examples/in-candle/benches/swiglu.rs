@@ -35,8 +35,9 @@ fn main() -> Fallible<()> {
 
     let largest = |tensor: &Tensor| tensor.abs()?.max_all()?.to_scalar::<f32>();
     for (ours, theirs) in fused()?.iter().zip(&own()?) {
-        assert!(ours.sum_all()?.to_scalar::<f32>()?.is_finite());
-        assert!(largest(&ours.sub(theirs)?)? <= 1e-5 * largest(theirs)?);
+        let error = ours.sub(theirs)?;
+        assert!(error.sum_all()?.to_scalar::<f32>()?.is_finite());
+        assert!(largest(&error)? <= 1e-5 * largest(theirs)?);
     }
 
     let failed = |error| Error::new(ErrorKind::Internal, error);
