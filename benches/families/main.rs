@@ -5,6 +5,8 @@
 mod aqlm;
 mod float8;
 mod nested;
+#[path = "../support/process.rs"]
+mod process;
 mod quantized;
 mod race;
 mod sparse;
@@ -28,11 +30,9 @@ const BENCHMARKS: &[(&str, Option<f64>, Benchmark)] = &[
 ];
 
 fn main() {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
-    let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|arg| arg == name);
     println!("| name | case | ours, ms | baseline | its ms | ratio | target |");
     println!("| --- | --- | --- | --- | --- | --- | --- |");
-    for &(name, target, run) in BENCHMARKS.iter().filter(|(name, ..)| is_chosen(name)) {
+    for &(name, target, run) in BENCHMARKS.iter().filter(|(name, ..)| process::is_chosen(name)) {
         let target = target.map_or(String::new(), |target| format!("{target:.2}"));
         match run() {
             Ok(race::Row { case, baseline, times: [ours, theirs] }) => {

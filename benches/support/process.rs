@@ -1,11 +1,22 @@
-//! What Linux says of this process, and running a case in a process of its own.
+//! The arguments of this process, what Linux says of it, and running a case in a process of its own.
 
 #![allow(dead_code, reason = "each benchmark uses its own part")]
 
 use std::process::Command;
 use std::{env, fs};
 
-const CHILD: &str = "--case";
+use clap::Parser;
+
+#[derive(Parser)]
+struct Options {
+    /// Run only the cases that have one of these in their names
+    names: Vec<String>,
+    #[arg(long, hide = true, num_args = 1..)]
+    case: Option<Vec<usize>>,
+    // Cargo passes this flag to every benchmark.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
 
 /// A line of `/proc/self/status`, such as `VmRSS`, in megabytes.
 pub fn megabytes(name: &str) -> f64 {
@@ -29,19 +40,18 @@ fn number(line: &str, position: usize) -> f64 {
 /// Runs this program again for `case`, and gives the numbers that it prints.
 pub fn in_child(case: &[usize]) -> Vec<f64> {
     let mut command = Command::new(env::current_exe().expect("a path"));
-    let output = command.arg(CHILD).args(case.iter().map(usize::to_string)).output().unwrap();
+    let output = command.arg("--case").args(case.iter().map(usize::to_string)).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8_lossy(&output.stdout).lines().map(|line| number(line, 0)).collect()
 }
 
 /// The case that [`in_child`] has started this process for, if it has.
 pub fn case() -> Option<Vec<usize>> {
-    let is_child = env::args().nth(1)? == CHILD;
-    is_child.then(|| env::args().skip(2).map(|word| word.parse().expect("a number")).collect())
+    Options::parse().case
 }
 
 /// Whether the command line names no case, or part of this `name`.
 pub fn is_chosen(name: &str) -> bool {
-    let words: Vec<_> = env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let words = Options::parse().names;
     words.is_empty() || words.iter().any(|word| name.contains(word))
 }

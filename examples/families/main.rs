@@ -10,6 +10,8 @@ mod sparse;
 
 use std::process::ExitCode;
 
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
 use cranegrad::Result;
 
 /// Trains a model, and gives the loss at each step.
@@ -23,13 +25,17 @@ const MODELS: &[(&str, Training)] = &[
     ("sparse", sparse::train),
 ];
 
+/// Trains a small model with each operator family, and checks that its loss falls.
+#[derive(Parser)]
+#[command(name = "families")]
+struct Options {
+    /// The models to train. The default is all of them
+    #[arg(value_parser = PossibleValuesParser::new(MODELS.iter().map(|(name, _)| name)))]
+    names: Vec<String>,
+}
+
 fn main() -> Result<ExitCode> {
-    let chosen: Vec<_> = std::env::args().skip(1).collect();
-    let names: Vec<_> = MODELS.iter().map(|model| model.0).collect();
-    if let Some(unknown) = chosen.iter().find(|name| !names.contains(&name.as_str())) {
-        eprintln!("There is no model called {unknown}. Choose among: {}.", names.join(", "));
-        return Ok(ExitCode::FAILURE);
-    }
+    let chosen = Options::parse().names;
     let mut outcome = ExitCode::SUCCESS;
     for (name, train) in MODELS {
         if chosen.is_empty() || chosen.iter().any(|choice| choice == name) {

@@ -1,7 +1,7 @@
 //! Trains a small character-level GPT, and prints a sample of what it has learned.
 //!
 //! ```text
-//! cargo run --release --example train_gpt -- [FILE] [--steps N] [--device cuda]
+//! cargo run --release -p train-gpt -- [FILE] [--steps N] [--device cuda]
 //! ```
 //!
 //! `model.rs` has the network, and `train.rs` the compiled step.
@@ -16,9 +16,10 @@ mod train;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use clap::Parser;
 use cranegrad::{Generator, tree};
 
-use cli::Command;
+use cli::Options;
 use corpus::Corpus;
 use model::Gpt;
 
@@ -29,7 +30,7 @@ const SEED: u64 = 1;
 const SAMPLE_LENGTH: usize = 400;
 
 fn main() -> ExitCode {
-    let Err(error) = run(&mut io::stdout()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(Options::parse(), &mut io::stdout()) else { return ExitCode::SUCCESS };
     // A reader such as `head` has seen all that it wants.
     if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
@@ -38,11 +39,7 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(out: &mut impl Write) -> Result<()> {
-    let Command::Train { file, steps, device } = Command::parse(std::env::args_os().skip(1))?
-    else {
-        return Ok(writeln!(out, "{}", cli::help())?);
-    };
+fn run(Options { file, steps, device }: Options, out: &mut impl Write) -> Result<()> {
     let text = match file {
         Some(path) => text::read(&path)?,
         None => text::built_in(),
@@ -54,7 +51,7 @@ fn run(out: &mut impl Write) -> Result<()> {
     let model = Gpt::new(corpus.vocabulary.len(), &random)?;
     let model = tree::map(&model, |weight| weight.to_device(device))?;
     writeln!(out, "{model}, on {device}\n")?;
-    let model = train::train(model, &corpus, steps, &random, out)?;
+    let model = train::train(model, &corpus, steps.get(), &random, out)?;
 
     let [training, held_out] = train::evaluate(&model, &corpus, &random)?;
     writeln!(out, "\nnats a character:")?;

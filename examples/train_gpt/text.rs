@@ -15,7 +15,7 @@ pub struct Text {
 
 macro_rules! sources {
     ($($module:ident)*) => {
-        concat!($(include_str!(concat!("../../src/ops/", stringify!($module), ".rs"))),*)
+        concat!($(include_str!(concat!("../../src/library/ops/", stringify!($module), ".rs"))),*)
     };
 }
 
@@ -46,18 +46,9 @@ pub fn read(path: &Path) -> Result<Text, String> {
 /// UTF-16 after its byte order mark, and otherwise UTF-8. Stray bytes become U+FFFD, and lines end
 /// in `\n`. Control characters are dropped, since a sample of them would garble the terminal.
 fn decode(bytes: &[u8]) -> String {
-    let mut text = match bytes {
-        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
-    };
-    text.retain(|c| matches!(c, '\t' | '\n' | '\r') || !(c.is_control() || c == '\u{FEFF}'));
-    text.replace("\r\n", "\n").replace('\r', "\n")
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
-    let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    text.chars().filter(|c| matches!(c, '\t' | '\n') || !c.is_control()).collect()
 }
 
 #[cfg(test)]
@@ -82,7 +73,7 @@ mod tests {
     #[test]
     fn damage_stays_local() {
         assert_eq!(decode(b"caf\xE9 \x1B\0ok"), "caf\u{FFFD} ok");
-        assert_eq!(decode(b"\xFF\xFEa\0\x00\xD8b\0c"), "a\u{FFFD}b");
+        assert_eq!(decode(b"\xFF\xFEa\0\x00\xD8b\0c"), "a\u{FFFD}b\u{FFFD}");
     }
 
     #[test]

@@ -199,9 +199,9 @@ fn training_follows_the_cpu() -> Result<()> {
 
 #[test]
 fn a_checkpoint_is_saved_from_a_gpu() -> Result<()> {
-    let path = std::env::temp_dir().join(format!("cranegrad-{}.safetensors", std::process::id()));
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("x.safetensors");
     cranegrad::safetensors::save(&path, [("x", on(gpu(), &matrix()).mul(2)?)])?;
     assert_eq!(values(&cranegrad::safetensors::load(&path)?["x"]), values(&matrix().mul(2)?));
-    std::fs::remove_file(path).unwrap();
     Ok(())
 }

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::ops::{Add, Div, Mul, Sub};
 
-use astro_float::{BigFloat, Consts, RoundingMode, WORD_BIT_SIZE};
+use astro_float_num::{BigFloat, Consts, RoundingMode, WORD_BIT_SIZE};
 
 const BITS: usize = 128;
 /// Correct rounding would cost much, for bits that no measurement needs.

@@ -1,7 +1,7 @@
-//! Small files, with errors that name them.
+//! Reading files, and replacing them atomically.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -14,11 +14,18 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, String> {
     serde_json::from_str(&read_text(path)?).map_err(|error| format!("{}: {error}", path.display()))
 }
 
-/// Replaces the file wholly or not at all.
 pub fn write_text(path: &Path, text: &str) -> Result<(), String> {
-    let temporary = path.with_added_extension("tmp");
-    File::create(&temporary)
-        .and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all()))
-        .and_then(|()| fs::rename(&temporary, path))
+    replace(path, |file| file.write_all(text.as_bytes()))
         .map_err(|error| format!("cannot write {}: {error}", path.display()))
+}
+
+/// Lets `write` fill a new file, which takes the place of `path` only if that succeeds.
+pub fn replace(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
+    // `NamedTempFile::new_in` would make the file private, and a cache may be shared.
+    let folder = path.with_file_name(".");
+    let mut temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
+    write(temporary.as_file_mut())?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
+    Ok(())
 }

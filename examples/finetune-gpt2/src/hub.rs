@@ -5,12 +5,12 @@
 //! HEAD, as Python's client does.
 
 use std::cell::OnceCell;
-use std::fs::{self, File};
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{env, process};
+use std::{env, fs};
 
+use indicatif::{ProgressBar, ProgressStyle};
 use ureq::{AgentBuilder, RedirectAuthHeaders, Request};
 
 use crate::{Result, files};
@@ -18,7 +18,7 @@ use crate::{Result, files};
 const BRANCH: &str = "refs/main";
 const MAX_REDIRECTS: u32 = 5;
 const DEFAULT_TIMEOUT_SECONDS: u64 = 30;
-const BYTES_A_REPORT: u64 = 4 << 20;
+const PROGRESS: &str = "{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left";
 
 pub fn is_name(name: &str) -> bool {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
@@ -78,10 +78,7 @@ impl Snapshot {
                 .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
         }
         if !fs::metadata(&blob).is_ok_and(|stored| stored.len() == size) {
-            let partial = blob.with_extension(format!("{}.incomplete", process::id()));
-            download(&self.route(file), size, &partial, file)
-                .inspect_err(|_| drop(fs::remove_file(&partial)))?;
-            fs::rename(partial, &blob)?;
+            download(&self.route(file), size, &blob, file)?;
         }
         if !path.exists() {
             #[cfg(unix)]
@@ -139,23 +136,18 @@ fn identify(route: &str) -> Result<Option<Identity>> {
     Err("the hub redirects too often".into())
 }
 
-/// Fails unless `size` bytes arrive. A body that gives no length just ends if it is cut off.
+/// Stores nothing unless `size` bytes arrive. A body that gives no length just ends if it is cut off.
 fn download(route: &str, size: u64, target: &Path, label: &str) -> Result<()> {
     let response = request("GET", route, MAX_REDIRECTS).call()?;
-    let (mut body, mut file, mut log) =
-        (response.into_reader(), File::create(target)?, io::stderr());
-    let mut done = 0;
-    while let bytes @ 1.. = io::copy(&mut (&mut body).take(BYTES_A_REPORT), &mut file)? {
-        done += bytes;
-        if log.is_terminal() {
-            write!(log, "{label}: {}%\r", 100 * done / size.max(done))?;
-        }
-    }
-    if done != size {
-        return Err(format!("the hub sent {done} bytes, not {size}").into());
-    }
-    writeln!(log, "{label}: downloaded {done} bytes")?;
-    Ok(file.sync_all()?)
+    let style = ProgressStyle::with_template(PROGRESS)?;
+    let bar = ProgressBar::new(size).with_style(style).with_message(label.to_owned());
+    let mut body = bar.wrap_read(response.into_reader());
+    files::replace(target, |file| match io::copy(&mut body, file)? {
+        sent if sent == size => Ok(()),
+        sent => Err(io::Error::other(format!("the hub sent {sent} bytes, not {size}"))),
+    })?;
+    bar.finish_and_clear();
+    Ok(writeln!(io::stderr(), "{label}: downloaded {size} bytes")?)
 }
 
 fn request(method: &str, route: &str, redirects: u32) -> Request {

@@ -24,22 +24,23 @@ mod weights;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use cli::{Command, Task};
+use clap::Parser;
+
+use cli::Options;
 
 /// An error of cranegrad, of the output, or in what the user gave.
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
-    let Err(error) = run(&mut io::stdout()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(&Options::parse(), &mut io::stdout()) else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "error: {error}");
     ExitCode::FAILURE
 }
 
-fn run(out: &mut impl Write) -> Result<()> {
-    match Command::parse(std::env::args_os().skip(1))? {
-        Command::Help => Ok(writeln!(out, "{}", cli::help())?),
-        Command::Run(Task::Train(text), options) => train::run(&text, &options, out),
-        Command::Run(Task::Check(reference), options) => check::run(&reference, &options, out),
-        Command::Run(Task::Bench, options) => bench::run(&options, out),
+fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    match (&options.file, &options.check) {
+        (Some(text), _) => train::run(text, options, out),
+        (_, Some(reference)) => check::run(reference, options, out),
+        (None, None) => bench::run(options, out),
     }
 }

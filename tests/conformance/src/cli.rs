@@ -1,96 +1,110 @@
 //! The command line.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use clap::{Parser, ValueEnum};
 use cranegrad::Device;
 use cranegrad::cuda::Architecture;
 
-use crate::failure::{Context, Result, fail};
+use crate::failure::{Result, fail};
 use crate::mode::Mode;
 use crate::site::Site;
 
-pub const USAGE: &str = "\
-usage: conformance [--mode MODE] [--every N] PATH...
+const USAGE: &str = "conformance [--mode MODE] [--every N] PATH...
        conformance [--mode MODE] [--dynamic] [--threads N] --bench FILE
        conformance [--mode MODE] [--dynamic] [--threads N] --profile FILE
        conformance [--mode MODE] --variants FILE
-       conformance [--mode MODE] [--dynamic] --inspect FILE [DIR]
+       conformance [--mode MODE] [--dynamic] --inspect FILE [DIR]";
 
-  PATH         a suite (.jsonl), or a folder that is searched for suites
-  --mode MODE  jit (the default), checked, interpreter, tape or split; or cuda or ptx-sim,
-               which are jit with that --device
-  --device D   cpu (the default), cuda, cuda:N, or ptx-sim for the simulator of a GPU
-  --arch ARCH  what that simulates: sm_75, sm_80, sm_89 or sm_90 (the default)
-  --every N    run only each Nth case
-  --dynamic    declare the leading size of the first input dynamic, and any other equal to it
-  --threads N  run on so many threads
-  --bench      check and time the first case of FILE, and print one line of JSON
-  --profile    run the first case of FILE for a second, and print where the time went
-  --variants   time it by turns as it is, with --dynamic and on one thread
-  --inspect    describe how the first case of FILE compiles, and write each stage into DIR";
-
+/// Runs recorded cases through cranegrad, and compares with PyTorch's answers.
+#[derive(Parser)]
+#[command(override_usage = USAGE, args_override_self = true)]
 pub struct Options {
-    pub mode: Mode,
-    pub site: Site,
-    pub architecture: Architecture,
-    pub is_dynamic: bool,
+    /// A suite (.jsonl), or a folder that is searched for suites
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// How to run each case; cuda and ptx-sim are jit with that --device
+    #[arg(long, default_value = "jit")]
+    mode: ModeName,
+    /// cpu (the default), cuda, cuda:N, or ptx-sim for the simulator of a GPU
+    #[arg(long)]
+    device: Option<Site>,
+    /// What ptx-sim simulates: sm_75, sm_80, sm_89 or sm_90
+    #[arg(long, default_value = "sm_90")]
+    pub arch: Architecture,
+    /// Run only each Nth case
+    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "action")]
+    every: NonZeroUsize,
+    /// Declare the leading size of the first input dynamic, and any other equal to it
+    #[arg(long, requires = "action")]
+    pub dynamic: bool,
+    /// Run on so many threads
+    #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
-    pub command: Command,
+    /// Check and time the first case of FILE, and print one line of JSON
+    #[arg(long, group = "action")]
+    bench: bool,
+    /// Run the first case of FILE for a second, and print where the time went
+    #[arg(long, group = "action")]
+    profile: bool,
+    /// Time the first case of FILE by turns as it is, with --dynamic and on one thread
+    #[arg(long, group = "action")]
+    variants: bool,
+    /// Describe how the first case of FILE compiles, and write each stage into DIR
+    #[arg(long, group = "action")]
+    inspect: bool,
 }
 
-pub enum Command {
-    Check { paths: Vec<PathBuf>, every: NonZeroUsize },
-    Bench { suite: PathBuf },
-    Profile { suite: PathBuf },
-    Variants { suite: PathBuf },
-    Inspect { suite: PathBuf, folder: Option<PathBuf> },
-    Help,
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeName {
+    Jit,
+    Checked,
+    Interpreter,
+    Tape,
+    Split,
+    Cuda,
+    PtxSim,
+}
+
+pub enum Command<'a> {
+    Check { paths: &'a [PathBuf], every: NonZeroUsize },
+    Bench { suite: &'a Path },
+    Profile { suite: &'a Path },
+    Variants { suite: &'a Path },
+    Inspect { suite: &'a Path, folder: Option<&'a Path> },
 }
 
 impl Options {
-    pub fn parse(mut args: impl Iterator<Item = String>) -> Result<Options> {
-        let (mut mode, mut every, mut paths) = (Mode::Jit, None, Vec::<PathBuf>::new());
-        let (mut action, mut is_dynamic, mut threads) = (None, false, None);
-        let (mut site, mut architecture) = (Site::Real(Device::Cpu), Architecture::Sm90);
-        while let Some(arg) = args.next() {
-            let mut value = || args.next().ok_or("a value must follow").about(&arg);
-            match arg.as_str() {
-                "--mode" => match &*value()? {
-                    name @ ("cuda" | "ptx-sim") => (mode, site) = (Mode::Jit, name.parse()?),
-                    name => mode = name.parse()?,
-                },
-                "--device" => site = value()?.parse()?,
-                "--arch" => architecture = value()?.parse()?,
-                "--every" => every = Some(value()?.parse().about(&arg)?),
-                "--dynamic" => is_dynamic = true,
-                "--threads" => threads = Some(value()?.parse().about(&arg)?),
-                "--bench" | "--profile" | "--variants" | "--inspect" if action.is_none() => {
-                    action = Some(arg)
-                }
-                "--help" | "-h" => {
-                    let (site, command) = (Site::Real(Device::Cpu), Command::Help);
-                    return Ok(Options { mode, site, architecture, is_dynamic, threads, command });
-                }
-                "--bench" | "--profile" | "--variants" | "--inspect" => {
-                    fail!("the arguments fit no command\n{USAGE}")
-                }
-                flag if flag.starts_with('-') => fail!("unknown option {flag}\n{USAGE}"),
-                path => paths.push(path.into()),
-            }
+    pub fn mode(&self) -> Mode {
+        match self.mode {
+            ModeName::Jit | ModeName::Cuda | ModeName::PtxSim => Mode::Jit,
+            ModeName::Checked => Mode::Checked,
+            ModeName::Interpreter => Mode::Interpreter,
+            ModeName::Tape => Mode::Tape,
+            ModeName::Split => Mode::Split,
         }
-        let command = match (action.as_deref(), every, &paths[..]) {
-            (None, _, [_, ..]) if !is_dynamic => {
-                Command::Check { paths, every: every.unwrap_or(NonZeroUsize::MIN) }
+    }
+
+    pub fn site(&self) -> Site {
+        self.device.unwrap_or(match self.mode {
+            ModeName::Cuda => Site::Real(Device::Cuda(0)),
+            ModeName::PtxSim => Site::Simulator,
+            _ => Site::Real(Device::Cpu),
+        })
+    }
+
+    pub fn command(&self) -> Result<Command<'_>> {
+        Ok(match &self.paths[..] {
+            [suite] if self.bench => Command::Bench { suite },
+            [suite] if self.profile => Command::Profile { suite },
+            [suite] if self.variants => Command::Variants { suite },
+            [suite] if self.inspect => Command::Inspect { suite, folder: None },
+            [suite, folder] if self.inspect => Command::Inspect { suite, folder: Some(folder) },
+            _ if self.bench || self.profile || self.variants || self.inspect => {
+                fail!("there are too many paths; see --help")
             }
-            (Some("--bench"), None, [suite]) => Command::Bench { suite: suite.clone() },
-            (Some("--profile"), None, [suite]) => Command::Profile { suite: suite.clone() },
-            (Some("--variants"), None, [suite]) => Command::Variants { suite: suite.clone() },
-            (Some("--inspect"), None, [suite] | [suite, _]) => {
-                Command::Inspect { suite: suite.clone(), folder: paths.get(1).cloned() }
-            }
-            _ => fail!("the arguments fit no command\n{USAGE}"),
-        };
-        Ok(Options { mode, site, architecture, is_dynamic, threads, command })
+            paths => Command::Check { paths, every: self.every },
+        })
     }
 }

@@ -34,13 +34,15 @@ mod trial;
 
 use std::process::ExitCode;
 
+use clap::Parser;
+
 use cli::{Command, Options};
 use failure::Result;
 use site::Site;
 use trial::Setting;
 
 fn main() -> ExitCode {
-    match Options::parse(std::env::args().skip(1)).and_then(run) {
+    match run(&Options::parse()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
         Err(failure) => {
@@ -51,25 +53,21 @@ fn main() -> ExitCode {
 }
 
 /// Whether every result was right.
-fn run(
-    Options { mode, site, architecture, is_dynamic, threads, command }: Options,
-) -> Result<bool> {
-    if let Some(count) = threads {
+fn run(options: &Options) -> Result<bool> {
+    let (command, site) = (options.command()?, options.site());
+    if let Some(count) = options.threads {
         cranegrad::Threads::new(count)?.set_default();
     }
-    let simulated = (site == Site::Simulator).then_some(architecture);
-    let setting = Setting { mode, device: site.open(architecture)?, is_dynamic };
+    let device = site.open(options.arch)?;
+    let setting = Setting { mode: options.mode(), device, is_dynamic: options.dynamic };
     match command {
-        Command::Check { paths, every } => check::run(&paths, every, setting),
-        Command::Bench { suite } => Ok(bench::run(&suite, setting)),
-        Command::Profile { suite } => bench::print_profile(&suite, setting).map(|()| true),
-        Command::Variants { suite } => bench::print_variants(&suite, setting).map(|()| true),
+        Command::Check { paths, every } => check::run(paths, every, setting),
+        Command::Bench { suite } => Ok(bench::run(suite, setting)),
+        Command::Profile { suite } => bench::print_profile(suite, setting).map(|()| true),
+        Command::Variants { suite } => bench::print_variants(suite, setting).map(|()| true),
         Command::Inspect { suite, folder } => {
-            inspect::run(&suite, folder.as_deref(), setting, simulated).map(|()| true)
-        }
-        Command::Help => {
-            println!("{}", cli::USAGE);
-            Ok(true)
+            let simulated = (site == Site::Simulator).then_some(options.arch);
+            inspect::run(suite, folder, setting, simulated).map(|()| true)
         }
     }
 }

@@ -1,7 +1,5 @@
 //! The ways to run a case, forward and backward.
 
-use std::str::FromStr;
-
 use cranegrad::cuda::Architecture;
 use cranegrad::{Backend, Report, Result, Tensor, Tree, backward, eval, jit, vjp};
 
@@ -21,23 +19,6 @@ pub enum Mode {
     Tape,
     /// Two compiled programs.
     Split,
-}
-
-impl FromStr for Mode {
-    type Err = Failure;
-
-    fn from_str(name: &str) -> Result<Mode, Failure> {
-        match name {
-            "jit" => Ok(Mode::Jit),
-            "checked" => Ok(Mode::Checked),
-            "interpreter" => Ok(Mode::Interpreter),
-            "tape" => Ok(Mode::Tape),
-            "split" => Ok(Mode::Split),
-            _ => fail!(
-                "the mode must be `jit`, `checked`, `interpreter`, `tape`, `split`, `cuda` or `ptx-sim`, not `{name}`"
-            ),
-        }
-    }
 }
 
 #[derive(Tree)]

@@ -179,6 +179,39 @@ fn a_path_without_suites_is_an_error() {
 }
 
 #[test]
+fn arguments_that_fit_no_command_are_refused() {
+    let path = suite("usage", &[square("x²", "2x")]);
+    let cases: [(&[&str], _); 7] = [
+        (&["--mode", "fast"], "'fast'"),
+        (&["--device", "gpu"], "'gpu'"),
+        (&["--every", "0"], "'0'"),
+        (&["--dynamic"], "--bench|--profile"),
+        (&["--bench", "--profile"], "cannot be used with"),
+        (&["--bench", "--every", "2"], "cannot be used with"),
+        (&["--bench", "other.jsonl"], "too many paths"),
+    ];
+    for (options, complaint) in cases {
+        let (code, text) = run(options, &path);
+        assert!(code == 2 && text.contains(complaint), "{options:?}: {text}");
+    }
+}
+
+#[test]
+fn the_simulator_is_a_mode_or_a_device() {
+    let path = suite("simulated", &[square("x²", "2x")]);
+    for line in ["--mode ptx-sim", "--device ptx-sim --mode jit"] {
+        let options: Vec<_> = line.split(' ').chain(["--arch", "sm_80", "--inspect"]).collect();
+        let folder = folder("stages");
+        fs::remove_dir_all(&folder).unwrap();
+        let (code, text) = run(&[&options[..], &[path.to_str().unwrap()]].concat(), &folder);
+        assert_eq!(code, 0, "{text}");
+        let read = |entry: std::io::Result<fs::DirEntry>| fs::read_to_string(entry?.path());
+        let mut stages = fs::read_dir(folder).unwrap().map(read);
+        assert!(stages.any(|stage| stage.unwrap().contains(".target sm_80")), "{line}");
+    }
+}
+
+#[test]
 fn a_benchmark_times_only_right_answers() {
     let (code, text) = run(&["--bench"], &suite("bench", &[square("x²", "2x")]));
     let answer: Value = serde_json::from_str(&text).unwrap();
