@@ -7,7 +7,7 @@ use cranegrad_ir::{BinaryOp, CompareOp, DType, ReduceOp, Symbol, UnaryOp};
 use super::*;
 use crate::lower::loops::{Access, Action, Class, Def, Expr, Index, IndexExt, Kernel, Loop};
 use crate::lower::loops::{Memory, Reg, Shift, Stmt, Store, Var, VectorLoop};
-use crate::lower::math::Function;
+use crate::lower::math::MathFunction;
 use crate::lower::plan::{Launch, Matmul, Reuse, Step};
 use Class::{Bool, F32, F64, I32, I64};
 
@@ -171,8 +171,8 @@ fn every_expression_and_store_has_its_classes() {
         (I64, Expr::Binary(BinaryOp::Div, [int, int])),
         (Bool, Expr::Compare(CompareOp::Lt, [float, int])),
         (F32, Expr::Compare(CompareOp::Lt, [float, float])),
-        (F32, Expr::Call(Function::Pow, [float][..].into())),
-        (I64, Expr::Call(Function::Exp, [int][..].into())),
+        (F32, Expr::Call(MathFunction::Pow, [float][..].into())),
+        (I64, Expr::Call(MathFunction::Exp, [int][..].into())),
         (I64, Expr::MulAdd([int; 3])),
         (F32, Expr::Select([int, float, float])),
         (I32, Expr::Convert(float)),
