@@ -22,7 +22,6 @@ impl Op {
                 Op::Slice { dim: dim + 1, start: start.clone(), len: len.clone(), step: *step }
             }
             Op::Flip(dim) => Op::Flip(dim + 1),
-            Op::PermuteBlocks(_) => self.clone(),
             Op::Concat(dim) => Op::Concat(dim + 1),
             Op::Reduce(reduction, dims) => Op::Reduce(*reduction, shifted(dims).into()),
             Op::Cumsum(dim) => Op::Cumsum(dim + 1),
@@ -38,11 +37,9 @@ impl Op {
                 Op::Update(views.iter().flat_map(view).collect())
             }
             Op::Const(..) | Op::Size(_) | Op::Iota(_) | Op::Call(_) => self.clone(),
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_) => {
-                self.clone()
-            }
-            Op::Check(_) => self.clone(),
-            Op::Copy | Op::Detach | Op::Barrier | Op::Matmul | Op::Write => self.clone(),
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => self.clone(),
+            Op::Convert(_) | Op::Copy | Op::Check(_) | Op::Detach | Op::Barrier => self.clone(),
+            Op::PermuteBlocks(_) | Op::Matmul | Op::Write => self.clone(),
         }]
     }
 }

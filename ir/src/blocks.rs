@@ -31,8 +31,7 @@ impl Blocks {
     /// Unless the order lists each dim of every shape once.
     #[doc(hidden)]
     pub fn inverse(&self) -> Blocks {
-        let (permute, mut order) = (Op::Permute(self.order.clone()), self.order.clone());
-        self.order.iter().enumerate().for_each(|(position, &dim)| order[dim] = position);
+        let (permute, order) = (Op::Permute(self.order.clone()), inverse_order(&self.order));
         Blocks { shapes: self.shapes.iter().map(|own| permute.view_shape(own)).collect(), order }
     }
 
@@ -45,6 +44,13 @@ impl Blocks {
             Op::Reshape(leading.iter().cloned().chain([shape.iter().product()]).collect()),
         ]
     }
+}
+
+/// The permutation that undoes `order`.
+pub(crate) fn inverse_order(order: &[usize]) -> SmallVec<[usize; 4]> {
+    let mut inverse = SmallVec::from(order);
+    order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
+    inverse
 }
 
 /// Which of the parts with these `lengths`, laid end to end, is provably the one at `start` with

@@ -1,11 +1,11 @@
 //! Building graphs that are well typed by construction.
 
+use smallvec::SmallVec;
+
 use crate::graph::ValueData;
 use crate::limits::Tally;
 use crate::{BinaryOp, CompareOp, DType, Graph, Inst, Op, Origin, Scalar, Size, Type};
-use crate::{ReduceOp, Results, TypeError, UnaryOp, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::{ReduceOp, Result, Results, UnaryOp, Value, ensure};
 
 /// Appends to a [`Graph`], checking each instruction against its type rule.
 ///
@@ -63,13 +63,16 @@ impl Builder {
         value
     }
 
+    /// Adds a parameter of the type of each of `values`, which are those of `graph`.
+    pub(crate) fn params_like(&mut self, graph: &Graph, values: &[Value]) -> Vec<Value> {
+        values.iter().map(|&value| self.param(graph.ty(value).clone())).collect()
+    }
+
     /// Appends an instruction that has one result.
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Result {
         let types = self.graph.infer(&op, operands)?.results;
-        match types.len() {
-            1 => Ok(self.append(op, operands, types)?[0]),
-            count => Err(TypeError::Malformed(format!("{} has {count} results", op.name()))),
-        }
+        ensure!(types.len() == 1, Malformed, "{} has {} results", op.name(), types.len());
+        Ok(self.append(op, operands, types)?[0])
     }
 
     /// Appends an instruction, and gives its results.
@@ -84,7 +87,7 @@ impl Builder {
         operands: &[Value],
         types: Results<Type>,
     ) -> Result<Results<Value>> {
-        self.tally = self.tally.with(&op, operands.len(), types.iter())?;
+        self.tally = self.tally.with(&op, operands.len(), &mut types.iter(), 0)?;
         let position = Some(self.graph.insts.len() as u32);
         let results: Results<_> =
             types.into_iter().map(|ty| self.new_value(ty, position)).collect();
@@ -96,9 +99,8 @@ impl Builder {
     /// Appends a copy of `graph` applied to `args`, and gives its results.
     pub fn inline(&mut self, graph: &Graph, args: &[Value]) -> Result<Vec<Value>> {
         let arg_types = args.iter().map(|&arg| self.graph.checked_ty(arg).ok());
-        if !arg_types.eq(graph.params().iter().map(|&param| Some(graph.ty(param)))) {
-            return Err(TypeError::Malformed("the arguments do not fit the parameters".into()));
-        }
+        let fits = arg_types.eq(graph.params().iter().map(|&param| Some(graph.ty(param))));
+        ensure!(fits, Malformed, "the arguments do not fit the parameters");
         let outer_origin = self.origin.take();
         let results = graph.replay(args.iter().copied(), |inst, operands| {
             self.set_origin(inst.origin.clone());
@@ -106,6 +108,17 @@ impl Builder {
         });
         self.origin = outer_origin;
         results
+    }
+
+    /// Appends another graph's `inst`. `copies` maps that graph's values to this one's, and gets the results.
+    pub(crate) fn copy(&mut self, inst: &Inst, copies: &mut [Option<Value>]) -> Result<()> {
+        let copy = |x: &Value| copies[x.index()].expect("an operand is copied before its user");
+        let operands: SmallVec<[_; 3]> = inst.operands.iter().map(copy).collect();
+        self.set_origin(inst.origin.clone());
+        for (old, new) in inst.results.iter().zip(self.push_all(inst.op.clone(), &operands)?) {
+            copies[old.index()] = Some(new);
+        }
+        Ok(())
     }
 
     /// The graph that `build` makes of parameters with these `types`, at the present origin.
@@ -121,7 +134,7 @@ impl Builder {
     }
 
     pub(crate) fn types(&self, values: &[Value]) -> Vec<&Type> {
-        values.iter().map(|&value| self.ty(value)).collect()
+        self.graph.types(values)
     }
 
     /// The finished graph. If a parameter was added after an instruction, the values are
@@ -182,6 +195,12 @@ impl Builder {
     /// An [`Op::Compare`].
     pub fn compare(&mut self, op: CompareOp, a: Value, b: Value) -> Result {
         self.push(Op::Compare(op), &[a, b])
+    }
+
+    /// An [`Op::Compare`] of `x` with a constant.
+    pub(crate) fn compare_with(&mut self, op: CompareOp, x: Value, constant: f64) -> Result {
+        let constant = self.full_like(constant, x)?;
+        self.compare(op, x, constant)
     }
 
     /// An [`Op::Select`].

@@ -155,6 +155,10 @@ impl Graph {
         &self.values[value.index()].ty
     }
 
+    pub(crate) fn types(&self, values: &[Value]) -> Vec<&Type> {
+        values.iter().map(|&value| self.ty(value)).collect()
+    }
+
     /// The instruction that defines `value`; none for a parameter.
     pub fn def(&self, value: Value) -> Option<&Inst> {
         self.values[value.index()].inst.map(|inst| &self.insts[inst as usize])

@@ -88,3 +88,7 @@ pub use text::{ParseError, TEXT_VERSION};
 pub use types::{MAX_ELEMENTS, MAX_RANK, Shape, Type};
 pub use typing::{Conditions, TypeError, Typing};
 pub use verify::VerifyError;
+
+use typing::ensure;
+
+type Result<T = Value> = std::result::Result<T, TypeError>;

@@ -1,7 +1,7 @@
 //! Limits on graphs. They are far above what real models need, and keep a runaway loop or recursion
 //! from taking all the memory or all the stack.
 
-use crate::{Graph, Inst, Op, Size, Type, TypeError, Value};
+use crate::{Inst, Op, Result, Size, Type, Value, ensure};
 
 /// The most instructions that a graph may have. A call's body counts in full, at each call.
 pub const MAX_INSTRUCTIONS: usize = 1 << 23;
@@ -33,60 +33,42 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// The tally once the graph also has `op`, with so many operands and these results.
-    pub fn with<'a>(
+    /// The tally once the graph also has `op`, with so many operands and these results, within `depth` calls.
+    pub fn with(
         mut self,
         op: &Op,
         operands: usize,
-        results: impl Iterator<Item = &'a Type>,
-    ) -> Result<Tally, TypeError> {
-        self.add(op, operands, results, 0).map(|()| self)
-    }
-
-    fn add<'a>(
-        &mut self,
-        op: &Op,
-        operands: usize,
-        results: impl Iterator<Item = &'a Type>,
+        results: &mut dyn Iterator<Item = &Type>,
         depth: usize,
-    ) -> Result<(), TypeError> {
+    ) -> Result<Tally> {
         self.instructions += 1;
-        if self.instructions > MAX_INSTRUCTIONS {
-            let cause = format!("the graph exceeds the limit of {MAX_INSTRUCTIONS} instructions");
-            return Err(TypeError::Limit(cause));
-        }
+        let fits = self.instructions <= MAX_INSTRUCTIONS;
+        ensure!(fits, Limit, "the graph exceeds the limit of {MAX_INSTRUCTIONS} instructions");
         let type_bytes = |ty: &Type| size_of::<Type>() + ty.rank() * size_of::<Size>();
         self.bytes += size_of::<Inst>() + operands * size_of::<Value>();
         self.bytes += results.map(type_bytes).sum::<usize>();
-        let Some(call) = op.as_call() else { return Ok(()) };
+        let Some(call) = op.as_call() else { return Ok(self) };
         self.bytes += CALL_BYTES;
-        let Some(body) = call.region() else { return Ok(()) };
-        if depth == MAX_NESTING {
-            let cause = format!("calls nest deeper than the limit of {MAX_NESTING}");
-            return Err(TypeError::Limit(cause));
+        let Some(body) = call.region() else { return Ok(self) };
+        ensure!(depth < MAX_NESTING, Limit, "calls nest deeper than the limit of {MAX_NESTING}");
+        for inst in body.insts() {
+            let mut results = inst.results.iter().map(|&result| body.ty(result));
+            self = self.with(&inst.op, inst.operands.len(), &mut results, depth + 1)?;
         }
-        body.insts().iter().try_for_each(|inst| self.add_inst(body, inst, depth + 1))
-    }
-
-    fn add_inst(&mut self, graph: &Graph, inst: &Inst, depth: usize) -> Result<(), TypeError> {
-        let results = inst.results.iter().map(|&result| graph.ty(result));
-        self.add(&inst.op, inst.operands.len(), results, depth)
+        Ok(self)
     }
 }
 
 impl Size {
     /// Checks the limits on how long an expression is, and how deeply nested.
-    pub fn check_limits(&self) -> Result<(), TypeError> {
-        let cause = match () {
-            _ if self.as_const().is_some() => return Ok(()),
-            _ if self.nesting() > MAX_SIZE_NESTING => {
-                format!("{MAX_SIZE_NESTING} nested functions")
-            }
-            _ if self.atom_count() > MAX_SIZE_ATOMS => {
-                format!("{MAX_SIZE_ATOMS} symbols and functions")
-            }
-            _ => return Ok(()),
-        };
-        Err(TypeError::Limit(format!("a dynamic size exceeds the limit of {cause}")))
+    pub fn check_limits(&self) -> Result<()> {
+        if self.as_const().is_some() {
+            return Ok(());
+        }
+        let fault = "a dynamic size exceeds the limit of";
+        let (nesting, atoms) = (self.nesting(), self.atom_count());
+        ensure!(nesting <= MAX_SIZE_NESTING, Limit, "{fault} {MAX_SIZE_NESTING} nested functions");
+        ensure!(atoms <= MAX_SIZE_ATOMS, Limit, "{fault} {MAX_SIZE_ATOMS} symbols and functions");
+        Ok(())
     }
 }

@@ -56,11 +56,7 @@ impl Scalar {
 
     /// What the `convert` primitive gives. Integers wrap; narrow floats round by way of `f32`.
     pub fn convert(self, dtype: DType) -> Scalar {
-        match dtype {
-            DType::Bool => Self::Bool(self.to_f64() != 0.0),
-            DType::F64 => Self::Float(self.to_f64()),
-            _ => Self::from_bits(self.to_bits(dtype), dtype),
-        }
+        Self::from_bits(self.to_bits(dtype), dtype)
     }
 
     /// The bits that `self.convert(dtype)` has in memory, in the low `dtype.bytes()` bytes.

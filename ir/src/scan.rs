@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::{Builder, Call, CallKind, Callee, Graph, Op, Results, Size, Type, TypeError, Value};
-
-type Result<T> = std::result::Result<T, TypeError>;
+use crate::{
+    Builder, Call, CallKind, Callee, Graph, Op, Result, Results, Size, Type, Value, ensure,
+};
 
 /// A loop that carries values from each position of some sequences to the next.
 ///
@@ -46,27 +46,24 @@ impl Scan {
     /// The types of the results, if the loop can take `operands`.
     pub(crate) fn results(&self, operands: &[&Type]) -> Result<Results<Type>> {
         let Scan { body, length, carries, xs, .. } = self;
-        let refuse = |cause: &str| Err(TypeError::Malformed(cause.into()));
-        if carries.saturating_add(*xs) > body.params().len() || body.has_writes() {
-            return refuse("the body must take each carry and sequence, and be functional");
-        }
-        let types =
-            |values: &[Value]| values.iter().map(|&x| body.ty(x).clone()).collect::<Vec<_>>();
-        let stacked = |ty: Type| Type::new(ty.dtype, [length].into_iter().chain(&ty.shape));
-        let [carried, positions, shared] = self.parts(body.params()).map(types);
-        let expected =
-            [carried.clone(), positions.into_iter().map(stacked).collect(), shared].concat();
-        if !expected.iter().eq(operands.iter().copied()) {
-            return refuse("the operands do not fit the body");
-        }
-        let mut results = types(body.results());
-        if !results.starts_with(&carried) {
-            return refuse("the body must give carries of the types that it takes");
-        }
-        Ok(carried
-            .into_iter()
-            .chain(results.split_off(*carries).into_iter().map(stacked))
-            .collect())
+        let is_step = carries.saturating_add(*xs) <= body.params().len() && !body.has_writes();
+        ensure!(
+            is_step,
+            Malformed,
+            "the body must take each carry and sequence, and be functional"
+        );
+        let plain = |&x: &Value| body.ty(x).clone();
+        let stacked =
+            |&x: &Value| Type::new(body.ty(x).dtype, [length].into_iter().chain(&body.ty(x).shape));
+        let [carried, positions, shared] = self.parts(body.params());
+        let expected = carried.iter().map(plain).chain(positions.iter().map(stacked));
+        let expected: Vec<_> = expected.chain(shared.iter().map(plain)).collect();
+        let fits = expected.iter().eq(operands.iter().copied());
+        ensure!(fits, Malformed, "the operands do not fit the body");
+        let keeps_types = body.types(body.results()).starts_with(&operands[..*carries]);
+        ensure!(keeps_types, Malformed, "the body must give carries of the types that it takes");
+        let (last, outputs) = body.results().split_at(*carries);
+        Ok(last.iter().map(plain).chain(outputs.iter().map(stacked)).collect())
     }
 }
 

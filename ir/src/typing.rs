@@ -5,7 +5,7 @@
 
 use smallvec::smallvec;
 
-use crate::{Call, CallKind, Graph, Results, Sweep, strides};
+use crate::{Call, CallKind, Graph, Result, Results, Sweep, strides};
 use crate::{Condition, DType, MAX_ELEMENTS, MAX_RANK, Op, ReduceOp, Size, Type};
 
 /// Why a primitive cannot take its operands.
@@ -53,12 +53,10 @@ pub struct Typing {
 /// The most terms in a value's number of elements. A product of sums grows exponentially.
 const MAX_TERMS: usize = 1024;
 
-type Result<T> = std::result::Result<T, TypeError>;
-
 macro_rules! ensure {
     ($holds:expr, $kind:ident, $($message:tt)*) => {
         if !$holds {
-            return Err(TypeError::$kind(format!($($message)*)));
+            return Err($crate::TypeError::$kind(format!($($message)*)));
         }
     };
 }
@@ -136,12 +134,8 @@ impl Rule {
                 scan.results(operands)
             }
             CallKind::Traced { body, outputs, saved } => {
-                let params = body.params().iter().map(|&param| body.ty(param));
-                ensure!(
-                    params.eq(operands.iter().copied()),
-                    Malformed,
-                    "the operands do not fit the body"
-                );
+                let fits = body.types(body.params()) == operands;
+                ensure!(fits, Malformed, "the operands do not fit the body");
                 let results = body.results().len();
                 ensure!(*outputs <= results, Malformed, "{outputs} outputs of {results} results");
                 let exist = saved.iter().all(|&position| position < count + results);
@@ -149,20 +143,13 @@ impl Rule {
                 Ok(body.results().iter().map(|&result| body.ty(result).clone()).collect())
             }
             CallKind::Opaque { results, needs, .. } => {
-                ensure!(
-                    needs.len() == count,
-                    Malformed,
-                    "{} needs for {count} operands",
-                    needs.len()
-                );
+                let given = needs.len();
+                ensure!(given == count, Malformed, "{given} needs for {count} operands");
                 Ok(results[..].into())
             }
             CallKind::Derivative { sweep, wrt, results } => {
-                ensure!(
-                    *sweep == Sweep::Tangent || wrt.len() == results.len(),
-                    Malformed,
-                    "{wrt:?} need a gradient each"
-                );
+                let fits = *sweep == Sweep::Tangent || wrt.len() == results.len();
+                ensure!(fits, Malformed, "{wrt:?} need a gradient each");
                 Ok(results[..].into())
             }
         }

@@ -9,6 +9,7 @@
 use std::collections::HashSet;
 
 use crate::limits::MAX_SYMBOL;
+use crate::text::list;
 use crate::{Call, Graph, Inst, Size, Type, Value};
 
 /// A broken invariant, and where it is.
@@ -58,33 +59,22 @@ impl Graph {
     fn verify_inst(&self, inst: &Inst, defined: &mut Defined) -> Result<(), String> {
         inst.operands.iter().try_for_each(|&operand| defined.check(operand))?;
         inst.results.iter().try_for_each(|&result| defined.define(result))?;
-        inst.op
-            .as_call()
-            .and_then(Call::region)
-            .map_or(Ok(()), Graph::verify)
-            .map_err(|error| format!("its body has {error}"))?;
+        if let Some(body) = inst.op.as_call().and_then(Call::region) {
+            body.verify().map_err(|error| format!("its body has {error}"))?;
+        }
         let name = inst.op.name();
         let typing = self.infer(&inst.op, &inst.operands).map_err(|e| format!("{name}: {e}"))?;
-        check_results(name, &typing.results, inst.results.iter().map(|&result| self.ty(result)))
+        check_results(name, &Vec::from_iter(&typing.results), &self.types(&inst.results))
     }
 }
 
 /// Checks that what the primitive `name` gives is what was declared.
-pub(crate) fn check_results<'a>(
-    name: &str,
-    inferred: impl IntoIterator<Item = &'a Type> + Clone,
-    declared: impl IntoIterator<Item = &'a Type> + Clone,
-) -> Result<(), String> {
-    if inferred.clone().into_iter().eq(declared.clone()) {
+pub(crate) fn check_results(name: &str, given: &[&Type], declared: &[&Type]) -> Result<(), String> {
+    if given == declared {
         return Ok(());
     }
-    let show =
-        |types: Vec<String>| if types.is_empty() { "nothing".into() } else { types.join(", ") };
-    let inferred = show(inferred.into_iter().map(Type::to_string).collect());
-    Err(format!(
-        "{name} gives {inferred}, not {}",
-        show(declared.into_iter().map(Type::to_string).collect())
-    ))
+    let show = |types: &[&Type]| if types.is_empty() { "nothing".into() } else { list(types) };
+    Err(format!("{name} gives {}, not {}", show(given), show(declared)))
 }
 
 struct Defined(Vec<bool>);

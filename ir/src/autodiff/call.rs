@@ -9,13 +9,11 @@ use std::sync::Arc;
 use super::absent::{gate, is_gate};
 use super::flow::{Sources, through_call};
 use super::jvp::jvp;
-use super::scan::Differentiated;
+use super::scan::with_slopes;
 use super::{Result, transposed};
 use crate::passes::needed_for;
-use crate::{
-    BinaryOp, Builder, Call, CallKind, Callee, Composite, Graph, Handler, Need, Op, Results, Sweep,
-    Type, TypeError, Value,
-};
+use crate::{BinaryOp, Builder, Call, CallKind, Callee, Composite, Graph, Handler, Inst, Need, Op};
+use crate::{Results, Sweep, Type, TypeError, Value};
 
 /// The tangent map of `call`. Its operands are the call's operands and results, and then the
 /// tangents of the operands at `wrt`. It has a result for each of the call's.
@@ -94,8 +92,9 @@ impl Tangent {
         if is_gate(&self.call) {
             return Ok([gate(b, operands[0], tangents[0])?].into());
         }
-        if let Some(scan) = self.scan()? {
-            return scan.tangents(b, operands, tangents).map(Into::into);
+        if let CallKind::Scan(scan) = &self.call.kind {
+            self.check_repeatable(&scan.body)?;
+            return self.scan_tangents(b, scan, operands, tangents).map(Into::into);
         }
         if let CallKind::Composite(composite) = &self.call.kind {
             if let Composite::Convolution(_) = composite {
@@ -113,26 +112,16 @@ impl Tangent {
             let operands: Vec<_> =
                 saved.iter().map(|&at| primals[at]).chain(tangents.iter().copied()).collect();
             let results = results[..*outputs].iter().map(|&result| b.ty(result).clone()).collect();
-            let kind =
-                CallKind::Derivative { sweep: Sweep::Tangent, wrt: self.wrt.clone(), results };
-            found = b.push_all(
-                Op::Call(Call { callee: self.call.callee.clone(), kind }.into()),
-                &operands,
-            )?;
+            found = b.push_all(self.hand_written(Sweep::Tangent, results), &operands)?;
         }
-        let others = self.repeatable(needed_for(body, &body.results()[*outputs..])?)?;
+        let others = needed_for(body, &body.results()[*outputs..])?;
+        self.check_repeatable(&others)?;
         let of: Vec<_> = others.results().iter().map(|&x| others.ty(x).dtype.is_float()).collect();
-        let both = b.inline(
-            &jvp(&others, &mask(&others, &self.wrt), &of)?,
-            &[operands, tangents].concat(),
-        )?;
-        let mut slopes = both[of.len()..].iter();
+        let derivative = jvp(&others, &mask(&others, &self.wrt), &of)?;
+        let both = b.inline(&derivative, &[operands, tangents].concat())?;
+        let (primals, slopes) = both.split_at(of.len());
         // What stands for the tangent of an integer is never read.
-        found.extend(
-            both.iter()
-                .zip(of)
-                .map(|(x, is_float)| *is_float.then(|| slopes.next()).flatten().unwrap_or(x)),
-        );
+        found.extend(with_slopes(primals.to_vec(), &of, slopes));
         Ok(found)
     }
 
@@ -150,9 +139,10 @@ impl Tangent {
             let flag = primal(b, 0)?;
             return Ok(vec![(1, gate(b, flag, cotangent)?)]);
         }
-        if let Some(scan) = self.scan()? {
+        if let CallKind::Scan(scan) = &self.call.kind {
+            self.check_repeatable(&scan.body)?;
             let operands = self.operands(b, primal)?;
-            return scan.gradients(b, &operands, cotangents);
+            return self.scan_gradients(b, scan, &operands, cotangents);
         }
         if let (CallKind::Composite(composite), &[Some(cotangent)]) = (&self.call.kind, cotangents)
         {
@@ -169,23 +159,26 @@ impl Tangent {
                 operands.push(cotangent.map_or_else(|| b.full(0.0, body.ty(output).clone()), Ok)?);
             }
             let results = self.wrt.iter().map(|&at| body.ty(body.params()[at]).clone()).collect();
-            let kind =
-                CallKind::Derivative { sweep: Sweep::Backward, wrt: self.wrt.clone(), results };
-            let backward = Call { callee: self.call.callee.clone(), kind };
-            let found = b.push_all(Op::Call(backward.into()), &operands)?;
+            let found = b.push_all(self.hand_written(Sweep::Backward, results), &operands)?;
             gradients.extend(self.wrt.iter().copied().zip(found));
         }
         let others = cotangents.iter().zip(body.results()).skip(*outputs);
         let (seeds, results): (Vec<_>, Vec<_>) =
             others.filter_map(|(g, &y)| Some(((*g)?, y))).unzip();
         if !seeds.is_empty() {
-            let part = self.repeatable(needed_for(body, &results)?)?;
+            let part = needed_for(body, &results)?;
+            self.check_repeatable(&part)?;
             let operands = self.operands(b, primal)?;
             let found = recomputed_gradients(b, &part, &self.wrt, &operands, &seeds)?;
             let found = self.wrt.iter().copied().zip(found);
             gradients.extend(found.filter(|&(at, _)| self.reaches(cotangents, at)));
         }
         Ok(gradients)
+    }
+
+    fn hand_written(&self, sweep: Sweep, results: Vec<Type>) -> Op {
+        let kind = CallKind::Derivative { sweep, wrt: self.wrt.clone(), results };
+        Op::Call(Call { callee: self.call.callee.clone(), kind }.into())
     }
 
     /// The tangent of a call that is linear in each operand. One with no tangent adds nothing, even
@@ -234,18 +227,10 @@ impl Tangent {
         (0..self.types.len()).map(|position| primal(b, position)).collect()
     }
 
-    fn scan(&self) -> Result<Option<Differentiated<'_>>> {
-        let CallKind::Scan(scan) = &self.call.kind else { return Ok(None) };
-        self.repeatable(scan.body.clone())?;
-        Ok(Some(Differentiated { scan, map: self }))
-    }
-
-    fn repeatable(&self, body: Graph) -> Result<Graph> {
-        let Some(effect) = body.insts().iter().find(|inst| inst.op.has_effects()) else {
-            return Ok(body);
-        };
-        Err(self
-            .refuse(&format!("{} would run again in backward, but is not pure", effect.label())))
+    fn check_repeatable(&self, body: &Graph) -> Result<()> {
+        let effect = body.insts().iter().find(|inst| inst.op.has_effects());
+        let Some(name) = effect.map(Inst::label) else { return Ok(()) };
+        Err(self.refuse(&format!("{name} would run again in backward, but is not pure")))
     }
 
     fn refuse(&self, cause: &str) -> TypeError {

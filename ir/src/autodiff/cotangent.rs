@@ -15,23 +15,25 @@ const OPEN_TILINGS: usize = 64;
 #[derive(Clone, Default)]
 pub(super) struct Cotangent {
     dense: Option<Value>,
-    slices: Vec<Slice>,
-    scatters: Vec<Scatter>,
+    pub slices: Vec<Slice>,
+    pub scatters: Vec<Scatter>,
 }
 
+/// A contribution to the positions from `start` on, along `dim`.
 #[derive(Clone)]
-struct Slice {
-    dim: usize,
-    start: Size,
-    values: Value,
+pub(super) struct Slice {
+    pub dim: usize,
+    pub start: Size,
+    pub values: Value,
 }
 
+/// A contribution to the positions that `index` names along `dim`.
 #[derive(Clone)]
-struct Scatter {
-    dim: usize,
-    index: Value,
-    updates: Value,
-    origin: Option<Origin>,
+pub(super) struct Scatter {
+    pub dim: usize,
+    pub index: Value,
+    pub updates: Value,
+    pub origin: Option<Origin>,
 }
 
 /// Slices that follow one another along `dim`, and the zeros between them.
@@ -53,22 +55,6 @@ impl Cotangent {
             None => values,
         });
         Ok(())
-    }
-
-    /// Adds a contribution to the positions from `start` on, along `dim`.
-    pub fn add_at(&mut self, dim: usize, start: Size, values: Value) {
-        self.slices.push(Slice { dim, start, values });
-    }
-
-    /// Adds a contribution to the positions that `index` names along `dim`.
-    pub fn add_indexed(
-        &mut self,
-        dim: usize,
-        index: Value,
-        updates: Value,
-        origin: Option<Origin>,
-    ) {
-        self.scatters.push(Scatter { dim, index, updates, origin });
     }
 
     /// The sum, of type `ty`, unless nothing was added.

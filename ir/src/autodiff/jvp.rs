@@ -13,7 +13,7 @@ use super::flow::is_flat;
 use crate::BinaryOp::{self, Add, And, Div, Mul, Or, Pow, Rem, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
 use crate::passes::check_functional;
-use crate::{Builder, Call, DType, Graph, Op, ReduceOp, Results, TypeError, UnaryOp, Value};
+use crate::{Builder, Call, DType, Graph, Op, ReduceOp, Results, UnaryOp, Value, ensure};
 
 /// A value, and its tangent unless that is zero.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,10 +22,7 @@ struct Dual {
     tangent: Option<Value>,
 }
 
-/// The graph that also takes a tangent for each parameter that `wrt` marks, and also gives one for
-/// each result that `of` marks. The masks are as for [`vjp`](super::vjp).
-///
-/// The tangents of a call's outputs are left as a [`CallKind::Derivative`](crate::CallKind).
+/// [`jvp`](super::jvp()), for part of a larger derivative, which gets its gates as a whole.
 pub fn jvp(graph: &Graph, wrt: &[bool], of: &[bool]) -> Result<Graph> {
     linearise(graph, wrt, of, Tangent::apply)
 }
@@ -56,16 +53,14 @@ pub(super) fn linearise(
             return call(&mut b, callee, &primals, operands, on_call);
         }
         let primal = b.push(inst.op.clone(), &primals)?;
-        let varies = b.ty(primal).dtype.is_float()
-            && !is_flat(&inst.op)
-            && operands.iter().any(|x| x.tangent.is_some());
-        let is_narrow = b.ty(primal).dtype.narrow_format().is_some();
-        let tangent = match varies {
-            true if is_narrow && has_intermediates(&inst.op, operands) => {
-                rule_in_f32(&mut b, &inst.op, operands, primal)?
-            }
-            true => rule(&mut b, &inst.op, operands, primal)?,
-            false => None,
+        let dtype = b.ty(primal).dtype;
+        let has_tangent = operands.iter().any(|x| x.tangent.is_some());
+        let tangent = if !has_tangent || !dtype.is_float() || is_flat(&inst.op) {
+            None
+        } else if dtype.narrow_format().is_some() && has_intermediates(&inst.op, operands) {
+            rule_in_f32(&mut b, &inst.op, operands, primal)?
+        } else {
+            rule(&mut b, &inst.op, operands, primal)?
         };
         Ok(smallvec![Dual { primal, tangent }])
     })?;
@@ -104,18 +99,12 @@ fn call(
 }
 
 fn check_mask(graph: &Graph, values: &[Value], mask: &[bool]) -> Result<()> {
-    if mask.len() != values.len() {
-        return Err(TypeError::Malformed(format!(
-            "{} marks for {} values",
-            mask.len(),
-            values.len()
-        )));
+    let (marks, count) = (mask.len(), values.len());
+    ensure!(marks == count, Malformed, "{marks} marks for {count} values");
+    for (ty, &is_marked) in graph.types(values).into_iter().zip(mask) {
+        ensure!(!is_marked || ty.dtype.is_float(), DType, "only floats have derivatives, not {ty}");
     }
-    let marked = values.iter().zip(mask).filter(|(_, on)| **on).map(|(&value, _)| graph.ty(value));
-    match marked.into_iter().find(|ty| !ty.dtype.is_float()) {
-        Some(ty) => Err(TypeError::DType(format!("only floats have derivatives, not {ty}"))),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 fn tangent_or_zero(b: &mut Builder, x: &Dual) -> Result {
@@ -159,9 +148,8 @@ fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<
         (Op::Copy | Op::Barrier, [x]) => return Ok(x.tangent),
         (Op::Update(views), [base, values]) if views.contains(&Op::Detach) => {
             let cause = "a value with a gradient is written through `detach`, which would drop it";
-            return values
-                .tangent
-                .map_or(Ok(base.tangent), |_| Err(TypeError::Alias(cause.into())));
+            ensure!(values.tangent.is_none(), Alias, "{cause}");
+            return Ok(base.tangent);
         }
         (&Op::Unary(function), &[Dual { primal, tangent: Some(dx) }]) => {
             unary(b, function, primal, dx, y)?

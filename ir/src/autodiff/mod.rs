@@ -19,9 +19,7 @@ pub use absent::without_cotangents;
 pub(crate) use call::recomputed_gradients;
 pub use flow::reached;
 
-use crate::{Builder, Graph, TypeError, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::{Builder, Graph, Result, ensure};
 
 /// A graph's reverse-mode derivative, in two halves that the residuals connect.
 #[derive(Clone, Debug)]
@@ -68,22 +66,18 @@ impl Vjp {
     pub fn new(forward: Graph, backward: Graph, residuals: usize) -> Result<Vjp> {
         let given = forward.results().iter().rev().take(residuals).map(|&x| forward.ty(x));
         let taken = backward.params().iter().rev().take(residuals).map(|&x| backward.ty(x));
-        match given.len() == residuals && given.eq(taken) {
-            true => Ok(Vjp { forward, backward, residuals }),
-            false => Err(TypeError::Malformed("the residuals do not fit both halves".into())),
-        }
+        let fits = given.len() == residuals && given.eq(taken);
+        ensure!(fits, Malformed, "the residuals do not fit both halves");
+        Ok(Vjp { forward, backward, residuals })
     }
 
     /// Both halves as one graph, from the parameters and the cotangents to the results and the
     /// gradients.
     pub fn joint(&self) -> Result<Graph> {
         let mut builder = Builder::new();
-        let mut declare = |graph: &Graph, unused: usize| -> Vec<Value> {
-            let params = &graph.params()[..graph.params().len() - unused];
-            params.iter().map(|&param| builder.param(graph.ty(param).clone())).collect()
-        };
-        let params = declare(&self.forward, 0);
-        let cotangents = declare(&self.backward, self.residuals);
+        let seeds = &self.backward.params()[..self.backward.params().len() - self.residuals];
+        let params = builder.params_like(&self.forward, self.forward.params());
+        let cotangents = builder.params_like(&self.backward, seeds);
         let mut results = builder.inline(&self.forward, &params)?;
         let residuals = results.split_off(results.len() - self.residuals);
         results.extend(builder.inline(&self.backward, &[cotangents, residuals].concat())?);

@@ -6,89 +6,80 @@
 use super::call::Tangent;
 use super::jvp::jvp;
 use super::{Result, transposed};
-use crate::{BinaryOp, Builder, Scan, Type, Value};
+use crate::{BinaryOp, Builder, Scan, Value};
 
-/// A scan, and how it is differentiated.
-pub(super) struct Differentiated<'a> {
-    pub scan: &'a Scan,
-    pub map: &'a Tangent,
-}
-
-impl Differentiated<'_> {
+impl Tangent {
     /// For each parameter of the body, whether it has a tangent.
-    fn varying(&self) -> Vec<bool> {
-        let varies = |at| match at < self.scan.carries {
-            true => self.map.varies(at),
-            false => self.map.wrt.contains(&at),
+    fn varying(&self, scan: &Scan) -> Vec<bool> {
+        let varies = |at| match at < scan.carries {
+            true => self.varies(at),
+            false => self.wrt.contains(&at),
         };
-        (0..self.scan.body.params().len()).map(varies).collect()
+        (0..scan.body.params().len()).map(varies).collect()
     }
 
     /// The tangents of the results, given those of the operands at `wrt`. A result that does not vary
     /// gets a placeholder, which is never read.
-    pub fn tangents(
+    pub fn scan_tangents(
         &self,
         b: &mut Builder,
+        scan: &Scan,
         operands: &[Value],
         given: &[Value],
     ) -> Result<Vec<Value>> {
-        let Scan { body, carries, .. } = self.scan;
-        let varies = self.varying();
+        let Scan { body, carries, .. } = scan;
+        let varies = self.varying(scan);
         let mut tangents = Vec::new();
         for (at, &operand) in operands.iter().enumerate() {
-            tangents.push(match self.map.wrt.binary_search(&at) {
+            tangents.push(match self.wrt.binary_search(&at) {
                 _ if !varies[at] => None,
                 Ok(number) => Some(given[number]),
                 Err(_) => Some(b.full_like(0.0, operand)?),
             });
         }
-        let primal = self.scan.parts(operands);
-        let tangent = self.scan.parts(&tangents).map(present);
+        let primal = scan.parts(operands);
+        let tangent = scan.parts(&tangents).map(present);
         let parts = [0, 1, 2].map(|part| [primal[part], &tangent[part]].concat());
-        let of: Vec<_> = (0..body.results().len()).map(|at| self.map.varies(at)).collect();
+        let of: Vec<_> = (0..body.results().len()).map(|at| self.varies(at)).collect();
 
-        let loops = (&self.scan.length, self.scan.is_reversed);
+        let loops = (&scan.length, scan.is_reversed);
         let results = b.scan(loops, parts.each_ref().map(Vec::as_slice), |b, mut params| {
             let tangents = [0, 1, 2].map(|part| params[part].split_off(primal[part].len()));
             let args = [params.concat(), tangents.concat()].concat();
             let both = b.inline(&jvp(body, &varies, &of)?, &args)?;
             Ok([&both[..*carries], &both[of.len()..]].concat())
         })?;
-        let mut tangents = vec![operands[0]; of.len()];
-        for (tangent, &slope) in chosen(&mut tangents, &of).zip(&results[*carries..]) {
-            *tangent = slope;
-        }
-        Ok(tangents)
+        Ok(with_slopes(vec![operands[0]; of.len()], &of, &results[*carries..]))
     }
 
     /// The gradients that are not zero, with their operands' positions. One loop stores the carries
     /// that each step starts from, and another goes back over those, running each step again.
-    pub fn gradients(
+    pub fn scan_gradients(
         &self,
         b: &mut Builder,
+        scan: &Scan,
         operands: &[Value],
         cotangents: &[Option<Value>],
     ) -> Result<Vec<(usize, Value)>> {
-        let Scan { body, length, carries, is_reversed, .. } = self.scan;
-        let [first, xs, shared] = self.scan.parts(operands);
+        let Scan { body, length, carries, is_reversed, .. } = scan;
+        let [first, xs, shared] = scan.parts(operands);
         let history = b.scan((length, *is_reversed), [first, xs, shared], |b, params| {
             let next = b.inline(body, &params.concat())?;
             Ok([&next[..*carries], &params[0]].concat())
         })?;
 
-        let is_reached = |(at, varies)| varies && self.map.reaches(cotangents, at);
-        let wrt: Vec<_> = self.varying().into_iter().enumerate().map(is_reached).collect();
+        let is_reached = |(at, varies)| varies && self.reaches(cotangents, at);
+        let wrt: Vec<_> = self.varying(scan).into_iter().enumerate().map(is_reached).collect();
 
         // The carries of the way back: the carries' cotangents, and the shared values' wide sums.
-        let [carry_varies, x_varies, shared_varies] = self.scan.parts(&wrt);
+        let [carry_varies, x_varies, shared_varies] = scan.parts(&wrt);
         let mut start = Vec::new();
         for (&like, cotangent) in chosen(first.iter().zip(cotangents), carry_varies) {
             start.push(cotangent.map_or_else(|| b.full_like(0.0, like), Ok)?);
         }
         let (carried, mapped) = (start.len(), chosen(xs, x_varies).count());
         for &like in chosen(shared, shared_varies) {
-            let Type { dtype, shape } = b.ty(like).clone();
-            start.push(b.full(0.0, Type { dtype: dtype.widened(), shape })?);
+            start.push(b.full(0.0, b.ty(like).with_dtype(b.ty(like).dtype.widened()))?);
         }
         let seeded = cotangents[*carries..].iter().map(Option::is_some);
         let of: Vec<_> = carry_varies.iter().copied().chain(seeded).collect();
@@ -113,6 +104,12 @@ impl Differentiated<'_> {
         let narrowed = |(at, g): (usize, _)| Ok((at, b.convert(g, b.ty(operands[at]).dtype)?));
         chosen(0..operands.len(), &wrt).zip(in_order).map(narrowed).collect()
     }
+}
+
+/// `values`, with `slopes` in the places that `of` marks.
+pub(super) fn with_slopes(mut values: Vec<Value>, of: &[bool], slopes: &[Value]) -> Vec<Value> {
+    chosen(&mut values, of).zip(slopes).for_each(|(place, &slope)| *place = slope);
+    values
 }
 
 fn present(values: &[Option<Value>]) -> Vec<Value> {

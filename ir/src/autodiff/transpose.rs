@@ -1,11 +1,11 @@
 //! Reverse mode: splitting a JVP into its primal part and the transpose of its linear part.
 
 use indexmap::IndexSet;
-use smallvec::SmallVec;
 
 use super::call::Tangent;
-use super::cotangent::Cotangent;
+use super::cotangent::{Cotangent, Scatter, Slice};
 use super::{Result, Vjp};
+use crate::blocks::inverse_order;
 use crate::{BinaryOp, Builder, Graph, Inst, Op, ReduceOp, Results, Size, Type, UnaryOp, Value};
 
 /// Transposes `jvp`, whose parameters and results after the given counts are tangents.
@@ -67,15 +67,10 @@ fn primal_part<'a>(
     for &param in params {
         copies[param.index()] = Some(b.param(jvp.ty(param).clone()));
     }
-    let copy = |copies: &[Option<Value>], value: &Value| copies[value.index()].expect("a primal");
     for inst in jvp.insts().iter().filter(|inst| !inst.operands.iter().any(|x| linear[x.index()])) {
-        let operands: SmallVec<[_; 3]> = inst.operands.iter().map(|x| copy(&copies, x)).collect();
-        b.set_origin(inst.origin.clone());
-        for (old, new) in inst.results.iter().zip(b.push_all(inst.op.clone(), &operands)?) {
-            copies[old.index()] = Some(new);
-        }
+        b.copy(inst, &mut copies)?;
     }
-    Ok(b.finish(results.map(|result| copy(&copies, result))))
+    Ok(b.finish(results.map(|result| copies[result.index()].expect("a primal"))))
 }
 
 /// The state of the walk backwards over the linear instructions.
@@ -179,15 +174,11 @@ impl Reverse<'_> {
 
             (Op::Broadcast(_), &[x]) => self.add(x, |this| sum_to(&mut this.b, g, jvp.ty(x))),
             (Op::Reshape(_), &[x]) => self.add(x, |this| this.b.reshape(g, &jvp.ty(x).shape)),
-            (Op::Permute(order), &[x]) => {
-                let mut inverse = order.clone();
-                order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
-                self.add_op(x, Op::Permute(inverse), &[g])
-            }
+            (Op::Permute(order), &[x]) => self.add_op(x, Op::Permute(inverse_order(order)), &[g]),
             (&Op::Slice { dim, ref start, step, .. }, &[x]) => {
                 let room = &jvp.ty(x).shape[dim] - start;
-                let piece = spread(&mut self.b, g, dim, step, room)?;
-                self.cotangents[x.index()].add_at(dim, start.clone(), piece);
+                let values = spread(&mut self.b, g, dim, step, room)?;
+                self.cotangents[x.index()].slices.push(Slice { dim, start: start.clone(), values });
                 Ok(())
             }
             (Op::Flip(_), &[x]) => self.add_op(x, inst.op.clone(), &[g]),
@@ -222,7 +213,8 @@ impl Reverse<'_> {
             }
             (&Op::Gather(dim), &[source, index]) => {
                 let index = self.residual(index)?;
-                self.cotangents[source.index()].add_indexed(dim, index, g, inst.origin.clone());
+                let scatter = Scatter { dim, index, updates: g, origin: inst.origin.clone() };
+                self.cotangents[source.index()].scatters.push(scatter);
                 Ok(())
             }
             (&Op::ScatterAdd(dim), &[base, index, updates]) => {

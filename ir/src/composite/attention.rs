@@ -11,7 +11,7 @@ use super::Result;
 use crate::BinaryOp::{Add, Div, Mul, Or, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
 use crate::typing::{Rule, ensure};
-use crate::{Builder, CompareOp, DType, Op, ReduceOp, Results, Type, TypeError, UnaryOp, Value};
+use crate::{Builder, DType, Op, ReduceOp, Results, Type, TypeError, UnaryOp, Value};
 
 pub(super) fn result_type(rule: &mut Rule, is_causal: bool, operands: &[&Type]) -> Result<Type> {
     let &[query, key, value, scale, ref masks @ ..] = operands else {
@@ -108,16 +108,14 @@ impl Mask {
         let rank = b.ty(scores).rank();
         let queries = coordinates(b, scores, rank - 2, DType::I64)?;
         let keys = coordinates(b, scores, rank - 1, DType::I64)?;
-        Ok(Mask {
-            visible: zip(b, Op::Compare(Le), &[keys, queries])?,
-            bias: None,
-            is_causal: true,
-        })
+        let visible = zip(b, Op::Compare(Le), &[keys, queries])?;
+        Ok(Mask { visible, bias: None, is_causal: true })
     }
 
     fn given(b: &mut Builder, mask: Value, scores: Value) -> Result<Mask> {
         let bias = b.ty(mask).dtype.is_float().then_some(mask);
-        let visible = if bias.is_some() { compare(b, mask, Ne, f64::NEG_INFINITY)? } else { mask };
+        let visible =
+            if bias.is_some() { b.compare_with(Ne, mask, f64::NEG_INFINITY)? } else { mask };
         let keys = b.ty(scores).rank() - 1;
         let shape = b.ty(mask).with_size(keys, &b.ty(scores).shape[keys]).shape;
         Ok(Mask { visible: b.push(Op::Broadcast(shape), &[visible])?, bias, is_causal: false })
@@ -143,7 +141,7 @@ impl Mask {
         let is_nan = b.compare(Ne, columns, columns)?;
         for infinity in [f64::INFINITY, f64::NEG_INFINITY] {
             // A NaN counts as both infinities, whose sum it is.
-            let is_infinite = compare(b, columns, Eq, infinity)?;
+            let is_infinite = b.compare_with(Eq, columns, infinity)?;
             let marked = b.binary(Or, is_infinite, is_nan)?;
             let reached = self.reached_by(b, marked)?;
             let infinities = b.full_like(infinity, output)?;
@@ -189,7 +187,7 @@ fn softmax_or_zeros(b: &mut Builder, scores: Value) -> Result {
     let last = b.ty(scores).rank() - 1;
     let peak = b.reduce(ReduceOp::Max, scores, &[last])?;
     let peak = b.push(Op::Detach, &[peak])?;
-    let is_empty = compare(b, peak, Eq, f64::NEG_INFINITY)?;
+    let is_empty = b.compare_with(Eq, peak, f64::NEG_INFINITY)?;
     let (zeros, ones) = (b.full_like(0.0, peak)?, b.full_like(1.0, peak)?);
 
     let shift = b.select(is_empty, zeros, peak)?;
@@ -204,7 +202,7 @@ fn softmax_or_zeros(b: &mut Builder, scores: Value) -> Result {
 /// `x` with 0 for each infinity and NaN, and with its derivative unchanged.
 fn finite_part(b: &mut Builder, x: Value) -> Result {
     let magnitude = b.unary(UnaryOp::Abs, x)?;
-    let is_finite = compare(b, magnitude, Lt, f64::INFINITY)?;
+    let is_finite = b.compare_with(Lt, magnitude, f64::INFINITY)?;
     let finite = keep_or(b, is_finite, x, 0.0)?;
     with_derivative_of(b, finite, x)
 }
@@ -225,11 +223,6 @@ fn coordinates(b: &mut Builder, x: Value, dim: usize, dtype: DType) -> Result {
     let iota = b.push(Op::Iota(b.ty(x).shape[dim].clone()), &[])?;
     let coordinates = b.along(iota, dim, b.ty(x).rank())?;
     b.convert(coordinates, dtype)
-}
-
-fn compare(b: &mut Builder, x: Value, comparison: CompareOp, number: f64) -> Result {
-    let number = b.full_like(number, x)?;
-    b.compare(comparison, x, number)
 }
 
 /// `x` where `condition` holds, and elsewhere `number`.

@@ -81,11 +81,8 @@ impl Convolution {
             is_within(1, own.stride) && is_within(0, own.padding) && is_within(1, own.dilation)
         };
         ensure!(self.sliding.iter().all(is_legal), Malformed, "{:?} is illegal", self.sliding);
-        ensure!(
-            dims > 0 && self.extents.len() == dims,
-            Malformed,
-            "it needs a size for each window"
-        );
+        let has_extents = dims > 0 && self.extents.len() == dims;
+        ensure!(has_extents, Malformed, "it needs a size for each window");
         let is_summable = BinaryOp::Add.accepts(a.dtype) && (name == Output || a.dtype.is_float());
         ensure!(a.dtype == b.dtype && is_summable, DType, "{name} cannot take {a} and {b}");
         ensure!(a.rank() == b.rank() && a.rank() >= dims + 2, Shape, "{a} and {b} lack dims");

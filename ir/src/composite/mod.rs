@@ -21,9 +21,7 @@ pub use window::{Sliding, Window};
 use crate::passes::needed_for;
 use crate::typing::Rule;
 use crate::{Attribute, Attributes, Builder, Call, CallKind, Callee, Graph, Op, Results};
-use crate::{Type, TypeError, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::{Result, Type, TypeError, ensure};
 
 const ATTENTION: &str = "attention";
 const ATTENTION_GRADIENTS: &str = "attention_gradients";
@@ -109,21 +107,18 @@ impl Composite {
 
     /// Its name, attributes and sizes, as the text form shows them.
     pub(crate) fn callee(&self) -> Callee {
-        let attention = |name: &str, attributes: Attributes, is_causal: bool| Callee {
-            name: name.into(),
-            attributes: attributes.with("is_causal", is_causal),
-            ..Callee::default()
-        };
-        match self {
-            Composite::Convolution(convolution) => convolution.callee(),
-            Composite::Attention { is_causal } => {
-                attention(ATTENTION, Attributes::default(), *is_causal)
-            }
+        let mut attributes = Attributes::default();
+        let (name, is_causal) = match self {
+            Composite::Convolution(convolution) => return convolution.callee(),
+            Composite::Attention { is_causal } => (ATTENTION, *is_causal),
             Composite::AttentionGradients { is_causal, wrt } => {
                 let wrt: Vec<_> = wrt.iter().map(|&position| position as i64).collect();
-                attention(ATTENTION_GRADIENTS, Attributes::default().with("wrt", wrt), *is_causal)
+                attributes = attributes.with("wrt", wrt);
+                (ATTENTION_GRADIENTS, *is_causal)
             }
-        }
+        };
+        let attributes = attributes.with("is_causal", is_causal);
+        Callee { name: name.into(), attributes, ..Callee::default() }
     }
 
     /// The composite that prints as `callee`, with its attributes in any order.
@@ -135,19 +130,15 @@ impl Composite {
                 let wrt = wrt.into_iter().map(|position| position as usize).collect();
                 Composite::AttentionGradients { is_causal: attribute(callee, "is_causal")?, wrt }
             }
-            name => match ConvolutionResult::from_name(name) {
-                Some(result) => Composite::Convolution(Convolution::from_callee(result, callee)?),
-                None => {
-                    return Err(TypeError::Malformed(format!("no composite is called {name:?}")));
-                }
-            },
+            name if let Some(result) = ConvolutionResult::from_name(name) => {
+                Composite::Convolution(Convolution::from_callee(result, callee)?)
+            }
+            name => return Err(TypeError::Malformed(format!("no composite is called {name:?}"))),
         };
         let own = composite.callee();
         let is_kept = |(name, value)| own.attributes.get(name) == Some(value);
-        if !callee.attributes.iter().all(is_kept) || own.sizes != callee.sizes {
-            let cause = format!("{} takes no such attributes or sizes", own.name);
-            return Err(TypeError::Malformed(cause));
-        }
+        let is_whole = callee.attributes.iter().all(is_kept) && own.sizes == callee.sizes;
+        ensure!(is_whole, Malformed, "{} takes no such attributes or sizes", own.name);
         Ok(composite)
     }
 }

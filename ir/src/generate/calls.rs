@@ -108,11 +108,8 @@ fn outline(
 ) -> Value {
     match graph.def(x).filter(|def| depth > 0 && def.results.len() == 1 && !def.op.has_effects()) {
         Some(def) => {
-            let inner: Vec<_> = def
-                .operands
-                .iter()
-                .map(|&x| outline(graph, x, depth - 1, body, operands))
-                .collect();
+            let operand = |&x: &Value| outline(graph, x, depth - 1, body, operands);
+            let inner: Vec<_> = def.operands.iter().map(operand).collect();
             body.push(def.op.clone(), &inner).expect("it was well typed in the graph")
         }
         None => {

@@ -20,11 +20,7 @@ impl Program {
     }
 }
 
-pub(super) fn compare_one(
-    expected: &Literal,
-    actual: &Literal,
-    tolerance: Option<f64>,
-) -> Result<(), String> {
+fn compare_one(expected: &Literal, actual: &Literal, tolerance: Option<f64>) -> Result<(), String> {
     let ty = |literal: &Literal| format!("{}{:?}", literal.dtype(), literal.dims());
     if ty(expected) != ty(actual) {
         return Err(format!("expected {}, found {}", ty(expected), ty(actual)));

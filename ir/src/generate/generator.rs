@@ -40,17 +40,8 @@ pub(super) struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     pub fn new(choices: &'a mut Choices, options: &'a Options) -> Self {
-        let (pool, exposed, size_limits, ranges, domains) = Default::default();
-        Generator {
-            choices,
-            options,
-            pool,
-            exposed,
-            size_limits,
-            builder: Builder::new(),
-            ranges,
-            domains,
-        }
+        let (pool, exposed, size_limits, builder, ranges, domains) = Default::default();
+        Generator { choices, options, pool, exposed, size_limits, builder, ranges, domains }
     }
 
     pub fn template(mut self) -> Template {
@@ -127,10 +118,6 @@ impl<'a> Generator<'a> {
 
     pub fn ty(&self, value: Value) -> Type {
         self.builder.ty(value).clone()
-    }
-
-    pub fn op_of(&self, value: Value) -> Op {
-        self.builder.graph().def(value).expect("the value is no parameter").op.clone()
     }
 
     fn range(&self, value: Value) -> Range {

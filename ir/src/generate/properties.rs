@@ -5,10 +5,8 @@ use std::cell::Cell;
 pub use super::derivatives::{derivatives, with_gradients};
 use super::{Choices, Failure, Fault, Flavour, OpaqueOps, Options, Program, search};
 use crate::Graph;
-use crate::passes::ReleaseEarly;
-use crate::passes::{
-    self, InlineCalls, InsertClones, InsertContiguous, JoinBlocks, PIPELINE, Pass,
-};
+use crate::passes::{self, InlineCalls, InsertClones, InsertContiguous, JoinBlocks};
+use crate::passes::{PIPELINE, Pass, ReleaseEarly};
 
 /// The graph prints and parses back exactly, as the program's file does.
 pub fn printing(program: &Program) -> Result<(), Fault> {

@@ -3,7 +3,6 @@
 //! Shrinking edits the generator's choices, and then only takes parts of the graph away. So what
 //! comes out still keeps its flavour's promise, and a correct implementation still passes on it.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -168,16 +167,14 @@ fn rebuilt(program: &Program, dropped: Option<usize>) -> Result<Program, TypeErr
         }
     }
 
-    let (mut b, mut renamed, mut inputs) = (Builder::new(), HashMap::new(), Vec::new());
+    let (mut b, mut inputs) = (Builder::new(), Vec::new());
+    let mut copies = vec![None; graph.value_count()];
     let params = graph.params().iter().chain(dropped.into_iter().flat_map(|inst| &inst.results));
     for (&param, input) in params.zip(&program.inputs).filter(|(x, _)| is_live[x.index()]) {
-        renamed.insert(param, b.param(graph.ty(param).clone()));
+        copies[param.index()] = Some(b.param(graph.ty(param).clone()));
         inputs.push(input.clone());
     }
-    for inst in kept.into_iter().rev() {
-        let operands: Vec<_> = inst.operands.iter().map(|x| renamed[x]).collect();
-        renamed.extend(inst.results.iter().copied().zip(b.push_all(inst.op.clone(), &operands)?));
-    }
-    let graph = b.finish(graph.results().iter().map(|x| renamed[x]));
+    kept.into_iter().rev().try_for_each(|inst| b.copy(inst, &mut copies))?;
+    let graph = b.finish(graph.results().iter().map(|x| copies[x.index()].expect("it is live")));
     Ok(Program { graph, inputs, ..program.clone() })
 }

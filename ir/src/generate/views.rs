@@ -86,7 +86,7 @@ impl Generator<'_> {
                 [Self::slice, Self::slice, Self::permute, Self::reshape, Self::permute_blocks];
             let step = self.choices.pick(&steps);
             window = step(self, window)?;
-            views.push(self.op_of(window));
+            views.push(self.builder.graph().def(window)?.op.clone());
         }
         let values = match self.choices.one_in(2) {
             true => self.binary(window).filter(|&y| self.ty(y) == self.ty(window))?,

@@ -79,31 +79,19 @@ impl Literal {
         for_each_position(&self.dims, |at| visit(at, self.at(at)))
     }
 
-    pub(super) fn into_accumulator(self) -> Accumulator {
-        Accumulator(self)
+    /// Changes one element, and does not round it: the array must be [`Literal::rounded`] at the end.
+    pub(super) fn update(&mut self, position: &[usize], change: impl FnOnce(Scalar) -> Scalar) {
+        let offset = self.offset(position);
+        let element = &mut self.elements_mut()[offset];
+        *element = change(*element);
+    }
+
+    pub(super) fn rounded(&self) -> Result<Literal> {
+        Literal::new(self.dtype, &self.dims, self.elements.iter().copied())
     }
 
     fn offset(&self, position: &[usize]) -> usize {
         position.iter().zip(&self.dims).fold(0, |offset, (i, size)| offset * size + i)
-    }
-}
-
-/// An array whose elements are not rounded to its dtype until it is finished.
-pub(super) struct Accumulator(Literal);
-
-impl Accumulator {
-    pub fn at(&self, position: &[usize]) -> Scalar {
-        self.0.at(position)
-    }
-
-    pub fn update(&mut self, position: &[usize], change: impl FnOnce(Scalar) -> Scalar) {
-        let offset = self.0.offset(position);
-        let element = &mut self.0.elements_mut()[offset];
-        *element = change(*element);
-    }
-
-    pub fn finish(self) -> Result<Literal> {
-        Literal::new(self.0.dtype, &self.0.dims, self.0.elements.iter().copied())
     }
 }
 

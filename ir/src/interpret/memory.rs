@@ -71,6 +71,10 @@ impl Reference {
     }
 }
 
+pub(super) fn read_all(values: &[Reference]) -> Result<Vec<Literal>> {
+    values.iter().map(Reference::read).collect()
+}
+
 fn each(offsets: &Literal) -> impl Iterator<Item = usize> {
     offsets.elements().iter().map(|offset| offset.to_i64() as usize)
 }

@@ -19,7 +19,7 @@ pub(crate) use element::elementwise;
 pub use literal::Literal;
 
 use crate::{Graph, Need, Size, Type};
-use memory::Reference;
+use memory::{Reference, read_all};
 
 /// Why a graph could not be evaluated.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -135,11 +135,9 @@ pub fn interpret_in_place(
     if let Some(broken) = graph.conditions().iter().find(|condition| !condition.holds(sizes)) {
         return refuse(format!("the sizes {sizes:?} break the condition {broken}"));
     }
-    let read =
-        |values: &[Reference]| values.iter().map(Reference::read).collect::<Result<Vec<_>>>();
     let args: Vec<_> = inputs.iter().cloned().map(Reference::fresh).collect();
-    let results = read(&interpreter.run(graph, &args)?)?;
-    inputs.clone_from_slice(&read(&args)?);
+    let results = read_all(&interpreter.run(graph, &args)?)?;
+    inputs.clone_from_slice(&read_all(&args)?);
     Ok(results)
 }
 

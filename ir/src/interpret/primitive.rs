@@ -27,13 +27,10 @@ impl Interpreter<'_> {
             (Op::Iota(_), _) => each(&|at| Scalar::Int(at[0] as i64)),
 
             (Op::Check(fault), [x, shown @ ..]) => {
-                match x.elements().iter().position(|&holds| holds == Scalar::Bool(false)) {
-                    None => Ok(x.clone()),
-                    Some(at) => {
-                        let shown = shown.first().map(|shown| shown.elements()[at]);
-                        Err(InterpretError::failed_check(label, fault, shown))
-                    }
-                }
+                let failed = x.elements().iter().position(|&holds| holds == Scalar::Bool(false));
+                let Some(at) = failed else { return Ok(x.clone()) };
+                let shown = shown.first().map(|shown| shown.elements()[at]);
+                Err(InterpretError::failed_check(label, fault, shown))
             }
 
             (Op::Broadcast(_), [x]) => each(&|at| {
@@ -74,27 +71,26 @@ impl Interpreter<'_> {
                 pieces[piece].at(&moved(at, dim, i))
             }),
             (Op::Reduce(reduction, reduced), [x]) => {
-                let mut totals = each(&|_| reduction.identity(dtype))?.into_accumulator();
+                let combiner = reduction.combiner();
+                let mut totals = each(&|_| reduction.identity(dtype))?;
                 x.for_each(|at, value| {
                     let target = reduced.iter().fold(at.to_vec(), |at, &dim| moved(&at, dim, 0));
-                    totals.update(&target, |total| {
-                        element::binary(reduction.combiner(), total, value)
-                    });
+                    totals.update(&target, |total| element::binary(combiner, total, value));
                     Ok(())
                 })?;
-                totals.finish()
+                totals.rounded()
             }
             (&Op::Cumsum(dim), [x]) => {
-                let mut sums = x.clone().into_accumulator();
+                let mut sums = x.clone();
                 x.for_each(|at, value| {
                     let before = at[dim].checked_sub(1).map(|i| sums.at(&moved(at, dim, i)));
                     sums.update(at, |_| add(before.unwrap_or(zero), value));
                     Ok(())
                 })?;
-                sums.finish()
+                sums.rounded()
             }
             (&Op::Argsort(dim), [x]) => {
-                let mut positions = each(&|_| zero)?.into_accumulator();
+                let mut positions = each(&|_| zero)?;
                 x.for_each(|at, _| {
                     let mut order: Vec<_> = (0..dims[dim]).filter(|_| at[dim] == 0).collect();
                     order.sort_by(|&i, &j| {
@@ -105,7 +101,7 @@ impl Interpreter<'_> {
                     }
                     Ok(())
                 })?;
-                positions.finish()
+                positions.rounded()
             }
             (Op::Matmul, [a, b]) => each(&|at| {
                 let (row, column) = (at.len() - 2, at.len() - 1);
@@ -119,13 +115,13 @@ impl Interpreter<'_> {
                 Ok(source.at(&indexed(label, at, dim, index.at(at), source)?))
             }),
             (&Op::ScatterAdd(dim), [base, index, updates]) => {
-                let mut sums = base.clone().into_accumulator();
+                let mut sums = base.clone();
                 updates.for_each(|at, value| {
                     let target = indexed(label, at, dim, index.at(at), base)?;
                     sums.update(&target, |sum| add(sum, value));
                     Ok(())
                 })?;
-                sums.finish()
+                sums.rounded()
             }
             (op, _) => {
                 each(&|at| elementwise(op, &operands.iter().map(|x| x.at(at)).collect::<Vec<_>>()))

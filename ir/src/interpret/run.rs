@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::memory::Reference;
+use super::memory::{Reference, read_all};
 use super::{CallFailure, InterpretError, Interpreter, Literal, Result};
 use crate::{Call, CallKind, Graph, Inst, Need, Op, Results, Scan, Type};
 
@@ -21,9 +21,7 @@ impl Interpreter<'_> {
     ) -> Result<Results<Reference>> {
         let result = match (&inst.op, operands) {
             (Op::Call(call), _) => {
-                let types: Vec<_> =
-                    inst.operands.iter().map(|&operand| graph.ty(operand)).collect();
-                return self.call(call, operands, &types).map(Into::into);
+                return self.call(call, operands, &graph.types(&inst.operands)).map(Into::into);
             }
             (Op::Write, [target, values]) => {
                 return target.write(&values.read()?, inst.label()).map(|()| Results::new());
@@ -38,13 +36,8 @@ impl Interpreter<'_> {
                 self.view(x, graph.ty(inst.operands[0]), std::slice::from_ref(op))?
             }
             (op, _) => {
-                let operands = operands.iter().map(Reference::read).collect::<Result<Vec<_>>>()?;
-                Reference::fresh(self.apply(
-                    op,
-                    inst.label(),
-                    &operands,
-                    graph.ty(inst.result()),
-                )?)
+                let ty = graph.ty(inst.result());
+                Reference::fresh(self.apply(op, inst.label(), &read_all(operands)?, ty)?)
             }
         };
         Ok(smallvec![result])
@@ -80,9 +73,7 @@ impl Interpreter<'_> {
     }
 
     fn scan(&self, scan: &Scan, operands: &[Reference]) -> Result<Vec<Reference>> {
-        let read =
-            |values: &[Reference]| values.iter().map(Reference::read).collect::<Result<Vec<_>>>();
-        let (operands, length) = (read(operands)?, self.size(&scan.length)? as usize);
+        let (operands, length) = (read_all(operands)?, self.size(&scan.length)? as usize);
         let [first, xs, shared] = scan.parts(&operands);
         let (mut carries, mut steps) = (first.to_vec(), Vec::new());
         for step in 0..length {
@@ -90,7 +81,7 @@ impl Interpreter<'_> {
             let rows = xs.iter().map(|x| x.row(position)).collect::<Result<Vec<_>>>()?;
             let args: Vec<_> =
                 [&carries, &rows, shared].concat().into_iter().map(Reference::fresh).collect();
-            carries = read(&self.run(&scan.body, &args)?)?;
+            carries = read_all(&self.run(&scan.body, &args)?)?;
             steps.push(carries.split_off(scan.carries));
         }
         if scan.is_reversed {
@@ -99,11 +90,8 @@ impl Interpreter<'_> {
         for (output, &result) in scan.body.results()[scan.carries..].iter().enumerate() {
             let ty = scan.body.ty(result);
             let elements = steps.iter().flat_map(|step| step[output].elements()).copied();
-            carries.push(Literal::new(
-                ty.dtype,
-                &[vec![length], self.dims(ty)?].concat(),
-                elements,
-            )?);
+            let dims = [vec![length], self.dims(ty)?].concat();
+            carries.push(Literal::new(ty.dtype, &dims, elements)?);
         }
         Ok(carries.into_iter().map(Reference::fresh).collect())
     }
@@ -117,11 +105,8 @@ impl Interpreter<'_> {
     ) -> Result<Vec<Reference>> {
         for (position, (operand, &need)) in operands.iter().zip(needs).enumerate() {
             if !operand.meets(need)? {
-                return Err(InterpretError::Layout {
-                    op: call.callee.name.clone(),
-                    position,
-                    need,
-                });
+                let op = call.callee.name.clone();
+                return Err(InterpretError::Layout { op, position, need });
             }
         }
         let concrete = |dtype, dims: &[usize]| Type::new(dtype, dims.iter().map(|&n| n as i64));
@@ -129,7 +114,7 @@ impl Interpreter<'_> {
         let types = types.collect::<Result<Vec<_>>>()?;
         let sizes = call.callee.sizes.iter().map(|size| self.size(size));
         let sizes = sizes.collect::<Result<Vec<_>>>()?;
-        let operands = operands.iter().map(Reference::read).collect::<Result<Vec<Literal>>>()?;
+        let operands = read_all(operands)?;
 
         let handler = call.callee.handler.as_ref();
         let handler = handler.ok_or_else(|| failure(call, "no registry gave it any code"))?;
@@ -143,8 +128,6 @@ impl Interpreter<'_> {
 }
 
 fn failure(call: &Call, cause: impl Into<crate::HandlerError>) -> InterpretError {
-    InterpretError::Call {
-        op: call.callee.name.clone(),
-        cause: CallFailure(Arc::from(cause.into())),
-    }
+    let cause = CallFailure(Arc::from(cause.into()));
+    InterpretError::Call { op: call.callee.name.clone(), cause }
 }

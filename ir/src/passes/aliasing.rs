@@ -12,8 +12,8 @@ use crate::{CallKind, Graph, Inst, Op, Value};
 
 /// How a graph uses storage, once the clones that it needs are in.
 pub(super) struct Aliasing {
-    /// For each parameter, whether it is written.
-    pub written: Vec<bool>,
+    /// The positions of the parameters that are written.
+    pub written: Vec<usize>,
     /// The results of calls that need a clone, and why.
     pub clones: HashMap<Value, String>,
     /// For each value, the one whose storage it lies in.
@@ -82,8 +82,9 @@ impl Aliasing {
         let bodies: Vec<_> =
             graph.insts().iter().map(|inst| inst.op.body().map(Aliasing::of)).collect();
         let uses = uses(graph, &bodies);
+        let is_written = |&at: &usize| !uses[graph.params()[at].index()].writes.is_empty();
         let mut aliasing = Aliasing {
-            written: graph.params().iter().map(|p| !uses[p.index()].writes.is_empty()).collect(),
+            written: (0..graph.params().len()).filter(is_written).collect(),
             clones: HashMap::new(),
             storage: graph.values().collect(),
             repeats: vec![false; graph.value_count()],
@@ -178,8 +179,8 @@ fn uses(graph: &Graph, bodies: &[Option<Aliasing>]) -> Vec<Uses> {
     for (position, (inst, body)) in graph.insts().iter().zip(bodies).enumerate() {
         let operands = &inst.operands[..];
         if let Some(body) = body {
-            let written = operands.iter().zip(&body.written).filter(|(_, is_written)| **is_written);
-            writes.extend(written.map(|(&x, _)| (x, (position, Phase::Writing))));
+            let time = (position, Phase::Writing);
+            writes.extend(body.written.iter().map(|&at| (operands[at], time)));
             reads.extend(operands.iter().map(|&x| (x, (position, Phase::Returning))));
             let saved = saved(inst).iter().filter_map(|&at| operands.get(at));
             reads.extend(saved.map(|&x| (x, AFTERWARDS)));

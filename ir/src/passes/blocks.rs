@@ -2,9 +2,7 @@
 
 use super::simplify::push;
 use super::{Pass, RemoveDead, rewrite};
-use crate::{Blocks, Builder, Graph, Op, Size, TypeError, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::{Blocks, Builder, Graph, Op, Result, Size, Value};
 
 /// Replaces each `permute_blocks` with the `concat` of its permuted blocks.
 ///

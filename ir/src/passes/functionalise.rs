@@ -6,9 +6,7 @@
 use std::collections::HashMap;
 
 use super::aliasing::{Aliasing, roots};
-use crate::{Builder, Graph, Inst, Op, TypeError, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::{Builder, Graph, Inst, Op, Result, TypeError, Value, ensure};
 
 /// A graph with no writes, and what became of the writes to its parameters.
 #[derive(Clone, Debug)]
@@ -23,8 +21,8 @@ pub struct Functional {
 /// Removes the writes from `graph`, whose parameters share no storage that is written. It must have
 /// been through [`InsertClones`](super::InsertClones).
 pub fn functionalise(graph: &Graph) -> Result<Functional> {
-    let aliasing = Aliasing::of(graph);
-    if let Some((result, why)) = aliasing.clones.iter().min() {
+    let Aliasing { written, clones, .. } = Aliasing::of(graph);
+    if let Some((result, why)) = clones.iter().min() {
         return Err(TypeError::Alias(format!("{result} lacks a clone: {why}")));
     }
     let mut state = State { graph, roots: roots(graph), b: Builder::new(), taken: HashMap::new() };
@@ -36,7 +34,6 @@ pub fn functionalise(graph: &Graph) -> Result<Functional> {
         state.b.set_origin(inst.origin.clone());
         state.inst(inst)?;
     }
-    let written: Vec<_> = (0..graph.params().len()).filter(|&at| aliasing.written[at]).collect();
     let results = graph.results().iter().chain(written.iter().map(|&at| &graph.params()[at]));
     let results = results.map(|&result| state.read(result)).collect::<Result<Vec<_>>>()?;
     Ok(Functional { graph: state.b.finish(results), written })
@@ -44,8 +41,7 @@ pub fn functionalise(graph: &Graph) -> Result<Functional> {
 
 /// The positions of the parameters that `graph` writes, itself or in its calls.
 pub fn written_params(graph: &Graph) -> Vec<usize> {
-    let written = if graph.has_writes() { Aliasing::of(graph).written } else { Vec::new() };
-    (0..written.len()).filter(|&at| written[at]).collect()
+    if graph.has_writes() { Aliasing::of(graph).written } else { Vec::new() }
 }
 
 struct State<'g> {
@@ -77,11 +73,9 @@ impl<'g> State<'g> {
         inst.results.iter().zip(&results).for_each(|(&old, &new)| self.set(old, new));
         for (&at, result) in written.iter().zip(inst.results.len()..) {
             let root = |x: &Value| self.roots[x.index()];
-            if inst.operands.iter().filter(|x| root(x) == root(&inst.operands[at])).count() > 1 {
-                let name = inst.label();
-                let cause = format!("{name} writes input {at}, which shares storage with another");
-                return Err(TypeError::Alias(cause));
-            }
+            let sharers = inst.operands.iter().filter(|x| root(x) == root(&inst.operands[at]));
+            let (is_alone, name) = (sharers.count() == 1, inst.label());
+            ensure!(is_alone, Alias, "{name} writes input {at}, which shares storage with another");
             // An operand that is also returned takes the hand-written backward of that output.
             let returned = op.body().expect("only a body writes").results();
             let first = returned.iter().position(|&other| other == returned[result]);

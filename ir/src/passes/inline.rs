@@ -1,7 +1,7 @@
 //! Inlining calls, once nothing will be differentiated again.
 
 use super::{Pass, in_scan, rewrite_all};
-use crate::{Builder, Composite, Graph, Op, Results, Type, TypeError, Value};
+use crate::{Composite, Graph, Type, TypeError};
 
 /// Replaces each traced call with its body, which then fuses with its neighbours. Composites stay.
 pub struct InlineCalls;
@@ -28,24 +28,15 @@ impl Pass for InlineComposites<'_> {
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
-        rewrite_all(graph, |b, inst, operands| self.push(b, &inst.op, operands))
-    }
-}
-
-impl InlineComposites<'_> {
-    fn push(
-        &self,
-        b: &mut Builder,
-        op: &Op,
-        operands: &[Value],
-    ) -> Result<Results<Value>, TypeError> {
-        let body = match (op.body(), op.as_composite()) {
-            (Some(body), _) => body,
-            (_, Some(composite)) if !(self.keeps)(composite, &b.types(operands)) => {
-                &composite.body_in(b, &b.types(operands))?
-            }
-            _ => return b.push_all(in_scan(self, op)?, operands),
-        };
-        b.inline(&self.run(body)?, operands).map(Into::into)
+        rewrite_all(graph, |b, inst, operands| {
+            let body = match (inst.op.body(), inst.op.as_composite()) {
+                (Some(body), _) => body,
+                (_, Some(composite)) if !(self.keeps)(composite, &b.types(operands)) => {
+                    &composite.body_in(b, &b.types(operands))?
+                }
+                _ => return b.push_all(in_scan(self, &inst.op)?, operands),
+            };
+            b.inline(&self.run(body)?, operands).map(Into::into)
+        })
     }
 }

@@ -43,7 +43,7 @@ pub use widen::WidenFloats;
 
 use smallvec::smallvec;
 
-use crate::{Builder, Graph, Inst, Op, Results, Scan, TypeError, Value};
+use crate::{Builder, Graph, Inst, Op, Results, Scan, Type, TypeError, Value, ensure};
 
 /// A transformation that keeps a graph's meaning.
 pub trait Pass {
@@ -101,7 +101,7 @@ pub fn run(
         if cfg!(debug_assertions) {
             next.verify().map_err(|error| blame(error.to_string()))?;
         }
-        if !same_signature(graph, &next) {
+        if signature(graph) != signature(&next) {
             return Err(blame("the types of the parameters or results changed".into()));
         }
         observe(*pass, current.as_ref().unwrap_or(graph), &next);
@@ -110,9 +110,8 @@ pub fn run(
     Ok(current.unwrap_or_else(|| graph.clone()))
 }
 
-fn same_signature(a: &Graph, b: &Graph) -> bool {
-    let same = |x: &[Value], y: &[Value]| x.iter().map(|&v| a.ty(v)).eq(y.iter().map(|&v| b.ty(v)));
-    same(a.params(), b.params()) && same(a.results(), b.results())
+fn signature(graph: &Graph) -> [Vec<&Type>; 2] {
+    [graph.types(graph.params()), graph.types(graph.results())]
 }
 
 /// `op`, with `pass` run on its body if it is a scan.
@@ -122,8 +121,8 @@ fn in_scan(pass: &dyn Pass, op: &Op) -> Result<Op, TypeError> {
 }
 
 pub(crate) fn check_functional(graph: &Graph) -> Result<(), TypeError> {
-    let refusal = || TypeError::Malformed("the graph has writes; functionalise it first".into());
-    if graph.has_writes() { Err(refusal()) } else { Ok(()) }
+    ensure!(!graph.has_writes(), Malformed, "the graph has writes; functionalise it first");
+    Ok(())
 }
 
 /// Builds a new graph in which `replace` stands in for each instruction of the functional `graph`,
@@ -146,8 +145,7 @@ pub fn rewrite_all(
     mut replace: impl FnMut(&mut Builder, &Inst, &[Value]) -> Result<Results<Value>, TypeError>,
 ) -> Result<Graph, TypeError> {
     let mut builder = Builder::new();
-    let params: Vec<_> =
-        graph.params().iter().map(|&p| builder.param(graph.ty(p).clone())).collect();
+    let params = builder.params_like(graph, graph.params());
     let results = graph.replay(params, |inst, operands| {
         builder.set_origin(inst.origin.clone());
         replace(&mut builder, inst, operands)

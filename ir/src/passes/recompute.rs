@@ -29,17 +29,12 @@ pub fn save_or_recompute(vjp: &Vjp) -> Result<Vjp, TypeError> {
     let saved: Vec<_> = forward.values().filter(|x| fates[x.index()] == Fate::Saved).collect();
 
     let mut b = Builder::new();
-    let mut args: Vec<_> =
-        others.iter().map(|&param| b.param(backward.ty(param).clone())).collect();
+    let mut args = b.params_like(&backward, others);
     let mut copies = vec![None; forward.value_count()];
     saved.iter().for_each(|&x| copies[x.index()] = Some(b.param(forward.ty(x).clone())));
     for inst in forward.insts() {
         if inst.results.first().is_some_and(|result| fates[result.index()] == Fate::Recomputed) {
-            let operands: Option<Vec<_>> =
-                inst.operands.iter().map(|x| copies[x.index()]).collect();
-            b.set_origin(inst.origin.clone());
-            let operands = operands.expect("a cut leaves no operand out");
-            copies[inst.result().index()] = Some(b.push(inst.op.clone(), &operands)?);
+            b.copy(inst, &mut copies)?;
         }
     }
     for &residual in residuals {

@@ -6,7 +6,7 @@
 use super::aliasing::roots;
 use super::recompute::{Fate, fates, nominal_bytes};
 use super::{Pass, RemoveDead, check_functional};
-use crate::{BinaryOp, Builder, Graph, Inst, Op, TypeError, Value};
+use crate::{BinaryOp, Builder, Graph, Op, TypeError, Value};
 
 /// Computes elementwise values again where they are next used, if that holds fewer bytes.
 ///
@@ -46,24 +46,19 @@ impl ReleaseEarly {
     /// The position after the product at which the most bytes are held for later, if any matter.
     fn peak(&self, graph: &Graph, roots: &[Value]) -> Option<usize> {
         let (mut is_held, mut held, mut peak) = (vec![false; graph.value_count()], 0, None);
-        let bytes = |x: Value| {
-            Some(nominal_bytes(graph.ty(x)))
-                .filter(|&n| n >= self.min_bytes && graph.def(x).is_some())
-        };
+        let bytes = |x: Value| nominal_bytes(graph.ty(x));
         for (position, inst) in graph.insts().iter().enumerate().rev() {
-            held -= inst
-                .results
-                .iter()
-                .filter(|x| is_held[x.index()])
-                .filter_map(|&x| bytes(x))
-                .sum::<u128>();
+            let ended = inst.results.iter().filter(|x| is_held[x.index()]);
+            held -= ended.map(|&x| bytes(x)).sum::<u128>();
             if inst.op.is_contraction() && held > peak.map_or(0, |(_, most)| most) {
                 peak = Some((position + 1, held));
             }
             for root in inst.operands.iter().map(|x| roots[x.index()]) {
-                held += bytes(root)
-                    .filter(|_| !std::mem::replace(&mut is_held[root.index()], true))
-                    .unwrap_or(0);
+                let is_new = !is_held[root.index()] && graph.def(root).is_some();
+                if is_new && bytes(root) >= self.min_bytes {
+                    is_held[root.index()] = true;
+                    held += bytes(root);
+                }
             }
         }
         peak.map(|(position, _)| position)
@@ -73,22 +68,16 @@ impl ReleaseEarly {
     fn choose(&self, graph: &Graph, roots: &[Value], peak: usize) -> Vec<Fate> {
         let (early, late) = graph.insts().split_at(peak);
         let mut is_free = vec![false; graph.value_count()];
-        graph
-            .params()
-            .iter()
-            .chain(graph.results())
-            .for_each(|x| is_free[roots[x.index()].index()] = true);
+        for x in graph.params().iter().chain(graph.results()) {
+            is_free[roots[x.index()].index()] = true;
+        }
         // To hold what has been updated, the update would have to copy it.
         for update in early.iter().filter(|inst| matches!(inst.op, Op::Update(_))) {
             is_free[roots[update.operands[0].index()].index()] = false;
         }
-        let first_late = late
-            .iter()
-            .flat_map(|inst| inst.results.first())
-            .next()
-            .map_or(usize::MAX, |x| x.index());
-        let needed =
-            late.iter().flat_map(|inst| &inst.operands).copied().filter(|x| x.index() < first_late);
+        let first_late = late.iter().find_map(|inst| inst.results.first().copied());
+        let is_early = |&x: &Value| first_late.is_none_or(|first| x < first);
+        let needed = late.iter().flat_map(|inst| &inst.operands).copied().filter(is_early);
         let cost = |x: Value| if is_free[x.index()] { 0 } else { nominal_bytes(graph.ty(x)) };
         let may_repeat = |x: Value, op: &Op| {
             !matches!(op, Op::Copy | Op::Binary(BinaryOp::Threefry))
@@ -103,18 +92,9 @@ fn repeated(graph: &Graph, peak: usize, fates: &[Fate]) -> Result<Graph, TypeErr
     let mut b = Builder::new();
     let mut values = vec![None; graph.value_count()];
     graph.params().iter().for_each(|&x| values[x.index()] = Some(b.param(graph.ty(x).clone())));
-    let mut copy = |values: &mut [Option<Value>], inst: &Inst| {
-        let operands: Vec<_> =
-            inst.operands.iter().map(|x| values[x.index()].expect("it is defined")).collect();
-        b.set_origin(inst.origin.clone());
-        for (old, new) in inst.results.iter().zip(b.push_all(inst.op.clone(), &operands)?) {
-            values[old.index()] = Some(new);
-        }
-        Ok::<_, TypeError>(())
-    };
 
     let (early, late) = graph.insts().split_at(peak);
-    early.iter().try_for_each(|inst| copy(&mut values, inst))?;
+    early.iter().try_for_each(|inst| b.copy(inst, &mut values))?;
     let originals: Vec<_> = graph.results().iter().map(|x| values[x.index()]).collect();
     let mut is_due: Vec<_> = fates.iter().map(|&fate| fate == Fate::Recomputed).collect();
     for inst in late {
@@ -126,7 +106,7 @@ fn repeated(graph: &Graph, peak: usize, fates: &[Fate]) -> Result<Graph, TypeErr
             }
         }
         due.sort_unstable_by_key(|def| def.result());
-        due.into_iter().chain([inst]).try_for_each(|inst| copy(&mut values, inst))?;
+        due.into_iter().chain([inst]).try_for_each(|inst| b.copy(inst, &mut values))?;
     }
     let results =
         graph.results().iter().zip(originals).map(|(x, original)| original.or(values[x.index()]));

@@ -6,10 +6,8 @@ use smallvec::SmallVec;
 use super::recompute::nominal_bytes;
 use super::{Pass, rewrite};
 use crate::BinaryOp::{Add, Div, Mul, Sub};
-use crate::blocks::part_at;
-use crate::{BinaryOp, Builder, DType, Graph, Op, Scalar, Size, Type, TypeError, UnaryOp, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::blocks::{inverse_order, part_at};
+use crate::{BinaryOp, Builder, DType, Graph, Op, Result, Scalar, Size, Type, UnaryOp, Value};
 
 /// How many pieces of a `concat` each slice of it is compared with.
 const MAX_PIECES: usize = 1024;
@@ -73,10 +71,7 @@ fn update(b: &mut Builder, views: &[Op], base: Value, mut values: Value) -> Resu
     }
     while let Some((view, source)) = steps.last() {
         let inverse = match view {
-            Op::Permute(order) => {
-                let position = |dim| order.iter().position(|&other| other == dim);
-                Op::Permute((0..order.len()).filter_map(position).collect())
-            }
+            Op::Permute(order) => Op::Permute(inverse_order(order)),
             Op::Flip(_) => (*view).clone(),
             Op::PermuteBlocks(blocks) => blocks.inverse().into_op(),
             Op::Reshape(_) => Op::Reshape(source.clone()),

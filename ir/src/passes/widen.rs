@@ -3,9 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Pass, rewrite};
-use crate::{BinaryOp, Builder, DType, Graph, Inst, Op, TypeError, UnaryOp, Value};
-
-type Result<T = Value> = std::result::Result<T, TypeError>;
+use crate::{BinaryOp, Graph, Op, Result, UnaryOp, Value};
 
 /// Leaves floats narrower than `f32` only where they are moved or converted.
 ///
@@ -20,47 +18,35 @@ impl Pass for WidenFloats {
     }
 
     fn run(&self, graph: &Graph) -> Result<Graph> {
-        let mut widener = Widener::default();
+        // For a narrow value that was made from an equal `f32` value, that one.
+        let mut exact = HashMap::<Value, Value>::new();
         rewrite(graph, |b, inst, operands| {
-            widener.inst(b, inst, operands, graph.ty(inst.result()).dtype)
-        })
-    }
-}
-
-#[derive(Default)]
-struct Widener {
-    /// For a narrow value that was made from an equal `f32` value, that one.
-    exact: HashMap<Value, Value>,
-}
-
-impl Widener {
-    fn inst(&mut self, b: &mut Builder, inst: &Inst, operands: &[Value], dtype: DType) -> Result {
-        let op = &inst.op;
-        let has_narrow = operands.iter().any(|&x| b.ty(x).dtype.narrow_format().is_some());
-        if !has_narrow
-            || matches!(op, Op::Convert(_) | Op::Concat(_) | Op::Gather(_) | Op::Update(_))
-        {
-            return b.push(op.clone(), operands);
-        }
-        if op.is_view() || *op == Op::Copy {
-            let narrow = b.push(op.clone(), operands)?;
-            if let Some(&wide) = self.exact.get(&operands[0]) {
-                self.exact.insert(narrow, b.push(op.clone(), &[wide])?);
+            let op = &inst.op;
+            let has_narrow = operands.iter().any(|&x| b.ty(x).dtype.narrow_format().is_some());
+            let only_moves = matches!(op, Op::Concat(_) | Op::Gather(_) | Op::Update(_));
+            if !has_narrow || only_moves || matches!(op, Op::Convert(_)) {
+                return b.push(op.clone(), operands);
             }
-            return Ok(narrow);
-        }
-        let widen = |x: &Value| match self.exact.get(x) {
-            // A back end multiplies matrices faster if it sees that they are narrow.
-            Some(&wide) if *op != Op::Matmul => Ok(wide),
-            _ => b.convert(*x, b.ty(*x).dtype.widened()),
-        };
-        let operands = operands.iter().map(widen).collect::<Result<Vec<_>>>()?;
-        let wide = b.push(op.clone(), &operands)?;
-        let narrow = b.convert(wide, dtype)?;
-        if narrow != wide && is_exact(op) {
-            self.exact.insert(narrow, wide);
-        }
-        Ok(narrow)
+            if op.is_view() || *op == Op::Copy {
+                let narrow = b.push(op.clone(), operands)?;
+                if let Some(&wide) = exact.get(&operands[0]) {
+                    exact.insert(narrow, b.push(op.clone(), &[wide])?);
+                }
+                return Ok(narrow);
+            }
+            let widen = |x: &Value| match exact.get(x) {
+                // A back end multiplies matrices faster if it sees that they are narrow.
+                Some(&wide) if *op != Op::Matmul => Ok(wide),
+                _ => b.convert(*x, b.ty(*x).dtype.widened()),
+            };
+            let operands = operands.iter().map(widen).collect::<Result<Vec<_>>>()?;
+            let wide = b.push(op.clone(), &operands)?;
+            let narrow = b.convert(wide, graph.ty(inst.result()).dtype)?;
+            if narrow != wide && is_exact(op) {
+                exact.insert(narrow, wide);
+            }
+            Ok(narrow)
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::cursor::Result;
 use super::parse::Parser;
-use super::print::{Region, list};
+use super::print::{list, region};
 use crate::{
     Attribute, Attributes, Call, CallKind, Callee, Composite, Graph, Need, Op, Scalar, Scan, Sweep,
     Type, Value,
@@ -49,7 +49,7 @@ pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &str) -> fmt::
 }
 
 fn indented(body: &Graph) -> String {
-    Region(body, &[]).to_string().replace('\n', "\n  ")
+    fmt::from_fn(|f| region(f, body, &[])).to_string().replace('\n', "\n  ")
 }
 
 /// `text` in quotes, with each character that is not plain written as `\u{..}`.

@@ -20,6 +20,7 @@ mod size;
 mod source_map;
 
 pub use cursor::ParseError;
+pub(crate) use print::list;
 pub use source_map::SourceMap;
 
 /// The version of the text form that is printed, and the newest that is read.

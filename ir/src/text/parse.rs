@@ -119,8 +119,8 @@ impl<'a> Parser<'a> {
         self.builder.set_origin(origin.transpose()?.map(Origin::new));
 
         let results = self.builder.push_all(op, &operands).map_err(|error| at_op.error(error))?;
-        let inferred = results.iter().map(|&result| self.builder.ty(result));
-        check_results(op_name, inferred, &declared).map_err(|fault| at_op.error(fault))?;
+        check_results(op_name, &self.builder.types(&results), &Vec::from_iter(&declared))
+            .map_err(|fault| at_op.error(fault))?;
         self.names.extend(names.into_iter().zip(results));
         Ok(())
     }
@@ -236,10 +236,8 @@ impl<'a> Parser<'a> {
     pub fn operand(&mut self) -> Result<Value> {
         let at_name = self.cursor;
         let name = self.name()?;
-        self.names
-            .get(name)
-            .copied()
-            .ok_or_else(|| at_name.error(format!("%{name} is not defined")))
+        let value = self.names.get(name).copied();
+        value.ok_or_else(|| at_name.error(format!("%{name} is not defined")))
     }
 
     fn operands(&mut self) -> Result<Vec<Value>> {
@@ -281,7 +279,7 @@ impl<'a> Parser<'a> {
     }
 
     pub fn size(&mut self) -> Result<Size> {
-        size::parse(&mut self.cursor)
+        size::sum(&mut self.cursor, 0)
     }
 
     pub fn list<T>(

@@ -13,27 +13,24 @@ impl Display for Graph {
 
 /// The first values have `names`, and the rest their numbers.
 pub(super) fn graph(f: &mut Formatter<'_>, graph: &Graph, names: &[String]) -> fmt::Result {
-    writeln!(f, "{MAGIC} {TEXT_VERSION}\n{}", Region(graph, names))
+    writeln!(f, "{MAGIC} {TEXT_VERSION}")?;
+    region(f, graph, names)?;
+    writeln!(f)
 }
 
-/// A graph without the version line, and the names of its values.
-pub(super) struct Region<'a>(pub &'a Graph, pub &'a [String]);
-
-impl Display for Region<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Region(graph, names) = *self;
-        let declared = |values: &[Value]| {
-            list(values.iter().map(|&x| format!("{}: {}", Name(x, names), graph.ty(x))))
-        };
-        writeln!(f, "graph({}) {{", declared(graph.params()))?;
-        for inst in graph.insts() {
-            let equals = if inst.results.is_empty() { "" } else { " = " };
-            write!(f, "  {}{equals}", declared(&inst.results))?;
-            instruction(f, inst, names)?;
-            writeln!(f)?;
-        }
-        write!(f, "  return{}\n}}", Operands(graph.results(), names))
+/// A graph without the version line.
+pub(super) fn region(f: &mut Formatter<'_>, graph: &Graph, names: &[String]) -> fmt::Result {
+    let declared = |values: &[Value]| {
+        list(values.iter().map(|&x| format!("{}: {}", name(x, names), graph.ty(x))))
+    };
+    writeln!(f, "graph({}) {{", declared(graph.params()))?;
+    for inst in graph.insts() {
+        let equals = if inst.results.is_empty() { "" } else { " = " };
+        write!(f, "  {}{equals}", declared(&inst.results))?;
+        instruction(f, inst, names)?;
+        writeln!(f)?;
     }
+    write!(f, "  return{}\n}}", operands(graph.results(), names))
 }
 
 /// Prints what stands to the right of the `=`.
@@ -44,12 +41,11 @@ impl Display for Inst {
 }
 
 fn instruction(f: &mut Formatter<'_>, inst: &Inst, names: &[String]) -> fmt::Result {
+    let operands = operands(&inst.operands, names);
     f.write_str(inst.op.name())?;
     match &inst.op {
-        Op::Call(callee) => {
-            call::print(f, callee, &list(inst.operands.iter().map(|&x| Name(x, names))))?
-        }
-        op => write!(f, "{}{}", Operands(&inst.operands, names), attributes(op))?,
+        Op::Call(callee) => call::print(f, callee, operands.trim_start())?,
+        op => write!(f, "{operands}{}", attributes(op))?,
     }
     inst.origin.iter().try_for_each(|origin| write!(f, " @{}", origin.as_str()))
 }
@@ -90,27 +86,16 @@ fn view(op: &Op) -> String {
     format!("{}{}{sizes}", op.name(), attributes(op))
 }
 
-pub(super) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
+pub(crate) fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-struct Name<'a>(Value, &'a [String]);
-
-impl Display for Name<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.1.get(self.0.index()) {
-            Some(name) => write!(f, "%{name}"),
-            None => self.0.fmt(f),
-        }
-    }
+fn name(value: Value, names: &[String]) -> String {
+    names.get(value.index()).map_or_else(|| value.to_string(), |name| format!("%{name}"))
 }
 
-struct Operands<'a>(&'a [Value], &'a [String]);
-
-impl Display for Operands<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let separators = std::iter::once(" ").chain(std::iter::repeat(", "));
-        let mut operands = separators.zip(self.0);
-        operands.try_for_each(|(separator, &x)| write!(f, "{separator}{}", Name(x, self.1)))
-    }
+/// The list of `values`, after a space unless it is empty.
+fn operands(values: &[Value], names: &[String]) -> String {
+    let space = if values.is_empty() { "" } else { " " };
+    format!("{space}{}", list(values.iter().map(|&value| name(value, names))))
 }

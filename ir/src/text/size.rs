@@ -8,11 +8,8 @@ use crate::{Size, Symbol};
 
 const MAX_ATOMS: usize = 1024;
 
-pub(super) fn parse(cursor: &mut Cursor) -> Result<Size> {
-    sum(cursor, 0)
-}
-
-fn sum(cursor: &mut Cursor, depth: usize) -> Result<Size> {
+/// Reads a size that lies within `depth` functions.
+pub(super) fn sum(cursor: &mut Cursor, depth: usize) -> Result<Size> {
     let mut sum = Size::from(0);
     let mut sign = Some(if cursor.eat("-") { -1 } else { 1 });
     while let Some(this_sign) = sign {

@@ -91,9 +91,7 @@ fn push(
             return Ok([gated(b, values[1], presence)?].into());
         }
         Some(call) => match &call.kind {
-            CallKind::Scan(own) => {
-                return scan::push(b, own, operands, is_backward).map(Into::into);
-            }
+            CallKind::Scan(own) => return scan::push(b, own, operands, is_backward),
             CallKind::Traced { body, .. } => {
                 return inline(b, body, operands.to_vec(), is_backward).map(Into::into);
             }

@@ -28,11 +28,8 @@ pub fn push(b: &mut Builder, op: &Op, operands: &[MaybeAbsent]) -> Result<MaybeA
         _ if let Some(element) = folded(b.graph(), op, operands) => {
             let ty = b.ty(value).clone();
             let value = b.push(Op::Const(element.convert(ty.dtype), ty), &[])?;
-            return MaybeAbsent::new(
-                b,
-                value,
-                if element.to_f64() == 0.0 { Never } else { Always },
-            );
+            let presence = if element.to_f64() == 0.0 { Never } else { Always };
+            return MaybeAbsent::new(b, value, presence);
         }
         _ if operands.iter().any(|operand| operand.presence.may_be_absent()) => {
             unscaled(b, op, operands)?

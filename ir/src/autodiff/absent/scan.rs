@@ -7,9 +7,9 @@
 use super::presence::Presence::{Always, Never, Primal, When};
 use super::presence::{MaybeAbsent, Presence};
 use super::{IsBackward, inline};
-use crate::autodiff::Result;
 use crate::passes::{Pass, RemoveDead, needed_for};
-use crate::{Builder, CompareOp, DType, Graph, Op, ReduceOp, Scan, Size, Type, UnaryOp, Value};
+use crate::{Builder, CompareOp, DType, Graph, Op, ReduceOp, Scan, Size, Type};
+use crate::{Result, Results, UnaryOp, Value};
 
 /// Appends `scan`, with the gates that it needs.
 pub fn push(
@@ -17,7 +17,7 @@ pub fn push(
     scan: &Scan,
     operands: &[MaybeAbsent],
     is_backward: IsBackward,
-) -> Result<Vec<MaybeAbsent>> {
+) -> Result<Results<MaybeAbsent>> {
     let step = GatedBody::settled(b.graph(), scan, operands, is_backward)?;
     let flags = step.flags(b, operands)?;
     let values = step.values(b, operands, &flags.operands)?;
@@ -74,7 +74,7 @@ impl<'a> GatedBody<'a> {
     fn new(scan: &'a Scan, params: Vec<Presence<()>>, is_backward: IsBackward) -> Result<Self> {
         let body = &scan.body;
         let mut b = Builder::new();
-        let values: Vec<_> = body.params().iter().map(|&x| b.param(body.ty(x).clone())).collect();
+        let values = b.params_like(body, body.params());
         let mut args = Vec::new();
         for (&value, presence) in values.iter().zip(&params) {
             let presence = match presence {
@@ -117,7 +117,7 @@ impl<'a> GatedBody<'a> {
         let [first, xs, shared] = self.scan.parts(&values);
         let mut sequences = xs.to_vec();
         sequences.extend(read.iter().map(|&n| flags[n]));
-        let steps = self.length_and_direction();
+        let steps = (&self.scan.length, self.scan.is_reversed);
         b.scan(steps, [first, &sequences, shared], |b, [carries, mut positions, shared]| {
             let mut own_flags = vec![Never.flag(b)?; flags.len()];
             for (&n, flag) in read.iter().zip(positions.split_off(xs.len())) {
@@ -196,7 +196,7 @@ impl<'a> GatedBody<'a> {
         // No flag reads a carry, so the first ones can stand in at every step.
         let [stand_ins, xs, shared] = self.scan.parts(&values);
         let parts = [first, &[xs, given].concat(), &[stand_ins, shared].concat()];
-        b.scan(self.length_and_direction(), parts, |b, [flags, positions, fixed]| {
+        b.scan((&self.scan.length, self.scan.is_reversed), parts, |b, [flags, positions, fixed]| {
             let (xs, given) = positions.split_at(xs.len());
             let (carries, shared) = fixed.split_at(stand_ins.len());
             let found = b.inline(&body, &[carries, xs, shared, &flags, given].concat())?;
@@ -228,17 +228,13 @@ impl<'a> GatedBody<'a> {
             later
         } else {
             let steps = b.push(Op::Size(length.clone()), &[])?;
-            let has_steps = is_nonzero(b, steps)?;
+            let has_steps = b.compare_with(CompareOp::Ne, steps, 0.0)?;
             match later {
                 Never => When(b.unary(UnaryOp::Not, has_steps)?).and(b, first)?,
                 _ => When(has_steps).or(b, first)?,
             }
         };
         Ok((rows, last))
-    }
-
-    fn length_and_direction(&self) -> (&Size, bool) {
-        (&self.scan.length, self.scan.is_reversed)
     }
 }
 
@@ -251,10 +247,5 @@ fn any(b: &mut Builder, flags: Value) -> Result {
     let counts = b.convert(flags, DType::I64)?;
     let count = b.reduce(ReduceOp::Sum, counts, &[0])?;
     let count = b.reshape(count, &[])?;
-    is_nonzero(b, count)
-}
-
-fn is_nonzero(b: &mut Builder, count: Value) -> Result {
-    let zero = b.full_like(0.0, count)?;
-    b.compare(CompareOp::Ne, count, zero)
+    b.compare_with(CompareOp::Ne, count, 0.0)
 }
