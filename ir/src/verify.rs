@@ -27,9 +27,9 @@ impl Graph {
     /// Checks the invariants that passes and back ends rely on.
     pub fn verify(&self) -> Result<(), VerifyError> {
         let at = |value: Value| move |cause| VerifyError { place: value.to_string(), cause };
-        let mut defined = Defined(vec![false; self.values.len()]);
+        let mut defined = vec![false; self.values.len()];
         for &param in &self.params {
-            defined.define(param).map_err(at(param))?;
+            define(&mut defined, param).map_err(at(param))?;
             self.ty(param).validate().map_err(|error| error.to_string()).map_err(at(param))?;
         }
         for inst in &self.insts {
@@ -38,7 +38,7 @@ impl Graph {
                 VerifyError { place, cause }
             })?;
         }
-        self.results.iter().try_for_each(|&result| defined.check(result).map_err(at(result)))
+        self.results.iter().try_for_each(|&x| check_defined(&defined, x).map_err(at(x)))
     }
 
     /// Checks that the shapes of inputs are enough to give each symbol its value.
@@ -56,9 +56,9 @@ impl Graph {
         verdict
     }
 
-    fn verify_inst(&self, inst: &Inst, defined: &mut Defined) -> Result<(), String> {
-        inst.operands.iter().try_for_each(|&operand| defined.check(operand))?;
-        inst.results.iter().try_for_each(|&result| defined.define(result))?;
+    fn verify_inst(&self, inst: &Inst, defined: &mut [bool]) -> Result<(), String> {
+        inst.operands.iter().try_for_each(|&operand| check_defined(defined, operand))?;
+        inst.results.iter().try_for_each(|&result| define(defined, result))?;
         if let Some(body) = inst.op.as_call().and_then(Call::region) {
             body.verify().map_err(|error| format!("its body has {error}"))?;
         }
@@ -77,22 +77,15 @@ pub(crate) fn check_results(name: &str, given: &[&Type], declared: &[&Type]) -> 
     Err(format!("{name} gives {}, not {}", show(given), show(declared)))
 }
 
-struct Defined(Vec<bool>);
+fn define(is_defined: &mut [bool], value: Value) -> Result<(), String> {
+    let slot = is_defined.get_mut(value.index()).ok_or_else(|| format!("{value} has no type"))?;
+    if std::mem::replace(slot, true) { Err(format!("{value} is defined twice")) } else { Ok(()) }
+}
 
-impl Defined {
-    fn define(&mut self, value: Value) -> Result<(), String> {
-        match self.0.get_mut(value.index()).map(|slot| std::mem::replace(slot, true)) {
-            Some(false) => Ok(()),
-            Some(true) => Err(format!("{value} is defined twice")),
-            None => Err(format!("{value} has no type")),
-        }
-    }
-
-    fn check(&self, value: Value) -> Result<(), String> {
-        match self.0.get(value.index()) {
-            Some(true) => Ok(()),
-            _ => Err(format!("{value} is used before it is defined")),
-        }
+fn check_defined(is_defined: &[bool], value: Value) -> Result<(), String> {
+    match is_defined.get(value.index()) {
+        Some(true) => Ok(()),
+        _ => Err(format!("{value} is used before it is defined")),
     }
 }
 

@@ -58,10 +58,6 @@ impl Tangent {
         pairs.any(|(cotangent, sources)| cotangent.is_some() && sources.contains(&operand))
     }
 
-    pub fn of(op: &Op) -> Option<&Tangent> {
-        op.as_call()?.handler()
-    }
-
     /// Appends the placeholder.
     pub fn push(
         self,
@@ -89,22 +85,21 @@ impl Tangent {
         results: &[Value],
         tangents: &[Value],
     ) -> Result<Results<Value>> {
-        if is_gate(&self.call) {
-            return Ok([gate(b, operands[0], tangents[0])?].into());
-        }
-        if let CallKind::Scan(scan) = &self.call.kind {
-            self.check_repeatable(&scan.body)?;
-            return self.scan_tangents(b, scan, operands, tangents).map(Into::into);
-        }
-        if let CallKind::Composite(composite) = &self.call.kind {
-            if let Composite::Convolution(_) = composite {
+        let (body, outputs, saved) = match &self.call.kind {
+            _ if is_gate(&self.call) => return Ok([gate(b, operands[0], tangents[0])?].into()),
+            CallKind::Scan(scan) => {
+                self.check_repeatable(&scan.body)?;
+                return self.scan_tangents(b, scan, operands, tangents).map(Into::into);
+            }
+            CallKind::Composite(Composite::Convolution(_)) => {
                 return Ok([self.sum_of_partials(b, operands, tangents)?].into());
             }
-            let call = as_traced_call(b, composite, operands)?;
-            return Tangent { call, ..self }.apply(b, operands, results, tangents);
-        }
-        let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
-            return Err(self.refuse("it has no forward-mode derivative"));
+            CallKind::Composite(composite) => {
+                let call = as_traced_call(b, composite, operands)?;
+                return Tangent { call, ..self }.apply(b, operands, results, tangents);
+            }
+            CallKind::Traced { body, outputs, saved } => (body, outputs, saved),
+            _ => return Err(self.refuse("it has no forward-mode derivative")),
         };
         let mut found = Results::new();
         if *outputs > 0 {
@@ -133,24 +128,36 @@ impl Tangent {
         cotangents: &[Option<Value>],
         mut primal: impl FnMut(&mut Builder, usize) -> Result,
     ) -> Result<Vec<(usize, Value)>> {
-        if let &[Some(cotangent)] = cotangents
-            && is_gate(&self.call)
-        {
-            let flag = primal(b, 0)?;
-            return Ok(vec![(1, gate(b, flag, cotangent)?)]);
-        }
-        if let CallKind::Scan(scan) = &self.call.kind {
-            self.check_repeatable(&scan.body)?;
-            let operands = self.operands(b, primal)?;
-            return self.scan_gradients(b, scan, &operands, cotangents);
-        }
-        if let (CallKind::Composite(composite), &[Some(cotangent)]) = (&self.call.kind, cotangents)
-        {
-            let gradients = self.stated_gradients(b, composite, cotangent, primal)?;
-            return Ok(self.wrt.iter().copied().zip(gradients).collect());
-        }
-        let CallKind::Traced { body, outputs, saved } = &self.call.kind else {
-            return Err(self.refuse("it is opaque, so it cannot be differentiated to this order"));
+        let (body, outputs, saved) = match (&self.call.kind, cotangents) {
+            (_, &[Some(cotangent)]) if is_gate(&self.call) => {
+                let flag = primal(b, 0)?;
+                return Ok(vec![(1, gate(b, flag, cotangent)?)]);
+            }
+            (CallKind::Scan(scan), _) => {
+                self.check_repeatable(&scan.body)?;
+                let operands = self.operands(b, primal)?;
+                return self.scan_gradients(b, scan, &operands, cotangents);
+            }
+            // The gradients of a composite are composites too, so that a back end can take them.
+            (CallKind::Composite(Composite::Convolution(own)), &[Some(cotangent)]) => {
+                let gradient = |&at: &usize| {
+                    let other = primal(b, 1 - at)?;
+                    Ok((at, own.gradient(b, (at, &self.types[at]), other, cotangent)?))
+                };
+                return self.wrt.iter().map(gradient).collect();
+            }
+            (&CallKind::Composite(Composite::Attention { is_causal }), &[Some(cotangent)]) => {
+                let mut operands = self.operands(b, primal)?;
+                operands.push(cotangent);
+                let gradients = Composite::AttentionGradients { is_causal, wrt: self.wrt.clone() };
+                let found = b.push_all(gradients.into_op(), &operands)?;
+                return Ok(self.wrt.iter().copied().zip(found).collect());
+            }
+            (CallKind::Traced { body, outputs, saved }, _) => (body, outputs, saved),
+            _ => {
+                let cause = "it is opaque, so it cannot be differentiated to this order";
+                return Err(self.refuse(cause));
+            }
         };
         let mut gradients = Vec::new();
         if cotangents[..*outputs].iter().any(Option::is_some) {
@@ -191,32 +198,6 @@ impl Tangent {
             partials.push(b.push(Op::Call(self.call.clone()), &operands)?);
         }
         partials[1..].iter().try_fold(partials[0], |sum, &next| b.binary(BinaryOp::Add, sum, next))
-    }
-
-    /// The gradients of a composite, which are composites too, so that a back end can take them.
-    fn stated_gradients(
-        &self,
-        b: &mut Builder,
-        composite: &Composite,
-        cotangent: Value,
-        mut primal: impl FnMut(&mut Builder, usize) -> Result,
-    ) -> Result<Vec<Value>> {
-        match composite {
-            Composite::Convolution(convolution) => {
-                let gradient = |&position: &usize| {
-                    let other = primal(b, 1 - position)?;
-                    convolution.gradient(b, (position, &self.types[position]), other, cotangent)
-                };
-                self.wrt.iter().map(gradient).collect()
-            }
-            &Composite::Attention { is_causal } => {
-                let mut operands = self.operands(b, primal)?;
-                operands.push(cotangent);
-                let gradients = Composite::AttentionGradients { is_causal, wrt: self.wrt.clone() };
-                Ok(b.push_all(gradients.into_op(), &operands)?.into_vec())
-            }
-            Composite::AttentionGradients { .. } => unreachable!("its map is that of its body"),
-        }
     }
 
     fn operands(

@@ -6,7 +6,8 @@ use super::call::Tangent;
 use super::cotangent::{Cotangent, Scatter, Slice};
 use super::{Result, Vjp};
 use crate::blocks::inverse_order;
-use crate::{BinaryOp, Builder, Graph, Inst, Op, ReduceOp, Results, Size, Type, UnaryOp, Value};
+use crate::{BinaryOp, Builder, Call, Graph, Inst, Op, ReduceOp, Results, Size};
+use crate::{Type, UnaryOp, Value};
 
 /// Transposes `jvp`, whose parameters and results after the given counts are tangents.
 pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize) -> Result<Vjp> {
@@ -35,9 +36,9 @@ pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize
         reverse.b.set_origin(inst.origin.clone());
         let totals = inst.results.iter().map(|&result| reverse.total(result));
         let cotangents = totals.collect::<Result<Results<_>>>()?;
-        match (Tangent::of(&inst.op), &cotangents[..]) {
-            (Some(tangent), _) if cotangents.iter().any(Option::is_some) => {
-                reverse.call(tangent, &inst.operands, &cotangents)?;
+        match (inst.op.as_call().and_then(Call::handler), &cotangents[..]) {
+            (Some(map), _) if cotangents.iter().any(Option::is_some) => {
+                reverse.call(map, inst, &cotangents)?;
             }
             (None, &[Some(cotangent)]) => reverse.rule(inst, cotangent)?,
             _ => {}
@@ -52,25 +53,17 @@ pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize
 
     let Reverse { b, residuals, .. } = reverse;
     let backward = b.finish(gradients);
-    let forward = primal_part(jvp, &linear, params, results.iter().chain(&residuals))?;
-    Ok(Vjp { forward, backward, residuals: residuals.len() })
-}
 
-fn primal_part<'a>(
-    jvp: &Graph,
-    linear: &[bool],
-    params: &[Value],
-    results: impl Iterator<Item = &'a Value>,
-) -> Result<Graph> {
-    let mut b = Builder::new();
+    let mut primal = Builder::new();
     let mut copies = vec![None; jvp.value_count()];
     for &param in params {
-        copies[param.index()] = Some(b.param(jvp.ty(param).clone()));
+        copies[param.index()] = Some(primal.param(jvp.ty(param).clone()));
     }
     for inst in jvp.insts().iter().filter(|inst| !inst.operands.iter().any(|x| linear[x.index()])) {
-        b.copy(inst, &mut copies)?;
+        primal.copy(inst, &mut copies)?;
     }
-    Ok(b.finish(results.map(|result| copies[result.index()].expect("a primal"))))
+    let results = results.iter().chain(&residuals).map(|x| copies[x.index()].expect("a primal"));
+    Ok(Vjp { forward: primal.finish(results), backward, residuals: residuals.len() })
 }
 
 /// The state of the walk backwards over the linear instructions.
@@ -128,18 +121,13 @@ impl Reverse<'_> {
         self.add(operand, |this| this.residual(primal).and_then(|x| this.b.binary(op, g, x)))
     }
 
-    /// Passes the cotangents of the results of `tangent` on to its `operands`.
-    fn call(
-        &mut self,
-        tangent: &Tangent,
-        operands: &[Value],
-        cotangents: &[Option<Value>],
-    ) -> Result<()> {
-        let (primals, tangents) = operands.split_at(operands.len() - tangent.wrt.len());
+    /// Passes the cotangents of the results of `inst`, which stands for `map`, on to its operands.
+    fn call(&mut self, map: &Tangent, inst: &Inst, cotangents: &[Option<Value>]) -> Result<()> {
+        let (primals, tangents) = inst.operands.split_at(inst.operands.len() - map.wrt.len());
         let primal =
             |b: &mut Builder, at: usize| residual(b, self.jvp, &mut self.residuals, primals[at]);
-        for (operand, gradient) in tangent.transpose(&mut self.b, cotangents, primal)? {
-            if let Ok(n) = tangent.wrt.binary_search(&operand) {
+        for (operand, gradient) in map.transpose(&mut self.b, cotangents, primal)? {
+            if let Ok(n) = map.wrt.binary_search(&operand) {
                 self.add(tangents[n], |_| Ok(gradient))?;
             }
         }

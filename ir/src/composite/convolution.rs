@@ -140,7 +140,7 @@ impl Convolution {
         if self.result == Input {
             return match windows.iter().map(reversed).collect() {
                 Some(sliding) => self.by_turned_weight(b, sliding, first, second),
-                None => self.by_transposition(b, &windows, first, second),
+                None => self.by_transposition(b, first, second),
             };
         }
         if !self.is_padded() {
@@ -172,17 +172,12 @@ impl Convolution {
     }
 
     /// The input's gradient as the transpose of im2col, for any windows.
-    fn by_transposition(
-        &self,
-        b: &mut Builder,
-        windows: &[Window],
-        weight: Value,
-        cotangent: Value,
-    ) -> Result {
+    fn by_transposition(&self, b: &mut Builder, weight: Value, cotangent: Value) -> Result {
+        let windows = self.windows(&[b.ty(weight), b.ty(cotangent)]);
         let input = self.result_type(&mut Rule::default(), &[b.ty(weight), b.ty(cotangent)])?;
         let forward = b.subgraph(&[&input, b.ty(weight)], |b, operands| {
             let padded = pad(b, operands[0], &self.sliding)?;
-            Ok(vec![im2col(b, Output, windows, padded, operands[1])?])
+            Ok(vec![im2col(b, Output, &windows, padded, operands[1])?])
         })?;
         let joint = autodiff::vjp(&forward, &[true, false], &[true])?.joint()?;
         let unread = b.full(0.0, input)?;

@@ -51,10 +51,8 @@ impl Generator<'_> {
         let rows = query.rank().checked_sub(2)?;
         let key = query.with_size(rows, self.choices.between(1, 9));
         let scores = query.with_size(rows + 1, &key.shape[rows]);
-        if self.is_exact()
-            || !query.dtype.is_float()
-            || self.room(&key).min(self.room(&scores)) == 0
-        {
+        let has_room = self.room(&key) > 0 && self.room(&scores) > 0;
+        if self.is_exact() || !query.dtype.is_float() || !has_room {
             return None;
         }
         let scale = self.constant(Scalar::Float(0.25), Type::new(query.dtype, vec![1; rows + 2]));

@@ -103,9 +103,8 @@ impl Program {
     ) -> Result<Vec<Literal>, Fault> {
         let mut after = self.inputs.clone();
         let mut results = interpret_in_place(graph, &mut after, &self.sizes)?;
-        if let Some(input) =
-            (0..after.len()).find(|at| !written.contains(at) && after[*at] != self.inputs[*at])
-        {
+        let is_spoiled = |at: &usize| !written.contains(at) && after[*at] != self.inputs[*at];
+        if let Some(input) = (0..after.len()).find(is_spoiled) {
             return Err(format!("input {input} has changed, but is not known to be written").into());
         }
         results.extend(written.iter().map(|&input| after[input].clone()));

@@ -23,11 +23,8 @@ impl Range {
     pub fn of_constant(value: f64) -> Range {
         let value = if value.is_finite() { value.abs() } else { 0.0 };
         let is_whole = |bits: &i32| libm::scalbn(value, *bits).fract() == 0.0;
-        Range {
-            bound: value,
-            fraction_bits: (0..64).find(is_whole).unwrap_or(64),
-            ..Self::default()
-        }
+        let fraction_bits = (0..64).find(is_whole).unwrap_or(64);
+        Range { bound: value, fraction_bits, ..Self::default() }
     }
 
     /// The range of `op` on operands in these ranges, where a sum has at most `terms` terms.

@@ -59,13 +59,8 @@ fn live_code_reaches_every_primitive_dtype_and_rank() {
         if !graph.has_writes() {
             graph = needed_for(&graph, graph.results()).unwrap();
         }
-        reached.extend(
-            graph
-                .insts()
-                .iter()
-                .flat_map(|inst| [kind(&inst.op), inst.op.name()])
-                .map(String::from),
-        );
+        let names = graph.insts().iter().flat_map(|inst| [kind(&inst.op), inst.op.name()]);
+        reached.extend(names.map(String::from));
         let types = graph.values().map(|value| graph.ty(value));
         reached.extend(types.flat_map(|ty| [ty.dtype.to_string(), format!("rank{}", ty.rank())]));
         reached.extend(sizes.iter().map(|size| format!("symbol{}", size.min(&2))));
@@ -89,12 +84,8 @@ fn sizes_fall_on_both_sides_of_every_power_of_two() {
         let options = Options::new(Flavour::Exact).max_elements(budget).max_steps(2);
         let Template { program: Program { graph, .. }, size_limits, .. } =
             Template::generate(&mut Choices::from_seed(seed), &options);
-        reached.extend(
-            graph
-                .values()
-                .flat_map(|value| &graph.ty(value).shape)
-                .filter_map(|size| size.at(&size_limits)),
-        );
+        let sizes = graph.values().flat_map(|value| &graph.ty(value).shape);
+        reached.extend(sizes.filter_map(|size| size.at(&size_limits)));
     }
     let wanted = (1..=17).flat_map(|power| [-1, 0, 1].map(|offset| (1_i64 << power) + offset));
     assert_eq!(wanted.filter(|size| !reached.contains(size)).collect::<Vec<_>>(), []);

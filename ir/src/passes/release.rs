@@ -16,13 +16,6 @@ pub struct ReleaseEarly {
     min_bytes: u128,
 }
 
-impl ReleaseEarly {
-    /// A pass that always holds a value of fewer than `min_bytes`.
-    pub const fn new(min_bytes: u128) -> Self {
-        Self { min_bytes }
-    }
-}
-
 impl Pass for ReleaseEarly {
     fn name(&self) -> &'static str {
         "release-early"
@@ -37,6 +30,11 @@ impl Pass for ReleaseEarly {
 }
 
 impl ReleaseEarly {
+    /// A pass that always holds a value of fewer than `min_bytes`.
+    pub const fn new(min_bytes: u128) -> Self {
+        Self { min_bytes }
+    }
+
     /// Whether it might change `graph`.
     #[doc(hidden)]
     pub fn applies_to(&self, graph: &Graph) -> bool {

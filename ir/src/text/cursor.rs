@@ -45,8 +45,8 @@ impl<'a> Cursor<'a> {
         self.text.len() - self.rest.len()
     }
 
-    pub fn at_end(&self) -> bool {
-        self.rest.is_empty()
+    pub fn expect_end(&self) -> Result<()> {
+        if self.rest.is_empty() { Ok(()) } else { Err(self.expected("the end of the text")) }
     }
 
     pub fn starts_with(&self, token: &str) -> bool {

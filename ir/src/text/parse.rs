@@ -58,11 +58,8 @@ pub(super) fn parse(
     let (builder, names) = Default::default();
     let mut parser = Parser { cursor, registry, map, builder, names, depth: 0 };
     let graph = parser.region()?;
-    if parser.cursor.at_end() {
-        Ok(graph)
-    } else {
-        Err(parser.cursor.expected("the end of the text"))
-    }
+    parser.cursor.expect_end()?;
+    Ok(graph)
 }
 
 pub(super) struct Parser<'a> {

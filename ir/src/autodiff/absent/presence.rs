@@ -15,6 +15,17 @@ pub enum Presence<Flag = Value> {
 
 use Presence::*;
 
+impl<Flag> Presence<Flag> {
+    pub fn map_flag<New>(self, change: impl FnOnce(Flag) -> New) -> Presence<New> {
+        match self {
+            Primal => Primal,
+            Always => Always,
+            Never => Never,
+            When(flag) => When(change(flag)),
+        }
+    }
+}
+
 impl Presence {
     pub fn of_flag(graph: &Graph, flag: Value) -> Presence {
         match graph.constant(flag) {
@@ -29,15 +40,6 @@ impl Presence {
             When(flag) => Ok(flag),
             Never => b.full(0.0, Type::scalar(DType::Bool)),
             Primal | Always => b.full(1.0, Type::scalar(DType::Bool)),
-        }
-    }
-
-    pub fn without_flag(self) -> Presence<()> {
-        match self {
-            Primal => Primal,
-            Always => Always,
-            Never => Never,
-            When(_) => When(()),
         }
     }
 

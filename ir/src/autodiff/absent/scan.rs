@@ -20,7 +20,8 @@ pub fn push(
 ) -> Result<Results<MaybeAbsent>> {
     let step = GatedBody::settled(b.graph(), scan, operands, is_backward)?;
     let flags = step.flags(b, operands)?;
-    let values = step.values(b, operands, &flags.operands)?;
+    let values: Vec<_> = operands.iter().map(|operand| operand.value).collect();
+    let values = step.values(b, &values, &flags.operands)?;
     let item = |(value, (presence, rows))| {
         Ok(MaybeAbsent { rows, ..MaybeAbsent::new(b, value, presence)? })
     };
@@ -54,7 +55,7 @@ impl<'a> GatedBody<'a> {
         operands: &[MaybeAbsent],
         is_backward: IsBackward,
     ) -> Result<Self> {
-        let mut params: Vec<_> = operands.iter().map(|x| x.presence.without_flag()).collect();
+        let mut params: Vec<_> = operands.iter().map(|x| x.presence.map_flag(drop)).collect();
         loop {
             let step = GatedBody::new(scan, params.clone(), is_backward)?;
             for carry in 0..scan.carries {
@@ -77,12 +78,7 @@ impl<'a> GatedBody<'a> {
         let values = b.params_like(body, body.params());
         let mut args = Vec::new();
         for (&value, presence) in values.iter().zip(&params) {
-            let presence = match presence {
-                Primal => Primal,
-                Always => Always,
-                Never => Never,
-                When(()) => When(b.param(Type::scalar(DType::Bool))),
-            };
+            let presence = presence.map_flag(|()| b.param(Type::scalar(DType::Bool)));
             args.push(MaybeAbsent::new(&mut b, value, presence)?);
         }
         let items = inline(&mut b, body, args, is_backward)?;
@@ -92,7 +88,7 @@ impl<'a> GatedBody<'a> {
         for (at, item) in items.iter().enumerate() {
             let is_derivative = at < scan.carries && params[at] != Primal;
             let presence = if is_derivative { item.as_term(b.graph()) } else { item.presence };
-            results.push(presence.without_flag());
+            results.push(presence.map_flag(drop));
             flags.push(presence.flag(&mut b)?);
         }
         let graph = b.finish(items.iter().map(|item| item.value).chain(flags));
@@ -101,20 +97,14 @@ impl<'a> GatedBody<'a> {
     }
 
     /// Appends the scan itself. `flags` are those of [`Flags::operands`].
-    fn values(
-        &self,
-        b: &mut Builder,
-        operands: &[MaybeAbsent],
-        flags: &[Value],
-    ) -> Result<Vec<Value>> {
+    fn values(&self, b: &mut Builder, values: &[Value], flags: &[Value]) -> Result<Vec<Value>> {
         let results = self.graph.results()[..self.results.len()].to_vec();
         let body = RemoveDead.run(&self.graph.clone().with_results(results))?;
         let uses = body.use_counts();
-        let flag_params = &body.params()[operands.len()..];
+        let flag_params = &body.params()[values.len()..];
         let read: Vec<_> = (0..flags.len()).filter(|&n| uses[flag_params[n].index()] > 0).collect();
 
-        let values: Vec<_> = operands.iter().map(|operand| operand.value).collect();
-        let [first, xs, shared] = self.scan.parts(&values);
+        let [first, xs, shared] = self.scan.parts(values);
         let mut sequences = xs.to_vec();
         sequences.extend(read.iter().map(|&n| flags[n]));
         let steps = (&self.scan.length, self.scan.is_reversed);
