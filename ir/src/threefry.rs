@@ -64,15 +64,3 @@ pub(crate) fn of_integers(key: i64, counter: i64) -> i64 {
     let [low, high] = threefry(&mut Plain, halves(key), halves(counter));
     i64::from(high) << 32 | i64::from(low)
 }
-
-#[cfg(test)]
-mod tests {
-    /// The answers are those of JAX's `threefry_2x32`.
-    #[test]
-    fn known_answers() {
-        assert_eq!(super::of_integers(0, 0) as u64, 0x99ba_4efe_6b20_0159);
-        assert_eq!(super::of_integers(-1, -1) as u64, 0xbb00_2be7_1cb9_96fc);
-        let (key, counter) = (0x0370_7344_1319_8a2e, 0x85a3_08d3_243f_6a88_u64 as i64);
-        assert_eq!(super::of_integers(key, counter) as u64, 0x483d_f7a0_c492_3a9c);
-    }
-}

@@ -180,3 +180,15 @@ fn only_the_symbols_that_a_graph_mentions_need_a_value() {
     let unbound = interpret(&size_of("s1"), &inputs).unwrap_err();
     assert_eq!(unbound.to_string(), "no parameter gives the value of s1");
 }
+
+/// The answers are those of JAX's `threefry_2x32`.
+#[test]
+fn threefry_gives_the_known_answers() {
+    let words =
+        |bits: [u64; 3]| Literal::new(I64, &[3], bits.map(|x| Scalar::Int(x as i64))).unwrap();
+    let keys = words([0, u64::MAX, 0x0370_7344_1319_8a2e]);
+    let counters = words([0, u64::MAX, 0x85a3_08d3_243f_6a88]);
+    let expected = words([0x99ba_4efe_6b20_0159, 0xbb00_2be7_1cb9_96fc, 0x483d_f7a0_c492_3a9c]);
+    let graph = graph("(%0: i64[3], %1: i64[3]) { %y: i64[3] = threefry %0, %1 return %y }");
+    assert_eq!(interpret(&graph, &[keys, counters]).unwrap(), [expected]);
+}
