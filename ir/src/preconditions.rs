@@ -133,6 +133,7 @@ fn uniform_values(graph: &Graph) -> Vec<bool> {
 
 impl Op {
     /// The text `fault` of an [`Op::Check`], with `value` in place of `{}`.
+    #[doc(hidden)]
     pub fn fault_showing(fault: &str, value: impl Display) -> String {
         fault.replace("{}", &value.to_string())
     }
