@@ -37,6 +37,12 @@ pub(super) fn needs_library(function: MathFunction, class: Class) -> bool {
     matches!((function, class), (Sin | Cos | Rem, _) | (Pow, Class::F64))
 }
 
+/// The largest angle whose sine and cosine come from their formulas.
+pub(super) fn trig_limit(class: Class, machine: &Machine) -> f64 {
+    let precision = if class.is_wide() { Precision::Double } else { Precision::Single };
+    math::trig_limit(precision, machine.isa.has_native_fma())
+}
+
 impl SharedFunction {
     /// `machine` must be the same at each call.
     pub fn get(function: MathFunction, class: Class, machine: &Machine) -> Result<&'static Self> {
@@ -48,10 +54,9 @@ impl SharedFunction {
     }
 
     fn new(function: MathFunction, class: Class, machine: &Machine) -> Result<Self> {
-        let has_fma = machine.isa.has_native_fma();
         let mut code = None;
         if !matches!((function, class), (MathFunction::Rem, _) | (MathFunction::Pow, Class::F64)) {
-            let kernel = kernel(function, class, has_fma);
+            let kernel = kernel(function, class, machine.isa.has_native_fma());
             let named = [(&kernel, format!("{function:?} of {}", class.dtype()))];
             code = Some(CompiledKernels::compile(
                 named,
@@ -61,9 +66,8 @@ impl SharedFunction {
                 None,
             )?);
         }
-        let precision = if class.is_wide() { Precision::Double } else { Precision::Single };
         let apply = if class.is_wide() { apply_to_doubles } else { apply_to_singles };
-        Ok(Self { function, code, trig_limit: math::trig_limit(precision, has_fma), apply })
+        Ok(Self { function, code, trig_limit: trig_limit(class, machine), apply })
     }
 }
 

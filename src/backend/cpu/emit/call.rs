@@ -1,12 +1,13 @@
 //! The calls of maths functions that tiling leaves: those on one element, and those alone in a loop.
 
+use cranegrad_ir::{CompareOp, Scalar, UnaryOp};
 use cranelift::prelude::types::I64;
 use cranelift::prelude::{InstBuilder, StackSlotData, StackSlotKind, Value};
 
 use super::memory::Location;
 use super::vector::Pack;
 use super::{Emitter, signature};
-use crate::backend::cpu::maths::{SharedFunction, needs_library};
+use crate::backend::cpu::maths::{SharedFunction, needs_library, trig_limit};
 use crate::lower::loops::{Access, Action, Class, Def, Expr, IndexExt, VectorLoop};
 use crate::lower::math::{self, MathFunction};
 
@@ -14,18 +15,38 @@ impl Emitter<'_> {
     /// Computes `function` of one element.
     pub(super) fn call(&mut self, function: MathFunction, args: [Pack; 2]) -> Pack {
         let class = args[0].class;
-        if needs_library(function, class) {
-            let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 24, 3);
-            let slot = self.b.create_sized_stack_slot(slot);
-            let pointers = [0, 8, 16].map(|offset| self.b.ins().stack_addr(I64, slot, offset));
-            let [out, x, y] = pointers.map(|pointer| Location::one(class.dtype(), pointer));
-            self.store(x, args[0]);
-            self.store(y, args[1]);
-            let one = self.b.ins().iconst(I64, 1);
-            self.call_shared(function, class, pointers, one);
-            return self.load(out);
+        if !needs_library(function, class) {
+            return self.formula(function, args);
         }
-        let formula = math::formula(function, class, self.machine.isa.has_native_fma());
+        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 24, 3);
+        let slot = self.b.create_sized_stack_slot(slot);
+        let pointers = [0, 8, 16].map(|offset| self.b.ins().stack_addr(I64, slot, offset));
+        let [out, x, y] = pointers.map(|pointer| Location::one(class.dtype(), pointer));
+        let done = self.b.create_block();
+        if matches!(function, MathFunction::Sin | MathFunction::Cos) {
+            // A call for each element would take three times as long, so only large angles make one.
+            let result = self.formula(function, args);
+            self.store(out, result);
+            let limit = Scalar::Float(trig_limit(class, self.machine)).to_bits(class.dtype());
+            let limit = self.constant(class, limit);
+            let magnitude = self.unary(UnaryOp::Abs, args[0]);
+            let is_large = self.compare(CompareOp::Lt, limit, magnitude);
+            let is_large = self.lane(is_large, 0);
+            let large = self.b.create_block();
+            self.b.ins().brif(is_large, large, &[], done, &[]);
+            self.b.switch_to_block(large);
+        }
+        self.store(x, args[0]);
+        self.store(y, args[1]);
+        let one = self.b.ins().iconst(I64, 1);
+        self.call_shared(function, class, pointers, one);
+        self.b.ins().jump(done, &[]);
+        self.b.switch_to_block(done);
+        self.load(out)
+    }
+
+    fn formula(&mut self, function: MathFunction, args: [Pack; 2]) -> Pack {
+        let formula = math::formula(function, args[0].class, self.machine.isa.has_native_fma());
         let outer = std::mem::replace(&mut self.regs, args.map(Some).into());
         for def in formula.expect("it has a formula").defs().skip(args.len()) {
             let value = self.define(def, None);
