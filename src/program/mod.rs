@@ -17,15 +17,14 @@ use cranegrad_ir::{Graph, interpret_in_place};
 pub use options::Backend;
 pub(crate) use options::{Options, Processor};
 
-use crate::backend::cuda::ptx;
-use crate::backend::{self, cpu, cuda};
+use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result};
 use crate::program::report::Report;
 use crate::runtime::activity;
 use crate::runtime::device::Device;
 use crate::runtime::float_mode::StandardFloats;
 use crate::runtime::memory::{Array, Layout};
-use pipeline::{optimised, planned, run};
+use pipeline::Pipeline;
 
 /// A pass that a user has added.
 pub(crate) type AddedPass = Arc<dyn Pass + Send + Sync>;
@@ -56,27 +55,25 @@ impl Program {
         layouts: &[Layout],
         options: Options,
         added: &[AddedPass],
-        mut report: Option<&mut Report>,
+        report: Option<&mut Report>,
     ) -> Result<Program> {
         let _floats = StandardFloats::enter();
         let _span = tracing::debug_span!("compile", instructions = graph.insts().len()).entered();
         let start = Instant::now();
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
-        if let Some(report) = &mut report {
-            report.add_stage("trace", graph);
-        }
-        let traced = run(&[&InsertClones], graph, &mut report)?;
+        let mut pipeline = Pipeline { options, report };
+        pipeline.record("trace", graph);
+        let traced = pipeline.run(&[&InsertClones], graph)?;
         let Functional { graph, written, .. } = passes::functionalise(&traced).lift()?;
         let engine = match options.backend {
             Backend::Interpreter => {
                 let passes: [&dyn Pass; 2] = [&InlineCalls, &InsertContiguous::default()];
-                Engine::Interpreted(run(&passes, &traced, &mut report)?)
+                Engine::Interpreted(pipeline.run(&passes, &traced)?)
             }
             Backend::Compiled | Backend::Checked => {
-                if let Some(report) = &mut report {
-                    report.add_stage("functionalise", &graph);
-                }
-                Engine::compiled(&graph, layouts, options, added, report)?
+                pipeline.record("functionalise", &graph);
+                let graph = pipeline.optimised(&graph, added)?;
+                pipeline.compiled(&graph, layouts)?
             }
         };
         tracing::debug!(kernels = engine.kernels(), time = ?start.elapsed(), "compiled a program");
@@ -120,10 +117,9 @@ impl Program {
         let results = moved.and_then(|()| self.run_in_place(inputs, sizes, destinations));
         originals.into_iter().for_each(|(input, array)| inputs[input] = array);
         let mut results = results?;
-        results
-            .drain(..destinations.len())
-            .zip(destinations)
-            .try_for_each(|(own, to)| own.deliver(to))?;
+        for (result, destination) in results.drain(..destinations.len()).zip(destinations) {
+            result.deliver(destination)?;
+        }
         for result in results.iter_mut().filter(|result| result.is_borrowed()) {
             *result = result.owned()?;
         }
@@ -142,11 +138,10 @@ impl Program {
     ) -> Result<Vec<Array>> {
         match &self.engine {
             Engine::Cpu(executable) => executable.run(inputs, sizes, destinations),
-            Engine::Cuda(executable, _) => executable.run(
-                self.processor.gpu().expect("it is not only described"),
-                inputs,
-                sizes,
-            ),
+            Engine::Cuda(executable, _) => {
+                let gpu = self.processor.gpu().expect("it is not only described");
+                executable.run(gpu, inputs, sizes)
+            }
             Engine::Interpreted(graph) => {
                 let _floats = StandardFloats::enter();
                 let mut inputs =
@@ -177,8 +172,8 @@ impl Program {
     pub fn describe_for_gpu(&self, symbols: &[i64], report: &mut Report) -> Result<()> {
         let Engine::Cuda(executable, bodies) = &self.engine else { return Ok(()) };
         bodies.iter().try_for_each(|body| body.describe_for_gpu(symbols, report))?;
-        for dtype in sort::CallSort::dtypes(&executable.plan) {
-            report.add_ptx(ptx::sort(dtype, executable.architecture).text);
+        for dtype in sort::dtypes(&executable.plan) {
+            report.add_ptx(cuda::ptx::sort(dtype, executable.architecture).text);
         }
         report.planned_bytes = executable.planned_bytes(symbols)?;
         executable.modules(symbols)?.into_iter().for_each(|module| report.add_ptx(module));
@@ -194,39 +189,5 @@ impl Engine {
             Engine::Cuda(executable, _) => executable.plan.kernels.len(),
             Engine::Interpreted(_) => 0,
         }
-    }
-
-    /// Takes the functional `graph` the rest of the way.
-    fn compiled(
-        graph: &Graph,
-        layouts: &[Layout],
-        options: Options,
-        added: &[AddedPass],
-        mut report: Option<&mut Report>,
-    ) -> Result<Engine> {
-        let architecture = options.processor.architecture();
-        let target = match architecture {
-            Some(architecture) => backend::cuda_target(architecture, *options.thresholds),
-            None => backend::cpu_target(*options.thresholds),
-        };
-        let graph = optimised(graph, added, &target, &mut report)?;
-        let (plan, bodies) = planned(&graph, layouts, options, target, &mut report)?;
-        if let Some(architecture) = architecture {
-            if let Some(report) = report {
-                report.add_plan(&plan, |_| String::new());
-            }
-            return Ok(Engine::Cuda(cuda::Executable::new(plan, architecture).into(), bodies));
-        }
-
-        let is_checked = options.backend == Backend::Checked;
-        let mut listings = cpu::Listings::default();
-        let wanted = report.is_some().then_some(&mut listings);
-        let executable =
-            cpu::Executable::compile(plan, cpu::Machine::native()?, is_checked, wanted)?;
-        if let Some(report) = report {
-            report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
-            report.internals.code = listings.code;
-        }
-        Ok(Engine::Cpu(executable.into()))
     }
 }

@@ -1,6 +1,8 @@
 //! How a program is to be compiled, and for what.
 
+use crate::backend::{cpu_target, cuda_target};
 use crate::error::Result;
+use crate::lower::target::Target;
 use crate::lower::thresholds::Thresholds;
 use crate::runtime::device::{Architecture, Device};
 use crate::runtime::driver::Gpu;
@@ -42,6 +44,13 @@ impl Options {
 
     pub fn on(self, device: Device) -> Result<Options> {
         Ok(Options { processor: Gpu::of(device)?.map_or(Processor::Cpu, Processor::Gpu), ..self })
+    }
+
+    pub(super) fn target(self) -> Target {
+        match self.processor.architecture() {
+            Some(architecture) => cuda_target(architecture, *self.thresholds),
+            None => cpu_target(*self.thresholds),
+        }
     }
 }
 

@@ -1,48 +1,126 @@
-//! The passes that take a functional graph to a plan.
+//! The passes that take a functional graph to a plan, and the plan to a back end.
 
 use std::sync::Arc;
 
 use cranegrad_ir::passes::{
     self, InlineComposites, InsertContiguous, JoinBlocks, Pass, ReleaseEarly,
 };
-use cranegrad_ir::{Call, CallKind, Graph, Preconditions, Size, Symbol};
-use cranegrad_ir::{TypeError, check_unread_indices};
+use cranegrad_ir::{CallKind, Graph, Preconditions, Size, Symbol, TypeError, check_unread_indices};
 
-use super::sort::CallSort;
-use super::{AddedPass, Options, Program, pin, scan};
-use crate::backend::cuda;
+use super::{AddedPass, Backend, Engine, Options, Program, pin, scan, sort};
+use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result, ensure};
 use crate::lower::fusion;
 use crate::lower::plan::{Interface, Plan};
-use crate::lower::target::Target;
-use crate::program::report::Report;
+use crate::program::report::{Report, insertions};
 use crate::runtime::memory::Layout;
 
-/// An `added` pass comes between two runs of the pipeline. So it gets an optimised graph, and need
-/// not leave it in the form that fusion takes.
-pub(super) fn optimised(
-    graph: &Graph,
-    added: &[AddedPass],
-    target: &Target,
-    report: &mut Option<&mut Report>,
-) -> Result<Graph> {
-    let graph = check_unread_indices(graph).lift()?;
-    let mut graph = run_pipeline(&graph, target, report)?;
-    for pass in added {
-        let changed = run(&[&Verified(&**pass)], &graph, report)?;
-        graph = run_pipeline(&changed, target, report)?;
-    }
-    Ok(graph)
+/// One compilation, which records each of its stages in `report`.
+pub(super) struct Pipeline<'a> {
+    pub options: Options,
+    pub report: Option<&'a mut Report>,
 }
 
-/// The composites that `target` does not take are inlined first, so that their bodies are optimised.
-fn run_pipeline(graph: &Graph, target: &Target, report: &mut Option<&mut Report>) -> Result<Graph> {
-    if !graph.has_call(&|call| matches!(call.kind, CallKind::Composite(_))) {
-        return run(passes::PIPELINE, graph, report);
+impl Pipeline<'_> {
+    pub fn record(&mut self, stage: &'static str, graph: &Graph) {
+        if let Some(report) = &mut self.report {
+            report.add_stage(stage, graph);
+        }
     }
-    let inline =
-        InlineComposites { keeps: &|composite, types| fusion::takes(target, composite, types) };
-    run(passes::PIPELINE, &run(&[&inline], graph, report)?, report)
+
+    pub fn run(&mut self, passes: &[&dyn Pass], graph: &Graph) -> Result<Graph> {
+        let record = |pass: &dyn Pass, before: &Graph, after: &Graph| {
+            tracing::trace!(pass = pass.name(), instructions = after.insts().len(), "ran a pass");
+            if let Some(report) = &mut self.report {
+                report.insertions.extend(insertions(pass, before));
+            }
+            self.record(pass.name(), after);
+        };
+        passes::run(passes, graph, record).lift()
+    }
+
+    /// An `added` pass comes between two rounds of optimisation. So it gets an optimised graph, and need
+    /// not leave it in the form that fusion takes.
+    pub fn optimised(&mut self, graph: &Graph, added: &[AddedPass]) -> Result<Graph> {
+        let checked = check_unread_indices(graph).lift()?;
+        let mut graph = self.round(&checked)?;
+        for pass in added {
+            let changed = self.run(&[&Verified(&**pass)], &graph)?;
+            graph = self.round(&changed)?;
+        }
+        Ok(graph)
+    }
+
+    /// The composites that the target does not take are inlined first, so that their bodies are optimised.
+    fn round(&mut self, graph: &Graph) -> Result<Graph> {
+        if !graph.has_call(&|call| matches!(call.kind, CallKind::Composite(_))) {
+            return self.run(passes::PIPELINE, graph);
+        }
+        let target = self.options.target();
+        let inline = InlineComposites { keeps: &|own, types| fusion::takes(&target, own, types) };
+        let inlined = self.run(&[&inline], graph)?;
+        self.run(passes::PIPELINE, &inlined)
+    }
+
+    /// The plan of the optimised `graph`, and the programs of its scans.
+    fn planned(&mut self, graph: &Graph, layouts: &[Layout]) -> Result<(Plan, Vec<Arc<Program>>)> {
+        let is_pending = graph.has_call(&|call| matches!(call.kind, CallKind::Derivative { .. }));
+        ensure!(!is_pending, Argument, "the graph has a derivative that was never put in");
+        let mut interface = Interface::of(graph, layouts);
+        let mut rest = None;
+        if graph.has_checks() {
+            let (preconditions, graph) = Preconditions::split_from(graph).lift()?;
+            interface.preconditions = preconditions;
+            rest = Some(graph);
+        }
+        let graph = rest.as_ref().unwrap_or(graph);
+        let pinned = pin::pinned(graph).map(|own| self.run(passes::PIPELINE, &own)).transpose()?;
+        let graph = pinned.as_ref().unwrap_or(graph);
+        let mut graph = self.run(&[&insert_contiguous(graph, layouts)], graph)?;
+        if JoinBlocks.applies_to(&graph) {
+            graph = self.run(&[&JoinBlocks], &graph)?;
+        }
+        let target = self.options.target();
+        let release = ReleaseEarly::new(target.thresholds.released_bytes);
+        if release.applies_to(&graph) {
+            graph = self.run(&[&release], &graph)?;
+        }
+        let is_for_gpu = self.options.processor.architecture().is_some();
+        if is_for_gpu {
+            let split = cuda::SplitMatmuls(target.thresholds.gpu_tuning);
+            graph = self.run(&[&cuda::FitScatters, &split], &graph)?;
+        }
+
+        let graph = sort::call_all(&graph, is_for_gpu).lift()?;
+        let (graph, bodies) = scan::compile_all(graph, self.options)?;
+        interface.add_needs_of(&graph);
+        if let Some(report) = &mut self.report {
+            report.internals.fused = Some((graph.clone(), target));
+        }
+        Ok((fusion::fuse(&graph, interface, target), bodies))
+    }
+
+    /// Takes the optimised `graph` the rest of the way.
+    pub fn compiled(mut self, graph: &Graph, layouts: &[Layout]) -> Result<Engine> {
+        let (plan, bodies) = self.planned(graph, layouts)?;
+        if let Some(architecture) = self.options.processor.architecture() {
+            if let Some(report) = self.report {
+                report.add_plan(&plan, |_| String::new());
+            }
+            return Ok(Engine::Cuda(cuda::Executable::new(plan, architecture).into(), bodies));
+        }
+
+        let is_checked = self.options.backend == Backend::Checked;
+        let mut listings = cpu::Listings::default();
+        let wanted = self.report.is_some().then_some(&mut listings);
+        let machine = cpu::Machine::native()?;
+        let executable = cpu::Executable::compile(plan, machine, is_checked, wanted)?;
+        if let Some(report) = self.report {
+            report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
+            report.internals.code = listings.code;
+        }
+        Ok(Engine::Cpu(executable.into()))
+    }
 }
 
 /// Compiled code is safe only for a valid graph, so a user's pass is verified in any build.
@@ -65,69 +143,6 @@ impl Pass for Verified<'_> {
     fn explain(&self, graph: &Graph) -> Vec<String> {
         self.0.explain(graph)
     }
-}
-
-/// The plan of the optimised `graph`, and the programs of its scans.
-pub(super) fn planned(
-    graph: &Graph,
-    layouts: &[Layout],
-    options: Options,
-    target: Target,
-    report: &mut Option<&mut Report>,
-) -> Result<(Plan, Vec<Arc<Program>>)> {
-    let is_pending = |call: &Call| matches!(call.kind, CallKind::Derivative { .. });
-    ensure!(
-        !graph.has_call(&is_pending),
-        Argument,
-        "the graph has a derivative that was never put in"
-    );
-    let mut interface = Interface::of(graph, layouts);
-    let mut rest = None;
-    if graph.has_checks() {
-        let (preconditions, graph) = Preconditions::split_from(graph).lift()?;
-        interface.preconditions = preconditions;
-        rest = Some(graph);
-    }
-    let graph = rest.as_ref().unwrap_or(graph);
-    let pinned =
-        pin::pinned(graph).map(|pinned| run(passes::PIPELINE, &pinned, report)).transpose()?;
-    let graph = pinned.as_ref().unwrap_or(graph);
-    let mut graph = run(&[&insert_contiguous(graph, layouts)], graph, report)?;
-    if JoinBlocks.applies_to(&graph) {
-        graph = run(&[&JoinBlocks], &graph, report)?;
-    }
-    let release = ReleaseEarly::new(options.thresholds.released_bytes);
-    if release.applies_to(&graph) {
-        graph = run(&[&release], &graph, report)?;
-    }
-    let is_for_gpu = options.processor.architecture().is_some();
-    if is_for_gpu {
-        let split = cuda::SplitMatmuls(options.thresholds.gpu_tuning);
-        graph = run(&[&cuda::FitScatters, &split], &graph, report)?;
-    }
-
-    let sort = CallSort { is_for_gpu };
-    let (graph, bodies) = scan::compile_all(sort.run(&graph).lift()?, options)?;
-    interface.add_needs_of(&graph);
-    if let Some(report) = report {
-        report.internals.fused = Some((graph.clone(), target));
-    }
-    Ok((fusion::fuse(&graph, interface, target), bodies))
-}
-
-pub(super) fn run(
-    passes: &[&dyn Pass],
-    graph: &Graph,
-    report: &mut Option<&mut Report>,
-) -> Result<Graph> {
-    let record = |pass: &dyn Pass, before: &Graph, after: &Graph| {
-        tracing::trace!(pass = pass.name(), instructions = after.insts().len(), "ran a pass");
-        if let Some(report) = report {
-            report.add_insertions(pass, before);
-            report.add_stage(pass.name(), after);
-        }
-    };
-    passes::run(passes, graph, record).lift()
 }
 
 fn insert_contiguous(graph: &Graph, layouts: &[Layout]) -> InsertContiguous {

@@ -112,10 +112,6 @@ impl Report {
             self.ptx.push(module);
         }
     }
-
-    pub(crate) fn add_insertions(&mut self, pass: &dyn Pass, before: &Graph) {
-        self.insertions.extend(insertions(pass, before));
-    }
 }
 
 /// Runs `trace`, and starts a report with what was inserted meanwhile.
@@ -136,7 +132,7 @@ pub(crate) fn note_insertions(pass: &dyn Pass, graph: &Graph) {
         .with_borrow_mut(|lines| lines.as_mut().map(|lines| lines.extend(insertions(pass, graph))));
 }
 
-fn insertions(pass: &dyn Pass, graph: &Graph) -> impl Iterator<Item = String> {
+pub(super) fn insertions(pass: &dyn Pass, graph: &Graph) -> impl Iterator<Item = String> {
     pass.explain(graph).into_iter().map(|line| format!("{}: {line}", pass.name()))
 }
 

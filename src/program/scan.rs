@@ -20,21 +20,17 @@ pub(super) fn compile_all(graph: Graph, options: Options) -> Result<(Graph, Vec<
     for inst in graph.insts() {
         let Some(scan) = inst.op.as_scan() else { continue };
         let results = inst.results.iter().map(|&result| graph.ty(result).clone()).collect();
-        calls.push(call(
-            scan,
-            bodies.push_mut(body_program(&scan.body, options)?).clone(),
-            results,
-        ));
+        let body = body_program(&scan.body, options)?;
+        calls.push(call(scan, body.clone(), results));
+        bodies.push(body);
     }
     if calls.is_empty() {
         return Ok((graph, bodies));
     }
     let mut calls = calls.into_iter();
     let rewritten = rewrite_all(&graph, |b, inst, operands| {
-        b.push_all(
-            inst.op.as_scan().and_then(|_| calls.next()).unwrap_or_else(|| inst.op.clone()),
-            operands,
-        )
+        let call = inst.op.as_scan().and_then(|_| calls.next());
+        b.push_all(call.unwrap_or_else(|| inst.op.clone()), operands)
     });
     Ok((rewritten.lift()?, bodies))
 }
