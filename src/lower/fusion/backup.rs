@@ -1,9 +1,9 @@
 //! Kernels that save what a run overwrites, and put it back if the run fails.
 
 use super::kernel;
-use super::node::{Kind, Node};
-use crate::lower::loops::{Access, Body, Class, Expr, Index, Memory, Ranges, Store, Var, flatten};
-use crate::lower::plan::{BufferType, Plan, Window};
+use super::node::{Kind, Node, access_to};
+use crate::lower::loops::{Body, Index, Ranges, Store, Var, flatten};
+use crate::lower::plan::{Plan, Window};
 use crate::lower::target::Target;
 
 /// Adds a first step and a last one for each window that `plan` overwrites: see [`Plan::backups`].
@@ -18,20 +18,14 @@ pub(super) fn add(plan: &mut Plan, target: &Target) {
         let loops = (0..).map(Var::Loop).zip(&extents);
         let at: Vec<_> = loops.map(|(var, extent)| ranges.declare(var, extent.clone())).collect();
         let offset = at.iter().zip(&view.strides).map(|(i, stride)| i * stride).sum::<Index>();
-        let live = Access { memory: Memory::Buffer(view.buffer), offset: offset + &view.offset };
-        let saved =
-            Access { memory: Memory::Buffer(plan.buffers.len()), offset: flatten(&at, &extents) };
-        plan.buffers.push(BufferType { dtype, len: len.clone() });
+        let live = access_to(view.buffer, offset + &view.offset);
+        let saved = access_to(plan.add_buffer(dtype, len.clone()), flatten(&at, &extents));
 
         for (from, access) in [(live.clone(), saved.clone()), (saved, live)] {
-            let (mut body, extents, ops) =
-                (Body::default(), extents.clone(), vec!["back_up".into()]);
-            let store = Store {
-                access,
-                value: body.push(Class::of(dtype), Expr::Load(from)),
-                combine: None,
-            };
-            let node = Node { extents, body, store, kind: Kind::Overwrite, ops };
+            let mut body = Body::default();
+            let store = Store { access, value: body.load(dtype, from), combine: None };
+            let ops = vec!["back_up".into()];
+            let node = Node { extents: extents.clone(), body, store, kind: Kind::Overwrite, ops };
             kernel::add(plan, &[&node], &len, &|_| true, &[], target);
         }
         restoring.extend(plan.steps.pop());

@@ -4,16 +4,16 @@
 
 use std::collections::HashMap;
 
-use cranegrad_ir::{CompareOp, DType, Inst, Op, Scalar, Shape, Value};
+use cranegrad_ir::{CompareOp, DType, Inst, Op, ReduceOp, Scalar, Shape, Value};
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use super::lower::{Location, Lowering};
-use super::node::{Kind, Node};
+use super::lower::{Destination, Location, Lowering};
+use super::node::{Item, Kind, Node, access_to, buffer_of};
 use crate::lower::loops::{
-    Access, Body, Class, Expr, Index, IndexExt, Memory, Ranges, Reg, Store, Var, flatten, unflatten,
+    Access, Body, Class, Expr, Index, IndexExt, Ranges, Reg, Store, Var, flatten, unflatten,
 };
-use crate::lower::plan::Site;
+use crate::lower::plan::{Site, Strided};
 
 pub(super) type Position = Vec<Index>;
 
@@ -40,6 +40,38 @@ pub(super) fn moved(position: &[Index], dim: usize, coordinate: Index) -> Positi
     position
 }
 
+impl<'g> Lowering<'g> {
+    /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
+    /// at the position that it gives.
+    pub(super) fn node(
+        &mut self,
+        out: &Destination,
+        extents: Vec<Index>,
+        (kind, combine): (Kind, Option<ReduceOp>),
+        element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
+    ) {
+        if extents.iter().any(|extent| *extent == 0) {
+            return;
+        }
+        let mut b = NodeBuilder::new(self, extents);
+        let at = b.at.clone();
+        let (value, position) = element(&mut b, at);
+        let access = access_to(out.buffer, flatten(&position, &out.extents));
+        let store = Store { access, value, combine };
+        let ops = b.ops.into_iter().map(String::from).collect();
+        let node = Node { extents: b.extents, body: b.body, store, kind, ops };
+        self.items.push(Item::Node(node));
+    }
+
+    /// Where `value` is, if it is a strided view of a buffer.
+    pub(super) fn strided(&mut self, value: Value) -> Option<Strided> {
+        let b = NodeBuilder::new(self, extents(&self.graph.ty(value).shape));
+        let (source, position) = b.through_views(value, b.at.clone());
+        let access = b.access(source, &position)?;
+        Strided::of(buffer_of(&access), &access.offset, &b.at)
+    }
+}
+
 impl<'a, 'g> NodeBuilder<'a, 'g> {
     pub fn new(lowering: &'a mut Lowering<'g>, extents: Vec<Index>) -> Self {
         let mut ranges = Ranges::default();
@@ -47,11 +79,6 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         let at = loops.map(|(var, extent)| ranges.declare(var, extent.clone())).collect();
         let (body, known, ops) = Default::default();
         NodeBuilder { lowering, extents, at, body, ranges, known, ops }
-    }
-
-    pub fn finish(self, store: Store, kind: Kind) -> Node {
-        let ops = self.ops.into_iter().map(String::from).collect();
-        Node { extents: self.extents, body: self.body, store, kind, ops }
     }
 
     /// Counts `inst` among the operations of this node.
@@ -63,9 +90,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
     pub fn element(&mut self, value: Value, position: &[Index]) -> Reg {
         let (value, position) = self.through_views(value, position.to_vec());
         if let Some(access) = self.access(value, &position) {
-            return self
-                .body
-                .push(Class::of(self.lowering.graph.ty(value).dtype), Expr::Load(access));
+            return self.body.load(self.lowering.graph.ty(value).dtype, access);
         }
         let key = (value, position);
         if let Some(&reg) = self.known.get(&key) {
@@ -76,12 +101,6 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         self.credit(inst);
         self.known.insert(key, reg);
         reg
-    }
-
-    /// Where the element of `value` at `position` is in memory, if it is.
-    pub fn locate(&self, value: Value, position: &[Index]) -> Option<Access> {
-        let (value, position) = self.through_views(value, position.to_vec());
-        self.access(value, &position)
     }
 
     /// The coordinate that `index` holds at `position`, checked against `bound` on behalf of `inst`.
@@ -99,7 +118,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
 
     fn checked(&mut self, inst: &Inst, index: Reg, bound: Index) -> Reg {
         let fault = if let Op::Check(fault) = &inst.op { Some(fault.clone()) } else { None };
-        let site = self.lowering.sites.insert_full(Site { op: inst.label().into(), fault }).0;
+        let site = self.lowering.plan.sites.insert_full(Site { op: inst.label().into(), fault }).0;
         self.body.push(Class::I64, Expr::Checked { index, bound, site })
     }
 
@@ -109,7 +128,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
             Some(strides) => position.iter().zip(strides).map(|(i, stride)| i * stride).sum(),
             None => flatten(position, &extents(&self.lowering.graph.ty(value).shape)),
         };
-        Some(Access { memory: Memory::Buffer(*buffer), offset })
+        Some(access_to(*buffer, offset))
     }
 
     /// The first value behind `value` that has a location or is no view, and the position in it.

@@ -4,8 +4,8 @@ use super::group::Group;
 use super::nest::{self, IsShared, ROW};
 use super::node::{Kind, Node, buffer_of};
 use super::tiled_group::{Members, Search};
-use crate::lower::loops::{Access, Body, Class, Expr, Index, Memory, Ranges, Store, flatten};
-use crate::lower::plan::{Epilogue, Matmul, Plan, Role};
+use crate::lower::loops::{Access, Body, Expr, Index, Memory, Ranges, Store, flatten};
+use crate::lower::plan::{Epilogue, Matmul, Plan, Role, Step};
 
 /// The most expressions in an epilogue. It has only the threads of a matmul, which are few.
 const MAX_SIZE: usize = 64;
@@ -21,10 +21,10 @@ impl Search<'_> {
 
         let len = &buffers[matmul.out].len;
         let is_pointwise = |node: &&Node| {
-            let mut reads = node.loads().filter(|access| buffer_of(access) == matmul.out);
+            let mut reads = node.body.loads().filter(|access| buffer_of(access) == matmul.out);
             node.kind == Kind::Map
                 && node.iterations() == *len
-                && reads.all(|access| node.local_cuts(access, buffers).contains(len))
+                && reads.all(|access| node.is_local(access, len, buffers))
                 && !node.body.exprs().any(|expr| matches!(expr, Expr::Checked { .. }))
         };
         let is_small = nodes.iter().map(|node| node.body.len()).sum::<usize>() <= MAX_SIZE;
@@ -41,14 +41,12 @@ impl Search<'_> {
     }
 }
 
-/// `matmul`, followed by `nodes`. Its own buffer is written only if it `is_kept`.
-pub(super) fn attach(
-    plan: &Plan,
-    matmul: &Matmul,
-    nodes: &[&Node],
-    is_kept: bool,
-    shared: &IsShared,
-) -> Matmul {
+/// Adds to `plan` the matmul of `members`, with the other member as its epilogue.
+pub(super) fn add(plan: &mut Plan, members: Members, groups: &[Group], shared: &IsShared) {
+    let pair: Vec<_> = members.roles.keys().map(|&number| &groups[number]).collect();
+    let [Group::Matmul(matmul), Group::Fused { nodes, .. }] = pair[..] else {
+        unreachable!("an epilogue follows its matmul")
+    };
     let (out, mut ranges) = (&plan.buffers[matmul.out], Ranges::default());
     let extents = [matmul.matrices(), matmul.m.clone(), matmul.n.clone()];
     let position =
@@ -59,18 +57,16 @@ pub(super) fn attach(
     };
 
     let (nest, mut body) = (nest::nests(nodes, &out.len, shared).remove(0), Body::default());
-    let value = body.push(Class::of(out.dtype), Expr::Load(Epilogue::element()));
+    let value = body.load(out.dtype, Epilogue::element());
     let memory = Memory::Buffer(matmul.out);
     let at_hand =
         |expr: &Expr| matches!(expr, Expr::Load(own) if own.memory == memory).then_some(value);
     let mut stores = body.import(&nest.body, &nest.stores, placed, at_hand);
-    stores.extend(is_kept.then_some(Store {
-        access: Access { memory, offset },
-        value,
-        combine: None,
-    }));
+    if members.blocked.is_empty() {
+        stores.push(Store { access: Access { memory, offset }, value, combine: None });
+    }
 
     let epilogue = Some(Epilogue { actions: body.into_actions(stores) });
     let ops = matmul.ops.iter().chain(nodes.iter().flat_map(|node| &node.ops)).cloned().collect();
-    Matmul { epilogue, ops, ..matmul.clone() }
+    plan.steps.push(Step::Matmul(Box::new(Matmul { epilogue, ops, ..(*matmul).clone() })));
 }

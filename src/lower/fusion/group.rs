@@ -191,14 +191,12 @@ impl<'a, 'b> Grouper<'a, 'b> {
     fn common_cuts(&self, [first, second]: [usize; 2]) -> Cuts {
         let mut cuts = self.clusters[first].cuts.clone();
         cuts.retain(|rows| self.clusters[second].cuts.contains(rows));
+        let is_in_first = |&item: &usize| self.cluster_of[item] == first;
         for &reader in &self.clusters[second].members {
-            if self.dependencies.hazards[reader].iter().any(|&item| self.cluster_of[item] == first)
-            {
+            if self.dependencies.hazards[reader].iter().any(is_in_first) {
                 return Cuts::new();
             }
-            for &writer in
-                self.dependencies.writers[reader].iter().filter(|&&w| self.cluster_of[w] == first)
-            {
+            for &writer in self.dependencies.writers[reader].iter().filter(|w| is_in_first(w)) {
                 let Some(writer) = self.node(writer).filter(|_| !cuts.is_empty()) else {
                     return Cuts::new();
                 };
@@ -239,18 +237,16 @@ impl<'a, 'b> Grouper<'a, 'b> {
         let keeps_busy = || match self.parallelism {
             Parallelism::Cores => true,
             Parallelism::Lanes(_) => {
-                let partials = nodes().map(|node| self.partials(node, rows)).max().unwrap_or(0);
+                let buffers = self.buffers;
+                let is_across = |node: &&Node| {
+                    node.kind == Kind::Reduce && !node.is_local(&node.store.access, rows, buffers)
+                };
+                let partials = nodes().filter(is_across).map(|node| &buffers[node.target()].len);
+                let partials = partials.map(Index::nominal).max().unwrap_or(0);
                 lanes::fills_device(rows.nominal(), longest, partials)
             }
         };
         is_small || longest == 1 || (has_rows && keeps_busy())
-    }
-
-    /// How many partial results each task needs for `node`, under the cut that gives `rows`.
-    fn partials(&self, node: &Node, rows: &Index) -> i64 {
-        let is_across = node.kind == Kind::Reduce
-            && !node.local_cuts(&node.store.access, self.buffers).contains(rows);
-        if is_across { self.buffers[node.target()].len.nominal() } else { 0 }
     }
 
     /// Reorders the clusters from `first` to `second` so that `first` stands where both can run,

@@ -27,7 +27,7 @@ impl<'g> Lowering<'g> {
         overwrite(self);
         // A loop may not load from what it stores to, so such values are computed beforehand.
         if let Some(Item::Node(node)) = self.items.get(count)
-            && node.loads().any(|access| buffer_of(access) == buffer)
+            && node.body.loads().any(|access| buffer_of(access) == buffer)
         {
             self.items.pop();
             let copy = self.copy(values);
@@ -57,7 +57,7 @@ impl<'g> Lowering<'g> {
             let b = NodeBuilder::new(self, extents.clone());
             let offset = flatten(&b.position_in(base, views, b.at.clone()), &whole);
             let view = Strided::of(buffer, &offset, &b.at).filter(is_forward)?;
-            self.overwritten.push(Window { view, extents });
+            self.plan.overwritten.push(Window { view, extents });
         }
         self.replaced.insert(owner);
         Some(buffer)
@@ -69,19 +69,15 @@ impl<'g> Lowering<'g> {
         };
         let operands =
             inst.operands.iter().zip(needs).map(|(&x, &need)| self.lend(x, need)).collect();
-        let results: Vec<_> =
-            inst.results.iter().map(|&result| self.output(result).buffer).collect();
-        inst.results
-            .iter()
-            .zip(&results)
-            .for_each(|(&result, &buffer)| self.set_location(result, buffer));
+        let mut results = Vec::new();
+        for &result in &inst.results {
+            let buffer = self.output(result).buffer;
+            self.set_location(result, buffer);
+            results.push(buffer);
+        }
         self.shared_with_callees.extend(&results);
-        self.items.push(Item::Call(OpaqueCall {
-            call: call.clone(),
-            operands,
-            results,
-            donated: Vec::new(),
-        }));
+        let step = OpaqueCall { call: call.clone(), operands, results, donated: Vec::new() };
+        self.items.push(Item::Call(step));
     }
 
     /// Where `value` lies. `insert-contiguous` has seen to its layout, but index arithmetic may fail

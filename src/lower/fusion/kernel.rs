@@ -7,14 +7,12 @@
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
 
-use super::memories::{Finishing, Memories};
-use super::nest::{self, IsShared, LoopNest, ROW};
+use super::memories::{Finishing, Memories, Narrowed};
+use super::nest::{self, IsShared, ROW};
 use super::node::{Kind, Node, buffer_of};
 use super::partition::{self, Bounds, Rows};
 use super::reuse::Accesses;
-use crate::lower::loops::{
-    Access, Action, Body, Class, Expr, Index, IndexExt, Kernel, Loop, Stmt, Store, Var,
-};
+use crate::lower::loops::{Access, Action, Body, Index, IndexExt, Kernel, Loop, Stmt, Store, Var};
 use crate::lower::plan::{BufferId, BufferType, Launch, Plan, Reuse, Step};
 use crate::lower::target::{Parallelism, Target};
 
@@ -39,17 +37,18 @@ pub(super) fn add(
     let mut builder =
         KernelBuilder::new(plan, nodes, rows, shared, Tasks::MayOverlap, target.parallelism);
     builder.contended = contended.map(|scatter| scatter.target());
-    let nests = builder.nests.iter().map(|(nest, _)| nest).collect();
+    let nests = builder.rows.nests.iter().map(|(nest, _)| nest).collect();
     builder.reuses = Accesses { nodes, nests, rows, buffers: &plan.buffers }
         .reuses(dying, plan.thresholds.reused_elements);
     builder.reuses.retain(|reuse| shared(reuse.new));
-    let (step, finishing) = builder.launch(plan, nodes, shared, IndexMap::new());
+    let (step, finishing) = builder.launch(plan, IndexMap::new());
     plan.steps.push(step);
     finish(plan, finishing, target.parallelism);
 }
 
 /// Adds what combines partial results. For lanes, each element of a result is a row.
-fn finish(plan: &mut Plan, Finishing { nodes, narrowed }: Finishing, parallelism: Parallelism) {
+fn finish(plan: &mut Plan, finishing: Finishing, parallelism: Parallelism) {
+    let Finishing { nodes, narrowed, .. } = finishing;
     let are_alike = nodes.iter().all(|node| node.extents == nodes[0].extents);
     let mut by_rows = IndexMap::<Index, Vec<_>>::new();
     for node in &nodes {
@@ -61,14 +60,8 @@ fn finish(plan: &mut Plan, Finishing { nodes, narrowed }: Finishing, parallelism
         by_rows.entry(rows).or_default().push(node);
     }
     for (rows, nodes) in by_rows {
-        let shared = |_| true;
-        let (step, left_over) =
-            KernelBuilder::new(plan, &nodes, &rows, &shared, Tasks::Apart, parallelism).launch(
-                plan,
-                &nodes,
-                &shared,
-                narrowed.clone(),
-            );
+        let builder = KernelBuilder::new(plan, &nodes, &rows, &|_| true, Tasks::Apart, parallelism);
+        let (step, left_over) = builder.launch(plan, narrowed.clone());
         assert!(left_over.nodes.is_empty(), "partial results are combined column by column");
         plan.steps.push(step);
     }
@@ -77,7 +70,7 @@ fn finish(plan: &mut Plan, Finishing { nodes, narrowed }: Finishing, parallelism
 /// The step that computes `nodes`, which reduce only within `rows`, with one task for each row.
 pub(super) fn by_rows(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) -> Step {
     let builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::Rows, Parallelism::Cores);
-    builder.launch(plan, nodes, shared, IndexMap::new()).0
+    builder.launch(plan, IndexMap::new()).0
 }
 
 /// How a kernel's work may be dealt out.
@@ -90,17 +83,12 @@ enum Tasks {
     Rows,
 }
 
-/// The loop nests of a kernel, and their place within its rows.
-struct KernelBuilder {
-    rows: Index,
+/// A kernel whose nodes have become loop nests, and whose rows are yet to be dealt out.
+struct KernelBuilder<'a> {
+    nodes: &'a [&'a Node],
+    shared: &'a IsShared<'a>,
+    rows: Rows,
     tasks: Tasks,
-    nests: Vec<(LoopNest, Vec<Bounds>)>,
-    /// Roughly how many operations on elements a row takes.
-    row_work: Index,
-    /// The most iterations that a loop nest makes in a row.
-    row_length: Index,
-    /// The most iterations that an innermost loop has.
-    span: Index,
     parallelism: Parallelism,
     contended: Option<BufferId>,
     /// The buffers that the kernel reduces into.
@@ -119,19 +107,18 @@ enum RowReach {
     Any,
 }
 
-impl KernelBuilder {
+impl<'a> KernelBuilder<'a> {
     fn new(
         plan: &Plan,
-        nodes: &[&Node],
+        nodes: &'a [&'a Node],
         rows: &Index,
-        shared: &IsShared,
+        shared: &'a IsShared<'a>,
         tasks: Tasks,
         parallelism: Parallelism,
-    ) -> KernelBuilder {
-        let (contended, reuses) = (None, Vec::new());
+    ) -> Self {
         let reducers = nodes.iter().filter(|node| node.kind == Kind::Reduce);
         let reductions = reducers.map(|node| {
-            let is_local = node.local_cuts(&node.store.access, &plan.buffers).contains(rows);
+            let is_local = node.is_local(&node.store.access, rows, &plan.buffers);
             let op = node.store.combine.expect("a reduction combines");
             (node.target(), (op, if is_local { RowReach::Share } else { RowReach::Any }))
         });
@@ -139,74 +126,33 @@ impl KernelBuilder {
         let nests = nest::nests(nodes, rows, shared);
 
         // One loop nest with one element to a row is a plain map: any of its loops can be the rows.
-        if matches!(&nests[..], [only] if only.loops.is_empty())
-            && *rows != 1
-            && tasks != Tasks::Rows
-        {
-            let mut nest = nest::nests(nodes, &1.into(), shared).remove(0);
-            let targets: Vec<_> =
-                nest.stores.iter().map(|store| buffer_of(&store.access)).collect();
+        let is_map = matches!(&nests[..], [only] if only.loops.is_empty());
+        let rows = if is_map && *rows != 1 && tasks != Tasks::Rows {
+            let nest = nest::nests(nodes, &1.into(), shared).remove(0);
+            let targets: Vec<_> = nest.stores.iter().map(|own| buffer_of(&own.access)).collect();
             let len = |buffer: &BufferId| {
                 reductions.contains_key(buffer).then(|| plan.buffers[*buffer].len.clone())
             };
             let lengths: Vec<_> = targets.iter().map(len).collect();
-            let Rows { count: rows, inner, length, span, overlaps } = partition::rows_from_loops(
-                &mut nest,
-                &lengths,
-                tasks == Tasks::MayOverlap,
-                parallelism,
-            );
+            let (rows, overlaps) =
+                partition::rows_from_loops(nest, &lengths, tasks == Tasks::MayOverlap, parallelism);
             for (buffer, overlaps) in targets.iter().zip(overlaps) {
                 let reach = if overlaps { RowReach::Any } else { RowReach::Loops };
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
             }
-            let (row_work, nests) = (&length * nest.cost(), vec![(nest, inner)]);
-            return KernelBuilder {
-                rows,
-                tasks,
-                nests,
-                row_work,
-                row_length: length,
-                span,
-                parallelism,
-                contended,
-                reductions,
-                reuses,
-            };
-        }
-
-        let length = |nest: &LoopNest| nest.loops.iter().map(|l| &l.1).product::<Index>();
-        let row_work = nests.iter().map(|nest| length(nest) * nest.cost()).sum();
-        let row_length = nests.iter().map(length).fold(Index::from(1), |a, b| a.at_least(b));
-        let innermost = nests.iter().filter_map(|nest| nest.loops.last());
-        let span = innermost.fold(Index::from(1), |span, (_, extent)| span.at_least(extent));
-        let bounded = |nest: LoopNest| (partition::whole(&nest.loops), nest);
-        let nests = nests.into_iter().map(bounded).map(|(loops, nest)| (nest, loops)).collect();
-        let rows = rows.clone();
-        KernelBuilder {
-            rows,
-            tasks,
-            nests,
-            row_work,
-            row_length,
-            span,
-            parallelism,
-            contended,
-            reductions,
-            reuses,
-        }
+            rows
+        } else {
+            partition::rows_around(nests, rows)
+        };
+        let (contended, reuses) = (None, Vec::new());
+        KernelBuilder { nodes, shared, rows, tasks, parallelism, contended, reductions, reuses }
     }
 
     /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
     /// reductions in `narrowed` are rounded into their other buffers once they are complete.
-    fn launch(
-        self,
-        plan: &mut Plan,
-        nodes: &[&Node],
-        shared: &IsShared,
-        mut narrowed: IndexMap<BufferId, BufferId>,
-    ) -> (Step, Finishing) {
-        let ops: IndexSet<_> = nodes.iter().flat_map(|node| &node.ops).cloned().collect();
+    fn launch(self, plan: &mut Plan, mut narrowed: Narrowed) -> (Step, Finishing) {
+        let Rows { count: rows, nests, work, length, span } = self.rows;
+        let ops: IndexSet<_> = self.nodes.iter().flat_map(|node| &node.ops).cloned().collect();
         let ops: Vec<_> = ops.into_iter().collect();
         let overlapping =
             || self.reductions.iter().filter(|(_, (_, reach))| *reach == RowReach::Any);
@@ -214,38 +160,37 @@ impl KernelBuilder {
         let partials = lengths.reduce(|a, b| a + b);
         let per_task = match (self.tasks, self.parallelism) {
             (Tasks::Rows, _) => 1.into(),
-            (_, Parallelism::Lanes(tuning)) => {
-                tuning.rows_per_task(&self.rows, &self.span, partials)
-            }
+            (_, Parallelism::Lanes(tuning)) => tuning.rows_per_task(&rows, &span, partials),
             (_, Parallelism::Cores) => match partials {
-                Some(len) => partition::rows_per_partial(&self.rows, &self.row_length, len),
-                None => partition::rows_per_task(&self.rows, &self.row_work),
+                Some(len) => partition::rows_per_partial(&rows, &length, len),
+                None => partition::rows_per_task(&rows, &work),
             },
         };
         // Even with no rows, one task must fill in a reduction's identity.
-        let tasks = self.rows.ceil_div(&per_task).at_least(1);
+        let tasks = rows.ceil_div(&per_task).at_least(1);
         let task = if tasks == 1 { 0.into() } else { Index::var(Var::Task) };
 
         let mut memories = Memories {
             plan,
-            shared,
-            rows: &self.rows,
+            shared: self.shared,
+            rows: &rows,
+            tasks: &tasks,
             moved: IndexMap::new(),
             buffers: IndexSet::new(),
             scratch: Vec::new(),
+            finishing: Finishing { nodes: Vec::new(), ops: ops.clone(), narrowed: Narrowed::new() },
         };
-        let (mut body, mut endings, mut finishing) = (Vec::new(), Vec::new(), Finishing::default());
+        let (mut body, mut endings) = (Vec::new(), Vec::new());
         for (&buffer, &(op, _)) in overlapping() {
             let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
             let (each, loops) = (Index::var(FILL), vec![(FILL, 0.into(), len)]);
             if tasks != 1 && matches!(self.parallelism, Parallelism::Lanes(_)) {
-                let Access { memory, offset } =
-                    memories.split_by_way_of_scratch(buffer, op, &tasks, &ops, &mut finishing);
-                let (from, to) =
-                    (memories.resolve(buffer, &each), Access { memory, offset: offset + &each });
+                let start = memories.split_by_way_of_scratch(buffer, op);
+                let from = memories.resolve(buffer, &each);
+                let to = Access { memory: start.memory, offset: start.offset + &each };
                 endings.push(copy([(from, dtype), (to, dtype)], loops.clone()));
             } else if tasks != 1 {
-                memories.split_among_tasks(buffer, op, &tasks, &ops, &mut finishing);
+                memories.split_among_tasks(buffer, op);
             }
             body.push(fill(memories.resolve(buffer, &each), op, dtype, loops));
         }
@@ -253,7 +198,7 @@ impl KernelBuilder {
         // A scatter may go on to add to a reduction's buffer: only the first store fills it.
         let (mut row_body, mut unfilled) = (Vec::new(), self.reductions.clone());
         let mut roundings = Vec::new();
-        for (nest, loops) in self.nests {
+        for (nest, loops) in nests {
             for store in &nest.stores {
                 let buffer = buffer_of(&store.access);
                 let BufferType { dtype, len } = memories.plan.buffers[buffer].clone();
@@ -290,16 +235,16 @@ impl KernelBuilder {
         row_body.extend(roundings);
         let first_row = &task * &per_task;
         let last_row = if tasks == 1 {
-            self.rows.clone()
-        } else if per_task == 1 && self.rows.as_const().is_some() {
+            rows.clone()
+        } else if per_task == 1 && rows.as_const().is_some() {
             &first_row + 1
         } else {
-            (&first_row + per_task).at_most(&self.rows)
+            (&first_row + per_task).at_most(&rows)
         };
         body.push(Stmt::Loop(Loop { var: ROW, start: first_row, end: last_row, body: row_body }));
         body.extend(endings);
 
-        let Memories { buffers, scratch, .. } = memories;
+        let Memories { buffers, scratch, finishing, .. } = memories;
         let dtypes = buffers.iter().map(|&buffer| plan.buffers[buffer].dtype).collect();
         let overwriting =
             self.reuses.iter().filter_map(|own| buffers.get_index_of(&own.new)).collect();
@@ -307,16 +252,16 @@ impl KernelBuilder {
         let mut kernel = Kernel { buffers: dtypes, overwriting, contended, scratch, tasks, body };
         kernel.verify("the kernel builder");
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
-        let (buffers, work) = (buffers.into_iter().collect(), self.rows * self.row_work);
-        let (span, reuses) = (self.span, self.reuses);
-        (Step::Launch(Launch { kernel, buffers, sizes, work, span, ops, reuses }), finishing)
+        let (buffers, work) = (buffers.into_iter().collect(), rows * work);
+        let launch = Launch { kernel, buffers, sizes, work, span, ops, reuses: self.reuses };
+        (Step::Launch(launch), finishing)
     }
 }
 
 /// Converts the first element to the dtype of the second and stores it there, in each iteration of `loops`.
 fn copy([(source, from), (access, to)]: [(Access, DType); 2], loops: Vec<Bounds>) -> Stmt {
     let mut body = Body::default();
-    let element = body.push(Class::of(from), Expr::Load(source));
+    let element = body.load(from, source);
     let value = body.convert(element, from, to);
     nested(loops, body.into_actions(vec![Store { access, value, combine: None }]))
 }

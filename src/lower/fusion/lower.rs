@@ -5,35 +5,30 @@ use std::collections::HashSet;
 use cranegrad_ir::{
     BinaryOp, Composite, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Type, Value,
 };
-use indexmap::IndexSet;
 
 use super::element::{NodeBuilder, Position, extents, moved};
-use super::node::{Item, Kind, buffer_of};
+use super::node::{Item, Kind};
 use super::stored;
-use crate::lower::loops::{Access, Class, Expr, Index, IndexExt, Memory, Reg, Store, flatten};
-use crate::lower::plan::{BufferId, BufferType, Matmul, MatmulOperand, Site, Strided, Window};
+use crate::lower::loops::{Class, Expr, Index, IndexExt, Reg};
+use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Plan, Strided};
 use crate::lower::target::Target;
-use crate::runtime::memory::Layout;
 
 /// How far before a sum its matmul is looked for.
 const MAX_ITEMS_BACK: usize = 32;
 
 pub(super) struct Lowering<'g> {
     pub graph: &'g Graph,
+    pub plan: &'g mut Plan,
     pub target: Target,
     pub uses: Vec<u32>,
     pub last_reads: Vec<usize>,
     /// For each value that is in memory by now, where.
     pub locations: Vec<Option<Location>>,
-    pub buffers: Vec<BufferType>,
     /// The buffers that opaque calls have been lent or have returned, and may still hold.
     pub shared_with_callees: HashSet<BufferId>,
     /// The values whose buffers have been updated in place since.
     pub replaced: HashSet<Value>,
     pub items: Vec<Item>,
-    pub results: Vec<(BufferId, Type)>,
-    pub overwritten: Vec<Window>,
-    pub sites: IndexSet<Site>,
 }
 
 #[derive(Clone)]
@@ -49,35 +44,29 @@ pub(super) struct Destination {
     pub extents: Vec<Index>,
 }
 
-/// Lowers `graph`. The strides that `layouts` leave open become the symbols from `symbols` on.
-pub(super) fn lower<'g>(
-    graph: &'g Graph,
-    layouts: &[Layout],
-    symbols: usize,
-    target: Target,
-) -> Lowering<'g> {
+/// The items of `graph`. `plan` gets their buffers, results, overwritten windows and check sites.
+pub(super) fn lower(graph: &Graph, plan: &mut Plan, target: Target) -> Vec<Item> {
     let stored = stored::choose(graph, target);
     let mut lowering = Lowering {
         graph,
+        plan,
         target,
         uses: graph.use_counts(),
         last_reads: stored::last_reads(graph, &stored),
         locations: vec![None; graph.value_count()],
-        buffers: Vec::new(),
         shared_with_callees: HashSet::new(),
         replaced: HashSet::new(),
         items: Vec::new(),
-        results: Vec::new(),
-        overwritten: Vec::new(),
-        sites: IndexSet::new(),
     };
 
-    let mut free_strides = (symbols as u32..).map(|number| Size::var(Symbol(number)));
-    for (&param, layout) in graph.params().iter().zip(layouts) {
+    // The strides that the inputs' layouts leave open are the symbols after the graph's.
+    let mut free_strides = (lowering.plan.interface.symbols as u32..).map(Symbol).map(Size::var);
+    for (input, &param) in graph.params().iter().enumerate() {
         let free = |_| free_strides.next().expect("an endless range");
+        let (_, layout) = &lowering.plan.interface.inputs[input];
         let strides = layout.strides(&graph.ty(param).shape, free).as_ref().map(extents);
-        lowering.locations[param.index()] =
-            Some(Location { buffer: lowering.output(param).buffer, strides });
+        let buffer = lowering.output(param).buffer;
+        lowering.locations[param.index()] = Some(Location { buffer, strides });
     }
     for (position, inst) in graph.insts().iter().enumerate() {
         let buffer = match &inst.op {
@@ -98,10 +87,10 @@ pub(super) fn lower<'g>(
     let checks = graph.insts().iter().filter(|inst| matches!(inst.op, Op::Check(_)));
     for result in graph.results().iter().copied().chain(checks.map(Inst::result)) {
         let buffer = lowering.row_major(stored::without_reshapes(graph, result));
-        lowering.results.push((buffer, graph.ty(result).clone()));
+        lowering.plan.results.push((buffer, graph.ty(result).clone()));
     }
     lowering.remove_dead_items();
-    lowering
+    lowering.items
 }
 
 impl<'g> Lowering<'g> {
@@ -112,8 +101,8 @@ impl<'g> Lowering<'g> {
     /// An empty value has no node, so what only it reads is not read at all. Later steps count on
     /// each buffer having a reader.
     fn remove_dead_items(&mut self) {
-        let mut live = vec![false; self.buffers.len()];
-        self.results.iter().for_each(|&(buffer, _)| live[buffer] = true);
+        let mut live = vec![false; self.plan.buffers.len()];
+        self.plan.results.iter().for_each(|&(buffer, _)| live[buffer] = true);
         self.items.reverse();
         self.items.retain(|item| {
             let is_live = item.has_effects() || item.targets().iter().any(|&buffer| live[buffer]);
@@ -130,30 +119,8 @@ impl<'g> Lowering<'g> {
     /// A new buffer for `value`.
     pub(super) fn output(&mut self, value: Value) -> Destination {
         let extents = self.extents(value);
-        self.buffers
-            .push(BufferType { dtype: self.graph.ty(value).dtype, len: extents.iter().product() });
-        Destination { buffer: self.buffers.len() - 1, extents }
-    }
-
-    /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
-    /// at the position that it gives.
-    pub(super) fn node(
-        &mut self,
-        out: &Destination,
-        extents: Vec<Index>,
-        (kind, combine): (Kind, Option<ReduceOp>),
-        element: impl FnOnce(&mut NodeBuilder<'_, 'g>, Position) -> (Reg, Position),
-    ) {
-        if extents.iter().any(|extent| *extent == 0) {
-            return;
-        }
-        let mut builder = NodeBuilder::new(self, extents);
-        let at = builder.at.clone();
-        let (value, position) = element(&mut builder, at);
-        let access =
-            Access { memory: Memory::Buffer(out.buffer), offset: flatten(&position, &out.extents) };
-        let node = builder.finish(Store { access, value, combine }, kind);
-        self.items.push(Item::Node(node));
+        let buffer = self.plan.add_buffer(self.graph.ty(value).dtype, extents.iter().product());
+        Destination { buffer, extents }
     }
 
     /// Computes `value` into a new buffer.
@@ -207,16 +174,12 @@ impl<'g> Lowering<'g> {
             (&Op::ScatterAdd(dim), &[base, index, updates]) => {
                 let buffer = self.expendable(base).unwrap_or_else(|| self.copy(base));
                 let out = Destination { buffer, extents: self.extents(base) };
-                self.node(
-                    &out,
-                    self.extents(updates),
-                    (Kind::Scatter, Some(ReduceOp::Sum)),
-                    |b, at| {
-                        b.credit(inst);
-                        let coordinate = b.coordinate(inst, index, &at, out.extents[dim].clone());
-                        (b.element(updates, &at), moved(&at, dim, coordinate))
-                    },
-                );
+                let kind = (Kind::Scatter, Some(ReduceOp::Sum));
+                self.node(&out, self.extents(updates), kind, |b, at| {
+                    b.credit(inst);
+                    let coordinate = b.coordinate(inst, index, &at, out.extents[dim].clone());
+                    (b.element(updates, &at), moved(&at, dim, coordinate))
+                });
                 buffer
             }
             (Op::Matmul, &[a, b]) if self.suits_tiles(self.graph.ty(inst.result())) => {
@@ -291,31 +254,16 @@ impl<'g> Lowering<'g> {
         &mut self,
         inst: &Inst,
         operands: [MatmulOperand; 2],
-        mut left: Vec<Index>,
+        left: Vec<Index>,
         n: Index,
     ) -> BufferId {
         let out = self.output(inst.result()).buffer;
-        let [m, k] = left.split_off(left.len() - 2).try_into().expect("two dims");
+        let mut batch = left;
+        let [m, k] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
         let ops = vec![inst.label().into()];
-        self.items.push(Item::Matmul(Matmul {
-            batch: left,
-            m,
-            n,
-            k,
-            operands,
-            out,
-            accumulate: false,
-            epilogue: None,
-            ops,
-        }));
+        let own = Matmul { batch, m, n, k, operands, out, accumulate: false, epilogue: None, ops };
+        self.items.push(Item::Matmul(own));
         out
-    }
-
-    /// Where `value` is, if it is a strided view of a buffer.
-    pub(super) fn strided(&mut self, value: Value) -> Option<Strided> {
-        let builder = NodeBuilder::new(self, extents(&self.graph.ty(value).shape));
-        let access = builder.locate(value, &builder.at)?;
-        Strided::of(buffer_of(&access), &access.offset, &builder.at)
     }
 
     /// Where `value` is, once it has a row-major buffer.
@@ -341,9 +289,9 @@ impl<'g> Lowering<'g> {
         }
         let sum = addends[1 - addends.iter().position(|&addend| addend == matmul.out)?];
         // Beside a larger operand the sum costs little, and would keep the matmul out of a tiled group.
-        let len = |buffer: BufferId| self.buffers[buffer].len.nominal();
+        let len = self.plan.buffers[sum].len.nominal();
         let own = |side: &Index| (side * &matmul.k * matmul.matrices()).nominal();
-        if matmul.accumulate || own(&matmul.m).max(own(&matmul.n)) > len(sum) {
+        if matmul.accumulate || own(&matmul.m).max(own(&matmul.n)) > len {
             return None;
         }
         (matmul.out, matmul.accumulate) = (sum, true);

@@ -4,16 +4,19 @@ use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
 
 use super::nest::{IsShared, ROW};
-use super::node::{Kind, Node, buffer_of};
-use crate::lower::loops::{Access, Action, Body, Class, Def, Expr, Index, Memory, Store, Var};
+use super::node::{Kind, Node, access_to, buffer_of};
+use crate::lower::loops::{Access, Action, Body, Def, Expr, Index, Memory, Store, Var};
 use crate::lower::plan::{BufferId, BufferType, Plan};
 
+/// For each `f64` buffer that sums are added into, the `f32` buffer that gets the totals.
+pub(super) type Narrowed = IndexMap<BufferId, BufferId>;
+
 /// What combines a kernel's partial results.
-#[derive(Default)]
 pub(super) struct Finishing {
     pub nodes: Vec<Node>,
-    /// For each `f64` buffer that the nodes add into, the `f32` buffer that gets the totals.
-    pub narrowed: IndexMap<BufferId, BufferId>,
+    /// The user's operations that have a part in the kernel, and so in each of the nodes.
+    pub ops: Vec<String>,
+    pub narrowed: Narrowed,
 }
 
 /// Decides which of a kernel's memories stands for each buffer of the plan.
@@ -21,10 +24,12 @@ pub(super) struct Memories<'a> {
     pub plan: &'a mut Plan,
     pub shared: &'a IsShared<'a>,
     pub rows: &'a Index,
+    pub tasks: &'a Index,
     /// For each buffer met so far: its memory, and what to add to its offsets.
     pub moved: IndexMap<BufferId, (Memory, Index)>,
     pub buffers: IndexSet<BufferId>,
     pub scratch: Vec<(DType, Index)>,
+    pub finishing: Finishing,
 }
 
 impl Memories<'_> {
@@ -68,67 +73,48 @@ impl Memories<'_> {
 
     /// Sends what goes to `buffer` to a task's scratch, and gives the start of the partial result that the
     /// task must copy that to. In `finishing`, lanes share the partial results of each element.
-    pub fn split_by_way_of_scratch(
-        &mut self,
-        buffer: BufferId,
-        op: ReduceOp,
-        tasks: &Index,
-        ops: &[String],
-        finishing: &mut Finishing,
-    ) -> Access {
+    pub fn split_by_way_of_scratch(&mut self, buffer: BufferId, op: ReduceOp) -> Access {
         let BufferType { dtype, len } = self.plan.buffers[buffer].clone();
-        self.plan.buffers.push(BufferType { dtype, len: tasks * &len });
+        let partials = self.plan.add_buffer(dtype, self.tasks * &len);
         self.scratch.push((dtype, len.clone()));
         self.moved.insert(buffer, (Memory::Scratch(self.scratch.len() - 1), 0.into()));
 
-        let (partials, mut body) = (self.plan.buffers.len() - 1, Body::default());
         let element = if len == 1 { 0.into() } else { Index::var(Var::Loop(0)) };
-        let offset = Index::var(Var::Loop(1)) * &len + &element;
-        let value = body.push(
-            Class::of(dtype),
-            Expr::Load(Access { memory: Memory::Buffer(partials), offset }),
-        );
-        let access = Access { memory: Memory::Buffer(buffer), offset: element };
-        let (store, extents) =
-            (Store { access, value, combine: Some(op) }, vec![len.clone(), tasks.clone()]);
-        finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, ops: ops.to_vec() });
+        let partial = access_to(partials, Index::var(Var::Loop(1)) * &len + &element);
+        let extents = vec![len.clone(), self.tasks.clone()];
+        self.combine(op, extents, partial, access_to(buffer, element));
         Access { memory: self.argument(partials), offset: Index::var(Var::Task) * len }
     }
 
     /// Sends what goes to `buffer` to a partial result for each task, and has `finishing`
     /// combine those.
-    pub fn split_among_tasks(
-        &mut self,
-        buffer: BufferId,
-        op: ReduceOp,
-        tasks: &Index,
-        ops: &[String],
-        finishing: &mut Finishing,
-    ) {
+    pub fn split_among_tasks(&mut self, buffer: BufferId, op: ReduceOp) {
         let BufferType { dtype, len } = self.plan.buffers[buffer].clone();
         // Each task gets cache lines of its own.
         let line = 64 / dtype.bytes() as i64;
         let stride = len.ceil_div(line) * line;
-        self.plan.buffers.push(BufferType { dtype, len: tasks * &stride });
-        let partials = self.plan.buffers.len() - 1;
+        let partials = self.plan.add_buffer(dtype, self.tasks * &stride);
         let memory = self.argument(partials);
         self.moved.insert(buffer, (memory, Index::var(Var::Task) * &stride));
 
-        let task = Index::var(Var::Loop(0));
-        let element = if len == 1 { 0.into() } else { Index::var(Var::Loop(1)) };
-        let mut body = Body::default();
-        let partial = Access { memory: Memory::Buffer(partials), offset: task * stride + &element };
-        let mut value = body.push(Class::of(dtype), Expr::Load(partial));
         let mut total = buffer;
         if (op, dtype) == (ReduceOp::Sum, DType::F32) {
-            self.plan.buffers.push(BufferType { dtype: DType::F64, len: len.clone() });
-            total = self.plan.buffers.len() - 1;
-            finishing.narrowed.insert(total, buffer);
-            value = body.convert(value, dtype, DType::F64);
+            total = self.plan.add_buffer(DType::F64, len.clone());
+            self.finishing.narrowed.insert(total, buffer);
         }
-        let access = Access { memory: Memory::Buffer(total), offset: element };
-        let store = Store { access, value, combine: Some(op) };
-        let extents = vec![tasks.clone(), len];
-        finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, ops: ops.to_vec() });
+        let element = if len == 1 { 0.into() } else { Index::var(Var::Loop(1)) };
+        let partial = access_to(partials, Index::var(Var::Loop(0)) * stride + &element);
+        self.combine(op, vec![self.tasks.clone(), len], partial, access_to(total, element));
+    }
+
+    /// Has `finishing` combine `partial` into `total`, in each iteration of loops over `extents`.
+    fn combine(&mut self, op: ReduceOp, extents: Vec<Index>, partial: Access, total: Access) {
+        let [from, to] = [&partial, &total].map(|own| self.plan.buffers[buffer_of(own)].dtype);
+        let mut body = Body::default();
+        let element = body.load(from, partial);
+        let value = body.convert(element, from, to);
+        let store = Store { access: total, value, combine: Some(op) };
+        let ops = self.finishing.ops.clone();
+        self.finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, ops });
     }
 }

@@ -33,39 +33,40 @@ mod tiled_group;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cranegrad_ir::Graph;
+use cranegrad_ir::{DType, Graph};
 use indexmap::IndexSet;
 
-use crate::lower::plan::{BufferId, Interface, Plan, Step, TiledGroup};
+use crate::lower::loops::Index;
+use crate::lower::plan::{BufferId, BufferType, Interface, Plan, Step, TiledGroup};
 use crate::lower::target::{MatmulFusion, Target};
 pub(crate) use convolution::takes;
 use group::Group;
-use tiled_group::{Members, Unit};
+use tiled_group::{Members, Search, Unit};
 
 /// Plans `graph`, which has been through the pipeline, and is sound wherever `interface` holds.
 pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan {
-    let layouts: Vec<_> = interface.inputs.iter().map(|(_, layout)| layout.clone()).collect();
-    let lowered = lower::lower(graph, &layouts, interface.symbols, target);
-    let groups = group::group(&lowered.items, &lowered.buffers, target.parallelism);
     static PLANS: AtomicU64 = AtomicU64::new(0);
     let mut plan = Plan {
         identity: PLANS.fetch_add(1, Ordering::Relaxed),
         thresholds: target.thresholds,
         interface,
-        buffers: lowered.buffers,
+        buffers: Vec::new(),
         kernels: IndexSet::new(),
         steps: Vec::new(),
-        results: lowered.results,
+        results: Vec::new(),
         outputs: graph.results().len(),
-        overwritten: lowered.overwritten,
+        overwritten: Vec::new(),
         backups: 0,
         recycling: Vec::new(),
-        sites: lowered.sites,
+        sites: IndexSet::new(),
     };
 
-    let shared = shared_buffers(&groups, &plan);
-    let shared = |buffer| shared[buffer];
-    let units = tiled_group::units(&groups, &plan, target);
+    let items = lower::lower(graph, &mut plan, target);
+    let groups = group::group(&items, &plan.buffers, target.parallelism);
+    let search = Search::new(&groups, &plan);
+    let shared: Vec<_> = (0..plan.buffers.len()).map(|buffer| search.is_shared(buffer)).collect();
+    let shared = |buffer: BufferId| shared[buffer];
+    let units = search.units(target.matmul_fusion);
     let dying = dying_buffers(&units, &groups, &plan);
     for (unit, dying) in units.into_iter().zip(dying) {
         match unit {
@@ -79,7 +80,7 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
             },
             Unit::TiledGroup(members) => match target.matmul_fusion {
                 MatmulFusion::TiledGroups => add_tiled_group(&mut plan, members, &groups, &shared),
-                MatmulFusion::Epilogues => add_with_epilogue(&mut plan, members, &groups, &shared),
+                MatmulFusion::Epilogues => epilogue::add(&mut plan, members, &groups, &shared),
             },
         }
     }
@@ -95,13 +96,11 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
     plan
 }
 
-fn add_with_epilogue(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
-    let pair: Vec<_> = members.roles.keys().map(|&number| &groups[number]).collect();
-    let [Group::Matmul(matmul), Group::Fused { nodes, .. }] = pair[..] else {
-        unreachable!("an epilogue follows its product")
-    };
-    let matmul = epilogue::attach(plan, matmul, nodes, members.blocked.is_empty(), shared);
-    plan.steps.push(Step::Matmul(matmul.into()));
+impl Plan {
+    fn add_buffer(&mut self, dtype: DType, len: Index) -> BufferId {
+        self.buffers.push(BufferType { dtype, len });
+        self.buffers.len() - 1
+    }
 }
 
 fn add_tiled_group(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {
@@ -110,7 +109,7 @@ fn add_tiled_group(plan: &mut Plan, members: Members, groups: &[Group], shared: 
     let step = |(number, role): (usize, _)| match &groups[number] {
         Group::Matmul(matmul) => (Step::Matmul(Box::new((*matmul).clone())), role),
         Group::Fused { nodes, .. } => (kernel::by_rows(plan, nodes, &rows, shared), role),
-        Group::Call(_) => unreachable!("no band has a call"),
+        Group::Call(_) => unreachable!("no tiled group has a call"),
     };
     let steps = roles.into_iter().map(step).collect();
     plan.steps.push(Step::TiledGroup(TiledGroup { matrices, height, steps, blocked }));
@@ -127,18 +126,4 @@ fn dying_buffers(units: &[Unit], groups: &[Group], plan: &Plan) -> Vec<Vec<Buffe
     let mut dying: Vec<_> = units.iter().rev().map(dying).collect();
     dying.reverse();
     dying
-}
-
-/// For each buffer, whether it is an input, a result, or touched by more than one group.
-fn shared_buffers(groups: &[Group], plan: &Plan) -> Vec<bool> {
-    let mut shared = vec![false; plan.buffers.len()];
-    shared[..plan.interface.inputs.len()].fill(true);
-    plan.results.iter().for_each(|&(buffer, _)| shared[buffer] = true);
-    let mut first_group = vec![None; shared.len()];
-    for (number, group) in groups.iter().enumerate() {
-        for buffer in group.buffers() {
-            shared[buffer] |= *first_group[buffer].get_or_insert(number) != number;
-        }
-    }
-    shared
 }

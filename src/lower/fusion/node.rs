@@ -42,6 +42,10 @@ pub(super) enum Kind {
 /// The ways to cut some loops into rows, as the number of rows that each gives, coarsest first.
 pub(super) type Cuts = SmallVec<[Index; 5]>;
 
+pub(super) fn access_to(buffer: BufferId, offset: Index) -> Access {
+    Access { memory: Memory::Buffer(buffer), offset }
+}
+
 pub(super) fn buffer_of(access: &Access) -> BufferId {
     match access.memory {
         Memory::Buffer(buffer) => buffer,
@@ -54,10 +58,6 @@ impl Node {
         buffer_of(&self.store.access)
     }
 
-    pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.body.loads()
-    }
-
     /// Whether it changes what other items have put in its buffer.
     pub fn amends(&self) -> bool {
         matches!(self.kind, Kind::Scatter | Kind::Overwrite)
@@ -65,7 +65,7 @@ impl Node {
 
     /// The accesses that must come after what other items write.
     pub fn reads(&self) -> impl Iterator<Item = &Access> {
-        self.loads().chain(self.amends().then_some(&self.store.access))
+        self.body.loads().chain(self.amends().then_some(&self.store.access))
     }
 
     pub fn iterations(&self) -> Index {
@@ -96,6 +96,11 @@ impl Node {
                 || stride.is_some_and(|stride| stride * &rows == buffers[buffer_of(access)].len)
         };
         self.cuts_up_to(self.extents.iter().enumerate().take_while(steps_by_shares).count())
+    }
+
+    /// Whether the cut that gives `rows` is one of the [local cuts](Node::local_cuts) of `access`.
+    pub fn is_local(&self, access: &Access, rows: &Index, buffers: &[BufferType]) -> bool {
+        self.local_cuts(access, buffers).contains(rows)
     }
 
     /// Under the cut that gives `rows`, how many times a row adds to one element of a sum in turn.
@@ -141,11 +146,9 @@ impl Item {
     pub fn sources(&self) -> SmallVec<[BufferId; 4]> {
         match self {
             Item::Node(node) => node.reads().map(buffer_of).collect(),
-            Item::Matmul(Matmul { operands, out, accumulate, .. }) => operands
-                .iter()
-                .map(|operand| operand.buffer)
-                .chain(accumulate.then_some(*out))
-                .collect(),
+            Item::Matmul(Matmul { operands: [left, right], out, accumulate, .. }) => {
+                [left.buffer, right.buffer].into_iter().chain(accumulate.then_some(*out)).collect()
+            }
             Item::Call(step) => step.operands.iter().map(|window| window.view.buffer).collect(),
         }
     }

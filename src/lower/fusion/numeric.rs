@@ -7,7 +7,7 @@ use cranegrad_ir::BinaryOp::{self, Add, And, Max, Min, Mul, Or, Sub};
 use cranegrad_ir::{CompareOp, DType, FloatFormat, Op, Scalar, UnaryOp};
 use smallvec::SmallVec;
 
-use crate::lower::loops::{Body, Class, Expr, Reg, Shift};
+use crate::lower::loops::{Access, Body, Class, Expr, Reg, Shift};
 use crate::lower::math::MathFunction;
 
 /// The maths function that `op` is on floats, if it is one.
@@ -29,6 +29,10 @@ pub(super) fn function(op: &Op) -> Option<MathFunction> {
 }
 
 impl Body {
+    pub(super) fn load(&mut self, dtype: DType, access: Access) -> Reg {
+        self.push(Class::of(dtype), Expr::Load(access))
+    }
+
     pub(super) fn constant(&mut self, value: Scalar, dtype: DType) -> Reg {
         let class = Class::of(dtype);
         let bits = match dtype.is_int() {
@@ -187,11 +191,10 @@ impl Body {
         let is_normal = self.exceeds(magnitude, (1 << format.fraction_bits) - 1);
         wide = self.select(is_normal, wide, subnormal);
 
-        for (limit, special) in
-            [(format.largest_bits(), f32::INFINITY), (format.overflow_bits(), f32::NAN)]
-        {
-            let (is_special, special) =
-                (self.exceeds(magnitude, limit), self.int(special.to_bits()));
+        let limits = [(format.largest_bits(), f32::INFINITY), (format.overflow_bits(), f32::NAN)];
+        for (limit, special) in limits {
+            let is_special = self.exceeds(magnitude, limit);
+            let special = self.int(special.to_bits());
             wide = self.select(is_special, special, wide);
         }
         let sign = self.with_int(And, bits, format.sign_mask());

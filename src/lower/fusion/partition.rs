@@ -33,38 +33,47 @@ const ROWS_PER_PARTIAL: i64 = 64;
 /// A loop that has been given its bounds.
 pub(super) type Bounds = (Var, Index, Index);
 
-/// Which of a loop nest's loops are the rows.
+/// The rows of a kernel.
 pub(super) struct Rows {
     pub count: Index,
-    /// The loops that remain inside, outermost first.
-    pub inner: Vec<Bounds>,
-    /// Roughly how many iterations the inner loops make.
+    /// The loop nests, each with its loops within a row, outermost first.
+    pub nests: Vec<(LoopNest, Vec<Bounds>)>,
+    /// Roughly how many operations on elements a row takes.
+    pub work: Index,
+    /// The most iterations that a loop nest makes in a row.
     pub length: Index,
-    /// The most iterations that the innermost loop makes.
+    /// The most iterations that an innermost loop makes.
     pub span: Index,
-    /// For each store, whether it is a reduction in which different rows meet in one element.
-    pub overlaps: Vec<bool>,
+}
+
+/// So many rows, each of which runs all the loops of `nests`.
+pub(super) fn rows_around(nests: Vec<LoopNest>, rows: &Index) -> Rows {
+    let work = nests.iter().map(|nest| count(&nest.loops) * nest.cost()).sum();
+    let length = nests.iter().fold(Index::from(1), |most, nest| most.at_least(count(&nest.loops)));
+    let innermost = nests.iter().filter_map(|nest| nest.loops.last());
+    let span = innermost.fold(Index::from(1), |span, (_, extent)| span.at_least(extent));
+    let bounds: Vec<_> = nests.iter().map(|nest| whole(&nest.loops)).collect();
+    Rows { count: rows.clone(), nests: nests.into_iter().zip(bounds).collect(), work, length, span }
 }
 
 /// Takes rows out of the loops of a kernel's only loop nest, in which any order is legal. `targets`
-/// gives, for each store that is a reduction, the length of its buffer.
+/// gives, for each store that is a reduction, the length of its buffer. Also gives, for each store,
+/// whether it is a reduction in which different rows meet in one element.
 pub(super) fn rows_from_loops(
-    nest: &mut LoopNest,
+    mut nest: LoopNest,
     targets: &[Option<Index>],
     may_overlap: bool,
     parallelism: Parallelism,
-) -> Rows {
+) -> (Rows, Vec<bool>) {
     let mut loops = nest.loops.clone();
     let (vector, length) = loops.pop().expect("the loop nest has a loop");
     // Whether different values of `var` send `store` to different elements.
     let separates = |store: &Store, target: &Option<Index>, var: Var| {
-        target
-            .as_ref()
-            .is_none_or(|len| is_affine_onto(nest, store, len) && store.access.offset.has(var))
+        let is_apart = |len| is_affine_onto(&nest, store, len) && store.access.offset.has(var);
+        target.as_ref().is_none_or(is_apart)
     };
     let is_free =
         |var| nest.stores.iter().zip(targets).all(|(store, target)| separates(store, target, var));
-    let count = |loops: &[(Var, Index)]| loops.iter().map(|(_, extent)| extent).product::<Index>();
 
     let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
     let (apart, chain, is_along_rows) = (count(&free), count(&bound), !is_free(vector));
@@ -85,7 +94,7 @@ pub(super) fn rows_from_loops(
     let is_cut = blocks != 1 && rows < plenty_of_rows && (!keeps_whole || is_free(vector));
     outer.extend(is_cut.then_some((vector, blocks)));
     let overlaps = nest.stores.iter().zip(targets).map(|(store, target)| {
-        let is_affine = target.as_ref().is_none_or(|len| is_affine_onto(nest, store, len));
+        let is_affine = target.as_ref().is_none_or(|len| is_affine_onto(&nest, store, len));
         !is_affine || outer.iter().any(|(var, _)| !separates(store, target, *var))
     });
     let overlaps = overlaps.collect();
@@ -104,7 +113,12 @@ pub(super) fn rows_from_loops(
 
     let length = count(&inner) * &span;
     let inner = whole(&inner).into_iter().chain([(vector, start, end)]).collect();
-    Rows { count: count(&outer), inner, length, span, overlaps }
+    let work = &length * nest.cost();
+    (Rows { count: count(&outer), nests: vec![(nest, inner)], work, length, span }, overlaps)
+}
+
+fn count(loops: &[(Var, Index)]) -> Index {
+    loops.iter().map(|(_, extent)| extent).product()
 }
 
 /// Whether each sum is best left to one thread, since it is short and there are enough of them.
@@ -114,7 +128,7 @@ fn keeps_whole(SumLoops { apart, chain, length, is_along_rows }: &SumLoops) -> b
 }
 
 /// Each of `loops`, over its whole extent.
-pub(super) fn whole(loops: &[(Var, Index)]) -> Vec<Bounds> {
+fn whole(loops: &[(Var, Index)]) -> Vec<Bounds> {
     loops.iter().map(|(var, extent)| (*var, 0.into(), extent.clone())).collect()
 }
 

@@ -34,38 +34,30 @@ impl Accesses<'_> {
 
     /// Whether each element of `old` has been read for the last time when `writer` stores to its place.
     fn may_overwrite(&self, writer: &Node, old: BufferId) -> bool {
-        let (from, to) = (&self.buffers[old], &self.buffers[writer.target()]);
-        let store_in = |(number, nest): (usize, &&LoopNest)| {
-            let mut stores = nest.stores.iter().map(|store| &store.access);
-            stores
-                .find(|access| buffer_of(access) == writer.target())
-                .map(|own| (number, own.offset.clone()))
-        };
-        let Some((when, offset)) = self.nests.iter().enumerate().find_map(store_in) else {
-            return false;
-        };
-        if from.dtype != to.dtype
-            || from.len != to.len
-            || self.nodes.iter().any(|node| node.target() == old)
-        {
+        let new = writer.target();
+        let is_written = self.nodes.iter().any(|node| node.target() == old);
+        if is_written || self.buffers[old] != self.buffers[new] {
             return false;
         }
+        let stored = self.nests.iter().enumerate().find_map(|(number, nest)| {
+            let store = nest.stores.iter().find(|store| buffer_of(&store.access) == new)?;
+            Some((number, &store.access.offset))
+        });
+        let Some((when, offset)) = stored else { return false };
         let is_old = |access: &&Access| buffer_of(access) == old;
         let mut readers = BTreeSet::new();
         for (number, nest) in self.nests.iter().enumerate() {
             for access in nest.body.loads().filter(is_old) {
-                if number > when || (number == when && access.offset != offset) {
+                if number > when || (number == when && access.offset != *offset) {
                     return false;
                 }
                 readers.insert(number);
             }
         }
         // An earlier pass is over only as far as the present row goes.
-        let is_local = |node: &Node, access: &Access| {
-            node.local_cuts(access, self.buffers).contains(self.rows)
-        };
+        let is_local = |node: &Node, own: &Access| node.is_local(own, self.rows, self.buffers);
         let reads_own_row =
-            |node: &&Node| node.loads().filter(is_old).all(|access| is_local(node, access));
+            |node: &&Node| node.body.loads().filter(is_old).all(|access| is_local(node, access));
         readers.first().is_some_and(|&first| {
             first == when
                 || (is_local(writer, &writer.store.access) && self.nodes.iter().all(reads_own_row))

@@ -11,7 +11,7 @@ use super::group::Group;
 use super::node::{Kind, Node, buffer_of};
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Plan, Role};
-use crate::lower::target::{MatmulFusion, Target};
+use crate::lower::target::MatmulFusion;
 
 /// A matmul with a longer K dimension takes far longer than its trip through memory.
 const MAX_K: i64 = 512;
@@ -42,32 +42,6 @@ impl Unit {
     }
 }
 
-/// The groups, alone or in tiled groups, in an order in which they can run.
-pub(super) fn units(groups: &[Group], plan: &Plan, target: Target) -> Vec<Unit> {
-    let mut touching = vec![BTreeSet::new(); plan.buffers.len()];
-    for (number, group) in groups.iter().enumerate() {
-        group.buffers().into_iter().for_each(|buffer| touching[buffer].extend([number]));
-    }
-    let results = plan.results.iter().map(|&(buffer, _)| buffer);
-    let outside = (0..plan.interface.inputs.len()).chain(results).collect();
-    let search = Search { groups, plan, touching, outside };
-
-    // What is still to come, the next one last.
-    let mut pending: Vec<_> = (0..groups.len()).rev().map(Unit::Alone).collect();
-    let mut units = Vec::new();
-    while let Some(next) = pending.last() {
-        let members = match (next, target.matmul_fusion) {
-            (&Unit::Alone(first), MatmulFusion::TiledGroups) => search.tiled_group_from(first),
-            (&Unit::Alone(first), MatmulFusion::Epilogues) => search.epilogue_of(first),
-            (Unit::TiledGroup(_), _) => None,
-        };
-        if !members.is_some_and(|members| search.bring_together(members, &mut pending)) {
-            units.extend(pending.pop());
-        }
-    }
-    units
-}
-
 pub(super) struct Search<'a> {
     pub groups: &'a [Group<'a>],
     pub plan: &'a Plan,
@@ -77,7 +51,40 @@ pub(super) struct Search<'a> {
     pub outside: HashSet<BufferId>,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(groups: &'a [Group<'a>], plan: &'a Plan) -> Self {
+        let mut touching = vec![BTreeSet::new(); plan.buffers.len()];
+        for (number, group) in groups.iter().enumerate() {
+            group.buffers().into_iter().for_each(|buffer| touching[buffer].extend([number]));
+        }
+        let results = plan.results.iter().map(|&(buffer, _)| buffer);
+        let outside = (0..plan.interface.inputs.len()).chain(results).collect();
+        Search { groups, plan, touching, outside }
+    }
+
+    /// Whether `buffer` is an input, a result, or touched by more than one group.
+    pub fn is_shared(&self, buffer: BufferId) -> bool {
+        self.touching[buffer].len() > 1 || self.outside.contains(&buffer)
+    }
+
+    /// The groups, alone or in tiled groups, in an order in which they can run.
+    pub fn units(self, fusion: MatmulFusion) -> Vec<Unit> {
+        // What is still to come, the next one last.
+        let mut pending: Vec<_> = (0..self.groups.len()).rev().map(Unit::Alone).collect();
+        let mut units = Vec::new();
+        while let Some(next) = pending.last() {
+            let members = match (next, fusion) {
+                (&Unit::Alone(first), MatmulFusion::TiledGroups) => self.tiled_group_from(first),
+                (&Unit::Alone(first), MatmulFusion::Epilogues) => self.epilogue_of(first),
+                (Unit::TiledGroup(_), _) => None,
+            };
+            if !members.is_some_and(|members| self.bring_together(members, &mut pending)) {
+                units.extend(pending.pop());
+            }
+        }
+        units
+    }
+
     /// The tiled group that the group `first` would begin.
     fn tiled_group_from(&self, first: usize) -> Option<Members> {
         let Group::Matmul(seed) = self.groups[first] else { return None };
@@ -94,11 +101,8 @@ impl Search<'_> {
 
         let (mut blocked, mut members, mut done) = (vec![seed.out], BTreeSet::new(), 0);
         while let Some(&buffer) = blocked.get(done).filter(|_| members.len() <= MAX_DISTANCE) {
-            for &member in self.touching[buffer]
-                .iter()
-                .take(MAX_DISTANCE + 1)
-                .filter(|&&member| members.insert(member))
-            {
+            let touching = self.touching[buffer].iter().take(MAX_DISTANCE + 1);
+            for &member in touching.filter(|&&member| members.insert(member)) {
                 let Group::Fused { .. } = self.groups[member] else { continue };
                 for other in self.groups[member].buffers() {
                     let is_alike =
@@ -129,12 +133,9 @@ impl Search<'_> {
         // Threads that share a matrix each need a copy of every sum over its rows.
         let are_sums_cheap = rows.matrices.nominal() >= self.plan.thresholds.tiled_group_matrices
             || seed.m.as_const().map_or(!is_layer, |m| m >= 8 * k);
-        (are_sums_cheap || roles.values().all(|&role| role == Role::Rows)).then_some(Members {
-            matrices: rows.matrices,
-            height: rows.height,
-            roles,
-            blocked,
-        })
+        let members = Members { matrices: rows.matrices, height: rows.height, roles, blocked };
+        let has_sums = members.roles.values().any(|&role| role == Role::Depth);
+        (are_sums_cheap || !has_sums).then_some(members)
     }
 
     /// Puts one unit in the place of the `members` in `pending`, and the groups between them before or
@@ -249,8 +250,7 @@ impl SharedRows<'_> {
         let must_be_local = node.kind == Kind::Reduce || self.passed.contains(&node.target());
         let mut accesses = passed.chain(must_be_local.then_some(&node.store.access));
         node.kind != Kind::Overwrite
-            && accesses
-                .all(|access| node.local_cuts(access, &self.plan.buffers).contains(&self.count()))
+            && accesses.all(|access| node.is_local(access, &self.count(), &self.plan.buffers))
     }
 
     /// Whether the batch and one `axis` of `operand` step through its buffer from row to row. As for
