@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::wide::{CACHE_LINE, Width};
-use crate::lower::loops::{Access, Kernel, Memory, Stmt, VectorLoop};
+use crate::lower::loops::{Access, Kernel, Memory, VectorLoop};
 use crate::lower::thresholds::Thresholds;
 
 /// The fewest iterations that a routine can stream. The first and last cache line are stored as usual.
@@ -46,14 +46,7 @@ impl StreamPolicy {
 
 /// The arguments that `kernel` never reads.
 pub(super) fn only_stored(kernel: &Kernel) -> Vec<usize> {
-    let mut read = HashSet::new();
-    Stmt::visit(&kernel.body, &mut |stmt| {
-        if let Stmt::VectorLoop(vector_loop) = stmt {
-            let combined = vector_loop.stores().filter(|store| store.combine.is_some());
-            read.extend(combined.map(|store| store.access.memory));
-            read.extend(vector_loop.loads().map(|access| access.memory));
-        }
-    });
+    let read: HashSet<_> = kernel.vector_loops().into_iter().flat_map(VectorLoop::reads).collect();
     (0..kernel.buffers.len()).filter(|&number| !read.contains(&Memory::Buffer(number))).collect()
 }
 

@@ -10,9 +10,7 @@ use super::fission::{self, TileSlots};
 use super::machine::Machine;
 use super::maths::needs_library;
 use super::wide;
-use crate::lower::loops::{
-    Action, Expr, Index, IndexExt, Kernel, Loop, Stmt, Store, Var, VectorLoop,
-};
+use crate::lower::loops::{Action, Index, IndexExt, Kernel, Loop, Stmt, Store, Var, VectorLoop};
 use crate::lower::math;
 
 const SUM_TILE: i64 = 4096;
@@ -39,7 +37,7 @@ fn rewrite(stmts: &mut [Stmt], kernel: &Kernel, machine: &Machine, slots: &mut T
             }
         };
         // A running sum would start again with each tile.
-        if has_running_sum(vector_loop) {
+        if vector_loop.has_running_sum() {
             continue;
         }
         if machine.width.is_some() && wide::takes(kernel, vector_loop) {
@@ -53,10 +51,6 @@ fn rewrite(stmts: &mut [Stmt], kernel: &Kernel, machine: &Machine, slots: &mut T
             *stmt = in_tiles(vector_loop, SUM_TILE, |tile| vec![tile]);
         }
     }
-}
-
-pub(super) fn has_running_sum(vector_loop: &VectorLoop) -> bool {
-    vector_loop.defs().any(|(_, def)| matches!(def.expr, Expr::Running(_)))
 }
 
 fn has_long_sum(vector_loop: &VectorLoop) -> bool {

@@ -33,11 +33,10 @@ mod tiled_group;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cranegrad_ir::{DType, Graph};
+use cranegrad_ir::Graph;
 use indexmap::IndexSet;
 
-use crate::lower::loops::Index;
-use crate::lower::plan::{BufferId, BufferType, Interface, Plan, Step, TiledGroup};
+use crate::lower::plan::{BufferId, Interface, Plan, Step, TiledGroup};
 use crate::lower::target::{MatmulFusion, Target};
 pub(crate) use convolution::takes;
 use group::Group;
@@ -94,13 +93,6 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
         plan.verify("backups");
     }
     plan
-}
-
-impl Plan {
-    fn add_buffer(&mut self, dtype: DType, len: Index) -> BufferId {
-        self.buffers.push(BufferType { dtype, len });
-        self.buffers.len() - 1
-    }
 }
 
 fn add_tiled_group(plan: &mut Plan, members: Members, groups: &[Group], shared: &nest::IsShared) {

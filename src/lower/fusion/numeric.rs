@@ -7,7 +7,7 @@ use cranegrad_ir::BinaryOp::{self, Add, And, Max, Min, Mul, Or, Sub};
 use cranegrad_ir::{CompareOp, DType, FloatFormat, Op, Scalar, UnaryOp};
 use smallvec::SmallVec;
 
-use crate::lower::loops::{Access, Body, Class, Expr, Reg, Shift};
+use crate::lower::loops::{Body, Class, Expr, Reg, Shift};
 use crate::lower::math::MathFunction;
 
 /// The maths function that `op` is on floats, if it is one.
@@ -29,10 +29,6 @@ pub(super) fn function(op: &Op) -> Option<MathFunction> {
 }
 
 impl Body {
-    pub(super) fn load(&mut self, dtype: DType, access: Access) -> Reg {
-        self.push(Class::of(dtype), Expr::Load(access))
-    }
-
     pub(super) fn constant(&mut self, value: Scalar, dtype: DType) -> Reg {
         let class = Class::of(dtype);
         let bits = match dtype.is_int() {

@@ -1,5 +1,6 @@
 //! Straight-line code in which no expression is computed twice.
 
+use cranegrad_ir::DType;
 use indexmap::IndexSet;
 
 use super::{Access, Action, Class, Def, Expr, Index, Reg, Store, Var};
@@ -12,6 +13,10 @@ pub(crate) struct Body(IndexSet<Def>);
 impl Body {
     pub fn push(&mut self, class: Class, expr: Expr) -> Reg {
         Reg(self.0.insert_full(Def { class, expr }).0 as u32)
+    }
+
+    pub fn load(&mut self, dtype: DType, access: Access) -> Reg {
+        self.push(Class::of(dtype), Expr::Load(access))
     }
 
     pub fn len(&self) -> usize {

@@ -1,12 +1,7 @@
 //! Replacing calls of maths functions by their formulas.
 
 use super::{Action, Body, Class, Def, Expr, Reg, VectorLoop};
-use crate::lower::math::{self, MathFunction};
-
-/// The [formula](math::formula) for a target that has a fused multiply-add.
-pub(crate) fn formula(function: MathFunction, class: Class) -> Option<Body> {
-    math::formula(function, class, true)
-}
+use crate::lower::math::MathFunction;
 
 impl VectorLoop {
     /// Replaces each call that varies by the formula that `formula_of` gives, if it gives one.

@@ -16,7 +16,6 @@ use cranegrad_ir::{BinaryOp, CompareOp, DType, ReduceOp, UnaryOp};
 use smallvec::SmallVec;
 
 pub(crate) use body::Body;
-pub(crate) use expand::formula;
 pub(crate) use footprint::BufferArgument;
 pub(crate) use index::{Index, IndexExt, Ranges, Var, flatten, is_ranged, unflatten};
 
@@ -159,13 +158,7 @@ impl Kernel {
     }
 
     pub fn vector_loops(&self) -> Vec<&VectorLoop> {
-        let mut found = Vec::new();
-        Stmt::visit(&self.body, &mut |stmt| {
-            if let Stmt::VectorLoop(vector_loop) = stmt {
-                found.push(vector_loop);
-            }
-        });
-        found
+        Stmt::vector_loops(&self.body)
     }
 
     pub fn dtype(&self, memory: Memory) -> DType {
@@ -177,14 +170,16 @@ impl Kernel {
 }
 
 impl Stmt {
-    /// Shows `visit` each of `stmts`, and each statement within them.
-    pub fn visit<'a>(stmts: &'a [Stmt], visit: &mut impl FnMut(&'a Stmt)) {
+    /// The vector loops among `stmts` and within them, in order.
+    pub fn vector_loops(stmts: &[Stmt]) -> Vec<&VectorLoop> {
+        let mut found = Vec::new();
         for stmt in stmts {
-            visit(stmt);
-            if let Stmt::Loop(outer) = stmt {
-                Stmt::visit(&outer.body, visit);
+            match stmt {
+                Stmt::Loop(outer) => found.extend(Stmt::vector_loops(&outer.body)),
+                Stmt::VectorLoop(vector_loop) => found.push(vector_loop),
             }
         }
+        found
     }
 }
 
@@ -199,6 +194,16 @@ impl VectorLoop {
             Expr::Load(access) => Some(access),
             _ => None,
         })
+    }
+
+    /// The memories that are loaded from or combined into.
+    pub fn reads(&self) -> impl Iterator<Item = Memory> {
+        let combined = self.stores().filter(|store| store.combine.is_some());
+        combined.map(|store| &store.access).chain(self.loads()).map(|access| access.memory)
+    }
+
+    pub fn has_running_sum(&self) -> bool {
+        self.defs().any(|(_, def)| matches!(def.expr, Expr::Running(_)))
     }
 
     /// Whether the loop calls a function on elements that vary.

@@ -121,6 +121,11 @@ pub(crate) struct Window {
 }
 
 impl Plan {
+    pub fn add_buffer(&mut self, dtype: DType, len: Index) -> BufferId {
+        self.buffers.push(BufferType { dtype, len });
+        self.buffers.len() - 1
+    }
+
     pub fn calls(&self) -> impl Iterator<Item = &OpaqueCall> {
         self.steps.iter().filter_map(|step| match step {
             Step::Call(call) => Some(call),

@@ -12,7 +12,6 @@ use cranelift::prelude::{InstBuilder, IntCC, Value};
 use super::Emitter;
 use super::memory::{LaneStride, Location};
 use super::vector::{LANES, Pack, reinterpret, vector_type};
-use crate::backend::cpu::tile::has_running_sum;
 use crate::backend::cpu::{maths, wide};
 use crate::lower::loops::{
     Access, Action, Class, Def, Expr, Index, IndexExt, Memory, Reg, Store, VectorLoop,
@@ -53,7 +52,7 @@ impl Emitter<'_> {
         };
         self.b.switch_to_block(enter);
         match self.machine.width {
-            _ if vector_loop.has_calls() && !has_running_sum(vector_loop) => {
+            _ if vector_loop.has_calls() && !vector_loop.has_running_sum() => {
                 self.lone_call(vector_loop, end)
             }
             Some(width) if wide::takes(self.kernel, vector_loop) => {

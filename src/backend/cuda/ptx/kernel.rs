@@ -8,7 +8,7 @@ use super::index::Unroll;
 use super::memory::{Pointer, StateSpace};
 use super::vector_loop::{self, LaneLoop};
 use super::{Binding, Emitter, Parameter, PtxModule, Usage, VECTOR_BYTES, WARP};
-use crate::lower::loops::{Index, Kernel, Memory, Stmt, Var, VectorLoop};
+use crate::lower::loops::{Index, Kernel, Memory, Stmt, Var};
 use crate::lower::thresholds::GpuTuning;
 use crate::runtime::device::Architecture;
 
@@ -29,7 +29,7 @@ impl Grouping {
     /// only two choices, since each takes code of its own.
     pub fn lanes(kernel: &Kernel, span: i64, is_dynamic: bool, gpu_tuning: &GpuTuning) -> u32 {
         let width = |inner| vector_loop::width(inner, |memory| kernel.dtype(memory));
-        let widest = vector_loops(&kernel.body).into_iter().map(width).max().unwrap_or(1);
+        let widest = kernel.vector_loops().into_iter().map(width).max().unwrap_or(1);
         let vectors = (span.max(1) as u64).div_ceil(widest as u64);
         let most = if span <= gpu_tuning.warp_span { WARP } else { MAX_LANES };
         if is_dynamic { most } else { vectors.next_power_of_two().min(most.into()) as u32 }
@@ -39,9 +39,9 @@ impl Grouping {
     pub fn scratch_bytes(kernel: &Kernel, lanes: u32) -> Index {
         let mut exchanges = 0;
         if lanes > WARP {
-            for inner in vector_loops(&kernel.body) {
+            for inner in kernel.vector_loops() {
                 exchanges += inner.stores().filter(|store| store.combine.is_some()).count();
-                exchanges += usize::from(vector_loop::has_running_sum(inner));
+                exchanges += usize::from(inner.has_running_sum());
             }
         }
         kernel.scratch.iter().map(padded_bytes).sum::<Index>() + exchanges as i64 * EXCHANGE_BYTES
@@ -55,16 +55,6 @@ impl Grouping {
 
 fn padded_bytes((dtype, len): &(DType, Index)) -> Index {
     (len * dtype.bytes() as i64).ceil_div(VECTOR_BYTES as i64) * VECTOR_BYTES as i64
-}
-
-fn vector_loops(stmts: &[Stmt]) -> Vec<&VectorLoop> {
-    let mut vector_loops = Vec::new();
-    Stmt::visit(stmts, &mut |stmt| {
-        if let Stmt::VectorLoop(vector_loop) = stmt {
-            vector_loops.push(vector_loop);
-        }
-    });
-    vector_loops
 }
 
 /// The module of `kernel`, for a grid of any size whose blocks have whole groups.
@@ -151,10 +141,8 @@ impl Barriers<'_> {
             _ => Some(memory),
         };
         let mut all = AccessSets::default();
-        for vector_loop in vector_loops(stmts) {
-            let combining = vector_loop.stores().filter(|store| store.combine.is_some());
-            all.read.extend(combining.map(|store| name(store.access.memory)));
-            all.read.extend(vector_loop.loads().map(|access| name(access.memory)));
+        for vector_loop in Stmt::vector_loops(stmts) {
+            all.read.extend(vector_loop.reads().map(name));
             all.written.extend(vector_loop.stores().map(|store| name(store.access.memory)));
         }
         all

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::Emitter;
 use super::writer::{RegKind, Value, emit};
-use crate::lower::loops::{Class, formula};
-use crate::lower::math::{MathFunction, Precision, trig_limit};
+use crate::lower::loops::Class;
+use crate::lower::math::{MathFunction, Precision, formula, trig_limit};
 
 /// `π` minus `PI`.
 const PI_REST: f64 = 1.2246467991473532e-16;
@@ -49,7 +49,8 @@ impl Emitter {
 
     fn written_out(&mut self, function: MathFunction, class: Class, args: [Value; 2]) -> Value {
         let mut values = args.to_vec();
-        for def in formula(function, class).expect("it has a definition").defs().skip(args.len()) {
+        let formula = formula(function, class, true).expect("it has a definition");
+        for def in formula.defs().skip(args.len()) {
             let operands: SmallVec<[_; 3]> =
                 def.expr.operands().iter().map(|x| values[x.index()]).collect();
             values.push(self.compute(def, &operands));

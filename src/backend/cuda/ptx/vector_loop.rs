@@ -44,7 +44,7 @@ enum StoreKind {
 
 /// How many iterations of `vector_loop` a lane takes at once.
 pub(super) fn width(vector_loop: &VectorLoop, dtype: impl Fn(Memory) -> DType) -> usize {
-    if has_running_sum(vector_loop) {
+    if vector_loop.has_running_sum() {
         return 1;
     }
     let varying = vector_loop.varying();
@@ -63,10 +63,6 @@ fn contiguous<'a>(inner: &'a VectorLoop, varying: &Varying) -> impl Iterator<Ite
 
 pub(super) fn is_contiguous(access: &Access, varying: &Varying) -> bool {
     varying.stride(&access.offset).is_some_and(|stride| stride == 1)
-}
-
-pub(super) fn has_running_sum(vector_loop: &VectorLoop) -> bool {
-    vector_loop.defs().any(|(_, def)| matches!(def.expr, Expr::Running(_)))
 }
 
 impl<'k> LaneLoop<'k> {
@@ -123,7 +119,7 @@ impl Emitter {
             self.hoist(index, &|var| lane_loop.is_open(var));
         }
         let (start, end) = (self.index(&vector_loop.start), self.index(&vector_loop.end));
-        if has_running_sum(vector_loop) {
+        if vector_loop.has_running_sum() {
             return self.scan(lane_loop, [start, end]);
         }
         let total = |&(store, kind): &(&Store, StoreKind)| match kind {

@@ -18,7 +18,7 @@ use super::memory::{Pointer, StateSpace, Values};
 use super::vector_loop::LaneLoop;
 use super::writer::{RegKind, Value, emit};
 use super::{Binding, Emitter, PtxModule};
-use crate::lower::loops::{Access, Action, Body, Class, Expr, Index, Memory, Ranges, Store, Var};
+use crate::lower::loops::{Access, Action, Body, Class, Index, Memory, Ranges, Store, Var};
 use crate::lower::loops::{VectorLoop, flatten, unflatten};
 use crate::lower::plan::{Epilogue, Matmul};
 use crate::runtime::device::Architecture;
@@ -130,7 +130,7 @@ fn epilogue_loop(matmul: &Matmul, tiling: Tiling) -> VectorLoop {
 /// The epilogue that only stores the sums, or adds them to what is there.
 fn plain_epilogue(matmul: &Matmul, dtype: DType) -> Vec<Action> {
     let mut body = Body::default();
-    let value = body.push(Class::of(dtype), Expr::Load(Epilogue::element()));
+    let value = body.load(dtype, Epilogue::element());
     let extents = [matmul.matrices(), matmul.m.clone(), matmul.n.clone()];
     let offset = flatten(&Epilogue::POSITION.map(Index::var), &extents);
     let access = Access { memory: Memory::Buffer(matmul.out), offset };
