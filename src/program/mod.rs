@@ -8,6 +8,7 @@ pub(crate) mod report;
 pub(crate) mod scan;
 mod sort;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -19,6 +20,7 @@ pub(crate) use options::{Options, Processor};
 
 use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result};
+use crate::lower::plan::{BufferId, Plan};
 use crate::program::report::Report;
 use crate::runtime::activity;
 use crate::runtime::device::Device;
@@ -34,6 +36,8 @@ pub(crate) struct Program {
     processor: Processor,
     /// The inputs that the graph writes. A run gives their final values after the graph's results.
     written: Vec<usize>,
+    /// See [`Plan::used_up`].
+    used_up: BTreeSet<BufferId>,
 }
 
 enum Engine {
@@ -76,8 +80,10 @@ impl Program {
                 pipeline.compiled(&graph, layouts)?
             }
         };
-        tracing::debug!(kernels = engine.kernels(), time = ?start.elapsed(), "compiled a program");
-        Ok(Program { engine, processor: options.processor, written })
+        let kernels = engine.plan().map_or(0, |plan| plan.kernels.len());
+        tracing::debug!(kernels, time = ?start.elapsed(), "compiled a program");
+        let used_up = engine.plan().map(Plan::used_up).unwrap_or_default();
+        Ok(Program { engine, processor: options.processor, written, used_up })
     }
 
     pub fn device(&self) -> Device {
@@ -86,11 +92,7 @@ impl Program {
 
     /// Whether a run uses up this input, if no other array is on its buffer.
     pub fn overwrites(&self, input: usize) -> bool {
-        match &self.engine {
-            Engine::Cpu(executable) => executable.overwrites(input),
-            Engine::Cuda(executable, _) => executable.overwrites(input),
-            Engine::Interpreted(_) => false,
-        }
+        self.used_up.contains(&input)
     }
 
     /// Runs the program, with symbol `n` at `sizes[n]`. The results are row-major, and on its device.
@@ -182,12 +184,11 @@ impl Program {
 }
 
 impl Engine {
-    /// How many different kernels it has.
-    fn kernels(&self) -> usize {
+    fn plan(&self) -> Option<&Plan> {
         match self {
-            Engine::Cpu(executable) => executable.plan().kernels.len(),
-            Engine::Cuda(executable, _) => executable.plan.kernels.len(),
-            Engine::Interpreted(_) => 0,
+            Engine::Cpu(executable) => Some(&executable.plan),
+            Engine::Cuda(executable, _) => Some(&executable.plan),
+            Engine::Interpreted(_) => None,
         }
     }
 }

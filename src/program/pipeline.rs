@@ -116,7 +116,7 @@ impl Pipeline<'_> {
         let machine = cpu::Machine::native()?;
         let executable = cpu::Executable::compile(plan, machine, is_checked, wanted)?;
         if let Some(report) = self.report {
-            report.add_plan(executable.plan(), |kernel| listings.clif[kernel].clone());
+            report.add_plan(&executable.plan, |kernel| listings.clif[kernel].clone());
             report.internals.code = listings.code;
         }
         Ok(Engine::Cpu(executable.into()))

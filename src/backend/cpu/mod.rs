@@ -21,13 +21,13 @@ mod tiled_group;
 mod wide;
 mod work;
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub(crate) use machine::Machine;
 pub(crate) use sort::argsort;
 
 use crate::error::Result;
+use crate::lower::loops::Kernel;
 use crate::lower::plan::{BufferId, Plan};
 use crate::runtime::cache::Cache;
 use crate::runtime::memory::{Array, Backup};
@@ -37,12 +37,10 @@ use schedule::Schedule;
 
 /// A plan and its machine code.
 pub(crate) struct Executable {
-    plan: Plan,
+    pub plan: Plan,
     code: CompiledKernels,
     /// The width of the guard zone on each side of a buffer: 0 unless runs are checked.
     margin: usize,
-    /// The buffers that are overwritten, recycled or patched in place.
-    used_up: BTreeSet<BufferId>,
     schedules: Cache<Schedule>,
 }
 
@@ -53,28 +51,15 @@ impl Executable {
         is_checked: bool,
         listings: Option<&mut Listings>,
     ) -> Result<Self> {
-        let code = CompiledKernels::compile(
-            code::named(&plan),
-            &plan.thresholds,
-            machine,
-            |stage, before, after| plan.verify_rewrite(stage, before, after),
-            listings,
-        )?;
+        let verify = |stage: &str, old: &Kernel, new: &Kernel| plan.verify_rewrite(stage, old, new);
+        let named = code::named(&plan);
+        let code = CompiledKernels::compile(named, &plan.thresholds, machine, verify, listings)?;
         let margin = if is_checked { guards::MARGIN } else { 0 };
-        Ok(Executable { used_up: plan.used_up(), plan, code, margin, schedules: Cache::new(16) })
-    }
-
-    pub fn plan(&self) -> &Plan {
-        &self.plan
+        Ok(Executable { plan, code, margin, schedules: Cache::new(16) })
     }
 
     pub fn planned_bytes(&self, inputs: &[Array], sizes: &[i64]) -> Result<usize> {
         Ok(self.schedule(inputs, sizes)?.arena.bytes)
-    }
-
-    /// Whether a run writes into this input, if nothing else holds it.
-    pub fn overwrites(&self, input: usize) -> bool {
-        self.used_up.contains(&input)
     }
 
     /// The first results are computed in `destinations` if they can be.

@@ -21,7 +21,6 @@ const ALIGNMENT: u64 = 16;
 pub(crate) struct Executable {
     pub plan: Plan,
     pub architecture: Architecture,
-    used_up: BTreeSet<BufferId>,
     /// For each input, whether it can be passed by value, as a kernel's parameter.
     scalars: Vec<bool>,
     /// The kernels that have been loaded, by the number of their step and their variant.
@@ -31,25 +30,18 @@ pub(crate) struct Executable {
 
 impl Executable {
     pub fn new(plan: Plan, architecture: Architecture) -> Executable {
-        let used_up = plan.used_up();
         let addressed = plan.steps.iter().flat_map(|step| match step {
             Step::Matmul(matmul) => matmul.operands.iter().map(|operand| operand.buffer).collect(),
             Step::Call(call) => call.buffers(),
             _ => Vec::new(),
         });
         let results = plan.results.iter().map(|&(buffer, _)| buffer);
-        let in_memory: BTreeSet<_> =
-            addressed.chain(results).chain(used_up.iter().copied()).collect();
+        let in_memory: BTreeSet<_> = addressed.chain(results).chain(plan.used_up()).collect();
         let inputs = plan.interface.inputs.iter().enumerate();
         let scalars =
             inputs.map(|(input, (ty, _))| ty.rank() == 0 && !in_memory.contains(&input)).collect();
         let schedules = Cache::new(16);
-        Executable { plan, architecture, used_up, scalars, loaded: Mutex::default(), schedules }
-    }
-
-    /// Whether a run writes into this input, if nothing else holds it.
-    pub fn overwrites(&self, input: usize) -> bool {
-        self.used_up.contains(&input)
+        Executable { plan, architecture, scalars, loaded: Mutex::default(), schedules }
     }
 
     /// Whether this buffer is an input that a run can take from CPU memory.
