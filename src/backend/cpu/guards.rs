@@ -83,24 +83,14 @@ impl Guards {
             let (Some((bytes, _)), start) = (self.buffers[buffer], addresses.get(buffer)) else {
                 continue;
             };
-            ensure!(
-                is_intact(start.wrapping_sub(MARGIN)),
-                Internal,
-                "{name} wrote before buffer {buffer}"
-            );
-            ensure!(
-                is_intact(start.wrapping_add(bytes)),
-                Internal,
-                "{name} wrote past buffer {buffer}"
-            );
+            let (before, past) = (start.wrapping_sub(MARGIN), start.wrapping_add(bytes));
+            ensure!(is_intact(before), Internal, "{name} wrote before buffer {buffer}");
+            ensure!(is_intact(past), Internal, "{name} wrote past buffer {buffer}");
         }
-        let scratch_end =
-            |worker: usize| addresses.scratch().wrapping_add(worker * self.scratch_bytes - MARGIN);
-        ensure!(
-            (1..=self.worker_count).map(scratch_end).all(is_intact),
-            Internal,
-            "{name} wrote past its scratch"
-        );
+        for worker in 1..=self.worker_count {
+            let past = addresses.scratch().wrapping_add(worker * self.scratch_bytes - MARGIN);
+            ensure!(is_intact(past), Internal, "{name} wrote past its scratch");
+        }
         Ok(())
     }
 }
@@ -120,11 +110,9 @@ mod tests {
     fn negated(planned: i64) -> crate::Result<Vec<Array>> {
         let graph: Graph =
             "cranegrad-ir 1 graph(%x: f32[5]) { %y: f32[5] = neg %x return %y }".parse().unwrap();
-        let mut plan = fusion::fuse(
-            &graph,
-            Interface::of(&graph, &[Layout::RowMajor]),
-            crate::backend::cpu_target(Thresholds::REAL),
-        );
+        let interface = Interface::of(&graph, &[Layout::RowMajor]);
+        let target = crate::backend::cpu_target(Thresholds::REAL);
+        let mut plan = fusion::fuse(&graph, interface, target);
         plan.buffers[plan.results[0].0].len = planned.into();
         let input = Array::from_fn(DType::F32, &[5], |_| 0)?;
         Executable::compile(plan, Machine::native()?, true, None)?.run(&mut [input], &[], &[])

@@ -81,17 +81,9 @@ impl KernelTasks {
         streams: bool,
     ) -> IndexFault {
         let mut fault = IndexFault::NONE;
+        let (buffers, sizes) = (buffers.as_ptr(), self.sizes.as_ptr());
         // SAFETY: the kernel stays within its buffers and its scratch for these symbols.
-        unsafe {
-            (self.entry)(
-                buffers.as_ptr(),
-                self.sizes.as_ptr(),
-                scratch,
-                task,
-                streams.into(),
-                &mut fault,
-            )
-        };
+        unsafe { (self.entry)(buffers, sizes, scratch, task, streams.into(), &mut fault) };
         fault
     }
 }

@@ -58,13 +58,8 @@ impl SharedFunction {
         if !matches!((function, class), (MathFunction::Rem, _) | (MathFunction::Pow, Class::F64)) {
             let kernel = kernel(function, class, machine.isa.has_native_fma());
             let named = [(&kernel, format!("{function:?} of {}", class.dtype()))];
-            code = Some(CompiledKernels::compile(
-                named,
-                &Thresholds::REAL,
-                machine,
-                |stage, _, kernel| kernel.verify(stage),
-                None,
-            )?);
+            let verify = |stage: &str, _: &Kernel, rewritten: &Kernel| rewritten.verify(stage);
+            code = Some(CompiledKernels::compile(named, &Thresholds::REAL, machine, verify, None)?);
         }
         let apply = if class.is_wide() { apply_to_doubles } else { apply_to_singles };
         Ok(Self { function, code, trig_limit: trig_limit(class, machine), apply })

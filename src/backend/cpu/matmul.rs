@@ -23,7 +23,7 @@ const AMPLE_TASK_WORK: usize = 1 << 26;
 const MAX_TASKS_PER_THREAD: usize = 8;
 /// What it costs to fetch an element of each operand, in multiply-adds.
 const FETCH_COSTS: [usize; 2] = [4, 8];
-/// KernelTasks get whole tiles of this many rows and columns.
+/// Tasks get whole tiles of this many rows and columns.
 const TILE: [usize; 2] = [6, 16];
 /// The K dimension is divided into parts only if the result is at most this large.
 const MAX_DIVIDED_RESULT: usize = 1 << 15;
@@ -151,10 +151,8 @@ impl MatmulTasks {
         let whole = matrices.partials(1, start);
         let parts =
             if whole.len <= MAX_DIVIDED_RESULT { matrices.sizes[2] / part_depth } else { 1 };
-        MatmulTasks {
-            partials: Partials { parts: 1 << parts.clamp(1, MAX_PARTS).ilog2(), ..whole },
-            matrices,
-        }
+        let partials = Partials { parts: 1 << parts.clamp(1, MAX_PARTS).ilog2(), ..whole };
+        MatmulTasks { matrices, partials }
     }
 
     pub fn needs(&self) -> Needs {

@@ -81,10 +81,8 @@ pub(super) unsafe fn run(
         run.own.push(Some(lent.map_or_else(|| Buffer::new(bytes).map(Arc::new), Ok)?));
     }
     // The arena is allocated last, since it would take any block that the own buffers were looking for.
-    let memory = Buffer::transient(
-        None,
-        schedule.arena.bytes.saturating_add(schedule.all_scratch_bytes(worker_count)),
-    )?;
+    let bytes = schedule.arena.bytes.saturating_add(schedule.all_scratch_bytes(worker_count));
+    let memory = Buffer::transient(None, bytes)?;
     for (buffer, home) in homes().enumerate() {
         run.addresses.0.push(match (home, &run.own[buffer]) {
             (_, Some(own)) => own.as_ptr().wrapping_add(margin),
@@ -187,9 +185,8 @@ impl PlanRun<'_> {
             });
         }
         let mut in_place = Vec::new();
-        for (&result, outcome) in
-            step.results.iter().zip(Foreign::call(&step.call, &operands, symbols, Device::Cpu)?)
-        {
+        let outcomes = Foreign::call(&step.call, &operands, symbols, Device::Cpu)?;
+        for (&result, outcome) in step.results.iter().zip(outcomes) {
             match outcome {
                 Outcome::Patched(operand, patch)
                     if step.donated.contains(&step.operands[operand].view.buffer) =>

@@ -29,11 +29,8 @@ impl Schedule {
     ) -> Result<Schedule> {
         plan.check_sizes(&symbols)?;
         let sizing = Sizing { plan, code, symbols: &symbols };
-        let steps = plan
-            .steps
-            .iter()
-            .map(|step| SizedStep::new(sizing, step, 0))
-            .collect::<Result<Vec<_>>>()?;
+        let steps = plan.steps.iter().map(|step| SizedStep::new(sizing, step, 0));
+        let steps = steps.collect::<Result<Vec<_>>>()?;
         let needs = steps.iter().map(|step| step.needs(1)).fold(Needs::default(), Needs::then);
         let dims = |(_, ty): &(_, Type)| ty.dims_at(&symbols).expect("a checked type");
         Ok(Schedule {

@@ -37,10 +37,8 @@ impl StreamPolicy {
         let min_count =
             (self.min_row_bytes / kernel.dtype(first.memory).bytes()).max(MIN_COUNT) as i64;
         let aligned = stores.iter().copied().filter(|own| own.offset == first.offset).cloned();
-        vector_loop
-            .count()
-            .is_none_or(|count| count >= min_count)
-            .then(|| (aligned.collect(), min_count))
+        let is_long = vector_loop.count().is_none_or(|count| count >= min_count);
+        is_long.then(|| (aligned.collect(), min_count))
     }
 }
 

@@ -106,16 +106,8 @@ impl RowBlocks {
         let kernels = self.steps.iter().filter(|step| matches!(step, GroupStep::Kernel(_))).count();
         activity::count(|counters| counters.kernels += kernels as u64);
         context.workers.run(self.tasks(), &|worker, task| {
-            let (matrix, run) = (task / self.runs, task % self.runs);
-            let blocks = share(self.blocks, self.runs, run);
-            for block in blocks.clone() {
-                let block_task =
-                    BlockTask { worker, task, matrix, run, block, is_first: block == blocks.start };
-                // SAFETY: each block has one task, as has each part of a matrix's sums.
-                if !unsafe { self.run_block(context, &block_task, faults) } {
-                    return;
-                }
-            }
+            // SAFETY: each block has one task, as has each part of a matrix's sums.
+            unsafe { self.run_task(context, worker, task, faults) }
         });
         for step in self.steps.iter().filter(|_| !faults.has_any()) {
             if let GroupStep::AlongK(_, partials) = step {
@@ -125,61 +117,57 @@ impl RowBlocks {
         }
     }
 
-    /// Takes one block through all the steps, and says whether it met no fault.
-    unsafe fn run_block(
+    /// Takes each of a task's blocks through all the steps, unless it meets a fault.
+    unsafe fn run_task(
         &self,
         context: &RunContext,
-        block_task: &BlockTask,
+        worker: usize,
+        task: usize,
         faults: &FirstFault,
-    ) -> bool {
-        let &BlockTask { worker, task, matrix, run, block, is_first } = block_task;
-        let (rows, before) = (share(self.height, self.blocks, block), matrix * self.height);
+    ) {
+        let (matrix, run) = (task / self.runs, task % self.runs);
+        let (blocks, before) = (share(self.blocks, self.runs, run), matrix * self.height);
         let slot = if self.tasks() < context.workers.members() { task } else { worker };
         let slot = context.shared().wrapping_add(self.needs.shared_bytes + slot * self.slot_bytes);
-        // A blocked buffer is given the address that puts the block's rows into the slot.
-        let address = |buffer: BufferId| match self.blocked.iter().find(|own| own.0 == buffer) {
-            Some(&(_, at, bytes)) => {
-                slot.wrapping_add(at).wrapping_sub((before + rows.start) * bytes)
-            }
-            None => context.addresses.get(buffer),
-        };
         let scratch = context.scratch(worker);
-        // SAFETY: in a blocked buffer, and in any that another step of the tiled group writes, a step
-        // touches only the shares of the rows that it is given.
-        self.steps.iter().all(|step| unsafe {
-            match step {
-                GroupStep::Kernel(kernel) => {
-                    let buffers: Addresses = kernel.buffers.iter().copied().map(address).collect();
-                    let fault = |row| kernel.run_one(&buffers, scratch, before + row, false);
-                    return !rows.clone().map(fault).any(|fault| faults.note(task, fault));
+        for block in blocks.clone() {
+            let (rows, is_first) = (share(self.height, self.blocks, block), block == blocks.start);
+            // A blocked buffer is given the address that puts the block's rows into the slot.
+            let address = |buffer: BufferId| match self.blocked.iter().find(|own| own.0 == buffer) {
+                Some(&(_, at, bytes)) => {
+                    slot.wrapping_add(at).wrapping_sub((before + rows.start) * bytes)
                 }
-                GroupStep::Rows(matmul) => {
-                    let [_, n, k] = matmul.sizes;
-                    let block = Block { kept: [rows.clone(), 0..n], depth: 0..k };
-                    let addresses = matmul.buffers.map(address);
-                    matmul.run_block(matrix, block, addresses, matmul.accumulates, scratch);
+                None => context.addresses.get(buffer),
+            };
+            // SAFETY: in a blocked buffer, and in any that another step of the tiled group writes, a step
+            // touches only the shares of the rows that it is given.
+            let has_fault = self.steps.iter().any(|step| unsafe {
+                match step {
+                    GroupStep::Kernel(kernel) => {
+                        let own: Addresses = kernel.buffers.iter().copied().map(address).collect();
+                        let fault = |row| kernel.run_one(&own, scratch, before + row, false);
+                        return rows.clone().map(fault).any(|fault| faults.note(task, fault));
+                    }
+                    GroupStep::Rows(matmul) => {
+                        let [_, n, k] = matmul.sizes;
+                        let block = Block { kept: [rows.clone(), 0..n], depth: 0..k };
+                        let addresses = matmul.buffers.map(address);
+                        matmul.run_block(matrix, block, addresses, matmul.accumulates, scratch);
+                    }
+                    GroupStep::AlongK(matmul, partials) => {
+                        let [m, n, _] = matmul.sizes;
+                        let [left, right, _] = matmul.buffers.map(address);
+                        let block = Block { kept: [0..m, 0..n], depth: rows.clone() };
+                        let accumulates = !is_first || (run == 0 && matmul.accumulates);
+                        let addresses = [left, right, partials.address(context, run)];
+                        matmul.run_block(matrix, block, addresses, accumulates, scratch);
+                    }
                 }
-                GroupStep::AlongK(matmul, partials) => {
-                    let ([m, n, _], [left, right, _]) = (matmul.sizes, matmul.buffers.map(address));
-                    let block = Block { kept: [0..m, 0..n], depth: rows.clone() };
-                    let accumulates = !is_first || (run == 0 && matmul.accumulates);
-                    let addresses = [left, right, partials.address(context, run)];
-                    matmul.run_block(matrix, block, addresses, accumulates, scratch);
-                }
+                false
+            });
+            if has_fault {
+                return;
             }
-            true
-        })
+        }
     }
-}
-
-/// One block, and who runs it.
-struct BlockTask {
-    worker: usize,
-    task: usize,
-    matrix: usize,
-    /// The task's number among those of its matrix, and the block's.
-    run: usize,
-    block: usize,
-    /// Whether this is the task's first block.
-    is_first: bool,
 }

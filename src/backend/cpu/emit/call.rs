@@ -73,10 +73,8 @@ impl Emitter<'_> {
             }
         });
         let pointers = [&store.access, x, y].map(|own| {
-            self.pointer_to(&Access {
-                offset: own.offset.replace(vector_loop.var, &0.into()),
-                ..*own
-            })
+            let offset = own.offset.replace(vector_loop.var, &0.into());
+            self.pointer_to(&Access { memory: own.memory, offset })
         });
         self.call_shared(*function, *class, pointers, len);
     }

@@ -1,6 +1,6 @@
 //! Arithmetic on elements, four lanes at a time.
 //!
-//! There is no scalar arithmetic. CompiledKernels for a single iteration holds its element in every lane, so
+//! There is no scalar arithmetic. Code for a single iteration holds its element in every lane, so
 //! the body of a loop and its tail are the same instructions, and give the same bits.
 
 use cranegrad_ir::{BinaryOp, CompareOp, UnaryOp};

@@ -129,12 +129,8 @@ impl Emitter<'_> {
                 | Action::Store(Store { access, .. }) => {
                     let stride = varying.stride(&access.offset);
                     body.is_vectorisable &= stride.is_some();
-                    LoopStep::Act(
-                        action,
-                        stride.map(|stride| {
-                            self.first_location(access, vector_loop, stride, &mut bases)
-                        }),
-                    )
+                    let first = |step| self.first_location(access, vector_loop, step, &mut bases);
+                    LoopStep::Act(action, stride.map(first))
                 }
                 Action::Let(_, Def { expr, .. }) => {
                     body.is_vectorisable &= match expr {
@@ -224,11 +220,8 @@ impl Emitter<'_> {
     }
 
     fn fold_totals(&mut self, body: &HoistedLoop, totals: Vec<Pack>) -> Vec<Pack> {
-        totals
-            .into_iter()
-            .zip(&body.carried)
-            .map(|(total, (op, ..))| self.fold_lanes(*op, total))
-            .collect()
+        let carried = totals.into_iter().zip(&body.carried);
+        carried.map(|(total, (op, ..))| self.fold_lanes(*op, total)).collect()
     }
 
     /// Emits `steps` for one vector or one element, `ahead` iterations after `position`.

@@ -169,23 +169,17 @@ impl Assembler {
 
     /// The lanes that `mask` leaves out are not read, and get any value.
     fn load_part(&mut self, result: VectorReg, elements: Elements, mask: Rm, active: ActiveLanes) {
-        let (address, opcode) = (self.address(elements), opcodes::load(elements.dtype));
+        let (address, size) = (self.address(elements), elements.dtype.bytes());
+        let opcode = opcodes::load(elements.dtype);
         if self.width == Width::Avx512 {
             self.op(opcodes::TEST_BITS, K, register(mask), mask);
-            self.e.vector(
-                opcode,
-                Fields { masking: Masking::Zero, ..self.fields(result, 0, address) },
-            );
-        } else if elements.dtype.bytes() >= 4 {
+            let fields = Fields { masking: Masking::Zero, ..self.fields(result, 0, address) };
+            self.e.vector(opcode, fields);
+        } else if size >= 4 {
             self.op(opcodes::MASKED_LOAD, result, register(mask), address);
         } else {
             self.e.load_address(ADDRESS, address);
-            self.copy_lanes(
-                (FRAME, self.spare.start),
-                (ADDRESS, 0),
-                elements.dtype.bytes(),
-                active,
-            );
+            self.copy_lanes((FRAME, self.spare.start), (ADDRESS, 0), size, active);
             self.op(opcode, result, 0, in_frame(self.spare.start));
         }
     }

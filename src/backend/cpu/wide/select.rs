@@ -124,11 +124,8 @@ impl Selector {
             (Max | Min, _) if is_float => {
                 let extreme = self.beating(op, b, a);
                 let nan = self.constant(a.class, u64::MAX);
-                return self.choose(
-                    Comparison(opcodes::either_is_nan(is_wide), [a, b], false),
-                    nan,
-                    extreme,
-                );
+                let has_nan = Comparison(opcodes::either_is_nan(is_wide), [a, b], false);
+                return self.choose(has_nan, nan, extreme);
             }
             _ if is_float => opcodes::float_binary(op, is_wide),
             (Add, _) => opcodes::int_add(is_wide),

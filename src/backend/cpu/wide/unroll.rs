@@ -137,19 +137,16 @@ impl<'a> Unroller<'a> {
             let is_input = |own: &&Access| {
                 matches!(own.memory, Memory::Buffer(_)) && self.varying.index(&own.offset)
             };
-            wanted.extend(
-                vector_loop.loads().filter(is_input).map(|access| (access, STREAM_LOOKAHEAD)),
-            );
+            let inputs = vector_loop.loads().filter(is_input);
+            wanted.extend(inputs.map(|access| (access, STREAM_LOOKAHEAD)));
         }
         self.copy = 0;
         for (access, distance) in wanted {
             let elements = self.elements(access, 0);
             let bytes = elements.dtype.bytes();
             for ahead in (0..copies * self.s.width.lanes()).step_by(CACHE_LINE / bytes) {
-                self.s.effect(
-                    InstKind::Prefetch(Elements { ahead: ahead + distance / bytes, ..elements }),
-                    &[],
-                );
+                let later = Elements { ahead: ahead + distance / bytes, ..elements };
+                self.s.effect(InstKind::Prefetch(later), &[]);
             }
         }
         self.take()
