@@ -12,7 +12,7 @@ use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result, ensure};
 use crate::lower::fusion;
 use crate::lower::plan::{Interface, Plan};
-use crate::program::report::{Report, insertions};
+use crate::program::report::{PassReport, Report, insertions};
 use crate::runtime::memory::Layout;
 
 /// One compilation, which records each of its stages in `report`.
@@ -24,7 +24,8 @@ pub(super) struct Pipeline<'a> {
 impl Pipeline<'_> {
     pub fn record(&mut self, stage: &'static str, graph: &Graph) {
         if let Some(report) = &mut self.report {
-            report.add_stage(stage, graph);
+            let (instructions, ir) = (graph.insts().len(), graph.to_string());
+            report.passes.push(PassReport { name: stage, instructions, ir });
         }
     }
 

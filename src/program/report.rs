@@ -79,14 +79,6 @@ pub struct KernelReport {
 }
 
 impl Report {
-    pub(crate) fn add_stage(&mut self, name: &'static str, graph: &Graph) {
-        self.passes.push(PassReport {
-            name,
-            instructions: graph.insts().len(),
-            ir: graph.to_string(),
-        });
-    }
-
     /// Lists the steps of `plan`. `clif` gives the Cranelift IR of one of its kernels.
     pub(crate) fn add_plan(&mut self, plan: &Plan, clif: impl Fn(usize) -> String) {
         self.compiled_kernels = plan.kernels.len();

@@ -89,11 +89,10 @@ fn later_pick(vector_loop: &VectorLoop, around: &[(Var, Index, Index)]) -> Optio
 
     // The innermost loop with picks enough to look so far ahead, or else the outermost.
     let (mut picks, mut chosen) = (1, None);
-    for (depth, (var, start, end)) in
-        around.iter().enumerate().rev().filter(|(_, own)| source.offset.has(own.0))
-    {
-        chosen =
-            Some((depth, (Index::var(*var) + (PICKS_AHEAD + picks - 1) / picks).at_most(end - 1)));
+    let moving = around.iter().enumerate().filter(|(_, own)| source.offset.has(own.0));
+    for (depth, (var, start, end)) in moving.rev() {
+        let later = Index::var(*var) + (PICKS_AHEAD + picks - 1) / picks;
+        chosen = Some((depth, later.at_most(end - 1)));
         picks = picks.saturating_mul((end - start).nominal().max(1));
         if picks > 8 * PICKS_AHEAD {
             break;

@@ -45,9 +45,8 @@ impl SizedStep {
             Step::Launch(launch) => SizedStep::Kernel(KernelTasks::new(sizing, launch)?),
             Step::Matmul(matmul) => {
                 let part_depth = sizing.plan.thresholds.min_part_k;
-                SizedStep::Matmul(
-                    MatmulTasks::new(Matrices::new(sizing, matmul)?, part_depth, taken).into(),
-                )
+                let tasks = MatmulTasks::new(Matrices::new(sizing, matmul)?, part_depth, taken);
+                SizedStep::Matmul(tasks.into())
             }
             Step::TiledGroup(tiled_group) => match RowBlocks::new(sizing, tiled_group)? {
                 blocks if blocks.count() >= MIN_BLOCKS => SizedStep::TiledGroup(blocks),

@@ -254,13 +254,12 @@ impl<'g> Lowering<'g> {
         &mut self,
         inst: &Inst,
         operands: [MatmulOperand; 2],
-        left: Vec<Index>,
+        mut left: Vec<Index>,
         n: Index,
     ) -> BufferId {
         let out = self.output(inst.result()).buffer;
-        let mut batch = left;
-        let [m, k] = batch.split_off(batch.len() - 2).try_into().expect("two dims");
-        let ops = vec![inst.label().into()];
+        let [m, k] = left.split_off(left.len() - 2).try_into().expect("two dims");
+        let (batch, ops) = (left, vec![inst.label().into()]);
         let own = Matmul { batch, m, n, k, operands, out, accumulate: false, epilogue: None, ops };
         self.items.push(Item::Matmul(own));
         out

@@ -69,7 +69,8 @@ pub(super) fn nests(nodes: &[&Node], rows: &Index, shared: &IsShared) -> Vec<Loo
         let suits = |nest: &LoopNest| nest.length == length && !nest.is_scan && !is_scan;
         let number = (earliest.max().unwrap_or(0)..nests.len()).find(|&n| suits(&nests[n]));
         let number = number.unwrap_or_else(|| {
-            nests.push(LoopNest::new(length.clone(), is_scan));
+            let loops = if length == 1 { Vec::new() } else { vec![(COLUMN, length.clone())] };
+            nests.push(LoopNest { loops, body: Body::default(), stores: vec![], length, is_scan });
             nests.len() - 1
         });
 
@@ -101,11 +102,6 @@ pub(super) fn nests(nodes: &[&Node], rows: &Index, shared: &IsShared) -> Vec<Loo
 }
 
 impl LoopNest {
-    fn new(length: Index, is_scan: bool) -> LoopNest {
-        let loops = if length == 1 { Vec::new() } else { vec![(COLUMN, length.clone())] };
-        LoopNest { loops, body: Body::default(), stores: Vec::new(), length, is_scan }
-    }
-
     /// Roughly how many operations on elements one iteration does.
     pub fn cost(&self) -> i64 {
         let cost = |expr: &Expr| match expr {

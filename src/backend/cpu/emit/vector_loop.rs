@@ -361,12 +361,8 @@ impl HoistedLoop<'_> {
 
 /// The vectors that make up `totals`.
 fn unpacked(totals: &[Vec<Pack>]) -> Vec<Value> {
-    totals
-        .iter()
-        .flatten()
-        .flat_map(|pack| &pack.halves[..1 + usize::from(pack.class.is_wide())])
-        .copied()
-        .collect()
+    let packs = totals.iter().flatten();
+    packs.flat_map(|pack| &pack.halves[..1 + usize::from(pack.class.is_wide())]).copied().collect()
 }
 
 fn repack(totals: &mut [Vec<Pack>], vectors: &[Value]) {
