@@ -5,8 +5,8 @@ mod convolutions;
 mod custom;
 mod devices;
 mod kernels;
+mod matmuls;
 mod numbers;
-mod products;
 mod programs;
 mod runtime;
 #[path = "../support/mod.rs"]

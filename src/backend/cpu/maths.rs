@@ -105,11 +105,11 @@ macro_rules! apply {
                 };
             }
             // SAFETY: each argument has `len` elements, and `out` overlaps neither.
-            let [xs, ys] =
-                [x, y].map(|start| unsafe { from_raw_parts(start.cast::<$float>(), len) });
+            let (xs, ys): (&[$float], &[$float]) =
+                unsafe { (from_raw_parts(x.cast(), len), from_raw_parts(y.cast(), len)) };
+            let out = out.cast::<$float>();
             // SAFETY: `out` has `len` elements, and each `at` is below that.
-            let set =
-                |at: usize, value: $float| unsafe { out.cast::<$float>().add(at).write(value) };
+            let set = |at: usize, value: $float| unsafe { out.add(at).write(value) };
             let is_large = |angle: $float| angle.abs() > own.trig_limit as $float;
             match own.function {
                 MathFunction::Rem => (0..len).for_each(|at| set(at, xs[at] % ys[at])),

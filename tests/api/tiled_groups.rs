@@ -65,7 +65,6 @@ fn several_blocks_give_the_results_of_the_whole() {
 
 #[test]
 fn memory_grows_linearly_with_the_length() -> Result<()> {
-    // A strided mask would need the maths routines in Rust, which take minutes unless optimised.
     let dense_mask = |args: &[Tensor]| layers(args, args[2].amax(&[-1], false)?);
     let functions: [Function; 5] = [&windowed, &causal, &plain, &dense_mask, &own_kind];
     // Each thread has a block of its own.
@@ -109,7 +108,7 @@ fn one_program_serves_any_length_and_none() -> Result<()> {
 }
 
 #[test]
-fn a_bad_index_within_a_band_is_reported() -> Result<()> {
+fn a_bad_index_within_a_tiled_group_is_reported() -> Result<()> {
     let picked = jit(|(x, w, index): (&Tensor, &Tensor, &Tensor)| {
         x.matmul(w)?.log_softmax(1)?.gather(1, &index.unsqueeze(1)?)
     });
