@@ -104,9 +104,10 @@ macro_rules! apply {
                     code.entry(0)([out, x, y].as_ptr(), &(len as i64), null_mut(), 0, 0, null_mut())
                 };
             }
-            // SAFETY: each argument has `len` elements, and `out` overlaps neither.
-            let (xs, ys): (&[$float], &[$float]) =
-                unsafe { (from_raw_parts(x.cast(), len), from_raw_parts(y.cast(), len)) };
+            // SAFETY: `x` has `len` elements, and does not overlap `out`.
+            let xs: &[$float] = unsafe { from_raw_parts(x.cast(), len) };
+            // SAFETY: `y` has `len` elements, and does not overlap `out`.
+            let ys: &[$float] = unsafe { from_raw_parts(y.cast(), len) };
             let out = out.cast::<$float>();
             // SAFETY: `out` has `len` elements, and each `at` is below that.
             let set = |at: usize, value: $float| unsafe { out.add(at).write(value) };
