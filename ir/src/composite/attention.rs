@@ -17,13 +17,17 @@ pub(super) fn result_type(rule: &mut Rule, is_causal: bool, operands: &[&Type]) 
     let &[query, key, value, scale, ref masks @ ..] = operands else {
         return Err(TypeError::Malformed("attention takes at least 4 operands".into()));
     };
-    ensure!(masks.len() <= usize::from(!is_causal), Malformed, "attention has a mask too many");
+    ensure!(
+        masks.len() <= usize::from(!is_causal),
+        Malformed,
+        "it takes one mask, or none if `is_causal`"
+    );
     let (dtype, rank) = (query.dtype, query.rank());
     let has_one_dtype = [key, value, scale].iter().all(|ty| ty.dtype == dtype)
         && masks.iter().all(|mask| [dtype, DType::Bool].contains(&mask.dtype));
-    ensure!(dtype.is_float() && has_one_dtype, DType, "attention cannot take {operands:?}");
+    ensure!(dtype.is_float() && has_one_dtype, DType, "{operands:?} lack one float dtype");
     let has_one_rank = rank >= 2 && operands.iter().all(|ty| ty.rank() == rank);
-    ensure!(has_one_rank, Shape, "attention cannot take {operands:?}");
+    ensure!(has_one_rank, Shape, "{operands:?} must have one rank, of at least 2");
 
     let mut transposed = key.clone();
     transposed.shape.swap(rank - 2, rank - 1);
@@ -46,7 +50,7 @@ pub(super) fn gradient_types(
     ensure!(cotangent == [&output], Shape, "the cotangent must be {output}, not {cotangent:?}");
     let is_float = |&position: &usize| primals.get(position).is_some_and(|ty| ty.dtype.is_float());
     let is_legal = !wrt.is_empty() && wrt.is_sorted_by(|a, b| a < b) && wrt.iter().all(is_float);
-    ensure!(is_legal, Malformed, "{wrt:?} are not positions of floats, in increasing order");
+    ensure!(is_legal, Malformed, "`wrt` must list positions of floats, in increasing order");
     Ok(wrt.iter().map(|&position| primals[position].clone()).collect())
 }
 

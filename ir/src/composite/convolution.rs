@@ -76,15 +76,16 @@ impl Convolution {
         let &[a, b] = operands else {
             return Err(TypeError::Malformed(format!("{name} takes 2 operands")));
         };
-        let is_legal = |own: &Sliding| {
-            let is_within = |least, value| (least..=Sliding::MAX).contains(&value);
-            is_within(1, own.stride) && is_within(0, own.padding) && is_within(1, own.dilation)
-        };
-        ensure!(self.sliding.iter().all(is_legal), Malformed, "{:?} is illegal", self.sliding);
+        for &Sliding { stride, padding, dilation } in &self.sliding {
+            Sliding::check("stride", &[stride], 1)?;
+            Sliding::check("padding", &[padding], 0)?;
+            Sliding::check("dilation", &[dilation], 1)?;
+        }
         let has_extents = dims > 0 && self.extents.len() == dims;
-        ensure!(has_extents, Malformed, "it needs a size for each window");
+        ensure!(has_extents, Malformed, "`sizes` needs an entry for each of {dims} spatial dims");
+        ensure!(a.dtype == b.dtype, DType, "the dtypes {} and {} differ", a.dtype, b.dtype);
         let is_summable = BinaryOp::Add.accepts(a.dtype) && (name == Output || a.dtype.is_float());
-        ensure!(a.dtype == b.dtype && is_summable, DType, "{name} cannot take {a} and {b}");
+        ensure!(is_summable, DType, "{name} is not defined on the dtype {}", a.dtype);
         ensure!(a.rank() == b.rank() && a.rank() >= dims + 2, Shape, "{a} and {b} lack dims");
 
         let batch = a.rank() - dims - 2;
@@ -95,7 +96,7 @@ impl Convolution {
             Output => ([&p[0], &q[1]], [&q[0], &p[1]]),
         };
         let fits = a.shape[..batch] == b.shape[..batch] && summed[0] == summed[1];
-        ensure!(fits, Shape, "{name} cannot take {a} and {b}");
+        ensure!(fits, Shape, "{a} and {b} differ in their batch dims, or in the dim to sum over");
         let result = Type::new(a.dtype, a.shape[..batch].iter().chain(kept).chain(&self.extents));
         rule.legal(&result)?;
 
@@ -105,10 +106,10 @@ impl Convolution {
             let reach = (taps - 1) * sliding.dilation;
             let end = (places - 1) * sliding.stride + &reach + 1;
             let misfit = "the windows do not fit the input";
-            rule.require(Condition::AtMost(1.into(), taps.clone()), misfit)?;
+            rule.require(Condition::AtMost(1.into(), taps.clone()), "the kernel is empty")?;
             rule.require(Condition::AtMost(reach, padded.clone()), misfit)?;
             rule.require(Condition::AtMost(end.clone(), padded.clone()), misfit)?;
-            rule.require(Condition::AtMost(padded, end + sliding.stride - 1), misfit)?;
+            rule.require(Condition::AtMost(padded, end + sliding.stride - 1), "more places fit")?;
         }
         Ok(result)
     }

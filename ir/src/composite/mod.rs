@@ -136,9 +136,11 @@ impl Composite {
             name => return Err(TypeError::Malformed(format!("no composite is called {name:?}"))),
         };
         let own = composite.callee();
-        let is_kept = |(name, value)| own.attributes.get(name) == Some(value);
-        let is_whole = callee.attributes.iter().all(is_kept) && own.sizes == callee.sizes;
-        ensure!(is_whole, Malformed, "{} takes no such attributes or sizes", own.name);
+        for (name, value) in callee.attributes.iter() {
+            let is_kept = own.attributes.get(name) == Some(value);
+            ensure!(is_kept, Malformed, "the attribute {name} is unknown, or longer than the rest");
+        }
+        ensure!(own.sizes == callee.sizes, Malformed, "{} takes no `sizes`", own.name);
         Ok(composite)
     }
 }

@@ -1,7 +1,7 @@
 //! Windows that slide over the last dims, for convolutions and pooling.
 
 use super::Result;
-use crate::{BinaryOp, Builder, DType, Op, Scalar, Shape, Size, Type, Value};
+use crate::{BinaryOp, Builder, DType, Op, Scalar, Shape, Size, Type, Value, ensure};
 
 /// The most taps that are taken as a slice each. Beyond it a gather keeps the program small.
 const MAX_SLICES: i64 = 16;
@@ -20,6 +20,15 @@ pub struct Sliding {
 impl Sliding {
     /// The largest setting. The product of two cannot overflow.
     pub const MAX: i64 = i32::MAX as i64;
+
+    /// Checks that each of `values`, which are of the setting `what`, is from `least` to the largest.
+    #[doc(hidden)]
+    pub fn check(what: &str, values: &[i64], least: i64) -> Result<()> {
+        let most = Sliding::MAX;
+        let are_legal = values.iter().all(|value| (least..=most).contains(value));
+        ensure!(are_legal, Malformed, "the {what} {values:?} must be from {least} to {most}");
+        Ok(())
+    }
 }
 
 /// A window along one dim.

@@ -52,7 +52,7 @@ crate::named::named_enum! {
         /// Bounded, well-conditioned `f32` and `f64` arithmetic, with the maths functions. Results are
         /// continuous in the float inputs, and differentiable except at ties of `max`, `min` and `abs`.
         Smooth = "smooth",
-        /// The same in `f64` alone, as finite differences need.
+        /// Smooth functions in `f64` alone, as finite differences need.
         Differentiable = "differentiable",
         /// The traced form, on integers: views of views, writes through them, and nested calls that
         /// return and write their operands.

@@ -175,7 +175,7 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    /// The same for a view. With no `result` to show its sizes, it states them.
+    /// Reads the attributes of a view. With no `result` to show its sizes, it states them.
     fn view(&mut self, name: &str, result: Option<&Type>) -> Result<Option<Op>> {
         let mut shape = || match result {
             Some(result) => Ok(result.shape.clone()),

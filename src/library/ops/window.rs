@@ -76,9 +76,7 @@ impl WindowOptions {
 
 /// `values`, which `what` names in errors, with an entry of at least `least` for each of `dims`.
 pub(super) fn per_dim(values: &[i64], dims: usize, least: i64, what: &str) -> Result<Vec<i64>> {
-    let most = Sliding::MAX;
-    let are_legal = values.iter().all(|value| (least..=most).contains(value));
-    ensure!(are_legal, Argument, "the {what} {values:?} must be from {least} to {most}");
+    Sliding::check(what, values, least).lift()?;
     match values {
         [value] => Ok(vec![*value; dims]),
         _ if values.len() == dims => Ok(values.to_vec()),
