@@ -63,10 +63,12 @@ pub(super) fn nominal_bytes(ty: &Type) -> u128 {
 }
 
 fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>) -> Vec<Fate> {
-    // A product's operand is in memory in both programs, so computing it again would save nothing.
+    // A matmul's operand is in memory in both programs, so computing it again would save nothing.
     let (roots, mut is_fixed) = (roots(graph), vec![false; graph.value_count()]);
     for inst in graph.insts().iter().filter(|inst| matches!(inst.op, Op::Matmul | Op::Call(_))) {
-        inst.operands.iter().for_each(|x| is_fixed[roots[x.index()].index()] = true);
+        // Attention's scale and mask follow its three matrices, and are computed where they are read.
+        let read = if inst.op.as_composite().is_some() { 3 } else { usize::MAX };
+        inst.operands.iter().take(read).for_each(|x| is_fixed[roots[x.index()].index()] = true);
     }
     let cost = |value: Value| {
         let is_elementwise = graph.def(value).is_some_and(|def| def.op.is_elementwise());
