@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::lower::loops::{
     Access, Action, Class, Def, Expr, Index, Kernel, Memory, Reg, Stmt, Store, Var, VectorLoop,
 };
-use crate::lower::math::{self, MathFunction, Precision};
+use crate::lower::math::{self, MathFunction};
 use crate::lower::thresholds::Thresholds;
 
 /// The variable of a shared kernel's loop.
@@ -39,8 +39,7 @@ pub(super) fn needs_library(function: MathFunction, class: Class) -> bool {
 
 /// The largest angle whose sine and cosine come from their formulas.
 pub(super) fn trig_limit(class: Class, machine: &Machine) -> f64 {
-    let precision = if class.is_wide() { Precision::Double } else { Precision::Single };
-    math::trig_limit(precision, machine.isa.has_native_fma())
+    math::trig_limit(class, machine.isa.has_native_fma())
 }
 
 impl SharedFunction {

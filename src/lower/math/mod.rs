@@ -38,13 +38,6 @@ pub(crate) enum MathFunction {
     Rem,
 }
 
-/// An IEEE binary format: `f32` or `f64`.
-#[derive(Clone, Copy)]
-pub(crate) enum Precision {
-    Single,
-    Double,
-}
-
 /// Code that leaves `function` of its first two registers in its last. `Rem` takes a loop, and has none.
 /// A sine or a cosine holds only up to [`trig_limit`], and `Pow` of `F64` only with a fused multiply-add.
 pub(crate) fn formula(function: MathFunction, class: Class, has_fma: bool) -> Option<Body> {

@@ -6,8 +6,8 @@
 
 use std::f64::consts::{FRAC_1_PI, PI};
 
-use super::Precision;
 use super::real::{Constants, Real};
+use crate::lower::loops::Class;
 
 /// `π` in parts of full precision, whose products are exact inside a fused multiply-add.
 const PI_PARTS: Constants = Constants {
@@ -43,12 +43,12 @@ const SINE: Constants = Constants {
 };
 
 /// The largest magnitude for which [`sin`] and [`cos`] hold.
-pub(crate) fn trig_limit(precision: Precision, has_fma: bool) -> f64 {
-    let log2 = match (precision, has_fma) {
-        (Precision::Single, true) => 16,
-        (Precision::Single, false) => 13,
-        (Precision::Double, true) => 30,
-        (Precision::Double, false) => 21,
+pub(crate) fn trig_limit(class: Class, has_fma: bool) -> f64 {
+    let log2 = match (class, has_fma) {
+        (Class::F32, true) => 16,
+        (Class::F32, false) => 13,
+        (_, true) => 30,
+        (_, false) => 21,
     };
     (1 << log2) as f64
 }

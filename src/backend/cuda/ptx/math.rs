@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::Emitter;
 use super::writer::{RegKind, Value, emit};
 use crate::lower::loops::Class;
-use crate::lower::math::{MathFunction, Precision, formula, trig_limit};
+use crate::lower::math::{MathFunction, formula, trig_limit};
 
 /// `π` minus `PI`.
 const PI_REST: f64 = 1.2246467991473532e-16;
@@ -61,9 +61,8 @@ impl Emitter {
     fn periodic(&mut self, function: MathFunction, class: Class, x: Value) -> Value {
         let kind = x.kind();
         let result = self.written_out(function, class, [x, x]);
-        let precision = if class == Class::F32 { Precision::Single } else { Precision::Double };
         let magnitude = self.unary(UnaryOp::Abs, x);
-        let limit = self.w.float(kind, trig_limit(precision, true));
+        let limit = self.w.float(kind, trig_limit(class, true));
         let is_large = self.w.test("gt", magnitude, limit);
         self.when(is_large, |e| {
             let wide = e.convert(x, RegKind::F64);
