@@ -37,7 +37,11 @@ fn errors_give_line_and_column() {
         ("[s0]", "[s0 4]", "2, column 18: expected `,` or `]`, found `4`"),
         ("[s0]", "[-1]", "2, column 11: a size is negative: 0 <= -1 is false"),
         ("%1:", "%0:", "3, column 3: %0 is defined twice"),
-        ("= neg", "= negate", "3, column 17: expected a primitive, found `negate`"),
+        (
+            "= neg",
+            "= negate",
+            "3, column 17: expected a primitive, found `negate`; did you mean `neg`?",
+        ),
         ("= neg", "= flip", "4, column 3: expected `dim=`, found `return`"),
         ("= neg", "= not", "3, column 17: not is not defined on the dtype f32"),
         ("neg %0", "neg %1", "3, column 21: %1 is not defined"),
@@ -50,6 +54,42 @@ fn errors_give_line_and_column() {
             assert_eq!(error(&text), format!("line {expected}"));
         }
     }
+}
+
+#[test]
+fn a_misspelt_op_gets_a_hint() {
+    let hint = |from: &str, to: &str| {
+        let message = error(&PLAIN.replacen(from, to, 1));
+        message.split_once("; did you mean ").map(|(_, hint)| hint.to_string())
+    };
+    for (word, meant) in [
+        ("mlu", "mul"),
+        ("Tanh", "tanh"),
+        ("sigmod", "sigmoid"),
+        ("sum", "reduce.sum"),
+        ("reduce_max", "reduce.max"),
+        ("scatter", "scatter_add"),
+        ("brodcast", "broadcast"),
+        ("mat_mul", "matmul"),
+    ] {
+        assert_eq!(hint("neg", word), Some(format!("`{meant}`?")), "{word}");
+    }
+    assert_eq!(hint("return", "retrun").unwrap(), "`return`?");
+    assert_eq!(hint("return", "wrte %0, %1 return").unwrap(), "`write`?");
+    assert_eq!(hint("neg %0", "update %0, %0 through=[flp dim=0]").unwrap(), "`flip`?");
+    for word in ["gt", "frobnicate", &"x".repeat(100_000)] {
+        assert_eq!(hint("neg", word), None);
+    }
+}
+
+#[test]
+fn lines_that_end_in_cr_alone_are_named() {
+    assert_eq!(PLAIN.replace('\n', "\r").parse::<Graph>().unwrap().to_string(), PLAIN);
+    let commented = PLAIN.replace('\n', " ; a comment\r");
+    for text in [format!("{commented}\n"), format!("; first\r{commented}"), commented] {
+        assert!(error(&text).contains("the lines end in CR alone"), "{}", error(&text));
+    }
+    assert!(!error("cranegrad-ir 1 graph(\r\n").contains("CR"));
 }
 
 #[test]

@@ -120,19 +120,58 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expected(&self, what: &str) -> ParseError {
-        self.error(match (self.run("_."), self.rest.chars().next()) {
+        self.error(self.mismatch(what))
+    }
+
+    fn mismatch(&self, what: &str) -> String {
+        match (self.run("_."), self.rest.chars().next()) {
             (_, None) => format!("expected {what}, found the end of the text"),
             ("", Some(mark)) => format!("expected {what}, found `{mark}`"),
             (word, _) => format!("expected {what}, found `{word}`"),
-        })
+        }
+    }
+
+    /// [`Cursor::expected`], with a hint if one of `names` is much like the next word.
+    pub fn expected_among<'n>(
+        &self,
+        what: &str,
+        names: impl IntoIterator<Item = &'n str>,
+    ) -> ParseError {
+        let word = self.run("_.");
+        match nearest(word, names).filter(|&name| name != word) {
+            Some(name) => self.error(format!("{}; did you mean `{name}`?", self.mismatch(what))),
+            None => self.expected(what),
+        }
     }
 
     pub fn error(&self, message: impl Display) -> ParseError {
         let before = &self.text[..self.offset()];
+        let mut message = message.to_string();
+        // A comment then runs to the end of the text, and every position is on line 1.
+        let lines = self.text.trim_end();
+        if lines.contains('\r') && !lines.contains('\n') {
+            message.push_str(" (the lines end in CR alone; save the text with LF or CRLF)");
+        }
         ParseError {
             line: before.matches('\n').count() + 1,
             column: before.chars().rev().take_while(|&c| c != '\n').count() + 1,
-            message: message.to_string(),
+            message,
         }
     }
+}
+
+/// The one of `names` that `word` is most likely a slip for. `sum` is taken for `reduce.sum`.
+fn nearest<'n>(word: &str, names: impl IntoIterator<Item = &'n str>) -> Option<&'n str> {
+    const LONGEST_WORD: usize = 32;
+    const LEAST_SIMILARITY: f64 = 0.8;
+    let word = word.get(..LONGEST_WORD).unwrap_or(word).to_ascii_lowercase();
+    let similarity = |name: &str| match name.rsplit('.').next() == Some(&word) {
+        true => 1.0,
+        // Jaro's measure does not see two letters that are swapped in a word of three.
+        false if word.len() > 2 && strsim::osa_distance(&word, name) == 1 => 0.99,
+        false => strsim::jaro_winkler(&word, name),
+    };
+    let scored = names.into_iter().map(|name| (similarity(name), name));
+    let best = scored.reduce(|best, next| if next.0 > best.0 { next } else { best })?;
+    (best.0 >= LEAST_SIMILARITY).then_some(best.1)
 }

@@ -18,6 +18,22 @@ use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, 
 const INST_STARTS: [&str; 8] =
     ["%", "write", "call", "composite", "opaque", "backward", "tangent", "scan"];
 
+const VIEWS: [&str; 8] =
+    ["detach", "barrier", "broadcast", "reshape", "permute", "slice", "flip", "permute_blocks"];
+
+/// The name of every instruction, for hints.
+fn op_names() -> impl Iterator<Item = &'static str> {
+    let others = "const size iota select convert copy check concat cumsum argsort matmul gather \
+                  scatter_add update";
+    (UnaryOp::ALL.iter().map(|op| op.name()))
+        .chain(BinaryOp::ALL.iter().map(|op| op.name()))
+        .chain(CompareOp::ALL.iter().map(|op| op.name()))
+        .chain(ReduceOp::ALL.iter().map(|op| op.name()))
+        .chain(others.split(' '))
+        .chain(VIEWS)
+        .chain(INST_STARTS.into_iter().skip(1))
+}
+
 impl Graph {
     /// Reads the text form. `registry` gives the opaque calls their code.
     pub fn parse(text: &str, registry: &dyn Registry) -> Result<Graph> {
@@ -89,7 +105,10 @@ impl<'a> Parser<'a> {
         while INST_STARTS.iter().any(|start| inner.cursor.starts_with(start)) {
             inner.inst()?;
         }
-        inner.cursor.word("an instruction or `return`", |word| (word == "return").then_some(()))?;
+        let (at_end, wanted) = (inner.cursor, "an instruction or `return`");
+        if inner.cursor.word(wanted, Some)? != "return" {
+            return Err(at_end.expected_among(wanted, INST_STARTS.into_iter().chain(["return"])));
+        }
         let results = inner.operands()?;
         inner.cursor.expect("}")?;
         self.cursor = inner.cursor;
@@ -109,7 +128,7 @@ impl<'a> Parser<'a> {
                 // An `iota` has nothing after its name, so the next `%` begins another instruction.
                 let operands = if op_name == "iota" { Vec::new() } else { self.operands()? };
                 let op = self.op(op_name, declared.first())?;
-                (op.ok_or_else(|| at_op.expected("a primitive"))?, operands)
+                (op.ok_or_else(|| at_op.expected_among("a primitive", op_names()))?, operands)
             }
         };
         let origin = self.cursor.eat("@").then(|| self.cursor.name("an origin"));
@@ -164,7 +183,7 @@ impl<'a> Parser<'a> {
             ("update", _) => Op::Update(self.attribute("through")?.list("[", "]", |parser| {
                 let at_view = parser.cursor;
                 let name = parser.cursor.word("a view", Some)?;
-                parser.view(name, None)?.ok_or_else(|| at_view.expected("a view"))
+                parser.view(name, None)?.ok_or_else(|| at_view.expected_among("a view", VIEWS))
             })?),
             _ => {
                 return Ok((self.view(name, result)?)
