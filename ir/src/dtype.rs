@@ -56,6 +56,18 @@ pub struct FloatFormat {
     pub has_infinity: bool,
 }
 
+/// The precision and the range of a float dtype.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[doc(hidden)]
+pub struct FloatLimits {
+    /// The distance from 1 to the next number.
+    pub epsilon: f64,
+    /// The smallest positive number that has every digit.
+    pub smallest_normal: f64,
+    /// The largest finite number.
+    pub largest: f64,
+}
+
 impl DType {
     /// The family that this dtype belongs to.
     pub fn kind(self) -> DTypeKind {
@@ -96,6 +108,21 @@ impl DType {
             _ => return None,
         };
         Some(FloatFormat { exponent_bits, fraction_bits, has_infinity })
+    }
+
+    /// The limits of a float; for any other dtype, those of `f64`.
+    #[doc(hidden)]
+    pub fn limits(self) -> FloatLimits {
+        let [epsilon, smallest_normal, largest] = match self.narrow_format() {
+            Some(format) => [
+                libm::scalbn(1.0, -(format.fraction_bits as i32)),
+                libm::scalbn(1.0, 1 - format.bias()),
+                format.decode(format.largest_bits()).into(),
+            ],
+            None if self == Self::F32 => [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX].map(f64::from),
+            None => [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX],
+        };
+        FloatLimits { epsilon, smallest_normal, largest }
     }
 
     /// The dtype that arithmetic is done in: `f32` for the narrow floats, otherwise this one.

@@ -67,6 +67,8 @@ pub use call::{
 #[doc(hidden)]
 pub use composite::Window;
 pub use composite::{Composite, Convolution, ConvolutionResult, Sliding};
+#[doc(hidden)]
+pub use dtype::FloatLimits;
 pub use dtype::{DType, DTypeKind, FloatFormat};
 pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
 pub use graph::{Graph, Inst, Origin, Results, Value};

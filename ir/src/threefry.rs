@@ -39,7 +39,7 @@ pub fn threefry<W: Words>(w: &mut W, key: [W::Word; 2], counter: [W::Word; 2]) -
 }
 
 /// [`threefry`] on integers whose low half is the first word.
-pub(crate) fn of_integers(key: i64, counter: i64) -> i64 {
+pub fn of_integers(key: i64, counter: i64) -> i64 {
     struct Plain;
     impl Words for Plain {
         type Word = u32;

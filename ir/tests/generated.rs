@@ -30,12 +30,14 @@ fn run(graph: &Graph, program: &Program) -> Vec<Literal> {
     interpret(&runnable, &program.inputs).unwrap_or_else(|error| panic!("{error}\n{program}"))
 }
 
-/// Tries `property` on `count` small programs of each flavour.
+/// Tries `property` on `count` small programs of each flavour. One in four may fail.
 fn holds(count: u64, property: fn(&Program) -> Result<(), Fault>) -> Result<(), Failure> {
     let cases =
         Flavour::ALL.iter().flat_map(|&flavour| (0..count).map(move |seed| (flavour, seed)));
     cases.into_iter().try_for_each(|(flavour, seed)| {
-        search(Choices::from_seed(seed), &Options::new(flavour).max_elements(100), property)
+        let options = Options::new(flavour).max_elements(100);
+        let options = if seed % 4 == 3 { options.failing() } else { options };
+        search(Choices::from_seed(seed), &options, property)
     })
 }
 
@@ -111,6 +113,59 @@ fn derivatives_agree_with_finite_differences() -> Result<(), Failure> {
     holds(500, properties::derivatives)
 }
 
+#[test]
+fn only_failing_programs_fail_and_they_do_in_every_way() {
+    let error = |options: Options, seed| {
+        let program = Program::generate(&mut Choices::from_seed(seed), &options.max_elements(64));
+        program.expected().err().map(|error| error.to_string())
+    };
+    let mut errors = Vec::new();
+    for &flavour in Flavour::ALL {
+        assert_eq!((0..300).find_map(|seed| error(Options::new(flavour), seed)), None);
+        let own = Vec::from_iter(
+            (0..300).filter_map(|seed| error(Options::new(flavour).failing(), seed)),
+        );
+        assert!((30..240).contains(&own.len()), "{} of 300 {flavour} programs fail", own.len());
+        errors.extend(own);
+    }
+    for words in
+        ["gather: index", "scatter_add: index", "division by zero", "is false", "cannot be"]
+    {
+        assert!(errors.iter().any(|error| error.contains(words)), "{words}");
+    }
+}
+
+#[test]
+fn a_run_must_fail_just_where_its_program_does() -> Result<(), Fault> {
+    let program = |index: i64, result: &str| {
+        let header =
+            format!("; flavour: exact\n; seed: 1\n; sizes:\n; tolerances: 0\n; input 0: {index}");
+        let graph =
+            format!("graph(%i: i64[1]) {{ %y: i64[1] = gather %i, %i dim=0 return {result} }}");
+        format!("{header}\ncranegrad-ir 1 {graph}").parse::<Program>()
+    };
+    let (bad, unread, good) = (program(5, "%y")?, program(5, "%i")?, program(0, "%y")?);
+    let results = |program: &Program| Ok::<_, &str>(program.inputs.clone());
+    bad.compare_run(Err("take: index 5 is out of range for size 1"))?;
+    assert!(bad.compare_run(results(&bad)).is_err() && bad.compare_run(Err("no memory")).is_err());
+    unread.compare_run(results(&unread))?;
+    assert!(unread.compare_run(results(&good)).is_err());
+    assert!(good.compare_run(Err("take: index 5 is out of range for size 1")).is_err());
+    Ok(())
+}
+
+#[test]
+fn some_failing_programs_have_huge_coefficients() {
+    let options = Options::new(Flavour::Exact).failing();
+    let is_huge = |seed: &u64| {
+        let text = Program::generate(&mut Choices::from_seed(*seed), &options).graph.to_string();
+        text.lines()
+            .filter(|line| line.contains("slice"))
+            .any(|line| line.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 15))
+    };
+    assert!((0..300).filter(is_huge).count() > 10);
+}
+
 /// Takes `a - b` for `b - a`.
 struct Commute;
 
@@ -133,8 +188,7 @@ fn a_failure_shrinks_to_a_file_that_replays() -> Result<(), Fault> {
     let replayed: Program = failure.to_string().parse()?;
     assert!(replayed.graph.insts().len() <= 3, "{failure}");
     assert!(replayed.inputs.iter().all(|input| input.elements().len() <= 4), "{failure}");
-    let order = [&[&Commute as &dyn Pass], PIPELINE, &[&Commute]].concat();
-    assert_eq!(properties::passes(&replayed, &order).unwrap_err().to_string(), failure.cause);
+    assert_eq!(properties::passes(&replayed, &[&Commute]).unwrap_err().to_string(), failure.cause);
     assert!(failure.cause.starts_with("after commute: result 0"), "{failure}");
     assert!(check_pass(&passes::MergeCommon, 40)? > 0);
     properties::passes(&replayed, PIPELINE)

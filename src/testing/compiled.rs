@@ -1,16 +1,17 @@
 //! Compiled code against the interpreter, on a generated program.
 
 use cranegrad_ir::generate::{Choices, Fault, Program};
-use cranegrad_ir::{Literal, Scalar};
+use cranegrad_ir::{Graph, Literal, MAX_ELEMENTS, Op, Scalar};
 
 use super::FILLER;
+use crate::error::{Error, ErrorKind};
 use crate::lower::thresholds::Thresholds;
 use crate::program::{self, Backend, Options};
 use crate::runtime::device::Device;
 use crate::runtime::memory::Array;
 
-/// The property that the program, compiled, gives what the interpreter does. Its seed picks the
-/// layouts of its inputs, three times in four a [checked](Backend::Checked) run, and every other time
+/// The property that the program, compiled, gives what the interpreter does, or fails as that does
+/// and changes no input. Its seed picks the layouts of its inputs, three times in four a [checked](Backend::Checked) run, and every other time
 /// the optimisations that are otherwise kept for large data.
 pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
     compiled_code_agrees_on(program, Device::Cpu)
@@ -29,19 +30,37 @@ pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), 
     let thresholds =
         if choices.below(2) == 0 { options.thresholds } else { &Thresholds::MINIATURE };
     let options = Options { thresholds, ..options }.on(device)?;
-    let compiled = program::Program::compile(&program.graph, &layouts, options)?;
-    let results = compiled.run(&mut inputs, &program.sizes)?;
-    let results = results.iter().map(Array::to_literal).collect::<Result<Vec<_>, _>>()?;
-    program.compare(&program.expected()?, &results)?;
+    let is_refusal =
+        |error: &Error| error.kind() == ErrorKind::Shape && has_huge_start(&program.graph);
+    let compiled = match program::Program::compile(&program.graph, &layouts, options) {
+        Err(error) if is_refusal(&error) => return Ok(()),
+        compiled => compiled?,
+    };
+    let results = compiled.run(&mut inputs, &program.sizes);
+    let has_failed = results.is_err();
+    if !results.as_ref().is_err_and(is_refusal) {
+        program.compare_run(results.and_then(|all| all.iter().map(Array::to_literal).collect()))?;
+    }
 
-    // A program may use up only the inputs that it says it does, and only if it has them to itself.
+    // A program may use up only the inputs that it says it does, only if it has them to itself, and
+    // only if it succeeds.
     for (input, array) in shared.as_ref().unwrap_or(&inputs).iter().enumerate() {
-        let is_kept = shared.is_some() || !compiled.overwrites(input);
+        let is_kept = has_failed || shared.is_some() || !compiled.overwrites(input);
         if is_kept && array.to_literal()? != program.inputs[input] {
             return Err(format!("input {input} has changed").into());
         }
     }
     Ok(())
+}
+
+/// Whether a back end may be unable to prove that its offsets fit, and so refuse to run.
+fn has_huge_start(graph: &Graph) -> bool {
+    graph.insts().iter().any(|inst| match &inst.op {
+        Op::Slice { start, .. } => {
+            start.terms().iter().any(|term| term.coefficient().abs() > MAX_ELEMENTS >> 1)
+        }
+        op => op.body().is_some_and(has_huge_start),
+    })
 }
 
 /// `literal`, stored in row-major order or, with gaps and an offset, in a rotated order of its dims.

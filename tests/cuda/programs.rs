@@ -43,6 +43,17 @@ fn programs_with_writes_agree() -> Result<(), Failure> {
 }
 
 #[test]
+fn programs_at_the_edges_agree() -> Result<(), Failure> {
+    holds(150, Options::new(Flavour::Edge).max_elements(300), agrees)
+}
+
+#[test]
+fn failing_programs_keep_their_error_and_change_nothing() -> Result<(), Failure> {
+    let failing = |flavour| Options::new(flavour).max_elements(300).failing();
+    Flavour::ALL.iter().try_for_each(|&flavour| holds(40, failing(flavour), agrees))
+}
+
+#[test]
 fn gradients_agree() -> Result<(), Failure> {
     holds(100, Options::new(Flavour::Differentiable), |program| {
         properties::with_gradients(program)?.as_ref().map_or(Ok(()), agrees)

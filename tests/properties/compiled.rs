@@ -36,6 +36,17 @@ fn programs_with_writes_agree() -> Result<(), Failure> {
 }
 
 #[test]
+fn programs_at_the_edges_agree() -> Result<(), Failure> {
+    holds(400, Options::new(Flavour::Edge).max_elements(300), compiled_code_agrees)
+}
+
+#[test]
+fn failing_programs_keep_their_error_and_change_nothing() -> Result<(), Failure> {
+    let failing = |flavour| Options::new(flavour).max_elements(300).failing();
+    Flavour::ALL.iter().try_for_each(|&flavour| holds(80, failing(flavour), compiled_code_agrees))
+}
+
+#[test]
 fn compiled_gradients_agree() -> Result<(), Failure> {
     holds(200, Options::new(Flavour::Differentiable), gradients_agree)
 }

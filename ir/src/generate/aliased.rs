@@ -4,7 +4,7 @@
 use super::calls::{same, traced};
 use super::inputs::Domain;
 use super::{Choices, Flavour, Options, Program, Template};
-use crate::{BinaryOp, Builder, DType, Graph, Need, Op, Size, Type, TypeError, Value};
+use crate::{BinaryOp, Builder, CompareOp, DType, Graph, Need, Op, Size, Type, TypeError, Value};
 
 const MAX_DEPTH: usize = 2;
 
@@ -15,10 +15,11 @@ pub(super) fn template(choices: &mut Choices, options: &Options) -> Template {
         (Type::new(DType::I64, [(); 2].map(|()| choices.between(1, side as i64))), true)
     };
     let params = [param(), param()];
-    let graph = generate(choices, &params, options.max_steps, MAX_DEPTH);
+    let graph = generate(choices, &params, *options, MAX_DEPTH);
+    let domain = Domain::Index { size: 1000.into(), is_stray: false };
     let tolerances = vec![0.0; graph.results().len()];
     let program = Program::new(graph, Flavour::Aliased, tolerances);
-    Template { program, size_limits: Vec::new(), domains: vec![Domain::Index(1000.into()); 2] }
+    Template { program, size_limits: Vec::new(), domains: vec![domain; 2] }
 }
 
 #[derive(Clone, Copy)]
@@ -30,18 +31,24 @@ struct Alias {
 
 struct AliasGenerator<'a> {
     choices: &'a mut Choices,
+    options: Options,
     b: Builder,
     variables: Vec<Alias>,
 }
 
 /// A graph in which calls nest up to `depth` deep. Each parameter says whether it may be written.
-fn generate(choices: &mut Choices, params: &[(Type, bool)], steps: usize, depth: usize) -> Graph {
-    let mut this = AliasGenerator { choices, b: Builder::new(), variables: Vec::new() };
+fn generate(
+    choices: &mut Choices,
+    params: &[(Type, bool)],
+    options: Options,
+    depth: usize,
+) -> Graph {
+    let mut this = AliasGenerator { choices, options, b: Builder::new(), variables: Vec::new() };
     for (ty, is_writable) in params {
         let value = this.b.param(ty.clone());
         this.variables.push(Alias { value, root: value, is_writable: *is_writable });
     }
-    for _ in 0..this.choices.below(steps + 1) {
+    for _ in 0..this.choices.below(options.max_steps + 1) {
         this.step(depth).expect("each step is well typed");
     }
     let results: Vec<_> = (0..=this.choices.below(3)).map(|_| this.pick().value).collect();
@@ -63,6 +70,11 @@ impl AliasGenerator<'_> {
         let x = self.pick();
         let ty = self.b.ty(x.value).clone();
         match self.choices.below(10) {
+            _ if self.options.may_fail && self.choices.one_in(6) => {
+                let limit = self.b.full(self.choices.pick(&[900.0, 1000.0, 500_000.0]), ty)?;
+                let holds = self.b.compare(CompareOp::Lt, x.value, limit)?;
+                self.b.push(Op::Check("a number is too large".into()), &[holds])?;
+            }
             0..3 => {
                 let view = self.view(&ty);
                 let expands = matches!(&view, Op::Broadcast(shape) if shape[0] != 1);
@@ -130,7 +142,8 @@ impl AliasGenerator<'_> {
         let are_apart = operands[1..].iter().all(|x| x.root != first.root);
         let param = |x: &Alias| (self.b.ty(x.value).clone(), x.is_writable && are_apart);
         let params: Vec<_> = operands.iter().map(param).collect();
-        let body = generate(self.choices, &params, 5 * depth - 2, depth - 1);
+        let body =
+            generate(self.choices, &params, self.options.max_steps(5 * depth - 2), depth - 1);
 
         let (outputs, values) = (body.results().len(), operands.len() + body.results().len());
         let saved = (0..values).filter(|_| self.choices.below(8) == 0).collect();

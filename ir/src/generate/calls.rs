@@ -53,10 +53,17 @@ impl Generator<'_> {
         Some(self.like(call, x))
     }
 
-    /// It has no derivative, so only an exact graph gets one.
+    /// It has no derivative, so a smooth graph gets none.
     pub fn opaque(&mut self, x: Value) -> Option<Value> {
         let op = same(self.ty(x), self.choices.pick(Need::ALL), !self.choices.one_in(4));
-        self.is_exact().then(|| self.push(op, &[x]))?
+        if self.is_smooth() { None } else { self.push(op, &[x]) }
+    }
+
+    /// Two equal opaque calls on `x`, which may be merged only if they are pure.
+    pub fn opaque_twice(&mut self, x: Value) -> Option<Value> {
+        let first = self.opaque(x)?;
+        self.exposed.push(first);
+        self.push(self.builder.graph().def(first)?.op.clone(), &[x])
     }
 
     /// `x`, behind a check that holds.

@@ -10,7 +10,7 @@ use crate::{DType, Op, ReduceOp, Size, Type, Value};
 const MAX_PRODUCT_WORK: i64 = 16;
 
 impl Generator<'_> {
-    /// Joins `x` with other values, or its own two parts in the opposite order.
+    /// Joins `x` with other values, or its own two parts in either order.
     pub fn concat(&mut self, x: Value) -> Option<Value> {
         let (ty, dim) = (self.ty(x), self.dim(x)?);
         let size = &ty.shape[dim];
@@ -26,8 +26,8 @@ impl Generator<'_> {
                 let len = self.same_or_new_size(&ty, dim);
                 pieces.push(self.operand(&ty.with_size(dim, len))?);
             }
-            self.choices.shuffle(&mut pieces);
         }
+        self.choices.shuffle(&mut pieces);
         self.push(Op::Concat(dim), &pieces)
     }
 
@@ -40,14 +40,18 @@ impl Generator<'_> {
     }
 
     pub fn reduce(&mut self, x: Value) -> Option<Value> {
-        let (ty, certain) = (self.ty(x), self.dim(x)?);
-        let dims: SmallVec<_> =
-            (0..ty.rank()).filter(|&dim| dim == certain || self.choices.one_in(3)).collect();
+        let (ty, dims) = (self.ty(x), self.reduced_dims(x)?);
         let may_be_empty = dims.iter().any(|&dim| Self::may_be_zero(&ty.shape[dim]));
         // The extreme of no elements is infinite.
-        let is_sum = (may_be_empty && !self.is_exact()) || self.choices.one_in(3);
+        let is_sum = (may_be_empty && self.is_smooth()) || self.choices.one_in(3);
         let reduction = if is_sum { ReduceOp::Sum } else { self.choices.pick(ReduceOp::ALL) };
         self.push(Op::Reduce(reduction, dims), &[x])
+    }
+
+    /// One or more dims of `x`, in increasing order.
+    pub fn reduced_dims(&mut self, x: Value) -> Option<SmallVec<[usize; 4]>> {
+        let (rank, certain) = (self.ty(x).rank(), self.dim(x)?);
+        Some((0..rank).filter(|&dim| dim == certain || self.choices.one_in(3)).collect())
     }
 
     /// The pattern of softmax and the norms.
@@ -102,7 +106,7 @@ impl Generator<'_> {
             len = len.at_most(size);
         }
         let ty = target.with_size(dim, &len).with_dtype(DType::I64);
-        let domain = Domain::Index(size.clone());
+        let domain = Domain::Index { size: size.clone(), is_stray: self.are_indices_stray };
         let vector = match self.choices.below(5) {
             0 if len == *size => {
                 let positions = self.push(Op::Iota(len), &[])?;

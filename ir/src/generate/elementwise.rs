@@ -17,7 +17,7 @@ impl Generator<'_> {
         let functions = if self.is_exact() { EXACT_UNARY } else { SMOOTH_UNARY };
         let function = self.choices.pick_if_any(functions.iter().filter(|f| f.accepts(dtype)))?;
         let x = match function {
-            Sqrt | Log | Log1p if !self.is_exact() => self.at_least_one(x)?,
+            Sqrt | Log | Log1p if self.is_smooth() => self.at_least_one(x)?,
             Sqrt if !self.choices.one_in(4) => self.push(Op::Unary(Abs), &[x])?,
             Exp | Expm1 => self.tamed(x),
             _ => x,
@@ -61,8 +61,8 @@ impl Generator<'_> {
         use BinaryOp::*;
         let (dtype, is_exact) = (self.ty(a).dtype, self.is_exact());
         let functions = BinaryOp::ALL.iter().copied().chain([Add, Sub, Mul, Mul]);
-        let allowed =
-            functions.filter(|&f| f.accepts(dtype) && f != if is_exact { Pow } else { Rem });
+        let excluded = (!self.is_edge()).then_some(if is_exact { Pow } else { Rem });
+        let allowed = functions.filter(|&f| f.accepts(dtype) && Some(f) != excluded);
         let function = self.choices.pick_if_any(allowed)?;
         self.applied(function, a, b)
     }
@@ -71,6 +71,7 @@ impl Generator<'_> {
     fn applied(&mut self, function: BinaryOp, a: Value, b: Value) -> Option<Value> {
         use BinaryOp::*;
         let operands = match function {
+            _ if self.is_edge() => [a, b],
             Div if self.is_exact() => [a, self.with_definite_zeros(b)],
             Div => [a, self.at_least_one(b)?],
             Pow => [self.at_least_one(a)?, self.tamed(b)],
@@ -91,7 +92,7 @@ impl Generator<'_> {
     }
 
     pub fn comparison(&mut self, x: Value) -> Option<Value> {
-        if !self.is_exact() {
+        if self.is_smooth() {
             return None;
         }
         let other = self.operand(&self.ty(x))?;

@@ -30,6 +30,13 @@ impl fmt::Display for Program {
     }
 }
 
+/// proptest shows a failing case with `Debug`, so this gives the file too.
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}
+
 fn write_list(
     f: &mut fmt::Formatter<'_>,
     name: &str,

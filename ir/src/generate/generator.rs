@@ -32,7 +32,12 @@ pub(super) struct Generator<'a> {
     pub exposed: Vec<Value>,
     pub size_limits: Vec<i64>,
     pub builder: Builder,
-    /// By value.
+    /// In an edge program, which family of primitives it favours, and the size that most dims have.
+    pub family: usize,
+    pub usual_size: i64,
+    /// Whether new indices are to be out of range at times.
+    pub are_indices_stray: bool,
+    /// By value. An edge program needs none.
     ranges: Vec<Range>,
     /// By parameter.
     domains: Vec<Domain>,
@@ -40,12 +45,23 @@ pub(super) struct Generator<'a> {
 
 impl<'a> Generator<'a> {
     pub fn new(choices: &'a mut Choices, options: &'a Options) -> Self {
-        let (pool, exposed, size_limits, builder, ranges, domains) = Default::default();
-        Generator { choices, options, pool, exposed, size_limits, builder, ranges, domains }
+        Generator {
+            choices,
+            options,
+            pool: Vec::new(),
+            exposed: Vec::new(),
+            size_limits: Vec::new(),
+            builder: Builder::new(),
+            family: super::chains::FAMILIES.len() - 1,
+            usual_size: 2,
+            are_indices_stray: false,
+            ranges: Vec::new(),
+            domains: Vec::new(),
+        }
     }
 
     pub fn template(mut self) -> Template {
-        let first = self.unrelated_param();
+        let first = if self.is_edge() { self.first_of_chain() } else { self.unrelated_param() };
         self.pool.push(first);
         for _ in 0..self.choices.between(1, self.options.max_steps as i64) {
             let value = (0..4).find_map(|_| self.step());
@@ -56,9 +72,9 @@ impl<'a> Generator<'a> {
         let has_f32 = graph.values().any(|value| graph.ty(value).dtype == DType::F32);
         let epsilon = if has_f32 { f32::EPSILON.into() } else { f64::EPSILON };
         // A smooth result that has no error may still be either zero.
-        let tolerance = |x: &Value| match self.is_exact() {
-            true => 0.0,
-            false => (self.range(*x).error * epsilon).max(f64::MIN_POSITIVE),
+        let tolerance = |x: &Value| match self.is_smooth() {
+            true => (self.range(*x).error * epsilon).max(f64::MIN_POSITIVE),
+            false => 0.0,
         };
         let tolerances = results.iter().map(tolerance).collect();
         let program = Program::new(self.builder.finish(results), self.options.flavour, tolerances);
@@ -68,6 +84,11 @@ impl<'a> Generator<'a> {
     fn step(&mut self) -> Option<Value> {
         let latest = self.pool[self.pool.len() - 1];
         let x = if self.choices.one_in(4) { self.choices.pick(&self.pool) } else { latest };
+        if self.options.may_fail && self.choices.one_in(4) {
+            return self.fallible(x);
+        } else if self.is_edge() {
+            return self.link(x);
+        }
         match self.choices.below(48) {
             0..=3 => self.unary(x),
             4..=10 => self.binary(x),
@@ -116,12 +137,21 @@ impl<'a> Generator<'a> {
         self.options.flavour == Flavour::Exact
     }
 
+    pub fn is_edge(&self) -> bool {
+        self.options.flavour == Flavour::Edge
+    }
+
+    /// Whether results must be continuous in the floats, and stay finite.
+    pub fn is_smooth(&self) -> bool {
+        !self.is_exact() && !self.is_edge()
+    }
+
     pub fn ty(&self, value: Value) -> Type {
         self.builder.ty(value).clone()
     }
 
     fn range(&self, value: Value) -> Range {
-        self.ranges[value.index()]
+        if self.is_edge() { Range::default() } else { self.ranges[value.index()] }
     }
 
     /// Gives the newest value, `new`, the range of its `twin`.
@@ -155,8 +185,12 @@ impl<'a> Generator<'a> {
     pub fn push(&mut self, op: Op, operands: &[Value]) -> Option<Value> {
         let ty = self.builder.graph().infer(&op, operands).ok()?.results.pop()?;
         let is_plain = ty.shape.iter().all(|size| size.atom_count() <= MAX_ATOMS_IN_SIZE);
-        if !is_plain || ty.rank() > MAX_RANK || self.room(&ty) == 0 {
+        let most_dims =
+            operands.iter().map(|&x| self.builder.ty(x).rank()).fold(MAX_RANK, usize::max);
+        if !is_plain || ty.rank() > most_dims || self.room(&ty) == 0 {
             return None;
+        } else if self.is_edge() {
+            return self.builder.push(op, operands).ok();
         }
         self.push_if_comparable(&op, operands, ty.dtype).or_else(|| {
             // Scaling could move an operand out of the safe domain that it was given.
@@ -192,6 +226,9 @@ impl<'a> Generator<'a> {
     /// Appends an instruction that is known to be well typed and comparable.
     fn append(&mut self, op: Op, operands: &[Value]) -> Value {
         let value = self.builder.push(op.clone(), operands).expect("the instruction is well typed");
+        if self.is_edge() {
+            return value;
+        }
         let dtype = self.ty(value).dtype;
         let range = self.range_after(&op, operands, dtype);
         self.ranges.push(match dtype {

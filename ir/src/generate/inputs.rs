@@ -1,8 +1,9 @@
 //! The values that parameters take.
 
 use super::Choices;
+use super::edges::Edges;
 use super::range::Range;
-use crate::{DType, DTypeKind, Literal, Scalar, Size, Type};
+use crate::{DType, DTypeKind, Literal, Scalar, Size};
 
 /// The set that a parameter's elements come from.
 #[derive(Clone, Debug)]
@@ -13,8 +14,12 @@ pub(super) enum Domain {
     Small,
     /// Mostly `Small` values, with a few of the dtype's awkward ones.
     Awkward,
-    /// Positions in a dim of this size.
-    Index(Size),
+    /// Positions in a dim of this size. If they are stray, one is out of range about half the time.
+    Index { size: Size, is_stray: bool },
+    /// Bools, of which one is false about half the time.
+    MostlyTrue,
+    /// Whatever [`Edges`] draws.
+    Edges,
 }
 
 const FLOAT_BOUND: f64 = 2.0;
@@ -25,22 +30,38 @@ impl Domain {
         Range { bound: FLOAT_BOUND, fraction_bits: 1, ..Range::default() }
     }
 
-    pub fn sample(&self, ty: &Type, sizes: &[i64], data: &mut Choices) -> Literal {
-        let dims = ty.dims_at(sizes).expect("the sizes are within their limits");
+    /// An input of `dtype` and `dims`, after the `earlier` ones of its program.
+    pub fn sample(
+        &self,
+        (dtype, dims): (DType, &[usize]),
+        sizes: &[i64],
+        (edges, earlier): (&Edges, &[Literal]),
+        data: &mut Choices,
+    ) -> Literal {
+        if let Self::Edges = self {
+            return edges.input((dtype, dims), earlier, data);
+        }
         let count: usize = dims.iter().product();
         // Too many NaNs would leave nothing else in a sum.
         let rarity = (count / 4).max(4);
         let element = |_| match self {
             Self::Real => Scalar::Float(FLOAT_BOUND * data.signed_unit()),
-            Self::Index(size) => Scalar::Int(data.between(0, size.at(sizes).unwrap_or(0) - 1)),
-            Self::Awkward if data.one_in(rarity) => awkward(ty.dtype, data),
-            Self::Small | Self::Awkward => match ty.dtype.kind() {
+            Self::Index { size, is_stray } => {
+                let size = size.at(sizes).unwrap_or(0);
+                Scalar::Int(match *is_stray && data.one_in(count + 1) {
+                    true => data.pick(&[size, size, -1, -size - 1, 1 << 32, i64::MIN, i64::MAX]),
+                    false => data.between(0, size - 1),
+                })
+            }
+            Self::MostlyTrue => Scalar::Bool(!data.one_in(count + 1)),
+            Self::Awkward if data.one_in(rarity) => awkward(dtype, data),
+            _ => match dtype.kind() {
                 DTypeKind::Bool => Scalar::Bool(data.one_in(2)),
                 DTypeKind::Int => Scalar::Int(data.between(-9, 9)),
                 DTypeKind::Float => Scalar::Float(data.between(-4, 4) as f64 / 2.0),
             },
         };
-        Literal::new(ty.dtype, &dims, (0..count).map(element)).expect("the input fits in memory")
+        Literal::new(dtype, dims, (0..count).map(element)).expect("the input fits in memory")
     }
 }
 

@@ -5,15 +5,15 @@ use super::generator::{Generator, MAX_RANK};
 use super::inputs::{Domain, awkward};
 use crate::{CompareOp, DType, Op, Scalar, Size, Symbol, Type, Value};
 
-const MAX_SYMBOLS: usize = 3;
+pub(super) const MAX_SYMBOLS: usize = 3;
 
 impl Generator<'_> {
     pub fn dtype(&mut self) -> DType {
-        match self.is_exact() {
-            true if self.choices.one_in(3) => DType::F32,
-            true => self.choices.pick(DType::ALL),
-            false if self.options.flavour == Flavour::Differentiable => DType::F64,
-            false => self.choices.pick(&[DType::F32, DType::F32, DType::F64]),
+        match self.options.flavour {
+            Flavour::Differentiable => DType::F64,
+            Flavour::Smooth => self.choices.pick(&[DType::F32, DType::F32, DType::F64]),
+            _ if self.choices.one_in(3) => DType::F32,
+            _ => self.choices.pick(DType::ALL),
         }
     }
 
@@ -26,6 +26,7 @@ impl Generator<'_> {
     /// threshold for threads is.
     pub fn extent(&mut self, room: i64) -> i64 {
         let extent = match self.choices.below(9) {
+            _ if self.is_edge() && !self.choices.one_in(3) => self.usual_size,
             0..=2 => self.choices.between(1, 9),
             3..=4 => self.choices.pick(&[4, 8, 16, 32, 64]) + self.choices.between(-1, 1),
             5..=6 => self.choices.between(1, 70),
@@ -38,9 +39,16 @@ impl Generator<'_> {
         if extent <= room { extent } else { self.choices.between(1, room.min(70)) }
     }
 
-    /// A parameter of a new type. Only here do symbols come into being.
+    /// A parameter of a new type.
     pub fn unrelated_param(&mut self) -> Value {
-        let mut ty = Type::scalar(self.dtype());
+        let dtype = self.dtype();
+        self.param_of(dtype)
+    }
+
+    /// A parameter of `dtype`, with a new shape. Only here do symbols come into being.
+    pub fn param_of(&mut self, dtype: DType) -> Value {
+        let mut ty = Type::scalar(dtype);
+        let symbol_rarity = if self.is_edge() { 10 } else { 3 };
         let rank = self.choices.pick(&[0, 1, 1, 2, 2, 2, 2, 3, 3, 3, MAX_RANK, MAX_RANK]);
         for later_dims in (0..rank).rev() {
             let room = self.room(&ty) >> later_dims;
@@ -49,7 +57,8 @@ impl Generator<'_> {
                 true => self.choices.between(room / 2 + 1, room),
                 false => self.extent(room),
             };
-            ty.shape.push(if self.choices.one_in(3) { self.symbol(extent) } else { extent.into() });
+            let is_symbol = self.choices.one_in(symbol_rarity);
+            ty.shape.push(if is_symbol { self.symbol(extent) } else { extent.into() });
         }
         self.choices.shuffle(&mut ty.shape);
         self.data_param(ty)
@@ -69,8 +78,9 @@ impl Generator<'_> {
         }
     }
 
-    fn data_param(&mut self, ty: Type) -> Value {
+    pub fn data_param(&mut self, ty: Type) -> Value {
         let domain = match self.is_exact() {
+            false if self.is_edge() => Domain::Edges,
             false if ty.dtype.is_float() => Domain::Real,
             true if self.choices.one_in(4) => Domain::Awkward,
             _ => Domain::Small,
@@ -92,7 +102,7 @@ impl Generator<'_> {
                 let is_whole = self.choices.one_in(2);
                 self.data_param(if is_whole { ty.clone() } else { small })
             }
-            7 if self.is_exact() => self.position(ty)?,
+            7 if !self.is_smooth() => self.position(ty)?,
             _ => self.some_constant(ty),
         };
         let converted = self.converted(source, ty.dtype)?;

@@ -1,12 +1,12 @@
-//! What should hold for every generated program. Each function can be given to [`search`].
+//! What should hold for every generated program. Each function can be given to [`search`](super::search).
 
-use std::cell::Cell;
-
+use super::compare::Outcome;
 pub use super::derivatives::{derivatives, with_gradients};
-use super::{Choices, Failure, Fault, Flavour, OpaqueOps, Options, Program, search};
-use crate::Graph;
+use super::program::functional;
+use super::{Choices, Fault, OpaqueOps, Program};
 use crate::passes::{self, InlineCalls, InsertClones, InsertContiguous, JoinBlocks};
 use crate::passes::{PIPELINE, Pass, ReleaseEarly};
+use crate::{Callee, Graph};
 
 /// The graph prints and parses back exactly, as the program's file does.
 pub fn printing(program: &Program) -> Result<(), Fault> {
@@ -20,26 +20,65 @@ pub fn printing(program: &Program) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Each of `passes` in turn gives a valid graph that means the same. They get the functional form.
+/// Each of `passes` in turn gives a valid graph with the same results or error, and the same effects.
+/// They get the functional form.
 pub fn passes(program: &Program, passes: &[&dyn Pass]) -> Result<(), Fault> {
-    let (expected, written) = (program.expected()?, passes::written_params(&program.graph));
+    let (expected, written) = (program.outcome()?, passes::written_params(&program.graph));
     let check = |stage: &str, graph: &Graph, written: &[usize]| {
         let outcome = || {
             graph.verify()?;
-            let runnable =
-                passes::run(&[&InlineCalls, &InsertContiguous::default()], graph, |_, _, _| {})?;
-            program.compare(&expected, &program.interpret(&runnable, written)?)
+            program.compare_outcomes(&expected, &outcome_of(program, graph, written)?)
         };
         outcome().map_err(|fault| Fault::from(format!("after {stage}: {fault}")))
     };
     check(InsertClones.name(), &InsertClones.run(&program.graph)?, &written)?;
     let mut graph = functional(&program.graph)?;
     check("functionalise", &graph, &[])?;
+    // Functionalising moves and drops views, and the graph of a saved failure must reach the pass as it is.
+    if !program.graph.has_writes() {
+        graph.clone_from(&program.graph);
+    }
     for &pass in passes {
         graph = passes::run(&[pass], &graph, |_, _, _| {})?;
+        if graph.has_writes() {
+            return Err(format!("after {}: the graph is not functional", pass.name()).into());
+        }
         check(pass.name(), &graph, &[])?;
     }
     Ok(())
+}
+
+/// Checks that the valid graph `after` means what the functional `program` does, and says whether it
+/// also gives the same bits.
+pub(super) fn compare_graphs(program: &Program, after: &Graph) -> Result<bool, Fault> {
+    let (expected, actual) = (program.outcome()?, outcome_of(program, after, &[])?);
+    program.compare_outcomes(&expected, &actual)?;
+    Ok(expected == actual || expected.is_err() || actual.is_err())
+}
+
+/// What `graph` gives for the inputs of `program`, if it has that one's effects.
+fn outcome_of(program: &Program, graph: &Graph, written: &[usize]) -> Result<Outcome, Fault> {
+    let [before, after] = [&program.graph, graph].map(effects);
+    if before != after {
+        let names =
+            |calls: Vec<&Callee>| Vec::from_iter(calls.iter().map(|call| call.name.clone()));
+        let (before, after) = (names(before), names(after));
+        return Err(format!("expected the impure calls {before:?}, found {after:?}").into());
+    }
+    let mut graph = graph;
+    let runnable;
+    if graph.has_call(&|_| true) {
+        runnable = passes::run(&[&InlineCalls, &InsertContiguous::default()], graph, |_, _, _| {})?;
+        graph = &runnable;
+    }
+    Ok(program.interpret(graph, written).map_err(|error| error.to_string()))
+}
+
+/// The calls that must run once and in order, wherever they are in `graph`.
+fn effects(graph: &Graph) -> Vec<&Callee> {
+    let with_effects = graph.insts().iter().filter(|inst| inst.op.has_effects());
+    let calls = with_effects.filter_map(|inst| inst.op.as_call());
+    calls.flat_map(|call| call.region().map_or(vec![&call.callee], effects)).collect()
 }
 
 /// [`passes`](passes()), for an order of the built-in ones that the program's seed picks.
@@ -57,44 +96,4 @@ pub fn passes_in_any_order(program: &Program) -> Result<(), Fault> {
         }
     }
     passes(program, &order)
-}
-
-fn functional(graph: &Graph) -> Result<Graph, Fault> {
-    Ok(passes::functionalise(&InsertClones.run(graph)?)?.graph)
-}
-
-/// Checks `pass` against the interpreter on `count` generated programs of every flavour, before and
-/// after they are optimised. Most are small, one in 10 has up to 3,000 elements in a value, and one in
-/// 251 up to 100,000. For other programs, give [`passes`](passes()) to [`search`].
-///
-/// Gives how many of its runs changed a graph: if none did, this has shown nothing.
-pub fn check_pass(pass: &dyn Pass, count: u64) -> Result<u64, Failure> {
-    let watched = Watched { pass, changes: Cell::new(0) };
-    let order = [&[&InlineCalls as &dyn Pass, &watched], PIPELINE, &[&watched]].concat();
-    for (seed, &flavour) in (0..count).zip(Flavour::ALL.iter().cycle()) {
-        let options = Options::new(flavour).max_elements(match seed % 251 {
-            0 => 100_000,
-            1..=25 => 3000,
-            _ => 64,
-        });
-        search(Choices::from_seed(seed), &options, |program| passes(program, &order))?;
-    }
-    Ok(watched.changes.get())
-}
-
-struct Watched<'a> {
-    pass: &'a dyn Pass,
-    changes: Cell<u64>,
-}
-
-impl Pass for Watched<'_> {
-    fn name(&self) -> &'static str {
-        self.pass.name()
-    }
-
-    fn run(&self, graph: &Graph) -> Result<Graph, crate::TypeError> {
-        let after = self.pass.run(graph)?;
-        self.changes.update(|changes| changes + u64::from(after != *graph));
-        Ok(after)
-    }
 }

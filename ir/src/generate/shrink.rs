@@ -1,28 +1,45 @@
 //! Trying a property on a generated program, and making a program that lacks it small.
 //!
-//! Shrinking edits the generator's choices, and then only takes parts of the graph away. So what
+//! [`search`] edits the generator's choices, and then only takes parts of the graph away. So what
 //! comes out still keeps its flavour's promise, and a correct implementation still passes on it.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::part::Part;
 use super::program::with_every_copy;
-use super::{Choices, Fault, Options, Program};
-use crate::{Builder, Inst, TypeError};
+use super::{Choices, Fault, Flavour, Options, Program, Template};
+use crate::passes::needed_for;
+use crate::{Graph, Literal, Scalar, Value, interpret_with_sizes};
 
 /// How often a property is tried while its failure shrinks.
 const MAX_TRIALS: usize = 1500;
 
 /// A small program that lacks a property. It prints as that program's file, after the cause.
-#[derive(Clone, thiserror::Error)]
-#[error("; fails: {}\n{program}", cause.replace('\n', "\n;   "))]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Failure {
-    /// The program.
+    /// The program. Its graph is empty if no program is at fault, as when a pass never fired.
     pub program: Box<Program>,
     /// What the property said of it, or its panic.
     pub cause: String,
 }
+
+impl Failure {
+    pub(super) fn without_program(cause: String) -> Failure {
+        let program = Program::new(Graph::default(), Flavour::Exact, Vec::new());
+        Failure { program: Box::new(program), cause }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "; fails: {}", self.cause.replace('\n', "\n;   "))?;
+        if self.program.graph == Graph::default() { Ok(()) } else { write!(f, "{}", self.program) }
+    }
+}
+
+impl std::error::Error for Failure {}
 
 /// A test that returns an error prints it with `Debug`, so this shows the file too.
 impl fmt::Debug for Failure {
@@ -47,14 +64,34 @@ pub fn search(
     Err(shrinker.failure)
 }
 
+/// The smallest program that is found to fail as the functional one of `failure` does. Any inputs
+/// suit that, so smaller sizes and plainer elements are tried too.
+pub(super) fn shrink_at_edges(failure: Failure, property: &Property) -> Failure {
+    let mut shrinker = Shrinker { failure, property, trials_left: MAX_TRIALS };
+    let whole = shrinker.failure.program.clone();
+    for &result in whole.graph.results() {
+        let alone = part(&whole, &[result], |_| true);
+        if alone.is_some_and(|alone| shrinker.offer(alone.judged_as(whole.flavour))) {
+            break;
+        }
+    }
+    while shrinker.cut_graph() {}
+    shrinker.trials_left = MAX_TRIALS;
+    shrinker.reduce_sizes();
+    shrinker.trials_left = MAX_TRIALS;
+    while shrinker.cut_graph() {}
+    shrinker.clear_elements();
+    shrinker.failure
+}
+
 fn recorded(mut choices: Choices, options: &Options) -> (Program, Vec<usize>) {
     choices.record = Some(Vec::new());
     (Program::generate(&mut choices, options), choices.record.unwrap_or_default())
 }
 
-type Property<'a> = dyn Fn(&Program) -> Result<(), Fault> + 'a;
+pub(super) type Property<'a> = dyn Fn(&Program) -> Result<(), Fault> + 'a;
 
-fn attempt(program: Program, property: &Property) -> Option<Failure> {
+pub(super) fn attempt(program: Program, property: &Property) -> Option<Failure> {
     let cause = match catch_unwind(AssertUnwindSafe(|| property(&program))) {
         Ok(outcome) => outcome.err()?.to_string(),
         Err(panic) => {
@@ -66,11 +103,13 @@ fn attempt(program: Program, property: &Property) -> Option<Failure> {
     Some(Failure { program: Box::new(program), cause })
 }
 
-/// About how much there is to read: a line is worth several elements.
+/// About how much there is to read: a line is worth several elements, and a zero is half a one.
 fn weight(program: &Program) -> usize {
-    let elements: usize = program.inputs.iter().map(|input| input.elements().len()).sum();
+    let elements = program.inputs.iter().flat_map(Literal::elements);
+    let elements: usize = elements.map(|x| 1 + usize::from(x.to_f64().to_bits() != 0)).sum();
     let lines = program.graph.to_string().lines().count();
-    8 * (lines + program.inputs.len()) + program.tolerances.len() + elements
+    let dims: usize = program.inputs.iter().map(|input| input.dims().len()).sum();
+    16 * (lines + program.inputs.len()) + dims + program.tolerances.len() + elements
 }
 
 struct Shrinker<'a> {
@@ -114,7 +153,44 @@ impl Shrinker<'_> {
             (0..program.tolerances.len()).filter_map(|result| without_result(&program, result));
         let insts =
             (0..program.graph.insts().len()).rev().filter_map(|at| without_inst(&program, at));
-        results.chain(insts).any(|smaller| self.offer(smaller))
+        let ends = (0..program.graph.insts().len()).filter_map(|at| ending_at(&program, at));
+        results.chain(ends).chain(insts).any(|smaller| self.offer(smaller))
+    }
+
+    /// Tries the graph with smaller sizes, on elements that are taken from its present inputs.
+    fn reduce_sizes(&mut self) {
+        let choices = &mut Choices::from_seed(0);
+        for _ in 0..MAX_TRIALS {
+            let Program { graph, sizes, inputs, flavour, .. } = &*self.failure.program.clone();
+            let smaller = Template::at_edges(graph.clone(), sizes.clone()).smaller(choices);
+            let Some(mut smaller) = smaller.and_then(|own| own.draw_if_legal(choices)) else {
+                continue;
+            };
+            // Elementwise work fails on the same elements wherever they are, if they stay together.
+            let start = choices.below(1 << 20);
+            for (new, old) in smaller.inputs.iter_mut().zip(inputs).filter(|_| start % 4 > 0) {
+                let (count, old) = (new.elements().len(), old.elements());
+                let taken =
+                    old.iter().copied().cycle().skip(start / 4 % old.len().max(1)).take(count);
+                *new = Literal::new(new.dtype(), new.dims(), taken).unwrap_or_else(|_| new.clone());
+            }
+            self.offer(smaller.judged_as(*flavour));
+        }
+    }
+
+    /// Makes zeros of the elements that the failure does not need.
+    fn clear_elements(&mut self) {
+        for input in 0..self.failure.program.inputs.len() {
+            for at in 0..self.failure.program.inputs[input].elements().len().min(MAX_TRIALS) {
+                let mut plainer = (*self.failure.program).clone();
+                let old = &plainer.inputs[input];
+                let mut elements = old.elements().to_vec();
+                elements[at] = Scalar::Int(0);
+                let new = Literal::new(old.dtype(), old.dims(), elements);
+                plainer.inputs[input] = new.expect("it has as many elements");
+                self.offer(plainer);
+            }
+        }
     }
 }
 
@@ -133,48 +209,42 @@ fn simpler(record: &[usize], at: usize) -> Vec<Vec<usize>> {
 }
 
 fn without_result(program: &Program, result: usize) -> Option<Program> {
-    let (mut smaller, mut results) = (program.clone(), program.graph.results().to_vec());
+    let (mut results, mut tolerances) =
+        (program.graph.results().to_vec(), program.tolerances.clone());
     results.remove(result);
-    smaller.tolerances.remove(result);
-    smaller.graph = smaller.graph.with_results(results);
-    rebuilt(&smaller, None).ok()
+    tolerances.remove(result);
+    Some(Program { tolerances, ..part(program, &results, |_| true)? })
+}
+
+/// An edge `program` that gives only what the instruction at this position does. The other flavours
+/// have a tolerance only for their own results.
+fn ending_at(program: &Program, at: usize) -> Option<Program> {
+    let inst = Some(&program.graph.insts()[at]).filter(|_| program.flavour == Flavour::Edge)?;
+    Some(part(program, &inst.results, |position| position <= at)?.judged_as(Flavour::Edge))
 }
 
 /// `program`, with inputs for what the instruction at this position gave.
 fn without_inst(program: &Program, at: usize) -> Option<Program> {
-    let (graph, mut smaller) = (&program.graph, program.clone());
-    let mut prefix = graph.clone().with_results(graph.insts()[at].results.clone());
-    prefix.insts.truncate(at + 1);
-    let prefix = with_every_copy(&prefix).ok()?;
-    let given = crate::interpret_with_sizes(&prefix, &program.inputs, &program.sizes).ok()?;
-    smaller.inputs.extend(given);
-    rebuilt(&smaller, Some(at)).ok()
+    part(program, program.graph.results(), |position| position != at)
 }
 
-/// `program` without what nothing needs. The results of the instruction at `dropped` become parameters,
-/// whose inputs come last.
-fn rebuilt(program: &Program, dropped: Option<usize>) -> Result<Program, TypeError> {
-    let graph = &program.graph;
-    let dropped = dropped.map(|at| &graph.insts()[at]);
-    let is_dropped = |inst: &Inst| dropped.is_some_and(|dropped| std::ptr::eq(dropped, inst));
-    let mut is_live = vec![false; graph.value_count()];
-    graph.results().iter().for_each(|x| is_live[x.index()] = true);
-    let mut kept = Vec::new();
-    for inst in graph.insts().iter().rev().filter(|inst| !is_dropped(inst)) {
-        if inst.op.has_effects() || inst.results.iter().any(|x| is_live[x.index()]) {
-            inst.operands.iter().for_each(|x| is_live[x.index()] = true);
-            kept.push(inst);
-        }
-    }
-
-    let (mut b, mut inputs) = (Builder::new(), Vec::new());
-    let mut copies = vec![None; graph.value_count()];
-    let params = graph.params().iter().chain(dropped.into_iter().flat_map(|inst| &inst.results));
-    for (&param, input) in params.zip(&program.inputs).filter(|(x, _)| is_live[x.index()]) {
-        copies[param.index()] = Some(b.param(graph.ty(param).clone()));
-        inputs.push(input.clone());
-    }
-    kept.into_iter().rev().try_for_each(|inst| b.copy(inst, &mut copies))?;
-    let graph = b.finish(graph.results().iter().map(|x| copies[x.index()].expect("it is live")));
-    Ok(Program { graph, inputs, ..program.clone() })
+/// A [`Part`] of `program`, on the values that its parameters had in the whole.
+fn part(program: &Program, results: &[Value], is_kept: impl Fn(usize) -> bool) -> Option<Program> {
+    let Part { graph, sources } = Part::of(&program.graph, results, is_kept)?;
+    let input = |&source: &Value| {
+        let whole = &program.graph;
+        let Some(at) = whole.insts().iter().position(|inst| inst.results.contains(&source)) else {
+            return Some(program.inputs[source.index()].clone());
+        };
+        let mut prefix = whole.clone().with_results([source]);
+        prefix.insts.truncate(at + 1);
+        // An earlier check may fail, and only writes need all that comes before.
+        let prefix =
+            if prefix.has_writes() { prefix } else { needed_for(&prefix, &[source]).ok()? };
+        interpret_with_sizes(&with_every_copy(&prefix).ok()?, &program.inputs, &program.sizes)
+            .ok()?
+            .pop()
+    };
+    let inputs = sources.iter().map(input).collect::<Option<_>>()?;
+    Some(Program { graph, inputs, ..program.clone() })
 }

@@ -44,7 +44,7 @@ impl Generator<'_> {
             let inner = shape.remove(dim + 1);
             shape[dim] = &shape[dim] * inner;
         }
-        for _ in 0..self.choices.below(3).min(MAX_RANK - shape.len()) {
+        for _ in 0..self.choices.below(3).min(MAX_RANK.saturating_sub(shape.len())) {
             self.split_a_dim(&mut shape);
         }
         if self.choices.one_in(4) {

@@ -141,6 +141,18 @@ pub fn interpret_in_place(
     Ok(results)
 }
 
+/// Evaluates one instruction of `graph`. A view or an `update` takes operands of any one dtype.
+#[cfg(feature = "generate")]
+pub(crate) fn interpret_inst(
+    graph: &Graph,
+    inst: &crate::Inst,
+    operands: Vec<Literal>,
+    sizes: &[i64],
+) -> Result<Vec<Literal>> {
+    let operands: Vec<_> = operands.into_iter().map(Reference::fresh).collect();
+    read_all(&Interpreter { sizes }.step(graph, inst, &operands)?)
+}
+
 fn check_count(graph: &Graph, inputs: &[Literal]) -> Result<()> {
     let (given, wanted) = (inputs.len(), graph.params().len());
     let miscount = || InterpretError::Inputs(format!("{given} inputs for {wanted} parameters"));

@@ -1,5 +1,7 @@
 //! The primitives that compute one array from others.
 
+use smallvec::SmallVec;
+
 use super::element::{self, elementwise};
 use super::{InterpretError, Interpreter, Literal, Result};
 use crate::{BinaryOp, DType, Op, ReduceOp, Scalar, Type};
@@ -123,9 +125,9 @@ impl Interpreter<'_> {
                 })?;
                 sums.rounded()
             }
-            (op, _) => {
-                each(&|at| elementwise(op, &operands.iter().map(|x| x.at(at)).collect::<Vec<_>>()))
-            }
+            (op, _) => each(&|at| {
+                elementwise(op, &operands.iter().map(|x| x.at(at)).collect::<SmallVec<[_; 3]>>())
+            }),
         }
     }
 }

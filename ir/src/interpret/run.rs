@@ -13,7 +13,7 @@ impl Interpreter<'_> {
         graph.replay(args.iter().cloned(), |inst, operands| self.step(graph, inst, operands))
     }
 
-    fn step(
+    pub(super) fn step(
         &self,
         graph: &Graph,
         inst: &Inst,

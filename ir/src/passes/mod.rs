@@ -43,7 +43,7 @@ pub use widen::WidenFloats;
 
 use smallvec::smallvec;
 
-use crate::{Builder, Graph, Inst, Op, Results, Scan, Type, TypeError, Value, ensure};
+use crate::{Builder, Graph, Inst, Op, Results, Scan, TypeError, Value, ensure};
 
 /// A transformation that keeps a graph's meaning.
 pub trait Pass {
@@ -101,7 +101,7 @@ pub fn run(
         if cfg!(debug_assertions) {
             next.verify().map_err(|error| blame(error.to_string()))?;
         }
-        if signature(graph) != signature(&next) {
+        if !have_one_signature(graph, &next) {
             return Err(blame("the types of the parameters or results changed".into()));
         }
         observe(*pass, current.as_ref().unwrap_or(graph), &next);
@@ -110,8 +110,9 @@ pub fn run(
     Ok(current.unwrap_or_else(|| graph.clone()))
 }
 
-fn signature(graph: &Graph) -> [Vec<&Type>; 2] {
-    [graph.types(graph.params()), graph.types(graph.results())]
+/// Whether the parameters and the results of two graphs have the same types.
+pub(crate) fn have_one_signature(a: &Graph, b: &Graph) -> bool {
+    a.types(a.params()) == b.types(b.params()) && a.types(a.results()) == b.types(b.results())
 }
 
 /// `op`, with `pass` run on its body if it is a scan.
