@@ -149,6 +149,21 @@ impl GraphRunner {
         Ok(Some(results.into_iter().map(LazyValue::known).collect()))
     }
 
+    pub fn writes_inputs(&self) -> bool {
+        !self.written.is_empty()
+    }
+
+    /// Runs a graph that writes no input on `arrays` in CPU memory, which no tensor holds. `destinations`
+    /// take all its results.
+    pub fn run_on_arrays(
+        &self,
+        arrays: &mut [Array],
+        sizes: &[i64],
+        destinations: &[Array],
+    ) -> Result<()> {
+        self.program(arrays, Device::Cpu)?.1.run_into(arrays, sizes, destinations).map(drop)
+    }
+
     fn snapshot<'a>(&self, inputs: &'a [Tensor]) -> Result<Option<Snapshot<'a>>> {
         let root = |input: usize| inputs[input].root().identity();
         let mut order: SmallVec<[usize; 16]> = (0..inputs.len()).collect();

@@ -4,7 +4,10 @@ use std::sync::Mutex;
 
 use cranegrad::custom::{Context, CustomOp, Opaque, Registry};
 use cranegrad::host::{Function, View, ViewMut};
-use cranegrad::ir::{BinaryOp, Builder, Op, ReduceOp, Size, Symbol, Type};
+use cranegrad::ir::passes::{Pass, rewrite};
+use cranegrad::ir::{
+    BinaryOp, Builder, Graph, Op, ReduceOp, Size, Symbol, Type, TypeError, UnaryOp,
+};
 use cranegrad::{Backend, DType, ErrorKind, Generator, Result, Tensor, counters, jit, scan};
 use ndarray::{Array2, array, s};
 
@@ -20,6 +23,111 @@ fn unary(body: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Fu
 fn output(function: &Function, inputs: &[View]) -> Result<Vec<f64>> {
     let mut buffer = vec![f64::NAN; function.outputs(inputs)?[0].numel()];
     function.call(inputs, &mut [ViewMut::new(&mut buffer)]).map(|()| buffer)
+}
+
+/// Takes `cos` for `neg`, so that a test can see that it ran.
+struct CosToNeg;
+
+impl Pass for CosToNeg {
+    fn name(&self) -> &'static str {
+        "cos-to-neg"
+    }
+
+    fn run(&self, graph: &Graph) -> Result<Graph, TypeError> {
+        rewrite(graph, |b, inst, operands| match inst.op {
+            Op::Unary(UnaryOp::Cos) => b.unary(UnaryOp::Neg, operands[0]),
+            _ => b.push(inst.op.clone(), operands),
+        })
+    }
+}
+
+#[test]
+fn a_function_is_inspected_and_takes_passes_and_backends() -> Result<()> {
+    let x = [View::new(&SIX[1..2], &[1])?.tracked(true)];
+    let sine = unary(|x| x.sin()?.mul(x)).with_pass(CosToNeg);
+    assert_eq!(sine.inspect(&x)?.kernels.len(), 1);
+    let (forward, backward) = sine.inspect_vjp(&x)?;
+    assert!(forward.passes.iter().chain(&backward.passes).any(|pass| pass.name == "cos-to-neg"));
+    assert_eq!((backward.kernels.len(), sine.compiles()), (1, 0));
+    assert_fails(
+        sine.inspect_vjp(&[x[0].clone().tracked(false)]),
+        ErrorKind::Gradient,
+        "no input is tracked",
+    );
+
+    let slope = |function: &Function| {
+        let (mut y, mut dx) = ([0.0], [0.0]);
+        let saved = function.forward(&x, &mut [ViewMut::new(&mut y)])?;
+        let ones = [Some(View::new(&SIX[..1], &[1])?)];
+        saved.backward(&x, &ones, &mut [ViewMut::new(&mut dx)]).map(|()| dx[0])
+    };
+    for (backend, cosine) in
+        [(Backend::Compiled, -2.0), (Backend::Checked, -2.0), (Backend::Interpreter, 2_f64.cos())]
+    {
+        let function = sine.clone().backend(backend);
+        for _ in 0..2 {
+            assert!((slope(&function)? - 2_f64.sin() - 2.0 * cosine).abs() < 1e-12, "{backend:?}");
+            assert!((output(&function, &x)?[0] - 2.0 * 2_f64.sin()).abs() < 1e-12, "{backend:?}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_checked_function_notices_what_it_captures_changing() -> Result<()> {
+    static FACTOR: Mutex<f64> = Mutex::new(2.0);
+    let scaled = unary(|x| x.mul(*FACTOR.lock().unwrap())).backend(Backend::Checked);
+    let x = [View::new(&SIX[..1], &[1])?];
+    let tracked = [x[0].clone().tracked(true)];
+    let forward = || scaled.forward(&tracked, &mut [ViewMut::new(&mut [0.0])]);
+    assert_eq!(output(&scaled, &x)?, [2.0]);
+    forward()?;
+    *FACTOR.lock().unwrap() = 3.0;
+    assert_fails(output(&scaled, &x), ErrorKind::Argument, "has changed since it was traced");
+    assert_fails(forward(), ErrorKind::Argument, "has changed since it was traced");
+    Ok(())
+}
+
+#[test]
+fn a_size_that_is_declared_dynamic_compiles_once() -> Result<()> {
+    let joined = Function::new(|inputs| Ok(vec![Tensor::cat(inputs, 0)?]));
+    let declared = joined.clone().independent(0, 0).dynamic(1, -1);
+    for (first, second) in [(2, 2), (1, 3), (6, 4)] {
+        let inputs = [View::new(&SIX[..first], &[first])?, View::new(&SIX[..second], &[second])?];
+        assert_eq!(output(&declared, &inputs)?, [&SIX[..first], &SIX[..second]].concat());
+    }
+    assert_eq!((declared.compiles(), joined.compiles()), (1, 0));
+    let x = [View::new(&SIX, &[6])?];
+    assert_fails(output(&declared, &x), ErrorKind::Index, "dim -1 of input 1 is declared dynamic");
+    assert_fails(output(&joined.dynamic(0, 1), &x), ErrorKind::Index, "dim 1 of input 0");
+    Ok(())
+}
+
+#[test]
+fn a_warm_call_tells_its_inputs_apart() -> Result<()> {
+    let sum = unary(|x| x.to(DType::F64)?.sum(&[0], false));
+    for _ in 0..2 {
+        assert_eq!(output(&sum, &[View::new(&SIX, &[2, 3])?])?, [5.0, 7.0, 9.0]);
+        assert_eq!(output(&sum, &[View::strided(&SIX, &[2, 3], &[1, 2], 0)?])?, [3.0, 7.0, 11.0]);
+        assert_eq!(output(&sum, &[View::new(&SIX, &[3, 2])?])?, [9.0, 12.0]);
+        assert_eq!(output(&sum, &[View::new(&[-1_i32], &[1, 1])?])?, [-1.0]);
+        assert_eq!(
+            output(&sum, &[View::unsigned(&[u32::MAX], &[1, 1], &[1, 1], 0)?])?,
+            [f64::from(u32::MAX)]
+        );
+    }
+    let x = [View::new(&SIX, &[2, 3])?];
+    assert_fails(
+        sum.call(&x, &mut [ViewMut::new(&mut [0.0; 2])]),
+        ErrorKind::Shape,
+        "Function(f64[2, 3]): output 0",
+    );
+    assert_fails(
+        jit(|(): ()| output(&sum, &x).map(drop)).call(()),
+        ErrorKind::TracedData,
+        "inside a trace",
+    );
+    Ok(())
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cranegrad_ir::Type;
+use cranegrad_ir::{DType, Type};
 
 use super::fingerprint::fingerprint;
 use super::function::enter;
@@ -11,6 +11,7 @@ use super::programs::{Compiled, HostProgram, declined};
 use super::view::Decoding;
 use super::{Output, View, ViewMut};
 use crate::error::{Result, ensure};
+use crate::runtime::memory::Dims;
 use crate::tensor::Tensor;
 use crate::transforms::jit::SplitCall;
 
@@ -84,7 +85,9 @@ impl Saved {
                 );
             }
             let (seeds, absent) = self.seeds(cotangents)?;
-            let destinations = ViewMut::lend_all(gradients, &self.gradients, "gradient")?;
+            let types =
+                Vec::from_iter(self.gradients.iter().map(|ty| (ty.dtype, ty.shape[..].into())));
+            let destinations = ViewMut::lend_all(gradients, &types, "gradient")?;
             let HostProgram::Split(halves) = &self.compiled.program else { return Ok(()) };
             let args = SplitCall { leaves: leaves.into(), sizes: self.sizes.clone() };
             let results = halves.backward(&seeds, &absent, &args, &self.values, &destinations)?;
@@ -97,18 +100,18 @@ impl Saved {
         let outputs = self.compiled.outputs(&self.sizes)?;
         let (given, wanted) = (cotangents.len(), outputs.len());
         ensure!(given == wanted, Argument, "there are {given} cotangents for {wanted} outputs");
-        let seed = |(number, Output { dtype, shape }): (usize, &Output)| {
+        let seed = |(number, (dtype, shape)): (usize, &(DType, Dims))| {
             let Some(view) = &cotangents[number] else {
-                return Ok((Tensor::zeros([0_usize; 0], *dtype)?.expand(shape)?, true));
+                return Ok((Tensor::zeros([0_usize; 0], *dtype)?.expand(&shape[..])?, true));
             };
             let seed = view.decoding.apply(&view.leaf())?;
             let misfit =
                 |x| format!("output {number} is {dtype}{shape:?}, but its cotangent is {x}");
             ensure!(seed.dtype() == *dtype, DType, "{}", misfit(seed.describe()));
-            ensure!(seed.shape() == *shape, Shape, "{}", misfit(seed.describe()));
+            ensure!(seed.shape() == shape[..], Shape, "{}", misfit(seed.describe()));
             Ok((seed, false))
         };
-        outputs.iter().enumerate().filter(|(_, output)| output.dtype.is_float()).map(seed).collect()
+        outputs.iter().enumerate().filter(|(_, (dtype, _))| dtype.is_float()).map(seed).collect()
     }
 }
 

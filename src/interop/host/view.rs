@@ -4,12 +4,11 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use cranegrad_ir::{DType, Type};
+use smallvec::SmallVec;
 
-use super::Output;
 use crate::Tree;
 use crate::error::{Result, ensure};
 use crate::runtime::memory::{Array, Dims, Element};
-use crate::tensor::trace::named;
 use crate::tensor::{Access, Tensor, checked_type, holding};
 use crate::transforms::custom::{Context, CustomOp};
 
@@ -51,10 +50,9 @@ unsafe impl Send for ViewMut<'_> {}
 impl<'a> View<'a> {
     /// All of `elements`, in row-major order.
     pub fn new<T: Element>(elements: &'a [T], shape: &[usize]) -> Result<View<'a>> {
-        named("View::new", [], || {
-            let dims = holding(elements.len(), T::DTYPE, shape)?;
-            Ok(View::of(whole(elements).reshaped(dims.into()).expect("as many elements")))
-        })
+        let dims =
+            holding(elements.len(), T::DTYPE, shape).map_err(|error| error.named("View::new"))?;
+        Ok(View::of(whole(elements).reshaped(dims.into()).expect("as many elements")))
     }
 
     /// The elements that these strides and this offset pick out, both counted in elements.
@@ -64,10 +62,9 @@ impl<'a> View<'a> {
         strides: &[usize],
         offset: usize,
     ) -> Result<View<'a>> {
-        named("View::strided", [], || {
-            checked_type(T::DTYPE, shape)?;
-            whole(elements).restride(shape, strides, offset).map(View::of)
-        })
+        let array = checked_type(T::DTYPE, shape)
+            .and_then(|_| whole(elements).restride(shape, strides, offset));
+        array.map(View::of).map_err(|error| error.named("View::strided"))
     }
 
     /// A [strided](View::strided) view of indices in `u32`, which is no dtype. The function gets them as `i64`.
@@ -94,7 +91,7 @@ impl<'a> View<'a> {
         shape: &[usize],
         strides: &[isize],
     ) -> Result<View<'a>> {
-        named("View::try_from", [], || checked_type(T::DTYPE, shape))?;
+        checked_type(T::DTYPE, shape).map_err(|error| error.named("View::try_from"))?;
         let (mut lowest, mut decoding) = (first, Decoding::default());
         for (dim, (&size, &stride)) in shape.iter().zip(strides).enumerate() {
             if size > 1 && stride < 0 && !shape.contains(&0) {
@@ -120,6 +117,10 @@ impl<'a> View<'a> {
         View { is_tracked, ..self }
     }
 
+    pub(super) fn is_tracked(&self) -> bool {
+        self.is_tracked
+    }
+
     /// The tensor that a program takes. It must go to nothing but a compiled program, and be dropped before
     /// this view is.
     pub(super) fn leaf(&self) -> Tensor {
@@ -136,8 +137,8 @@ fn whole<T: Element>(elements: &[T]) -> Array {
 
 impl Decoding {
     /// The type of what [`Decoding::apply`] gives.
-    pub fn ty(self, leaf: &Tensor) -> Type {
-        leaf.ty().with_dtype(if self.is_unsigned { DType::I64 } else { leaf.dtype() })
+    pub fn ty(self, array: &Array) -> Type {
+        Type { dtype: if self.is_unsigned { DType::I64 } else { array.dtype() }, ..array.ty() }
     }
 
     pub fn apply(self, leaf: &Tensor) -> Result<Tensor> {
@@ -175,17 +176,16 @@ impl<'a> ViewMut<'a> {
     /// before the buffers are used again.
     pub(super) fn lend_all(
         buffers: &mut [ViewMut],
-        types: &[Output],
+        types: &[(DType, Dims)],
         what: &str,
-    ) -> Result<Vec<Array>> {
+    ) -> Result<SmallVec<[Array; 2]>> {
         let (given, wanted) = (buffers.len(), types.len());
         ensure!(given == wanted, Argument, "there are {given} buffers for {wanted} {what}s");
-        let lend = |(number, (buffer, ty)): (usize, (&mut ViewMut, &Output))| {
-            let Output { dtype, shape } = ty;
+        let lend = |(number, (buffer, (dtype, shape))): (usize, (&mut ViewMut, &(DType, Dims)))| {
             let misfit =
                 || format!("{what} {number} is {dtype}{shape:?}, but its buffer is {buffer:?}");
             ensure!(buffer.dtype == *dtype, DType, "{}", misfit());
-            let fits = buffer.len == ty.numel()
+            let fits = buffer.len == shape.iter().product::<usize>()
                 && buffer.shape.as_ref().is_none_or(|own| own[..] == shape[..]);
             ensure!(fits, Shape, "{}", misfit());
             // SAFETY: they are the elements of a slice that is borrowed mutably.

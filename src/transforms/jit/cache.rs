@@ -30,6 +30,11 @@ impl<T> TraceCache<T> {
         TraceCache { entries: Cache::new(MAX_TRACES), has_evicted: false.into() }
     }
 
+    /// The trace for which `bind` gives the values of the symbols, unless it may be out of date.
+    pub fn find(&self, bind: impl Fn(&(Signature, T)) -> Option<SymbolValues>) -> Option<Found<T>> {
+        self.entries.find(bind).filter(|(entry, _)| entry.0.environment.doubt().is_none())
+    }
+
     /// The trace that serves `call`, or else a new one from `make`. `F` is the function, for explanations.
     pub fn find_or_insert<F>(
         &self,

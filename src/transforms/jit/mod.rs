@@ -17,15 +17,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cranegrad_ir::passes::Pass;
 use cranegrad_ir::strides::Strides;
-use cranegrad_ir::{MAX_ELEMENTS, Size};
+use cranegrad_ir::{Graph, MAX_ELEMENTS, Size};
 
 use aliased::Aliased;
 pub use args::Args;
 use cache::Found;
 pub(crate) use cache::TraceCache;
-use signature::Signature;
+pub(crate) use signature::Signature;
 pub(crate) use split::{SplitCall, SplitPrograms};
 use traced::Trace;
+pub(crate) use traced::check_same;
 
 use crate::error::{Error, ErrorKind, Result, ensure};
 use crate::program::report::{self, Report};
@@ -202,7 +203,7 @@ impl<F> Jit<F> {
         if self.backend == Backend::Checked && !is_new {
             let ((signature, earlier), (again, now)) = (&*found.0, trace()?);
             if signature.pattern == again.pattern {
-                earlier.check_same(&now)?;
+                check_same([earlier, &now].map(|own| (&own.runner.graph, &own.captures[..])))?;
             }
         }
         Ok(found)
@@ -215,6 +216,17 @@ impl<F> Jit<F> {
         F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
     {
         self.report(args, None)
+    }
+
+    /// The graph that a call with `args` would trace now. Its parameters are the tensors among `args`,
+    /// and then those that the function captures. Unlike a graph's text, it holds the code of opaque ops.
+    pub fn graph<A: Args, R: Tree>(&self, args: A) -> Result<Graph>
+    where
+        F: for<'a> Fn(A::Traced<'a>) -> Result<R>,
+    {
+        ensure!(!trace::is_open(), Argument, "a function cannot be inspected inside a trace");
+        arguments(&args)?;
+        Ok(self.trace(&args)?.1.runner.graph)
     }
 
     /// [Inspects](Jit::inspect) for a GPU of this `architecture`, wherever `args` are. The report has the

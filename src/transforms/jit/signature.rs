@@ -4,7 +4,7 @@ use cranegrad_ir::{Condition, DType, Op, Size, Type};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::runtime::memory::Layout;
+use crate::runtime::memory::{Array, Layout};
 use crate::tensor::pattern::{Pattern, Slot, SymbolValues};
 use crate::tensor::trace::{self, Environment, Param};
 use crate::tensor::tree::{Names, Structure, Visitor};
@@ -134,9 +134,31 @@ impl Signature {
             return None;
         }
         let dims = call.leaves.iter().flat_map(|leaf| &leaf.ty().shape).map(Size::constant);
-        let sizes = self.pattern.bind(dims.chain(call.sizes.iter().map(trace::Size::get)))?;
-        let holds = self.guards.iter().all(|guard| guard.holds(&sizes));
-        (holds && self.sharing == self.sharing_among(&call.leaves)).then_some(sizes)
+        let sizes = self.bind_sizes(dims.chain(call.sizes.iter().map(trace::Size::get)))?;
+        (self.sharing == self.sharing_among(&call.leaves)).then_some(sizes)
+    }
+
+    /// [`Signature::bind`] for a call whose leaves would be separate tensors of `arrays`. The caller must
+    /// know the rest of the key to be the same.
+    pub fn bind_arrays<'a>(
+        &self,
+        arrays: impl ExactSizeIterator<Item = &'a Array> + Clone,
+    ) -> Option<SymbolValues> {
+        let fits = |(array, key): (&Array, &LeafKey)| {
+            key.dtype == array.dtype()
+                && key.rank == array.dims().len()
+                && key.layout == array.layout()
+        };
+        if arrays.len() != self.keys.len() || !arrays.clone().zip(&self.keys).all(fits) {
+            return None;
+        }
+        self.bind_sizes(arrays.flat_map(Array::dims).map(|&size| size as i64))
+    }
+
+    fn bind_sizes(&self, numbers: impl Iterator<Item = i64>) -> Option<SymbolValues> {
+        self.pattern
+            .bind(numbers)
+            .filter(|sizes| self.guards.iter().all(|guard| guard.holds(sizes)))
     }
 
     pub fn sharing_among(&self, leaves: &[Tensor]) -> Vec<Sharer> {

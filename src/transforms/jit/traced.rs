@@ -2,6 +2,8 @@
 
 use std::any::Any;
 
+use cranegrad_ir::Graph;
+
 use super::{evaluated, root_of};
 use crate::error::{Result, error};
 use crate::tensor::Tensor;
@@ -43,34 +45,34 @@ impl Trace {
         let output = self.output.downcast_ref().expect("a function has one return type");
         tree::with_parts(output, leaves, self.outputs.sizes(sizes)).map(Some)
     }
+}
 
-    /// Fails unless the function did the same in `other`, a later trace for the same types.
-    pub fn check_same(&self, other: &Trace) -> Result<()> {
-        let [before, now] = [self, other].map(|trace| trace.runner.graph.to_string());
-        let change = match before.lines().zip(now.lines()).find(|(old, new)| old != new) {
-            Some((old, new)) => format!("`{}` is now `{}`", old.trim(), new.trim()),
-            None if let Some(capture) = self.changed_capture(other)? => {
-                format!("it captures another {capture:?}")
-            }
-            None => return Ok(()),
-        };
-        let cause = error!(
-            Argument,
-            "the function depends on something that has changed since it was traced, and must be an \
-             argument: {change}"
-        );
-        Err(cause.named("jit"))
-    }
-
-    /// The first capture that `other` has changed. Data that the function makes itself is a new capture at
-    /// each trace, so its bits are compared.
-    fn changed_capture<'a>(&self, other: &'a Trace) -> Result<Option<&'a Tensor>> {
-        let bits = |tensor: &Tensor| tensor.variable()?.lazy.array()?.collect(|bits| bits);
-        for (old, new) in self.captures.iter().zip(&other.captures) {
-            if old.identity() != new.identity() && (new.is_claimed() || bits(old)? != bits(new)?) {
-                return Ok(Some(new));
-            }
+/// Fails unless a function did the same in two traces for the same types. Each is a graph and its captures.
+pub(crate) fn check_same([before, now]: [(&Graph, &[Tensor]); 2]) -> Result<()> {
+    let [old_text, new_text] = [before.0, now.0].map(Graph::to_string);
+    let change = match old_text.lines().zip(new_text.lines()).find(|(old, new)| old != new) {
+        Some((old, new)) => format!("`{}` is now `{}`", old.trim(), new.trim()),
+        None if let Some(capture) = changed_capture(before.1, now.1)? => {
+            format!("it captures another {capture:?}")
         }
-        Ok(None)
+        None => return Ok(()),
+    };
+    let cause = error!(
+        Argument,
+        "the function depends on something that has changed since it was traced, and must be an \
+         argument: {change}"
+    );
+    Err(cause.named("jit"))
+}
+
+/// The first capture that has changed. Data that the function makes itself is a new capture at each
+/// trace, so its bits are compared.
+fn changed_capture<'a>(before: &[Tensor], now: &'a [Tensor]) -> Result<Option<&'a Tensor>> {
+    let bits = |tensor: &Tensor| tensor.variable()?.lazy.array()?.collect(|bits| bits);
+    for (old, new) in before.iter().zip(now).filter(|(_, new)| new.param_number().is_none()) {
+        if old.identity() != new.identity() && (new.is_claimed() || bits(old)? != bits(new)?) {
+            return Ok(Some(new));
+        }
     }
+    Ok(None)
 }

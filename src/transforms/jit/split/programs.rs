@@ -126,19 +126,29 @@ impl SplitPrograms {
         saved: &[Tensor],
         destinations: &[Array],
     ) -> Result<Option<Vec<Tensor>>> {
+        let partial = absent.contains(&true).then(|| self.partial(absent)).transpose()?;
+        let runner = partial.as_ref().map_or(&self.backward, |entry| &entry.1);
+        let inputs = self.backward_args(seeds, args, saved);
+        Ok(runner.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
+    }
+
+    fn backward_args(&self, seeds: &[Tensor], args: &SplitCall, saved: &[Tensor]) -> Vec<Tensor> {
         let mut saved = saved.iter().cloned();
         let residual = |lent: &Option<Tensor>| {
             lent.as_ref().map(|own| args.resolve(own)).or_else(|| saved.next())
         };
-        let residuals: Vec<_> = self.lent_again.iter().filter_map(residual).collect();
-        let partial = absent.contains(&true).then(|| self.partial(absent)).transpose()?;
-        let runner = partial.as_ref().map_or(&self.backward, |entry| &entry.1);
-        let inputs = self.backward_args(seeds, args, residuals);
-        Ok(runner.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
+        let residuals = self.lent_again.iter().filter_map(residual);
+        seeds
+            .iter()
+            .cloned()
+            .chain(args.resolve_all(&self.backward_inputs))
+            .chain(residuals)
+            .collect()
     }
 
-    fn backward_args(&self, seeds: &[Tensor], args: &SplitCall, saved: Vec<Tensor>) -> Vec<Tensor> {
-        seeds.iter().cloned().chain(args.resolve_all(&self.backward_inputs)).chain(saved).collect()
+    /// The graph of forward, and its inputs: arguments of the outermost trace, and captures.
+    pub fn forward_trace(&self) -> (&Graph, &[Tensor]) {
+        (&self.forward.graph, &self.forward_inputs)
     }
 
     fn partial(&self, absent: &[bool]) -> Result<Arc<(Vec<bool>, GraphRunner)>> {
@@ -156,7 +166,7 @@ impl SplitPrograms {
     }
 
     /// Completes the report on forward, and gives that on backward.
-    pub(super) fn inspect(&self, args: &SplitCall, forward: &mut Report) -> Result<Report> {
+    pub fn inspect(&self, args: &SplitCall, forward: &mut Report) -> Result<Report> {
         let zeros = |ty: &Type| Tensor::zeros_of(&args.concrete(ty));
         let seeds =
             self.cotangents.types.iter().flatten().map(zeros).collect::<Result<Vec<_>>>()?;
@@ -165,7 +175,7 @@ impl SplitPrograms {
         let inputs = args.resolve_all(&self.forward_inputs);
         self.forward.inspect(&inputs, &args.sizes, None, forward)?;
 
-        let inputs = self.backward_args(&seeds, args, saved);
+        let inputs = self.backward_args(&seeds, args, &saved);
         let mut report = Report::default();
         self.backward.inspect(&inputs, &args.sizes, None, &mut report).map(|()| report)
     }
