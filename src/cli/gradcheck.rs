@@ -14,7 +14,7 @@ use super::source::IrFile;
 use crate::tensor::trace;
 use crate::tensor::tree::Visitor;
 use crate::testing::{Discrepancy, GradcheckOptions, gradcheck_with};
-use crate::{Tensor, Tree};
+use crate::{DType, Tensor, Tree};
 
 /// Compare a program's gradients with finite differences, forward mode and the interpreter
 ///
@@ -66,8 +66,11 @@ impl Gradcheck {
             source.floats((source.graph.params(), &source.names.params), &self.wrt, "--wrt")?;
         let (inputs, sizes) = self.inputs.bind(&source, sizes::SMALL)?;
         let graph = in_f64_at(&InlineCalls.run(&functional(&source.labelled()?)?.graph)?, &sizes)?;
-        let params = inputs.into_iter().zip(wrt).map(|(x, varies)| tensor_of(x).frozen(!varies));
-        let params: Vec<_> = params.collect();
+        let param = |(input, varies): (_, bool)| {
+            let x = tensor_of(input);
+            Ok(if x.dtype().is_float() { x.to(DType::F64)? } else { x }.frozen(!varies))
+        };
+        let params = inputs.into_iter().zip(wrt).map(param).collect::<crate::Result<Vec<_>>>()?;
 
         let options = (GradcheckOptions::default().order(self.order.into()).step(self.step))
             .tolerance(self.rtol, self.atol)

@@ -13,6 +13,7 @@
 //! });
 //! ```
 
+use std::fmt;
 use std::ops::RangeInclusive;
 
 #[cfg(feature = "generate")]
@@ -23,7 +24,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::{FILLER, scatter};
-use crate::runtime::memory::Array;
+use crate::runtime::memory::{Array, offset_in};
 use crate::tensor::Access;
 use crate::{DType, Result, Tensor};
 
@@ -94,8 +95,9 @@ pub fn program(options: generate::Options) -> impl Strategy<Value = generate::Pr
     })
 }
 
-/// The description of a tensor, which a failing case prints whole.
-#[derive(Clone, Debug)]
+/// The description of a tensor. A failing case prints its type, its layout, and every element as the
+/// tensor has it, in row-major order.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Sample {
     /// The type of the elements.
@@ -118,6 +120,26 @@ impl Sample {
         let storage = Array::from_fn(self.dtype, &[self.storage.len()], bits)?;
         let storage = Tensor::from_array(storage, Access::Free);
         Tensor::from_strided(&storage, &self.shape, &self.strides, self.offset)
+    }
+}
+
+impl fmt::Debug for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Sample { dtype, shape, strides, offset, storage } = self;
+        let element = |number| {
+            let stored = storage.get(offset + offset_in(shape, strides, number));
+            match stored.map(|&value| Scalar::Float(value).convert(*dtype)) {
+                // As an `f64`, it would show digits that it does not have.
+                Some(Scalar::Float(value)) if *dtype != DType::F64 => format!("{:?}", value as f32),
+                Some(value) => value.to_string(),
+                None => "?".into(),
+            }
+        };
+        let values = Vec::from_iter((0..shape.iter().product()).map(element)).join(", ");
+        write!(
+            f,
+            "{dtype}{shape:?} = [{values}] with the strides {strides:?} and the offset {offset}"
+        )
     }
 }
 

@@ -5,7 +5,9 @@
 mod compiled;
 mod derivatives;
 mod families;
+mod faulty_ops;
 mod gradcheck;
+mod library;
 mod passes;
 mod strategies;
 #[path = "../support/mod.rs"]

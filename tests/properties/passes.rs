@@ -1,9 +1,12 @@
 //! Passes that a user adds to the pipeline.
 
+use cranegrad::custom::CustomOp;
+use cranegrad::ir::generate::{PassOptions, check_pass_with};
 use cranegrad::ir::passes::{Pass, rewrite};
 use cranegrad::ir::{Graph, Op, TypeError, UnaryOp};
 use cranegrad::{Backend, ErrorKind, Result, Tensor, grad, jit};
 
+use crate::faulty_ops::{Fault, Square};
 use crate::support::{assert_fails, values, vector};
 
 struct With(fn(&Graph) -> Result<Graph, TypeError>);
@@ -60,4 +63,24 @@ fn a_pass_that_breaks_the_graph_is_an_error_that_names_it() {
     );
     let stray = |graph: &Graph| Ok(Graph::default().with_results(graph.results().to_vec()));
     assert_fails(run(stray), ErrorKind::Internal, "the pass mine failed: invalid IR");
+}
+
+#[test]
+fn a_traced_function_seeds_the_search_with_its_opaque_ops() -> Result<()> {
+    /// Takes `cos` for `neg`, but only after the user's own kernel.
+    fn after_a_kernel(graph: &Graph) -> Result<Graph, TypeError> {
+        let is_own = |call: &cranegrad::ir::Call| call.callee.name == "Square";
+        if graph.has_call(&is_own) { cos_to_neg(graph) } else { Ok(graph.clone()) }
+    }
+    let loss = |x: &Tensor| Square::new(Fault::None).call([x])?[0].sin()?.sum_all();
+    let step = jit(|x: &Tensor| grad(x, loss));
+    let graph = step.graph(&vector(&[1.0_f32, 2.0, 3.0]).dynamic(0)?)?;
+    assert_eq!(step.compiles(), 0);
+
+    let few = PassOptions::default().programs(20);
+    let unseeded = check_pass_with(&With(after_a_kernel), &few).unwrap_err();
+    assert!(unseeded.cause.contains("never fired"), "{unseeded}");
+    let seeded = check_pass_with(&With(after_a_kernel), &few.seed_graph(graph)).unwrap_err();
+    assert!(seeded.cause.starts_with("after mine: result"), "{seeded}");
+    Ok(())
 }

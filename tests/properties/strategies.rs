@@ -72,3 +72,19 @@ proptest! {
         prop_assert_eq!(results(&a, &b)?, results(&dense(&a)?, &dense(&b)?)?);
     }
 }
+
+#[test]
+fn a_shrunk_sample_prints_its_values() {
+    let samples = strided(DType::F32, vec![2, 2], 0.1..4.0);
+    let outcome = TestRunner::new(seeded(200)).run(&samples, |sample| {
+        prop_assert!(sample.strides != [1, 2]);
+        Ok(())
+    });
+    let (mut runner, plain) = (TestRunner::deterministic(), Just(0.1));
+    let shown = strided(DType::BF16, vec![2], plain).new_tree(&mut runner).unwrap().current();
+    assert!(
+        format!("{shown:?}").starts_with("bf16[2] = [0.100097656, 0.100097656] with the strides [")
+    );
+    let message = outcome.map_or_else(|error| error.to_string(), |()| "it passed".into());
+    assert!(message.contains("f32[2, 2] = [0.1"), "{message}");
+}

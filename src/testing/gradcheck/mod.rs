@@ -3,16 +3,24 @@
 //! The outputs are summed with random weights, so that one gradient shows a fault in any of them.
 //! The gradient is then itself the function that the next order checks.
 
+mod dtypes;
+mod leaf;
 mod order;
+mod precision;
 mod report;
+mod slope;
+mod subject;
+mod uses;
 
+pub(super) use leaf::{Leaf, Noise};
 pub use report::{Comparison, Coverage, Discrepancy};
+pub(super) use subject::{Leaves, Point, Run, Subject, pull_back};
+pub(super) use uses::failed;
 
+use crate::Tensor;
 use crate::error::{Error, Result, error};
 use crate::tensor::trace;
 use crate::tensor::tree::{self, Tree, Visitor};
-use crate::{DType, Tensor};
-use order::OrderCheck;
 
 /// The options of [`gradcheck_with`].
 #[derive(Clone, Copy, Debug)]
@@ -46,14 +54,14 @@ impl GradcheckOptions {
         Self { order, ..self }
     }
 
-    /// How far finite differences move an element, or that times its magnitude if this is above 1.
+    /// How far finite differences in `f64` move an element, or that times its magnitude if this is above 1.
     /// By default 1e-6.
     pub fn step(self, step: f64) -> Self {
         Self { step, ..self }
     }
 
-    /// Two values may differ by `relative` times the larger, plus `absolute`, plus for finite differences
-    /// their own rounding. By default 1e-5 and 1e-7.
+    /// Two values may differ by `relative` times the larger, plus `absolute`, plus the rounding of
+    /// finite differences or of a narrower dtype. By default 1e-5 and 1e-7.
     pub fn tolerance(self, relative: f64, absolute: f64) -> Self {
         Self { relative, absolute, ..self }
     }
@@ -69,13 +77,16 @@ impl GradcheckOptions {
     }
 }
 
-/// Checks the gradient of `function` at `params`, with every float among those converted to `f64`.
+/// Checks the gradient of `function` at `params`.
 ///
-/// Compiled code must agree with the interpreter, and reverse mode with finite differences and with
-/// forward mode, if the function has one. Frozen leaves are not differentiated. The function may
-/// write to its parameters, since it gets copies, but it must give the same results each time.
-/// Floats that it captures are not converted, so pass them as frozen parameters. Infinite outputs are
-/// left out, and NaN is a failure.
+/// With every float converted to `f64`, compiled code must agree with the interpreter, and reverse mode
+/// with finite differences and with forward mode, if the function has one. The results in the parameters'
+/// own dtypes must then agree with those. A function that cannot compute in `f64` is checked in its own
+/// dtypes alone. Last, strided, expanded and aliased inputs and cotangents must make no difference.
+///
+/// Frozen leaves are not differentiated. The function may write to its parameters, since it gets copies,
+/// but it must give the same results each time. Floats that it captures are not converted, so pass them as
+/// frozen parameters. Infinite outputs are left out, and NaN is a failure.
 ///
 /// The first disagreement is an error, which [`Discrepancy::of`] takes apart.
 ///
@@ -104,26 +115,28 @@ pub fn gradcheck_with<T: Tree, R: Tree>(
 ) -> Result<Coverage> {
     let Visitor { leaves, names, .. } =
         Visitor::naming(|visitor| visitor.field(&"params", |visitor| params.visit(visitor)));
-    if trace::is_open() {
-        return Err(refusal("it reads data, so it cannot run in a trace"));
+    let function =
+        |leaves: &Leaves| Ok(tree::leaves(&function(&tree::with_leaves(params, leaves.clone())?)?));
+    let subject =
+        Subject { function: &function, names: &names.unwrap_or_default().leaves, options };
+    let (point, coverage) = subject.check_derivatives(options.admit(&leaves)?, false)?;
+    Ok(Coverage { layouts: subject.check_uses(&point)?, ..coverage })
+}
+
+impl GradcheckOptions {
+    /// The values of `params`, if a check of them with these options could show anything.
+    pub(super) fn admit(&self, params: &[Tensor]) -> Result<Vec<Leaf>> {
+        if trace::is_open() {
+            return Err(refusal("it reads data, so it cannot run in a trace"));
+        }
+        if !(self.order > 0 && self.max_elements > 0 && self.step > 0.0) {
+            return Err(refusal("the order, the step and the number of elements must be positive"));
+        }
+        if !params.iter().any(Tensor::is_trainable) {
+            return Err(refusal("no parameter is a float that is not frozen"));
+        }
+        Leaf::all_of(params)
     }
-    if !(options.order > 0 && options.max_elements > 0 && options.step > 0.0) {
-        return Err(refusal("the order, the step and the number of elements must be positive"));
-    }
-    if !leaves.iter().any(Tensor::is_trainable) {
-        return Err(refusal("no parameter is a float that is not frozen"));
-    }
-    let widened = |x: &Tensor| match x.dtype().is_float() {
-        true => x.detach()?.to(DType::F64),
-        false => Ok(x.clone()),
-    };
-    let point = tree::map(&leaves, widened)?;
-    let names = names.unwrap_or_default().leaves;
-    let outputs = |leaves: &Vec<Tensor>| {
-        let copies = tree::map(leaves, Tensor::copied)?;
-        Ok(tree::leaves(&function(&tree::with_leaves(params, copies)?)?))
-    };
-    OrderCheck { number: 1, function: &outputs, point: &point, names: &names, options }.check()
 }
 
 fn refusal(cause: &str) -> Error {

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, IrResult, Result, error};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{self, Derivative, Mode, Param, Recording};
 
-pub(super) fn call(op: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+pub(crate) fn call(op: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let described = || inputs.iter().map(Tensor::describe);
     let run = || trace::named(op.name(), inputs, || trace_and_apply(&op, inputs));
     trace::as_user(run).map_err(|error| error.within(op.name(), described()))

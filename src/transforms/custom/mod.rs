@@ -41,6 +41,7 @@ mod tangent;
 use std::any::Any;
 use std::sync::Arc;
 
+pub(crate) use call::call as call_shared;
 pub use context::Context;
 pub use cranegrad_ir::{Attribute, Attributes};
 pub(crate) use opaque::{BACKWARD, by_vmap_rule};
