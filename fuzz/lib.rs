@@ -1,4 +1,6 @@
-//! What the fuzz targets on generated programs share.
+//! What the fuzz targets share, and the generator of sequences of public calls.
+
+pub mod sequences;
 
 use std::sync::Once;
 
@@ -12,16 +14,29 @@ pub fn fuzz(
     budgets: &[usize],
     property: impl Fn(&Program) -> Result<(), Fault>,
 ) {
-    // libFuzzer's hook aborts at a panic, before the program could shrink.
-    static QUIET: Once = Once::new();
-    QUIET.call_once(|| std::panic::set_hook(Box::new(|_| {})));
-
+    let_panics_unwind();
     let mut choices = Choices::from_bytes(bytes);
     let options = Options::new(choices.pick(flavours))
         .max_elements(choices.pick(budgets))
         .max_steps(choices.pick(&[4, 12, 24]));
+    let options = if choices.below(4) == 3 { options.failing() } else { options };
     if let Err(failure) = search(choices, &options, property) {
         eprintln!("Save this in tests/filetests/:\n\n{failure}");
         std::process::abort();
     }
+}
+
+/// Checks the sequence of calls that `bytes` lead to. If it fails, prints it shrunk, and aborts.
+pub fn fuzz_sequence(bytes: &[u8]) {
+    let_panics_unwind();
+    if let Err(failure) = sequences::check(bytes) {
+        eprintln!("{failure:?}");
+        std::process::abort();
+    }
+}
+
+/// libFuzzer's hook aborts at a panic, before the input could shrink.
+fn let_panics_unwind() {
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| std::panic::set_hook(Box::new(|_| {})));
 }

@@ -1,47 +1,21 @@
 //! What kept results cost. It is a program of its own, with one test, since it counts the whole heap.
 
+#[path = "support/counting.rs"]
+mod counting;
 #[path = "support/kept.rs"]
 mod kept;
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use cranegrad::{Result, Tensor, no_grad, release_memory};
-
-struct Counting;
-
-static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator, unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        LIVE_BYTES.fetch_add(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, start: *mut u8, layout: Layout) {
-        LIVE_BYTES.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(start, layout) }
-    }
-}
+use counting::live_bytes;
+use cranegrad::{Result, Tensor, no_grad};
 
 /// Together, their batches are over twice as much as may wait.
 const STEPS: usize = 600;
 const WAITING_BYTES: usize = 17 << 20;
 
-fn live_bytes() -> usize {
-    release_memory();
-    LIVE_BYTES.load(Relaxed)
-}
-
-/// The same, once the thread has taken so much memory that all its results have waited too long.
+/// The live bytes, once the thread has taken so much memory that all its results have waited too long.
 fn settled_bytes() -> Result<usize> {
     Tensor::build::<u8>([WAITING_BYTES], |_| Ok(()))?.neg()?;
     Ok(live_bytes())

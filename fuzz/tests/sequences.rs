@@ -1,0 +1,31 @@
+//! Seeded sequences of public calls. It is a program of its own, with one test, since it counts the
+//! whole heap. `CRANEGRAD_SEEDS=N` runs `N` times as many.
+
+use cranegrad::ir::generate::Choices;
+use cranegrad_fuzz::sequences::{Failure, check, listing};
+
+fn bytes(seed: u64) -> Vec<u8> {
+    let choices = &mut Choices::from_seed(seed);
+    (0..100 + choices.below(200)).map(|_| choices.below(256) as u8).collect()
+}
+
+#[test]
+fn every_way_to_run_a_sequence_agrees() -> Result<(), Failure> {
+    let count = 100 * std::env::var("CRANEGRAD_SEEDS").map_or(1, |factor| factor.parse().unwrap());
+    let all: String = (0..count).map(|seed| listing(&bytes(seed))).collect();
+    for step in
+        ["Write", "Hooked", "Checkpoint", "Scan", "Nothing", "Number", "Ensure", "Index", "Opaque"]
+    {
+        assert!(all.contains(step), "no script has a {step}");
+    }
+    if let Ok(range) = std::env::var("SCRATCH") {
+        let (a, b) = range.split_once(':').unwrap();
+        for seed in a.parse().unwrap()..b.parse().unwrap() {
+            if let Err(f) = check(&bytes(seed)) {
+                println!("SEED {seed}: {f:?}\n");
+            }
+        }
+        return Ok(());
+    }
+    (0..count).try_for_each(|seed| check(&bytes(seed)))
+}
