@@ -1,7 +1,7 @@
 //! Making the calls of a script.
 
 use cranegrad::custom::{Context, CustomOp, Opaque};
-use cranegrad::{DType, Result, Size, Tensor, checkpoint, eval, no_grad, scan};
+use cranegrad::{DType, Error, ErrorKind, Result, Size, Tensor, checkpoint, eval, no_grad, scan};
 
 use super::script::{Binary, Index, Operand, Step, Sum, Unary, View, Write};
 
@@ -77,6 +77,9 @@ impl Scope<'_> {
             }
             Step::Ensure(x, limit) => {
                 let holds = vars[x].gt(self.operand(limit)?)?.logical_not()?;
+                if self.style == Style::Plain && holds.to_vec::<bool>()?.contains(&false) {
+                    return Err(Error::new(ErrorKind::Argument, "it is too large"));
+                }
                 return vars[x].ensure(&holds, "it is too large").map(|_| Vec::new());
             }
             Step::Hooked(kind, x, factor) => {
@@ -128,10 +131,7 @@ fn unrolled(
     for row in rows {
         let (next, output) = step(&carry, &row)?;
         if (next.dtype(), next.shape()) != (carry.dtype(), carry.shape()) {
-            return Err(cranegrad::Error::new(
-                cranegrad::ErrorKind::Shape,
-                "the carry has changed",
-            ));
+            return Err(Error::new(ErrorKind::Shape, "the carry has changed"));
         }
         carry = next;
         outputs.push(output);
