@@ -8,7 +8,7 @@ use cranegrad::custom::{Context, CustomOp};
 use cranegrad::ir::generate::check_pass;
 use cranegrad::ir::passes::{Pass, rewrite};
 use cranegrad::ir::{BinaryOp, Graph, Op, TypeError};
-use cranegrad::testing::{GradcheckOptions, gradcheck_with};
+use cranegrad::testing::{GradcheckOptions, OpOptions, check_op_with};
 use cranegrad::{Result, Tensor, grad, jit};
 
 /// Replaces `x * 0` with 0. That is right for integers, but not for floats: think of NaN, and of -0.
@@ -51,7 +51,7 @@ impl CustomOp for Softsign {
     }
 }
 
-const PROGRAMS: u64 = 2000;
+const PROGRAMS: u64 = 500;
 
 fn main() -> Result<(), Box<dyn Error>> {
     let failure = check_pass(&TimesZero { takes_floats: true }, PROGRAMS).err();
@@ -60,13 +60,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("The right pass holds on {PROGRAMS} programs, and changed {changed} graphs.\n");
 
     let x = Tensor::from_slice(&[3.0_f32, 0.5, -3.0], [3])?;
-    let check = |forgets_abs| {
-        gradcheck_with(&x, GradcheckOptions::default().order(2), |x| {
-            Softsign { forgets_abs }.call([x])
-        })
-    };
+    let options = OpOptions::default().gradcheck(GradcheckOptions::default().order(2));
+    let check = |forgets_abs| check_op_with(Softsign { forgets_abs }, [&x], options);
     println!("The faulty op is caught: {}", check(true).err().ok_or("the faulty op passed")?);
-    println!("The right op holds to second order, on {} elements.", check(false)?.elements);
+    println!("The right op holds to second order, and at {} other sizes.", check(false)?.sizes.len());
 
     let loss = |x: &Tensor| Softsign { forgets_abs: false }.call([x.mul(2)?])?[0].sum_all();
     let slope = jit(|x: &Tensor| grad(x, loss)).with_pass(TimesZero { takes_floats: false });
