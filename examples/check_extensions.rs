@@ -63,7 +63,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let options = OpOptions::default().gradcheck(GradcheckOptions::default().order(2));
     let check = |forgets_abs| check_op_with(Softsign { forgets_abs }, [&x], options);
     println!("The faulty op is caught: {}", check(true).err().ok_or("the faulty op passed")?);
-    println!("The right op holds to second order, and at {} other sizes.", check(false)?.sizes.len());
+    println!(
+        "The right op holds to second order, and at {} other sizes.",
+        check(false)?.sizes.len()
+    );
 
     let loss = |x: &Tensor| Softsign { forgets_abs: false }.call([x.mul(2)?])?[0].sum_all();
     let slope = jit(|x: &Tensor| grad(x, loss)).with_pass(TimesZero { takes_floats: false });

@@ -3,27 +3,34 @@
 #[path = "../../tests/support/counting.rs"]
 mod counting;
 
-use cranegrad::{Result, Tensor};
+use std::thread;
 
-const TURNS: usize = 12;
-/// What a kept scalar may cost. A node of a tape takes about as much.
-const MOST_BYTES: usize = 1000;
+use counting::live_bytes;
 
-/// Each turn of `step`, once its programs are compiled, may add no more than its result does.
-pub fn stays_level(step: impl Fn() -> Result<Tensor>) -> Result<(), String> {
-    let mut kept = Vec::with_capacity(8 * TURNS);
-    let mut growth = || {
-        let before = counting::live_bytes();
-        (0..TURNS).for_each(|_| kept.extend(step().ok()));
-        counting::live_bytes().saturating_sub(before) / TURNS
+/// What a kept scalar may hold, with the stump of its tape.
+const MOST_BYTES: usize = 700;
+/// The first turns compile programs, which are cached.
+const MOST_TURNS: usize = 6;
+
+/// The result of `step` must hold no more than a scalar needs, and nothing may be left once it is dropped.
+pub fn stays_level<T>(step: impl Fn() -> T + Sync) -> Result<(), String> {
+    let turn = || {
+        let kept = step();
+        let holding = live_bytes();
+        drop(kept);
+        holding.saturating_sub(live_bytes())
     };
-    // The first turns compile, and a list that the engine prunes when it is full grows for a while.
-    let mut least = usize::MAX;
-    for _ in 0..8 {
-        least = least.min(growth());
-        if least <= MOST_BYTES {
+    let mut left = 0;
+    for _ in 0..MOST_TURNS {
+        let before = live_bytes();
+        // A thread's lists of its tensors are pruned only when they are full, or when it ends.
+        let held = thread::scope(|scope| scope.spawn(turn).join()).map_err(|_| "a panic")?;
+        left = live_bytes().saturating_sub(before);
+        if held > MOST_BYTES {
+            return Err(format!("a kept result holds {held} bytes"));
+        } else if left == 0 {
             return Ok(());
         }
     }
-    Err(format!("by tape, each turn keeps {least} bytes"))
+    Err(format!("each turn leaves {left} bytes"))
 }

@@ -2,7 +2,7 @@
 //!
 //! A [script](script::Script) has views, writes, empty tensors, numbers, bad indices, hooks, checkpoints
 //! and scans. Each [way](ways::Way) to run it must give the outputs, gradients and writes of the
-//! plainest one, or fail if that does. A way by tape must also keep no memory.
+//! plainest one, or fail if that does. It must also leave no memory behind.
 
 mod calls;
 mod generate;
@@ -72,7 +72,11 @@ fn agrees(script: &Script) -> Result<(), String> {
             compare(script, &expected[call], found).map_err(|cause| format!("{place}: {cause}"))?;
         }
     }
-    heap::stays_level(|| ways::kept_loss(script))
+    heap::stays_level(|| ways::kept_loss(script).ok()).map_err(|cause| format!("Tape: {cause}"))?;
+    // Each turn compiles its function anew, so a script tries only one of the two.
+    let way = if script.steps.len().is_multiple_of(2) { Way::DynamicJit } else { Way::Split };
+    heap::stays_level(|| drop(way.run(script, &script.batches[..1])))
+        .map_err(|cause| format!("{way:?}: {cause}"))
 }
 
 fn compare(script: &Script, expected: &Outcome, found: &Outcome) -> Result<(), String> {

@@ -157,13 +157,9 @@ fn a_run_must_fail_just_where_its_program_does() -> Result<(), Fault> {
 #[test]
 fn some_failing_programs_have_huge_coefficients() {
     let options = Options::new(Flavour::Exact).failing();
-    let is_huge = |seed: &u64| {
-        let text = Program::generate(&mut Choices::from_seed(*seed), &options).graph.to_string();
-        text.lines()
-            .filter(|line| line.contains("slice"))
-            .any(|line| line.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 15))
-    };
-    assert!((0..300).filter(is_huge).count() > 10);
+    let programs = (0..300).map(|seed| Program::generate(&mut Choices::from_seed(seed), &options));
+    let huge = Vec::from_iter(programs.filter(Program::has_huge_sizes));
+    assert!(huge.len() > 10 && huge.iter().any(|program| program.expected().is_ok()));
 }
 
 /// Takes `a - b` for `b - a`.

@@ -1,7 +1,7 @@
 //! Compiled code against the interpreter, on a generated program.
 
 use cranegrad_ir::generate::{Choices, Fault, Program};
-use cranegrad_ir::{Graph, Literal, MAX_ELEMENTS, Op, Scalar};
+use cranegrad_ir::{Literal, Scalar};
 
 use super::FILLER;
 use crate::error::{Error, ErrorKind};
@@ -30,8 +30,7 @@ pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), 
     let thresholds =
         if choices.below(2) == 0 { options.thresholds } else { &Thresholds::MINIATURE };
     let options = Options { thresholds, ..options }.on(device)?;
-    let is_refusal =
-        |error: &Error| error.kind() == ErrorKind::Shape && has_huge_start(&program.graph);
+    let is_refusal = |error: &Error| error.kind() == ErrorKind::Shape && program.has_huge_sizes();
     let compiled = match program::Program::compile(&program.graph, &layouts, options) {
         Err(error) if is_refusal(&error) => return Ok(()),
         compiled => compiled?,
@@ -51,16 +50,6 @@ pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), 
         }
     }
     Ok(())
-}
-
-/// Whether a back end may be unable to prove that its offsets fit, and so refuse to run.
-fn has_huge_start(graph: &Graph) -> bool {
-    graph.insts().iter().any(|inst| match &inst.op {
-        Op::Slice { start, .. } => {
-            start.terms().iter().any(|term| term.coefficient().abs() > MAX_ELEMENTS >> 1)
-        }
-        op => op.body().is_some_and(has_huge_start),
-    })
 }
 
 /// `literal`, stored in row-major order or, with gaps and an offset, in a rotated order of its dims.

@@ -10,7 +10,7 @@ const STEP: f64 = 1e-6;
 
 /// Along a random direction, forward mode agrees with finite differences, and reverse mode with
 /// forward mode, also once it is split and optimised. Only a [`Flavour::Differentiable`] program that
-/// does not fail is tried.
+/// cannot fail or be refused is tried.
 pub fn derivatives(program: &Program) -> Result<(), Fault> {
     let Some(reverse) = with_gradients(program)? else { return Ok(()) };
     let Program { graph, inputs, sizes, .. } = program;
@@ -47,10 +47,13 @@ pub fn derivatives(program: &Program) -> Result<(), Fault> {
     Ok(())
 }
 
-/// For a [`Flavour::Differentiable`] program that does not fail, the one that also takes random
+/// For a [`Flavour::Differentiable`] program that is tried, the one that also takes random
 /// cotangents, and also gives the gradient of each float.
 pub fn with_gradients(program: &Program) -> Result<Option<Program>, Fault> {
-    if program.flavour != Flavour::Differentiable || program.outcome()?.is_err() {
+    if program.flavour != Flavour::Differentiable
+        || program.has_huge_sizes()
+        || program.outcome()?.is_err()
+    {
         return Ok(None);
     }
     let (graph, mut joint) = (&program.graph, program.clone());

@@ -1,9 +1,24 @@
 //! The steps that may fail on their data, and sizes that only just have a value.
 
+use super::Program;
 use super::calls::traced;
 use super::generator::Generator;
 use super::inputs::Domain;
-use crate::{BinaryOp, Builder, CompareOp, DType, Op, Scalar, Size, Symbol, Type, Value};
+use crate::{BinaryOp, Builder, CompareOp, DType, Graph, Op, Scalar, Size, Symbol, Type, Value};
+
+impl Program {
+    /// Whether a size has coefficients so large that a pass, a derivative or a back end may refuse the
+    /// program with an error. Only a [failing](super::Options::failing) one has.
+    pub fn has_huge_sizes(&self) -> bool {
+        fn has_any(graph: &Graph) -> bool {
+            graph.insts().iter().any(|inst| match &inst.op {
+                Op::Slice { start, .. } => start.magnitude().is_none_or(|own| own >= 1 << 31),
+                op => op.body().is_some_and(has_any),
+            })
+        }
+        has_any(&self.graph)
+    }
+}
 
 impl Generator<'_> {
     /// `x` or something made from it, after a step that fails on many of its inputs.

@@ -285,6 +285,11 @@ impl Search<'_> {
                 Some(Ok(has_same_bits)) => self.coverage.rounded += u64::from(!has_same_bits),
                 // An opaque op of a seed graph may refuse these inputs.
                 _ if program.outcome().is_err() => continue,
+                None if program.has_huge_sizes()
+                    && attempt(program.clone(), &self.property()).is_none() =>
+                {
+                    continue;
+                }
                 _ => return Err(self.shrunk(program)),
             }
             self.coverage.comparisons += 1;
@@ -296,11 +301,16 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn shrunk(&self, program: Program) -> Failure {
-        let property = |program: &Program| match program.outcome() {
+    /// What a saved failure is replayed with.
+    fn property(&self) -> impl Fn(&Program) -> Result<(), Fault> {
+        |program| match program.outcome() {
             Ok(_) => properties::passes(program, &[self.pass]),
             Err(_) => Ok(()),
-        };
+        }
+    }
+
+    fn shrunk(&self, program: Program) -> Failure {
+        let property = self.property();
         match attempt(program.clone(), &property) {
             Some(failure) => shrink_at_edges(failure, &property),
             None => {
