@@ -18,14 +18,5 @@ fn every_way_to_run_a_sequence_agrees() -> Result<(), Failure> {
     {
         assert!(all.contains(step), "no script has a {step}");
     }
-    if let Ok(range) = std::env::var("SCRATCH") {
-        let (a, b) = range.split_once(':').unwrap();
-        for seed in a.parse().unwrap()..b.parse().unwrap() {
-            if let Err(f) = check(&bytes(seed)) {
-                println!("SEED {seed}: {f:?}\n");
-            }
-        }
-        return Ok(());
-    }
     (0..count).try_for_each(|seed| check(&bytes(seed)))
 }

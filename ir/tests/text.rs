@@ -71,14 +71,16 @@ fn a_misspelt_op_gets_a_hint() {
         ("scatter", "scatter_add"),
         ("brodcast", "broadcast"),
         ("mat_mul", "matmul"),
+        ("cast", "convert"),
+        ("where", "select"),
     ] {
-        assert_eq!(hint("neg", word), Some(format!("`{meant}`?")), "{word}");
+        assert_eq!(hint("= neg", &format!("= {word}")), Some(format!("`{meant}`?")), "{word}");
     }
     assert_eq!(hint("return", "retrun").unwrap(), "`return`?");
     assert_eq!(hint("return", "wrte %0, %1 return").unwrap(), "`write`?");
     assert_eq!(hint("neg %0", "update %0, %0 through=[flp dim=0]").unwrap(), "`flip`?");
     for word in ["gt", "frobnicate", &"x".repeat(100_000)] {
-        assert_eq!(hint("neg", word), None);
+        assert_eq!(hint("= neg", &format!("= {word}")), None);
     }
 }
 
@@ -86,8 +88,9 @@ fn a_misspelt_op_gets_a_hint() {
 fn lines_that_end_in_cr_alone_are_named() {
     assert_eq!(PLAIN.replace('\n', "\r").parse::<Graph>().unwrap().to_string(), PLAIN);
     let commented = PLAIN.replace('\n', " ; a comment\r");
-    for text in [format!("{commented}\n"), format!("; first\r{commented}"), commented] {
-        assert!(error(&text).contains("the lines end in CR alone"), "{}", error(&text));
+    let stray = PLAIN.replace("%0\n", "%0 ; a comment\r");
+    for text in [stray, format!("{commented}\n"), format!("; first\r{commented}"), commented] {
+        assert!(error(&text).contains("lines end in CR alone"), "{}", error(&text));
     }
     assert!(!error("cranegrad-ir 1 graph(\r\n").contains("CR"));
 }

@@ -377,7 +377,7 @@ fn check_op_checks_purity_vmap_and_other_sizes() -> Result<()> {
 fn check_op_checks_routes_scalars_and_dynamic_sizes() -> Result<()> {
     let inputs = [matrix(DType::F32, 0.0), 1.0.into()];
     let check = |fault| check_op(Scaled { fault, is_route: false }, &inputs);
-    assert!(check(Fault::None)?.routes > 0);
+    assert!(check(Fault::None)?.has_routes);
     assert_fails(
         check(Fault::ForgetsItsScalar),
         ErrorKind::Gradient,
@@ -389,8 +389,8 @@ fn check_op_checks_routes_scalars_and_dynamic_sizes() -> Result<()> {
         "with the size 3 changed to 4",
     );
     assert_eq!(caught_by(check(Fault::RouteHasAnotherForward)), Comparison::Unrouted);
-    assert_eq!(caught_by(check(Fault::LongRouteIsWrong)), Comparison::FiniteDifferences);
-    assert_eq!(caught_by(check(Fault::KernelRouteIsWrongInF32)), Comparison::F64);
+    assert_eq!(caught_by(check(Fault::LongRouteIsWrong)), Comparison::Unrouted);
+    assert_eq!(caught_by(check(Fault::KernelRouteIsWrongInF32)), Comparison::Interpreter);
     assert_fails(
         check(Fault::SavesItsShapeAsNumbers),
         ErrorKind::Argument,
@@ -428,5 +428,50 @@ fn check_op_lets_an_op_refuse_sizes_or_have_no_derivative() -> Result<()> {
     assert_eq!(caught_by(check_op(RoundPairs, &x)), Comparison::FiniteDifferences);
     let coverage = check_op_with(RoundPairs, &x, OpOptions::default().straight_through())?;
     assert_eq!((&coverage.sizes[..], coverage.refused_sizes.len()), (&[(2, 130)][..], 4));
+    Ok(())
+}
+
+#[test]
+fn check_op_tries_large_values_and_other_ranks() -> Result<()> {
+    let check = |fault| check_op(LogSumExp(fault), [matrix(DType::F32, 0.0)]);
+    assert!(check(Fault::None)?.static_sizes.is_empty());
+    assert_fails(
+        check(Fault::Overflows),
+        ErrorKind::Gradient,
+        "with 100 added to `inputs[0]`, in f32",
+    );
+    assert_fails(check(Fault::NaiveForward), ErrorKind::Gradient, "output 0 at [0, 0] is inf");
+    let near_zero = OpOptions::default().fixed_values();
+    check_op_with(LogSumExp(Fault::Overflows), [matrix(DType::F32, 0.0)], near_zero)?;
+
+    /// Running sums along the last dim, whose backward takes that to be dim 1.
+    struct Running;
+
+    impl CustomOp for Running {
+        fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+            Ok(vec![inputs[0].cumsum(-1)?])
+        }
+
+        fn backward(&self, _: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+            Ok(vec![Some(grads[0].flip(&[1])?.cumsum(1)?.flip(&[1])?)])
+        }
+    }
+    assert_fails(
+        check_op(Running, [matrix(DType::F32, 0.0)]),
+        ErrorKind::Gradient,
+        "with a leading dim of 2",
+    );
+    Ok(())
+}
+
+#[test]
+fn a_narrow_model_that_widens_its_logits_raises_no_alarm_near_a_kink() -> Result<()> {
+    for dtype in [DType::BF16, DType::F16] {
+        let x = Tensor::from_slice(&[1.0_f32, -1.0], [1, 2])?.to(dtype)?;
+        let w = Tensor::from_slice(&[1.0_f32, 2.0, 0.9921875, -1.0], [2, 2])?.to(dtype)?;
+        let coverage =
+            gradcheck(&[x, w], |[x, w]| x.matmul(w)?.relu()?.to(DType::F32)?.log_softmax(-1))?;
+        assert!(coverage.has_own_dtypes && !coverage.has_f64);
+    }
     Ok(())
 }

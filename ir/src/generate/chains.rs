@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use super::edges::{edge, moderate};
 use super::generator::Generator;
 use crate::{BinaryOp, Blocks, CompareOp, Composite, DType, Op, ReduceOp, Scalar, Shape, Type};
-use crate::{CallKind, UnaryOp, Value};
+use crate::{CallKind, Convolution, ConvolutionResult, UnaryOp, Value};
 
 /// Primitives that rewrites tend to combine. Their attributes are drawn anew at each use.
 pub(super) struct Family {
@@ -70,9 +70,14 @@ pub(super) static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
         ),
         family(numbers, &[&indexing, &indexing, &views, &ring[..2]]),
     ];
+    let (result, sliding, extents) = (ConvolutionResult::Output, Vec::new(), Shape::new());
+    let convolution = Convolution { result, sliding, extents }.into_op();
+    let composites = [convolution, Composite::Attention { is_causal: false }.into_op()];
     let mut all = Vec::from_iter(families.iter().flat_map(|family| family.ops.clone()));
     all.sort_by_key(Op::name);
     all.dedup();
+    families
+        .push(family(&[F32, F32, F64], &[&composites, &composites, &composites, &views, &ring]));
     families.push(family(DType::ALL, &[&all]));
     families
 });
@@ -86,18 +91,24 @@ impl Generator<'_> {
             _ => self.choices.pick(&[8, 16, 17, 32, 64, 100, 128, 257, 1024]),
         };
         let dtype = self.choices.pick(FAMILIES[self.family].dtypes);
-        self.param_of(dtype)
+        if FAMILIES[self.family].ops[0].as_composite().is_none() || self.options.max_elements < 64 {
+            return self.param_of(dtype);
+        }
+        // Channels and examples, and then one or two spatial dims.
+        let spatial = self.choices.pick(&[&[4][..], &[7], &[3, 3], &[4, 4], &[3, 5]]);
+        let leading = [(); 2].map(|()| self.choices.between(1, 2));
+        self.data_param(Type::new(dtype, leading.into_iter().chain(spatial.iter().copied())))
     }
 
     /// One more primitive on `x`: mostly of the program's family, and often the one that gave `x`.
     pub fn link(&mut self, x: Value) -> Option<Value> {
-        let family = match self.choices.below(32) {
+        let family = match self.choices.below(36) {
             0..=4 if let Some(def) = self.builder.graph().def(x) => {
                 return self.like_op(&def.op.clone(), x);
             }
             5..=8 => FAMILIES.len() - 1,
-            9..=10 if let Some(again) = self.repeat(x) => return Some(again),
-            11 => {
+            9..=12 if let Some(again) = self.repeat(x) => return Some(again),
+            13 => {
                 let steps = [
                     Self::reduce_and_broadcast_back,
                     Self::reduce_and_broadcast_back,
@@ -112,7 +123,7 @@ impl Generator<'_> {
                 ];
                 return self.choices.pick(&steps)(self, x);
             }
-            12 => {
+            14 => {
                 let generated = match self.choices.one_in(3) {
                     true => self.operand(&self.ty(x))?,
                     false => self.telling_constant(&self.ty(x)),
@@ -132,15 +143,27 @@ impl Generator<'_> {
         self.like_op(op, x)
     }
 
-    /// The very instruction that gave `x`: on `x` in its turn, or once more on its own operands.
+    /// An instruction that has led to `x`, once more. It is applied to `x`, as to undo a view around
+    /// some work, or to its own operands, as or nearly as before, which tempts a pass to merge the two.
     fn repeat(&mut self, x: Value) -> Option<Value> {
         let mut def = self.builder.graph().def(x)?.clone();
-        if self.choices.one_in(3) {
-            self.exposed.push(x);
-        } else {
-            *def.operands.first_mut()? = x;
+        match self.choices.below(6) {
+            0..=1 => *def.operands.first_mut()? = x,
+            2 => {
+                def = self.builder.graph().def(*def.operands.first()?)?.clone();
+                *def.operands.first_mut()? = x;
+            }
+            kind => {
+                self.exposed.push(x);
+                if kind > 3 {
+                    def.op = self.tweaked(&def.op, &def.operands);
+                }
+            }
         }
-        (def.results.len() == 1).then(|| self.push(def.op, &def.operands))?
+        if def.results.len() == 1 {
+            return self.push(def.op, &def.operands);
+        }
+        self.builder.push_all(def.op, &def.operands).ok()?.pop()
     }
 
     /// The primitive of `op` on `x`, with new attributes and other operands.
@@ -171,11 +194,22 @@ impl Generator<'_> {
             Op::Flip(_) => self.dim(x).and_then(|dim| self.push(Op::Flip(dim), &[x])),
             Op::Cumsum(_) => self.dim(x).and_then(|dim| self.push(Op::Cumsum(dim), &[x])),
             Op::Argsort(_) => self.dim(x).and_then(|dim| self.push(Op::Argsort(dim), &[x])),
-            Op::Concat(_) if self.choices.one_in(3) => {
-                let (twin, dim) = (self.twin(x, 2)?, self.dim(x)?);
-                self.push(Op::Concat(dim), &[x, twin])
-            }
-            Op::Concat(_) => self.concat(x),
+            Op::Concat(_) => match self.choices.below(6) {
+                0..=1 => {
+                    let (twin, dim) = (self.twin(x, 2)?, self.dim(x)?);
+                    self.push(Op::Concat(dim), &[x, twin])
+                }
+                2 => {
+                    let dim = if self.choices.one_in(2) {
+                        ty.rank().checked_sub(1)?
+                    } else {
+                        self.dim(x)?
+                    };
+                    let padding = self.telling_constant(&ty.with_size(dim, 1));
+                    self.push(Op::Concat(dim), &[padding, x, padding])
+                }
+                _ => self.concat(x),
+            },
             &Op::Reduce(reduction, _) => {
                 let dims = self.reduced_dims(x)?;
                 self.push(Op::Reduce(reduction, dims), &[x])
@@ -197,6 +231,7 @@ impl Generator<'_> {
             Op::Call(call) => match &call.kind {
                 CallKind::Composite(Composite::Convolution(_)) => self.convolution(x),
                 CallKind::Composite(_) => self.attention(x),
+                CallKind::Scan(_) => self.scan(x),
                 _ => None,
             },
             _ => None,
@@ -261,12 +296,13 @@ impl Generator<'_> {
 
     /// A constant that a rewrite may look for.
     pub fn telling_constant(&mut self, ty: &Type) -> Value {
-        let value = match self.choices.below(16) {
+        let value = match self.choices.below(18) {
             0..=9 => self.choices.pick(&[0.0, 0.0, 1.0, 1.0, 1.0, -1.0, 2.0, 2.0, 0.5]),
             10..=13 => {
                 self.choices.pick(&[-0.0, 3.0, 4.0, 8.0, -2.0, -0.5, 10.0, 0.1, 1.0 / 3.0, 255.0])
             }
             14 => self.choices.pick(&[f64::INFINITY, f64::NEG_INFINITY, 5.0, 6.0, 7.0, 1e-5]),
+            15..=16 => self.choices.pick(&[1e-6, 1e-8, 1e-12, 0.999999, 1.000001, 1e4, -1e9, 1e30]),
             _ if ty.dtype.is_float() => self.choices.pick(&[f64::NAN, 100.0, 0.25, 1.5, 16.0]),
             _ => {
                 let value = edge(ty.dtype, self.choices);
@@ -280,6 +316,10 @@ impl Generator<'_> {
     pub fn twin(&mut self, x: Value, depth: usize) -> Option<Value> {
         let def = self.builder.graph().def(x).filter(|def| def.results.len() == 1).cloned();
         let def = match def {
+            Some(def) if def.op.is_generator() && self.choices.one_in(3) => {
+                let near = self.tweaked(&def.op, &[]);
+                return self.push(near, &[]);
+            }
             Some(def) if def.op.is_generator() => return Some(self.telling_constant(&self.ty(x))),
             Some(def) if depth > 0 && !def.op.has_checks() && !def.operands.is_empty() => def,
             _ => return Some(self.data_param(self.ty(x))),
@@ -295,6 +335,9 @@ impl Generator<'_> {
                 let depth = if self.choices.one_in(3) { depth - 1 } else { 0 };
                 *operand = self.twin(*operand, depth)?;
             }
+        }
+        if !has_index && operands.len() == 2 && self.choices.one_in(4) {
+            operands.reverse();
         }
         self.push(def.op, &operands)
     }

@@ -22,7 +22,7 @@ impl Generator<'_> {
             }
         } else {
             pieces.push(x);
-            for _ in 0..self.choices.between(1, 2) {
+            for _ in 0..self.choices.pick(&[1, 1, 2, 2, 3, 4]) {
                 let len = self.same_or_new_size(&ty, dim);
                 pieces.push(self.operand(&ty.with_size(dim, len))?);
             }
@@ -110,11 +110,21 @@ impl Generator<'_> {
         let vector = match self.choices.below(5) {
             0 if len == *size => {
                 let positions = self.push(Op::Iota(len), &[])?;
-                self.push(Op::Flip(0), &[positions])?
+                if self.choices.one_in(2) {
+                    positions
+                } else {
+                    self.push(Op::Flip(0), &[positions])?
+                }
             }
             0..=2 => self.param(Type::new(DType::I64, [len]), domain),
             _ => return Some(self.param(ty, domain)),
         };
+        if dim + 1 < ty.rank()
+            && self.ty(vector).shape[0] == ty.shape[ty.rank() - 1]
+            && self.choices.one_in(3)
+        {
+            return self.expanded(vector, &ty).filter(|_| !Self::may_be_zero(size));
+        }
         let laid = self.laid_along(vector, dim, ty.rank())?;
         self.expanded(laid, &ty)
     }

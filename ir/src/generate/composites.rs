@@ -9,7 +9,7 @@ impl Generator<'_> {
     pub fn convolution(&mut self, x: Value) -> Option<Value> {
         let input = self.ty(x);
         let batch = self.choices.pick_if_any(0..input.rank().saturating_sub(2))?;
-        let filters = Size::from(self.choices.between(1, 5));
+        let filters = Size::from(self.choices.between(1, if self.is_edge() { 2 } else { 5 }));
         let leading = [filters.clone(), input.shape[batch].clone()];
         let mut weight = Type::new(input.dtype, input.shape[..batch].iter().chain(&leading));
         let mut output = input.with_size(batch, filters);
@@ -37,7 +37,11 @@ impl Generator<'_> {
 
     /// How a window moves along a dim of size `len`, and its taps. It fits even when that size is least.
     fn window(&mut self, len: &Size) -> (Sliding, i64) {
-        let taps = self.choices.pick(&[1, 2, 3, 3, 4, 17]);
+        let taps = self.choices.pick(if self.is_edge() {
+            &[1, 2, 2, 2, 3, 3]
+        } else {
+            &[1, 2, 3, 3, 4, 17]
+        });
         let [stride, dilation] = [(); 2].map(|()| self.choices.pick(&[1, 1, 1, 2, 3]));
         let least = len.eval(&|_| Some(0)).unwrap_or(0);
         let lacking = ((taps - 1) * dilation + 1 - least).max(0);

@@ -49,13 +49,14 @@ impl Generator<'_> {
     fn fan(mut self, stem: Value, sources: &[Value]) -> Template {
         let mut others = vec![self.data_param(self.ty(stem))];
         others.extend(sources.iter().copied().chain(self.twin(stem, 1)));
+        others.push(self.telling_constant(&self.ty(stem)));
         let mut results = Vec::new();
         for (op, operands) in self.applications(stem, &others) {
             results.extend(self.builder.push(op, &operands).ok());
         }
         let all = &FAMILIES[FAMILIES.len() - 1].ops;
         for op in all.iter().filter(|op| !is_function(op)) {
-            results.extend(self.like_op(op, stem));
+            results.extend([(); 2].map(|()| self.like_op(op, stem)).into_iter().flatten());
         }
         Template::at_edges(self.builder.finish(results), self.size_limits)
     }

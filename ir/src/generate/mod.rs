@@ -39,6 +39,7 @@ mod range;
 mod shrink;
 #[cfg(test)]
 mod tests;
+mod tweak;
 mod variants;
 mod views;
 

@@ -57,8 +57,8 @@ impl Template {
 
     fn draw_sizes(&self, choices: &mut Choices) -> Vec<i64> {
         let size = |&limit: &i64| match choices.below(10) {
-            0..=5 => limit,
-            6 => 0,
+            0..=4 => limit,
+            5..=6 => 0,
             7 => limit.min(1),
             _ => choices.between(0, limit),
         };

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use smallvec::SmallVec;
 
 use super::edges::moderate;
-use super::generator::Generator;
+use super::generator::{Generator, MAX_RANK};
 use super::operands::MAX_SYMBOLS;
 use super::{Choices, Flavour, Options, Template};
-use crate::{BinaryOp, CompareOp, DType, Inst, Op, ReduceOp, Results, Size, Type};
-use crate::{Symbol, UnaryOp, Value};
+use crate::{Builder, DType, Inst, Op, Results, Size, Symbol, Type, Value};
 
 /// What is replaced throughout a graph.
 #[derive(Default)]
@@ -65,16 +64,20 @@ impl Template {
                 0..=7 => choices.pick(&sizes),
                 8..=11 => choices.pick(&[0, 0, 1, 1, 13, 16, 17, 32, 33, 64]).into(),
                 12 => choices.pick(&[65, 100, 128, 129, 257, 1025]).into(),
-                13..=14 if self.size_limits.len() < MAX_SYMBOLS => {
+                13..=16 if self.size_limits.len() < MAX_SYMBOLS => {
                     substitution.symbol = Some(choices.between(2, 9));
                     Size::var(Symbol(self.size_limits.len() as u32))
                 }
-                15..=17 => &old + choices.pick(&[1, 1, 3]),
+                17..=19 => &old + choices.pick(&[1, 1, 3]),
                 _ => choices.between(2, 9).into(),
             };
             substitution.sizes.push([old, new]);
         }
         let edits = choices.pick(&[0, 1, 1, 1, 2, 3]);
+        let has_room = types.iter().all(|ty| ty.rank() <= MAX_RANK) && self.most_elements() <= 128;
+        if has_room && choices.one_in(8) {
+            return self.batched()?.regrown(&substitution, edits, choices);
+        }
         self.regrown(&substitution, edits, choices)
     }
 
@@ -119,17 +122,43 @@ impl Template {
                 _ => substitution.op(&inst.op),
             };
             let is_edited = generator.choices.below(graph.insts().len()) < edits;
-            let edited = is_edited.then(|| generator.edited(&op, operands)).flatten();
-            let results = edited
-                .map(|x| [x].into())
-                .or_else(|| generator.refitted(inst, op, operands))
-                .ok_or(())?;
+            let edited = match inst.results.len() {
+                _ if !is_edited => None,
+                1 => generator.edited(&op, operands).map(|x| [x].into()),
+                _ => {
+                    let tweaked = generator.tweaked(&op, operands);
+                    generator.builder.push_all(tweaked, operands).ok()
+                }
+            };
+            let results = edited.or_else(|| generator.refitted(inst, op, operands)).ok_or(())?;
             let new = results.first().and_then(|&x| generator.builder.graph().def(x));
             replaced.extend(new.map(|new| (inst.op.clone(), new.op.clone())));
             Ok::<Results<Value>, ()>(results)
         });
         let results = results.ok()?.into_iter().chain(generator.exposed);
-        Some(Template::at_edges(generator.builder.finish(results), generator.size_limits))
+        let variant = Template::at_edges(generator.builder.finish(results), generator.size_limits);
+        (variant.most_elements() <= budget).then_some(variant)
+    }
+
+    /// The same work for each position of one more, leading, dim of size 2.
+    fn batched(&self) -> Option<Template> {
+        let (graph, batch, mut b) = (&self.program.graph, Size::from(2), Builder::new());
+        let stacked = |ty: &Type| Type::new(ty.dtype, [&batch].into_iter().chain(&ty.shape));
+        let params = Vec::from_iter(graph.params().iter().map(|&x| b.param(stacked(graph.ty(x)))));
+        let results =
+            graph.replay(params, |inst, operands| match (&inst.op, inst.operands.first()) {
+                (Op::Const(value, ty), _) => b.push_all(Op::Const(*value, stacked(ty)), &[]),
+                (op, None) => {
+                    let once = b.push(op.clone(), &[])?;
+                    b.push_all(Op::Broadcast(stacked(b.ty(once)).shape), &[once])
+                }
+                (op, Some(&first)) => {
+                    let mut ops = op.batched(&batch, &graph.ty(first).shape).into_iter();
+                    ops.try_fold(Results::from(operands), |values, op| b.push_all(op, &values))
+                }
+            });
+        let results = results.ok()?;
+        Some(Template::at_edges(b.finish(results), self.size_limits.clone()))
     }
 }
 
@@ -137,20 +166,33 @@ impl Generator<'_> {
     /// Something much like `op(operands)`.
     fn edited(&mut self, op: &Op, operands: &[Value]) -> Option<Value> {
         if let Op::Const(_, ty) = op {
-            return Some(self.telling_constant(ty));
+            let tweaked = self.tweaked(op, &[]);
+            return if self.choices.one_in(2) {
+                self.push(tweaked, &[])
+            } else {
+                Some(self.telling_constant(ty))
+            };
         }
         let mut operands = SmallVec::<[Value; 3]>::from(operands);
         let at = self.choices.pick_if_any(0..operands.len())?;
-        match self.choices.below(if op.is_elementwise() { 8 } else { 14 }) {
+        let kind = match op.is_elementwise() {
+            true => self.choices.pick(&[0, 1, 2, 3, 4, 5, 5, 17]),
+            false => self.choices.below(18),
+        };
+        match kind {
             0 => self.choices.shuffle(&mut operands),
             1 => operands[at] = self.earlier_or_new(&self.ty(operands[at])),
             2 => operands[at] = self.telling_constant(&self.ty(operands[at])),
             3 => operands[at] = self.link(operands[at])?,
             // A rewrite may hold only if nothing else reads what it changes.
             4 => self.exposed.push(operands[at]),
-            5..=6 => {
-                let sibling = sibling(op, self.choices);
-                return self.push(sibling, &operands);
+            5..=9 => {
+                let tweaked = self.tweaked(op, &operands);
+                return self.push(tweaked, &operands);
+            }
+            10..=13 if let Op::Concat(_) = op => {
+                let piece = self.data_param(self.ty(operands[at]));
+                operands.insert(self.choices.below(operands.len() + 1), piece);
             }
             _ => return self.like_op(op, self.most_computed(&operands)),
         }
@@ -188,17 +230,5 @@ impl Generator<'_> {
         let is_computed =
             |&x: &Value| self.builder.graph().def(x).is_some_and(|def| !def.op.is_generator());
         operands.iter().copied().find(is_computed).unwrap_or(operands[0])
-    }
-}
-
-/// Another function of the same sort.
-fn sibling(op: &Op, choices: &mut Choices) -> Op {
-    match op {
-        Op::Unary(_) => Op::Unary(choices.pick(UnaryOp::ALL)),
-        Op::Binary(_) => Op::Binary(choices.pick(BinaryOp::ALL)),
-        Op::Compare(_) => Op::Compare(choices.pick(CompareOp::ALL)),
-        Op::Convert(_) => Op::Convert(choices.pick(DType::ALL)),
-        Op::Reduce(_, dims) => Op::Reduce(choices.pick(ReduceOp::ALL), dims.clone()),
-        _ => op.clone(),
     }
 }

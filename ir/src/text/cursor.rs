@@ -147,10 +147,9 @@ impl<'a> Cursor<'a> {
     pub fn error(&self, message: impl Display) -> ParseError {
         let before = &self.text[..self.offset()];
         let mut message = message.to_string();
-        // A comment then runs to the end of the text, and every position is on line 1.
-        let lines = self.text.trim_end();
-        if lines.contains('\r') && !lines.contains('\n') {
-            message.push_str(" (the lines end in CR alone; save the text with LF or CRLF)");
+        // A comment runs on past such a line end, and it counts as no line.
+        if self.text.trim_end().split("\r\n").any(|line| line.contains('\r')) {
+            message.push_str(" (lines end in CR alone; save the text with LF or CRLF)");
         }
         ParseError {
             line: before.matches('\n').count() + 1,
@@ -160,11 +159,23 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// What other libraries call some primitives.
+const SYNONYMS: [(&str, &str); 6] = [
+    ("cast", "convert"),
+    ("cat", "concat"),
+    ("expand", "broadcast"),
+    ("transpose", "permute"),
+    ("view", "reshape"),
+    ("where", "select"),
+];
+
 /// The one of `names` that `word` is most likely a slip for. `sum` is taken for `reduce.sum`.
 fn nearest<'n>(word: &str, names: impl IntoIterator<Item = &'n str>) -> Option<&'n str> {
     const LONGEST_WORD: usize = 32;
     const LEAST_SIMILARITY: f64 = 0.8;
     let word = word.get(..LONGEST_WORD).unwrap_or(word).to_ascii_lowercase();
+    let word =
+        SYNONYMS.iter().find(|(other, _)| *other == word).map_or(word, |(_, own)| own.to_string());
     let similarity = |name: &str| match name.rsplit('.').next() == Some(&word) {
         true => 1.0,
         // Jaro's measure does not see two letters that are swapped in a word of three.

@@ -56,7 +56,7 @@ fn the_coverage_says_what_was_reached_and_what_changed() -> Result<(), Failure> 
         Vec::from_iter(changed).contains(&"neg") && coverage.ops["matmul"].seen > 0,
         "{coverage}"
     );
-    assert!(coverage.to_string().contains("pairs: neg(neg) "), "{coverage}");
+    assert!(coverage.to_string().contains("): neg(neg) "), "{coverage}");
     assert_eq!(coverage.rounded, 0);
     assert_eq!(check_pass_with(&rules("any: neg neg x => x"), &few())?, coverage);
     Ok(())

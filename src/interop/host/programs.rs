@@ -90,7 +90,7 @@ impl Configuration {
         let mut marked = leaves.to_vec();
         for &Declared { input, dim, is_independent } in &self.declared {
             let lacks = || {
-                error!(Index, "dim {dim} of input {input} is declared dynamic, but there is none")
+                error!(Index, "dim {dim} of input {input} is declared dynamic, but no input has it")
             };
             let leaf = marked.get_mut(input).ok_or_else(lacks)?;
             *leaf = if is_independent { leaf.independent(dim) } else { leaf.dynamic(dim) }

@@ -8,59 +8,66 @@ use super::precision::Precision;
 use super::subject::{Leaves, Point, Subject};
 use super::{Comparison, Coverage};
 use crate::DType;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 fn in_dtype(inputs: &[Leaf], dtype: DType) -> Vec<Leaf> {
     inputs.iter().map(|x| x.map(dtype, |_, value| value)).collect()
 }
 
+/// `inputs`, with each float at least as wide as `dtype`, unless they all are already.
+pub(in crate::testing) fn widened(inputs: &[Leaf], dtype: DType) -> Option<Vec<Leaf>> {
+    let is_narrower = |x: &Leaf| x.dtype().is_float() && x.dtype().bytes() < dtype.bytes();
+    let widened =
+        |x: &Leaf| if is_narrower(x) { x.map(dtype, |_, value| value) } else { x.clone() };
+    inputs.iter().any(is_narrower).then(|| inputs.iter().map(widened).collect())
+}
+
 impl Subject<'_> {
-    /// Checks the derivatives at `inputs`. Gives the point at which other checks can run the function:
-    /// in the caller's dtypes, unless it refuses those.
+    /// Checks the derivatives at `inputs`, in the widest dtype that the function takes. Gives the point at
+    /// which other checks can run it: in the caller's dtypes, unless it refuses those.
     pub fn check_derivatives(
         &self,
         inputs: Vec<Leaf>,
         allows_kinks: bool,
     ) -> Result<(Point, Coverage)> {
         let function = &|leaves: &Leaves| self.on_copies(leaves);
-        let check = |inputs: &[Leaf], precision| {
-            OrderCheck { subject: *self, number: 1, function, inputs, precision, allows_kinks }
-                .check()
+        let check = |inputs: &[Leaf], precision: Precision| {
+            let order =
+                OrderCheck { subject: *self, number: 1, function, inputs, precision, allows_kinks };
+            Ok::<_, Error>(Coverage { has_f64: precision.is_f64(), ..order.check()? })
         };
-        let wide = in_dtype(&inputs, DType::F64);
-        let is_wide_already =
-            inputs.iter().zip(&wide).all(|(own, wide)| own.dtype() == wide.dtype());
-        let precision = match is_wide_already {
-            true => Some(self.precision(&wide)?),
+        let wider = [DType::F64, DType::F32].into_iter().find_map(|dtype| {
+            let wide = widened(&inputs, dtype)?;
             // A kernel for one dtype may refuse another in any way.
-            false => catch_unwind(AssertUnwindSafe(|| self.precision(&wide).ok())).ok().flatten(),
+            let precision =
+                catch_unwind(AssertUnwindSafe(|| self.precision(&wide).ok())).ok()??;
+            Some((dtype, wide, precision))
+        });
+        let Some((dtype, wide, precision)) = wider else {
+            let precision = self.precision(&inputs)?;
+            let coverage = Coverage { has_own_dtypes: true, ..check(&inputs, precision)? };
+            return Ok((Point { precision, ..self.point(inputs)? }, coverage));
         };
 
-        let Some(precision) = precision.filter(|precision| precision.is_f64()) else {
-            let mut point = self.point(inputs)?;
-            point.precision = precision.map_or(point.precision, |own| own.coarser(point.precision));
-            let coverage = check(&point.inputs, point.precision)?;
-            return Ok((point, Coverage { has_own_dtypes: true, ..coverage }));
-        };
-        let coverage = Coverage { has_f64: true, ..check(&wide, precision)? };
-        let point = match self.point(inputs) {
+        let coverage = check(&wide, precision)?;
+        let mut point = match self.point(inputs) {
             Err(error) if error.kind() == ErrorKind::DType => {
-                return Ok((self.point(wide)?, coverage));
+                return Ok((Point { precision, ..self.point(wide)? }, coverage));
             }
             point => point?,
         };
-        if !is_wide_already {
-            let plain = self.plain();
-            let in_f64 = |own: &Point| {
-                plain(&Point { inputs: in_dtype(&own.inputs, DType::F64), ..own.clone() })
-            };
-            let conditions = format!("in {}", point.precision.0);
-            self.compare((Comparison::F64, &conditions), (&in_f64, &point), &plain(&point)?)?;
-        }
+        point.precision = point.precision.at_most(precision.dtype);
+        let plain = self.plain();
+        let in_wide = |own: &Point| {
+            plain(&Point { inputs: widened(&own.inputs, dtype).unwrap_or_default(), ..own.clone() })
+        };
+        let comparison = if dtype == DType::F64 { Comparison::F64 } else { Comparison::F32 };
+        let conditions = format!("in {}", point.precision.dtype);
+        self.compare((comparison, &conditions), (&in_wide, &point), &plain(&point)?)?;
         Ok((point, Coverage { has_own_dtypes: true, ..coverage }))
     }
 
-    /// How exactly the function computes on `inputs` in `f64`. It is an error if it cannot run on them.
+    /// How exactly the function computes on `inputs`. It is an error if it cannot run on them.
     fn precision(&self, inputs: &[Leaf]) -> Result<Precision> {
         let (point, plain) = (self.point(inputs.to_vec())?, self.plain());
         plain(&point)?;
@@ -69,19 +76,22 @@ impl Subject<'_> {
         }
         // A kernel that converts its inputs does not notice a move that the narrower dtype rounds away.
         for dtype in [DType::BF16, DType::F16, DType::F32] {
-            let rounded = in_dtype(&in_dtype(inputs, dtype), DType::F64);
+            let epsilon = dtype.limits().epsilon;
             let outputs_at = |shift: f64| {
-                let inputs =
-                    rounded.iter().map(|x| x.map(DType::F64, |_, value| value * (1.0 + shift)));
-                let all = plain(&Point { inputs: inputs.collect(), ..point.clone() }).ok()?;
+                let shifted = |(own, rounded): (&Leaf, &Leaf)| {
+                    rounded.map(own.dtype(), |_, x| x * (1.0 + shift))
+                };
+                let inputs = inputs.iter().zip(&in_dtype(inputs, dtype)).map(shifted).collect();
+                let all = plain(&Point { inputs, ..point.clone() }).ok()?;
                 Some(Vec::from_iter(
-                    all.into_iter().skip(rounded.len()).map(|output| output.values),
+                    all.into_iter().skip(point.inputs.len()).map(|output| output.values),
                 ))
             };
-            let epsilon = dtype.limits().epsilon;
-            let [here, near, far] = [0.0, epsilon / 8.0, 16.0 * epsilon].map(outputs_at);
-            if here.is_some() && here == near && here != far {
-                return Ok(point.precision.coarser(Precision(dtype)));
+            if epsilon >= 16.0 * point.precision.epsilon() {
+                let [here, near, far] = [0.0, epsilon / 8.0, 16.0 * epsilon].map(outputs_at);
+                if here.is_some() && here == near && here != far {
+                    return Ok(point.precision.at_most(dtype));
+                }
             }
         }
         Ok(point.precision)

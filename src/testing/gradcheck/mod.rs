@@ -12,9 +12,10 @@ mod slope;
 mod subject;
 mod uses;
 
+pub(super) use dtypes::widened;
 pub(super) use leaf::{Leaf, Noise};
 pub use report::{Comparison, Coverage, Discrepancy};
-pub(super) use subject::{Leaves, Point, Run, Subject, pull_back};
+pub(super) use subject::{Leaves, Point, Subject, pull_back};
 pub(super) use uses::failed;
 
 use crate::Tensor;

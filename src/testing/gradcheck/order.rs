@@ -5,7 +5,7 @@ use super::leaf::{Layout, Leaf};
 use super::precision::Precision;
 use super::slope::Claim;
 use super::subject::{Function, Leaves, Subject};
-use super::{Comparison, Coverage, refusal};
+use super::{Comparison, Coverage, Discrepancy, refusal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::{Backend, DType, Generator, Tensor, grad, jit, jvp};
 
@@ -52,7 +52,15 @@ impl OrderCheck<'_> {
                     false => self.subject.contrary_fit(claim, self.precision, &terms_at)?,
                 };
                 if let Some(estimate) = contrary {
-                    return Err(self.discrepancy(FiniteDifferences, at, x, [estimate, gradient]));
+                    let found = self.subject.discrepancy(
+                        FiniteDifferences,
+                        self.number,
+                        at,
+                        x.dims(),
+                        [estimate, gradient],
+                    );
+                    let conditions = self.doubts(x, &gradients[self.inputs.len()..]);
+                    return Err(Discrepancy { conditions, ..found }.into_error());
                 }
                 if has_forward_mode {
                     let tangents = with_element(&no_tangents, &zeros[input], at, 1.0)?;
@@ -71,6 +79,18 @@ impl OrderCheck<'_> {
             coverage.has_forward_mode &= higher.has_forward_mode;
         }
         Ok(coverage)
+    }
+
+    /// What else than a wrong backward may have put finite differences by `input` off.
+    fn doubts(&self, input: &Leaf, outputs: &[Leaf]) -> String {
+        match outputs.iter().position(|output| output.numbers().any(f64::is_nan)) {
+            Some(output) if self.number == 1 => format!("where output {output} has a NaN"),
+            _ if input.marks.weak => "for a number that is not frozen".into(),
+            _ if !self.precision.is_f64() => {
+                format!("by slopes that are fitted in {}", self.precision.dtype)
+            }
+            _ => String::new(),
+        }
     }
 
     /// What two ways to compute an element may differ by. In `f64`, the options alone say that.
@@ -104,7 +124,7 @@ impl OrderCheck<'_> {
         grad(leaves, |leaves| self.loss(leaves))
     }
 
-    /// The gradients, once they and the outputs have been compared with the interpreter's.
+    /// The gradients and then the outputs, once they have been compared with the interpreter's.
     fn compiled_gradients(&self, point: &Leaves) -> Result<Vec<Leaf>> {
         let both =
             |leaves: &Leaves| Ok([self.gradients(leaves)?, (self.function)(leaves)?].concat());

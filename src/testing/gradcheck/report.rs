@@ -12,7 +12,7 @@ pub struct Coverage {
     pub elements: usize,
     /// Whether forward mode was compared too. An opaque op without a `jvp` rule has none.
     pub has_forward_mode: bool,
-    /// Whether the function computed in `f64`. If not, finite differences were taken in its own dtypes,
+    /// Whether the function computed in `f64`. If not, finite differences were fitted in a narrower dtype,
     /// and show only larger faults.
     pub has_f64: bool,
     /// Whether it ran in the dtypes that the parameters have.
@@ -63,6 +63,8 @@ pub enum Comparison {
     Interpreter,
     /// The same function on the same values in `f64`.
     F64,
+    /// The same in `f32`, for a function that refuses `f64`.
+    F32,
     /// A call on separate, row-major tensors of the same values.
     RowMajor,
     /// A call in which every input needs a gradient.
@@ -95,6 +97,7 @@ impl fmt::Display for Discrepancy {
             Comparison::ForwardMode => "forward mode gives",
             Comparison::Interpreter => "the interpreter gives",
             Comparison::F64 => "f64 gives",
+            Comparison::F32 => "f32 gives",
             Comparison::RowMajor => "separate, row-major tensors give",
             Comparison::AllGradients => "a call with every gradient gives",
             Comparison::LoneCall => "a lone call gives",

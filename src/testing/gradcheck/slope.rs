@@ -2,6 +2,8 @@
 //!
 //! Each estimator gets `terms_at`, which gives the terms of a sum when one element has some value.
 
+use std::iter::successors;
+
 use super::precision::Precision;
 use super::subject::Subject;
 use crate::DType;
@@ -85,7 +87,21 @@ impl Subject<'_> {
         precision: Precision,
         terms_at: &Terms,
     ) -> Result<Option<f64>> {
-        let fits = fits(claim, precision, terms_at)?;
+        let here = terms_at(claim.value)?;
+        // Most claims are right, and one window of a usual width shows that.
+        let usual =
+            claim.value.abs().max(0.25) * if precision.is_narrow() { 0.25 } else { 1.0 / 64.0 };
+        let glance = fits(claim, precision, (&here, terms_at), [usual]);
+        if glance.iter().any(|fit| self.agree([fit.slope, claim.gradient], claim.rounding)) {
+            return Ok(None);
+        }
+
+        let growth = if precision.is_narrow() { 2.0 } else { 4.0 };
+        let magnitude = if claim.value == 0.0 { 1.0 / 64.0 } else { claim.value.abs() };
+        let widths =
+            successors(Some(8.0 * precision.epsilon() * magnitude), |width| Some(width * growth));
+        let widths = widths.take_while(|&width| width <= magnitude.max(1.0)).take(MOST_WINDOWS);
+        let fits = fits(claim, precision, (&here, terms_at), widths);
         let mut consistent: Vec<Fit> = Vec::new();
         for fit in fits {
             if !consistent.iter().all(|own| (own.slope - fit.slope).abs() <= own.doubt + fit.doubt)
@@ -96,6 +112,11 @@ impl Subject<'_> {
         }
         let Some(&best) = consistent.iter().min_by(|a, b| a.doubt.total_cmp(&b.doubt)) else {
             return Ok(Some(f64::NAN));
+        };
+        // A narrow float cannot resolve a kink that is close by. It shows as a poor fit.
+        let claim = Claim {
+            allows_kinks: claim.allows_kinks || (precision.is_narrow() && best.is_poor),
+            ..claim
         };
         let mut good = consistent.iter().filter(|fit| fit.doubt <= 2.5 * best.doubt);
         let agrees = good
@@ -112,6 +133,8 @@ struct Fit {
     slope: f64,
     /// Several standard errors.
     doubt: f64,
+    /// Whether the function is further from the cubic than rounding explains.
+    is_poor: bool,
 }
 
 /// Where a window is sampled, in widths. The steps are uneven, lest all fall alike between two floats.
@@ -119,26 +142,27 @@ const SAMPLES: [f64; 10] = [-1.0, -0.81, -0.57, -0.41, -0.19, 0.23, 0.37, 0.61, 
 const MOST_WINDOWS: usize = 12;
 const STANDARD_ERRORS: f64 = 4.0;
 
-/// A fit for each window in which the function is finite, from the narrowest.
-fn fits(claim: Claim, precision: Precision, terms_at: &Terms) -> Result<Vec<Fit>> {
-    let (value, here) = (claim.value, terms_at(claim.value)?);
-    let growth = if precision.0 == DType::F32 { 4.0 } else { 2.0 };
-    let narrowest = 8.0 * precision.epsilon() * if value == 0.0 { 1.0 / 64.0 } else { value.abs() };
-    let widths = std::iter::successors(Some(narrowest), |width| Some(width * growth));
-    let widths = widths.take_while(|&width| width <= value.abs().max(1.0)).take(MOST_WINDOWS);
-
+/// A fit for each of `widths`, as long as the function is finite there. `here` are its terms at the value.
+fn fits(
+    claim: Claim,
+    precision: Precision,
+    (here, terms_at): (&[f64], &Terms),
+    widths: impl IntoIterator<Item = f64>,
+) -> Vec<Fit> {
+    let value = claim.value;
     let (mut windows, mut has_changed) = (Vec::new(), vec![false; here.len()]);
     for width in widths {
         let mut points = vec![[0.0, 0.0]];
         for sample in SAMPLES {
-            let there = Scalar::Float(value + sample * width).convert(claim.dtype).to_f64();
+            let there = Scalar::Float(value + sample * width).convert(precision.dtype);
+            let there = there.convert(claim.dtype).to_f64();
             // Far from the value, the function may refuse its input.
             let Ok(terms) = terms_at(there) else { break };
             has_changed
                 .iter_mut()
                 .zip(here.iter().zip(&terms))
                 .for_each(|(own, (a, b))| *own |= a != b);
-            points.push([(there - value) / width, rise(&here, &terms)]);
+            points.push([(there - value) / width, rise(here, &terms)]);
         }
         if points.len() <= SAMPLES.len() || !points.as_flattened().iter().all(|x| x.is_finite()) {
             break;
@@ -155,9 +179,10 @@ fn fits(claim: Claim, precision: Precision, terms_at: &Terms) -> Result<Vec<Fit>
             width,
             slope: slope / width,
             doubt: STANDARD_ERRORS * gain * noise.max(least_noise) / width,
+            is_poor: noise > 1.5 * least_noise,
         }
     };
-    Ok(windows.into_iter().map(fit).filter(|fit| fit.doubt.is_finite()).collect())
+    windows.into_iter().map(fit).filter(|fit| fit.doubt.is_finite()).collect()
 }
 
 /// By least squares: the slope at 0, how much it magnifies noise in the heights, and that noise.

@@ -107,7 +107,7 @@ impl Subject<'_> {
         };
         let outputs = self.outputs(&inputs)?;
         let cotangents = outputs.iter().map(|y| y.map(y.dtype(), |_, y| weight(y))).collect();
-        let precision = Precision::within(&self.traits(&inputs)?.graph, &inputs);
+        let precision = Precision::within(&self.traits(&inputs)?.graph, &inputs, &outputs);
         Ok(Point { inputs, cotangents, precision })
     }
 

@@ -1,15 +1,16 @@
 //! Checking a custom op whole: its gradients, and all that it declares or may be used in.
 
 mod modes;
+mod others;
 mod sizes;
 
 use std::sync::Arc;
 
-use super::gradcheck::{Leaves, Subject};
+use super::gradcheck::{Leaves, Subject, widened};
 use super::{Coverage, Discrepancy, GradcheckOptions};
-use crate::Tensor;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::transforms::custom::{CustomOp, call_shared};
+use crate::{DType, Tensor};
 
 /// The options of [`check_op_with`].
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +19,7 @@ pub struct OpOptions {
     gradcheck: GradcheckOptions,
     is_straight_through: bool,
     are_sizes_fixed: bool,
+    are_values_fixed: bool,
 }
 
 impl OpOptions {
@@ -31,9 +33,14 @@ impl OpOptions {
         Self { is_straight_through: true, ..self }
     }
 
-    /// For an op that is meant for these very sizes. No others are tried.
+    /// For an op that is meant for these very shapes. No others are tried.
     pub fn fixed_sizes(self) -> Self {
         Self { are_sizes_fixed: true, ..self }
+    }
+
+    /// For an op that is meant only for values like those given. No scalar changes, and no input is shifted.
+    pub fn fixed_values(self) -> Self {
+        Self { are_values_fixed: true, ..self }
     }
 }
 
@@ -45,12 +52,14 @@ pub struct OpCoverage {
     pub gradcheck: Coverage,
     /// Whether `vmap` was compared too. An opaque op that is not pure and has no rule has none.
     pub has_vmap: bool,
-    /// On how many inputs a route was compared with the op's own forward and backward.
-    pub routes: usize,
+    /// Whether a route was compared with the op's own forward and backward, on some inputs.
+    pub has_routes: bool,
     /// Each size that was changed, and to what.
     pub sizes: Vec<(usize, usize)>,
     /// The changes of size that the op refused.
     pub refused_sizes: Vec<(usize, usize)>,
+    /// The sizes that need not be dynamic, and for each value of which the op compiles again.
+    pub static_sizes: Vec<usize>,
 }
 
 /// Checks a custom op on `inputs`, and on others like them. Numbers and frozen tensors get no gradient.
@@ -62,7 +71,7 @@ pub struct OpCoverage {
 /// | the tape, and a split program | `jit` |
 /// | each route | the interpreter, and the op's own forward and backward |
 /// | `vmap`, over all the inputs and over some | a loop |
-/// | other values of each scalar, and of each size | finite differences, and the routes again |
+/// | other scalars, large values, other sizes, a further dim and broadcasting | finite differences, `f64` and the routes again |
 /// | dynamic sizes | static ones; and it must not compile again for each |
 ///
 /// Dims of equal size change together, so give the others different sizes. If an input has dims that are
@@ -131,23 +140,35 @@ fn check(op: &Arc<dyn CustomOp>, inputs: &[Tensor], options: OpOptions) -> Resul
     let subject = Subject { function, names, options: options.gradcheck };
     let check = OpCheck { op, subject, options };
 
-    let given = subject.point(options.gradcheck.admit(inputs)?)?;
+    let inputs_given = options.gradcheck.admit(inputs)?;
+    let given = match (subject.point(inputs_given.clone()), widened(&inputs_given, DType::F64)) {
+        (Err(error), Some(wide)) if error.kind() == ErrorKind::DType => {
+            subject.point(wide).or(Err(error))?
+        }
+        (given, _) => given?,
+    };
     check.repeated(&given)?;
+    let has_routes = check.routes(&given)?;
     let (point, gradcheck) = match options.is_straight_through {
         true => (given, Coverage { has_own_dtypes: true, ..Coverage::NONE }),
         false => subject.check_derivatives(given.inputs, false)?,
     };
     let mut coverage = OpCoverage {
         gradcheck: Coverage { layouts: subject.check_uses(&point)?, ..gradcheck },
-        routes: check.routes(&point)?.into(),
+        has_routes,
         has_vmap: check.mapped(&point)?,
         sizes: Vec::new(),
         refused_sizes: Vec::new(),
+        static_sizes: Vec::new(),
     };
     check.by_tape_and_split(&point)?;
-    check.other_scalars(&point, &mut coverage)?;
+    if !options.are_values_fixed {
+        check.other_scalars(&point, &mut coverage)?;
+        check.shifted(&point, &mut coverage)?;
+    }
     if !options.are_sizes_fixed {
         check.other_sizes(inputs, &point, &mut coverage)?;
+        check.other_shapes(&point, &mut coverage)?;
     }
     Ok(coverage)
 }

@@ -77,7 +77,7 @@ impl OpCheck<'_> {
             let (inputs, cotangents) = point.tensors()?;
             Leaf::all_of(&interpreted.call((&inputs, &cotangents))?)
         };
-        let conditions = format!("on its route in {}", point.precision.0);
+        let conditions = format!("on its route in {}", point.precision.dtype);
         self.subject.compare(
             (Comparison::Interpreter, &conditions),
             (&by_interpreter, point),

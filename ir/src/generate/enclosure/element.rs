@@ -92,6 +92,15 @@ impl Allowed {
         Allowed::between(moved(low, -1.0), moved(high, 1.0))
     }
 
+    /// These values, as far as they are on the side of zero that all of `exact` is on.
+    fn signed_as(self, exact: Allowed) -> Allowed {
+        let (Some([low, high]), Some([least, most])) = (self.ends(), exact.ends()) else {
+            return self;
+        };
+        let low = if least.is_sign_positive() && low <= 0.0 { 0.0 } else { low };
+        Allowed::between(low, if most.is_sign_negative() && high >= 0.0 { -0.0 } else { high })
+    }
+
     /// Whether it is a number so short that sums and products of such are exact in any grouping.
     fn is_short(self) -> bool {
         let is_short = |x: f64| !x.is_finite() || (x.abs() <= 64.0 && (4.0 * x).fract() == 0.0);
@@ -276,7 +285,7 @@ fn maths(op: &Op, operands: &[Element], dtype: DType) -> Allowed {
         Op::Binary(Pow) => growth + finite(magnitude(operands[1].allowed)).min(64.0),
         _ => 0.0,
     };
-    exact.rounded(dtype, ROUNDING + amplification, underflow(operands, limits))
+    exact.rounded(dtype, ROUNDING + amplification, underflow(operands, limits)).signed_as(exact)
 }
 
 /// How much of a result may be lost to underflow. A zero that a zero or an infinity leads to is exact.

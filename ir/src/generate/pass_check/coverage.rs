@@ -119,7 +119,7 @@ impl fmt::Display for PassCoverage {
             if !all.is_empty() {
                 write!(
                     f,
-                    "\nchanged {} {what}: {}{rest}",
+                    "\n{what} changed ({}): {}{rest}",
                     all.len(),
                     Vec::from_iter(listed).join(", ")
                 )?;

@@ -137,7 +137,7 @@ impl Search<'_> {
             if draw < DRAWS[0] || changes.is_empty() {
                 // A rule that has not fired may be waiting for large sizes.
                 let is_large = self.choices.one_in(if draw < DRAWS[0] { 16 } else { 3 });
-                let aimed = self.aimed(if is_large { 5000 } else { 64 });
+                let aimed = self.aimed(if is_large { 5000 } else { 100 });
                 changes.extend(self.perhaps_optimised(aimed, 8).and_then(|own| self.probe(own)));
             }
         }
