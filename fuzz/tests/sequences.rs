@@ -1,5 +1,5 @@
 //! Seeded sequences of public calls. It is a program of its own, with one test, since it counts the
-//! whole heap. `CRANEGRAD_SEEDS=N` runs `N` times as many.
+//! whole heap. The fuzz target of the same name goes further.
 
 use cranegrad::ir::generate::Choices;
 use cranegrad_fuzz::sequences::{Failure, check, listing};
@@ -11,7 +11,7 @@ fn bytes(seed: u64) -> Vec<u8> {
 
 #[test]
 fn every_way_to_run_a_sequence_agrees() -> Result<(), Failure> {
-    let count = 200 * std::env::var("CRANEGRAD_SEEDS").map_or(1, |factor| factor.parse().unwrap());
+    let count = 200;
     let all: String = (0..count).map(|seed| listing(&bytes(seed))).collect();
     for step in
         ["Write", "Hooked", "Checkpoint", "Scan", "Nothing", "Number", "Ensure", "Index", "Opaque"]

@@ -76,10 +76,18 @@ fn is_empty(graph: &Graph, value: Value) -> bool {
 fn without_views(graph: &Graph, mut value: Value) -> Value {
     while let Some(inst) = graph.def(value)
         && (inst.op == Op::Copy || (inst.op.is_view() && !is_part(graph, inst)))
+        && !may_repeat_no_times(graph, inst)
     {
         value = inst.operands[0];
     }
     value
+}
+
+/// Whether `inst` is a broadcast along a dim whose size may be 0.
+fn may_repeat_no_times(graph: &Graph, inst: &Inst) -> bool {
+    let Op::Broadcast(shape) = &inst.op else { return false };
+    let own = &graph.ty(inst.operands[0]).shape;
+    shape.iter().any(|size| size.as_const().is_none() && !own.contains(size))
 }
 
 /// Whether `inst` is a slice that may leave something out.

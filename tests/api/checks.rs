@@ -274,6 +274,19 @@ fn a_bad_index_is_an_error_however_little_of_the_result_is_used() -> Result<()> 
 }
 
 #[test]
+fn an_unused_index_is_judged_alike_with_static_and_dynamic_sizes() -> Result<()> {
+    let unused = |(x, index): (&Tensor, &Tensor)| x.index_select(1, index).and_then(|_| x.neg());
+    let (bad, empty) = (vector(&[0_i64, 7]), matrix().narrow(0, 0, 0)?);
+    let compiled = jit(unused);
+    for x in [empty.clone(), empty.dynamic(0)?] {
+        assert_eq!(compiled.call((&x, &bad))?.shape(), [0, 3]);
+    }
+    let dynamic = compiled.call((&matrix().dynamic(0)?, &bad));
+    assert_fails(dynamic, ErrorKind::Index, "index 7 is out of range");
+    Ok(())
+}
+
+#[test]
 fn an_index_that_a_kernel_reads_gets_no_other_check() -> Result<()> {
     for indexing in &INDEXINGS[..3] {
         let gradient = jit(|(x, i): (&Tensor, &Tensor)| grad(x, |x| indexing(x, i)?.sum_all()));

@@ -168,7 +168,9 @@ impl Shrinker<'_> {
             };
             // Elementwise work fails on the same elements wherever they are, if they stay together.
             let start = choices.below(1 << 20);
-            for (new, old) in smaller.inputs.iter_mut().zip(inputs).filter(|_| start % 4 > 0) {
+            for (new, old) in
+                smaller.inputs.iter_mut().zip(inputs).filter(|_| !start.is_multiple_of(4))
+            {
                 let (count, old) = (new.elements().len(), old.elements());
                 let taken =
                     old.iter().copied().cycle().skip(start / 4 % old.len().max(1)).take(count);

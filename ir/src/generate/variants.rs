@@ -166,12 +166,11 @@ impl Generator<'_> {
     /// Something much like `op(operands)`.
     fn edited(&mut self, op: &Op, operands: &[Value]) -> Option<Value> {
         if let Op::Const(_, ty) = op {
+            if self.room(ty) > 0 && self.choices.one_in(2) {
+                return Some(self.telling_constant(ty));
+            }
             let tweaked = self.tweaked(op, &[]);
-            return if self.choices.one_in(2) {
-                self.push(tweaked, &[])
-            } else {
-                Some(self.telling_constant(ty))
-            };
+            return self.push(tweaked, &[]);
         }
         let mut operands = SmallVec::<[Value; 3]>::from(operands);
         let at = self.choices.pick_if_any(0..operands.len())?;

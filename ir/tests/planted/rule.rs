@@ -40,8 +40,11 @@ pub fn def(b: &Builder, x: Value) -> Option<(Op, Vec<Value>)> {
 /// and `d` stand for finite constants other than 0.
 pub struct Rules {
     text: &'static str,
-    rules: Vec<(fn(DType) -> bool, Term, Term)>,
+    rules: Vec<(Accepts, Term, Term)>,
 }
+
+/// Whether a rule is meant for a dtype.
+type Accepts = fn(DType) -> bool;
 
 enum Term {
     Variable(&'static str),

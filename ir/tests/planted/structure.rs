@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cranegrad_ir::BinaryOp::{Add, Div, Max, Mul, Sub};
 use cranegrad_ir::passes::{PIPELINE, Pass, rewrite_all};
 use cranegrad_ir::{Builder, CallKind, DType, Graph, Inst, Op, ReduceOp, Results, Scalar, Size};
-use cranegrad_ir::{TypeError, UnaryOp, Value};
+use cranegrad_ir::{Type, TypeError, UnaryOp, Value};
 
 use crate::rule::{Rewrite, def};
 use crate::{assert_caught, assert_sound};
@@ -344,6 +344,17 @@ fn wrong_merging_and_dropping_are_caught() {
                 graph.constant(*inst.results.first()?).filter(|x| x.to_f64() == 0.0).map(|_| 0)
             })
         }),
+        Whole("merging knows a constant by its f32", |graph| {
+            merged(graph, |graph, inst| {
+                Some((graph.constant(*inst.results.first()?)?.to_f64() as f32).to_bits())
+            })
+        }),
+        Whole("merging ignores only a slice's step", |graph| {
+            merged(graph, |_, inst| match &inst.op {
+                Op::Slice { dim, start, .. } => Some((*dim, start.clone())),
+                _ => None,
+            })
+        }),
         Whole("impure calls are merged", |graph| merged(graph, |_, inst| Some(inst.op.clone()))),
         Whole("an unused check is dead", |graph| without_unused(graph, |op| !op.has_effects())),
         Whole("an unused impure call is dead", |graph| {
@@ -373,6 +384,11 @@ fn sound_rewrites_of_structure_pass() {
             swap(b, op, x, |outer, inner| {
                 outer.is_view() && matches!(inner, Op::Unary(_) | Op::Convert(_))
             })
+        }),
+        Rewrite("a constant is a broadcast scalar", |b, op, _| {
+            let Op::Const(value, ty) = op else { return None };
+            let scalar = b.push(Op::Const(*value, Type::new(ty.dtype, [0; 0])), &[]).ok()?;
+            b.push(Op::Broadcast(ty.shape.clone()), &[scalar]).ok()
         }),
         Rewrite("a sum runs from the far end", |b, op, x| match op {
             Op::Reduce(ReduceOp::Sum, dims) => dims.iter().try_fold(x[0], |x, &dim| {
