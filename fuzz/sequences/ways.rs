@@ -208,7 +208,8 @@ fn gave(outputs: &[Tensor], gradients: &[Tensor], inputs: &[Tensor]) -> Result<O
 /// A loss that a training loop might keep, once it has been read and `backward` has run.
 pub fn kept_loss(script: &Script) -> Result<Tensor> {
     let (outputs, _) = script.on_tape(Style::OnTape, &script.arguments(script.batches[0])?)?;
-    let loss = outputs[0].to(DType::F64)?.sum_all()?;
+    // A mere sum of one element may share a larger tensor's memory, until it is overdue.
+    let loss = outputs[0].to(DType::F64)?.square()?.sum_all()?;
     loss.item::<f64>()?;
     if loss.requires_grad() {
         loss.backward()?;
