@@ -146,7 +146,8 @@ impl Generator<'_> {
     /// An instruction that has led to `x`, once more. It is applied to `x`, as to undo a view around
     /// some work, or to its own operands, as or nearly as before, which tempts a pass to merge the two.
     fn repeat(&mut self, x: Value) -> Option<Value> {
-        let mut def = self.builder.graph().def(x)?.clone();
+        let first = self.builder.graph().def(x)?.clone();
+        let mut def = first.clone();
         match self.choices.below(6) {
             0..=1 => *def.operands.first_mut()? = x,
             2 => {
@@ -159,6 +160,11 @@ impl Generator<'_> {
                     def.op = self.tweaked(&def.op, &def.operands);
                 }
             }
+        }
+        // A condition on the symbols need not hold up to their limits, unless the graph has it already.
+        let conditions = self.builder.graph().infer(&def.op, &def.operands).ok()?.conditions;
+        if !conditions.is_empty() && (&def.op, &def.operands) != (&first.op, &first.operands) {
+            return None;
         }
         if def.results.len() == 1 {
             return self.push(def.op, &def.operands);
