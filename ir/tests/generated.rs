@@ -255,7 +255,7 @@ fn an_infinite_slope_does_not_excuse_any_estimate() -> Result<(), Fault> {
 #[test]
 fn a_chain_suits_every_size_within_its_limits() {
     let options = Options::new(Flavour::Edge).max_elements(300);
-    for (seed, options) in (0..10_000).zip([options.clone(), options.failing()].iter().cycle()) {
+    for (seed, options) in (0..10_000).zip([options, options.failing()].iter().cycle()) {
         let program = Program::generate(&mut Choices::from_seed(seed), options);
         let conditions = program.graph.conditions();
         assert!(conditions.iter().all(|condition| condition.holds(&program.sizes)), "{program}");
