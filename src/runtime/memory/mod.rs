@@ -13,7 +13,6 @@ mod pool;
 mod reuse;
 mod transfer;
 
-#[cfg(any(feature = "generate", feature = "proptest"))]
 pub(crate) use array::offset_in;
 pub(crate) use array::{Array, Dims, static_dims};
 pub(crate) use buffer::Buffer;
