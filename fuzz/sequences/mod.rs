@@ -1,7 +1,7 @@
 //! Random sequences of public calls, which must mean the same however they are run.
 //!
-//! A [script](script::Script) has views, writes, empty tensors, numbers, bad indices, hooks, checkpoints
-//! and scans. Each [way](ways::Way) to run it must give the outputs, gradients and writes of the
+//! A script has views, writes, empty tensors, numbers, bad indices, hooks, checkpoints
+//! and scans. Each way to run it must give the outputs, gradients and writes of the
 //! plainest one, or fail if that does. It must also leave no memory behind.
 
 mod calls;
