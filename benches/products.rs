@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "the families use the rest")]
 mod race;
 
+use cranegrad::quantized::{Bits, Linear};
 use cranegrad::{AttentionOptions, DType, Generator, Tensor, counters, eval, grad, jit};
 use race::{Fallible, race, timed};
 
@@ -23,6 +24,18 @@ fn main() -> Fallible<()> {
         println!(
             "one row by 4096 by 4096, {name}: bf16 {bf16:.2} ms, f32 {f32:.2} ms, ratio {:.2}",
             f32 / bf16
+        );
+    }
+
+    let dense = jit(|[x, w]: &[Tensor; 2]| x.linear(w, None));
+    let quantized = jit(|(x, layer): (&Tensor, &Linear)| layer.forward(x));
+    for (name, bits) in [("int8", Bits::Eight), ("int4", Bits::Four)] {
+        let layer = Linear::quantize(&wide[1], None, bits, 128)?;
+        let [own, f32] =
+            race(timed(|| quantized.call((&wide[0], &layer))), timed(|| dense.call(&wide)))?;
+        println!(
+            "one row by 4096 by 4096: {name} {own:.2} ms, f32 {f32:.2} ms, ratio {:.2}",
+            f32 / own
         );
     }
 

@@ -80,7 +80,7 @@ pub use runtime::memory::{Element, release_memory};
 pub use runtime::profile::{Profile, StepKind, StepProfile, profile};
 pub use runtime::threads::Threads;
 pub use tensor::tape::backward;
-pub use tensor::trace::{Size, no_grad, retain_graph};
+pub use tensor::trace::{Size, named_scope, no_grad, retain_graph};
 pub use tensor::tree::{self, Tree};
 pub use tensor::{Elements, Tensor, eval};
 pub use transforms::custom::{self, checkpoint::checkpoint};

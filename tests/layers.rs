@@ -28,7 +28,7 @@ const LAYERS: &[(&str, &[&str])] = &[
 ];
 
 /// Cargo keeps these from importing any layer.
-const CRATES: [&str; 2] = ["derive", "matmul"];
+const CRATES: [&str; 2] = ["derive", "kernels"];
 
 fn source() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("src")

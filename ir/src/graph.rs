@@ -1,12 +1,11 @@
 //! Graphs: parameters, instructions in dependency order, and results.
 
 use std::fmt;
-use std::sync::Arc;
 
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::{Call, Condition, Op, Scalar, Size, Symbol, Type, TypeError, Typing};
+use crate::{Call, Condition, Op, Origin, Scalar, Size, Symbol, Type, TypeError, Typing};
 
 /// A parameter, or the result of an instruction. It prints as `%3`.
 ///
@@ -19,29 +18,6 @@ impl Value {
     /// A dense number below [`Graph::value_count`], for side tables.
     pub fn index(self) -> usize {
         self.0 as usize
-    }
-}
-
-/// The name of the user-level operation that an instruction is part of, such as `layer_norm`.
-///
-/// It appears in errors and reports, and never changes what a graph computes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Origin(Arc<str>);
-
-impl Origin {
-    /// The origin with this name. What the text form cannot hold in a word becomes `_`.
-    pub fn new(name: &str) -> Origin {
-        let legal = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == ':';
-        match name {
-            "" => Origin("_".into()),
-            _ if name.chars().all(legal) => Origin(name.into()),
-            _ => Origin(name.replace(|c| !legal(c), "_").into()),
-        }
-    }
-
-    /// The name.
-    pub fn as_str(&self) -> &str {
-        &self.0
     }
 }
 

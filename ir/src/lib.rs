@@ -43,6 +43,7 @@ mod interpret;
 mod limits;
 mod named;
 mod op;
+mod origin;
 pub mod passes;
 pub mod poly;
 mod preconditions;
@@ -66,12 +67,12 @@ pub use call::{
 };
 #[doc(hidden)]
 pub use composite::Window;
-pub use composite::{Composite, Convolution, ConvolutionResult, Sliding};
+pub use composite::{Composite, Convolution, ConvolutionResult, Sliding, WindowArgmax};
 #[doc(hidden)]
 pub use dtype::FloatLimits;
 pub use dtype::{DType, DTypeKind, FloatFormat};
 pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
-pub use graph::{Graph, Inst, Origin, Results, Value};
+pub use graph::{Graph, Inst, Results, Value};
 #[doc(hidden)]
 pub use indices::check_unread_indices;
 pub use interpret::{
@@ -79,6 +80,7 @@ pub use interpret::{
 };
 pub use limits::{MAX_INSTRUCTIONS, MAX_NESTING, MAX_TEXT_BYTES};
 pub use op::Op;
+pub use origin::Origin;
 #[doc(hidden)]
 pub use preconditions::Preconditions;
 pub use scalar::Scalar;

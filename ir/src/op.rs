@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
-use crate::{Blocks, Call, CallKind, Composite, Convolution, Graph, Scan};
+use crate::{Blocks, Call, CallKind, Composite, Graph, Scan};
 use crate::{DType, Scalar, Shape, Size, Type};
 
 /// A primitive operation, with its attributes.
@@ -203,12 +203,12 @@ impl Op {
         }
     }
 
-    /// Whether it is a matmul, or a convolution that is no more than one. Its operands are then in memory.
+    /// Whether it is a matmul, or a composite that sums products. Its operands are then in memory.
     #[doc(hidden)]
     pub fn is_contraction(&self) -> bool {
         match self.as_composite() {
-            Some(Composite::Convolution(convolution)) => !convolution.is_padded(),
-            _ => *self == Self::Matmul,
+            Some(own) => !matches!(own, Composite::TopK { .. } | Composite::WindowArgmax(_)),
+            None => *self == Self::Matmul,
         }
     }
 
@@ -253,10 +253,7 @@ impl Op {
             Self::Update(views) => {
                 Self::Update(views.iter().map(|op| op.map_sizes(size)).collect())
             }
-            _ if let Some(Composite::Convolution(own)) = self.as_composite() => {
-                let extents = own.extents.iter().map(size).collect();
-                Convolution { extents, ..own.clone() }.into_op()
-            }
+            _ if let Some(composite) = self.as_composite() => composite.map_sizes(size).into_op(),
             _ => self.clone(),
         }
     }

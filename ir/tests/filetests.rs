@@ -46,7 +46,7 @@ fn apply(graph: Graph, step: &str, case: &str, explained: &mut Vec<String>) -> R
         "release-early" => &[&const { passes::ReleaseEarly::new(256) }],
         "join-blocks" => &[&passes::JoinBlocks],
         "insert-contiguous" => &[&contiguous],
-        "inline-composites" => &[&passes::InlineComposites { keeps: &|_, _| false }],
+        "inline-composites" => &[&passes::InlineComposites { keeps: &|_, _, _| false }],
         _ => &[*PIPELINE.iter().find(|pass| pass.name() == step).ok_or("no such step")?],
     };
     Ok(passes::run(passes, &graph, |pass, before, _| explained.extend(pass.explain(before)))?)

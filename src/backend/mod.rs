@@ -4,15 +4,23 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 
+use cranegrad_ir::DType;
+
 use crate::lower::target::{MatmulFusion, Parallelism, Target};
 use crate::lower::thresholds::Thresholds;
 use crate::runtime::device::Architecture;
+use crate::runtime::isa::InstructionSet;
 
 pub(crate) fn cpu_target(thresholds: Thresholds) -> Target {
     Target {
-        converted: &[],
+        converted: if InstructionSet::current() >= InstructionSet::Avx2 {
+            &[DType::F16]
+        } else {
+            &[]
+        },
         recompute_cost: 4,
         has_thin_matmuls: true,
+        has_composite_kernels: true,
         has_atomic_adds: false,
         stops_at_failure: true,
         saves_overwritten: true,
@@ -28,6 +36,7 @@ pub(crate) fn cuda_target(architecture: Architecture, thresholds: Thresholds) ->
         // A maths function takes less time than a trip through memory.
         recompute_cost: 8,
         has_thin_matmuls: false,
+        has_composite_kernels: false,
         has_atomic_adds: true,
         // A lane must go on, since the others wait for it at barriers.
         stops_at_failure: false,

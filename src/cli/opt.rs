@@ -85,7 +85,9 @@ impl Opt {
                 PassName::FoldConstants => &[&passes::FoldConstants],
                 PassName::Simplify => &[&passes::Simplify],
                 PassName::MergeCommon => &[&passes::MergeCommon],
-                PassName::InlineComposites => &[&passes::InlineComposites { keeps: &|_, _| false }],
+                PassName::InlineComposites => {
+                    &[&passes::InlineComposites { keeps: &|_, _, _| false }]
+                }
                 PassName::InsertContiguous => &[&passes::InsertContiguous::default()],
                 PassName::JoinBlocks => &[&passes::JoinBlocks],
                 PassName::ReleaseEarly => {

@@ -12,6 +12,8 @@ pub(crate) struct Target {
     pub recompute_cost: u32,
     /// Whether its matmul suits a single row or column. If not, such a matmul becomes a reduction.
     pub has_thin_matmuls: bool,
+    /// Whether it has kernels of its own for composites. If not, it takes a convolution as a matmul.
+    pub has_composite_kernels: bool,
     /// Whether several tasks can add to one element.
     pub has_atomic_adds: bool,
     /// Whether a run stops at a bad index. If not, it is never too late for a run with checks to fail.

@@ -21,6 +21,10 @@ pub(crate) struct Thresholds {
     pub streamed_row_bytes: usize,
     /// A call with less work than this to share is done before a sleeping thread could join in.
     pub shared_work: i64,
+    /// Whether the hand-written kernels have tiny blocks, and keep a packed operand at its first use.
+    pub has_miniature_kernels: bool,
+    /// Whether a convolution may use Winograd's method.
+    pub allows_winograd: bool,
     pub gpu_tuning: GpuTuning,
 }
 
@@ -64,6 +68,8 @@ impl Thresholds {
         cached_bytes: 24 << 20,
         streamed_row_bytes: 4096,
         shared_work: 1 << 20,
+        has_miniature_kernels: false,
+        allows_winograd: true,
         gpu_tuning: GpuTuning {
             piece: 2048,
             summed_piece: 8192,
@@ -92,6 +98,8 @@ impl Thresholds {
         cached_bytes: 0,
         streamed_row_bytes: 0,
         shared_work: 0,
+        has_miniature_kernels: true,
+        allows_winograd: true,
         gpu_tuning: GpuTuning {
             piece: 24,
             summed_piece: 160,

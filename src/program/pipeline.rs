@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cranegrad_ir::passes::{
-    self, InlineComposites, InsertContiguous, JoinBlocks, Pass, ReleaseEarly,
+    self, InlineCalls, InlineComposites, InsertContiguous, JoinBlocks, Pass, ReleaseEarly,
 };
 use cranegrad_ir::{CallKind, Graph, Preconditions, Size, Symbol, TypeError, check_unread_indices};
 
@@ -58,8 +58,10 @@ impl Pipeline<'_> {
             return self.run(passes::PIPELINE, graph);
         }
         let target = self.options.target();
-        let inline = InlineComposites { keeps: &|own, types| fusion::takes(&target, own, types) };
-        let inlined = self.run(&[&inline], graph)?;
+        let keeps =
+            &|own: &_, operands: &_, graph: &_| fusion::takes(&target, own, operands, graph);
+        // Calls go first, so that what each operand is made from can be seen.
+        let inlined = self.run(&[&InlineCalls, &InlineComposites { keeps }], graph)?;
         self.run(passes::PIPELINE, &inlined)
     }
 

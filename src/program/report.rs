@@ -33,7 +33,9 @@ pub struct Report {
     pub ptx: Vec<String>,
     /// How many matrix products a call does.
     pub matmuls: usize,
-    /// The names of the opaque ops, sorts and scans that a call runs, in order.
+    /// The operations that a call runs with hand-written kernels, such as attention and convolution, in order.
+    pub composites: Vec<String>,
+    /// The names of the opaque ops and scans that a call runs, and on a GPU the sorts, in order.
     pub opaque_calls: Vec<String>,
     /// For the forward program of a [`Jit::vjp`](crate::Jit::vjp), the type of each value that it
     /// saves for backward.
@@ -86,11 +88,12 @@ impl Report {
             match step {
                 Step::Matmul(_) => self.matmuls += 1,
                 Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
+                Step::Composite(step) => self.composites.push(step.provenance.to_string()),
                 Step::Call(step) => self.opaque_calls.push(step.call.callee.name.clone()),
                 Step::Launch(launch) => {
                     self.internals.launched.push(launch.kernel);
                     self.kernels.push(KernelReport {
-                        ops: launch.ops.clone(),
+                        ops: launch.provenance.ops.iter().cloned().collect(),
                         loops: plan.kernels[launch.kernel].to_string(),
                         clif: clif(launch.kernel),
                     })
@@ -143,6 +146,7 @@ impl fmt::Display for Report {
         for (number, kernel) in self.kernels.iter().enumerate() {
             writeln!(f, "kernel {number}: {}", kernel.ops.join(", "))?;
         }
+        self.composites.iter().try_for_each(|name| writeln!(f, "composite: {name}"))?;
         write!(
             f,
             "{} kernels ({} compiled), {} matmuls, {} opaque calls, {} planned bytes",

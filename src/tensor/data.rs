@@ -58,7 +58,7 @@ impl Tensor {
 
     /// The elements in row-major order. `T` must be the tensor's own dtype: see [`Tensor::to`].
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
-        named("to_vec", [self], || self.data::<T>()?.array()?.collect(T::of_bits))
+        named("to_vec", [self], || self.data::<T>()?.array()?.to_vec())
     }
 
     /// The one element of a tensor that has only one. `T` must be the tensor's own dtype.

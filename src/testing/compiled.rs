@@ -1,6 +1,6 @@
 //! Compiled code against the interpreter, on a generated program.
 
-use cranegrad_ir::generate::{Choices, Fault, Program};
+use cranegrad_ir::generate::{Choices, Fault, Flavour, Program};
 use cranegrad_ir::{Literal, Scalar};
 
 use super::FILLER;
@@ -11,8 +11,9 @@ use crate::runtime::device::Device;
 use crate::runtime::memory::Array;
 
 /// The property that the program, compiled, gives what the interpreter does, or fails as that does
-/// and changes no input. Its seed picks the layouts of its inputs, three times in four a [checked](Backend::Checked) run, and every other time
-/// the optimisations that are otherwise kept for large data.
+/// and changes no input. Its seed picks the layouts of its inputs, three times in four a
+/// [checked](Backend::Checked) run, and every other time the optimisations that are otherwise kept for
+/// large data.
 pub fn compiled_code_agrees(program: &Program) -> Result<(), Fault> {
     compiled_code_agrees_on(program, Device::Cpu)
 }
@@ -27,8 +28,12 @@ pub fn compiled_code_agrees_on(program: &Program, device: Device) -> Result<(), 
     let backend = if choices.below(4) == 0 { Backend::Compiled } else { Backend::Checked };
     let shared = (backend == Backend::Compiled).then(|| inputs.clone());
     let options = Options::new(backend);
-    let thresholds =
-        if choices.below(2) == 0 { options.thresholds } else { &Thresholds::MINIATURE };
+    let thresholds = match (choices.below(2), program.flavour) {
+        (0, _) => options.thresholds,
+        // Each product is then held to its own rounding, and Winograd's method only bounds a window's.
+        (_, Flavour::Edge) => &Thresholds { allows_winograd: false, ..Thresholds::MINIATURE },
+        _ => &Thresholds::MINIATURE,
+    };
     let options = Options { thresholds, ..options }.on(device)?;
     let is_refusal = |error: &Error| error.kind() == ErrorKind::Shape && program.has_huge_sizes();
     let compiled = match program::Program::compile(&program.graph, &layouts, options) {

@@ -1,4 +1,4 @@
-//! Convolution and attention stay whole until a back end takes or inlines them.
+//! Composites stay whole until a back end takes or inlines them.
 
 use cranegrad::custom::Registry;
 use cranegrad::{AttentionOptions, Backend, ConvOptions, DType, Report, Result, Tensor};
@@ -25,24 +25,32 @@ fn composites_after(report: &Report, pass: &str) -> Vec<String> {
 }
 
 #[test]
-fn the_back_end_takes_convolutions_and_inlines_attention() -> Result<()> {
+fn the_cpu_takes_convolution_and_attention_whole() -> Result<()> {
     let args = [wave(&[2, 3, 8, 9]), wave(&[4, 3, 3, 3])];
     let report = jit(|args: &[Tensor]| with_gradients(&convolution, args)).inspect(&args[..])?;
     let traced = ["convolution", "convolution_input_gradient", "convolution_weight_gradient"];
     assert_eq!(composites_after(&report, "functionalise"), traced);
-    let taken = ["convolution", "convolution", "convolution_weight_gradient"];
-    assert_eq!(composites_after(&report, "insert-contiguous"), taken);
+    assert_eq!(composites_after(&report, "insert-contiguous"), traced);
 
     let args = [(); 3].map(|()| wave(&[2, 5, 4]));
     let report = jit(|args: &[Tensor]| with_gradients(&attention, args)).inspect(&args[..])?;
     assert_eq!(composites_after(&report, "functionalise"), ["attention", "attention_gradients"]);
-    assert!(composites_after(&report, "insert-contiguous").is_empty());
+    assert_eq!(report.composites.len(), 2);
     Ok(())
 }
 
 #[test]
 fn a_printed_program_runs_with_no_registry() -> Result<()> {
-    let cases: [(Function, _); 2] = [
+    let largest = |args: &[Tensor]| Ok(args[0].topk(3, 1, true)?.0);
+    let pooled = |args: &[Tensor]| args[0].max_pool2d(&[3]);
+    let quantized = |args: &[Tensor]| {
+        let levels = Tensor::arange(24)?.reshape([3, 8])?.to(DType::I8)?;
+        args[0].quantized_linear(&levels, &args[1], None)
+    };
+    let cases: [(Function, _); 5] = [
+        (&largest, vec![wave(&[4, 9])]),
+        (&pooled, vec![wave(&[2, 3, 8, 9])]),
+        (&quantized, vec![wave(&[5, 8]), wave(&[3, 2])]),
         (&convolution, vec![wave(&[2, 3, 8, 9]), wave(&[4, 3, 3, 3])]),
         (&attention, vec![wave(&[2, 5, 4]), wave(&[2, 6, 4]), wave(&[2, 6, 3])]),
     ];

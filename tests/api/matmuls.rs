@@ -63,7 +63,7 @@ fn a_convolution_stores_no_patches() -> Result<()> {
     );
     let report = jit(|args: &[Tensor]| with_gradients(&padded, args)).inspect(&args[..])?;
     let patches = 9 * 4 * 8 * 20 * 21 * 4;
-    assert!(report.matmuls == 3 && report.planned_bytes < patches * 2 / 3, "{report}");
+    assert!(report.composites.len() == 3 && report.planned_bytes < patches * 2 / 3, "{report}");
     Ok(())
 }
 

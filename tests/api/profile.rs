@@ -1,6 +1,6 @@
 //! The built-in profile.
 
-use cranegrad::{Result, StepKind, Tensor, jit, profile};
+use cranegrad::{Result, StepKind, Tensor, grad, jit, named_scope, profile};
 
 use crate::support::wave;
 
@@ -11,7 +11,7 @@ fn each_step_has_its_ops_its_bytes_and_its_flops() -> Result<()> {
     let (result, found) = profile(|| (0..3).try_for_each(|_| layer.call((&x, &w)).map(drop)));
     result?;
     let kinds: Vec<_> = found.steps.iter().map(|step| step.kind).collect();
-    assert_eq!(kinds[..3], [StepKind::Product, StepKind::Kernel, StepKind::Call]);
+    assert_eq!(kinds[..3], [StepKind::Product, StepKind::Kernel, StepKind::Composite]);
     assert!(found.steps.iter().all(|step| step.runs == 3));
     let [product, kernel] = [&found.steps[0], &found.steps[1]];
     assert_eq!(
@@ -46,5 +46,32 @@ fn a_profile_within_another_keeps_its_steps_to_itself() -> Result<()> {
         (ops(inner?), ops(outer)),
         (vec!["exp".to_owned()], vec!["sin".to_owned(), "cos".to_owned()])
     );
+    Ok(())
+}
+
+#[test]
+fn like_steps_share_a_row_and_backward_keeps_its_scope() -> Result<()> {
+    let step = jit(|weights: &Vec<Tensor>| {
+        grad(weights, |weights| {
+            let mut x = wave(&[20, 30]);
+            for (number, weight) in weights.iter().enumerate() {
+                x = named_scope(&format!("layer{number}"), || x.linear(weight, None)?.tanh())?;
+            }
+            x.sum_all()
+        })
+    });
+    let weights: Vec<_> = (0..3).map(|_| wave(&[30, 30])).collect();
+    let (result, found) = profile(|| step.call(&weights));
+    result?;
+    assert!(found.steps.iter().all(|step| !step.ops.is_empty()));
+    let products = |is_backward: bool| -> Vec<_> {
+        let products = found.steps.iter().filter(|step| step.kind == StepKind::Product);
+        products.filter(|step| step.is_backward == is_backward).map(|step| &step.scope).collect()
+    };
+    assert_eq!(products(false), ["layer0", "layer1", "layer2"]);
+    assert_eq!(products(true), ["layer2", "layer2", "layer1", "layer1", "layer0"]);
+    let table = found.to_string();
+    let (forward, _) = table.split_once("backward").unwrap();
+    assert_eq!(forward.matches("GFLOP/s").count(), 1, "{table}");
     Ok(())
 }

@@ -82,8 +82,9 @@ fn memory_grows_linearly_with_the_length() -> Result<()> {
                 let results = way.run(function, &args)?;
                 cranegrad::eval(&results).map(|()| (counters() - before).allocated_bytes)
             };
-            let short = threads.install(|| allocated(512))?;
-            let long = threads.install(|| allocated(5120))?;
+            // Up to 512, a mask of positions is stored for attention's kernel, which takes less.
+            let short = threads.install(|| allocated(513))?;
+            let long = threads.install(|| allocated(5130))?;
             assert!(
                 long < 11 * short && long < 5120 * 5120 * 4 / 2,
                 "{number} {way:?} {batch:?}: {short} {long}"

@@ -58,6 +58,18 @@ impl Listing<'_> {
                     self.step(depth + 1, step);
                 }
             }
+            Step::Composite(step) => {
+                let results = buffers(step.results.iter().map(|own| &own.buffer));
+                self.add(depth, format!("{results} = composite {}", step.provenance));
+                for own in step.operands.iter().chain(&step.results) {
+                    let [batch, rest] = [&own.batch, &own.dims]
+                        .map(|axis| dims(axis.iter().map(|dim| (&dim.0, &dim.1))));
+                    self.add(
+                        depth + 1,
+                        format!("b{} at {}, batch {batch}, dims {rest}", own.buffer, own.offset),
+                    );
+                }
+            }
             Step::Call(call) => {
                 let (name, operands) =
                     (&call.call.callee.name, list(call.operands.iter().map(view)));

@@ -22,6 +22,8 @@ enum Operands {
     Widening(usize),
     /// `reg, rm`, where `reg` is half as long.
     Narrowing,
+    /// `rm, reg`, where `rm` is half as long.
+    NarrowingStore,
     /// `reg, memory` of so many bytes.
     Splat(usize),
     /// `memory, reg`, of any length.
@@ -89,6 +91,12 @@ fn fixed_forms() -> Vec<Form> {
         EXTEND_INTS => "vpmovsxdq", Widening(2);
         SINGLE_TO_DOUBLE => "vcvtps2pd", Widening(2);
         DOUBLE_TO_SINGLE => "vcvtpd2ps", Narrowing;
+        HALF_TO_SINGLE => "vcvtph2ps", Widening(2);
+        SINGLE_TO_HALF => "vcvtps2ph", NarrowingStore, 0;
+        byte_binary(BinaryOp::Add) => "vpaddb" | "", Binary;
+        byte_binary(BinaryOp::Sub) => "vpsubb" | "", Binary;
+        byte_binary(BinaryOp::Min) => "vpminub" | "", Binary;
+        byte_binary(BinaryOp::Max) => "vpmaxub" | "", Binary;
         SHUFFLE_BYTES => "vpshufb", Binary;
         SHUFFLE_LANES.with(0x4e) => "vshufps", Binary, 0x4e;
         PERMUTE => "vpermd", Binary;
@@ -183,6 +191,7 @@ impl Form {
             UnmaskedStore => is_memory && !is_masked,
             LowStore => is_memory && !is_masked && bytes == 16,
             _ if bytes != full => false,
+            NarrowingStore => !is_masked,
             Splat(_) | MaskedLoad | MaskedStore => is_memory,
             Comparison => !to_mask || (reg < 8 && masking != Masking::Zero),
             FromMask => matches!(rm, Rm::Register(..8)) && !is_masked,
@@ -207,6 +216,7 @@ impl Form {
             Binary | MaskedLoad | Comparison => vec![own, vvvv, other(bytes)],
             Widening(factor) => vec![own, other(bytes / factor)],
             Narrowing => vec![vector_register(bytes / 2, reg), other(bytes)],
+            NarrowingStore => vec![other(bytes / 2), own],
             Splat(element) => vec![own, other(element)],
             Store | UnmaskedStore => vec![other(bytes), own],
             LowStore => vec![other(8), own],

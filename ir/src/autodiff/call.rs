@@ -41,6 +41,10 @@ impl Tangent {
             CallKind::Composite(own @ Composite::AttentionGradients { .. }) => {
                 as_traced_call(b, own, operands)?
             }
+            // It states only the derivative by its input.
+            CallKind::Composite(own @ Composite::QuantizedLinear { .. }) if wrt != [0] => {
+                as_traced_call(b, own, operands)?
+            }
             _ => call,
         };
         let types = operands.iter().map(|&operand| b.ty(operand).clone()).collect();
@@ -91,7 +95,7 @@ impl Tangent {
                 self.check_repeatable(&scan.body)?;
                 return self.scan_tangents(b, scan, operands, tangents).map(Into::into);
             }
-            CallKind::Composite(Composite::Convolution(_)) => {
+            CallKind::Composite(Composite::Convolution(_) | Composite::QuantizedLinear { .. }) => {
                 return Ok([self.sum_of_partials(b, operands, tangents)?].into());
             }
             CallKind::Composite(composite) => {
@@ -152,6 +156,14 @@ impl Tangent {
                 let gradients = Composite::AttentionGradients { is_causal, wrt: self.wrt.clone() };
                 let found = b.push_all(gradients.into_op(), &operands)?;
                 return Ok(self.wrt.iter().copied().zip(found).collect());
+            }
+            (
+                &CallKind::Composite(Composite::QuantizedLinear { is_gradient }),
+                &[Some(cotangent)],
+            ) => {
+                let transpose = Composite::QuantizedLinear { is_gradient: !is_gradient };
+                let operands = [cotangent, primal(b, 1)?, primal(b, 2)?];
+                return Ok(vec![(0, b.push(transpose.into_op(), &operands)?)]);
             }
             (CallKind::Traced { body, outputs, saved }, _) => (body, outputs, saved),
             _ => {

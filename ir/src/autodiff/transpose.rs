@@ -6,7 +6,7 @@ use super::call::Tangent;
 use super::cotangent::{Cotangent, Scatter, Slice};
 use super::{Result, Vjp};
 use crate::blocks::inverse_order;
-use crate::{BinaryOp, Builder, Call, Graph, Inst, Op, ReduceOp, Results, Size};
+use crate::{BinaryOp, Builder, Call, Graph, Inst, Op, Origin, ReduceOp, Results, Size};
 use crate::{Type, UnaryOp, Value};
 
 /// Transposes `jvp`, whose parameters and results after the given counts are tangents.
@@ -33,7 +33,7 @@ pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize
         reverse.add(result, |_| Ok(seed))?;
     }
     for inst in jvp.insts().iter().rev() {
-        reverse.b.set_origin(inst.origin.clone());
+        reverse.b.set_origin(inst.origin.as_ref().map(Origin::backward));
         let totals = inst.results.iter().map(|&result| reverse.total(result));
         let cotangents = totals.collect::<Result<Results<_>>>()?;
         match (inst.op.as_call().and_then(Call::handler), &cotangents[..]) {
@@ -201,7 +201,12 @@ impl Reverse<'_> {
             }
             (&Op::Gather(dim), &[source, index]) => {
                 let index = self.residual(index)?;
-                let scatter = Scatter { dim, index, updates: g, origin: inst.origin.clone() };
+                let scatter = Scatter {
+                    dim,
+                    index,
+                    updates: g,
+                    origin: inst.origin.as_ref().map(Origin::backward),
+                };
                 self.cotangents[source.index()].scatters.push(scatter);
                 Ok(())
             }

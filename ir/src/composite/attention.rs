@@ -8,6 +8,7 @@
 //! that see it. None of this needs a further matmul.
 
 use super::Result;
+use super::broadcast::{keep_or, zip};
 use crate::BinaryOp::{Add, Div, Mul, Or, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
 use crate::typing::{Rule, ensure};
@@ -227,25 +228,4 @@ fn coordinates(b: &mut Builder, x: Value, dim: usize, dtype: DType) -> Result {
     let iota = b.push(Op::Iota(b.ty(x).shape[dim].clone()), &[])?;
     let coordinates = b.along(iota, dim, b.ty(x).rank())?;
     b.convert(coordinates, dtype)
-}
-
-/// `x` where `condition` holds, and elsewhere `number`.
-fn keep_or(b: &mut Builder, condition: Value, x: Value, number: f64) -> Result {
-    let number = b.full_like(number, x)?;
-    zip(b, Op::Select, &[condition, x, number])
-}
-
-/// The elementwise `op` of operands that have one rank, with their dims of size 1 broadcast.
-fn zip(b: &mut Builder, op: Op, operands: &[Value]) -> Result {
-    let mut shape = b.ty(operands[0]).shape.clone();
-    for &operand in &operands[1..] {
-        let pairs = shape.iter_mut().zip(&b.ty(operand).shape);
-        pairs.filter(|(size, _)| **size == 1).for_each(|(size, other)| size.clone_from(other));
-    }
-    let broadcast = |&x: &Value| match b.ty(x).shape == shape {
-        true => Ok(x),
-        false => b.push(Op::Broadcast(shape.clone()), &[x]),
-    };
-    let operands = operands.iter().map(broadcast).collect::<Result<Vec<_>>>()?;
-    b.push(op, &operands)
 }

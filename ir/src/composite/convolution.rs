@@ -3,11 +3,11 @@
 //! The input, the weight and the output's cotangent meet in one trilinear sum. Each of the three is
 //! the derivative of that sum by one of them, so derivatives of any order are convolutions too.
 
-use super::{Composite, Result, Sliding, Window, attribute};
+use super::{Composite, Result, Sliding, Window};
 use crate::named::named_enum;
 use crate::typing::{Rule, ensure};
-use crate::{Attributes, Builder, Callee, Condition, Op, Shape, Size, Type, TypeError, Value};
 use crate::{BinaryOp, autodiff};
+use crate::{Builder, Callee, Condition, Op, Shape, Size, Type, TypeError, Value};
 
 named_enum! {
     /// Which of its three arrays a [`Convolution`] gives. Its operands are the other two, in this order.
@@ -58,7 +58,8 @@ impl Convolution {
     }
 
     /// An item for each of the input, the weight and the output.
-    fn all_three<T>(&self, [first, second]: [T; 2], result: T) -> [T; 3] {
+    #[doc(hidden)]
+    pub fn all_three<T>(&self, [first, second]: [T; 2], result: T) -> [T; 3] {
         match self.result {
             Input => [result, first, second],
             Weight => [first, result, second],
@@ -76,11 +77,7 @@ impl Convolution {
         let &[a, b] = operands else {
             return Err(TypeError::Malformed(format!("{name} takes 2 operands")));
         };
-        for &Sliding { stride, padding, dilation } in &self.sliding {
-            Sliding::check("stride", &[stride], 1)?;
-            Sliding::check("padding", &[padding], 0)?;
-            Sliding::check("dilation", &[dilation], 1)?;
-        }
+        Sliding::check_all(&self.sliding)?;
         let has_extents = dims > 0 && self.extents.len() == dims;
         ensure!(has_extents, Malformed, "`sizes` needs an entry for each of {dims} spatial dims");
         ensure!(a.dtype == b.dtype, DType, "the dtypes {} and {} differ", a.dtype, b.dtype);
@@ -139,10 +136,7 @@ impl Convolution {
         let (first, second) = (operands[0], operands[1]);
         let windows = self.windows(&[b.ty(first), b.ty(second)]);
         if self.result == Input {
-            return match windows.iter().map(reversed).collect() {
-                Some(sliding) => self.by_turned_weight(b, sliding, first, second),
-                None => self.by_transposition(b, first, second),
-            };
+            return self.by_transposition(b, first, second);
         }
         if !self.is_padded() {
             return im2col(b, self.result, &windows, first, second);
@@ -153,26 +147,8 @@ impl Convolution {
         b.push(Convolution { sliding, ..self.clone() }.into_op(), &[padded, second])
     }
 
-    /// The input's gradient as a convolution of the cotangent, which stores no windows.
-    fn by_turned_weight(
-        &self,
-        b: &mut Builder,
-        sliding: Vec<Sliding>,
-        weight: Value,
-        cotangent: Value,
-    ) -> Result {
-        let mut order: Vec<_> = (0..b.ty(weight).rank()).collect();
-        let spatial = order.len() - sliding.len()..order.len();
-        order.swap(spatial.start - 2, spatial.start - 1);
-        let mut turned = b.permute(weight, &order)?;
-        for dim in spatial {
-            turned = b.push(Op::Flip(dim), &[turned])?;
-        }
-        let reverse = Convolution { result: Output, sliding, extents: self.extents.clone() };
-        b.push(reverse.into_op(), &[cotangent, turned])
-    }
-
-    /// The input's gradient as the transpose of im2col, for any windows.
+    /// The input's gradient as the transpose of im2col. A convolution of the padded cotangent would store
+    /// no windows, but would make a NaN of an infinite weight at edges that this weight does not reach.
     fn by_transposition(&self, b: &mut Builder, weight: Value, cotangent: Value) -> Result {
         let windows = self.windows(&[b.ty(weight), b.ty(cotangent)]);
         let input = self.result_type(&mut Rule::default(), &[b.ty(weight), b.ty(cotangent)])?;
@@ -186,29 +162,18 @@ impl Convolution {
     }
 
     pub(super) fn callee(&self) -> Callee {
-        let list = |setting: fn(&Sliding) -> i64| Vec::from_iter(self.sliding.iter().map(setting));
-        let attributes = Attributes::default()
-            .with("stride", list(|own| own.stride))
-            .with("padding", list(|own| own.padding))
-            .with("dilation", list(|own| own.dilation));
+        let attributes = Sliding::attributes(&self.sliding);
         let sizes = self.extents.to_vec();
         Callee { name: self.result.name().into(), attributes, sizes, handler: None }
     }
 
     pub(super) fn from_callee(result: ConvolutionResult, callee: &Callee) -> Result<Convolution> {
-        let list = |name| attribute::<Vec<i64>>(callee, name);
-        let settings = list("stride")?.into_iter().zip(list("padding")?).zip(list("dilation")?);
-        let sliding = |((stride, padding), dilation)| Sliding { stride, padding, dilation };
-        let extents = callee.sizes[..].into();
-        Ok(Convolution { result, sliding: settings.map(sliding).collect(), extents })
+        Ok(Convolution {
+            result,
+            sliding: Sliding::from_callee(callee)?,
+            extents: callee.sizes[..].into(),
+        })
     }
-}
-
-/// How the same window, turned round, leads from the output to the input, if it does.
-fn reversed(Window { sliding, taps, .. }: &Window) -> Option<Sliding> {
-    let reach = (taps.as_const()? - 1).checked_mul(sliding.dilation)?;
-    let is_reversible = sliding.stride == 1 && (sliding.padding..=Sliding::MAX).contains(&reach);
-    is_reversible.then(|| Sliding { padding: reach - sliding.padding, ..*sliding })
 }
 
 fn pad(b: &mut Builder, mut x: Value, sliding: &[Sliding]) -> Result {

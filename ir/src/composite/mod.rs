@@ -10,21 +10,28 @@
 //! - A derivative that it does not state is that of its body.
 
 mod attention;
+mod broadcast;
 mod convolution;
+mod quantized;
+mod top_k;
 mod window;
+mod window_argmax;
 
 use std::sync::Arc;
 
 pub use convolution::{Convolution, ConvolutionResult};
 pub use window::{Sliding, Window};
+pub use window_argmax::WindowArgmax;
 
 use crate::passes::needed_for;
 use crate::typing::Rule;
 use crate::{Attribute, Attributes, Builder, Call, CallKind, Callee, Graph, Op, Results};
-use crate::{Result, Type, TypeError, ensure};
+use crate::{Result, Size, Type, TypeError, ensure};
 
 const ATTENTION: &str = "attention";
 const ATTENTION_GRADIENTS: &str = "attention_gradients";
+const QUANTIZED_LINEAR: &str = "quantized_linear";
+const TOP_K: &str = "top_k";
 
 /// The operation of a [`CallKind::Composite`], with its attributes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +52,23 @@ pub enum Composite {
         /// The positions of the operands that get a gradient, in increasing order.
         wrt: Vec<usize>,
     },
+    /// `input · weightᵀ`, of an input `[.., rows, inputs]`, and a weight that is given as levels and
+    /// scales. The levels are `i8[.., outputs, inputs]`, or `u8[.., outputs, inputs / 2]` with two signed
+    /// levels in each byte, the low half first. The scales are `[.., outputs, groups]`, and each is the
+    /// factor of an equal run of a row's levels.
+    QuantizedLinear {
+        /// Whether it is `input · weight` instead, which is the gradient of the input.
+        is_gradient: bool,
+    },
+    /// The `i64` positions of the first elements in a stable sort of the last dim. NaN is the largest.
+    TopK {
+        /// How many.
+        k: Size,
+        /// Whether the largest comes first.
+        is_descending: bool,
+    },
+    /// The position of each window's peak.
+    WindowArgmax(WindowArgmax),
 }
 
 impl Composite {
@@ -77,6 +101,13 @@ impl Composite {
             Composite::AttentionGradients { is_causal, wrt } => {
                 attention::gradients_body(b, *is_causal, wrt, operands)
             }
+            Composite::QuantizedLinear { is_gradient } => {
+                Ok(vec![quantized::body(b, *is_gradient, operands)?])
+            }
+            Composite::TopK { k, is_descending } => {
+                Ok(vec![top_k::body(b, k, *is_descending, operands[0])?])
+            }
+            Composite::WindowArgmax(own) => Ok(vec![own.body(b, operands[0])?]),
         })?;
         needed_for(&body, body.results())
     }
@@ -93,6 +124,11 @@ impl Composite {
             Composite::AttentionGradients { is_causal, wrt } => {
                 attention::gradient_types(rule, *is_causal, wrt, operands)
             }
+            Composite::QuantizedLinear { is_gradient } => {
+                Ok([quantized::result_type(rule, *is_gradient, operands)?].into())
+            }
+            Composite::TopK { k, .. } => Ok([top_k::result_type(rule, k, operands)?].into()),
+            Composite::WindowArgmax(own) => Ok([own.result_type(rule, operands)?].into()),
         }
     }
 
@@ -100,25 +136,48 @@ impl Composite {
     pub(crate) fn is_linear_in(&self, position: usize, count: usize) -> bool {
         match self {
             Composite::Convolution(_) => true,
-            Composite::Attention { .. } => false,
+            Composite::QuantizedLinear { .. } => position != 1,
+            Composite::Attention { .. } | Composite::TopK { .. } | Composite::WindowArgmax(_) => {
+                false
+            }
             Composite::AttentionGradients { .. } => position == count - 1,
         }
     }
 
+    /// The same composite, with each size among its attributes replaced.
+    pub(crate) fn map_sizes(&self, size: &mut impl FnMut(&Size) -> Size) -> Composite {
+        let mut mapped = self.clone();
+        let sizes = match &mut mapped {
+            Composite::Convolution(own) => &mut own.extents[..],
+            Composite::WindowArgmax(own) => &mut own.places[..],
+            Composite::TopK { k, .. } => std::slice::from_mut(k),
+            _ => &mut [],
+        };
+        sizes.iter_mut().for_each(|own| *own = size(own));
+        mapped
+    }
+
     /// Its name, attributes and sizes, as the text form shows them.
     pub(crate) fn callee(&self) -> Callee {
-        let mut attributes = Attributes::default();
-        let (name, is_causal) = match self {
-            Composite::Convolution(convolution) => return convolution.callee(),
-            Composite::Attention { is_causal } => (ATTENTION, *is_causal),
+        let none = Attributes::default();
+        let (name, attributes, sizes) = match self {
+            Composite::Convolution(own) => return own.callee(),
+            Composite::WindowArgmax(own) => return own.callee(),
+            Composite::Attention { is_causal } => {
+                (ATTENTION, none.with("is_causal", *is_causal), vec![])
+            }
             Composite::AttentionGradients { is_causal, wrt } => {
                 let wrt: Vec<_> = wrt.iter().map(|&position| position as i64).collect();
-                attributes = attributes.with("wrt", wrt);
-                (ATTENTION_GRADIENTS, *is_causal)
+                (ATTENTION_GRADIENTS, none.with("wrt", wrt).with("is_causal", *is_causal), vec![])
+            }
+            Composite::QuantizedLinear { is_gradient } => {
+                (QUANTIZED_LINEAR, none.with("is_gradient", *is_gradient), vec![])
+            }
+            Composite::TopK { k, is_descending } => {
+                (TOP_K, none.with("is_descending", *is_descending), vec![k.clone()])
             }
         };
-        let attributes = attributes.with("is_causal", is_causal);
-        Callee { name: name.into(), attributes, ..Callee::default() }
+        Callee { name: name.into(), attributes, sizes, handler: None }
     }
 
     /// The composite that prints as `callee`, with its attributes in any order.
@@ -130,6 +189,16 @@ impl Composite {
                 let wrt = wrt.into_iter().map(|position| position as usize).collect();
                 Composite::AttentionGradients { is_causal: attribute(callee, "is_causal")?, wrt }
             }
+            QUANTIZED_LINEAR => {
+                Composite::QuantizedLinear { is_gradient: attribute(callee, "is_gradient")? }
+            }
+            TOP_K => {
+                let [k] = &callee.sizes[..] else {
+                    return Err(TypeError::Malformed(format!("{TOP_K} takes one of `sizes`")));
+                };
+                Composite::TopK { k: k.clone(), is_descending: attribute(callee, "is_descending")? }
+            }
+            window_argmax::NAME => Composite::WindowArgmax(WindowArgmax::from_callee(callee)?),
             name if let Some(result) = ConvolutionResult::from_name(name) => {
                 Composite::Convolution(Convolution::from_callee(result, callee)?)
             }

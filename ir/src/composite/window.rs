@@ -1,7 +1,9 @@
 //! Windows that slide over the last dims, for convolutions and pooling.
 
-use super::Result;
-use crate::{BinaryOp, Builder, DType, Op, Scalar, Shape, Size, Type, Value, ensure};
+use super::{Result, attribute};
+use crate::{
+    Attributes, BinaryOp, Builder, Callee, DType, Op, Scalar, Shape, Size, Type, Value, ensure,
+};
 
 /// The most taps that are taken as a slice each. Beyond it a gather keeps the program small.
 const MAX_SLICES: i64 = 16;
@@ -28,6 +30,31 @@ impl Sliding {
         let are_legal = values.iter().all(|value| (least..=most).contains(value));
         ensure!(are_legal, Malformed, "the {what} {values:?} must be from {least} to {most}");
         Ok(())
+    }
+
+    pub(super) fn check_all(all: &[Sliding]) -> Result<()> {
+        all.iter().try_for_each(|&Sliding { stride, padding, dilation }| {
+            Sliding::check("stride", &[stride], 1)?;
+            Sliding::check("padding", &[padding], 0)?;
+            Sliding::check("dilation", &[dilation], 1)
+        })
+    }
+
+    /// A list for each setting.
+    pub(super) fn attributes(all: &[Sliding]) -> Attributes {
+        let list = |setting: fn(&Sliding) -> i64| Vec::from_iter(all.iter().map(setting));
+        Attributes::default()
+            .with("stride", list(|own| own.stride))
+            .with("padding", list(|own| own.padding))
+            .with("dilation", list(|own| own.dilation))
+    }
+
+    pub(super) fn from_callee(callee: &Callee) -> Result<Vec<Sliding>> {
+        let list = |name| attribute::<Vec<i64>>(callee, name);
+        let settings = list("stride")?.into_iter().zip(list("padding")?).zip(list("dilation")?);
+        Ok(settings
+            .map(|((stride, padding), dilation)| Sliding { stride, padding, dilation })
+            .collect())
     }
 }
 

@@ -140,7 +140,7 @@ impl CompiledKernels {
 pub(super) fn named(plan: &Plan) -> impl Iterator<Item = (&Kernel, String)> {
     let mut names = vec![None; plan.kernels.len()];
     for launch in plan.launches() {
-        let name = || format!("kernel {}: {}", launch.kernel, launch.ops.join(", "));
+        let name = || format!("kernel {}: {}", launch.kernel, launch.provenance);
         names[launch.kernel].get_or_insert_with(name);
     }
     plan.kernels.iter().zip(names.into_iter().map(|name| name.expect("each kernel is launched")))

@@ -26,6 +26,10 @@ impl<'a> Given<'a> {
         self.inputs.get(holder).unwrap_or_else(|| &self.returned[&holder])
     }
 
+    pub fn inputs(&self) -> &[Array] {
+        self.inputs
+    }
+
     /// Keeps what an opaque call has returned.
     pub fn put(&mut self, buffer: BufferId, array: Array) {
         self.returned.insert(buffer, array);

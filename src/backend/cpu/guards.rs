@@ -74,7 +74,7 @@ impl Guards {
         // SAFETY: each address that this is given starts a margin, which has been poisoned.
         let is_intact = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, MARGIN) } == [POISON; MARGIN];
         let name = match step {
-            Step::Launch(launch) => format!("the kernel of {}", launch.ops.join(", ")),
+            Step::Launch(_) | Step::Composite(_) => format!("the kernel of {}", step.provenance()),
             Step::Matmul(_) | Step::TiledGroup(_) => "a matrix product".into(),
             // An opaque call is safe code, and an input that it was to patch may have moved.
             Step::Call(_) => return Ok(()),

@@ -28,7 +28,7 @@ pub(super) struct KernelTasks {
 pub(super) struct FirstFault(Mutex<Option<(usize, IndexFault)>>);
 
 impl KernelTasks {
-    pub fn new(Sizing { plan, code, symbols }: Sizing, launch: &Launch) -> Result<KernelTasks> {
+    pub fn new(Sizing { plan, code, symbols, .. }: Sizing, launch: &Launch) -> Result<KernelTasks> {
         let kernel = &plan.kernels[launch.kernel];
         let sizes: Vec<_> =
             launch.sizes.iter().map(|size| evaluate(size, symbols)).collect::<Result<_>>()?;
@@ -58,8 +58,13 @@ impl KernelTasks {
     pub unsafe fn run(&self, context: &RunContext, faults: &FirstFault) {
         activity::count(|counters| counters.kernels += 1);
         let buffers = context.addresses.of(&self.buffers);
-        let is_aligned = |&buffer: &BufferId| stream::is_aligned(context.addresses.get(buffer));
-        let streams = !self.streamed.is_empty() && self.streamed.iter().all(is_aligned);
+        let can_stream = |&buffer: &BufferId| {
+            let start = context.addresses.get(buffer);
+            // A result that lies over an operand would evict each line while it is being read.
+            let sharing = self.buffers.iter().filter(|&&own| context.addresses.get(own) == start);
+            stream::is_aligned(start) && sharing.count() == 1
+        };
+        let streams = !self.streamed.is_empty() && self.streamed.iter().all(can_stream);
         context.workers.run(self.count, &|worker, task| {
             // SAFETY: tasks are independent, and a worker runs one at a time in its own scratch.
             let fault = unsafe { self.run_one(&buffers, context.scratch(worker), task, streams) };

@@ -13,7 +13,8 @@ use super::code::CompiledKernels;
 use super::machine::Machine;
 use crate::error::{Error, Result};
 use crate::lower::loops::{
-    Access, Action, Class, Def, Expr, Index, Kernel, Memory, Reg, Stmt, Store, Var, VectorLoop,
+    Access, Action, Body, Class, Def, Expr, Index, Kernel, Memory, Reg, Stmt, Store, Var,
+    VectorLoop,
 };
 use crate::lower::math::{self, MathFunction};
 use crate::lower::thresholds::Thresholds;
@@ -24,7 +25,7 @@ pub(super) const ELEMENT: Var = Var::Loop(u32::MAX - 1);
 /// One function in one precision.
 pub(super) struct SharedFunction {
     function: MathFunction,
-    /// The formula's kernel. `Rem`, and `Pow` of `F64`, come from a library and have none.
+    /// The formula's kernel. `Pow` of `F64` comes from a library and has none, nor has `Rem` without FMA.
     code: Option<CompiledKernels>,
     trig_limit: f64,
     /// Sets `out[i]` to the function of `x[i]` and `y[i]`. `out` must overlap neither.
@@ -54,8 +55,11 @@ impl SharedFunction {
 
     fn new(function: MathFunction, class: Class, machine: &Machine) -> Result<Self> {
         let mut code = None;
-        if !matches!((function, class), (MathFunction::Rem, _) | (MathFunction::Pow, Class::F64)) {
-            let kernel = kernel(function, class, machine.isa.has_native_fma());
+        let is_library_pow = (function, class) == (MathFunction::Pow, Class::F64);
+        if !is_library_pow
+            && let Some(formula) = math::formula(function, class, machine.isa.has_native_fma())
+        {
+            let kernel = kernel(function, class, formula);
             let named = [(&kernel, format!("{function:?} of {}", class.dtype()))];
             let verify = |stage: &str, _: &Kernel, rewritten: &Kernel| rewritten.verify(stage);
             code = Some(CompiledKernels::compile(named, &Thresholds::REAL, machine, verify, None)?);
@@ -66,7 +70,7 @@ impl SharedFunction {
 }
 
 /// Stores the formula of buffers 1 and 2 to buffer 0. Its one size is the number of elements.
-fn kernel(function: MathFunction, class: Class, has_fma: bool) -> Kernel {
+fn kernel(function: MathFunction, class: Class, formula: Body) -> Kernel {
     let element = |number| Access { memory: Memory::Buffer(number), offset: Index::var(ELEMENT) };
     let define = |number, expr| Action::Let(Reg(number), Def { class, expr });
     let body = vec![
@@ -77,7 +81,7 @@ fn kernel(function: MathFunction, class: Class, has_fma: bool) -> Kernel {
     ];
     let end = Index::var(Var::Size(Symbol(0)));
     let mut vector_loop = VectorLoop { var: ELEMENT, start: 0.into(), end, body };
-    vector_loop.expand_calls(|function, class| math::formula(function, class, has_fma));
+    vector_loop.expand_calls(|_, _| Some(formula.clone()));
     Kernel {
         buffers: vec![class.dtype(); 3],
         overwriting: Vec::new(),
@@ -112,7 +116,16 @@ macro_rules! apply {
             let set = |at: usize, value: $float| unsafe { out.add(at).write(value) };
             let is_large = |angle: $float| angle.abs() > own.trig_limit as $float;
             match own.function {
-                MathFunction::Rem => (0..len).for_each(|at| set(at, xs[at] % ys[at])),
+                MathFunction::Rem => {
+                    let limit =
+                        if own.code.is_some() { math::QUOTIENT_LIMIT as $float } else { 0.0 };
+                    let is_done =
+                        |x: $float, y: $float| (x.abs() < y.abs() * limit) & y.is_finite();
+                    if !xs.iter().zip(ys).fold(true, |all, (&x, &y)| all & is_done(x, y)) {
+                        let left = (0..len).filter(|&at| !is_done(xs[at], ys[at]));
+                        left.for_each(|at| set(at, xs[at] % ys[at]));
+                    }
+                }
                 // The platform's `pow`: `libm`'s is 200 ulp out for some huge powers of values near one.
                 MathFunction::Pow if own.code.is_none() => {
                     (0..len).for_each(|at| set(at, xs[at].powf(ys[at])))

@@ -4,27 +4,27 @@
 //! divided only where there are too few rows and columns, and by the sizes alone.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use cranegrad_ir::DType;
-use cranegrad_matmul::{self as blocked, Block, Element, Operand, Output, Vectors};
+use cranegrad_kernels::{self as blocked, Block, Operand, Output};
 
+use super::packed::Packable;
 use super::partials::Partials;
 use super::run::RunContext;
 use super::work::{Needs, Sizing};
 use crate::error::Result;
 use crate::lower::loops::Index;
 use crate::lower::plan::{Axis, BufferId, Matmul, MatmulOperand, evaluate};
-use crate::runtime::isa::InstructionSet;
+use crate::runtime::memory::Buffer;
 
 /// The fewest multiply-adds that are worth a task.
-const MIN_TASK_WORK: usize = 1 << 19;
+const MIN_TASK_WORK: usize = 1 << 18;
 /// With so many multiply-adds, packing costs a task little. More tasks than threads then even out their speeds.
 const AMPLE_TASK_WORK: usize = 1 << 26;
 const MAX_TASKS_PER_THREAD: usize = 8;
 /// What it costs to fetch an element of each operand, in multiply-adds.
 const FETCH_COSTS: [usize; 2] = [4, 8];
-/// Tasks get whole tiles of this many rows and columns.
-const TILE: [usize; 2] = [6, 16];
 /// The K dimension is divided into parts only if the result is at most this large.
 const MAX_DIVIDED_RESULT: usize = 1 << 15;
 const MAX_PARTS: usize = 16;
@@ -41,18 +41,16 @@ pub(super) struct Matrices {
     pub buffers: [BufferId; 3],
     dtype: DType,
     pub accumulates: bool,
+    /// The side whose packed copy can be kept, if there is one.
+    packable: Option<(usize, Packable)>,
 }
 
 impl Matrices {
-    pub fn new(Sizing { plan, symbols, .. }: Sizing, matmul: &Matmul) -> Result<Matrices> {
+    pub fn new(sizing @ Sizing { plan, symbols, .. }: Sizing, matmul: &Matmul) -> Result<Matrices> {
         let size = |index: &Index| evaluate(index, symbols).map(|value| value as usize);
-        let axis = |dims: &Axis| -> Result<blocked::Axis> {
-            let dims =
-                dims.iter().map(|(extent, stride)| Ok((size(extent)?, size(stride)? as isize)));
-            Ok(blocked::Axis::new(dims.collect::<Result<Vec<_>>>()?.into_iter()))
-        };
+        let axis = |dims: &Axis| sizing.dims(dims).map(blocked::Axis::new);
         let operand = |operand: &MatmulOperand, kept: usize| -> Result<_> {
-            let element = element_of(plan.buffers[operand.buffer].dtype);
+            let element = sizing.element(operand.buffer);
             let bytes = |index: &Index| {
                 size(index).map(|n| (n as isize).wrapping_mul(element.bytes() as isize))
             };
@@ -61,16 +59,20 @@ impl Matrices {
             Ok((Operand { element, kept, summed }, (bytes(&operand.offset)?, strides)))
         };
         let (left, right) = (operand(&matmul.operands[0], 0)?, operand(&matmul.operands[1], 1)?);
-        let vectors = match InstructionSet::current() {
-            InstructionSet::Baseline => Vectors::Portable,
-            InstructionSet::Avx2 => Vectors::Avx2,
-            InstructionSet::Avx512 => Vectors::Avx512,
-        };
+        let (kernel, places): (_, [(_, Vec<_>); 2]) =
+            (blocked::Matmul::new(left.0, right.0, sizing.setting()), [left.1, right.1]);
+        let packable = kernel.packing().and_then(|packing| {
+            let (side, (offset, strides)) = (packing.operand, &places[packing.operand]);
+            let is_one_matrix = strides.iter().all(|&stride| stride == 0);
+            let place = (matmul.operands[side].buffer, *offset);
+            Some((side, Packable::new(sizing, place, packing).filter(|_| is_one_matrix)?))
+        });
         Ok(Matrices {
-            kernel: blocked::Matmul::new(left.0, right.0, vectors),
+            kernel,
+            packable,
             batch: matmul.batch.iter().map(size).collect::<Result<_>>()?,
             sizes: [size(&matmul.m)?, size(&matmul.n)?, size(&matmul.k)?],
-            places: [left.1, right.1],
+            places,
             buffers: matmul.buffers().try_into().expect("a matmul for the CPU has no epilogue"),
             dtype: plan.buffers[matmul.out].dtype,
             accumulates: matmul.accumulate,
@@ -78,8 +80,7 @@ impl Matrices {
     }
 
     pub fn needs(&self) -> Needs {
-        // A matmul does about four multiply-adds in the time of a kernel's one operation.
-        let shared_work = (self.multiply_adds() / 4) as i64;
+        let shared_work = Needs::of_multiply_adds(self.multiply_adds());
         Needs { scratch_bytes: self.kernel.scratch_bytes(), shared_bytes: 0, shared_work }
     }
 
@@ -93,6 +94,18 @@ impl Matrices {
         Partials { out: self.buffers[2], dtype: self.dtype, len, parts, start }
     }
 
+    /// The packed copy of an operand, if one is kept.
+    ///
+    /// # Safety
+    /// As for [`SizedStep::run`](super::work::SizedStep::run).
+    pub unsafe fn packed(&self, context: &RunContext) -> Option<Arc<Buffer>> {
+        let (side, packable) = self.packable.as_ref().filter(|_| self.multiply_adds() > 0)?;
+        let operand =
+            context.addresses.get(self.buffers[*side]).wrapping_offset(self.places[*side].0);
+        // SAFETY: the vectors were detected, the axes are the buffer's, and the copy has the packing's bytes.
+        packable.kept(context, |to| unsafe { self.kernel.pack(operand, to, context) })
+    }
+
     /// Computes `block` of one `matrix`. The `addresses` are those of the whole buffers.
     ///
     /// # Safety
@@ -103,6 +116,7 @@ impl Matrices {
         matrix: usize,
         block: Block,
         addresses: [*mut u8; 3],
+        packed: Option<&Buffer>,
         accumulates: bool,
         scratch: *mut u8,
     ) {
@@ -120,22 +134,19 @@ impl Matrices {
             .wrapping_add(((matrix * m + rows.start) * n + columns.start) * self.dtype.bytes());
         // SAFETY: the vectors were detected, the axes are the buffers', and the caller vouches for the rest.
         unsafe {
-            self.kernel.run(block, operands, Output { corner, pitch: n, accumulates }, scratch)
+            let packed = packed.map(|buffer| buffer.as_ptr().cast_const());
+            self.kernel.run(
+                block,
+                operands,
+                packed,
+                Output { corner, pitch: n, accumulates },
+                scratch,
+            )
         };
     }
 
     fn count(&self) -> usize {
         self.batch.iter().product()
-    }
-}
-
-fn element_of(dtype: DType) -> Element {
-    match dtype {
-        DType::F16 => Element::F16,
-        DType::BF16 => Element::Bf16,
-        DType::F32 => Element::F32,
-        DType::F64 => Element::F64,
-        _ => unreachable!("matmuls of {dtype} are widened or done in loops"),
     }
 }
 
@@ -174,6 +185,8 @@ impl MatmulTasks {
         if self.partials.len == 0 {
             return;
         }
+        // SAFETY: the caller vouches for the context.
+        let packed = unsafe { self.matrices.packed(context) };
         let tasks = self.tasks(context.workers.members());
         let [height, width] = self.block(tasks.div_ceil(self.pieces()));
         let (down, across) = (m.div_ceil(height), n.div_ceil(width));
@@ -191,7 +204,16 @@ impl MatmulTasks {
                 let block = Block { kept, depth: share(*k, parts, part) };
                 let (accumulates, scratch) = (*accumulates && part == 0, context.scratch(worker));
                 // SAFETY: each block of each part has one task, and a worker runs one at a time.
-                unsafe { self.matrices.run_block(matrix, block, addresses, accumulates, scratch) };
+                unsafe {
+                    self.matrices.run_block(
+                        matrix,
+                        block,
+                        addresses,
+                        packed.as_deref(),
+                        accumulates,
+                        scratch,
+                    )
+                };
             }
         });
         // SAFETY: the tasks have covered every part.
@@ -214,9 +236,10 @@ impl MatmulTasks {
 
     /// The rows and columns of the cheapest block that a piece has no more than `count` of.
     fn block(&self, count: usize) -> [usize; 2] {
+        let tile = self.matrices.kernel.tile();
         let side = |dim: usize, count: usize| {
             let size = self.matrices.sizes[dim];
-            size.div_ceil(count).next_multiple_of(TILE[dim]).min(size)
+            size.div_ceil(count).next_multiple_of(tile[dim]).min(size)
         };
         let blocks = (1..=count).map(|down| [side(0, down), side(1, count / down)]);
         blocks.min_by_key(|&block| self.cost(block)).expect("at least one")

@@ -1,6 +1,7 @@
-//! The CPU back end: kernels compiled by Cranelift, and matmuls, on all cores.
+//! The CPU back end: kernels compiled by Cranelift, and hand-written ones for matmuls and composites, on all cores.
 
 mod code;
+mod composite;
 mod emit;
 mod fission;
 mod given;
@@ -10,11 +11,11 @@ mod listing;
 mod machine;
 mod maths;
 mod matmul;
+mod packed;
 mod partials;
 mod prefetch;
 mod run;
 mod schedule;
-mod sort;
 mod stream;
 mod tile;
 mod tiled_group;
@@ -24,7 +25,6 @@ mod work;
 use std::sync::Arc;
 
 pub(crate) use machine::Machine;
-pub(crate) use sort::argsort;
 
 use crate::error::Result;
 use crate::lower::loops::Kernel;

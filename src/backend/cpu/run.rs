@@ -31,6 +31,7 @@ pub(super) struct RunContext<'a> {
     pub workers: &'a Workers,
     pub addresses: &'a Addresses,
     pub schedule: &'a Schedule,
+    pub inputs: &'a [Array],
 }
 
 struct PlanRun<'a> {
@@ -145,7 +146,12 @@ impl PlanRun<'_> {
             return unsafe { self.call(call) };
         }
         let workers = workers.get_or_insert_with(|| Workers::gather(threads));
-        let context = RunContext { workers, addresses: &self.addresses, schedule: self.schedule };
+        let context = RunContext {
+            workers,
+            addresses: &self.addresses,
+            schedule: self.schedule,
+            inputs: self.given.inputs(),
+        };
         let faults = FirstFault::default();
         // SAFETY: the work is this schedule's, and the caller vouches for the rest.
         unsafe { work.run(&context, &faults) };
@@ -217,6 +223,25 @@ impl RunContext<'_> {
     /// The scratch that the workers share.
     pub fn shared(&self) -> *mut u8 {
         self.scratch(self.workers.members())
+    }
+}
+
+impl cranegrad_kernels::Workers for RunContext<'_> {
+    fn count(&self) -> usize {
+        self.workers.members()
+    }
+
+    unsafe fn run(&self, tasks: usize, task: &dyn Fn(usize, *mut u8)) {
+        struct Shared<'a>(&'a dyn Fn(usize, *mut u8));
+        // SAFETY: the caller vouches that the task may run on several threads at once.
+        unsafe impl Sync for Shared<'_> {}
+        impl Shared<'_> {
+            fn call(&self, number: usize, scratch: *mut u8) {
+                (self.0)(number, scratch)
+            }
+        }
+        let shared = Shared(task);
+        self.workers.run(tasks, &|worker, number| shared.call(number, self.scratch(worker)));
     }
 }
 

@@ -28,7 +28,7 @@ impl Schedule {
         margin: usize,
     ) -> Result<Schedule> {
         plan.check_sizes(&symbols)?;
-        let sizing = Sizing { plan, code, symbols: &symbols };
+        let sizing = Sizing { plan, code, symbols: &symbols, used_up: &plan.used_up() };
         let steps = plan.steps.iter().map(|step| SizedStep::new(sizing, step, 0));
         let steps = steps.collect::<Result<Vec<_>>>()?;
         let needs = steps.iter().map(|step| step.needs(1)).fold(Needs::default(), Needs::then);

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::wide::{CACHE_LINE, Width};
+use super::wide::{self, CACHE_LINE, Width};
 use crate::lower::loops::{Access, Kernel, Memory, VectorLoop};
 use crate::lower::thresholds::Thresholds;
 
@@ -38,7 +38,8 @@ impl StreamPolicy {
             (self.min_row_bytes / kernel.dtype(first.memory).bytes()).max(MIN_COUNT) as i64;
         let aligned = stores.iter().copied().filter(|own| own.offset == first.offset).cloned();
         let is_long = vector_loop.count().is_none_or(|count| count >= min_count);
-        is_long.then(|| (aligned.collect(), min_count))
+        (is_long && !wide::has_byte_lanes(kernel, vector_loop))
+            .then(|| (aligned.collect(), min_count))
     }
 }
 

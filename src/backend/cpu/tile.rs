@@ -41,6 +41,10 @@ fn rewrite(stmts: &mut [Stmt], kernel: &Kernel, machine: &Machine, slots: &mut T
             continue;
         }
         if machine.width.is_some() && wide::takes(kernel, vector_loop) {
+            if let Some(parts) = by_whole_byte_vectors(kernel, vector_loop) {
+                *stmt = parts;
+                continue;
+            }
             vector_loop.expand_calls(formula_of);
         }
         if vector_loop.has_calls() {
@@ -51,6 +55,22 @@ fn rewrite(stmts: &mut [Stmt], kernel: &Kernel, machine: &Machine, slots: &mut T
             *stmt = in_tiles(vector_loop, SUM_TILE, |tile| vec![tile]);
         }
     }
+}
+
+/// A long loop over bytes, as one over whole vectors of them and one over the rest.
+fn by_whole_byte_vectors(kernel: &Kernel, vector_loop: &VectorLoop) -> Option<Stmt> {
+    let is_long = vector_loop.count().is_none_or(|count| count >= 4 * wide::BYTE_LANES);
+    if !is_long
+        || !wide::is_of_bytes(kernel, vector_loop)
+        || wide::has_byte_lanes(kernel, vector_loop)
+    {
+        return None;
+    }
+    let vectors = (&vector_loop.end - &vector_loop.start).at_least(0).floor_div(wide::BYTE_LANES);
+    let middle = &vector_loop.start + vectors * wide::BYTE_LANES;
+    let whole = VectorLoop { end: middle.clone(), ..vector_loop.clone() };
+    let parts = [whole, VectorLoop { start: middle, ..vector_loop.clone() }].map(Stmt::VectorLoop);
+    Some(Stmt::Loop(Loop { var: TILE, start: 0.into(), end: 1.into(), body: parts.into() }))
 }
 
 fn has_long_sum(vector_loop: &VectorLoop) -> bool {

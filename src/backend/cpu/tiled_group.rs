@@ -1,6 +1,6 @@
 //! Running a tiled group: each task takes blocks of rows through all its steps.
 
-use cranegrad_matmul::Block;
+use cranegrad_kernels::Block;
 
 use super::launch::{FirstFault, KernelTasks};
 use super::matmul::{Matrices, share};
@@ -152,7 +152,14 @@ impl RowBlocks {
                         let [_, n, k] = matmul.sizes;
                         let block = Block { kept: [rows.clone(), 0..n], depth: 0..k };
                         let addresses = matmul.buffers.map(address);
-                        matmul.run_block(matrix, block, addresses, matmul.accumulates, scratch);
+                        matmul.run_block(
+                            matrix,
+                            block,
+                            addresses,
+                            None,
+                            matmul.accumulates,
+                            scratch,
+                        );
                     }
                     GroupStep::AlongK(matmul, partials) => {
                         let [m, n, _] = matmul.sizes;
@@ -160,7 +167,7 @@ impl RowBlocks {
                         let block = Block { kept: [0..m, 0..n], depth: rows.clone() };
                         let accumulates = !is_first || (run == 0 && matmul.accumulates);
                         let addresses = [left, right, partials.address(context, run)];
-                        matmul.run_block(matrix, block, addresses, accumulates, scratch);
+                        matmul.run_block(matrix, block, addresses, None, accumulates, scratch);
                     }
                 }
                 false

@@ -1,6 +1,9 @@
 //! A step with known sizes: what it needs, and running it.
 
+use std::collections::BTreeSet;
+
 use super::code::CompiledKernels;
+use super::composite::CompositeTasks;
 use super::launch::{FirstFault, KernelTasks};
 use super::matmul::{MatmulTasks, Matrices};
 use super::run::{Addresses, RunContext};
@@ -14,6 +17,7 @@ const MIN_BLOCKS: usize = 4;
 pub(super) enum SizedStep {
     Kernel(KernelTasks),
     Matmul(Box<MatmulTasks>),
+    Composite(CompositeTasks),
     TiledGroup(RowBlocks),
     /// A tiled group's steps, each run whole, and where its blocked buffers are in the shared scratch.
     Unblocked(Vec<SizedStep>, Vec<(BufferId, usize)>, usize),
@@ -36,6 +40,8 @@ pub(super) struct Sizing<'a> {
     pub plan: &'a Plan,
     pub code: &'a CompiledKernels,
     pub symbols: &'a [i64],
+    /// See [`Plan::used_up`].
+    pub used_up: &'a BTreeSet<BufferId>,
 }
 
 impl SizedStep {
@@ -52,6 +58,7 @@ impl SizedStep {
                 blocks if blocks.count() >= MIN_BLOCKS => SizedStep::TiledGroup(blocks),
                 _ => SizedStep::unblocked(sizing, tiled_group)?,
             },
+            Step::Composite(step) => SizedStep::Composite(CompositeTasks::new(sizing, step)?),
             Step::Call(_) => SizedStep::Call,
         })
     }
@@ -70,6 +77,7 @@ impl SizedStep {
         match self {
             SizedStep::Kernel(tasks) => tasks.needs(),
             SizedStep::Matmul(tiling) => tiling.needs(),
+            SizedStep::Composite(tasks) => tasks.needs(),
             SizedStep::TiledGroup(blocks) => blocks.needs(worker_count),
             SizedStep::Unblocked(steps, _, shared_bytes) => {
                 let blocked = Needs { shared_bytes: *shared_bytes, ..Needs::default() };
@@ -88,6 +96,7 @@ impl SizedStep {
             match self {
                 SizedStep::Kernel(tasks) => tasks.run(context, faults),
                 SizedStep::Matmul(tiling) => tiling.run(context),
+                SizedStep::Composite(tasks) => tasks.run(context),
                 SizedStep::TiledGroup(blocks) => blocks.run(context, faults),
                 SizedStep::Unblocked(steps, places, _) => {
                     let mut addresses: Addresses = context.addresses.clone();
@@ -105,6 +114,11 @@ impl SizedStep {
 }
 
 impl Needs {
+    /// The work of so many multiply-adds. About four take the time of a kernel's one operation.
+    pub fn of_multiply_adds(count: usize) -> i64 {
+        (count / 4) as i64
+    }
+
     /// What two steps need, one after the other.
     pub fn then(self, next: Needs) -> Needs {
         Needs {

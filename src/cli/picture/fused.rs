@@ -44,7 +44,7 @@ pub(super) fn draw(dot: &mut Dot, graph: &Graph, steps: &StepMap, names: &Names)
     let cluster = |dot: &mut Dot, &at: &usize| {
         let colour = match steps.parts[at].kind {
             StepKind::Kernel => "lightblue",
-            StepKind::Product => "palegreen",
+            StepKind::Product | StepKind::Composite => "palegreen",
             _ => "thistle",
         };
         dot.cluster(&steps.parts[at].title, colour, |dot| match wiring.nodes.get(&Some(at)) {

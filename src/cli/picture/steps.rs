@@ -95,10 +95,12 @@ impl StepMap {
 
 impl StepPart {
     fn of(step: &Step, tiled_group: Option<usize>, graph: &Graph) -> StepPart {
-        let listed = || step.ops().iter().filter_map(|origin| origin.parse().ok()).collect();
+        let listed =
+            || step.provenance().ops.iter().filter_map(|origin| origin.parse().ok()).collect();
         let (kind, title, insts) = match step {
             Step::Launch(own) => (StepKind::Kernel, format!("kernel {}", own.kernel), listed()),
             Step::Matmul(_) => (StepKind::Product, "product".into(), listed()),
+            Step::Composite(_) => (StepKind::Composite, "composite".into(), listed()),
             Step::Call(own) => {
                 let is_it = |op: &Op| matches!(op, Op::Call(call) if Arc::ptr_eq(call, &own.call));
                 let position = graph.insts().iter().position(|inst| is_it(&inst.op));

@@ -92,3 +92,16 @@ impl Tensor {
         Tensor::arange(as_size(&self.extents()[axis]))?.along(axis, self.rank())
     }
 }
+
+pub(super) fn as_dims(axes: &[usize]) -> Vec<i64> {
+    axes.iter().map(|&axis| axis as i64).collect()
+}
+
+impl Tensor {
+    /// The tensor that gives this one if it is permuted by `order`.
+    pub(super) fn unpermuted(&self, order: &[usize]) -> Result<Tensor> {
+        let mut inverse: Vec<_> = (0..order.len()).collect();
+        inverse.sort_unstable_by_key(|&at| order[at]);
+        self.permute(&as_dims(&inverse))
+    }
+}

@@ -6,11 +6,17 @@
 use cranegrad_ir::Shape;
 
 use super::broadcast::{common_shape, equal};
+use super::dims::as_dims;
 use super::equation::{Equation, Label};
 use super::promote::result_dtype;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
+
+/// What a dynamic size is taken to be, when the order of contraction is chosen.
+const NOMINAL_SIZE: i64 = 256;
+/// How many operands a pair is chosen from. This keeps the time linear in their number.
+const MAX_CANDIDATES: usize = 16;
 
 impl Tensor {
     /// The product of `operands`, whose dims `equation` labels with letters, summed over the labels
@@ -18,8 +24,8 @@ impl Tensor {
     ///
     /// A letter that one operand repeats takes a diagonal, `...` stands for the unlabelled dims,
     /// and sizes of 1 broadcast. Without `->`, the output has `...` and then the letters that occur
-    /// once, in ASCII order. The operands are contracted from left to right. The result is never a
-    /// view.
+    /// once, in ASCII order. Operands of one dtype are contracted in pairs, the cheapest first.
+    /// The result is never a view.
     ///
     /// ```
     /// use cranegrad::Tensor;
@@ -38,19 +44,26 @@ impl Tensor {
             let ranks: Vec<_> = operands.iter().map(Tensor::rank).collect();
             let equation = Equation::parse(equation, &ranks)?;
             let is_mixed = operands.iter().any(|x| x.dtype() != operands[0].dtype());
-            let operands = aligned(&operands, &equation)?;
+            let mut operands = aligned(&operands, &equation)?;
             let kept = equation.output.len();
             let summed: Vec<_> = (kept..operands[0].rank()).collect();
 
-            let mut product = operands[0].clone();
             if operands.len() == 1 {
-                product = product.summed_over(&summed)?;
+                operands[0] = operands[0].summed_over(&summed)?;
             }
-            for (at, operand) in operands.iter().enumerate().skip(1) {
-                let is_done = |axis: &usize| !operands[at + 1..].iter().any(|x| x.spans(*axis));
-                let done: Vec<_> = summed.iter().copied().filter(is_done).collect();
-                product = contract(&product, operand, &done, is_mixed)?;
+            while operands.len() > 1 {
+                // Mixed dtypes promote from left to right.
+                let [first, second] =
+                    if is_mixed { [0, 1] } else { cheapest_pair(&operands, kept) };
+                let other = operands.remove(second);
+                let is_needed = |axis: usize| {
+                    operands.iter().enumerate().any(|(at, x)| at != first && x.spans(axis))
+                };
+                let done: Vec<_> =
+                    summed.iter().copied().filter(|&axis| !is_needed(axis)).collect();
+                operands[first] = contract(&operands[first], &other, &done, is_mixed)?;
             }
+            let product = &operands[0];
             product.reshape_to(&product.extents()[..kept])
         })
     }
@@ -102,6 +115,34 @@ fn aligned(operands: &[Tensor], equation: &Equation) -> Result<Vec<Tensor>> {
     labelled.iter().map(|x| x.lined_up_with(&shape)).collect()
 }
 
+/// The two operands to contract next: those whose product grows least, and of those the quickest. The
+/// first `kept` axes are the output's.
+fn cheapest_pair(operands: &[Tensor], kept: usize) -> [usize; 2] {
+    let operands = &operands[..operands.len().min(MAX_CANDIDATES)];
+    let axes = 0..operands[0].rank();
+    let users: Vec<_> =
+        axes.clone().map(|axis| operands.iter().filter(|x| x.spans(axis)).count()).collect();
+    let size =
+        |x: &Tensor, axis: usize| x.extents()[axis].as_const().unwrap_or(NOMINAL_SIZE) as f64;
+    let numel = |x: &Tensor| axes.clone().map(|axis| size(x, axis)).product::<f64>();
+    let cost = |&[first, second]: &[usize; 2]| {
+        let (a, b) = (&operands[first], &operands[second]);
+        let joint = |axis: usize| if a.spans(axis) { size(a, axis) } else { size(b, axis) };
+        let remains = |&axis: &usize| {
+            axis < kept || users[axis] > usize::from(a.spans(axis)) + usize::from(b.spans(axis))
+        };
+        let product: f64 = axes.clone().filter(remains).map(joint).product();
+        (product - numel(a) - numel(b), axes.clone().map(joint).product::<f64>())
+    };
+    let pairs =
+        (1..operands.len()).flat_map(|second| (0..second).map(move |first| [first, second]));
+    let costed = pairs.map(|pair| (cost(&pair), pair));
+    costed
+        .min_by(|(a, _), (b, _)| a.0.total_cmp(&b.0).then(a.1.total_cmp(&b.1)))
+        .expect("there are two")
+        .1
+}
+
 /// `a * b`, summed over `axes`. As in PyTorch, operands of mixed dtypes may meet only elementwise.
 fn contract(a: &Tensor, b: &Tensor, axes: &[usize], is_mixed: bool) -> Result<Tensor> {
     let those = |test: &dyn Fn(usize) -> bool| -> Vec<usize> {
@@ -133,12 +174,6 @@ fn contract(a: &Tensor, b: &Tensor, axes: &[usize], is_mixed: bool) -> Result<Te
         _ if a.spans(axis) => a.extents()[axis].clone(),
         _ => b.extents()[axis].clone(),
     };
-    let mut inverse: Vec<_> = (0..order.len()).collect();
-    inverse.sort_unstable_by_key(|&at| order[at]);
     let product = left.matmul(&right)?.reshape_to(&order.iter().map(size).collect::<Shape>())?;
-    product.permute(&as_dims(&inverse))
-}
-
-fn as_dims(axes: &[usize]) -> Vec<i64> {
-    axes.iter().map(|&axis| axis as i64).collect()
+    product.unpermuted(&order)
 }

@@ -1,13 +1,14 @@
 //! The largest element or the mean of each window of an image.
 
-use cranegrad_ir::{BinaryOp, DType, Op, ReduceOp, Size as Extent, Window};
+use cranegrad_ir::{BinaryOp, Convolution, ConvolutionResult, DType, Op, ReduceOp, Scalar, Shape};
+use cranegrad_ir::{Size as Extent, Window, WindowArgmax};
 
 use super::dims::{as_size, at_most};
 use super::promote::elementwise;
 use super::window::{WindowOptions, per_dim};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
-use crate::tensor::trace::op;
+use crate::tensor::trace::{apply, op};
 
 /// The options of [`Tensor::max_pool2d_with`]. Each list has two entries, or one for both dims.
 #[derive(Clone, Debug)]
@@ -103,7 +104,12 @@ impl Tensor {
             // Widened, so that the gradients of overlapping windows are rounded once.
             let x = self.widened()?;
             let lowest = Tensor::number(ReduceOp::Max.identity(x.dtype()), x.dtype());
-            let positions = x.detach()?.positions_of_peaks(&options.sliding, &windows, &lowest)?;
+            let argmax = WindowArgmax {
+                taps: windows.iter().map(|window| window.taps.constant()).collect(),
+                sliding: windows.iter().map(|window| window.sliding).collect(),
+                places: windows.iter().map(|window| window.places.clone()).collect(),
+            };
+            let positions = apply(argmax.into_op(), &[&x.detach()?])?;
             let (axis, mut pixels) = (x.rank() - 2, x.flatten(-2, -1)?);
             if windows
                 .iter()
@@ -136,7 +142,7 @@ impl Tensor {
                 ends.minimum(self.count(&[dim])?.add(margin)?)?.sub(starts.maximum(-margin)?)
             };
             let counts = counted(&windows[0], -2)?.outer(&counted(&windows[1], -1)?)?;
-            let sums = |x: &Tensor| options.sliding.unfold(x, &windows, 0)?.sum(&[0], false);
+            let sums = |x: &Tensor| x.window_sums(&options.sliding, &windows);
             match self.dtype() {
                 DType::I64 => truncated_quotient(&sums(self)?, &counts),
                 _ => self.in_wide_float(|x| sums(x)?.div(&counts)),
@@ -163,26 +169,31 @@ impl Tensor {
         Ok(windows)
     }
 
-    /// Where in the flattened image each window has its last NaN, or else its first largest
-    /// element. The padding lies just past the end, so it loses every tie.
-    fn positions_of_peaks(
-        &self,
-        sliding: &WindowOptions,
-        windows: &[Window],
-        lowest: &Tensor,
-    ) -> Result<Tensor> {
-        let (leading, image) = self.extents().split_at(self.rank() - 2);
-        let area = as_size(&image[0] * &image[1]);
-        let shape = [&vec![1.into(); leading.len()], image].concat();
-        let positions = Tensor::arange(&area)?.reshape_to(&shape)?;
-        let positions = sliding.unfold(&positions, windows, area.to_tensor()?)?;
-        let values = sliding.unfold(self, windows, lowest)?;
-
-        // Mirrored below 0, the last NaN comes before everything else.
-        let mirrored = |positions: &Tensor| Tensor::from(-1).sub(positions);
-        let of_peaks = values.eq(values.amax(&[0], true)?)?.choose(&positions, i64::MAX)?;
-        let first = values.isnan()?.choose(mirrored(&positions)?, of_peaks)?.amin(&[0], false)?;
-        first.maximum(mirrored(&first)?)
+    /// The sum of each of `windows`, with zeros as padding.
+    fn window_sums(&self, sliding: &WindowOptions, windows: &[Window]) -> Result<Tensor> {
+        if !self.dtype().is_float() || windows.iter().all(Window::tiles) {
+            return sliding.unfold(self, windows)?.sum(&[0], false);
+        }
+        // Windows that overlap would have to be stored, so each image meets a filter of ones.
+        let mut moves: Vec<_> = windows.iter().map(|window| window.sliding).collect();
+        let mut x = self.clone();
+        if sliding.ceil_mode {
+            x = sliding.padded(&x, windows)?;
+            moves.iter_mut().for_each(|own| own.padding = 0);
+        }
+        let (leading, image) = x.extents().split_at(x.rank() - 2);
+        let images = x.reshape_to(&[&[1.into(), leading.iter().product()], image].concat())?;
+        let ones = Tensor::number(Scalar::Int(1), x.dtype());
+        let filter = ones.broadcast_to(&[
+            1.into(),
+            1.into(),
+            windows[0].taps.clone(),
+            windows[1].taps.clone(),
+        ])?;
+        let extents: Shape = windows.iter().map(|window| window.places.clone()).collect();
+        let shape = [leading, &extents].concat();
+        let sums = Convolution { result: ConvolutionResult::Output, sliding: moves, extents };
+        apply(sums.into_op(), &[&images, &filter])?.reshape_to(&shape)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Ordering along a dim. Sorts are stable, and take NaN as the largest.
 
-use cranegrad_ir::{DType, Op};
+use cranegrad_ir::{Composite, DType, Size as Extent};
 
-use super::dims::{as_size, at_most};
+use super::dims::at_most;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{Size, apply, op};
@@ -12,12 +12,7 @@ impl Tensor {
     pub fn argsort(&self, dim: i64, descending: bool) -> Result<Tensor> {
         op("argsort", [self], || {
             let [axis] = self.axes(&[dim])?[..] else { return Tensor::from(0).to(DType::I64) };
-            if !descending {
-                return apply(Op::Argsort(axis), &[self]);
-            }
-            // Reversed before and after, equal elements keep their order.
-            let last = as_size(&self.extents()[axis] - 1).to_tensor()?;
-            last.sub(apply(Op::Argsort(axis), &[&self.flip(&[dim])?])?.flip(&[dim])?)
+            self.first_in_order(axis, self.extents()[axis].clone(), descending)
         })
     }
 
@@ -36,9 +31,23 @@ impl Tensor {
             let (k, axis) = (k.expr()?, self.axes(&[dim])?.first().copied());
             let size = axis.map_or(1.into(), |axis| self.extents()[axis].clone());
             ensure!(at_most(0, &k) && at_most(&k, &size), Index, "{k} of {size} cannot be taken");
-            let all = self.argsort(dim, largest)?;
-            let positions = axis.map_or(Ok(all.clone()), |axis| all.span(axis, 0, k))?;
+            let positions = match axis {
+                Some(axis) => self.first_in_order(axis, k, largest)?,
+                None => self.argsort(dim, largest)?,
+            };
             Ok((self.gather(dim, &positions)?, positions))
         })
+    }
+
+    /// The first `k` positions that put `axis` in order.
+    fn first_in_order(&self, axis: usize, k: Extent, is_descending: bool) -> Result<Tensor> {
+        let is_small_integer = !self.dtype().is_float() && self.dtype() != DType::I64;
+        let keys = self.detach()?.to(if is_small_integer {
+            DType::I32
+        } else {
+            self.dtype().widened()
+        })?;
+        let rows = keys.transpose(axis as i64, -1)?;
+        apply(Composite::TopK { k, is_descending }.into_op(), &[&rows])?.transpose(axis as i64, -1)
     }
 }

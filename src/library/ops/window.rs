@@ -47,24 +47,24 @@ impl WindowOptions {
         input.extents()[input.rank() - dims..].iter().enumerate().map(window).collect()
     }
 
-    /// What `windows` see of the last dims of `x`, with `fill` as padding. Each of those dims then counts
-    /// the places of its window, and a new first dim counts the taps, in row-major order.
-    pub fn unfold(
-        &self,
-        x: &Tensor,
-        windows: &[Window],
-        fill: impl Into<Tensor>,
-    ) -> Result<Tensor> {
-        let (mut x, fill) = (x.clone(), fill.into());
+    /// `x` with zeros as padding, as far as `windows` reach.
+    pub fn padded(&self, x: &Tensor, windows: &[Window]) -> Result<Tensor> {
+        let mut x = x.clone();
         for (dim, Window { sliding, taps, places }) in (x.rank() - windows.len()..).zip(windows) {
             let mut after = Extent::from(sliding.padding);
             if self.ceil_mode {
                 let end = (places - 1) * sliding.stride + (taps - 1) * sliding.dilation + 1;
                 after = after.at_least(end - &x.extents()[dim] - sliding.padding);
             }
-            x = x.pad_axis(dim, &[sliding.padding.into(), after], &fill)?;
+            x = x.pad_axis(dim, &[sliding.padding.into(), after], &0.into())?;
         }
-        let mut b = Builder::new();
+        Ok(x)
+    }
+
+    /// What `windows` see of the last dims of `x`, with zeros as padding. Each of those dims then counts
+    /// the places of its window, and a new first dim counts the taps, in row-major order.
+    pub fn unfold(&self, x: &Tensor, windows: &[Window]) -> Result<Tensor> {
+        let (x, mut b) = (self.padded(x, windows)?, Builder::new());
         let padded = b.param(x.ty().clone());
         let unfolded = b.unfold(padded, windows, 0).lift()?;
         let results = b.finish([unfolded]).replay([x], |inst, operands| {

@@ -3,7 +3,7 @@
 use super::kernel;
 use super::node::{Kind, Node, access_to};
 use crate::lower::loops::{Body, Index, Ranges, Store, Var, flatten};
-use crate::lower::plan::{Plan, Window};
+use crate::lower::plan::{Plan, Provenance, Window};
 use crate::lower::target::Target;
 
 /// Adds a first step and a last one for each window that `plan` overwrites: see [`Plan::backups`].
@@ -24,8 +24,9 @@ pub(super) fn add(plan: &mut Plan, target: &Target) {
         for (from, access) in [(live.clone(), saved.clone()), (saved, live)] {
             let mut body = Body::default();
             let store = Store { access, value: body.load(dtype, from), combine: None };
-            let ops = vec!["back_up".into()];
-            let node = Node { extents: extents.clone(), body, store, kind: Kind::Overwrite, ops };
+            let provenance = Provenance::named("back_up", None);
+            let node =
+                Node { extents: extents.clone(), body, store, kind: Kind::Overwrite, provenance };
             kernel::add(plan, &[&node], &len, &|_| true, &[], target);
         }
         restoring.extend(plan.steps.pop());

@@ -1,6 +1,6 @@
 //! Taking a convolution as an im2col matmul, which reads the windows where they lie in the input.
 
-use cranegrad_ir::{Composite, Convolution, ConvolutionResult, Inst, Type, Window};
+use cranegrad_ir::{Convolution, ConvolutionResult, Inst, Type, Window};
 
 use super::lower::Lowering;
 use super::operand::{MAX_DIMS, MIN_RUN, axis};
@@ -8,14 +8,11 @@ use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{Axis, BufferId, MatmulOperand, Strided};
 use crate::lower::target::Target;
 
-/// Whether fusion for `target` takes `composite` on operands of these types. Any other must be inlined.
-///
-/// The body of a padded convolution, and mostly that of an input's gradient, holds one that is taken.
-pub(crate) fn takes(target: &Target, composite: &Composite, operands: &[&Type]) -> bool {
-    let Composite::Convolution(convolution) = composite else { return false };
+/// Whether `convolution` of operands of these types suits a matmul. The body of a padded one holds one that may.
+pub(super) fn is_matmul(target: &Target, convolution: &Convolution, operands: &[&Type]) -> bool {
     let windows = convolution.windows(operands);
     let (other, filters) = (operands[1], operands[1].rank() - windows.len() - 2);
-    let is_matmul = convolution.result != ConvolutionResult::Input && !convolution.is_padded();
+    let is_im2col = convolution.result != ConvolutionResult::Input && !convolution.is_padded();
     let is_thin = other.shape[filters] == 1 || windows.iter().all(|window| window.places == 1);
     let suits_matmul = other.dtype.is_float()
         && other.dtype == other.dtype.widened()
@@ -28,11 +25,11 @@ pub(crate) fn takes(target: &Target, composite: &Composite, operands: &[&Type]) 
     let Some(Window { sliding, taps, places }) = windows.last() else { return false };
     let is_run = |len, step| step == 1 && Index::of_size(len).nominal() >= MIN_RUN;
     let has_runs = is_run(places, sliding.stride) || is_run(taps, sliding.dilation);
-    is_matmul && suits_matmul && !is_view && has_runs
+    is_im2col && suits_matmul && !is_view && has_runs
 }
 
 impl Lowering<'_> {
-    /// Lowers `inst`, a convolution that fusion [takes].
+    /// Lowers `inst`, a convolution that [is a matmul](is_matmul).
     pub(super) fn convolution(&mut self, inst: &Inst, convolution: &Convolution) -> BufferId {
         let (input, other) = (inst.operands[0], inst.operands[1]);
         let windows = convolution.windows(&[self.graph.ty(input), self.graph.ty(other)]);

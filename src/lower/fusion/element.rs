@@ -5,7 +5,6 @@
 use std::collections::HashMap;
 
 use cranegrad_ir::{CompareOp, DType, Inst, Op, ReduceOp, Scalar, Shape, Value};
-use indexmap::IndexSet;
 use smallvec::SmallVec;
 
 use super::lower::{Destination, Location, Lowering};
@@ -13,7 +12,7 @@ use super::node::{Item, Kind, Node, access_to, buffer_of};
 use crate::lower::loops::{
     Access, Body, Class, Expr, Index, IndexExt, Ranges, Reg, Store, Var, flatten, unflatten,
 };
-use crate::lower::plan::{Site, Strided};
+use crate::lower::plan::{Provenance, Site, Strided};
 
 pub(super) type Position = Vec<Index>;
 
@@ -26,7 +25,7 @@ pub(super) struct NodeBuilder<'a, 'g> {
     pub body: Body,
     ranges: Ranges,
     known: HashMap<(Value, Position), Reg>,
-    ops: IndexSet<&'g str>,
+    provenance: Provenance,
 }
 
 pub(super) fn extents(shape: &Shape) -> Vec<Index> {
@@ -58,8 +57,7 @@ impl<'g> Lowering<'g> {
         let (value, position) = element(&mut b, at);
         let access = access_to(out.buffer, flatten(&position, &out.extents));
         let store = Store { access, value, combine };
-        let ops = b.ops.into_iter().map(String::from).collect();
-        let node = Node { extents: b.extents, body: b.body, store, kind, ops };
+        let node = Node { extents: b.extents, body: b.body, store, kind, provenance: b.provenance };
         self.items.push(Item::Node(node));
     }
 
@@ -77,13 +75,24 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         let mut ranges = Ranges::default();
         let loops = (0..).map(Var::Loop).zip(&extents);
         let at = loops.map(|(var, extent)| ranges.declare(var, extent.clone())).collect();
-        let (body, known, ops) = Default::default();
-        NodeBuilder { lowering, extents, at, body, ranges, known, ops }
+        let (body, known, provenance) = Default::default();
+        NodeBuilder { lowering, extents, at, body, ranges, known, provenance }
     }
 
     /// Counts `inst` among the operations of this node.
-    pub fn credit(&mut self, inst: &'g Inst) {
-        self.ops.extend(inst.origin.as_ref().map(|origin| origin.as_str()));
+    pub fn credit(&mut self, inst: &Inst) {
+        match &inst.origin {
+            Some(origin) => self.provenance.add(origin),
+            None => _ = self.provenance.ops.insert(inst.label().into()),
+        }
+    }
+
+    /// Calls this node a copy of `value`, if it computes nothing.
+    pub fn credit_copy(&mut self, value: Value) {
+        if self.provenance.ops.is_empty() {
+            let origin = self.lowering.graph.def(value).and_then(|inst| inst.origin.as_ref());
+            self.provenance = Provenance::named("copy", origin);
+        }
     }
 
     /// The element of `value` at `position`.

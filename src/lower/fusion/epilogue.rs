@@ -67,6 +67,7 @@ pub(super) fn add(plan: &mut Plan, members: Members, groups: &[Group], shared: &
     }
 
     let epilogue = Some(Epilogue { actions: body.into_actions(stores) });
-    let ops = matmul.ops.iter().chain(nodes.iter().flat_map(|node| &node.ops)).cloned().collect();
-    plan.steps.push(Step::Matmul(Box::new(Matmul { epilogue, ops, ..(*matmul).clone() })));
+    let provenance =
+        [&matmul.provenance].into_iter().chain(nodes.iter().map(|node| &node.provenance)).collect();
+    plan.steps.push(Step::Matmul(Box::new(Matmul { epilogue, provenance, ..(*matmul).clone() })));
 }

@@ -13,7 +13,7 @@ use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
 use super::{lanes, partition};
 use crate::lower::loops::{Index, IndexExt};
-use crate::lower::plan::{BufferId, BufferType, Matmul, OpaqueCall};
+use crate::lower::plan::{BufferId, BufferType, CompositeStep, Matmul, OpaqueCall};
 use crate::lower::target::Parallelism;
 
 /// The most expressions in a kernel. Compile time grows faster than a function's size.
@@ -42,6 +42,7 @@ pub(super) enum Group<'a> {
         cuts: Cuts,
     },
     Matmul(&'a Matmul),
+    Composite(&'a CompositeStep),
     Call(&'a OpaqueCall),
 }
 
@@ -81,6 +82,7 @@ impl Group<'_> {
     pub fn buffers(&self) -> Vec<BufferId> {
         match self {
             Group::Matmul(matmul) => matmul.buffers(),
+            Group::Composite(step) => step.buffers(),
             Group::Call(call) => call.buffers(),
             Group::Fused { nodes, .. } => nodes
                 .iter()
@@ -93,6 +95,7 @@ impl Group<'_> {
     pub fn targets(&self) -> Vec<BufferId> {
         match self {
             Group::Matmul(matmul) => vec![matmul.out],
+            Group::Composite(step) => step.results.iter().map(|own| own.buffer).collect(),
             Group::Call(call) => call.results.clone(),
             Group::Fused { nodes, .. } => nodes.iter().map(|node| node.target()).collect(),
         }
@@ -114,7 +117,7 @@ enum Motive {
 #[derive(Default)]
 struct Cluster {
     members: Vec<usize>,
-    /// A matmul or a call has no cuts.
+    /// Only nodes have cuts.
     cuts: Cuts,
     size: usize,
     /// Where it is in the order.
@@ -269,7 +272,7 @@ impl<'a, 'b> Grouper<'a, 'b> {
             waits[position - start] = waits_for(&waits, cluster, start);
         }
         let is_passed = |&&(at, cluster): &&(usize, usize)| {
-            waits[at - start] && matches!(self.items[cluster], Item::Matmul(_))
+            waits[at - start] && matches!(self.items[cluster], Item::Matmul(_) | Item::Composite(_))
         };
         let passed = between.iter().filter(is_passed).count();
         let is_large = |node: &Node| self.buffers[node.target()].len.nominal() > SMALL;
@@ -327,6 +330,7 @@ impl<'a, 'b> Grouper<'a, 'b> {
     fn finish(self) -> Vec<Group<'a>> {
         let group = |&cluster: &usize| match &self.items[cluster] {
             Item::Matmul(matmul) => Group::Matmul(matmul),
+            Item::Composite(step) => Group::Composite(step),
             Item::Call(call) => Group::Call(call),
             Item::Node(_) => Group::Fused {
                 nodes: self.nodes(cluster).collect(),

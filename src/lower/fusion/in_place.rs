@@ -8,8 +8,8 @@ use cranegrad_ir::{Call, CallKind, Inst, Need, Op, Value};
 use super::element::NodeBuilder;
 use super::lower::{Destination, Location, Lowering};
 use super::node::{Item, Kind, buffer_of};
-use crate::lower::loops::{Index, flatten};
-use crate::lower::plan::{BufferId, OpaqueCall, Strided, Window};
+use crate::lower::loops::flatten;
+use crate::lower::plan::{BufferId, OpaqueCall, Provenance, Strided, Window};
 
 impl<'g> Lowering<'g> {
     /// Lowers the update `inst`, which is at `position` in the graph.
@@ -76,7 +76,9 @@ impl<'g> Lowering<'g> {
             results.push(buffer);
         }
         self.shared_with_callees.extend(&results);
-        let step = OpaqueCall { call: call.clone(), operands, results, donated: Vec::new() };
+        let provenance = Provenance::named(&call.callee.name, inst.origin.as_ref());
+        let step =
+            OpaqueCall { call: call.clone(), operands, results, donated: Vec::new(), provenance };
         self.items.push(Item::Call(step));
     }
 
@@ -84,13 +86,9 @@ impl<'g> Lowering<'g> {
     /// to find the strides that it did.
     fn lend(&mut self, value: Value, need: Need) -> Window {
         let extents = self.extents(value);
-        let is_row_major = |view: &Strided| {
-            let dense =
-                |dim: usize| view.strides[dim] == extents[dim + 1..].iter().product::<Index>();
-            (0..extents.len()).all(|dim| extents[dim] == 1 || dense(dim))
+        let suits = |view: &Strided| {
+            is_forward(view) && (need == Need::Strided || view.is_row_major(&extents))
         };
-        let suits =
-            |view: &Strided| is_forward(view) && (need == Need::Strided || is_row_major(view));
         let view =
             self.strided(value).filter(suits).unwrap_or_else(|| self.stored_row_major(value));
         self.shared_with_callees.insert(view.buffer);

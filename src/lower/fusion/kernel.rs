@@ -13,7 +13,7 @@ use super::node::{Kind, Node, buffer_of};
 use super::partition::{self, Bounds, Rows};
 use super::reuse::Accesses;
 use crate::lower::loops::{Access, Action, Body, Index, IndexExt, Kernel, Loop, Stmt, Store, Var};
-use crate::lower::plan::{BufferId, BufferType, Launch, Plan, Reuse, Step};
+use crate::lower::plan::{BufferId, BufferType, Launch, Plan, Provenance, Reuse, Step};
 use crate::lower::target::{Parallelism, Target};
 
 /// The variable of a loop that fills a run of elements.
@@ -152,8 +152,9 @@ impl<'a> KernelBuilder<'a> {
     /// reductions in `narrowed` are rounded into their other buffers once they are complete.
     fn launch(self, plan: &mut Plan, mut narrowed: Narrowed) -> (Step, Finishing) {
         let Rows { count: rows, nests, work, length, span } = self.rows;
-        let ops: IndexSet<_> = self.nodes.iter().flat_map(|node| &node.ops).cloned().collect();
-        let ops: Vec<_> = ops.into_iter().collect();
+        let provenance: Provenance = self.nodes.iter().map(|node| &node.provenance).collect();
+        let longest = self.nodes.iter().rev().max_by_key(|node| node.iterations().nominal());
+        let extents = longest.expect("a kernel has a node").extents.clone();
         let overlapping =
             || self.reductions.iter().filter(|(_, (_, reach))| *reach == RowReach::Any);
         let lengths = overlapping().map(|(&buffer, _)| plan.buffers[buffer].len.clone());
@@ -178,7 +179,11 @@ impl<'a> KernelBuilder<'a> {
             moved: IndexMap::new(),
             buffers: IndexSet::new(),
             scratch: Vec::new(),
-            finishing: Finishing { nodes: Vec::new(), ops: ops.clone(), narrowed: Narrowed::new() },
+            finishing: Finishing {
+                nodes: Vec::new(),
+                provenance: provenance.clone(),
+                narrowed: Narrowed::new(),
+            },
         };
         let (mut body, mut endings) = (Vec::new(), Vec::new());
         for (&buffer, &(op, _)) in overlapping() {
@@ -253,7 +258,8 @@ impl<'a> KernelBuilder<'a> {
         kernel.verify("the kernel builder");
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), rows * work);
-        let launch = Launch { kernel, buffers, sizes, work, span, ops, reuses: self.reuses };
+        let launch =
+            Launch { kernel, buffers, sizes, work, span, extents, provenance, reuses: self.reuses };
         (Step::Launch(launch), finishing)
     }
 }

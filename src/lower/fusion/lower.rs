@@ -2,19 +2,14 @@
 
 use std::collections::HashSet;
 
-use cranegrad_ir::{
-    BinaryOp, Composite, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Type, Value,
-};
+use cranegrad_ir::{Composite, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Value};
 
 use super::element::{NodeBuilder, Position, extents, moved};
 use super::node::{Item, Kind};
-use super::stored;
-use crate::lower::loops::{Class, Expr, Index, IndexExt, Reg};
-use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Plan, Strided};
+use super::{composite, stored};
+use crate::lower::loops::{Class, Expr, Index, Reg};
+use crate::lower::plan::{BufferId, Plan, Strided};
 use crate::lower::target::Target;
-
-/// How far before a sum its matmul is looked for.
-const MAX_ITEMS_BACK: usize = 32;
 
 pub(super) struct Lowering<'g> {
     pub graph: &'g Graph,
@@ -22,6 +17,8 @@ pub(super) struct Lowering<'g> {
     pub target: Target,
     pub uses: Vec<u32>,
     pub last_reads: Vec<usize>,
+    /// For each value, the position of the last instruction that has it as an operand.
+    pub last_users: Vec<Option<usize>>,
     /// For each value that is in memory by now, where.
     pub locations: Vec<Option<Location>>,
     /// The buffers that opaque calls have been lent or have returned, and may still hold.
@@ -34,7 +31,7 @@ pub(super) struct Lowering<'g> {
 #[derive(Clone)]
 pub(super) struct Location {
     pub buffer: BufferId,
-    /// Row-major if absent, as all but inputs are.
+    /// Row-major if absent, as all are but inputs and the results of composites.
     pub strides: Option<Vec<Index>>,
 }
 
@@ -53,6 +50,7 @@ pub(super) fn lower(graph: &Graph, plan: &mut Plan, target: Target) -> Vec<Item>
         target,
         uses: graph.use_counts(),
         last_reads: stored::last_reads(graph, &stored),
+        last_users: last_users(graph),
         locations: vec![None; graph.value_count()],
         shared_with_callees: HashSet::new(),
         replaced: HashSet::new(),
@@ -69,7 +67,14 @@ pub(super) fn lower(graph: &Graph, plan: &mut Plan, target: Target) -> Vec<Item>
         lowering.locations[param.index()] = Some(Location { buffer, strides });
     }
     for (position, inst) in graph.insts().iter().enumerate() {
+        let types = || inst.operands.iter().map(|&x| graph.ty(x)).collect::<Vec<_>>();
         let buffer = match &inst.op {
+            op if let Some(own) = op.as_composite()
+                && composite::has_kernel(&target, own, &types()) =>
+            {
+                lowering.composite(inst, own);
+                continue;
+            }
             op if let Some(Composite::Convolution(own)) = op.as_composite() => {
                 lowering.convolution(inst, own)
             }
@@ -86,11 +91,19 @@ pub(super) fn lower(graph: &Graph, plan: &mut Plan, target: Target) -> Vec<Item>
     }
     let checks = graph.insts().iter().filter(|inst| matches!(inst.op, Op::Check(_)));
     for result in graph.results().iter().copied().chain(checks.map(Inst::result)) {
-        let buffer = lowering.row_major(stored::without_reshapes(graph, result));
+        let buffer = lowering.result_buffer(stored::without_reshapes(graph, result));
         lowering.plan.results.push((buffer, graph.ty(result).clone()));
     }
     lowering.remove_dead_items();
     lowering.items
+}
+
+fn last_users(graph: &Graph) -> Vec<Option<usize>> {
+    let mut users = vec![None; graph.value_count()];
+    for (position, inst) in graph.insts().iter().enumerate() {
+        inst.operands.iter().for_each(|operand| users[operand.index()] = Some(position));
+    }
+    users
 }
 
 impl<'g> Lowering<'g> {
@@ -127,13 +140,30 @@ impl<'g> Lowering<'g> {
     pub(super) fn copy(&mut self, value: Value) -> BufferId {
         let out = self.output(value);
         self.node(&out, out.extents.clone(), (Kind::Map, None), |b, at| {
-            (b.element(value, &at), at)
+            let element = b.element(value, &at);
+            b.credit_copy(value);
+            (element, at)
         });
         out.buffer
     }
 
+    /// A buffer that holds the result `value` in row-major order. Views may undo the order that a composite chose.
+    fn result_buffer(&mut self, value: Value) -> BufferId {
+        let (extents, inputs) = (self.extents(value), self.graph.params().len());
+        let view =
+            self.strided(value).filter(|view| view.buffer >= inputs && view.is_row_major(&extents));
+        let is_whole = |view: &Strided| {
+            view.offset == 0
+                && self.plan.buffers[view.buffer].len == extents.iter().product::<Index>()
+        };
+        match view.filter(is_whole) {
+            Some(view) => view.buffer,
+            None => self.row_major(value),
+        }
+    }
+
     /// A buffer that holds `value` in row-major order.
-    fn row_major(&mut self, value: Value) -> BufferId {
+    pub(super) fn row_major(&mut self, value: Value) -> BufferId {
         if let Some(Location { buffer, strides: None }) = self.locations[value.index()] {
             return buffer;
         }
@@ -143,8 +173,10 @@ impl<'g> Lowering<'g> {
     }
 
     /// The buffer of `value`, if its one use may overwrite it.
-    fn expendable(&self, value: Value) -> Option<BufferId> {
-        let buffer = self.locations[value.index()].as_ref()?.buffer;
+    pub(super) fn expendable(&self, value: Value) -> Option<BufferId> {
+        let &Location { buffer, strides: None } = self.locations[value.index()].as_ref()? else {
+            return None;
+        };
         let is_own =
             buffer >= self.graph.params().len() && !self.shared_with_callees.contains(&buffer);
         (is_own && self.uses[value.index()] == 1).then_some(buffer)
@@ -182,15 +214,12 @@ impl<'g> Lowering<'g> {
                 });
                 buffer
             }
-            (Op::Matmul, &[a, b]) if self.suits_tiles(self.graph.ty(inst.result())) => {
-                self.matmul(inst, [a, b])
-            }
-            (Op::Matmul, &[a, b]) => self.matmul_in_loops(inst, [a, b]),
+            (Op::Matmul, &[a, b]) => self.matmul(inst, [a, b]),
             _ => self.copy(inst.result()),
         }
     }
 
-    fn reduce(
+    pub(super) fn reduce(
         &mut self,
         inst: &'g Inst,
         op: ReduceOp,
@@ -199,8 +228,10 @@ impl<'g> Lowering<'g> {
     ) -> BufferId {
         let (out, dtype) = (self.output(inst.result()), self.graph.ty(inst.result()).dtype);
         if extents.iter().any(|extent| *extent == 0) {
-            let identity =
-                |b: &mut NodeBuilder, at| (b.body.constant(op.identity(dtype), dtype), at);
+            let identity = |b: &mut NodeBuilder, at| {
+                b.credit(inst);
+                (b.body.constant(op.identity(dtype), dtype), at)
+            };
             self.node(&out, out.extents.clone(), (Kind::Map, None), identity);
         }
         self.node(&out, extents, (Kind::Reduce, Some(op)), |b, at| {
@@ -226,74 +257,9 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    /// A back end multiplies only floats.
-    fn suits_tiles(&self, matmul: &Type) -> bool {
-        let is_thin = matmul.shape[matmul.rank() - 2..].iter().any(|size| *size == 1);
-        matmul.dtype.is_float() && (self.target.has_thin_matmuls || !is_thin)
-    }
-
-    fn matmul_in_loops(&mut self, inst: &'g Inst, [p, q]: [Value; 2]) -> BufferId {
-        let (mut extents, dtype) = (self.extents(p), self.graph.ty(p).dtype);
-        let k = extents.len() - 1;
-        extents.push(self.extents(q)[k].clone());
-        self.reduce(inst, ReduceOp::Sum, extents, |b, at| {
-            let without = |dim: usize| [&at[..dim], &at[dim + 1..]].concat();
-            let factors = [b.element(p, &without(k + 1)), b.element(q, &without(k - 1))];
-            (b.body.elementwise(&Op::Binary(BinaryOp::Mul), &factors, dtype), without(k))
-        })
-    }
-
-    fn matmul(&mut self, inst: &Inst, operands: [Value; 2]) -> BufferId {
-        let [left, mut right] = operands.map(|x| self.extents(x));
-        let operands = [self.operand(operands[0], &left), self.operand(operands[1], &right)];
-        self.add_matmul(inst, operands, left, right.pop().expect("a matrix has columns"))
-    }
-
-    /// Adds the matmul that gives the result of `inst`. Its left operand has the extents `left`.
-    pub(super) fn add_matmul(
-        &mut self,
-        inst: &Inst,
-        operands: [MatmulOperand; 2],
-        mut left: Vec<Index>,
-        n: Index,
-    ) -> BufferId {
-        let out = self.output(inst.result()).buffer;
-        let [m, k] = left.split_off(left.len() - 2).try_into().expect("two dims");
-        let (batch, ops) = (left, vec![inst.label().into()]);
-        let own = Matmul { batch, m, n, k, operands, out, accumulate: false, epilogue: None, ops };
-        self.items.push(Item::Matmul(own));
-        out
-    }
-
     /// Where `value` is, once it has a row-major buffer.
     pub(super) fn stored_row_major(&mut self, value: Value) -> Strided {
         self.row_major(value);
         self.strided(value).expect("a buffer has strides")
-    }
-
-    /// If `inst` adds a matmul to an earlier buffer that nothing else reads, has
-    /// it accumulate there. A weight that is used many times then has one gradient buffer.
-    fn matmul_added_in_place(&mut self, inst: &Inst) -> Option<BufferId> {
-        let (Op::Binary(BinaryOp::Add), &[p, q]) = (&inst.op, &inst.operands[..]) else {
-            return None;
-        };
-        let addends = [self.expendable(p)?, self.expendable(q)?];
-        let mut recent = self.items.iter_mut().rev().take(MAX_ITEMS_BACK);
-        let is_addend = |buffer: &BufferId| addends.contains(buffer);
-        let touches =
-            |item: &&mut Item| item.targets().iter().chain(&item.sources()).any(is_addend);
-        let Some(Item::Matmul(matmul)) = recent.find(touches) else { return None };
-        if matmul.operands.iter().any(|operand| is_addend(&operand.buffer)) {
-            return None;
-        }
-        let sum = addends[1 - addends.iter().position(|&addend| addend == matmul.out)?];
-        // Beside a larger operand the sum costs little, and would keep the matmul out of a tiled group.
-        let len = self.plan.buffers[sum].len.nominal();
-        let own = |side: &Index| (side * &matmul.k * matmul.matrices()).nominal();
-        if matmul.accumulate || own(&matmul.m).max(own(&matmul.n)) > len {
-            return None;
-        }
-        (matmul.out, matmul.accumulate) = (sum, true);
-        Some(sum)
     }
 }

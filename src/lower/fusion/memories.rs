@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::nest::{IsShared, ROW};
 use super::node::{Kind, Node, access_to, buffer_of};
 use crate::lower::loops::{Access, Action, Body, Def, Expr, Index, Memory, Store, Var};
-use crate::lower::plan::{BufferId, BufferType, Plan};
+use crate::lower::plan::{BufferId, BufferType, Plan, Provenance};
 
 /// For each `f64` buffer that sums are added into, the `f32` buffer that gets the totals.
 pub(super) type Narrowed = IndexMap<BufferId, BufferId>;
@@ -14,8 +14,8 @@ pub(super) type Narrowed = IndexMap<BufferId, BufferId>;
 /// What combines a kernel's partial results.
 pub(super) struct Finishing {
     pub nodes: Vec<Node>,
-    /// The user's operations that have a part in the kernel, and so in each of the nodes.
-    pub ops: Vec<String>,
+    /// That of the kernel, and so of each of the nodes.
+    pub provenance: Provenance,
     pub narrowed: Narrowed,
 }
 
@@ -114,7 +114,7 @@ impl Memories<'_> {
         let element = body.load(from, partial);
         let value = body.convert(element, from, to);
         let store = Store { access: total, value, combine: Some(op) };
-        let ops = self.finishing.ops.clone();
-        self.finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, ops });
+        let provenance = self.finishing.provenance.clone();
+        self.finishing.nodes.push(Node { extents, body, store, kind: Kind::Reduce, provenance });
     }
 }

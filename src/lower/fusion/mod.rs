@@ -2,7 +2,8 @@
 //!
 //! 1. `stored` picks the values that get a buffer. The rest are computed where they are used.
 //! 2. `lower` and `in_place` give each stored value *nodes*, which are loops around one store, or a
-//!    matmul, as `convolution` does. From here on there are no primitives and no views, only offsets.
+//!    matmul, as `convolution` does. `composite` hands others to the back end's own kernels. From here
+//!    on there are no primitives and no views, only offsets.
 //! 3. `group` gathers nodes into kernels. A kernel's nodes share an outer loop over *rows*, and
 //!    read each other only within a row, while it is still in cache.
 //! 4. `tiled_group` joins matmuls and groups that can pass each other a tile of rows at a time. If
@@ -12,6 +13,7 @@
 
 mod backup;
 mod bits;
+mod composite;
 mod convolution;
 mod dependencies;
 mod element;
@@ -21,6 +23,7 @@ mod in_place;
 mod kernel;
 mod lanes;
 mod lower;
+mod matmul;
 mod memories;
 mod nest;
 mod node;
@@ -38,7 +41,7 @@ use indexmap::IndexSet;
 
 use crate::lower::plan::{BufferId, Interface, Plan, Step, TiledGroup};
 use crate::lower::target::{MatmulFusion, Target};
-pub(crate) use convolution::takes;
+pub(crate) use composite::takes;
 use group::Group;
 use tiled_group::{Members, Search, Unit};
 
@@ -71,6 +74,7 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
         match unit {
             Unit::Alone(number) => match &groups[number] {
                 Group::Matmul(matmul) => plan.steps.push(Step::Matmul(Box::new((*matmul).clone()))),
+                Group::Composite(step) => plan.steps.push(Step::Composite((*step).clone())),
                 Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
                 Group::Fused { nodes, cuts } => {
                     let rows = cuts.last().expect("every node has a cut");
@@ -101,7 +105,7 @@ fn add_tiled_group(plan: &mut Plan, members: Members, groups: &[Group], shared: 
     let step = |(number, role): (usize, _)| match &groups[number] {
         Group::Matmul(matmul) => (Step::Matmul(Box::new((*matmul).clone())), role),
         Group::Fused { nodes, .. } => (kernel::by_rows(plan, nodes, &rows, shared), role),
-        Group::Call(_) => unreachable!("no tiled group has a call"),
+        Group::Composite(_) | Group::Call(_) => unreachable!("neither has a role"),
     };
     let steps = roles.into_iter().map(step).collect();
     plan.steps.push(Step::TiledGroup(TiledGroup { matrices, height, steps, blocked }));

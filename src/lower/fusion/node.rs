@@ -4,13 +4,14 @@ use cranegrad_ir::{Op, ReduceOp};
 use smallvec::SmallVec;
 
 use crate::lower::loops::{Access, Body, Index, IndexExt, Memory, Store, Var};
-use crate::lower::plan::{BufferId, BufferType, Matmul, OpaqueCall};
+use crate::lower::plan::{BufferId, BufferType, CompositeStep, Matmul, OpaqueCall, Provenance};
 
 /// A piece of the program. The items of a program are in dependency order, and all that write to a
 /// buffer come before all that only read it, up to the next [`Kind::Overwrite`] of it.
 pub(super) enum Item {
     Node(Node),
     Matmul(Matmul),
+    Composite(CompositeStep),
     Call(OpaqueCall),
 }
 
@@ -21,8 +22,7 @@ pub(super) struct Node {
     pub body: Body,
     pub store: Store,
     pub kind: Kind,
-    /// The user's operations that have a part in it.
-    pub ops: Vec<String>,
+    pub provenance: Provenance,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -134,6 +134,7 @@ impl Item {
         match self {
             Item::Node(node) => [node.target()].into(),
             Item::Matmul(matmul) => [matmul.out].into(),
+            Item::Composite(step) => step.results.iter().map(|own| own.buffer).collect(),
             Item::Call(step) => step.results[..].into(),
         }
     }
@@ -149,6 +150,7 @@ impl Item {
             Item::Matmul(Matmul { operands: [left, right], out, accumulate, .. }) => {
                 [left.buffer, right.buffer].into_iter().chain(accumulate.then_some(*out)).collect()
             }
+            Item::Composite(step) => step.operands.iter().map(|own| own.buffer).collect(),
             Item::Call(step) => step.operands.iter().map(|window| window.view.buffer).collect(),
         }
     }

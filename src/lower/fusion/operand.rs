@@ -1,4 +1,4 @@
-//! Finding the operand of a matmul in memory, so that it need not be copied.
+//! Finding the operand of a matmul or a composite in memory, so that it need not be copied.
 //!
 //! A matmul can read more than strides express: a reshape may have joined dims that lie apart, and a
 //! narrow float is widened as it is read.
@@ -8,7 +8,7 @@ use cranegrad_ir::{DType, Graph, Inst, Op, Value};
 use super::element::extents;
 use super::lower::{Location, Lowering};
 use crate::lower::loops::{Index, IndexExt};
-use crate::lower::plan::{Axis, BufferId, MatmulOperand, Strided};
+use crate::lower::plan::{Axis, Batched, BufferId, MatmulOperand, Strided};
 
 /// The most dims that a row or a column may count through.
 pub(super) const MAX_DIMS: usize = 8;
@@ -24,6 +24,15 @@ struct Lattice {
     offset: Index,
     /// For each dim of the value. None counts through an extent of 1.
     axes: Vec<Axis>,
+}
+
+/// What a composite's kernel asks of an operand, beyond that it is in memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Nothing,
+    /// It is not read from a narrower float.
+    OwnDType,
+    ContiguousRows,
 }
 
 /// Whether `inst` widens a narrow float that a matmul can read in its place.
@@ -48,6 +57,30 @@ impl Lowering<'_> {
             Strided { strides, ..self.stored_row_major(value) }
         });
         MatmulOperand::of(view, shape)
+    }
+
+    /// Where `value` lies, broadcast to `extents`, of which all but the last so many `dims` are a batch.
+    pub(super) fn batched(
+        &mut self,
+        value: Value,
+        extents: &[Index],
+        dims: usize,
+        need: Need,
+    ) -> Batched {
+        let dtype = self.graph.ty(value).dtype;
+        let suits = |found: &Batched, this: &Self| match need {
+            Need::Nothing => true,
+            Need::OwnDType => this.plan.buffers[found.buffer].dtype == dtype,
+            Need::ContiguousRows => {
+                found.dims.last().is_some_and(|(extent, stride)| *stride == 1 || *extent == 1)
+            }
+        };
+        let found = self.lattice(value, 0).and_then(|lattice| lattice.into_batched(extents, dims));
+        found.filter(|found| suits(found, self)).unwrap_or_else(|| {
+            let buffer = self.row_major(value);
+            let copy = Lattice::of(&Location { buffer, strides: None }, &self.extents(value));
+            copy.into_batched(extents, dims).expect("each dim has one stride")
+        })
     }
 
     fn lattice(&self, value: Value, depth: usize) -> Option<Lattice> {
@@ -103,6 +136,23 @@ impl Lattice {
         fits.then_some(MatmulOperand { buffer, offset, batch_strides, axes: matrix })
     }
 
+    fn into_batched(mut self, extents: &[Index], dims: usize) -> Option<Batched> {
+        self.broadcast(extents);
+        let first = extents.len() - dims;
+        let dim = |(axis, extent): (&Axis, &Index)| Some((extent.clone(), stride_of(axis)?));
+        let dims =
+            self.axes[first..].iter().zip(&extents[first..]).map(dim).collect::<Option<_>>()?;
+        let (buffer, offset, batch) = (self.buffer, self.offset, self.axes[..first].concat());
+        (batch.len() <= MAX_DIMS).then_some(Batched { buffer, offset, batch, dims })
+    }
+
+    fn broadcast(&mut self, extents: &[Index]) {
+        self.axes.splice(..0, vec![Vec::new(); extents.len() - self.axes.len()]);
+        for (own, extent) in self.axes.iter_mut().zip(extents).filter(|(own, _)| own.is_empty()) {
+            *own = axis(extent.clone(), 0.into());
+        }
+    }
+
     fn reshaped(self, extents: &[Index]) -> Option<Lattice> {
         Some(Lattice { axes: regrouped(self.axes.concat(), extents)?, ..self })
     }
@@ -113,13 +163,7 @@ impl Lattice {
             Op::Permute(order) => {
                 self.axes = order.iter().map(|&dim| self.axes[dim].clone()).collect()
             }
-            Op::Broadcast(shape) => {
-                self.axes.splice(..0, vec![Vec::new(); shape.len() - self.axes.len()]);
-                for (own, extent) in self.axes.iter_mut().zip(extents(shape)) {
-                    *own =
-                        if own.is_empty() { axis(extent, 0.into()) } else { std::mem::take(own) };
-                }
-            }
+            Op::Broadcast(shape) => self.broadcast(&extents(shape)),
             &Op::Slice { dim, ref start, ref len, step } => {
                 let stride = stride_of(&self.axes[dim])?;
                 self.offset = self.offset + &stride * Index::of_size(start);

@@ -3,13 +3,20 @@
 //! Everything here depends on sizes alone. How many threads then run the tasks cannot change the
 //! order of any sum.
 
+use cranegrad_ir::ReduceOp;
+
 use super::lanes::SumLoops;
 use super::nest::{LoopNest, ROW};
-use crate::lower::loops::{Index, IndexExt, Ranges, Store, Var, unflatten};
+use crate::lower::loops::{Access, Index, IndexExt, Ranges, Store, Var, unflatten};
 use crate::lower::target::Parallelism;
 
 /// The length of the pieces that a long innermost loop is cut into.
 const BLOCK: i64 = 4096;
+/// The length of those pieces where each element is read from another cache line. So many lines stay in
+/// cache, even at a stride that is a power of two.
+const TRANSPOSED_BLOCK: i64 = 32;
+/// From this stride on, elements are in different cache lines.
+const FAR_STRIDE: i64 = 16;
 /// With this many rows, there is no need to cut the innermost loop for more.
 const PLENTY_OF_ROWS: i64 = 64;
 /// With this many rows, a reduction need not be split for the sake of threads.
@@ -83,16 +90,24 @@ pub(super) fn rows_from_loops(
             (own.summed_piece, own.plenty_of_rows, own.keeps_whole(&reduction))
         }
         Parallelism::Lanes(own) => (own.piece, own.plenty_of_rows, own.keeps_whole(&reduction)),
-        Parallelism::Cores => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction)),
+        Parallelism::Cores => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction, rounds(&nest))),
     };
+    let is_map = targets.iter().all(Option::is_none) && matches!(parallelism, Parallelism::Cores);
+    let across = transposing_loop(&nest).filter(|_| is_map);
+    let block = if across.is_some() { TRANSPOSED_BLOCK } else { block };
     let (blocks, keeps_whole) = (length.ceil_div(block), keeps_whole || !may_overlap);
     let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
 
     // A dynamic size may be small, which would leave most lanes idle, and such a cut costs them nothing.
     let is_cheap = matches!(parallelism, Parallelism::Lanes(_)) && is_free(vector);
     let rows = if is_cheap { count(&outer).least() } else { count(&outer).nominal() };
-    let is_cut = blocks != 1 && rows < plenty_of_rows && (!keeps_whole || is_free(vector));
+    let is_short_of_rows = rows < plenty_of_rows && (!keeps_whole || is_free(vector));
+    let is_cut = blocks != 1 && (is_short_of_rows || across.is_some());
     outer.extend(is_cut.then_some((vector, blocks)));
+    // Consecutive rows then read the same cache lines.
+    if let Some(position) = outer.iter().position(|(var, _)| Some(*var) == across) {
+        outer[position..].rotate_left(1);
+    }
     let overlaps = nest.stores.iter().zip(targets).map(|(store, target)| {
         let is_affine = target.as_ref().is_none_or(|len| is_affine_onto(&nest, store, len));
         !is_affine || outer.iter().any(|(var, _)| !separates(store, target, *var))
@@ -101,14 +116,15 @@ pub(super) fn rows_from_loops(
 
     let (vars, extents): (Vec<_>, Vec<_>) = outer.iter().cloned().unzip();
     let mut ranges = Ranges::default();
-    let mut position = unflatten(&ranges.declare(ROW, count(&outer)), &extents, &ranges);
-    let start = if is_cut { position.pop().expect("the blocks") * block } else { 0.into() };
+    let position = unflatten(&ranges.declare(ROW, count(&outer)), &extents, &ranges);
+    let mut position: Vec<_> = vars.into_iter().zip(position).collect();
+    let number = position.extract_if(.., |(var, _)| *var == vector).next();
+    let start = number.map_or(0.into(), |(_, number)| number * block);
     let (end, span) = match is_cut {
         true => ((&start + block).at_most(&length), length.at_most(block)),
         false => (length.clone(), length),
     };
-    let value =
-        |var| vars.iter().zip(&position).find(|pair| *pair.0 == var).map(|pair| pair.1.clone());
+    let value = |var| position.iter().find(|pair| pair.0 == var).map(|pair| pair.1.clone());
     nest.map_indices(|index| index.substitute(|var| value(var).unwrap_or_else(|| Index::var(var))));
 
     let length = count(&inner) * &span;
@@ -117,14 +133,42 @@ pub(super) fn rows_from_loops(
     (Rows { count: count(&outer), nests: vec![(nest, inner)], work, length, span }, overlaps)
 }
 
+/// The outer loop along which `nest` reads consecutive elements, if its long innermost loop reads each from
+/// another cache line.
+fn transposing_loop(nest: &LoopNest) -> Option<Var> {
+    let ((vector, length), outer) = nest.loops.split_last()?;
+    let is_far = |access: &&Access| {
+        access.offset.data().is_empty()
+            && access.offset.slope(*vector).is_some_and(|stride| stride.nominal() >= FAR_STRIDE)
+    };
+    let far =
+        nest.body.loads().find(is_far).filter(|_| length.nominal() >= 8 * TRANSPOSED_BLOCK)?;
+    outer
+        .iter()
+        .map(|(var, _)| *var)
+        .find(|&var| far.offset.slope(var).is_some_and(|stride| stride == 1))
+}
+
 fn count(loops: &[(Var, Index)]) -> Index {
     loops.iter().map(|(_, extent)| extent).product()
 }
 
-/// Whether each sum is best left to one thread, since it is short and there are enough of them.
-fn keeps_whole(SumLoops { apart, chain, length, is_along_rows }: &SumLoops) -> bool {
+/// Whether each sum is best left to one thread, since there are enough of them. If it `rounds`, it must
+/// be short too, unless partial results would take far more memory than what one row reads.
+fn keeps_whole(SumLoops { apart, chain, length, is_along_rows }: &SumLoops, rounds: bool) -> bool {
     let rows = if *is_along_rows { apart.clone() } else { apart * length.ceil_div(BLOCK) };
-    rows.nominal() >= ENOUGH_ROWS && is_short_chain(chain)
+    let longest = match apart.nominal() {
+        PLENTY_OF_ROWS.. if !is_along_rows => LONGEST_CHAIN,
+        _ => SHORT_CHAIN,
+    };
+    let is_short = chain.as_const().is_some_and(|terms| terms <= longest);
+    rows.nominal() >= ENOUGH_ROWS && (is_short || !rounds)
+}
+
+/// Whether `nest` sums floats.
+fn rounds(nest: &LoopNest) -> bool {
+    let is_float = |store: &Store| nest.body.class(store.value).dtype().is_float();
+    nest.stores.iter().any(|store| store.combine == Some(ReduceOp::Sum) && is_float(store))
 }
 
 /// Each of `loops`, over its whole extent.

@@ -2,7 +2,7 @@
 //!
 //! A matmul with a short K dimension, such as attention's scores, is far larger than its operands. If all
 //! that follows from it goes row by row until it is small again, it need only exist a tile at a time.
-//! This is how the body of the attention composite runs, and a user's own variant too.
+//! This is how a user's own variant of attention runs, and the body of the composite where that is inlined.
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashSet};

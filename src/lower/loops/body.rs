@@ -1,9 +1,9 @@
 //! Straight-line code in which no expression is computed twice.
 
-use cranegrad_ir::DType;
+use cranegrad_ir::{BinaryOp, CompareOp, DType};
 use indexmap::IndexSet;
 
-use super::{Access, Action, Class, Def, Expr, Index, Reg, Store, Var};
+use super::{Access, Action, Class, Def, Expr, Index, Reg, Shift, Store, Var};
 
 /// Definitions in dependency order; register `n` is the `n`th. Equal loads are merged too, so the
 /// code must not store to what it loads.
@@ -90,5 +90,47 @@ impl Body {
             }
         }
         actions
+    }
+}
+
+/// Shorthands, mostly for arithmetic on the bits of an `f32`.
+impl Body {
+    pub fn int(&mut self, bits: u32) -> Reg {
+        self.push(Class::I32, Expr::Const(bits.into()))
+    }
+
+    pub fn float(&mut self, value: f32) -> Reg {
+        self.push(Class::F32, Expr::Const(value.to_bits().into()))
+    }
+
+    pub fn with_int(&mut self, op: BinaryOp, x: Reg, constant: u32) -> Reg {
+        let constant = self.int(constant);
+        self.binary(op, x, constant)
+    }
+
+    pub fn exceeds(&mut self, x: Reg, limit: u32) -> Reg {
+        let limit = self.int(limit);
+        self.compare(CompareOp::Lt, limit, x)
+    }
+
+    pub fn binary(&mut self, op: BinaryOp, a: Reg, b: Reg) -> Reg {
+        self.push(self.class(a), Expr::Binary(op, [a, b]))
+    }
+
+    pub fn compare(&mut self, op: CompareOp, a: Reg, b: Reg) -> Reg {
+        self.push(Class::Bool, Expr::Compare(op, [a, b]))
+    }
+
+    pub fn select(&mut self, condition: Reg, a: Reg, b: Reg) -> Reg {
+        self.push(self.class(a), Expr::Select([condition, a, b]))
+    }
+
+    pub fn shift(&mut self, shift: Shift, x: Reg, amount: u32) -> Reg {
+        self.push(Class::I32, Expr::Shift(shift, x, amount))
+    }
+
+    pub fn bitcast(&mut self, x: Reg) -> Reg {
+        let class = if self.class(x) == Class::F32 { Class::I32 } else { Class::F32 };
+        self.push(class, Expr::Bitcast(x))
     }
 }

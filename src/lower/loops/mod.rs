@@ -8,6 +8,7 @@ mod body;
 mod expand;
 mod footprint;
 mod index;
+mod narrow;
 mod parameters;
 mod print;
 mod verify;

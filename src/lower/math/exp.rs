@@ -30,6 +30,17 @@ const EXPM1: Constants = Constants {
     ],
 };
 
+/// `P` in `2^r ≈ 1 + r ln 2 + r² P(r)`, from Taylor's series.
+const EXP2: Constants = Constants { single: EXP2_TERMS.split_at(7).0, double: &EXP2_TERMS };
+const EXP2_TERMS: [f64; 12] = {
+    let (mut terms, mut n) = ([LN_2 * LN_2 / 2.0; 12], 1);
+    while n < terms.len() {
+        terms[n] = terms[n - 1] * LN_2 / (n + 2) as f64;
+        n += 1;
+    }
+    terms
+};
+
 /// An argument written as `n ln 2 + r`.
 struct Reduced<'a> {
     r: Real<'a>,
@@ -71,6 +82,27 @@ pub(super) fn exp(x: Real) -> Real {
     let reduced = Reduced::flushing(cap_overflow(x), 2.0 * x.bias());
     let half = reduced.exponent >> 1;
     reduced.exp_r() * half.power_of_two() * (reduced.exponent - half).power_of_two()
+}
+
+/// `2^x`, which is exact for a whole `x`.
+pub(super) fn exp2(x: Real) -> Real {
+    let x = x.at_most(x.by_precision(129.0, 1025.0));
+    let vanishes = x.less(x.constant(x.by_precision(-151.0, -1076.0)));
+    let (x, offset) = (vanishes.select(x.constant(-2.0 * x.bias()), x), 2.0 * x.bias());
+    let rounder = x.constant(x.rounder() + offset);
+    let rounded = x + rounder;
+    let r = x - (rounded - rounder);
+
+    // The first term is most of the result, so its leading part is an exact product.
+    let splitter = x.constant(x.rounder() / x.by_precision(1 << 9, 1 << 13) as f64);
+    let (r_high, ln_2_parts) =
+        ((r + splitter) - splitter, x.by_precision(LN_2_PARTS.single, LN_2_PARTS.double));
+    let [ln_2_high, ln_2_low] = [0, 1].map(|part| x.constant(ln_2_parts[part]));
+    let rest = (r - r_high).mul_add(ln_2_high, r * r.polynomial(&EXP2).mul_add(r, ln_2_low));
+    let power = r_high.mul_add(ln_2_high, rest) + x.constant(1.0);
+
+    let half = rounded.bits() >> 1;
+    power * half.power_of_two() * (rounded.bits() - half).power_of_two()
 }
 
 /// `e^x - 1`.

@@ -13,8 +13,10 @@ mod exp;
 mod log;
 mod pow;
 mod real;
+mod remainder;
 mod trig;
 
+pub(crate) use remainder::QUOTIENT_LIMIT;
 pub(crate) use trig::trig_limit;
 
 use super::loops::{Body, Class, Expr};
@@ -24,6 +26,7 @@ use real::{Formula, Real};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum MathFunction {
     Exp,
+    Exp2,
     Expm1,
     Log,
     Log1p,
@@ -38,13 +41,14 @@ pub(crate) enum MathFunction {
     Rem,
 }
 
-/// Code that leaves `function` of its first two registers in its last. `Rem` takes a loop, and has none.
-/// A sine or a cosine holds only up to [`trig_limit`], and `Pow` of `F64` only with a fused multiply-add.
+/// Code that leaves `function` of its first two registers in its last. A sine or a cosine holds only up
+/// to [`trig_limit`], and `Rem` up to [`QUOTIENT_LIMIT`]. `Rem`, and `Pow` of `F64`, need a fused multiply-add.
 pub(crate) fn formula(function: MathFunction, class: Class, has_fma: bool) -> Option<Body> {
     let formula = Formula { body: Default::default(), has_fma };
     let [x, y] = [0, 1].map(|n| Real(&formula, formula.push(class, Expr::Index(n.into()))));
     let Real(_, result) = match function {
         MathFunction::Exp => exp::exp(x),
+        MathFunction::Exp2 => exp::exp2(x),
         MathFunction::Expm1 => exp::expm1(x),
         MathFunction::Log => log::log(x),
         MathFunction::Log1p => log::log1p(x),
@@ -55,6 +59,7 @@ pub(crate) fn formula(function: MathFunction, class: Class, has_fma: bool) -> Op
         MathFunction::Erf => erf::erf(x),
         MathFunction::Pow if class == Class::F32 => pow::pow_single(x, y),
         MathFunction::Pow => pow::pow_double(x, y),
+        MathFunction::Rem if has_fma => remainder::remainder(x, y),
         MathFunction::Rem => return None,
     };
     let body = formula.body.into_inner();

@@ -139,6 +139,10 @@ impl<'a> Real<'a> {
         self.define(Expr::Unary(UnaryOp::Abs, self.1))
     }
 
+    pub fn trunc(self) -> Self {
+        self.define(Expr::Unary(UnaryOp::Trunc, self.1))
+    }
+
     /// False if either side is NaN.
     pub fn less(self, other: Self) -> Condition<'a> {
         Condition(self.0, self.0.push(Class::Bool, Expr::Compare(CompareOp::Lt, [self.1, other.1])))

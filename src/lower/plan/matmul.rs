@@ -1,6 +1,6 @@
 //! Matmuls in a plan, alone and in tiled groups.
 
-use super::{BufferId, Step, Strided};
+use super::{BufferId, Provenance, Step, Strided};
 use crate::lower::loops::{Access, Action, Index, Memory, Var};
 
 /// A batch of matmuls, into a row-major `[batch.., m, n]`.
@@ -17,8 +17,7 @@ pub(crate) struct Matmul {
     pub accumulate: bool,
     /// An epilogue takes each element of the result, and `out` then gets only what the epilogue stores.
     pub epilogue: Option<Epilogue>,
-    /// The user's operations that have a part in the matmul.
-    pub ops: Vec<String>,
+    pub provenance: Provenance,
 }
 
 /// What is done with each element of a matmul's result while that is in a register. It has no checks.

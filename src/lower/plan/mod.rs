@@ -1,27 +1,30 @@
 //! A compiled program, before any back end: a flat list of kernels and calls over buffers.
 
 mod arena;
+mod composite;
 mod donate;
 mod interface;
 mod matmul;
 mod overflow;
+mod profile;
+mod provenance;
 mod verify;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use cranegrad_ir::{Call, DType, Type};
 use indexmap::IndexSet;
 
 pub(crate) use arena::{Arena, Home};
+pub(crate) use composite::{Batched, CompositeStep};
 pub(crate) use interface::Interface;
 pub(crate) use matmul::{Axis, Epilogue, Matmul, MatmulOperand, Role, TiledGroup};
+pub(crate) use provenance::Provenance;
 
 use crate::error::{Error, Result, error};
 use crate::lower::loops::{Index, IndexExt, Kernel, Var};
 use crate::lower::thresholds::Thresholds;
 use crate::runtime::memory::Dims;
-use crate::runtime::profile::{StepKind, StepProfile};
 
 /// A position in [`Plan::buffers`]. The first are the inputs, in order.
 pub(crate) type BufferId = usize;
@@ -69,6 +72,7 @@ pub(crate) enum Step {
     Launch(Launch),
     Matmul(Box<Matmul>),
     TiledGroup(TiledGroup),
+    Composite(CompositeStep),
     Call(OpaqueCall),
 }
 
@@ -80,6 +84,7 @@ pub(crate) struct OpaqueCall {
     pub results: Vec<BufferId>,
     /// The buffers that the call may patch in place: see [`Plan::donate`].
     pub donated: Vec<BufferId>,
+    pub provenance: Provenance,
 }
 
 pub(crate) struct Launch {
@@ -92,8 +97,9 @@ pub(crate) struct Launch {
     pub work: Index,
     /// The length of the kernel's longest vector loop.
     pub span: Index,
-    /// The user's operations that have a part in the kernel.
-    pub ops: Vec<String>,
+    /// The extents of the most loops that any of its parts makes.
+    pub extents: Vec<Index>,
+    pub provenance: Provenance,
     pub reuses: Vec<Reuse>,
 }
 
@@ -148,27 +154,6 @@ impl Plan {
         buffers.iter().try_fold(0, add)
     }
 
-    /// The profile of one run of a step, with no time yet.
-    pub fn describe(&self, number: usize, symbols: &[i64]) -> StepProfile {
-        let step = &self.steps[number];
-        let kind = match step {
-            Step::Launch(_) => StepKind::Kernel,
-            Step::Matmul(_) => StepKind::Product,
-            Step::TiledGroup(_) => StepKind::Band,
-            Step::Call(_) => StepKind::Call,
-        };
-        let flops = step.parts().filter_map(|part| match part {
-            Step::Matmul(matmul) => (matmul.multiply_adds() * 2).at(symbols),
-            _ => None,
-        });
-        let flops = flops.fold(0, i64::saturating_add) as u64;
-        let mut buffers = step.buffers();
-        buffers.sort_unstable();
-        buffers.dedup();
-        let bytes = self.bytes_of(&buffers, symbols).unwrap_or(0) as u64;
-        StepProfile { kind, ops: step.ops(), runs: 1, time: Duration::ZERO, bytes, flops }
-    }
-
     /// For each buffer, the last step that touches it, or `usize::MAX` if it is a result.
     fn last_steps(&self) -> Vec<usize> {
         let mut last_steps = vec![0; self.buffers.len()];
@@ -208,6 +193,12 @@ impl Strided {
         let offset = offset - strides.iter().zip(at).map(|(s, i)| s * i).sum::<Index>();
         Some(Strided { buffer, offset, strides })
     }
+
+    pub fn is_row_major(&self, extents: &[Index]) -> bool {
+        let is_dense =
+            |dim: usize| self.strides[dim] == extents[dim + 1..].iter().product::<Index>();
+        (0..extents.len()).all(|dim| extents[dim] == 1 || is_dense(dim))
+    }
 }
 
 impl Window {
@@ -241,6 +232,7 @@ impl Step {
             Step::Launch(launch) => launch.buffers.clone(),
             Step::Matmul(matmul) => matmul.buffers(),
             Step::TiledGroup(tiled_group) => tiled_group.buffers(),
+            Step::Composite(own) => own.buffers(),
             Step::Call(call) => call.buffers(),
         }
     }
@@ -258,15 +250,15 @@ impl Step {
         if let Step::Launch(launch) = self { &launch.reuses } else { &[] }
     }
 
-    /// The user's operations that have a part in the step.
-    pub fn ops(&self) -> Vec<String> {
-        let ops = self.parts().flat_map(|step| match step {
-            Step::Launch(launch) => &launch.ops[..],
-            Step::Matmul(matmul) => &matmul.ops,
-            Step::Call(step) => std::slice::from_ref(&step.call.callee.name),
+    pub fn provenance(&self) -> Provenance {
+        let parts = self.parts().map(|step| match step {
+            Step::Launch(launch) => &launch.provenance,
+            Step::Matmul(matmul) => &matmul.provenance,
+            Step::Composite(own) => &own.provenance,
+            Step::Call(call) => &call.provenance,
             Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
         });
-        ops.cloned().collect::<IndexSet<_>>().into_iter().collect()
+        parts.collect()
     }
 }
 

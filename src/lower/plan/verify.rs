@@ -4,6 +4,7 @@
 //!   kernel then has the invariants of `loops::verify`, and so has a matmul's epilogue.
 //! - A buffer is reused only by one of its dtype and length, in the last step that touches it.
 //! - A matmul's operands have its dims, lie within their buffers, and are not written by it.
+//! - A composite's operands lie within their buffers, and each of its results fills another.
 //! - The windows that are lent or overwritten lie within their buffers.
 //! - No input is written unless the plan lists it as overwritten.
 
@@ -12,7 +13,9 @@ use std::fmt::Display;
 
 use cranegrad_ir::{DType, Size, Symbol};
 
-use super::{BufferId, Epilogue, Launch, Matmul, Plan, Reuse, Step, Window, evaluate};
+use super::{
+    Batched, BufferId, CompositeStep, Epilogue, Launch, Matmul, Plan, Reuse, Step, Window, evaluate,
+};
 use crate::error::{ErrorKind, Result, ensure};
 use crate::lower::loops::{BufferArgument, Index, IndexExt, Kernel, Loop, Memory, Ranges, Stmt};
 use crate::lower::loops::{Var, unflatten};
@@ -47,10 +50,11 @@ impl Plan {
                 let outcome = match part {
                     Step::Launch(own) => verifier.launch(own, &self.kernels[own.kernel], tiled),
                     Step::Matmul(own) => verifier.matmul(own),
+                    Step::Composite(own) => verifier.composite(own),
                     Step::Call(own) => own.operands.iter().try_for_each(|own| verifier.window(own)),
                     Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
                 };
-                report(stage, format_args!("step {number}, of {:?}", part.ops()), outcome);
+                report(stage, format_args!("step {number}, of {}", part.provenance()), outcome);
             }
         }
         for window in &self.overwritten {
@@ -181,6 +185,21 @@ impl Verifier<'_> {
         let Some(epilogue) = &matmul.epilogue else { return Ok(()) };
         // Only some tasks are followed, so rows that collide are sought apart from elements that do.
         self.epilogue(matmul, epilogue, 2).and(self.epilogue(matmul, epilogue, 3))
+    }
+
+    fn composite(&self, CompositeStep { operands, results, .. }: &CompositeStep) -> Result<()> {
+        for Batched { buffer, offset, batch, dims } in operands.iter().chain(results) {
+            self.view(*buffer, offset, batch.iter().chain(dims).map(|dim| (&dim.0, &dim.1)))?;
+        }
+        for result in results {
+            let buffer = result.buffer;
+            let is_read = operands.iter().any(|operand| operand.buffer == buffer);
+            ensure!(!is_read, Internal, "buffer {buffer} is both an operand and a result");
+            let fills = self.value(&result.len())? == self.len(buffer)?;
+            ensure!(fills, Internal, "a result does not fill buffer {buffer}");
+            self.write(buffer)?;
+        }
+        Ok(())
     }
 
     /// Checks `epilogue` as a kernel over the plan's buffers, whose tasks count through the first `dims`

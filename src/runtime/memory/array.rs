@@ -188,14 +188,26 @@ impl Array {
         self.span_len() * self.dtype.bytes()
     }
 
+    /// The elements in row-major order.
+    ///
+    /// # Panics
+    /// Unless `T` is the dtype.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if self.gpu().is_some() || !self.is_row_major() {
+            return self.collect(T::of_bits);
+        }
+        let mut elements = with_room(self.numel())?;
+        elements.extend_from_slice(self.span());
+        Ok(elements)
+    }
+
     /// Applies `convert` to the bits of each element, in row-major order.
     pub fn collect<T>(&self, convert: impl Fn(u64) -> T) -> Result<Vec<T>> {
         if self.gpu().is_some() {
             return self.to(Device::Cpu)?.collect(convert);
         }
-        let (count, mut elements) = (self.numel(), Vec::new());
-        let refused = |_| error!(OutOfMemory, "cannot allocate {count} elements");
-        elements.try_reserve_exact(count).map_err(refused)?;
+        let count = self.numel();
+        let mut elements = with_room(count)?;
         let (len, stride, outer) = match self.dims.split_last() {
             Some((&len, outer)) if !self.is_row_major() => (len, self.strides[outer.len()], outer),
             _ => (count, 1, &[][..]),
@@ -329,6 +341,13 @@ pub(crate) fn offset_in(dims: &[usize], strides: &[usize], mut number: usize) ->
         number /= size;
     }
     offset
+}
+
+fn with_room<T>(count: usize) -> Result<Vec<T>> {
+    let mut elements = Vec::new();
+    let refused = |_| error!(OutOfMemory, "cannot allocate {count} elements");
+    elements.try_reserve_exact(count).map_err(refused)?;
+    Ok(elements)
 }
 
 fn row_major_strides(dims: &[usize]) -> Dims {

@@ -3,6 +3,8 @@
 //! A system allocator hands large blocks back to the kernel, so a step that allocates its results
 //! afresh pays a page fault for every 4 KiB of them, which costs more than computing them.
 
+use std::sync::atomic::AtomicBool;
+
 use super::Array;
 use super::cpu::CpuBlock;
 use super::gpu::{self, GpuBlock};
@@ -16,7 +18,11 @@ const POOLED_BYTES: usize = 32 << 10;
 static POOL: Pool<CpuBlock> = Pool::new();
 
 /// Uninitialised memory that is owned alone, or memory that a host has lent.
-pub(crate) struct Buffer(Memory);
+pub(crate) struct Buffer {
+    memory: Memory,
+    /// Whether anything may have been [derived](Array::derived) from it.
+    pub(super) has_copies: AtomicBool,
+}
 
 enum Memory {
     Cpu(CpuBlock),
@@ -30,6 +36,10 @@ enum Memory {
 }
 
 impl Buffer {
+    fn of(memory: Memory) -> Buffer {
+        Buffer { memory, has_copies: AtomicBool::new(false) }
+    }
+
     /// At least `bytes` bytes of CPU memory.
     pub fn new(bytes: usize) -> Result<Buffer> {
         Buffer::on(None, bytes)
@@ -49,7 +59,7 @@ impl Buffer {
         crate::runtime::activity::count(|counters| {
             counters.allocated_bytes = counters.allocated_bytes.saturating_add(bytes as u64)
         });
-        Ok(Buffer(match gpu {
+        Ok(Buffer::of(match gpu {
             Some(gpu) => Memory::Gpu(GpuBlock::obtain(gpu, bytes, is_transient)?),
             None if bytes < POOLED_BYTES && !is_transient => Memory::Cpu(CpuBlock::new(bytes)?),
             None => {
@@ -60,12 +70,12 @@ impl Buffer {
 
     /// Memory that a host owns, from `start` on. Whoever dereferences that answers for the access.
     pub(super) fn borrowed(start: *mut u8, is_writable: bool) -> Buffer {
-        Buffer(Memory::Borrowed { start: start.expose_provenance(), is_writable })
+        Buffer::of(Memory::Borrowed { start: start.expose_provenance(), is_writable })
     }
 
     /// How much memory dropping it would free.
     pub(super) fn bytes(&self) -> usize {
-        match &self.0 {
+        match &self.memory {
             Memory::Cpu(block) => block.bytes(),
             Memory::Gpu(block) => block.bytes(),
             Memory::Borrowed { .. } | Memory::Dropped => 0,
@@ -73,12 +83,12 @@ impl Buffer {
     }
 
     pub(super) fn is_borrowed(&self) -> bool {
-        matches!(self.0, Memory::Borrowed { .. })
+        matches!(self.memory, Memory::Borrowed { .. })
     }
 
     /// Whether a host has lent it to be written.
     pub(super) fn is_writable(&self) -> bool {
-        matches!(self.0, Memory::Borrowed { is_writable: true, .. })
+        matches!(self.memory, Memory::Borrowed { is_writable: true, .. })
     }
 
     /// The first byte. Unless it is borrowed, it is aligned for every dtype.
@@ -86,7 +96,7 @@ impl Buffer {
     /// # Panics
     /// If the buffer is on a GPU. So no CPU code can come to dereference a GPU's address.
     pub fn as_ptr(&self) -> *mut u8 {
-        match &self.0 {
+        match &self.memory {
             Memory::Cpu(block) => block.start.as_ptr(),
             Memory::Borrowed { start, .. } => std::ptr::with_exposed_provenance_mut(*start),
             _ => panic!("the buffer is on a GPU"),
@@ -95,7 +105,7 @@ impl Buffer {
 
     /// The GPU that it is on, if it is on one, and its address there.
     pub fn remote(&self) -> Option<(&'static Gpu, u64)> {
-        if let Memory::Gpu(block) = &self.0 { Some((block.gpu, block.address)) } else { None }
+        if let Memory::Gpu(block) = &self.memory { Some((block.gpu, block.address)) } else { None }
     }
 }
 
@@ -117,7 +127,8 @@ impl Array {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        match std::mem::replace(&mut self.0, Memory::Dropped) {
+        self.forget_copies();
+        match std::mem::replace(&mut self.memory, Memory::Dropped) {
             Memory::Cpu(block) if block.bytes() >= POOLED_BYTES => POOL.give_back(block),
             Memory::Gpu(block) => block.give_back(),
             _ => {}
@@ -128,8 +139,10 @@ impl Drop for Buffer {
 /// Frees the memory that cranegrad keeps for reuse, on every device.
 ///
 /// Large buffers are kept when their tensors are dropped, up to the most that was ever in use at
-/// once, so that the next step finds them ready.
+/// once, so that the next step finds them ready. So are up to 256 MiB of weights that the CPU has packed
+/// for its kernels, until those weights are written or dropped.
 pub fn release_memory() {
+    super::derived::release();
     POOL.release();
     gpu::release();
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Array, Dims};
+use super::{Array, Buffer, Dims};
 use crate::error::Result;
 
 /// What a part of a row-major array held before it was overwritten.
@@ -14,9 +14,11 @@ pub(crate) struct Backup {
 }
 
 impl Array {
-    /// Whether no other array is on this one's buffer, and no host owns that.
+    /// Whether no other array is on this one's buffer, and no host owns that. Every write asks this first,
+    /// so what was derived from such a buffer is dropped.
     pub fn is_exclusive(&mut self) -> bool {
-        Arc::get_mut(&mut self.buffer).is_some_and(|buffer| !buffer.is_borrowed())
+        let own = Arc::get_mut(&mut self.buffer).filter(|buffer| !buffer.is_borrowed());
+        own.map(Buffer::forget_copies).is_some()
     }
 
     /// Makes this row-major array the only one on its buffer, by copying it if it is not. Only

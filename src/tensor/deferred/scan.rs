@@ -13,7 +13,7 @@ use crate::runtime::memory::Array;
 
 /// The opaque call that runs `scan` on `device`, whose results have these types.
 pub(super) fn as_call(scan: &Scan, results: Vec<Type>, device: Device) -> Result<Op> {
-    let inline = InlineComposites { keeps: &|composite, _| composite.result_count() == 1 };
+    let inline = InlineComposites { keeps: &|composite, _, _| composite.result_count() == 1 };
     let body = inline.run(&scan.body).lift()?;
     let length = scan.length.constant();
     // Deferred work has only primitives, and composites with one result.

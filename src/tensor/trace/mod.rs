@@ -35,6 +35,7 @@ pub(crate) use replay::{
     with_params_in_order, write_back,
 };
 pub use scope::named;
+pub use scope::named_scope;
 pub(crate) use scope::{as_user, is_in_op, note_row_major, op, origin, running_op};
 pub use size::Size;
 pub(crate) use symbols::{Symbols, assume_equal, holds, refusing_stale_sizes, show_sharing};

@@ -4,6 +4,7 @@
 //! outermost, since that is the one that the user called, and only its results need be fresh.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranegrad_ir::{Op, Origin, Type};
@@ -16,6 +17,7 @@ use crate::{Result, Tensor};
 
 thread_local! {
     static NAME: RefCell<Option<Origin>> = const { RefCell::new(None) };
+    static SCOPE: RefCell<Option<Arc<str>>> = const { RefCell::new(None) };
     static RUNNING: Cell<Option<RunningOp>> = const { Cell::new(None) };
 }
 
@@ -37,6 +39,29 @@ fn enter<R>(name: Option<Origin>, running: Option<RunningOp>, body: impl FnOnce(
     body()
 }
 
+/// Runs `body`, and has a [`profile`](crate::profile) count its operations and their gradients under `name`.
+/// Scopes nest, as in `encoder/attention`. They cost nothing in a compiled call.
+///
+/// ```
+/// use cranegrad::{Tensor, jit, named_scope, profile};
+///
+/// let model = jit(|x: &Tensor| named_scope("encoder", || named_scope("mlp", || x.matmul(x))));
+/// let x = Tensor::from_slice(&[0.5_f32; 64], [8, 8])?;
+/// let (result, profile) = profile(|| model.call(&x));
+/// result?;
+/// assert_eq!(profile.steps[0].scope, "encoder/mlp");
+/// # Ok::<(), cranegrad::Error>(())
+/// ```
+pub fn named_scope<R>(name: &str, body: impl FnOnce() -> R) -> R {
+    let path = SCOPE.with_borrow(|outer| match outer {
+        Some(outer) => format!("{outer}/{name}").into(),
+        None => name.into(),
+    });
+    let outer = SCOPE.replace(Some(path));
+    let _restore = on_exit(|| SCOPE.set(outer));
+    body()
+}
+
 /// Runs `body` as the operation `name` on `operands`. Its errors name that operation, and not the
 /// ones that it is made of, whether they come now or when a program runs.
 pub fn named<'a, R>(
@@ -48,7 +73,7 @@ pub fn named<'a, R>(
         return body();
     }
     let checked = || operands.clone().into_iter().try_for_each(check_live).and_then(|()| body());
-    let result = enter(Some(Origin::new(name)), None, checked);
+    let result = enter(Some(Origin::within(name, SCOPE.with_borrow(Clone::clone))), None, checked);
     result.map_err(|error| error.in_op(name, operands.into_iter().map(Tensor::describe)))
 }
 

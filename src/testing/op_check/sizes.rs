@@ -121,8 +121,8 @@ impl OpCheck<'_> {
         let inputs = point.inputs.iter().map(resized).collect::<Option<Vec<_>>>()?;
         let traced =
             catch_unwind(AssertUnwindSafe(|| self.subject.traits(&inputs).ok())).ok().flatten();
-        let graph =
-            traced.and_then(|own| InlineComposites { keeps: &|_, _| false }.run(&own.graph).ok());
+        let graph = traced
+            .and_then(|own| InlineComposites { keeps: &|_, _, _| false }.run(&own.graph).ok());
         let is_large = graph
             .is_some_and(|own| own.values().any(|x| own.ty(x).numel().constant() > MOST_ELEMENTS));
         (!is_large).then_some(inputs)

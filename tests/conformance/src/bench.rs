@@ -13,15 +13,13 @@ use crate::mode::Results;
 use crate::suite::Suite;
 use crate::trial::{Setting, Trial};
 
-const WARM_UP: Duration = Duration::from_millis(300);
-const MEASURED: Duration = Duration::from_secs(1);
 const TURN: Duration = Duration::from_millis(40);
 const TURNS: usize = 21;
 const FEWEST_STEPS: usize = 5;
 
 /// Prints the timings as one line of JSON, and says whether the results were right.
-pub fn run(path: &Path, setting: Setting) -> bool {
-    let timings = surviving_panics(|| measure(path, setting));
+pub fn run(path: &Path, setting: Setting, period: Duration) -> bool {
+    let timings = surviving_panics(|| measure(path, setting, period));
     match &timings {
         Ok(timings) => println!("{timings}"),
         Err(failure) => {
@@ -32,12 +30,12 @@ pub fn run(path: &Path, setting: Setting) -> bool {
     timings.is_ok()
 }
 
-pub fn print_profile(path: &Path, setting: Setting) -> Result<()> {
+pub fn print_profile(path: &Path, setting: Setting, period: Duration) -> Result<()> {
     let suite = Suite::load(path)?;
     let trial = Trial::first(&suite, setting)?;
     let step = finishing(&trial, setting);
-    median_time(WARM_UP, || step().map(drop))?;
-    let (median, profile) = cranegrad::profile(|| median_time(MEASURED, || step().map(drop)));
+    median_time(period / 3, || step().map(drop))?;
+    let (median, profile) = cranegrad::profile(|| median_time(period, || step().map(drop)));
     println!("{profile}, and a median step of {:.3} ms", milliseconds(median?));
     Ok(())
 }
@@ -51,7 +49,7 @@ fn finishing<'a>(
     move || step().and_then(|results| setting.device.synchronize().map(|()| results))
 }
 
-fn measure(path: &Path, setting: Setting) -> Result<Value> {
+fn measure(path: &Path, setting: Setting, period: Duration) -> Result<Value> {
     let suite = Suite::load(path)?;
     let trial = Trial::first(&suite, setting)?;
     let step = finishing(&trial, setting);
@@ -65,8 +63,8 @@ fn measure(path: &Path, setting: Setting) -> Result<Value> {
     cranegrad::release_memory();
     let peak_mb = usage_of(|| (0..3).try_for_each(|_| step().map(drop)))?.peak as f64 / 1e6;
     let warm_kb = usage_of(&step)?.total as f64 / 1e3;
-    median_time(WARM_UP, || step().map(drop))?;
-    let median_ms = milliseconds(median_time(MEASURED, || step().map(drop))?);
+    median_time(period / 3, || step().map(drop))?;
+    let median_ms = milliseconds(median_time(period, || step().map(drop))?);
     // Warm calls reuse buffers, so they can go wrong where the first did not.
     trial.judge(step())?;
     Ok(

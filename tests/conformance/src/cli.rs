@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
 use cranegrad::Device;
@@ -42,10 +43,13 @@ pub struct Options {
     /// Run on so many threads
     #[arg(long, value_name = "N")]
     pub threads: Option<usize>,
+    /// For how long --bench and --profile measure
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = duration)]
+    pub seconds: Duration,
     /// Check and time the first case of FILE, and print one line of JSON
     #[arg(long, group = "action")]
     bench: bool,
-    /// Run the first case of FILE for a second, and print where the time went
+    /// Run the first case of FILE again and again, and print where the time went
     #[arg(long, group = "action")]
     profile: bool,
     /// Time the first case of FILE by turns as it is, with --dynamic and on one thread
@@ -107,4 +111,10 @@ impl Options {
             paths => Command::Check { paths, every: self.every },
         })
     }
+}
+
+fn duration(
+    seconds: &str,
+) -> std::result::Result<Duration, Box<dyn std::error::Error + Send + Sync>> {
+    Ok(Duration::try_from_secs_f64(seconds.parse()?)?)
 }

@@ -62,8 +62,10 @@ fn run(options: &Options) -> Result<bool> {
     let setting = Setting { mode: options.mode(), device, is_dynamic: options.dynamic };
     match command {
         Command::Check { paths, every } => check::run(paths, every, setting),
-        Command::Bench { suite } => Ok(bench::run(suite, setting)),
-        Command::Profile { suite } => bench::print_profile(suite, setting).map(|()| true),
+        Command::Bench { suite } => Ok(bench::run(suite, setting, options.seconds)),
+        Command::Profile { suite } => {
+            bench::print_profile(suite, setting, options.seconds).map(|()| true)
+        }
         Command::Variants { suite } => bench::print_variants(suite, setting).map(|()| true),
         Command::Inspect { suite, folder } => {
             let simulated = (site == Site::Simulator).then_some(options.arch);

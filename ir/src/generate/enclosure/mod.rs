@@ -48,7 +48,7 @@ pub(super) struct PossibleError {
 impl Enclosure {
     /// That of the functional `graph`.
     pub fn of(graph: &Graph, inputs: &[Literal], sizes: &[i64]) -> Result<Enclosure, Fault> {
-        let graph = InlineComposites { keeps: &|_, _| false }.run(graph)?;
+        let graph = InlineComposites { keeps: &|_, _, _| false }.run(graph)?;
         let mut walk = Walk { sizes, errors: Vec::new(), depth: 0 };
         let results = walk.run(&graph, inputs.iter().map(certain).collect())?;
         let results = results.iter().map(|result| result.iter().map(|x| x.allowed).collect());

@@ -1,6 +1,6 @@
 //! The calls of maths functions that tiling leaves: those on one element, and those alone in a loop.
 
-use cranegrad_ir::{CompareOp, Scalar, UnaryOp};
+use cranegrad_ir::{CompareOp, DType, FloatFormat, Scalar, UnaryOp};
 use cranelift::prelude::types::I64;
 use cranelift::prelude::{InstBuilder, StackSlotData, StackSlotKind, Value};
 
@@ -8,7 +8,7 @@ use super::memory::Location;
 use super::vector::Pack;
 use super::{Emitter, signature};
 use crate::backend::cpu::maths::{SharedFunction, needs_library, trig_limit};
-use crate::lower::loops::{Access, Action, Class, Def, Expr, IndexExt, VectorLoop};
+use crate::lower::loops::{Access, Action, Body, Class, Def, Expr, IndexExt, Reg, VectorLoop};
 use crate::lower::math::{self, MathFunction};
 
 impl Emitter<'_> {
@@ -47,8 +47,26 @@ impl Emitter<'_> {
 
     fn formula(&mut self, function: MathFunction, args: [Pack; 2]) -> Pack {
         let formula = math::formula(function, args[0].class, self.machine.isa.has_native_fma());
-        let outer = std::mem::replace(&mut self.regs, args.map(Some).into());
-        for def in formula.expect("it has a formula").defs().skip(args.len()) {
+        self.inline(&formula.expect("it has a formula"), &args)
+    }
+
+    /// Converts `x` to or from the narrow float `dtype`, for which Cranelift has no instruction.
+    pub(super) fn convert_narrow(
+        &mut self,
+        conversion: fn(&mut Body, Reg, FloatFormat) -> Reg,
+        dtype: DType,
+        x: Pack,
+    ) -> Pack {
+        let mut body = Body::default();
+        let argument = body.push(x.class, Expr::Index(0.into()));
+        conversion(&mut body, argument, dtype.narrow_format().expect("it is a narrow float"));
+        self.inline(&body, &[x])
+    }
+
+    /// The last register of `body`, whose first are `args`.
+    fn inline(&mut self, body: &Body, args: &[Pack]) -> Pack {
+        let outer = std::mem::replace(&mut self.regs, args.iter().copied().map(Some).collect());
+        for def in body.defs().skip(args.len()) {
             let value = self.define(def, None);
             self.regs.push(Some(value));
         }

@@ -14,7 +14,7 @@ use super::memory::{LaneStride, Location};
 use super::vector::{LANES, Pack, reinterpret, vector_type};
 use crate::backend::cpu::{maths, wide};
 use crate::lower::loops::{
-    Access, Action, Class, Def, Expr, Index, IndexExt, Memory, Reg, Store, VectorLoop,
+    Access, Action, Body, Class, Def, Expr, Index, IndexExt, Memory, Reg, Store, VectorLoop,
 };
 
 /// Strides and displacements up to this go into instructions, with room to add a few vectors' worth.
@@ -326,7 +326,8 @@ impl Emitter<'_> {
             }),
             Expr::Shift(shift, x, amount) => self.shift(shift, self.reg(x), amount),
             Expr::Running(_) => unreachable!("a running sum is carried"),
-            Expr::Decode(..) | Expr::Encode(..) => unreachable!("the CPU converts in software"),
+            Expr::Decode(dtype, x) => self.convert_narrow(Body::decode, dtype, self.reg(x)),
+            Expr::Encode(dtype, x) => self.convert_narrow(Body::encode, dtype, self.reg(x)),
         }
     }
 }

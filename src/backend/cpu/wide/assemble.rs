@@ -22,6 +22,7 @@ const K: VectorReg = 1;
 pub(super) struct Assembler {
     pub e: Encoder,
     pub width: Width,
+    pub has_byte_lanes: bool,
     /// The words of the frame that [`POINTERS`] hold.
     pub pointers: Vec<usize>,
     /// Where each persistent value is.
@@ -109,7 +110,16 @@ impl Assembler {
             }
             (InstKind::Load(elements), []) => {
                 let address = self.address(elements);
-                self.op(opcodes::load(elements.dtype), result, 0, address);
+                let opcode =
+                    if self.has_byte_lanes { opcodes::LOAD } else { opcodes::load(elements.dtype) };
+                self.op(opcode, result, 0, address);
+            }
+            (InstKind::LoadHalves(elements), []) => {
+                let address = self.address(elements);
+                self.op(opcodes::HALF_TO_SINGLE, result, 0, address);
+            }
+            (InstKind::ToHalves, &[x]) => {
+                self.op(opcodes::SINGLE_TO_HALF, register(x), 0, Rm::Register(result))
             }
             (InstKind::Load(elements), &[mask]) => self.load_part(result, elements, mask, active),
             (InstKind::Store { elements, streams }, &[x]) => {
@@ -154,7 +164,11 @@ impl Assembler {
     }
 
     fn bytes_of(&self, elements: Elements) -> usize {
-        self.width.lanes() * elements.dtype.bytes().min(4)
+        if self.has_byte_lanes {
+            self.width.bytes()
+        } else {
+            self.width.lanes() * elements.dtype.bytes().min(4)
+        }
     }
 
     /// Stores the first `bytes` bytes of `x`.

@@ -59,6 +59,10 @@ pub(super) enum InstKind {
     Position,
     /// Its operand is a mask, if only some lanes are active.
     Load(Elements),
+    /// Loads `f16`s as `f32`s.
+    LoadHalves(Elements),
+    /// Rounds `f32`s to `f16`s, packed as in memory.
+    ToHalves,
     /// Its operands are the elements, packed as in memory, and a mask if only some lanes are active.
     Store {
         elements: Elements,

@@ -9,6 +9,7 @@
 
 mod allocate;
 mod assemble;
+mod bytes;
 mod encode;
 mod inst;
 mod opcodes;
@@ -19,6 +20,8 @@ mod unroll;
 use cranegrad_ir::{BinaryOp, ReduceOp};
 
 use crate::lower::loops::{Access, Class, Def, Expr, Index, Kernel, Reg, Shift, Store, VectorLoop};
+
+pub(super) use bytes::{BYTE_LANES, has_byte_lanes, is_of_bytes};
 
 /// A shorter vector loop is over before a call would have paid.
 const MIN_COUNT: i64 = 8;
@@ -99,7 +102,9 @@ impl Width {
         // A non-temporal store faults unless it is aligned, and only the first one's offset is looked at.
         debug_assert!(streamed.iter().all(|access| access.offset == streamed[0].offset));
         debug_assert!(takes(request.kernel, vector_loop), "the vector loop has no routine");
-        routine::assemble(request, self)
+        let has_byte_lanes = has_byte_lanes(request.kernel, vector_loop);
+        debug_assert!(!has_byte_lanes || streamed.is_empty());
+        routine::assemble(request, if has_byte_lanes { Width::Avx2 } else { self })
     }
 }
 

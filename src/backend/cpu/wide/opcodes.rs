@@ -44,6 +44,9 @@ pub const INT_TO_SINGLE: Opcode = float(0x5b, false);
 pub const EXTEND_INTS: Opcode = opcode(X66, X0F38, 0x25, false);
 pub const SINGLE_TO_DOUBLE: Opcode = float(0x5a, false);
 pub const DOUBLE_TO_SINGLE: Opcode = float(0x5a, true);
+pub const HALF_TO_SINGLE: Opcode = opcode(X66, X0F38, 0x13, false);
+/// It rounds to the nearest, and has its result in `rm`.
+pub const SINGLE_TO_HALF: Opcode = opcode(X66, X0F3A, 0x1d, false).with(0);
 
 /// A shuffle works within each 128 bits.
 pub const SHUFFLE_BYTES: Opcode = opcode(X66, X0F38, 0x00, false);
@@ -87,6 +90,18 @@ pub fn load(dtype: DType) -> Opcode {
         _ => return LOAD,
     };
     opcode(X66, X0F38, code, false)
+}
+
+/// AVX2 only: arithmetic on unsigned bytes.
+pub fn byte_binary(op: BinaryOp) -> Opcode {
+    let code = match op {
+        BinaryOp::Add => 0xfc,
+        BinaryOp::Sub => 0xf8,
+        BinaryOp::Min => 0xda,
+        BinaryOp::Max => 0xde,
+        _ => unreachable!("{op} has no instruction for bytes"),
+    };
+    opcode(X66, X0F, code, false)
 }
 
 /// On floats, `Min` and `Max` give their second operand unless the first beats it.

@@ -18,7 +18,8 @@ const MAX_UNROLLED: usize = 400;
 type Repeat = (usize, usize, Vec<VectorInst>);
 
 pub(super) fn assemble(request: &Request, width: Width) -> Routine {
-    let (mut unroller, lanes) = (Unroller::new(request, width), width.lanes());
+    let mut unroller = Unroller::new(request, width);
+    let lanes = unroller.s.lanes();
     let streams = !request.streamed.is_empty();
     let single = unroller.single(ActiveLanes::Whole);
     // A streaming routine skips lanes to reach a cache line, so any count may come.
@@ -55,8 +56,8 @@ pub(super) fn assemble(request: &Request, width: Width) -> Routine {
     let edges = streams.then(|| {
         (unroller.last_line(), unroller.word(Word::Begin), unroller.single(ActiveLanes::Head))
     });
-    let tail =
-        count.is_none_or(|count| count % lanes > 0).then(|| unroller.single(ActiveLanes::Tail));
+    let has_tail = !unroller.s.has_byte_lanes && count.is_none_or(|count| count % lanes > 0);
+    let tail = has_tail.then(|| unroller.single(ActiveLanes::Tail));
     let finish = unroller.finish(copies);
 
     let (mut a, constants) = prologue(&unroller, &loops[0].2);
@@ -102,7 +103,15 @@ fn prologue(unroller: &Unroller, hottest: &[VectorInst]) -> (Assembler, Vec<u8>)
     let pointers = (0..unroller.frame.len()).filter(is_pointer).take(POINTERS.len()).collect();
     let first = (8 * unroller.frame.len()).next_multiple_of(width.bytes());
     let (e, homes) = (Encoder::new(width == Width::Avx512), Vec::new());
-    let mut a = Assembler { e, width, pointers, homes, registers, spare: first..first };
+    let mut a = Assembler {
+        e,
+        width,
+        has_byte_lanes: unroller.s.has_byte_lanes,
+        pointers,
+        homes,
+        registers,
+        spare: first..first,
+    };
     let mut constants = Vec::new();
     for (number, value) in persistent.iter().enumerate() {
         let position = pinned.iter().position(|&own| own == number);

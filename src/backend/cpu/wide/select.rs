@@ -23,6 +23,8 @@ pub(super) struct Comparison(Opcode, [Lanes; 2], bool);
 
 pub(super) struct Selector {
     pub width: Width,
+    /// Whether a lane is a byte, in place of 32 bits: see [`has_byte_lanes`](super::has_byte_lanes).
+    pub has_byte_lanes: bool,
     pub persistent: IndexSet<Persistent>,
     pub insts: Vec<VectorInst>,
     pub locals: usize,
@@ -39,6 +41,11 @@ impl Lanes {
 }
 
 impl Selector {
+    /// How many iterations a vector does.
+    pub fn lanes(&self) -> usize {
+        if self.has_byte_lanes { self.width.bytes() } else { self.width.lanes() }
+    }
+
     pub fn push(&mut self, kind: InstKind, operands: &[VReg]) -> VReg {
         self.insts.push(VectorInst { kind, operands: operands.into(), result: Some(self.locals) });
         self.locals += 1;
@@ -65,7 +72,8 @@ impl Selector {
 
     pub fn constant(&mut self, class: Class, bits: u64) -> Lanes {
         let bits = if class == Class::Bool { bits.wrapping_neg() } else { bits };
-        Lanes::of(class, self.table(if class.is_wide() { 8 } else { 4 }, |_| bits))
+        let bytes = if self.has_byte_lanes { 1 } else { class.dtype().bytes().max(4) };
+        Lanes::of(class, self.table(bytes, |_| bits))
     }
 
     /// The lanes whose halves `half` gives. Only a 64-bit class calls it for the upper half.
@@ -128,6 +136,7 @@ impl Selector {
                 return self.choose(has_nan, nan, extreme);
             }
             _ if is_float => opcodes::float_binary(op, is_wide),
+            (Add | Sub | Min | Max, Class::I32) if self.has_byte_lanes => opcodes::byte_binary(op),
             (Add, _) => opcodes::int_add(is_wide),
             (Sub, _) => opcodes::int_sub(is_wide),
             (And, _) | (Min, Class::Bool) => opcodes::AND,
@@ -228,6 +237,15 @@ impl Selector {
             let other = Lanes::of(x.class, self.swapped(total.halves[0], bytes));
             total = Lanes::of(x.class, self.binary(op, total, other).halves[0]);
             bytes /= 2;
+        }
+        if self.has_byte_lanes {
+            for amount in [16, 8] {
+                let upper = self.shift(Shift::Right, total, amount);
+                total = self.binary(op, total, upper);
+            }
+            let highest = self.shift(Shift::Left, total, 24);
+            let extension = if x.class == Class::Bool { Shift::RightSigned } else { Shift::Right };
+            total = self.shift(extension, highest, 24);
         }
         total.halves[0]
     }

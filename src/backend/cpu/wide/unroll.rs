@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 
 use super::inst::{Elements, InstKind, Persistent, VReg, VectorInst, without_dead};
 use super::select::{Comparison, Lanes, Selector};
-use super::{CACHE_LINE, Request, Width, Word};
+use super::{CACHE_LINE, Request, Width, Word, opcodes};
 use crate::lower::loops::{Access, Action, Class, Def, Expr, Index, Memory, Reg, Store, Varying};
 
 /// How many bytes ahead a routine that streams prefetches what it loads. The processor does not look
@@ -50,7 +50,14 @@ impl<'a> Unroller<'a> {
             Some((store, op, Class::of(request.kernel.dtype(store.access.memory))))
         };
         let totals = vector_loop.stores().filter_map(total).collect();
-        let s = Selector { width, persistent: IndexSet::new(), insts: Vec::new(), locals: 0 };
+        let has_byte_lanes = super::has_byte_lanes(request.kernel, vector_loop);
+        let s = Selector {
+            width,
+            has_byte_lanes,
+            persistent: IndexSet::new(),
+            insts: Vec::new(),
+            locals: 0,
+        };
         let frame = [Word::Count, Word::Skipped, Word::Left].into();
         let (regs, active) = (Vec::new(), ActiveLanes::Whole);
         Unroller { request, varying, defs, totals, s, frame, regs, copy: 0, active, mask: None }
@@ -144,7 +151,7 @@ impl<'a> Unroller<'a> {
         for (access, distance) in wanted {
             let elements = self.elements(access, 0);
             let bytes = elements.dtype.bytes();
-            for ahead in (0..copies * self.s.width.lanes()).step_by(CACHE_LINE / bytes) {
+            for ahead in (0..copies * self.s.lanes()).step_by(CACHE_LINE / bytes) {
                 let later = Elements { ahead: ahead + distance / bytes, ..elements };
                 self.s.effect(InstKind::Prefetch(later), &[]);
             }
@@ -162,14 +169,20 @@ impl<'a> Unroller<'a> {
                     self.regs[reg.index()] = Some(self.define(def));
                 }
                 Action::Let(..) | Action::Prefetch(_) => {}
+                Action::Store(Store { access, value, combine: None })
+                    if let Expr::Encode(_, wide) = self.def(*value).expr =>
+                {
+                    let halves = self.halves_of(wide);
+                    self.store(access, Lanes::of(Class::I32, halves), true);
+                }
                 Action::Store(Store { access, value, combine }) => {
                     let value = self.reg(*value);
                     match *combine {
-                        None => self.store(access, value),
+                        None => self.store(access, value, self.s.has_byte_lanes),
                         Some(op) if self.varying.index(&access.offset) => {
                             let old = self.load(access);
                             let combined = self.s.binary(op.combiner(), old, value);
-                            self.store(access, combined);
+                            self.store(access, combined, self.s.has_byte_lanes);
                         }
                         Some(op) => self.carry(totals.next().expect("endless"), op, value),
                     }
@@ -219,6 +232,11 @@ impl<'a> Unroller<'a> {
             Expr::Index(ref index) => self.ramp(index),
             Expr::Load(ref access) => self.load(access),
             Expr::Select([condition, a, b]) => self.select(condition, a, b),
+            Expr::Decode(_, bits) => Lanes::of(class, self.of_halves(bits)),
+            Expr::Encode(_, wide) => {
+                let halves = self.halves_of(wide);
+                Lanes::of(class, self.s.plain(opcodes::load(DType::F16), &[halves]))
+            }
             _ => {
                 let x: Vec<_> = expr.operands().iter().map(|&reg| self.reg(reg)).collect();
                 match *expr {
@@ -233,6 +251,33 @@ impl<'a> Unroller<'a> {
                 }
             }
         }
+    }
+
+    /// The `f16`s nearest to the lanes of `wide`, packed as in memory.
+    fn halves_of(&mut self, wide: Reg) -> VReg {
+        let wide = self.reg(wide);
+        self.s.push(InstKind::ToHalves, &wide.halves[..1])
+    }
+
+    /// The `f32`s of the `f16`s that have these `bits`.
+    fn of_halves(&mut self, bits: Reg) -> VReg {
+        let halves = match &self.def(bits).expr {
+            Expr::Load(access) if self.mask.is_none() && self.is_unwritten(access) => {
+                let elements = self.elements(access, 0);
+                return self.s.push(InstKind::LoadHalves(elements), &[]);
+            }
+            &Expr::Encode(_, wide) => self.halves_of(wide),
+            _ => {
+                let bits = self.reg(bits);
+                self.s.packed(bits.halves[0], 2)
+            }
+        };
+        self.s.plain(opcodes::HALF_TO_SINGLE, &[halves])
+    }
+
+    /// Whether a load of `access` may come later than it stands. A store to a buffer that lies over it comes last.
+    fn is_unwritten(&self, access: &Access) -> bool {
+        self.request.vector_loop.stores().all(|store| store.access.memory != access.memory)
     }
 
     fn select(&mut self, condition: Reg, if_true: Reg, if_false: Reg) -> Lanes {
@@ -273,7 +318,7 @@ impl<'a> Unroller<'a> {
     }
 
     fn elements(&mut self, access: &Access, half: usize) -> Elements {
-        let (dtype, lanes) = (self.request.kernel.dtype(access.memory), self.s.width.lanes());
+        let (dtype, lanes) = (self.request.kernel.dtype(access.memory), self.s.lanes());
         let pointer = self.word(Word::Pointer(access.clone()));
         Elements { pointer, dtype, ahead: self.copy * lanes + half * lanes / 2 }
     }
@@ -300,7 +345,8 @@ impl<'a> Unroller<'a> {
         }
     }
 
-    fn store(&mut self, access: &Access, mut value: Lanes) {
+    /// If it `is_packed`, `value` already has its elements side by side as in memory.
+    fn store(&mut self, access: &Access, mut value: Lanes, is_packed: bool) {
         if value.class == Class::Bool {
             value = self.s.unary(UnaryOp::Neg, Lanes { class: Class::I32, ..value });
         }
@@ -308,7 +354,7 @@ impl<'a> Unroller<'a> {
         let masks = self.masks(value.class);
         for (half, mask) in masks.into_iter().enumerate().take(vectors(value.class)) {
             let (elements, mut vector) = (self.elements(access, half), value.halves[half]);
-            if elements.dtype.bytes() < 4 {
+            if elements.dtype.bytes() < 4 && !is_packed {
                 vector = self.s.packed(vector, elements.dtype.bytes());
             }
             let operands: Vec<_> = [vector].into_iter().chain(mask).collect();

@@ -1,6 +1,6 @@
 //! The CPU's 8-bit matmul: packs each matrix once, and deals blocks of rows out to the threads.
 //!
-//! It does not use `cranegrad-matmul`, which packs anew for each block. Here packing also widens and
+//! It does not use `cranegrad-kernels`, which packs anew for each block. Here packing also widens and
 //! subtracts the zero point, so a broadcast left operand or a result with few columns would take two
 //! to three times as long.
 

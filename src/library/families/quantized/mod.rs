@@ -1,4 +1,4 @@
-//! Matmuls of 8-bit integers, and fake quantisation to train for them.
+//! Layers with 8-bit or 4-bit weights, matmuls of 8-bit integers, and fake quantisation to train for those.
 //!
 //! ```
 //! use cranegrad::quantized::{self, Grid};
@@ -17,12 +17,14 @@
 mod grid;
 mod kernel;
 mod levels;
+mod linear;
 mod matmul;
 mod pack;
 mod sums;
 mod tile;
 
 pub use grid::{Grid, dequantize, fake_quantize, quantize};
+pub use linear::{Bits, Linear};
 pub use matmul::{Requantization, fake_matmul, matmul};
 
 use super::rules::require;

@@ -1,0 +1,218 @@
+//! The product of matrices that are in cache, a tile at a time. A tile is a few rows by a few
+//! vectors of sums, held in registers.
+
+use crate::simd::{Simd, prefetch, vectorised};
+
+/// The rows of a tile. With two or four vectors each, their sums take three quarters of the registers.
+pub(crate) const ROWS: usize = 6;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Product<'a, T> {
+    pub left: Left<'a, T>,
+    pub right: Right<T>,
+    pub out: Output<T>,
+    /// The offset of each row of the output, in place of its pitch.
+    pub out_rows: Option<&'a [isize]>,
+    /// The rows, the columns and the depth.
+    pub sizes: [usize; 3],
+}
+
+/// Where the rows of the left operand are.
+#[derive(Clone, Copy)]
+pub(crate) struct Left<'a, T> {
+    pub start: *const T,
+    pub steps: Steps<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Steps<'a> {
+    /// The elements from one row to the next, along K, and from tile to tile.
+    Even([isize; 3]),
+    /// The offset of each row, and of each position along K.
+    Listed(&'a [isize], &'a [isize]),
+}
+
+/// The right operand, in panels as wide as a tile. Each line of a panel is whole vectors.
+#[derive(Clone, Copy)]
+pub(crate) struct Right<T> {
+    pub start: *const T,
+    /// The elements from one position along K to the next.
+    pub pitch: usize,
+    /// The elements from one panel to the next.
+    pub stride: usize,
+}
+
+/// Where a product goes.
+#[derive(Clone, Copy)]
+pub struct Output<T = u8> {
+    /// Its first element.
+    pub corner: *mut T,
+    /// The elements from one row to the next.
+    pub pitch: usize,
+    /// Whether it is added to what is there.
+    pub accumulates: bool,
+}
+
+impl<T> Left<'_, T> {
+    /// Rows that are `down` apart, whose elements are `along` apart.
+    pub fn even(start: *const T, down: isize, along: isize) -> Self {
+        Left { start, steps: Steps::Even([down, along, ROWS as isize * down]) }
+    }
+}
+
+impl<T> Right<T> {
+    /// A row-major matrix.
+    pub fn rows<S: Simd<Float = T>>(start: *const T, pitch: usize) -> Self {
+        Right { start, pitch, stride: S::TILE_WIDTH }
+    }
+}
+
+impl<T> Output<T> {
+    /// The part from this row and column on.
+    #[inline(always)]
+    pub(crate) fn at(self, row: usize, column: usize) -> Self {
+        Output { corner: self.corner.wrapping_add(row * self.pitch + column), ..self }
+    }
+}
+
+impl<'a, T> Product<'a, T> {
+    pub fn new(left: Left<'a, T>, right: Right<T>, out: Output<T>, sizes: [usize; 3]) -> Self {
+        Product { left, right, out, out_rows: None, sizes }
+    }
+}
+
+/// # Safety
+/// The instructions must exist, and all that `product` describes must be there.
+pub(crate) unsafe fn multiply<S: Simd>(product: &Product<S::Float>) {
+    let rows = product.sizes[0];
+    let tiles = rows / ROWS;
+    // SAFETY: the caller vouches for it, and the tiles cover its rows.
+    unsafe {
+        if tiles > 0 {
+            strips::<S, ROWS>(product, 0, tiles);
+        }
+        match rows % ROWS {
+            1 => strips::<S, 1>(product, tiles, 1),
+            2 => strips::<S, 2>(product, tiles, 1),
+            3 => strips::<S, 3>(product, tiles, 1),
+            4 => strips::<S, 4>(product, tiles, 1),
+            5 => strips::<S, 5>(product, tiles, 1),
+            _ => {}
+        }
+    }
+}
+
+/// Computes `count` rows of tiles, from number `first` on. The left rows of each stay in the L1 cache
+/// while they meet every panel.
+unsafe fn strips<S: Simd, const R: usize>(product: &Product<S::Float>, first: usize, count: usize) {
+    let vectors = product.sizes[1].div_ceil(S::LANES);
+    let panels = vectors / S::TILE_VECTORS;
+    // SAFETY: `multiply`'s caller vouches for the product, whose panels have as many vectors.
+    unsafe {
+        for strip in first..first + count {
+            match S::TILE_VECTORS {
+                _ if panels == 0 => {}
+                4 => vectorised!(S, tiles::<S, R, 4>(product, strip, 0, panels)),
+                _ => vectorised!(S, tiles::<S, R, 2>(product, strip, 0, panels)),
+            }
+            match vectors % S::TILE_VECTORS {
+                3 if S::TILE_VECTORS == 4 => {
+                    vectorised!(S, tiles::<S, R, 3>(product, strip, panels, 1))
+                }
+                2 if S::TILE_VECTORS == 4 => {
+                    vectorised!(S, tiles::<S, R, 2>(product, strip, panels, 1))
+                }
+                1 => vectorised!(S, tiles::<S, R, 1>(product, strip, panels, 1)),
+                _ => {}
+            }
+        }
+    }
+}
+
+/// Computes `count` tiles of one strip, from panel number `first` on.
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
+unsafe fn tiles<S: Simd, const R: usize, const V: usize>(
+    product: &Product<S::Float>,
+    strip: usize,
+    first: usize,
+    count: usize,
+) {
+    let &Product { left, right, out, out_rows, sizes: [_, columns, depth] } = product;
+    let (mut rows, mut outs) = ([left.start; R], [out.corner; R]);
+    for own in 0..R {
+        let row = strip * ROWS + own;
+        rows[own] = left.start.wrapping_offset(match left.steps {
+            Steps::Even([down, _, stride]) => strip as isize * stride + own as isize * down,
+            Steps::Listed(rows, _) => rows[row],
+        });
+        outs[own] = match out_rows {
+            Some(rows) => out.corner.wrapping_offset(rows[row]),
+            None => out.corner.wrapping_add(row * out.pitch),
+        };
+    }
+    for panel in first..first + count {
+        let column = panel * S::TILE_WIDTH;
+        // SAFETY: `multiply`'s caller vouches for the tile. A row's last vector is cut to its columns.
+        unsafe {
+            for row in 0..R {
+                prefetch(outs[row].wrapping_add(column));
+                prefetch(outs[row].wrapping_add(column + V * S::LANES - 1));
+            }
+            let (mut sums, lines) = ([[S::zero(); V]; R], right.start.add(panel * right.stride));
+            match left.steps {
+                Steps::Even([_, along, _]) => {
+                    for k in 0..depth {
+                        add_step(&mut sums, &rows, k as isize * along, lines.add(k * right.pitch));
+                    }
+                }
+                Steps::Listed(_, offsets) => {
+                    for (k, &offset) in offsets.iter().enumerate() {
+                        add_step(&mut sums, &rows, offset, lines.add(k * right.pitch));
+                    }
+                }
+            }
+            if out.accumulates {
+                for row in 0..R {
+                    for vector in 0..V {
+                        let at = column + vector * S::LANES;
+                        let len =
+                            if vector + 1 < V { S::LANES } else { S::LANES.min(columns - at) };
+                        sums[row][vector] =
+                            S::load_first(outs[row].add(at), len).add(sums[row][vector]);
+                    }
+                }
+            }
+            for row in 0..R {
+                for vector in 0..V {
+                    let at = column + vector * S::LANES;
+                    let len = if vector + 1 < V { S::LANES } else { S::LANES.min(columns - at) };
+                    sums[row][vector].store_first(outs[row].add(at), len);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
+unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
+    sums: &mut [[S; V]; R],
+    rows: &[*const S::Float; R],
+    offset: isize,
+    right: *const S::Float,
+) {
+    // SAFETY: the offset and the vectors are those of one of the tile's positions along K.
+    unsafe {
+        let mut columns = [S::zero(); V];
+        for vector in 0..V {
+            columns[vector] = S::load(right.add(vector * S::LANES));
+        }
+        for row in 0..R {
+            let x = S::splat(rows[row].wrapping_offset(offset).read());
+            for vector in 0..V {
+                sums[row][vector] = x.mul_add(columns[vector], sums[row][vector]);
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Handing composites to a back end's own kernels, with their operands where they lie.
+
+use cranegrad_ir::{
+    Composite, Convolution, ConvolutionResult, DType, Graph, Inst, Op, Type, Value,
+};
+
+use super::convolution;
+use super::lower::{Location, Lowering};
+use super::node::Item;
+use super::operand::{MAX_DIMS, Need};
+use crate::lower::loops::{Index, IndexExt};
+use crate::lower::plan::{Batched, CompositeStep, Provenance};
+use crate::lower::target::Target;
+
+/// A kernel copies the padding that a window reads. With more, the sizes of such copies could overflow.
+const MAX_PADDING: i64 = 1 << 12;
+/// The kernel of `window_argmax` counts taps in floats.
+const MAX_TAPS: i64 = 1 << 24;
+/// With fewer filters, a matmul would have too few rows.
+const MIN_POINTWISE_FILTERS: i64 = 4;
+/// A mask that is made from positions is stored only if each matrix has at most so many elements.
+const MAX_STORED_MASK: i64 = 1 << 18;
+/// How many values are looked at to find what a mask is made from.
+const MAX_VISITS: usize = 64;
+
+/// Whether fusion for `target` takes `composite` of these `operands`. Any other must be inlined.
+pub(crate) fn takes(
+    target: &Target,
+    composite: &Composite,
+    operands: &[Value],
+    graph: &Graph,
+) -> bool {
+    let types: Vec<_> = operands.iter().map(|&operand| graph.ty(operand)).collect();
+    match composite {
+        _ if has_kernel(target, composite, &types) => {
+            let mask = given_mask(composite, operands);
+            mask.is_none_or(|mask| is_small_or_stored(graph, mask))
+        }
+        Composite::Convolution(own) => convolution::is_matmul(target, own, &types),
+        _ => false,
+    }
+}
+
+pub(super) fn has_kernel(target: &Target, composite: &Composite, operands: &[&Type]) -> bool {
+    let first = operands[0];
+    let is_float = matches!(first.dtype, DType::F32 | DType::F64);
+    let has_one_scale_a_query = || operands[3].shape.last().is_some_and(|size| *size == 1);
+    let suits = match composite {
+        Composite::Convolution(own) => is_float && suits_kernel(own, operands),
+        Composite::Attention { .. } => is_float && has_one_scale_a_query(),
+        Composite::AttentionGradients { wrt, .. } => {
+            is_float && has_one_scale_a_query() && wrt.iter().all(|&position| position < 3)
+        }
+        Composite::QuantizedLinear { .. } => is_float,
+        Composite::TopK { .. } => is_float || matches!(first.dtype, DType::I32 | DType::I64),
+        Composite::WindowArgmax(own) => {
+            is_float && own.sliding.len() <= 2 && own.taps.iter().all(|&taps| taps <= MAX_TAPS)
+        }
+        _ => false,
+    };
+    target.has_composite_kernels && suits && first.rank() - own_dims(composite) <= MAX_DIMS
+}
+
+fn suits_kernel(convolution: &Convolution, operands: &[&Type]) -> bool {
+    let windows = convolution.windows(operands);
+    let [_, weight, output] = convolution.all_three([Some(operands[0]), Some(operands[1])], None);
+    let with_filters = weight.or(output).expect("only one is the result");
+    let filters = Index::of_size(&with_filters.shape[with_filters.rank() - windows.len() - 2]);
+    // The body of such a convolution is one matmul, of views.
+    let is_pointwise = windows.iter().all(|own| own.taps == 1 && own.sliding.stride == 1)
+        && !convolution.is_padded()
+        && filters.nominal() >= MIN_POINTWISE_FILTERS;
+    windows.len() <= 2
+        && !is_pointwise
+        && windows.iter().all(|own| own.sliding.padding <= MAX_PADDING)
+}
+
+/// How many dims of each operand and result are no batch dims.
+fn own_dims(composite: &Composite) -> usize {
+    match composite {
+        Composite::Convolution(own) => own.sliding.len() + 2,
+        Composite::WindowArgmax(own) => own.sliding.len(),
+        Composite::TopK { .. } => 1,
+        _ => 2,
+    }
+}
+
+fn given_mask(composite: &Composite, operands: &[Value]) -> Option<Value> {
+    match (composite, operands) {
+        (Composite::Attention { .. }, &[_, _, _, _, mask]) => Some(mask),
+        (Composite::AttentionGradients { .. }, &[_, _, _, _, mask, _]) => Some(mask),
+        _ => None,
+    }
+}
+
+/// A kernel needs its mask in memory. The body computes one from positions a tile at a time, so that
+/// memory grows only linearly with the length.
+fn is_small_or_stored(graph: &Graph, mask: Value) -> bool {
+    let matrix = &graph.ty(mask).shape[graph.ty(mask).rank() - 2..];
+    let is_small = (&matrix[0] * &matrix[1]).as_const().is_some_and(|len| len <= MAX_STORED_MASK);
+    if is_small || matrix.iter().any(|size| *size == 1) {
+        return true;
+    }
+    let is_line = |value: Value| {
+        graph.ty(value).shape.iter().rev().take(2).filter(|size| **size != 1).count() < 2
+    };
+    let mut pending = vec![mask];
+    for _ in 0..MAX_VISITS {
+        let Some(value) = pending.pop() else { break };
+        match graph.def(value) {
+            _ if is_line(value) => {}
+            Some(inst)
+                if inst.op.is_view() || inst.op.is_elementwise() || inst.op.is_generator() =>
+            {
+                pending.extend(&inst.operands)
+            }
+            _ => return true,
+        }
+    }
+    false
+}
+
+impl Lowering<'_> {
+    /// Lowers `inst`, a composite that the target [has a kernel](has_kernel) for.
+    pub(super) fn composite(&mut self, inst: &Inst, composite: &Composite) {
+        let dims = own_dims(composite);
+        let mut operands = Vec::new();
+        for (position, &operand) in inst.operands.iter().enumerate() {
+            let mut extents = self.extents(operand);
+            let is_attention = matches!(
+                composite,
+                Composite::Attention { .. } | Composite::AttentionGradients { .. }
+            );
+            if is_attention
+                && (position == 3
+                    || position == 4 && given_mask(composite, &inst.operands).is_some())
+            {
+                extents = self.extents(inst.operands[0]);
+                let last = extents.len() - 1;
+                extents[last] = self.extents(inst.operands[1]).swap_remove(last - 1);
+            }
+            let need = match (composite, position) {
+                (Composite::TopK { .. }, _) | (Composite::QuantizedLinear { .. }, 0) => {
+                    Need::OwnDType
+                }
+                (Composite::QuantizedLinear { .. }, 1) => Need::ContiguousRows,
+                _ => Need::Nothing,
+            };
+            operands.push(self.batched(operand, &extents, dims, need));
+        }
+        let results =
+            inst.results.iter().map(|&result| self.result(composite, result, dims)).collect();
+        let (composite, provenance) = (composite.clone(), Provenance::of(inst));
+        self.items.push(Item::Composite(CompositeStep {
+            composite,
+            operands,
+            results,
+            provenance,
+        }));
+    }
+
+    /// Gives `value` a buffer, with its dims in the order in which its readers are likely to want them.
+    fn result(&mut self, composite: &Composite, value: Value, dims: usize) -> Batched {
+        let (out, rank) = (self.output(value), self.graph.ty(value).rank());
+        let mut order: Vec<_> = (0..rank).collect();
+        match composite {
+            Composite::Convolution(own) if own.result != ConvolutionResult::Weight => {
+                order[..=rank - dims + 1].rotate_right(1);
+            }
+            // Heads are mostly joined next, or were split.
+            Composite::Attention { .. } | Composite::AttentionGradients { .. } => {
+                let user =
+                    self.last_users[value.index()].map(|position| &self.graph.insts()[position].op);
+                if let Some(Op::Permute(wanted)) = user
+                    && wanted[rank - 1] == rank - 1
+                {
+                    order = wanted.to_vec();
+                }
+            }
+            _ => {}
+        }
+        let (mut strides, mut len) = (vec![Index::from(0); rank], Index::from(1));
+        for &dim in order.iter().rev() {
+            strides[dim] = len.clone();
+            len = len * &out.extents[dim];
+        }
+        let location =
+            Location { buffer: out.buffer, strides: (!order.is_sorted()).then(|| strides.clone()) };
+        self.locations[value.index()] = Some(location);
+        let mut batch: Vec<_> = out.extents.into_iter().zip(strides).collect();
+        let dims = batch.split_off(rank - dims);
+        Batched { buffer: out.buffer, offset: 0.into(), batch, dims }
+    }
+}
