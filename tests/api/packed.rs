@@ -4,6 +4,8 @@ use cranegrad::{Backend, ConvOptions, Result, Tensor, jit, release_memory};
 
 use crate::support::{Function, assert_close, values, wave};
 
+type Change<'a> = &'a dyn Fn(&mut Tensor) -> Result<()>;
+
 #[test]
 fn every_kind_of_write_is_seen_by_the_next_call() -> Result<()> {
     let linear = |args: &[Tensor]| args[0].linear(&args[1], None);
@@ -12,7 +14,7 @@ fn every_kind_of_write_is_seen_by_the_next_call() -> Result<()> {
         [(&linear, &[16, 130], &[140, 130]), (&convolution, &[1, 16, 14, 14], &[16, 16, 3, 3])];
     let halve = jit(|weight: &Tensor| weight.mul_(0.5).map(drop));
     let replace = jit(|weight: &Tensor| weight.copy_(weight.sin()?).map(drop));
-    let changes: [&dyn Fn(&mut Tensor) -> Result<()>; 6] = [
+    let changes: [Change; 6] = [
         &|weight| weight.add_(1).map(drop),
         &|weight| weight.select(0, 3)?.fill_(2).map(drop),
         &|weight| halve.call(&*weight),
