@@ -137,3 +137,16 @@ fn a_mask_does_not_broadcast_the_values() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn one_query_takes_the_kernel_only_if_heads_share_the_keys() -> Result<()> {
+    let grouped = |args: &[Tensor]| attend(args, &AttentionOptions::default().enable_gqa(true));
+    for (key_heads, composites) in [(4, 0), (2, 1)] {
+        let cache = wave(&[1, key_heads, 256, 64]);
+        let args = [wave(&[1, 4, 1, 64]), cache.clone(), cache];
+        let report = jit(grouped).inspect(&args[..])?;
+        assert_eq!(report.composites.len(), composites, "{report}");
+        assert!(report.planned_bytes < 256 * 64 * 4, "{report}");
+    }
+    Ok(())
+}

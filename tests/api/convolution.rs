@@ -1,8 +1,10 @@
 //! Each of the CPU's routes for a convolution, at sizes that take it.
 
-use cranegrad::{ConvOptions, DType, Result, Tensor};
+use cranegrad::{ConvOptions, DType, Result, Tensor, jit};
 
-use crate::support::{Way, assert_like_interpreter, values, vector, wave};
+use crate::support::{
+    Function, Way, assert_like_interpreter, values, vector, wave, with_gradients,
+};
 
 fn padded(groups: usize) -> impl Fn(&[Tensor]) -> Result<Tensor> {
     move |args| {
@@ -49,6 +51,20 @@ fn an_infinite_weight_leaves_the_gradient_finite_where_it_does_not_reach() -> Re
     for way in Way::ALL {
         let (_, gradients) = way.run(&plain, &args)?;
         assert_eq!(values(&gradients[0]), [f64::INFINITY, f64::INFINITY, 2.0], "{way:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn patches_and_global_pools_are_left_to_matmuls_and_loops() -> Result<()> {
+    let patches =
+        |args: &[Tensor]| args[0].conv2d_with(&args[1], None, ConvOptions::default().stride(&[4]));
+    let pooled = |args: &[Tensor]| args[0].max_pool2d(&[12]);
+    let args = [wave(&[2, 3, 12, 12]), wave(&[5, 3, 4, 4])];
+    for function in [&patches as Function, &pooled] {
+        assert_like_interpreter(function, &args, 1e-5);
+        let report = jit(|args: &[Tensor]| with_gradients(function, args)).inspect(&args[..])?;
+        assert!(report.composites.is_empty(), "{report}");
     }
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Handing composites to a back end's own kernels, with their operands where they lie.
 
 use cranegrad_ir::{
-    Composite, Convolution, ConvolutionResult, DType, Graph, Inst, Op, Type, Value,
+    Composite, Convolution, ConvolutionResult, DType, Graph, Inst, Op, Sliding, Type, Value,
 };
 
 use super::convolution;
@@ -18,9 +18,15 @@ const MAX_PADDING: i64 = 1 << 12;
 const MAX_TAPS: i64 = 1 << 24;
 /// With fewer filters, a matmul would have too few rows.
 const MIN_POINTWISE_FILTERS: i64 = 4;
+/// The kernel of a convolution has a phase for each step of a stride, which from here on costs too much.
+const LONG_STRIDE: i64 = 4;
+/// The body of the input's gradient stores each pixel once for every window that holds it.
+const MAX_OVERLAP: i64 = 3;
+/// The kernel of `window_argmax` has a lane for each place in a row.
+const MIN_PLACES: i64 = 4;
 /// A mask that is made from positions is stored only if each matrix has at most so many elements.
 const MAX_STORED_MASK: i64 = 1 << 18;
-/// How many values are looked at to find what a mask is made from.
+/// How many values are looked at to find what an operand is made from.
 const MAX_VISITS: usize = 64;
 
 /// Whether fusion for `target` takes `composite` of these `operands`. Any other must be inlined.
@@ -32,6 +38,12 @@ pub(crate) fn takes(
 ) -> bool {
     let types: Vec<_> = operands.iter().map(|&operand| graph.ty(operand)).collect();
     match composite {
+        // The kernel would use one lane of its softmax, and the body's scores are only one row.
+        Composite::Attention { .. }
+            if types[0].shape[types[0].rank() - 2] == 1 && !is_repeated(graph, operands[1]) =>
+        {
+            false
+        }
         _ if has_kernel(target, composite, &types) => {
             let mask = given_mask(composite, operands);
             mask.is_none_or(|mask| is_small_or_stored(graph, mask))
@@ -54,7 +66,11 @@ pub(super) fn has_kernel(target: &Target, composite: &Composite, operands: &[&Ty
         Composite::QuantizedLinear { .. } => is_float,
         Composite::TopK { .. } => is_float || matches!(first.dtype, DType::I32 | DType::I64),
         Composite::WindowArgmax(own) => {
-            is_float && own.sliding.len() <= 2 && own.taps.iter().all(|&taps| taps <= MAX_TAPS)
+            let fills_lanes = |places| Index::of_size(places).nominal() >= MIN_PLACES;
+            is_float
+                && own.sliding.len() <= 2
+                && own.places.last().is_some_and(fills_lanes)
+                && own.taps.iter().all(|&taps| taps <= MAX_TAPS)
         }
         _ => false,
     };
@@ -70,8 +86,15 @@ fn suits_kernel(convolution: &Convolution, operands: &[&Type]) -> bool {
     let is_pointwise = windows.iter().all(|own| own.taps == 1 && own.sliding.stride == 1)
         && !convolution.is_padded()
         && filters.nominal() >= MIN_POINTWISE_FILTERS;
+    // As for a vision transformer's patches or a spectrogram's frames, a matmul reads those in place.
+    let has_long_steps = windows.iter().all(|own| {
+        let Sliding { stride, dilation, .. } = own.sliding;
+        let taps = own.taps.as_const().unwrap_or(0);
+        stride >= LONG_STRIDE && dilation == 1 && taps >= stride && taps / stride < MAX_OVERLAP
+    });
     windows.len() <= 2
         && !is_pointwise
+        && !has_long_steps
         && windows.iter().all(|own| own.sliding.padding <= MAX_PADDING)
 }
 
@@ -91,6 +114,21 @@ fn given_mask(composite: &Composite, operands: &[Value]) -> Option<Value> {
         (Composite::AttentionGradients { .. }, &[_, _, _, _, mask, _]) => Some(mask),
         _ => None,
     }
+}
+
+/// Whether `value` is a view that repeats elements, as are keys that several heads share.
+fn is_repeated(graph: &Graph, mut value: Value) -> bool {
+    for _ in 0..MAX_VISITS {
+        let Some(inst) = graph.def(value) else { break };
+        match inst.op {
+            Op::Broadcast(_) if graph.ty(inst.operands[0]) != graph.ty(value) => return true,
+            Op::Convert(_) => {}
+            _ if inst.op.is_view() => {}
+            _ => break,
+        }
+        value = inst.operands[0];
+    }
+    false
 }
 
 /// A kernel needs its mask in memory. The body computes one from positions a tile at a time, so that
