@@ -1,4 +1,4 @@
-//! A row times a narrow weight, and the memory of attention.
+//! A row times a narrow weight, reading a tensor, and the memory of attention.
 
 #[path = "families/race.rs"]
 #[allow(dead_code, reason = "the families use the rest")]
@@ -38,6 +38,14 @@ fn main() -> Fallible<()> {
             f32 / own
         );
     }
+
+    let elements = wide[1].to_vec::<f32>()?;
+    let copy = || Ok::<_, cranegrad::Error>(std::hint::black_box(elements.clone()).len());
+    let [read, copied] = race(timed(|| wide[1].to_vec::<f32>().map(|own| own.len())), timed(copy))?;
+    println!(
+        "4096 by 4096: to_vec {read:.2} ms, Vec::clone {copied:.2} ms, ratio {:.2}",
+        copied / read
+    );
 
     let step = jit(|all: &[Tensor; 3]| {
         let causal = AttentionOptions::default().is_causal(true);

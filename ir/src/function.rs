@@ -22,6 +22,8 @@ named_enum! {
         Log = "log",
         /// `log(1 + x)`, accurate near 0.
         Log1p = "log1p",
+        /// The logarithm to base 2, which is exact for a power of two.
+        Log2 = "log2",
         /// The sine.
         Sin = "sin",
         /// The cosine.

@@ -203,7 +203,7 @@ impl Op {
         }
     }
 
-    /// Whether it is a matmul, or a composite that sums products. Its operands are then in memory.
+    /// Whether it is a matmul, or a composite that combines rows. Its operands are then in memory.
     #[doc(hidden)]
     pub fn is_contraction(&self) -> bool {
         match self.as_composite() {

@@ -9,6 +9,7 @@
 
 mod attention;
 mod axis;
+mod bags;
 mod convolution;
 mod matmul;
 mod operation;
@@ -25,6 +26,7 @@ mod window_argmax;
 
 pub use attention::Attention;
 pub use axis::Axis;
+pub use bags::Bags;
 pub use convolution::{Convolution, ConvolutionResult};
 pub use matmul::{Block, Matmul, Operand};
 pub use operation::{Layout, Memory, Needs, Operation, Packing, Setting, Workers};

@@ -80,6 +80,9 @@ pub struct Packing {
 pub struct Setting {
     /// The vector instructions to use.
     pub vectors: Vectors,
+    /// Whether a matmul of two `bf16` operands multiplies them in pairs. With AVX-512 that needs
+    /// AVX512-BF16, and other vectors imitate it, for tests.
+    pub pairs_bf16: bool,
     /// For tests: whether blocks are tiny, so that small arrays take the ways of large ones.
     pub is_miniature: bool,
     /// Whether a convolution may use Winograd's method, which bounds the error of a whole window and

@@ -184,17 +184,21 @@ impl<T: Copy> Lines<'_, T> {
                 while done < len {
                     let from = line + (self.across.start + done) as isize * stride;
                     let count = self.panels.width.min(len - done);
-                    let mut at = 0;
-                    // Such a pair of vectors ends before the next element of the line.
-                    while stride == 2 && at + S::LANES < count {
-                        let first = from + 2 * at as isize;
-                        let second = E::read::<S>(base, first + S::LANES as isize, S::LANES);
-                        E::read::<S>(base, first, S::LANES).even_lanes(second).store(to.add(at));
-                        at += S::LANES;
+                    if stride == 2 && count >= S::LANES {
+                        // The last vector overlaps the one before.
+                        for vector in 0..count.div_ceil(S::LANES) {
+                            let at = (vector * S::LANES).min(count - S::LANES);
+                            let first = from + 2 * at as isize;
+                            let rest = E::read::<S>(base, first + S::LANES as isize - 1, S::LANES);
+                            E::read::<S>(base, first, S::LANES)
+                                .alternate_lanes(rest)
+                                .store(to.add(at));
+                        }
+                    } else {
+                        for at in 0..count {
+                            *to.add(at) = E::one::<S>(base, from + stride * at as isize);
+                        }
                     }
-                    (at..count).for_each(|at| {
-                        *to.add(at) = E::one::<S>(base, from + stride * at as isize)
-                    });
                     (to, done) = (to.wrapping_add(self.panels.stride), done + count);
                 }
             }

@@ -1,10 +1,15 @@
 //! The product of matrices that are in cache, a tile at a time. A tile is a few rows by a few
 //! vectors of sums, held in registers.
 
-use crate::simd::{Simd, prefetch, vectorised};
+use crate::scratch::CACHE_LINE;
+use crate::simd::{Simd, prefetch, prefetch_outer, vectorised};
 
 /// The rows of a tile. With two or four vectors each, their sums take three quarters of the registers.
 pub(crate) const ROWS: usize = 6;
+/// The pitch of a tile's rows where they are packed side by side.
+pub(crate) const ROWS_PITCH: usize = 8;
+/// The positions along K in one round of an unrolled loop.
+const UNROLLED: usize = 4;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Product<'a, T> {
@@ -13,6 +18,8 @@ pub(crate) struct Product<'a, T> {
     pub out: Output<T>,
     /// The offset of each row of the output, in place of its pitch.
     pub out_rows: Option<&'a [isize]>,
+    /// The start of the next product's right operand, if that is laid out alike and may not be in cache.
+    pub upcoming: Option<*const T>,
     /// The rows, the columns and the depth.
     pub sizes: [usize; 3],
 }
@@ -77,26 +84,32 @@ impl<T> Output<T> {
 
 impl<'a, T> Product<'a, T> {
     pub fn new(left: Left<'a, T>, right: Right<T>, out: Output<T>, sizes: [usize; 3]) -> Self {
-        Product { left, right, out, out_rows: None, sizes }
+        Product { left, right, out, out_rows: None, upcoming: None, sizes }
     }
 }
 
 /// # Safety
 /// The instructions must exist, and all that `product` describes must be there.
 pub(crate) unsafe fn multiply<S: Simd>(product: &Product<S::Float>) {
+    // SAFETY: the caller vouches for it.
+    unsafe { multiply_as::<S, false>(product) }
+}
+
+/// [`multiply`], where if it is `PAIRED`, each element is [two `bf16`s](Simd::mul_add_pairs).
+pub(crate) unsafe fn multiply_as<S: Simd, const PAIRED: bool>(product: &Product<S::Float>) {
     let rows = product.sizes[0];
     let tiles = rows / ROWS;
     // SAFETY: the caller vouches for it, and the tiles cover its rows.
     unsafe {
         if tiles > 0 {
-            strips::<S, ROWS>(product, 0, tiles);
+            strips::<S, PAIRED, ROWS>(product, 0, tiles);
         }
         match rows % ROWS {
-            1 => strips::<S, 1>(product, tiles, 1),
-            2 => strips::<S, 2>(product, tiles, 1),
-            3 => strips::<S, 3>(product, tiles, 1),
-            4 => strips::<S, 4>(product, tiles, 1),
-            5 => strips::<S, 5>(product, tiles, 1),
+            1 => strips::<S, PAIRED, 1>(product, tiles, 1),
+            2 => strips::<S, PAIRED, 2>(product, tiles, 1),
+            3 => strips::<S, PAIRED, 3>(product, tiles, 1),
+            4 => strips::<S, PAIRED, 4>(product, tiles, 1),
+            5 => strips::<S, PAIRED, 5>(product, tiles, 1),
             _ => {}
         }
     }
@@ -104,7 +117,11 @@ pub(crate) unsafe fn multiply<S: Simd>(product: &Product<S::Float>) {
 
 /// Computes `count` rows of tiles, from number `first` on. The left rows of each stay in the L1 cache
 /// while they meet every panel.
-unsafe fn strips<S: Simd, const R: usize>(product: &Product<S::Float>, first: usize, count: usize) {
+unsafe fn strips<S: Simd, const PAIRED: bool, const R: usize>(
+    product: &Product<S::Float>,
+    first: usize,
+    count: usize,
+) {
     let vectors = product.sizes[1].div_ceil(S::LANES);
     let panels = vectors / S::TILE_VECTORS;
     // SAFETY: `multiply`'s caller vouches for the product, whose panels have as many vectors.
@@ -112,17 +129,17 @@ unsafe fn strips<S: Simd, const R: usize>(product: &Product<S::Float>, first: us
         for strip in first..first + count {
             match S::TILE_VECTORS {
                 _ if panels == 0 => {}
-                4 => vectorised!(S, tiles::<S, R, 4>(product, strip, 0, panels)),
-                _ => vectorised!(S, tiles::<S, R, 2>(product, strip, 0, panels)),
+                4 => vectorised!(S, tiles::<S, PAIRED, R, 4>(product, strip, 0, panels)),
+                _ => vectorised!(S, tiles::<S, PAIRED, R, 2>(product, strip, 0, panels)),
             }
             match vectors % S::TILE_VECTORS {
                 3 if S::TILE_VECTORS == 4 => {
-                    vectorised!(S, tiles::<S, R, 3>(product, strip, panels, 1))
+                    vectorised!(S, tiles::<S, PAIRED, R, 3>(product, strip, panels, 1))
                 }
                 2 if S::TILE_VECTORS == 4 => {
-                    vectorised!(S, tiles::<S, R, 2>(product, strip, panels, 1))
+                    vectorised!(S, tiles::<S, PAIRED, R, 2>(product, strip, panels, 1))
                 }
-                1 => vectorised!(S, tiles::<S, R, 1>(product, strip, panels, 1)),
+                1 => vectorised!(S, tiles::<S, PAIRED, R, 1>(product, strip, panels, 1)),
                 _ => {}
             }
         }
@@ -132,13 +149,13 @@ unsafe fn strips<S: Simd, const R: usize>(product: &Product<S::Float>, first: us
 /// Computes `count` tiles of one strip, from panel number `first` on.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
-unsafe fn tiles<S: Simd, const R: usize, const V: usize>(
+unsafe fn tiles<S: Simd, const PAIRED: bool, const R: usize, const V: usize>(
     product: &Product<S::Float>,
     strip: usize,
     first: usize,
     count: usize,
 ) {
-    let &Product { left, right, out, out_rows, sizes: [_, columns, depth] } = product;
+    let &Product { left, right, out, out_rows, sizes: [_, columns, depth], .. } = product;
     let (mut rows, mut outs) = ([left.start; R], [out.corner; R]);
     for own in 0..R {
         let row = strip * ROWS + own;
@@ -160,15 +177,36 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(
                 prefetch(outs[row].wrapping_add(column + V * S::LANES - 1));
             }
             let (mut sums, lines) = ([[S::zero(); V]; R], right.start.add(panel * right.stride));
+            let is_main = R > ROWS / 2 && V == S::TILE_VECTORS && right.pitch == S::TILE_WIDTH;
             match left.steps {
+                Steps::Even([_, 1, _]) if is_main => {
+                    let fetch = Fetch::of::<S>(product, strip, panel);
+                    add_unrolled::<S, PAIRED, R, V>(&mut sums, &rows, 1, lines, depth, fetch);
+                }
+                Steps::Even([_, along, _]) if is_main && along == ROWS_PITCH as isize => {
+                    let (along, fetch) =
+                        (ROWS_PITCH as isize, Fetch::of::<S>(product, strip, panel));
+                    add_unrolled::<S, PAIRED, R, V>(&mut sums, &rows, along, lines, depth, fetch);
+                }
                 Steps::Even([_, along, _]) => {
                     for k in 0..depth {
-                        add_step(&mut sums, &rows, k as isize * along, lines.add(k * right.pitch));
+                        add_step::<S, PAIRED, R, V>(
+                            &mut sums,
+                            &rows,
+                            k as isize * along,
+                            lines.add(k * right.pitch),
+                        );
                     }
                 }
+                Steps::Listed(..) if PAIRED => unreachable!("pairs are packed"),
                 Steps::Listed(_, offsets) => {
                     for (k, &offset) in offsets.iter().enumerate() {
-                        add_step(&mut sums, &rows, offset, lines.add(k * right.pitch));
+                        add_step::<S, PAIRED, R, V>(
+                            &mut sums,
+                            &rows,
+                            offset,
+                            lines.add(k * right.pitch),
+                        );
                     }
                 }
             }
@@ -194,9 +232,69 @@ unsafe fn tiles<S: Simd, const R: usize, const V: usize>(
     }
 }
 
+/// A tile's share in fetching the upcoming operand. The strips divide each panel among them, so that memory
+/// is read all the while, and not in a burst that the first strip would wait for.
+#[derive(Clone, Copy)]
+struct Fetch<T> {
+    start: *const T,
+    /// The elements from one round to the next.
+    step: usize,
+}
+
+impl<T> Fetch<T> {
+    #[inline(always)]
+    fn of<S: Simd<Float = T>>(product: &Product<T>, strip: usize, panel: usize) -> Fetch<T> {
+        let Some(upcoming) = product.upcoming else {
+            return Fetch { start: product.right.start, step: 0 };
+        };
+        let [rows, _, depth] = product.sizes;
+        let step = (UNROLLED * S::TILE_WIDTH).div_ceil(rows.div_ceil(ROWS).max(UNROLLED));
+        let offset = panel * product.right.stride + strip * step * (depth / UNROLLED);
+        Fetch { start: upcoming.wrapping_add(offset), step }
+    }
+}
+
+/// Adds all positions along K, for a dense panel. With constant steps, a round has little but arithmetic.
+#[inline(always)]
+unsafe fn add_unrolled<S: Simd, const PAIRED: bool, const R: usize, const V: usize>(
+    sums: &mut [[S; V]; R],
+    rows: &[*const S::Float; R],
+    along: isize,
+    lines: *const S::Float,
+    depth: usize,
+    Fetch { mut start, step }: Fetch<S::Float>,
+) {
+    // SAFETY: each position is one of the tile's.
+    unsafe {
+        for round in 0..depth / UNROLLED {
+            for line in 0..size_of::<[S; V]>().div_ceil(CACHE_LINE) {
+                prefetch_outer(start.wrapping_byte_add(line * CACHE_LINE));
+            }
+            start = start.wrapping_add(step);
+            for k in 0..UNROLLED {
+                let k = round * UNROLLED + k;
+                add_step::<S, PAIRED, R, V>(
+                    sums,
+                    rows,
+                    k as isize * along,
+                    lines.add(k * S::TILE_WIDTH),
+                );
+            }
+        }
+        for k in depth - depth % UNROLLED..depth {
+            add_step::<S, PAIRED, R, V>(
+                sums,
+                rows,
+                k as isize * along,
+                lines.add(k * S::TILE_WIDTH),
+            );
+        }
+    }
+}
+
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "plain counted loops are what unrolls")]
-unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
+unsafe fn add_step<S: Simd, const PAIRED: bool, const R: usize, const V: usize>(
     sums: &mut [[S; V]; R],
     rows: &[*const S::Float; R],
     offset: isize,
@@ -211,7 +309,10 @@ unsafe fn add_step<S: Simd, const R: usize, const V: usize>(
         for row in 0..R {
             let x = S::splat(rows[row].wrapping_offset(offset).read());
             for vector in 0..V {
-                sums[row][vector] = x.mul_add(columns[vector], sums[row][vector]);
+                sums[row][vector] = match PAIRED {
+                    true => x.mul_add_pairs(columns[vector], sums[row][vector]),
+                    false => x.mul_add(columns[vector], sums[row][vector]),
+                };
             }
         }
     }

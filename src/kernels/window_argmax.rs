@@ -9,7 +9,7 @@ use std::ops::Range;
 use crate::operation::Zeros;
 use crate::pack::{Matrix, Panels, pack};
 use crate::scratch::{Scratch, Slot, piece, piece_len, product, unravel};
-use crate::simd::{Float, MAX_LANES, Reader, Simd, vectorised, with_reader, with_simd};
+use crate::simd::{Float, MAX_LANES, Reader, Simd, are_finite, vectorised, with_reader, with_simd};
 use crate::window::{Phases, Window, steps_within};
 use crate::{Axis, Layout, Memory, Needs, Operation, Setting, Sliding, Workers};
 
@@ -182,15 +182,20 @@ impl<S: Simd> Search<S> {
                 best.store(values.as_mut_ptr());
                 leaders[0].store(row_taps.as_mut_ptr());
                 leaders[1].store(column_taps.as_mut_ptr());
+                let of_taps = |lane: usize| {
+                    let [row, column] = [row_taps[lane], column_taps[lane]]
+                        .map(|tap| Into::<f64>::into(tap).to_int_unchecked::<i32>() as usize);
+                    down.position(place, row) * across.len as isize
+                        + across.position(at + lane, column)
+                };
+                // With no branch for each lane, the compiler uses vectors.
+                if at + S::LANES <= across.places && are_finite(&values[..S::LANES]) {
+                    (0..S::LANES).for_each(|lane| out.add(at + lane).write(of_taps(lane) as i64));
+                    continue;
+                }
                 for lane in 0..S::LANES.min(across.places - at) {
-                    let tap = |taps: &[S::Float]| {
-                        Into::<f64>::into(taps[lane]).to_int_unchecked::<i32>() as usize
-                    };
                     let position = match values[lane].is_finite() {
-                        true => {
-                            down.position(place, tap(&row_taps)) * across.len as isize
-                                + across.position(at + lane, tap(&column_taps))
-                        }
+                        true => of_taps(lane),
                         false => self.search_plainly(base, [place, at + lane]),
                     };
                     out.add(at + lane).write(position as i64);

@@ -14,6 +14,8 @@ pub(crate) struct Thresholds {
     pub block_rows: [usize; 2],
     /// The shortest part of a matmul's K dimension that a thread takes.
     pub min_part_k: usize,
+    /// The fewest columns in a strip of a scatter, and the fewest elements in a scatter that has strips.
+    pub scatter_strips: [i64; 2],
     /// A kernel whose buffers take more than this uses non-temporal stores. Otherwise the next kernel
     /// may well find its results in cache.
     pub cached_bytes: usize,
@@ -65,6 +67,7 @@ impl Thresholds {
         tiled_group_matrices: 4,
         block_rows: [96, 256],
         min_part_k: 1 << 11,
+        scatter_strips: [64, 1 << 18],
         cached_bytes: 24 << 20,
         streamed_row_bytes: 4096,
         shared_work: 1 << 20,
@@ -95,6 +98,7 @@ impl Thresholds {
         tiled_group_matrices: 0,
         block_rows: [2, 3],
         min_part_k: 2,
+        scatter_strips: [1, 0],
         cached_bytes: 0,
         streamed_row_bytes: 0,
         shared_work: 0,

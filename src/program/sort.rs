@@ -34,9 +34,7 @@ pub(super) fn call_all(graph: &Graph, is_for_gpu: bool) -> Result<Graph, TypeErr
 fn top_all(b: &mut Builder, rows: Value) -> Result<Value, TypeError> {
     let ty = b.ty(rows).clone();
     let (len, leading) = ty.shape.split_last().expect("there is a dim to sort");
-    let dtype =
-        if ty.dtype.is_float() || ty.dtype == DType::I64 { ty.dtype.widened() } else { DType::I32 };
-    let wide = b.convert(rows, dtype)?;
+    let wide = b.convert(rows, Composite::sort_key(ty.dtype))?;
     let matrix = b.reshape(wide, &[leading.iter().product(), len.clone()])?;
     let positions =
         b.push(Composite::TopK { k: len.clone(), is_descending: false }.into_op(), &[matrix])?;

@@ -64,3 +64,12 @@ impl InstructionSet {
         InstructionSet::Baseline
     }
 }
+
+/// Whether the processor has AVX512-BF16, and is AMD's, which SSE4A marks. Intel's have more units for
+/// plain multiply-adds than for that extension's.
+pub(crate) fn has_fast_bf16() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512bf16") && is_x86_feature_detected!("sse4a");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}

@@ -40,6 +40,7 @@ mod ranges;
 mod rounding;
 mod safetensors;
 mod scan;
+mod scatters;
 mod sizes;
 mod sort;
 mod split;

@@ -15,6 +15,7 @@ enum Function {
     Expm1,
     Log,
     Log1p,
+    Log2,
     Sin,
     Cos,
     Tanh,

@@ -19,6 +19,7 @@ enum Function {
     Expm1,
     Log,
     Log1p,
+    Log2,
     Sin,
     Cos,
     Tanh,

@@ -9,14 +9,15 @@ use precise::Precise;
 #[path = "precise.rs"]
 mod precise;
 
-pub const FUNCTIONS: [Function; 11] =
-    [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Pow, Rem];
+pub const FUNCTIONS: [Function; 12] =
+    [Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tanh, Sigmoid, Erf, Pow, Rem];
 
 /// The error bounds of `docs/accuracy.md`, in ulp.
-fn bound(function: Function) -> f64 {
+fn bound(function: Function, is_double: bool) -> f64 {
     match function {
         Rem => 0.0,
-        Pow => 1.0,
+        Log2 if is_double => 3.0,
+        Pow | Log2 => 1.0,
         Exp | Log | Log1p => 1.5,
         Expm1 | Sin | Cos | Erf => 2.5,
         Tanh | Sigmoid => 3.0,
@@ -30,6 +31,7 @@ fn reference(function: Function, x: f64, y: f64) -> f64 {
         Expm1 => libm::expm1(x),
         Log => libm::log(x),
         Log1p => libm::log1p(x),
+        Log2 => libm::log2(x),
         Sin => libm::sin(x),
         Cos => libm::cos(x),
         Tanh => libm::tanh(x),
@@ -60,6 +62,7 @@ fn precise_reference(function: Function, x: f64, y: f64) -> Option<Precise> {
         Log => of(x).ln(),
         Log1p if is_tiny(x) => of(x) * x / -2.0 + x,
         Log1p => (of(x) + 1.0).ln(),
+        Log2 => of(x).ln() / of(2.0).ln(),
         Sin => of(x).sin(),
         Cos => of(x).cos(),
         Tanh => {
@@ -159,7 +162,7 @@ fn check_accuracy<T: Element>(subjects: Subjects<T>, function: Function, xs: &[T
                 None => ulp_error::<T>(actual, rough),
             };
             assert!(
-                error <= bound(function),
+                error <= bound(function, is_double),
                 "{label}({x:?}, {y:?}) = {actual:?}, which is {error} ulp from about {rough:?}"
             );
             worst = worst.max(error);

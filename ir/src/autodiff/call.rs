@@ -38,9 +38,9 @@ impl Tangent {
         results: usize,
     ) -> Result<Tangent> {
         let call = match &call.kind {
-            CallKind::Composite(own @ Composite::AttentionGradients { .. }) => {
-                as_traced_call(b, own, operands)?
-            }
+            CallKind::Composite(
+                own @ (Composite::AttentionGradients { .. } | Composite::BagSum),
+            ) => as_traced_call(b, own, operands)?,
             // It states only the derivative by its input.
             CallKind::Composite(own @ Composite::QuantizedLinear { .. }) if wrt != [0] => {
                 as_traced_call(b, own, operands)?

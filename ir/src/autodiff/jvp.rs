@@ -199,6 +199,10 @@ fn unary(b: &mut Builder, op: UnaryOp, x: Value, dx: Value, y: Value) -> Result 
         Floor | Ceil | Round | Trunc | Not => unreachable!("{op} is flat"),
         Neg => return b.unary(Neg, dx),
         Log => return b.binary(Div, dx, x),
+        Log2 => {
+            let scaled = constant_op(b, std::f64::consts::LN_2, Mul, x)?;
+            return b.binary(Div, dx, scaled);
+        }
         Log1p => {
             let successor = constant_op(b, 1.0, Add, x)?;
             return b.binary(Div, dx, successor);

@@ -10,6 +10,7 @@
 //! - A derivative that it does not state is that of its body.
 
 mod attention;
+mod bag;
 mod broadcast;
 mod convolution;
 mod quantized;
@@ -25,11 +26,13 @@ pub use window_argmax::WindowArgmax;
 
 use crate::passes::needed_for;
 use crate::typing::Rule;
-use crate::{Attribute, Attributes, Builder, Call, CallKind, Callee, Graph, Op, Results};
+use crate::{Attribute, Attributes, Builder, Call, CallKind, Callee, DType, Graph, Op, Results};
 use crate::{Result, Size, Type, TypeError, ensure};
 
 const ATTENTION: &str = "attention";
 const ATTENTION_GRADIENTS: &str = "attention_gradients";
+const BAG_ARGMAX: &str = "bag_argmax";
+const BAG_SUM: &str = "bag_sum";
 const QUANTIZED_LINEAR: &str = "quantized_linear";
 const TOP_K: &str = "top_k";
 
@@ -52,6 +55,13 @@ pub enum Composite {
         /// The positions of the operands that get a gradient, in increasing order.
         wrt: Vec<usize>,
     },
+    /// The sum of each bag's rows, of a table `[.., rows, width]`, `i64` indices `[.., len]`, the `i64` offsets
+    /// `[.., bags]` at which the bags start among those, and perhaps a factor for each index. Indices and
+    /// offsets are clamped to their ranges, and the offsets are taken in increasing order.
+    BagSum,
+    /// For each bag and column, the index whose row is largest there, or 0 if the bag is empty. The first of
+    /// a tie wins, and a NaN only in the bag's first row. The operands are those of a sum without factors.
+    BagArgmax,
     /// `input · weightᵀ`, of an input `[.., rows, inputs]`, and a weight that is given as levels and
     /// scales. The levels are `i8[.., outputs, inputs]`, or `u8[.., outputs, inputs / 2]` with two signed
     /// levels in each byte, the low half first. The scales are `[.., outputs, groups]`, and each is the
@@ -83,6 +93,12 @@ impl Composite {
         self.body_in(&Builder::new(), operands)
     }
 
+    /// The dtype that sorts as `dtype` does, and in which a back end takes a [`Composite::TopK`].
+    #[doc(hidden)]
+    pub fn sort_key(dtype: DType) -> DType {
+        if dtype.is_float() || dtype == DType::I64 { dtype.widened() } else { DType::I32 }
+    }
+
     /// How many results it has.
     pub fn result_count(&self) -> usize {
         match self {
@@ -101,6 +117,8 @@ impl Composite {
             Composite::AttentionGradients { is_causal, wrt } => {
                 attention::gradients_body(b, *is_causal, wrt, operands)
             }
+            Composite::BagSum => Ok(vec![bag::sum(b, operands)?]),
+            Composite::BagArgmax => Ok(vec![bag::argmax(b, operands)?]),
             Composite::QuantizedLinear { is_gradient } => {
                 Ok(vec![quantized::body(b, *is_gradient, operands)?])
             }
@@ -124,6 +142,8 @@ impl Composite {
             Composite::AttentionGradients { is_causal, wrt } => {
                 attention::gradient_types(rule, *is_causal, wrt, operands)
             }
+            Composite::BagSum => Ok([bag::sum_type(rule, operands)?].into()),
+            Composite::BagArgmax => Ok([bag::argmax_type(rule, operands)?].into()),
             Composite::QuantizedLinear { is_gradient } => {
                 Ok([quantized::result_type(rule, *is_gradient, operands)?].into())
             }
@@ -137,9 +157,11 @@ impl Composite {
         match self {
             Composite::Convolution(_) => true,
             Composite::QuantizedLinear { .. } => position != 1,
-            Composite::Attention { .. } | Composite::TopK { .. } | Composite::WindowArgmax(_) => {
-                false
-            }
+            Composite::BagSum => position == 0 || position == 3,
+            Composite::Attention { .. }
+            | Composite::BagArgmax
+            | Composite::TopK { .. }
+            | Composite::WindowArgmax(_) => false,
             Composite::AttentionGradients { .. } => position == count - 1,
         }
     }
@@ -170,6 +192,8 @@ impl Composite {
                 let wrt: Vec<_> = wrt.iter().map(|&position| position as i64).collect();
                 (ATTENTION_GRADIENTS, none.with("wrt", wrt).with("is_causal", *is_causal), vec![])
             }
+            Composite::BagSum => (BAG_SUM, none, vec![]),
+            Composite::BagArgmax => (BAG_ARGMAX, none, vec![]),
             Composite::QuantizedLinear { is_gradient } => {
                 (QUANTIZED_LINEAR, none.with("is_gradient", *is_gradient), vec![])
             }
@@ -189,6 +213,8 @@ impl Composite {
                 let wrt = wrt.into_iter().map(|position| position as usize).collect();
                 Composite::AttentionGradients { is_causal: attribute(callee, "is_causal")?, wrt }
             }
+            BAG_SUM => Composite::BagSum,
+            BAG_ARGMAX => Composite::BagArgmax,
             QUANTIZED_LINEAR => {
                 Composite::QuantizedLinear { is_gradient: attribute(callee, "is_gradient")? }
             }

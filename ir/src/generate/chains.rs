@@ -38,7 +38,8 @@ pub(super) static FAMILIES: LazyLock<Vec<Family>> = LazyLock::new(|| {
     let indexing = vec![Op::Gather(0), Op::ScatterAdd(0), Op::Argsort(0), Op::Update(Vec::new())];
     let (convert, sum) = (Op::Convert(F32), reduce[0].clone());
     let ring = [unary(&[Neg]), binary(&[Add, Sub, Mul])].concat();
-    let maths = unary(&[Sqrt, Exp, Exp, Expm1, Log, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Abs]);
+    let maths =
+        unary(&[Sqrt, Exp, Exp, Expm1, Log, Log2, Log1p, Sin, Cos, Tanh, Sigmoid, Erf, Abs]);
     let rounding = unary(&[Floor, Ceil, Round, Trunc]);
 
     let floats = &[F32, F32, F32, F32, F64, F64, F16, BF16];

@@ -6,7 +6,7 @@ use crate::{BinaryOp, CompareOp, Op, Scalar, UnaryOp, Value};
 
 const EXACT_UNARY: &[UnaryOp] = &[Neg, Neg, Abs, Not, Sqrt, Floor, Ceil, Round, Trunc];
 const SMOOTH_UNARY: &[UnaryOp] =
-    &[Neg, Abs, Sqrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf];
+    &[Neg, Abs, Sqrt, Exp, Expm1, Log, Log1p, Log2, Sin, Cos, Tanh, Sigmoid, Erf];
 
 impl Generator<'_> {
     pub fn unary(&mut self, x: Value) -> Option<Value> {
@@ -17,7 +17,7 @@ impl Generator<'_> {
         let functions = if self.is_exact() { EXACT_UNARY } else { SMOOTH_UNARY };
         let function = self.choices.pick_if_any(functions.iter().filter(|f| f.accepts(dtype)))?;
         let x = match function {
-            Sqrt | Log | Log1p if self.is_smooth() => self.at_least_one(x)?,
+            Sqrt | Log | Log1p | Log2 if self.is_smooth() => self.at_least_one(x)?,
             Sqrt if !self.choices.one_in(4) => self.push(Op::Unary(Abs), &[x])?,
             Exp | Expm1 => self.tamed(x),
             _ => x,

@@ -116,7 +116,7 @@ impl<'a> Generator<'a> {
             37 => self.scan(x),
             38..=43 => self.bait(x),
             44..=45 => self.convolution(x),
-            46 => self.attention(x),
+            46 => self.other_composite(x),
             _ => Some(self.unrelated_param()),
         }
     }
@@ -252,6 +252,7 @@ impl<'a> Generator<'a> {
                 let operand = usize::from(own.result != ConvolutionResult::Input);
                 (rank - own.sliding.len() - 2..rank).map(|dim| size(operand, dim)).product()
             }
+            _ if op.as_composite() == Some(&Composite::BagSum) => size(1, rank - 2),
             _ if *op == Op::Matmul || op.as_composite().is_some() => size(0, rank - 1),
             _ => 1,
         };

@@ -1,7 +1,7 @@
 //! What is known of a float value for all inputs: enough to tell that a sum is exact, or how far
 //! two implementations can drift apart.
 
-use crate::{BinaryOp, DType, Op, ReduceOp, UnaryOp};
+use crate::{BinaryOp, Composite, DType, Op, ReduceOp, UnaryOp};
 
 /// The most that one operation errs, as a multiple of the machine epsilon times its result.
 const ROUNDING: f64 = 4.0;
@@ -38,6 +38,20 @@ impl Range {
             (Op::Convert(_), &[x]) => x.rounded(),
             (Op::Reduce(ReduceOp::Sum, _) | Op::Cumsum(_), &[x]) => x.summed(terms),
             (Op::Reduce(..), &[x]) => Range { loose_zero: true, ..x },
+            (_, &[table, _, _, ref factors @ ..])
+                if op.as_composite() == Some(&Composite::BagSum) =>
+            {
+                factors
+                    .iter()
+                    .fold(table, |rows, &own| rows.binary(BinaryOp::Mul, own))
+                    .summed(terms)
+            }
+            (_, &[x, _, scales])
+                if let Some(Composite::QuantizedLinear { .. }) = op.as_composite() =>
+            {
+                let weight = scales.binary(BinaryOp::Mul, Range::of_constant(128.0));
+                x.binary(BinaryOp::Mul, weight).summed(terms)
+            }
             (_, &[a, b]) if *op == Op::Matmul || op.as_composite().is_some() => {
                 a.binary(BinaryOp::Mul, b).summed(terms)
             }
@@ -105,6 +119,7 @@ impl Range {
             Exp | Expm1 => self.inexact(libm::exp(bound), libm::exp(bound) * error),
             Sqrt => self.inexact(bound.sqrt(), error),
             Log | Log1p => self.inexact(libm::log1p(bound), error),
+            Log2 => self.inexact(libm::log2(1.0 + bound), 1.5 * error),
             Sin | Cos | Tanh | Sigmoid => self.inexact(1.0, error),
             Erf => self.inexact(1.0, std::f64::consts::FRAC_2_SQRT_PI * error),
         }

@@ -31,6 +31,7 @@ fn unary(op: UnaryOp, x: Scalar) -> Scalar {
         (UnaryOp::Expm1, _) => float(libm::expm1),
         (UnaryOp::Log, _) => float(libm::log),
         (UnaryOp::Log1p, _) => float(libm::log1p),
+        (UnaryOp::Log2, _) => float(libm::log2),
         (UnaryOp::Sin, _) => float(libm::sin),
         (UnaryOp::Cos, _) => float(libm::cos),
         (UnaryOp::Tanh, _) => float(libm::tanh),

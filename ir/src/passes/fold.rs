@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Pass, rewrite};
-use crate::UnaryOp::{Cos, Erf, Exp, Expm1, Log, Log1p, Sigmoid, Sin, Tanh};
+use crate::UnaryOp::{Cos, Erf, Exp, Expm1, Log, Log1p, Log2, Sigmoid, Sin, Tanh};
 use crate::interpret::elementwise;
 use crate::{BinaryOp, Graph, Op, ReduceOp, Scalar, TypeError, Value};
 
@@ -37,7 +37,7 @@ fn fold(graph: &Graph, op: &Op, operands: &[Value]) -> Option<Scalar> {
             (constants[0] == identity).then_some(identity)
         }
         // A kernel rounds these differently, and on the tape a constant is an input of a kernel.
-        Op::Unary(Exp | Expm1 | Log | Log1p | Sin | Cos | Tanh | Sigmoid | Erf)
+        Op::Unary(Exp | Expm1 | Log | Log1p | Log2 | Sin | Cos | Tanh | Sigmoid | Erf)
         | Op::Binary(BinaryOp::Pow) => None,
         _ if op.is_view() => Some(constants[0]),
         _ if op.is_elementwise() => Some(elementwise(op, &constants)),

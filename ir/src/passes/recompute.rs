@@ -10,9 +10,6 @@ use super::{InlineCalls, MergeCommon, Pass, RemoveDead};
 use crate::autodiff::Vjp;
 use crate::{Builder, Graph, Op, Type, TypeError, Value, check_unread_indices};
 
-/// What a dynamic size is taken to be.
-const NOMINAL_SIZE: i64 = 256;
-
 /// The same derivative, with the residuals that cost least to keep. Neither half may be
 /// differentiated again.
 pub fn save_or_recompute(vjp: &Vjp) -> Result<Vjp, TypeError> {
@@ -58,8 +55,7 @@ pub(super) enum Fate {
 }
 
 pub(super) fn nominal_bytes(ty: &Type) -> u128 {
-    let count = ty.numel().eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX);
-    count.max(1) as u128 * ty.dtype.bytes() as u128
+    ty.numel().nominal().max(1) as u128 * ty.dtype.bytes() as u128
 }
 
 fn choose(graph: &Graph, results: &[Value], needed: impl Iterator<Item = Value>) -> Vec<Fate> {

@@ -343,6 +343,13 @@ impl<V: Variable> Poly<V> {
         self.rebuild(&var, &Poly::apply)
     }
 
+    /// A typical value, for heuristics. Each variable is taken to be one constant, and not a size seen
+    /// while tracing, so that a graph always compiles to the same code.
+    #[doc(hidden)]
+    pub fn nominal(&self) -> i64 {
+        self.eval(&|_| Some(256)).unwrap_or(i64::MAX).max(0)
+    }
+
     /// The value for the given variables. `None` if one is unknown or the arithmetic overflows.
     pub fn eval(&self, var: &impl Fn(V) -> Option<i64>) -> Option<i64> {
         if self.is_undefined() {

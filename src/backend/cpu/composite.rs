@@ -9,7 +9,7 @@ use super::run::RunContext;
 use super::work::{Needs, Sizing};
 use crate::error::Result;
 use crate::lower::plan::{Axis, Batched, BufferId, CompositeStep, evaluate};
-use crate::runtime::isa::InstructionSet;
+use crate::runtime::isa::{InstructionSet, has_fast_bf16};
 
 pub(super) struct CompositeTasks {
     operation: Box<dyn Operation>,
@@ -21,14 +21,19 @@ pub(super) struct CompositeTasks {
 
 impl Sizing<'_> {
     pub fn setting(&self) -> Setting {
+        let thresholds = &self.plan.thresholds;
         let vectors = match InstructionSet::current() {
             InstructionSet::Baseline => Vectors::Portable,
             InstructionSet::Avx2 => Vectors::Avx2,
             InstructionSet::Avx512 => Vectors::Avx512,
         };
-        let thresholds = &self.plan.thresholds;
+        let pairs_bf16 = match vectors {
+            Vectors::Avx512 => has_fast_bf16(),
+            _ => thresholds.has_miniature_kernels,
+        };
         Setting {
             vectors,
+            pairs_bf16,
             is_miniature: thresholds.has_miniature_kernels,
             allows_winograd: thresholds.allows_winograd,
         }
@@ -150,6 +155,14 @@ fn operation(
             let gradients =
                 [0, 1, 2].map(|position| wrt.contains(&position).then(|| results.remove(0)));
             attention(operands, is_causal).gradients(cotangent, gradients, setting)
+        }
+        Composite::BagSum | Composite::BagArgmax => {
+            let (table, indices, offsets, output) = (next(), next(), next(), results.remove(0));
+            let bags = kernels::Bags { table, indices, offsets, output };
+            match composite {
+                Composite::BagSum => bags.sum(operands.next(), setting),
+                _ => bags.argmax(setting),
+            }
         }
         &Composite::QuantizedLinear { is_gradient } => {
             let (input, levels, scales, output) = (next(), next(), next(), results.remove(0));

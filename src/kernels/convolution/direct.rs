@@ -135,18 +135,19 @@ impl<S: Simd> Direct<S> {
     /// The packed weight of a `group`, from this `filter` and this `line` on.
     fn weights(
         &self,
-        packed: *const u8,
+        memory: &Memory,
         group: usize,
         filter: usize,
         line: usize,
     ) -> Right<S::Float> {
         let (stride, panel) = (self.panel_stride(), group * self.panels() + filter / S::TILE_WIDTH);
+        let packed = memory.packed.expect("a run packs the weight first");
         let start = packed.cast::<S::Float>().wrapping_add(panel * stride + line * self.width());
         Right { start, pitch: self.width(), stride }
     }
 
     unsafe fn output(&self, task: &Task) {
-        let Task { group, ref band, ref kept, packed, scratch, .. } = *task;
+        let Task { group, ref band, ref kept, memory, scratch, .. } = *task;
         let (convolution, windows) = (&self.convolution, self.convolution.windows());
         let (grid, taps) = (Grid::read_at(band, &windows), convolution.taps());
         let (copy, sums, pitch) =
@@ -177,7 +178,7 @@ impl<S: Simd> Direct<S> {
                             [rows.len(), slab.len().next_multiple_of(S::LANES), depth.len()];
                         multiply::<S>(&Product::new(
                             left,
-                            self.weights(packed, group, slab.start, line),
+                            self.weights(memory, group, slab.start, line),
                             out,
                             sizes,
                         ));
@@ -190,7 +191,7 @@ impl<S: Simd> Direct<S> {
 
     /// Each tap adds its products at the pixels that it read, so none is formed with the padding.
     unsafe fn input_gradient(&self, task: &Task) {
-        let Task { group, ref band, ref kept, packed, scratch, .. } = *task;
+        let Task { group, ref band, ref kept, memory, scratch, .. } = *task;
         let (convolution, windows) = (&self.convolution, self.convolution.windows());
         let (copy, sums, pitch) =
             (self.copy.of(scratch), self.sums.of(scratch), pitch_for::<S>(self.chunk));
@@ -236,7 +237,7 @@ impl<S: Simd> Direct<S> {
                         };
                         let out_rows = Some(targets.offsets(pixels.clone(), &mut third));
                         let right = self.weights(
-                            packed,
+                            memory,
                             group,
                             kept.start,
                             tap * convolution.filters() + filters.start,
@@ -244,7 +245,14 @@ impl<S: Simd> Direct<S> {
                         let sizes =
                             [pixels.len(), kept.len().next_multiple_of(S::LANES), filters.len()];
                         let out = Output { corner, pitch: 0, accumulates: true };
-                        multiply::<S>(&Product { left, right, out, out_rows, sizes });
+                        multiply::<S>(&Product {
+                            left,
+                            right,
+                            out,
+                            out_rows,
+                            upcoming: None,
+                            sizes,
+                        });
                     }
                 }
             }
@@ -299,18 +307,12 @@ impl<S: Simd> Route for Direct<S> {
     unsafe fn run(&self, memory: &Memory, workers: &dyn Workers, _: &AtomicBool) {
         // SAFETY: the caller vouches for the memory, and the slots have room for such tasks.
         unsafe {
-            let packed = self.packed(memory, workers);
+            let memory = &self.with_packed(memory, workers);
             let work = |task: &Task| match self.convolution.result {
                 ConvolutionResult::Input => self.input_gradient(task),
                 _ => self.output(task),
             };
-            self.convolution.for_each_task::<S>(
-                memory,
-                workers,
-                (&self.bands, self.share),
-                packed,
-                &work,
-            );
+            self.convolution.for_each_task::<S>(memory, workers, (&self.bands, self.share), &work);
         }
     }
 }
@@ -384,6 +386,7 @@ impl<S: Simd> Summer<S> for ByPixels<S> {
                         right: Right::rows::<S>(cotangents, cotangent_pitch),
                         out: Output { accumulates: number > bands.start, ..sums },
                         out_rows: Some(targets.offsets(rows.clone(), &mut third)),
+                        upcoming: None,
                         sizes: [rows.len(), filters.len().next_multiple_of(S::LANES), pixels],
                     });
                 }

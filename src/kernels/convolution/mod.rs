@@ -72,13 +72,13 @@ trait Route: Send + Sync {
     /// Sets `is_spoilt` if an infinity or a NaN may have made the result wrong.
     unsafe fn run(&self, memory: &Memory, workers: &dyn Workers, is_spoilt: &AtomicBool);
 
-    /// The packed weight: that which was kept, or else a new one at the start of the shared scratch.
-    unsafe fn packed(&self, memory: &Memory, workers: &dyn Workers) -> *const u8 {
-        memory.packed.unwrap_or_else(|| {
-            // SAFETY: a route that packs needs that much shared scratch.
+    /// `memory` with a packed weight: that which was kept, or else a new one in the shared scratch.
+    unsafe fn with_packed<'a>(&self, memory: &Memory<'a>, workers: &dyn Workers) -> Memory<'a> {
+        if memory.packed.is_none() {
+            // SAFETY: a route that calls this needs that much shared scratch.
             unsafe { self.pack(memory, memory.shared, workers) };
-            memory.shared
-        })
+        }
+        Memory { packed: memory.packed.or(Some(memory.shared)), ..*memory }
     }
 }
 
@@ -96,7 +96,8 @@ impl Convolution {
             ConvolutionResult::Weight => &self.weight,
             ConvolutionResult::Output => &self.output,
         };
-        if [&self.input, &self.weight, &self.output].iter().any(|own| own.len() == 0) {
+        // An image with no pixels still has its padding, which makes a NaN of an infinity.
+        if [result, &self.weight, &self.output].iter().any(|own| own.len() == 0) {
             return Zeros::like([result]);
         }
         let element = result.element;

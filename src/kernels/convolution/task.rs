@@ -18,7 +18,7 @@ pub(super) struct Task<'a> {
     pub kept: Range<usize>,
     pub from: Images<'a>,
     pub to: Images<'a>,
-    pub packed: *const u8,
+    pub memory: &'a Memory<'a>,
     pub scratch: *mut u8,
 }
 
@@ -74,7 +74,6 @@ impl Convolution {
         memory: &Memory,
         workers: &dyn Workers,
         (bands, most): (&Bands, usize),
-        packed: *const u8,
         work: &dyn Fn(&Task),
     ) {
         let len = self.summed_and_kept()[1];
@@ -83,7 +82,7 @@ impl Convolution {
         let run = |task: usize, scratch: *mut u8| {
             let [group, number, band] = unravel(task, tasks);
             let ([from, to], kept) = (self.images(memory, group), piece(len, share, number));
-            work(&Task { group, band: bands.get(band), kept, from, to, packed, scratch });
+            work(&Task { group, band: bands.get(band), kept, from, to, memory, scratch });
         };
         // SAFETY: no two tasks have a part of the result in common.
         unsafe { workers.run(tasks.iter().product(), &run) };

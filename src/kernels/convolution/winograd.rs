@@ -25,9 +25,11 @@ const POINTS: usize = 16;
 /// With fewer channels or filters, the transforms cost more than they save.
 const MIN_SIDE: usize = 16;
 /// With fewer tiles, so does the larger weight.
-const MIN_TILES: usize = 32;
+const MIN_TILES: usize = 16;
 /// The most tiles in a band.
 const TILES: usize = 64;
+/// With no more bands, each transforms the weight a slab at a time, sooner than read it whole from memory.
+const FEW_BANDS: usize = 2;
 /// The most channels that are copied at a time, and the most filters that are summed.
 const CHUNK: usize = 64;
 const SLAB: usize = 64;
@@ -137,6 +139,9 @@ struct Winograd<S: Simd> {
     taps: Slot<S::Float>,
     /// The elements from one point to the next in a panel of the packed weight.
     point_stride: usize,
+    packed_bytes: usize,
+    /// If there are few bands, the panels of one slab.
+    slab: Option<Slot<S::Float>>,
     needs: Needs,
 }
 
@@ -152,7 +157,9 @@ impl<S: Simd> Winograd<S> {
         let bands = Bands::new(tiles_of(result), setting.size(TILES, 3), 2);
         let point_stride = odd_lines::<S::Float>(summed * S::TILE_WIDTH);
         let panels = convolution.groups() * kept.div_ceil(S::TILE_WIDTH);
-        let shared_bytes = product(&[panels, POINTS, point_stride, size_of::<S::Float>()]);
+        let packed_bytes = product(&[panels, POINTS, point_stride, size_of::<S::Float>()]);
+        let slab = (bands.count() <= FEW_BANDS)
+            .then(|| scratch.slot(&[kept.min(SLAB).div_ceil(S::TILE_WIDTH), POINTS, point_stride]));
         Winograd {
             pixels: pixels_slot(&bands, CHUNK.max(SLAB), &mut scratch),
             inputs: Points::new(bands.pixels(), summed.next_multiple_of(S::LANES), &mut scratch),
@@ -164,7 +171,7 @@ impl<S: Simd> Winograd<S> {
             taps: scratch.slot(&[CHUNK, 9, S::TILE_WIDTH]),
             needs: Needs {
                 scratch_bytes: scratch.bytes,
-                shared_bytes,
+                shared_bytes: if slab.is_some() { 0 } else { packed_bytes },
                 work: convolution.work() / 2,
             },
             convolution,
@@ -172,19 +179,20 @@ impl<S: Simd> Winograd<S> {
             bands,
             padding,
             point_stride,
+            packed_bytes,
+            slab,
         }
     }
 
     /// Says whether the task's results are finite.
     unsafe fn task(&self, task: &Task) -> bool {
-        let Task { group, ref band, ref kept, packed, scratch, .. } = *task;
-        let ([summed, all_kept], tiles) =
+        let Task { ref band, ref kept, scratch, .. } = *task;
+        let ([summed, _], tiles) =
             (self.convolution.summed_and_kept(), sizes_of(band).iter().product());
         let (read, written) = (pixels_of(band, self.padding, 2), pixels_of(band, [0; 2], 0));
         let (pixels, mut is_finite) = (self.pixels.of(scratch), true);
         let [mut first, mut second] = [Table::new(), Table::new()];
-        let (stride, first_panel) =
-            (POINTS * self.point_stride, group * all_kept.div_ceil(S::TILE_WIDTH));
+        let stride = POINTS * self.point_stride;
         // SAFETY: the slots have room for any band, and the packed weight has every panel and point.
         unsafe {
             for channels in pieces(&(0..summed), CHUNK) {
@@ -199,9 +207,7 @@ impl<S: Simd> Winograd<S> {
             }
             for slab in pieces(kept, SLAB) {
                 let len = slab.len().next_multiple_of(S::LANES);
-                let panel = packed
-                    .cast::<S::Float>()
-                    .add((first_panel + slab.start / S::TILE_WIDTH) * stride);
+                let panel = self.panels(task, &slab);
                 for point in 0..POINTS {
                     for depth in split(&(0..summed), Table::LEN, 1) {
                         let left = Left::even(
@@ -217,7 +223,10 @@ impl<S: Simd> Winograd<S> {
                             accumulates: depth.start > 0,
                         };
                         let right = Right { start, pitch: S::TILE_WIDTH, stride };
-                        multiply::<S>(&Product::new(left, right, out, [tiles, len, depth.len()]));
+                        let product = Product::new(left, right, out, [tiles, len, depth.len()]);
+                        // The points follow each other in a panel.
+                        let upcoming = Some(start.wrapping_add(depth.len() * S::TILE_WIDTH));
+                        multiply::<S>(&Product { upcoming, ..product });
                     }
                 }
                 let from = self.sums.squares(scratch, tiles, 0, &mut first);
@@ -231,6 +240,63 @@ impl<S: Simd> Winograd<S> {
         }
         is_finite
     }
+
+    /// The panels of a `slab` of the weight, which are transformed now unless all have been.
+    unsafe fn panels(&self, task: &Task, slab: &Range<usize>) -> *const S::Float {
+        let (stride, width) = (POINTS * self.point_stride, S::TILE_WIDTH);
+        if let Some(packed) = task.memory.packed {
+            let before = task.group * self.convolution.summed_and_kept()[1].div_ceil(width);
+            return packed.cast::<S::Float>().wrapping_add((before + slab.start / width) * stride);
+        }
+        let start = self.slab.as_ref().expect("there are few bands").of(task.scratch);
+        for (number, kept) in pieces(slab, width).enumerate() {
+            // SAFETY: the slot has room for the panels of a slab.
+            unsafe {
+                self.pack_panel(
+                    task.memory,
+                    task.group,
+                    kept,
+                    start.add(number * stride),
+                    task.scratch,
+                )
+            };
+        }
+        start
+    }
+
+    /// Transforms the weights of a `group` for a panel's `kept` filters or channels.
+    unsafe fn pack_panel(
+        &self,
+        memory: &Memory,
+        group: usize,
+        kept: Range<usize>,
+        to: *mut S::Float,
+        scratch: *mut u8,
+    ) {
+        let (convolution, taps) = (&self.convolution, self.taps.of(scratch));
+        let (width, step) = (S::TILE_WIDTH, self.point_stride as isize);
+        let [mut first, mut second] = [Table::new(), Table::new()];
+        for summed in pieces(&(0..convolution.summed_and_kept()[0]), CHUNK) {
+            let count = summed.len();
+            let mut from = taps_in(taps, count, width, &mut first);
+            if convolution.result == ConvolutionResult::Input {
+                (from.start, from.steps) =
+                    (taps.wrapping_add(8 * width), from.steps.map(|step| -step));
+            }
+            let offsets = Axis::even(count, width).offsets(0..count, &mut second);
+            let to = Squares {
+                start: to.wrapping_add(summed.start * width),
+                offsets,
+                steps: [4 * step, step],
+            };
+            // SAFETY: the slot has room for a chunk, and the caller has made room for the panel.
+            unsafe {
+                let copy = &Panels::rows(taps, 9 * count, width);
+                convolution.pack_weight::<S>(memory, group, [summed, kept.clone()], copy);
+                transform::<S, OfWeight, 3, 4, false>(from, to, kept.len());
+            }
+        }
+    }
 }
 
 impl<S: Simd> Route for Winograd<S> {
@@ -239,64 +305,33 @@ impl<S: Simd> Route for Winograd<S> {
     }
 
     fn packing(&self) -> Option<Packing> {
-        self.convolution.packing("winograd", self.needs.shared_bytes, self.setting)
+        self.convolution.packing("winograd", self.packed_bytes, self.setting)
     }
 
     unsafe fn pack(&self, memory: &Memory, to: *mut u8, workers: &dyn Workers) {
-        let (convolution, [summed, kept]) = (&self.convolution, self.convolution.summed_and_kept());
-        let (width, step) = (S::TILE_WIDTH, self.point_stride as isize);
-        let tasks = [convolution.groups(), kept.div_ceil(width)];
-        let run = |task: usize, scratch: *mut u8| {
-            let ([group, panel], taps) = (unravel(task, tasks), self.taps.of(scratch));
-            let (filters, [mut first, mut second]) =
-                (piece(kept, width, panel), [Table::new(), Table::new()]);
-            for channels in pieces(&(0..summed), CHUNK) {
-                let (count, len) = (channels.len(), filters.len());
-                let mut from = taps_in(taps, count, width, &mut first);
-                if convolution.result == ConvolutionResult::Input {
-                    (from.start, from.steps) =
-                        (taps.wrapping_add(8 * width), from.steps.map(|step| -step));
-                }
-                let start = to
-                    .cast::<S::Float>()
-                    .wrapping_add(task * POINTS * self.point_stride + channels.start * width);
-                let offsets = Axis::even(count, width).offsets(0..count, &mut second);
-                // SAFETY: the slot has room for a chunk, and the caller has made room for the panel.
-                unsafe {
-                    convolution.pack_weight::<S>(
-                        memory,
-                        group,
-                        [channels, filters.clone()],
-                        &Panels::rows(taps, 9 * count, width),
-                    );
-                    transform::<S, OfWeight, 3, 4, false>(
-                        from,
-                        Squares { start, offsets, steps: [4 * step, step] },
-                        len,
-                    );
-                }
-            }
-        };
-        // SAFETY: each task has a panel of its own.
-        unsafe { workers.run(tasks.iter().product(), &run) };
+        let kept = self.convolution.summed_and_kept()[1];
+        let tasks = [self.convolution.groups(), kept.div_ceil(S::TILE_WIDTH)];
+        // SAFETY: each task has a panel of its own, for which the caller has made room.
+        unsafe {
+            workers.run(tasks.iter().product(), &|task, scratch| {
+                let [group, panel] = unravel(task, tasks);
+                let to = to.cast::<S::Float>().add(task * POINTS * self.point_stride);
+                self.pack_panel(memory, group, piece(kept, S::TILE_WIDTH, panel), to, scratch);
+            });
+        }
     }
 
     unsafe fn run(&self, memory: &Memory, workers: &dyn Workers, is_spoilt: &AtomicBool) {
         // SAFETY: the caller vouches for the memory, and the slots have room for such tasks.
         unsafe {
-            let packed = self.packed(memory, workers);
+            let memory =
+                if self.slab.is_some() { memory } else { &self.with_packed(memory, workers) };
             let work = |task: &Task| {
                 if !is_spoilt.load(Relaxed) && !self.task(task) {
                     is_spoilt.store(true, Relaxed);
                 }
             };
-            self.convolution.for_each_task::<S>(
-                memory,
-                workers,
-                (&self.bands, usize::MAX),
-                packed,
-                &work,
-            );
+            self.convolution.for_each_task::<S>(memory, workers, (&self.bands, usize::MAX), &work);
         }
     }
 }

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use super::pairs::{self, Paired};
 use super::{Block, Matmul, Operand, thin};
 use crate::axis::Table;
 use crate::pack::{Panels, pack};
 use crate::scratch::{piece, product, split};
 use crate::simd::{MAX_LANES, Simd, vectorised};
-use crate::tile::{Left, Product, ROWS, Right, Steps, multiply};
+use crate::tile::{Left, Product, ROWS, ROWS_PITCH, Right, Steps, multiply};
 use crate::{Element, Output, Vectors, Workers};
 
 /// The most positions along K that one pass over a tile sums.
@@ -21,8 +22,6 @@ pub(crate) const NARROW: usize = 64;
 const TRANSPOSED_ROWS: usize = 64 * ROWS;
 /// How many rows of the left operand are packed at a time.
 const PACKED_ROWS: usize = 16 * ROWS;
-/// The pitch of a tile's rows where they are packed side by side.
-const ROWS_PITCH: usize = 8;
 
 /// The longest stride at which lines of an operand do not crowd each other out of a cache.
 const CLOSE: isize = 512;
@@ -30,6 +29,7 @@ const CLOSE: isize = 512;
 /// Where the parts of the scratch start, in elements. The right operand's comes first.
 pub(crate) struct ScratchLayout {
     left: usize,
+    pairs: usize,
     out: usize,
     pub end: usize,
 }
@@ -53,8 +53,12 @@ impl ScratchLayout {
             (true, false) => rows.min(TRANSPOSED_ROWS) * NARROW,
             (true, true) => rows * columns.min(thin::COLUMNS),
         };
-        let out = right_len + left_len;
-        ScratchLayout { left: right_len, out, end: out + out_len }
+        let pairs_len = match matmul.is_paired() {
+            true => pairs::scratch_len(right_len, depth.min(DEPTH)),
+            false => 0,
+        };
+        let (pairs, out) = (right_len + left_len, right_len + left_len + pairs_len);
+        ScratchLayout { left: right_len, pairs, out, end: out + out_len }
     }
 }
 
@@ -105,6 +109,7 @@ pub(crate) struct Job<'a, S: Simd> {
     packed: Option<*const S::Float>,
     pub left_scratch: *mut S::Float,
     right_scratch: *mut S::Float,
+    pairs_scratch: *mut S::Float,
 }
 
 /// # Safety
@@ -118,9 +123,11 @@ pub(crate) unsafe fn run<S: Simd>(
     scratch: *mut u8,
 ) {
     let (layout, scratch) = (ScratchLayout::of(matmul), scratch.cast::<S::Float>());
-    let left_scratch = scratch.wrapping_add(layout.left);
+    let [left_scratch, pairs_scratch] =
+        [layout.left, layout.pairs].map(|at| scratch.wrapping_add(at));
     let packed = packed.map(<*const u8>::cast);
-    let job = Job::<S> { matmul, bases, packed, left_scratch, right_scratch: scratch };
+    let job =
+        Job::<S> { matmul, bases, packed, left_scratch, right_scratch: scratch, pairs_scratch };
     let out = Output { corner: out.corner.cast(), pitch: out.pitch, accumulates: out.accumulates };
     if !matmul.is_transposed {
         // SAFETY: the caller vouches for it.
@@ -159,7 +166,14 @@ impl<S: Simd> Job<'_, S> {
                     for depth in split(&block.depth, DEPTH, MAX_LANES) {
                         let accumulates = out.accumulates || depth.start > block.depth.start;
                         let out = Output { accumulates, ..out.at(0, slab.start - columns.start) };
-                        self.slab(rows, slab.clone(), depth, out);
+                        let is_last = depth.end == block.depth.end;
+                        let next = if is_last {
+                            [slab.end, block.depth.start]
+                        } else {
+                            [slab.start, depth.end]
+                        };
+                        let upcoming = self.packed_at(next).filter(|_| next[0] < columns.end);
+                        self.slab(rows, slab.clone(), depth, out, upcoming);
                     }
                 }
             }
@@ -172,10 +186,13 @@ impl<S: Simd> Job<'_, S> {
         columns: Range<usize>,
         depth: Range<usize>,
         out: Output<S::Float>,
+        upcoming: Option<*const S::Float>,
     ) {
         // SAFETY: each tile lies within the rows and the columns.
         unsafe {
             let right = self.right(rows.len(), columns.clone(), depth.clone());
+            let paired = (S::IS_F32 && self.matmul.is_paired())
+                .then(|| Paired::new::<S>(right, [columns.len(), depth.len()], self.pairs_scratch));
             // Few columns would not make up for packing rows that count through several dims.
             let Operand { element, kept, summed } = &self.matmul.operands[0];
             let is_listed = !element.is_narrow()
@@ -195,9 +212,20 @@ impl<S: Simd> Job<'_, S> {
                     out.at(group.start - rows.start, 0),
                     [group.len(), columns.len(), depth.len()],
                 );
-                multiply::<S>(&Product::new(left, right, out, sizes));
+                let upcoming = upcoming.filter(|_| group.end == rows.end);
+                let product = &Product { upcoming, ..Product::new(left, right, out, sizes) };
+                match &paired {
+                    Some(paired) if S::IS_F32 => paired.multiply::<S>(product),
+                    _ => multiply::<S>(product),
+                }
             }
         }
+    }
+
+    /// Where a slab starts in the whole packed operand, if there is one.
+    fn packed_at(&self, [column, k]: [usize; 2]) -> Option<*const S::Float> {
+        let panel = column / S::TILE_WIDTH * panel_stride::<S>(&self.matmul.operands[1]);
+        Some(self.packed?.wrapping_add(panel + k * S::TILE_WIDTH))
     }
 
     /// A slab, in panels. For few `rows`, one whose lines are close is read in place.
@@ -208,10 +236,8 @@ impl<S: Simd> Job<'_, S> {
         depth: Range<usize>,
     ) -> Right<S::Float> {
         let operand @ Operand { element, kept, summed } = &self.matmul.operands[1];
-        if let Some(packed) = self.packed {
-            let (pitch, stride) = (S::TILE_WIDTH, panel_stride::<S>(operand));
-            let start = packed.wrapping_add(columns.start / pitch * stride + depth.start * pitch);
-            return Right { start, pitch, stride };
+        if let Some(start) = self.packed_at([columns.start, depth.start]) {
+            return Right { start, pitch: S::TILE_WIDTH, stride: panel_stride::<S>(operand) };
         }
         let is_usable = !element.is_narrow()
             && kept.stride() == Some(1)

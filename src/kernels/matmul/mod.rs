@@ -4,6 +4,7 @@
 //! [`Matmul`] and on the [`Block`]'s depth, and not on how rows and columns are divided among threads.
 
 mod general;
+mod pairs;
 mod thin;
 
 use std::ops::Range;
@@ -64,6 +65,11 @@ impl Matmul {
             is_transposed,
             setting,
         }
+    }
+
+    fn is_paired(&self) -> bool {
+        let are_bf16 = self.operands.iter().all(|own| own.element == Element::Bf16);
+        self.setting.pairs_bf16 && are_bf16 && !self.is_thin
     }
 
     /// The bytes of scratch for any block: a whole number of cache lines.

@@ -243,16 +243,33 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
         unsafe { Self::widen::<IS_BF16>(padded(from, len).as_ptr()) }
     }
 
-    /// The even lanes of this vector, and then those of `other`.
+    /// The even lanes of this vector, and then the odd ones of `other`.
     #[inline(always)]
-    unsafe fn even_lanes(self, other: Self) -> Self {
+    unsafe fn alternate_lanes(self, other: Self) -> Self {
         let mut lanes = [Self::Float::default(); 2 * MAX_LANES];
         // SAFETY: see the module.
         unsafe {
+            other.store(lanes.as_mut_ptr().add(Self::LANES - 1));
             self.store(lanes.as_mut_ptr());
-            other.store(lanes.as_mut_ptr().add(Self::LANES));
             (0..Self::LANES).for_each(|lane| lanes[lane] = lanes[2 * lane]);
             Self::load(lanes.as_ptr())
+        }
+    }
+
+    /// Takes each lane of this and of `factor` for two `bf16`s, and adds the product of the high ones to
+    /// `addend`, and then that of the low ones. It may take a subnormal for 0.
+    #[inline(always)]
+    unsafe fn mul_add_pairs(self, factor: Self, addend: Self) -> Self {
+        // SAFETY: see the module. It is only used where lanes have 32 bits.
+        unsafe {
+            let halves = |pairs: Self, half: fn(u32) -> u32| {
+                let mut words = [0; 2 * MAX_LANES];
+                pairs.store(words.as_mut_ptr().cast());
+                Self::load(words.map(half).as_ptr().cast())
+            };
+            let [high, low]: [fn(u32) -> u32; 2] = [|word| word >> 16 << 16, |word| word << 16];
+            let sum = halves(self, high).mul_add(halves(factor, high), addend);
+            halves(self, low).mul_add(halves(factor, low), sum)
         }
     }
 
@@ -341,6 +358,17 @@ pub(crate) fn prefetch<T>(line: *const T) {
     // SAFETY: every x86-64 processor has the instruction, and it never faults.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+    }
+    let _ = line;
+}
+
+/// [`prefetch`], which leaves the first-level cache alone.
+#[inline(always)]
+pub(crate) fn prefetch_outer<T>(line: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
     }
     let _ = line;
 }

@@ -93,6 +93,10 @@ simd! {
         [Self(_mm512_cvtepi32_ps(low)), Self(_mm512_cvtepi32_ps(_mm512_srai_epi32::<4>(bytes)))]
     }
 
+    unsafe fn mul_add_pairs(self, factor: Self, addend: Self) -> Self {
+        Self(dot_pairs(addend.0, self.0, factor.0))
+    }
+
     unsafe fn sum(self) -> f32 {
         _mm512_reduce_add_ps(self.0)
     }
@@ -160,8 +164,8 @@ simd! {
         _mm256_maskstore_ps(to, first_words(len), self.0);
     }
 
-    unsafe fn even_lanes(self, other: Self) -> Self {
-        let mixed = _mm256_castps_pd(_mm256_shuffle_ps::<0x88>(self.0, other.0));
+    unsafe fn alternate_lanes(self, other: Self) -> Self {
+        let mixed = _mm256_castps_pd(_mm256_shuffle_ps::<0xd8>(self.0, other.0));
         Self(_mm256_castpd_ps(_mm256_permute4x64_pd::<0xd8>(mixed)))
     }
 
@@ -236,6 +240,20 @@ unsafe fn widen_16<const IS_BF16: bool>(bits: __m256i) -> Avx512Single {
         true => _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(bits))),
         false => _mm512_cvtph_ps(bits),
     })
+}
+
+/// The intrinsic could not be inlined into a function that has only the other extensions.
+#[inline]
+#[target_feature(enable = "avx512f")]
+unsafe fn dot_pairs(mut sums: __m512, a: __m512, b: __m512) -> __m512 {
+    std::arch::asm!(
+        "vdpbf16ps {}, {}, {}",
+        inout(zmm_reg) sums,
+        in(zmm_reg) a,
+        in(zmm_reg) b,
+        options(pure, nomem, nostack, preserves_flags),
+    );
+    sums
 }
 
 /// The indices, among the 32 words of two vectors, that make up each result of an exchange.

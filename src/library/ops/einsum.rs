@@ -13,8 +13,6 @@ use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
-/// What a dynamic size is taken to be, when the order of contraction is chosen.
-const NOMINAL_SIZE: i64 = 256;
 /// How many operands a pair is chosen from. This keeps the time linear in their number.
 const MAX_CANDIDATES: usize = 16;
 
@@ -122,8 +120,7 @@ fn cheapest_pair(operands: &[Tensor], kept: usize) -> [usize; 2] {
     let axes = 0..operands[0].rank();
     let users: Vec<_> =
         axes.clone().map(|axis| operands.iter().filter(|x| x.spans(axis)).count()).collect();
-    let size =
-        |x: &Tensor, axis: usize| x.extents()[axis].as_const().unwrap_or(NOMINAL_SIZE) as f64;
+    let size = |x: &Tensor, axis: usize| x.extents()[axis].nominal() as f64;
     let numel = |x: &Tensor| axes.clone().map(|axis| size(x, axis)).product::<f64>();
     let cost = |&[first, second]: &[usize; 2]| {
         let (a, b) = (&operands[first], &operands[second]);

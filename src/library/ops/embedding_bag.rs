@@ -1,12 +1,12 @@
 //! Rows of a table, combined by bags.
 
-use cranegrad_ir::{DType, Size as Extent, Type};
+use cranegrad_ir::{Composite, Type};
 
-use super::dims::{as_size, doublings};
+use super::dims::at_most;
 use crate::error::{Result, ensure, error};
 use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
-use crate::tensor::trace::op;
+use crate::tensor::trace::{apply, op};
 
 /// How the rows of a bag are combined. It parses from `sum`, `mean` and `max`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -18,8 +18,7 @@ pub enum BagMode {
     #[default]
     Mean,
     /// The largest of each column. The first of a tie gets the gradient, and a NaN counts only in
-    /// the bag's first row. If the indices' last dim is dynamic, one program serves the sizes up to
-    /// 2⁸, another those up to 2¹⁶, and so on.
+    /// the bag's first row.
     Max,
 }
 
@@ -81,17 +80,18 @@ impl Tensor {
         let EmbeddingBagOptions { mode, per_sample_weights } = &options;
         let operands = [self, weight].into_iter().chain(offsets).chain(per_sample_weights);
         op("embedding_bag", operands, || {
-            self.embedding(weight, None)?.in_wide_float(|rows| {
-                let mut rows = rows.clone();
-                if let Some(factors) = per_sample_weights {
+            ensure!(weight.rank() == 2, Shape, "the weight must be a matrix");
+            let indices = self.as_index()?;
+            weight.in_wide_float(|table| {
+                let widened = |factors: &Tensor| {
                     ensure!(*mode == BagMode::Sum, Argument, "only a sum takes per-sample weights");
                     let ty = Type::new(weight.dtype(), self.extents());
-                    let factors = factors.with_type(&ty, "the per-sample weights")?;
-                    rows = rows.mul(factors.widened()?.with_new_axis(self.rank())?)?;
-                }
+                    factors.with_type(&ty, "the per-sample weights")?.widened()
+                };
+                let factors = per_sample_weights.as_ref().map(widened).transpose()?;
                 match (self.rank(), offsets) {
-                    (1, Some(offsets)) => ragged(&rows, offsets, *mode),
-                    (2, None) => even(&rows, *mode),
+                    (1, Some(offsets)) => ragged(table, &indices, offsets, factors, *mode),
+                    (2, None) => even(table, &indices, factors, *mode),
                     _ => Err(error!(
                         Shape,
                         "the indices must be a vector with offsets, or a matrix without"
@@ -102,92 +102,55 @@ impl Tensor {
     }
 }
 
-/// Combines `[bags, len, width]` along its middle dim.
-fn even(rows: &Tensor, mode: BagMode) -> Result<Tensor> {
-    match mode {
-        BagMode::Sum => rows.sum(&[1], false),
-        BagMode::Mean => rows.sum(&[1], false)?.div(rows.count(&[1])?.maximum(1)?),
-        BagMode::Max => {
-            let offsets = Tensor::arange(rows.size(0)?)?.mul(rows.count(&[1])?)?;
-            Segments::new(rows.flatten(0, 1)?, &offsets)?.max(&rows.extents()[1])
-        }
+/// Combines the bags that are the rows of `indices`.
+fn even(
+    table: &Tensor,
+    indices: &Tensor,
+    factors: Option<Tensor>,
+    mode: BagMode,
+) -> Result<Tensor> {
+    let len = indices.count(&[1])?;
+    if mode == BagMode::Max {
+        let offsets = Tensor::arange(indices.size(0)?)?.mul(len)?;
+        return ragged(table, &indices.flatten(0, 1)?, &offsets, None, mode);
     }
+    let mut rows = indices.embedding(table, None)?;
+    if let Some(factors) = factors {
+        rows = rows.mul(factors.with_new_axis(2)?)?;
+    }
+    let sums = rows.sum(&[1], false)?;
+    if mode == BagMode::Mean { sums.div(len.maximum(1)?) } else { Ok(sums) }
 }
 
-/// Combines the bags of `[len, width]` that start at `offsets`.
-fn ragged(rows: &Tensor, offsets: &Tensor, mode: BagMode) -> Result<Tensor> {
+/// Combines the bags of the vector `indices` that start at `offsets`.
+fn ragged(
+    table: &Tensor,
+    indices: &Tensor,
+    offsets: &Tensor,
+    factors: Option<Tensor>,
+    mode: BagMode,
+) -> Result<Tensor> {
     ensure!(offsets.rank() == 1, Shape, "the offsets must be a vector");
-    // With no bag, no row belongs to one.
-    let len = &rows.extents()[0];
-    let used = match offsets.extents()[0].as_const() {
-        Some(1..) => len.clone(),
-        _ => len.at_most(len * &offsets.extents()[0]),
+    let (starts, count) = (offsets.as_index()?, &offsets.extents()[0]);
+    let ends = starts.extended(0, &(count + 1), indices.count(&[0])?)?.span(0, 1, count)?;
+    let lengths = ends.sub(&starts)?.with_new_axis(1)?;
+
+    // The composites clamp a bad position, and a gather refuses it. A bad offset becomes one.
+    let starts_right = Tensor::arange(offsets.size(0)?)?.gt(0)?.logical_or(starts.eq(0)?)?;
+    let starts = starts.le(&ends)?.logical_and(starts_right)?.choose(&starts, -1)?;
+    let starts = Tensor::arange(indices.size(0)? + 1)?.gather(0, &starts)?;
+    let indices = Tensor::arange(table.size(0)?)?.gather(0, indices)?;
+    let table = match at_most(1, &table.extents()[0]) {
+        true => table.clone(),
+        false => table.extended(0, &1.into(), 0)?,
     };
-    let bags = Segments::new(rows.span(0, 0, used)?, &offsets.as_index()?)?;
-    match mode {
-        BagMode::Sum => bags.sum(),
-        BagMode::Mean => bags.sum()?.div(bags.lengths()?.maximum(1)?.with_new_axis(1)?),
-        BagMode::Max => bags.max(len),
-    }
-}
 
-/// The rows of a matrix, cut into consecutive bags.
-struct Segments {
-    rows: Tensor,
-    starts: Tensor,
-    ends: Tensor,
-    /// The bag of each row.
-    owners: Tensor,
-}
-
-impl Segments {
-    fn new(rows: Tensor, starts: &Tensor) -> Result<Segments> {
-        let (len, count) = (&rows.extents()[0], &starts.extents()[0]);
-        let ends = starts.extended(0, &(count + 1), rows.count(&[0])?)?.span(0, 1, count)?;
-        // Bad offsets become bad indices, which the program refuses. So does the owner -1, which
-        // a row before the first bag gets.
-        let checked = starts.le(&ends)?.choose(starts, -1)?;
-        let marks = Tensor::zeros([as_size(len + 1)], DType::I64)?;
-        let marks = marks.scatter_add(0, &checked, &checked.full_like(1)?)?;
-        let owners = marks.cumsum(0)?.span(0, 0, len)?.sub(1)?;
-        Ok(Segments { rows, starts: starts.clone(), ends, owners })
+    if mode == BagMode::Max {
+        let winners =
+            apply(Composite::BagArgmax.into_op(), &[&table.detach()?, &indices, &starts])?;
+        return lengths.gt(0)?.choose(table.gather(0, &winners)?, 0);
     }
-
-    fn lengths(&self) -> Result<Tensor> {
-        self.ends.sub(&self.starts)
-    }
-
-    fn sum(&self) -> Result<Tensor> {
-        let zeros = Tensor::zeros([self.starts.size(0)?, self.rows.size(1)?], self.rows.dtype())?;
-        zeros.index_add(0, &self.owners, &self.rows)
-    }
-
-    /// The largest of each column of each bag, none of which is longer than `longest`.
-    fn max(&self, longest: &Extent) -> Result<Tensor> {
-        // Empty bags read one more row, of zeros.
-        let (spare, padded) = (self.rows.count(&[0])?, &self.rows.extents()[0] + 1);
-        let last = self.lengths()?.eq(0)?.choose(&spare, self.ends.sub(1)?)?;
-        let winners = self.argmax(longest)?.extended(0, &padded, spare)?.index_select(0, &last)?;
-        self.rows.extended(0, &padded, 0)?.gather(0, &winners)
-    }
-
-    /// The running argmax down each column of each bag, where the first of a tie wins.
-    /// No primitive scatters maxima, so each round doubles how far back an element has looked.
-    fn argmax(&self, longest: &Extent) -> Result<Tensor> {
-        let own = Tensor::arange(self.rows.size(0)?)?;
-        let first = self.starts.gather(0, &self.owners)?;
-        let rows = self.rows.detach()?;
-        let for_nan = own.eq(&first)?.choose(f64::INFINITY, f64::NEG_INFINITY)?.with_new_axis(1)?;
-        let mut best = rows.isnan()?.choose(for_nan, &rows)?;
-        // The maximum changes nothing, but has the offsets checked even if there is no round.
-        let mut argmax = own.maximum(&first)?.with_new_axis(1)?.broadcast_to(rows.extents())?;
-        for round in 0..doublings(longest) {
-            let earlier = own.sub(1_i64 << round)?.maximum(&first)?;
-            let rival = best.index_select(0, &earlier)?;
-            let wins = best.gt(&rival)?;
-            argmax = wins.choose(&argmax, argmax.index_select(0, &earlier)?)?;
-            best = wins.choose(&best, rival)?;
-        }
-        Ok(argmax)
-    }
+    let operands: Vec<_> = [&table, &indices, &starts].into_iter().chain(&factors).collect();
+    let sums = apply(Composite::BagSum.into_op(), &operands)?;
+    if mode == BagMode::Mean { sums.div(lengths.maximum(1)?) } else { Ok(sums) }
 }

@@ -1,13 +1,11 @@
 //! Powers, and logarithms to base 2.
 
-use std::f64::consts::LOG2_E;
-
-use cranegrad_ir::{BinaryOp, DType, Op, Scalar};
+use cranegrad_ir::{BinaryOp, DType, Op, Scalar, UnaryOp};
 
 use super::promote::{elementwise, result_dtype};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
-use crate::tensor::trace::op;
+use crate::tensor::trace::{apply, op};
 
 /// The largest constant exponent that a float is multiplied out for. Rounding errors grow with it.
 const MAX_MULTIPLIED_OUT: f64 = 8.0;
@@ -54,17 +52,9 @@ impl Tensor {
 
     /// The logarithm to base 2. That of a power of two is exact.
     pub fn log2(&self) -> Result<Tensor> {
-        op("log2", [self], || {
-            let x = self.floated()?;
-            let log = x.to(DType::F64)?.log()?.mul(LOG2_E)?;
-            if x.dtype() != DType::F64 {
-                // The spare bits absorb the rounding of the product.
-                return log.to(x.dtype());
-            }
-            let whole = log.detach()?.round()?;
-            let is_off = whole.exp2()?.eq(&x)?.logical_and(whole.ne(&log)?)?;
-            log.add(is_off.choose(whole.sub(log.detach()?)?, 0)?)
-        })
+        // Widened, since a narrow float would round the constant in the derivative.
+        let log2 = |x: &Tensor| apply(Op::Unary(UnaryOp::Log2), &[x]);
+        op("log2", [self], || self.floated()?.in_wide_float(log2))
     }
 
     fn algebraic_power(&self, n: f64) -> Result<Tensor> {

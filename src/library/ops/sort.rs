@@ -41,12 +41,7 @@ impl Tensor {
 
     /// The first `k` positions that put `axis` in order.
     fn first_in_order(&self, axis: usize, k: Extent, is_descending: bool) -> Result<Tensor> {
-        let is_small_integer = !self.dtype().is_float() && self.dtype() != DType::I64;
-        let keys = self.detach()?.to(if is_small_integer {
-            DType::I32
-        } else {
-            self.dtype().widened()
-        })?;
+        let keys = self.detach()?.to(Composite::sort_key(self.dtype()))?;
         let rows = keys.transpose(axis as i64, -1)?;
         apply(Composite::TopK { k, is_descending }.into_op(), &[&rows])?.transpose(axis as i64, -1)
     }

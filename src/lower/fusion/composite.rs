@@ -12,6 +12,8 @@ use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{Batched, CompositeStep, Provenance};
 use crate::lower::target::Target;
 
+/// The position of attention's scale, after the query, the key and the value.
+const SCALE: usize = 3;
 /// A kernel copies the padding that a window reads. With more, the sizes of such copies could overflow.
 const MAX_PADDING: i64 = 1 << 12;
 /// The kernel of `window_argmax` counts taps in floats.
@@ -56,14 +58,14 @@ pub(crate) fn takes(
 pub(super) fn has_kernel(target: &Target, composite: &Composite, operands: &[&Type]) -> bool {
     let first = operands[0];
     let is_float = matches!(first.dtype, DType::F32 | DType::F64);
-    let has_one_scale_a_query = || operands[3].shape.last().is_some_and(|size| *size == 1);
+    let has_one_scale_a_query = || operands[SCALE].shape.last().is_some_and(|size| *size == 1);
     let suits = match composite {
         Composite::Convolution(own) => is_float && suits_kernel(own, operands),
         Composite::Attention { .. } => is_float && has_one_scale_a_query(),
         Composite::AttentionGradients { wrt, .. } => {
-            is_float && has_one_scale_a_query() && wrt.iter().all(|&position| position < 3)
+            is_float && has_one_scale_a_query() && wrt.iter().all(|&position| position < SCALE)
         }
-        Composite::QuantizedLinear { .. } => is_float,
+        Composite::BagSum | Composite::BagArgmax | Composite::QuantizedLinear { .. } => is_float,
         Composite::TopK { .. } => is_float || matches!(first.dtype, DType::I32 | DType::I64),
         Composite::WindowArgmax(own) => {
             let fills_lanes = |places| Index::of_size(places).nominal() >= MIN_PLACES;
@@ -98,7 +100,7 @@ fn suits_kernel(convolution: &Convolution, operands: &[&Type]) -> bool {
         && windows.iter().all(|own| own.sliding.padding <= MAX_PADDING)
 }
 
-/// How many dims of each operand and result are no batch dims.
+/// How many dims of the first operand, and of each result, are no batch dims.
 fn own_dims(composite: &Composite) -> usize {
     match composite {
         Composite::Convolution(own) => own.sliding.len() + 2,
@@ -162,21 +164,10 @@ impl Lowering<'_> {
     /// Lowers `inst`, a composite that the target [has a kernel](has_kernel) for.
     pub(super) fn composite(&mut self, inst: &Inst, composite: &Composite) {
         let dims = own_dims(composite);
+        let batch = self.graph.ty(inst.operands[0]).rank() - dims;
         let mut operands = Vec::new();
         for (position, &operand) in inst.operands.iter().enumerate() {
-            let mut extents = self.extents(operand);
-            let is_attention = matches!(
-                composite,
-                Composite::Attention { .. } | Composite::AttentionGradients { .. }
-            );
-            if is_attention
-                && (position == 3
-                    || position == 4 && given_mask(composite, &inst.operands).is_some())
-            {
-                extents = self.extents(inst.operands[0]);
-                let last = extents.len() - 1;
-                extents[last] = self.extents(inst.operands[1]).swap_remove(last - 1);
-            }
+            let extents = self.broadcast_extents(composite, &inst.operands, position);
             let need = match (composite, position) {
                 (Composite::TopK { .. }, _) | (Composite::QuantizedLinear { .. }, 0) => {
                     Need::OwnDType
@@ -184,7 +175,7 @@ impl Lowering<'_> {
                 (Composite::QuantizedLinear { .. }, 1) => Need::ContiguousRows,
                 _ => Need::Nothing,
             };
-            operands.push(self.batched(operand, &extents, dims, need));
+            operands.push(self.batched(operand, &extents, extents.len() - batch, need));
         }
         let results =
             inst.results.iter().map(|&result| self.result(composite, result, dims)).collect();
@@ -195,6 +186,26 @@ impl Lowering<'_> {
             results,
             provenance,
         }));
+    }
+
+    /// The extents in which a kernel reads an operand. Attention's scale and mask have those of its scores.
+    fn broadcast_extents(
+        &self,
+        composite: &Composite,
+        operands: &[Value],
+        position: usize,
+    ) -> Vec<Index> {
+        let with_scores = match composite {
+            Composite::Attention { .. } => SCALE..operands.len(),
+            Composite::AttentionGradients { .. } => SCALE..operands.len() - 1,
+            _ => 0..0,
+        };
+        if !with_scores.contains(&position) {
+            return self.extents(operands[position]);
+        }
+        let (mut scores, keys) = (self.extents(operands[0]), self.extents(operands[1]));
+        scores[keys.len() - 1] = keys[keys.len() - 2].clone();
+        scores
     }
 
     /// Gives `value` a buffer, with its dims in the order in which its readers are likely to want them.

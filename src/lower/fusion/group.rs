@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
 use super::{lanes, partition};
-use crate::lower::loops::{Index, IndexExt};
+use crate::lower::loops::Index;
 use crate::lower::plan::{BufferId, BufferType, CompositeStep, Matmul, OpaqueCall};
 use crate::lower::target::Parallelism;
 

@@ -3,7 +3,7 @@
 //! It takes thousands of tasks to fill a GPU, so a task is one row unless it has partial results.
 //! Everything depends on sizes alone.
 
-use crate::lower::loops::{Index, IndexExt};
+use crate::lower::loops::Index;
 use crate::lower::thresholds::GpuTuning;
 
 /// How many tasks have partial results, unless those are very small or very large.

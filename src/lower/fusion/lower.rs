@@ -204,15 +204,7 @@ impl<'g> Lowering<'g> {
                 out.buffer
             }
             (&Op::ScatterAdd(dim), &[base, index, updates]) => {
-                let buffer = self.expendable(base).unwrap_or_else(|| self.copy(base));
-                let out = Destination { buffer, extents: self.extents(base) };
-                let kind = (Kind::Scatter, Some(ReduceOp::Sum));
-                self.node(&out, self.extents(updates), kind, |b, at| {
-                    b.credit(inst);
-                    let coordinate = b.coordinate(inst, index, &at, out.extents[dim].clone());
-                    (b.element(updates, &at), moved(&at, dim, coordinate))
-                });
-                buffer
+                self.scatter(inst, dim, [base, index, updates])
             }
             (Op::Matmul, &[a, b]) => self.matmul(inst, [a, b]),
             _ => self.copy(inst.result()),

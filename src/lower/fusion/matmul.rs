@@ -5,7 +5,7 @@ use cranegrad_ir::{BinaryOp, Inst, Op, ReduceOp, Value};
 use super::element::{NodeBuilder, moved};
 use super::lower::Lowering;
 use super::node::{Item, Kind};
-use crate::lower::loops::{Index, IndexExt};
+use crate::lower::loops::Index;
 use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Provenance};
 
 /// How far before a sum its matmul is looked for.

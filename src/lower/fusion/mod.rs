@@ -31,6 +31,7 @@ mod numeric;
 mod operand;
 mod partition;
 mod reuse;
+mod scatter;
 mod stored;
 mod tiled_group;
 

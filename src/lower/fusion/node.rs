@@ -35,6 +35,8 @@ pub(super) enum Kind {
     Reduce,
     /// Combines into a buffer that earlier items have filled, at offsets from data.
     Scatter,
+    /// A scatter whose outermost loop counts through strips of columns, which cannot meet.
+    ScatterByStrips,
     /// A map into part of a buffer that earlier items have filled and may have read.
     Overwrite,
 }
@@ -60,7 +62,7 @@ impl Node {
 
     /// Whether it changes what other items have put in its buffer.
     pub fn amends(&self) -> bool {
-        matches!(self.kind, Kind::Scatter | Kind::Overwrite)
+        matches!(self.kind, Kind::Scatter | Kind::ScatterByStrips | Kind::Overwrite)
     }
 
     /// The accesses that must come after what other items write.
@@ -80,6 +82,7 @@ impl Node {
                 Cuts::from_elem(self.extents[..self.extents.len() - 1].iter().product(), 1)
             }
             Kind::Scatter => self.local_cuts(&self.store.access, buffers),
+            Kind::ScatterByStrips => self.cuts_up_to(1),
         }
     }
 

@@ -17,6 +17,7 @@ pub(super) fn function(op: &Op) -> Option<MathFunction> {
         Op::Unary(UnaryOp::Expm1) => MathFunction::Expm1,
         Op::Unary(UnaryOp::Log) => MathFunction::Log,
         Op::Unary(UnaryOp::Log1p) => MathFunction::Log1p,
+        Op::Unary(UnaryOp::Log2) => MathFunction::Log2,
         Op::Unary(UnaryOp::Sin) => MathFunction::Sin,
         Op::Unary(UnaryOp::Cos) => MathFunction::Cos,
         Op::Unary(UnaryOp::Tanh) => MathFunction::Tanh,

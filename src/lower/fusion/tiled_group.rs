@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::group::Group;
 use super::node::{Kind, Node, buffer_of};
-use crate::lower::loops::{Index, IndexExt};
+use crate::lower::loops::Index;
 use crate::lower::plan::{BufferId, Matmul, MatmulOperand, Plan, Role};
 use crate::lower::target::MatmulFusion;
 

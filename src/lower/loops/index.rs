@@ -21,16 +21,10 @@ pub(crate) enum Var {
     Data(Reg),
 }
 
-/// What heuristics take a dynamic size to be. A constant, not a size seen while tracing, so that a
-/// graph always compiles to the same code.
-const NOMINAL_SIZE: i64 = 256;
-
 pub(crate) trait IndexExt {
     fn of_size(size: &Size) -> Index;
     /// The value of an index that mentions sizes alone.
     fn at(&self, sizes: &[i64]) -> Option<i64>;
-    /// A typical value of an index that mentions sizes alone. Only speed may depend on it.
-    fn nominal(&self) -> i64;
     /// The value of an index that mentions sizes alone, where every dynamic size is 1.
     fn least(&self) -> i64;
     /// The registers that are named.
@@ -49,10 +43,6 @@ impl IndexExt for Index {
             Var::Size(symbol) => sizes.get(symbol.0 as usize).copied(),
             _ => None,
         })
-    }
-
-    fn nominal(&self) -> i64 {
-        self.eval(&|_| Some(NOMINAL_SIZE)).unwrap_or(i64::MAX).max(0)
     }
 
     fn least(&self) -> i64 {

@@ -1,12 +1,13 @@
-//! The natural logarithm.
+//! Logarithms.
 //!
 //! The argument is written as `2^n (1 + f)`, with `1 + f` between `√½` and `√2`. Then
 //! `ln(1 + f) = 2 atanh s` for `s = f / (2 + f)`, an odd series that converges quickly.
 
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E};
 
 use super::exp::LN_2_PARTS;
 use super::real::{Constants, Real};
+use crate::lower::loops::Class;
 
 /// `P` in `2 atanh s ≈ 2s + s³ P(s²)`, fitted for relative error on `s² ≤ 1.001 (3 - 2√2)²`.
 const ATANH: Constants = Constants {
@@ -25,6 +26,20 @@ const ATANH: Constants = Constants {
 pub(super) fn log(x: Real) -> Real {
     let (n, f) = decompose_any(x);
     with_special_cases(x, (f - shortfall(f)).plus_multiple(n, &LN_2_PARTS))
+}
+
+pub(super) fn log2(x: Real) -> Real {
+    let (n, f) = decompose_any(x);
+    let shortfall = shortfall(f);
+    let result = match x.by_precision(Class::F32, Class::F64) {
+        // The last steps are wide, so that they round once.
+        Class::F32 => {
+            let [n, f, shortfall] = [n, f, shortfall].map(|own| own.convert(Class::F64));
+            (f - shortfall).mul_add(f.constant(LOG2_E), n).convert(Class::F32)
+        }
+        _ => (f - shortfall).mul_add(f.constant(LOG2_E), n),
+    };
+    with_special_cases(x, result)
 }
 
 /// Finds `(n, f)` for a positive, finite `x`.

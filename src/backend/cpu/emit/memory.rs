@@ -10,6 +10,8 @@ use crate::lower::loops::{Access, Class, Index, Kernel, Memory};
 
 /// Elements are aligned to their own size only, and never out of bounds.
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();
+/// What a kernel is called with never changes, so its loads may be moved out of loops.
+const CONSTANT: MemFlagsData = MemFlagsData::trusted().with_readonly().with_can_move();
 
 /// The byte offset of each scratch memory, and the total. Each starts on a cache line. The memories
 /// of static size come first, so that their offsets fit in addressing modes.
@@ -61,9 +63,7 @@ impl Emitter<'_> {
     /// The address at `byte_offset` for `memory`.
     pub(super) fn pointer(&mut self, memory: Memory, byte_offset: &Index) -> Value {
         let start = match memory {
-            Memory::Buffer(n) => {
-                self.b.ins().load(I64, MemFlagsData::trusted(), self.buffers, 8 * n as i32)
-            }
+            Memory::Buffer(n) => self.b.ins().load(I64, CONSTANT, self.buffers, 8 * n as i32),
             Memory::Scratch(_) => self.scratch,
         };
         if *byte_offset == 0 {
@@ -85,9 +85,12 @@ impl Emitter<'_> {
     pub(super) fn load(&mut self, location: Location) -> Pack {
         let class =
             if location.dtype == DType::Bool { Class::I32 } else { Class::of(location.dtype) };
-        let loaded = match self.is_contiguous(location) {
-            true => self.by_halves(class, |this, half| this.load_vector(location, half)),
-            false => self.by_lanes(class, |this, lane| this.load_scalar(location, lane)),
+        let loaded = if self.is_contiguous(location) {
+            self.by_halves(class, |this, half| this.load_vector(location, half))
+        } else if let Some(shuffled) = self.load_close_words(location) {
+            Pack::of(class, shuffled)
+        } else {
+            self.by_lanes(class, |this, lane| this.load_scalar(location, lane))
         };
         if location.dtype != DType::Bool {
             return loaded;
@@ -138,6 +141,23 @@ impl Emitter<'_> {
                 (self.b.ins().iadd(location.pointer, distance), location.displacement)
             }
         }
+    }
+
+    /// Elements of 32 bits that are reversed or alternate, from whole vectors that lie between the outermost.
+    fn load_close_words(&mut self, location: Location) -> Option<Value> {
+        let (starts, words) = match location.stride {
+            _ if self.is_uniform || location.dtype.bytes() != 4 => return None,
+            LaneStride::Static(-4) => ([-12, -12], [3, 2, 1, 0]),
+            LaneStride::Static(8) => ([0, 12], [0, 2, 5, 7]),
+            _ => return None,
+        };
+        let vectors = starts.map(|start| {
+            self.load_vector(
+                Location { displacement: location.displacement + start, ..location },
+                0,
+            )
+        });
+        Some(self.shuffle_words(vectors, words, vector_type(Class::of(location.dtype))))
     }
 
     fn load_scalar(&mut self, location: Location, lane: usize) -> Value {

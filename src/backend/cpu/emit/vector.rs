@@ -4,7 +4,7 @@
 //! the body of a loop and its tail are the same instructions, and give the same bits.
 
 use cranegrad_ir::{BinaryOp, CompareOp, UnaryOp};
-use cranelift::codegen::ir::{ConstantData, Endianness};
+use cranelift::codegen::ir::{ConstantData, Endianness, InstructionData, Opcode};
 use cranelift::prelude::types::{F32X4, F64X2, I8X16, I32X4, I64X2};
 use cranelift::prelude::{FloatCC, FunctionBuilder, InstBuilder, IntCC, MemFlagsData, Type, Value};
 
@@ -72,7 +72,12 @@ impl Emitter<'_> {
 
     pub(super) fn lane(&mut self, pack: Pack, lane: usize) -> Value {
         let count = vector_type(pack.class).lane_count() as usize;
-        self.b.ins().extractlane(pack.halves[lane / count], (lane % count) as u8)
+        let (vector, dfg) = (pack.halves[lane / count], &self.b.func.dfg);
+        // Cranelift would move an index from data into a vector register and back.
+        match dfg.value_def(vector).inst().map(|inst| dfg.insts[inst]) {
+            Some(InstructionData::Unary { opcode: Opcode::Splat, arg }) => arg,
+            _ => self.b.ins().extractlane(vector, (lane % count) as u8),
+        }
     }
 
     pub(super) fn constant(&mut self, class: Class, bits: u64) -> Pack {
@@ -245,7 +250,7 @@ impl Emitter<'_> {
     }
 
     /// The chosen ones of the eight 32-bit words of two vectors, as a vector of type `ty`.
-    fn shuffle_words(&mut self, vectors: [Value; 2], words: [u8; 4], ty: Type) -> Value {
+    pub(super) fn shuffle_words(&mut self, vectors: [Value; 2], words: [u8; 4], ty: Type) -> Value {
         self.shuffle_bytes(vectors, |byte| 4 * words[byte / 4] + byte as u8 % 4, ty)
     }
 

@@ -124,10 +124,7 @@ pub(super) fn takes(kernel: &Kernel, vector_loop: &VectorLoop) -> bool {
         Expr::Checked { .. } | Expr::Running(_) => false,
         Expr::Binary(op, _) => has_instruction(op, class),
         Expr::Shift(shift, ..) => (shift, class) != (Shift::RightSigned, Class::I64),
-        Expr::Convert(x) => {
-            let ends = [classes[x.index()], class];
-            !ends.contains(&Class::I64) || ends.contains(&Class::I32)
-        }
+        Expr::Convert(x) => class != Class::I64 || classes[x.index()] == Class::I32,
         _ => true,
     };
     let stores = |Store { access, combine, .. }: &Store| {

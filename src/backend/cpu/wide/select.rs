@@ -210,6 +210,12 @@ impl Selector {
         let narrow = match (x.class, to) {
             (Class::I32, Class::I64) => return self.widened(opcodes::EXTEND_INTS, x, to),
             (Class::F32, Class::F64) => return self.widened(opcodes::SINGLE_TO_DOUBLE, x, to),
+            (Class::I64, Class::F64) => return self.nearest_doubles(x),
+            (Class::I64, Class::F32) => {
+                let short = self.with_53_bits(x);
+                let exact = self.nearest_doubles(short);
+                return self.convert(exact, to);
+            }
             (Class::I32, Class::F32) => self.plain(opcodes::INT_TO_SINGLE, &x.halves[..1]),
             (Class::I64, Class::I32) => self.low_words(x),
             (Class::F64, Class::F32) => {
@@ -223,6 +229,31 @@ impl Selector {
             _ => unreachable!("there is no vector instruction for this conversion"),
         };
         Lanes::of(to, narrow)
+    }
+
+    /// AVX2 cannot convert an `i64`. Each half becomes the fraction of a power of two, and their sum rounds once.
+    fn nearest_doubles(&mut self, x: Lanes) -> Lanes {
+        let [low_base, sign, high_base] = [52, 63, 84].map(|exponent| 2_f64.powi(exponent));
+        let low = self.with_bits(opcodes::AND, x, u32::MAX.into());
+        let low = self.with_bits(opcodes::OR, low, low_base.to_bits());
+        let high = self.shift(Shift::Right, x, 32);
+        let high = self.with_bits(opcodes::XOR, high, (high_base + sign).to_bits());
+        let bases = self.constant(Class::F64, (high_base + sign + low_base).to_bits());
+        let high = self.binary(BinaryOp::Sub, Lanes { class: Class::F64, ..high }, bases);
+        self.binary(BinaryOp::Add, high, Lanes { class: Class::F64, ..low })
+    }
+
+    /// The `i64`s `x`, with one sticky bit for those that an `f64` would lose. They round to the same `f32`s.
+    fn with_53_bits(&mut self, x: Lanes) -> Lanes {
+        const LOST: u64 = (1 << 11) - 1;
+        let (lost, all) = (self.with_bits(opcodes::AND, x, LOST), self.constant(x.class, LOST));
+        let carry = self.binary(BinaryOp::Add, lost, all);
+        let sticky = self.binary(BinaryOp::Or, x, carry);
+        let short = self.with_bits(opcodes::AND, sticky, !LOST);
+        let (limit, zero) = (self.constant(x.class, 1 << 53), self.constant(x.class, 0));
+        let raised = self.binary(BinaryOp::Add, x, limit);
+        let excess = self.shift(Shift::Right, raised, 54);
+        self.choose(Comparison::of(CompareOp::Eq, excess, zero), x, short)
     }
 
     /// Combines all the lanes of `x`, into the first.

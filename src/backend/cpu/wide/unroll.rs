@@ -170,7 +170,8 @@ impl<'a> Unroller<'a> {
                 }
                 Action::Let(..) | Action::Prefetch(_) => {}
                 Action::Store(Store { access, value, combine: None })
-                    if let Expr::Encode(_, wide) = self.def(*value).expr =>
+                    if let Expr::Encode(_, wide) = self.def(*value).expr
+                        && self.holds_halves(access) =>
                 {
                     let halves = self.halves_of(wide);
                     self.store(access, Lanes::of(Class::I32, halves), true);
@@ -262,7 +263,11 @@ impl<'a> Unroller<'a> {
     /// The `f32`s of the `f16`s that have these `bits`.
     fn of_halves(&mut self, bits: Reg) -> VReg {
         let halves = match &self.def(bits).expr {
-            Expr::Load(access) if self.mask.is_none() && self.is_unwritten(access) => {
+            Expr::Load(access)
+                if self.mask.is_none()
+                    && self.holds_halves(access)
+                    && self.is_unwritten(access) =>
+            {
                 let elements = self.elements(access, 0);
                 return self.s.push(InstKind::LoadHalves(elements), &[]);
             }
@@ -273,6 +278,11 @@ impl<'a> Unroller<'a> {
             }
         };
         self.s.plain(opcodes::HALF_TO_SINGLE, &[halves])
+    }
+
+    /// Whether `access` is to packed `f16`s. A slot of fission has 32 bits for each.
+    fn holds_halves(&self, access: &Access) -> bool {
+        self.request.kernel.dtype(access.memory) == DType::F16
     }
 
     /// Whether a load of `access` may come later than it stands. A store to a buffer that lies over it comes last.

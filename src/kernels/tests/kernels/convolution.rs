@@ -17,7 +17,7 @@ fn dim(random: &mut Random, longest: usize) -> Dim {
         random.pick(&[1, 1, 2, 2, 3, 9]),
         random.pick(&[1, 1, 1, 2, 3]),
     );
-    let (len, reach) = (1 + random.below(longest), (taps - 1) * dilation + 1);
+    let (len, reach) = (random.below(longest + 1), (taps - 1) * dilation + 1);
     let padding = (reach - reach.min(len)).div_ceil(2) + random.pick(&[0, 0, 1, 2, 4]);
     (len, taps, Sliding { stride, padding, dilation })
 }

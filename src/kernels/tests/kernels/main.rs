@@ -1,6 +1,7 @@
 //! Each kernel against plain loops, with each set of vectors that this processor has.
 
 mod attention;
+mod bags;
 mod convolution;
 mod matmul;
 mod quantized;

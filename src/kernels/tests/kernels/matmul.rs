@@ -3,7 +3,7 @@
 use cranegrad_kernels::{Axis, Block, Element, Matmul, Operand, Output, Setting};
 use proptest::prelude::*;
 
-use crate::support::{Line, OneThread, available, encoded};
+use crate::support::{Line, OneThread, available, encoded, has_pairs};
 
 /// What lies around the operands, the result and the scratch. It must be neither used nor changed.
 const GUARD: f64 = f64::NAN;
@@ -54,7 +54,7 @@ fn sizes() -> impl Strategy<Value = [[usize; 2]; 3]> {
 fn elements() -> impl Strategy<Value = [Element; 2]> {
     let single =
         || prop_oneof![2 => Just(Element::F32), 1 => Just(Element::Bf16), 1 => Just(Element::F16)];
-    prop_oneof![3 => [single(), single()], 1 => Just([Element::F64; 2])]
+    prop_oneof![3 => [single(), single()], 1 => Just([Element::Bf16; 2]), 1 => Just([Element::F64; 2])]
 }
 
 proptest! {
@@ -68,6 +68,7 @@ proptest! {
         elements in elements(),
         skipped in prop_oneof![[0..3_usize, 0..3_usize, 0..3_usize], [0..1_usize, 0..1_usize, 0..3_usize]],
         accumulates: bool,
+        pairs_bf16: bool,
     ) {
         let (left, a, a_first, a_values) = operand(elements[0], [m[0], m[1], k[0], k[1]], layouts[0]);
         let (right, b, b_first, b_values) = operand(elements[1], [n[0], n[1], k[0], k[1]], layouts[1]);
@@ -88,7 +89,8 @@ proptest! {
             memory.as_ptr().cast::<u8>().wrapping_offset(first * element.bytes() as isize)
         };
         for vectors in available() {
-            let setting = Setting { vectors, is_miniature: true, allows_winograd: true };
+            let pairs_bf16 = pairs_bf16 && has_pairs(vectors);
+            let setting = Setting { vectors, pairs_bf16, is_miniature: true, allows_winograd: true };
             let matmul = Matmul::new(left.clone(), right.clone(), setting);
             let (mut out, lines) = (encoded(&before, result), matmul.scratch_bytes() / 64);
             let mut scratch = vec![Line([0xff; 64]); lines + 4];
@@ -105,6 +107,39 @@ proptest! {
             unsafe { matmul.run(block, operands, packed, output, scratch.as_mut_ptr().cast()) };
             prop_assert!(out == encoded(&after, result), "{matmul:?}");
             prop_assert!(scratch[lines..] == [Line([0xff; 64]); 4], "{matmul:?}");
+        }
+    }
+}
+
+#[test]
+fn pairs_of_bf16_keep_subnormal_operands_and_products() {
+    let (size, [subnormal, tiny, huge]) =
+        (70, [-130, -70, 126].map(|exponent| 2_f64.powi(exponent)));
+    for (left, right) in [(subnormal, huge), (huge, subnormal), (tiny, tiny), (3.0, 5.0)] {
+        let diagonal = |first: f64| {
+            let mut values = vec![0.0; size * size];
+            (0..size).for_each(|at| values[at * size + at] = if at == 0 { first } else { 1.0 });
+            values
+        };
+        let [a, b] = [left, right].map(|first| encoded(&diagonal(first), Element::Bf16));
+        let [kept, summed] = [size as isize, 1].map(|stride| Axis::new([(size, stride)]));
+        let operand = Operand { element: Element::Bf16, kept, summed };
+        for vectors in available().into_iter().filter(|&vectors| has_pairs(vectors)) {
+            let setting =
+                Setting { vectors, pairs_bf16: true, is_miniature: false, allows_winograd: true };
+            let matmul = Matmul::new(operand.clone(), operand.clone(), setting);
+            let mut out = encoded(&vec![GUARD; size * size], Element::F32);
+            let mut scratch = vec![Line([0xff; 64]); matmul.scratch_bytes() / 64];
+            let block = Block { kept: [0..size, 0..size], depth: 0..size };
+            let output =
+                Output { corner: out.as_mut_ptr().cast(), pitch: size, accumulates: false };
+            let operands = [a.as_ptr().cast(), b.as_ptr().cast()];
+            // SAFETY: the vectors exist, and the memories were made for these axes.
+            unsafe { matmul.run(block, operands, None, output, scratch.as_mut_ptr().cast()) };
+            assert!(
+                out == encoded(&diagonal(left * right), Element::F32),
+                "{left} {right} {setting:?}"
+            );
         }
     }
 }

@@ -31,6 +31,15 @@ pub fn available() -> Vec<Vectors> {
     all.filter(|own| own.1).map(|own| own.0).collect()
 }
 
+/// Whether `vectors` can multiply pairs of `bf16`.
+pub fn has_pairs(vectors: Vectors) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512bf16") {
+        return true;
+    }
+    vectors != Vectors::Avx512
+}
+
 pub fn encoded(values: &[f64], element: Element) -> Vec<u64> {
     let bytes = values.iter().flat_map(|&x| match element {
         Element::F16 => f16::from_f64(x).to_ne_bytes().to_vec(),
@@ -249,6 +258,7 @@ pub fn settings(is_small: bool) -> impl Iterator<Item = Setting> {
     sizes.flat_map(|is_miniature| {
         available().into_iter().map(move |vectors| Setting {
             vectors,
+            pairs_bf16: false,
             is_miniature,
             allows_winograd: true,
         })
