@@ -67,7 +67,7 @@ impl Thresholds {
         tiled_group_matrices: 4,
         block_rows: [96, 256],
         min_part_k: 1 << 11,
-        scatter_strips: [64, 1 << 18],
+        scatter_strips: [32, 1 << 18],
         cached_bytes: 24 << 20,
         streamed_row_bytes: 4096,
         shared_work: 1 << 20,

@@ -21,6 +21,8 @@ use crate::lower::thresholds::Thresholds;
 
 /// The variable of a shared kernel's loop.
 pub(super) const ELEMENT: Var = Var::Loop(u32::MAX - 1);
+/// How many large angles are taken at a time.
+const ANGLES: usize = 64;
 
 /// One function in one precision.
 pub(super) struct SharedFunction {
@@ -28,6 +30,8 @@ pub(super) struct SharedFunction {
     /// The formula's kernel. `Pow` of `F64` comes from a library and has none, nor has `Rem` without FMA.
     code: Option<CompiledKernels>,
     trig_limit: f64,
+    /// For a sine or a cosine of `F32`, that of `F64`, which takes the larger angles.
+    wider: Option<&'static SharedFunction>,
     /// Sets `out[i]` to the function of `x[i]` and `y[i]`. `out` must overlap neither.
     pub apply: unsafe extern "C" fn(&Self, out: *mut u8, x: *mut u8, y: *mut u8, len: usize),
 }
@@ -65,7 +69,24 @@ impl SharedFunction {
             code = Some(CompiledKernels::compile(named, &Thresholds::REAL, machine, verify, None)?);
         }
         let apply = if class.is_wide() { apply_to_doubles } else { apply_to_singles };
-        Ok(Self { function, code, trig_limit: trig_limit(class, machine), apply })
+        let is_trig = matches!(function, MathFunction::Sin | MathFunction::Cos);
+        let wider =
+            (is_trig && class == Class::F32).then(|| Self::get(function, Class::F64, machine));
+        let (trig_limit, wider) = (trig_limit(class, machine), wider.transpose()?);
+        Ok(Self { function, code, trig_limit, wider, apply })
+    }
+
+    /// The sines or cosines of those among the first `len` of `angles` that are beyond the limit.
+    fn of_large(&self, mut angles: [f64; ANGLES], len: usize) -> [f64; ANGLES] {
+        let Some(wider) = self.wider else {
+            let exact = if self.function == MathFunction::Sin { libm::sin } else { libm::cos };
+            return angles
+                .map(|angle| if angle.abs() > self.trig_limit { exact(angle) } else { 0.0 });
+        };
+        let (mut results, x) = ([0.0; ANGLES], angles[..len].as_mut_ptr().cast());
+        // SAFETY: the arrays are apart, and each has at least `len` elements.
+        unsafe { (wider.apply)(wider, results.as_mut_ptr().cast(), x, x, len) };
+        results
     }
 }
 
@@ -134,10 +155,13 @@ macro_rules! apply {
                 MathFunction::Sin | MathFunction::Cos
                     if xs.iter().fold(false, |any, &x| any | is_large(x)) =>
                 {
-                    let exact =
-                        if own.function == MathFunction::Sin { libm::sin } else { libm::cos };
-                    for at in (0..len).filter(|&at| is_large(xs[at])) {
-                        set(at, exact(xs[at].into()) as $float);
+                    for (first, xs) in (0..).step_by(ANGLES).zip(xs.chunks(ANGLES)) {
+                        let angles =
+                            std::array::from_fn(|at| xs.get(at).map_or(0.0, |&x| x.into()));
+                        let results = own.of_large(angles, xs.len());
+                        for at in (0..xs.len()).filter(|&at| is_large(xs[at])) {
+                            set(first + at, results[at] as $float);
+                        }
                     }
                 }
                 _ => {}

@@ -27,12 +27,17 @@ const BAND_ELEMENTS: usize = 32 << 10;
 /// With fewer pixels, a band would spend too long fetching weights.
 const MIN_PIXELS: usize = 96;
 
-pub(super) fn route<S: Simd>(convolution: Convolution, setting: Setting) -> Box<dyn Route> {
+/// A route that `is_fallback` seldom runs, so it holds one panel of the weight at a time, and not all.
+pub(super) fn route<S: Simd>(
+    convolution: Convolution,
+    is_fallback: bool,
+    setting: Setting,
+) -> Box<dyn Route> {
     match convolution.result {
         ConvolutionResult::Weight => {
             Box::new(WeightGradient::<S, ByPixels<S>>::new(convolution, setting))
         }
-        _ => Box::new(Direct::<S>::new(convolution, setting)),
+        _ => Box::new(Direct::<S>::new(convolution, is_fallback, setting)),
     }
 }
 
@@ -48,6 +53,8 @@ struct Direct<S: Simd> {
     pitch: usize,
     copy: Slot<S::Float>,
     sums: Slot<S::Float>,
+    /// For a fallback, the panel of the weight that a task packs for itself.
+    panel: Option<Slot<S::Float>>,
     needs: Needs,
 }
 
@@ -81,13 +88,17 @@ fn input_slot<S: Simd>(
 }
 
 impl<S: Simd> Direct<S> {
-    fn new(convolution: Convolution, setting: Setting) -> Self {
+    fn new(convolution: Convolution, is_fallback: bool, setting: Setting) -> Self {
         let mut scratch = Scratch::default();
         let [summed, kept] = convolution.summed_and_kept();
         // A product of the input's gradient has one tap, so its depth is only the chunk.
         let most = if convolution.result == ConvolutionResult::Input { 4 * CHUNK } else { CHUNK };
         let chunk = piece_len(summed, setting.size(most, 2), setting.size(S::LANES, 1)).min(summed);
-        let share = kept.next_multiple_of(S::TILE_WIDTH).min(MAX_SHARE);
+        let share = kept.next_multiple_of(S::TILE_WIDTH).min(if is_fallback {
+            S::TILE_WIDTH
+        } else {
+            MAX_SHARE
+        });
         let (bands, copy) = if convolution.result == ConvolutionResult::Output {
             let bands = output_bands(&convolution, chunk, share, setting);
             (bands, input_slot::<S>(&convolution, &bands, chunk, &mut scratch))
@@ -110,12 +121,26 @@ impl<S: Simd> Direct<S> {
         };
         let pitch = if kept <= S::LANES { S::LANES } else { odd_lines::<S::Float>(share) };
         let sums = scratch.slot(&[bands.pixels(), pitch]);
-        let needs =
-            Needs { scratch_bytes: scratch.bytes, shared_bytes: 0, work: convolution.work() };
-        let mut direct =
-            Direct { convolution, setting, bands, chunk, share, pitch, copy, sums, needs };
-        let panels = [direct.convolution.groups(), direct.panels(), direct.panel_stride()];
-        direct.needs.shared_bytes = product(&[product(&panels), size_of::<S::Float>()]);
+        let needs = Needs { work: convolution.work(), ..Needs::default() };
+        let mut direct = Direct {
+            convolution,
+            setting,
+            bands,
+            chunk,
+            share,
+            pitch,
+            copy,
+            sums,
+            panel: None,
+            needs,
+        };
+        if is_fallback {
+            direct.panel = Some(scratch.slot(&[direct.panel_stride()]));
+        } else {
+            let panels = [direct.convolution.groups(), direct.panels(), direct.panel_stride()];
+            direct.needs.shared_bytes = product(&[product(&panels), size_of::<S::Float>()]);
+        }
+        direct.needs.scratch_bytes = scratch.bytes;
         direct
     }
 
@@ -132,22 +157,39 @@ impl<S: Simd> Direct<S> {
         self.convolution.summed_and_kept()[0] * self.convolution.taps() * self.width() + MAX_LANES
     }
 
-    /// The packed weight of a `group`, from this `filter` and this `line` on.
-    fn weights(
+    /// The packed weight of a task's group, from this `filter` and this `line` on.
+    fn weights(&self, task: &Task, filter: usize, line: usize) -> Right<S::Float> {
+        let (stride, panel) =
+            (self.panel_stride(), task.group * self.panels() + filter / S::TILE_WIDTH);
+        let start = match (&self.panel, task.memory.packed) {
+            (Some(own), _) => own.of(task.scratch),
+            (None, Some(packed)) => packed.cast::<S::Float>().wrapping_add(panel * stride),
+            (None, None) => unreachable!("a run packs the weight first"),
+        };
+        Right { start: start.wrapping_add(line * self.width()), pitch: self.width(), stride }
+    }
+
+    /// Packs the weights of a `group` for a panel's `kept` filters.
+    unsafe fn pack_panel(
         &self,
         memory: &Memory,
         group: usize,
-        filter: usize,
-        line: usize,
-    ) -> Right<S::Float> {
-        let (stride, panel) = (self.panel_stride(), group * self.panels() + filter / S::TILE_WIDTH);
-        let packed = memory.packed.expect("a run packs the weight first");
-        let start = packed.cast::<S::Float>().wrapping_add(panel * stride + line * self.width());
-        Right { start, pitch: self.width(), stride }
+        kept: Range<usize>,
+        to: *mut S::Float,
+    ) {
+        let (convolution, summed) = (&self.convolution, self.convolution.summed_and_kept()[0]);
+        let [taps, step] = [convolution.taps(), self.width()].map(|size| size as isize);
+        let strides = match convolution.result {
+            ConvolutionResult::Input => [step, summed as isize * step],
+            _ => [taps * step, step],
+        };
+        let panels = Panels::at(to, Axis::new([(summed, strides[0]), (taps as usize, strides[1])]));
+        // SAFETY: the caller has made room for the panel.
+        unsafe { convolution.pack_weight::<S>(memory, group, [0..summed, kept], &panels) };
     }
 
     unsafe fn output(&self, task: &Task) {
-        let Task { group, ref band, ref kept, memory, scratch, .. } = *task;
+        let Task { ref band, ref kept, scratch, .. } = *task;
         let (convolution, windows) = (&self.convolution, self.convolution.windows());
         let (grid, taps) = (Grid::read_at(band, &windows), convolution.taps());
         let (copy, sums, pitch) =
@@ -178,7 +220,7 @@ impl<S: Simd> Direct<S> {
                             [rows.len(), slab.len().next_multiple_of(S::LANES), depth.len()];
                         multiply::<S>(&Product::new(
                             left,
-                            self.weights(memory, group, slab.start, line),
+                            self.weights(task, slab.start, line),
                             out,
                             sizes,
                         ));
@@ -191,7 +233,7 @@ impl<S: Simd> Direct<S> {
 
     /// Each tap adds its products at the pixels that it read, so none is formed with the padding.
     unsafe fn input_gradient(&self, task: &Task) {
-        let Task { group, ref band, ref kept, memory, scratch, .. } = *task;
+        let Task { ref band, ref kept, scratch, .. } = *task;
         let (convolution, windows) = (&self.convolution, self.convolution.windows());
         let (copy, sums, pitch) =
             (self.copy.of(scratch), self.sums.of(scratch), pitch_for::<S>(self.chunk));
@@ -237,8 +279,7 @@ impl<S: Simd> Direct<S> {
                         };
                         let out_rows = Some(targets.offsets(pixels.clone(), &mut third));
                         let right = self.weights(
-                            memory,
-                            group,
+                            task,
                             kept.start,
                             tap * convolution.filters() + filters.start,
                         );
@@ -278,28 +319,14 @@ impl<S: Simd> Route for Direct<S> {
     }
 
     unsafe fn pack(&self, memory: &Memory, to: *mut u8, workers: &dyn Workers) {
-        let (convolution, [summed, kept]) = (&self.convolution, self.convolution.summed_and_kept());
-        let tasks = [convolution.groups(), self.panels()];
+        let (tasks, kept) =
+            ([self.convolution.groups(), self.panels()], self.convolution.summed_and_kept()[1]);
         // SAFETY: each task has a panel of its own, for which the caller has made room.
         unsafe {
             workers.run(tasks.iter().product(), &|task, _| {
-                let ([group, panel], width) = (unravel(task, tasks), self.width());
-                let start = to.cast::<S::Float>().add(task * self.panel_stride());
-                let [taps, step] = [convolution.taps(), width].map(|size| size as isize);
-                let strides = match convolution.result {
-                    ConvolutionResult::Input => [step, summed as isize * step],
-                    _ => [taps * step, step],
-                };
-                let panels = Panels::at(
-                    start,
-                    Axis::new([(summed, strides[0]), (taps as usize, strides[1])]),
-                );
-                convolution.pack_weight::<S>(
-                    memory,
-                    group,
-                    [0..summed, piece(kept, width, panel)],
-                    &panels,
-                );
+                let [group, panel] = unravel(task, tasks);
+                let to = to.cast::<S::Float>().add(task * self.panel_stride());
+                self.pack_panel(memory, group, piece(kept, self.width(), panel), to);
             });
         }
     }
@@ -307,10 +334,16 @@ impl<S: Simd> Route for Direct<S> {
     unsafe fn run(&self, memory: &Memory, workers: &dyn Workers, _: &AtomicBool) {
         // SAFETY: the caller vouches for the memory, and the slots have room for such tasks.
         unsafe {
-            let memory = &self.with_packed(memory, workers);
-            let work = |task: &Task| match self.convolution.result {
-                ConvolutionResult::Input => self.input_gradient(task),
-                _ => self.output(task),
+            let memory =
+                if self.panel.is_some() { memory } else { &self.with_packed(memory, workers) };
+            let work = |task: &Task| {
+                if let Some(panel) = &self.panel {
+                    self.pack_panel(memory, task.group, task.kept.clone(), panel.of(task.scratch));
+                }
+                match self.convolution.result {
+                    ConvolutionResult::Input => self.input_gradient(task),
+                    _ => self.output(task),
+                }
             };
             self.convolution.for_each_task::<S>(memory, workers, (&self.bands, self.share), &work);
         }

@@ -119,7 +119,7 @@ impl Convolution {
         } else {
             winograd::suits(&self, setting).then(|| winograd::route::<S>(self.clone(), setting))
         };
-        let direct = direct::route::<S>(self, setting);
+        let direct = direct::route::<S>(self, other.is_some(), setting);
         match other {
             Some(fastest) => Routes { fastest, exact: Some(direct) },
             None => Routes { fastest: direct, exact: None },

@@ -28,8 +28,6 @@ const MIN_SIDE: usize = 16;
 const MIN_TILES: usize = 16;
 /// The most tiles in a band.
 const TILES: usize = 64;
-/// With no more bands, each transforms the weight a slab at a time, sooner than read it whole from memory.
-const FEW_BANDS: usize = 2;
 /// The most channels that are copied at a time, and the most filters that are summed.
 const CHUNK: usize = 64;
 const SLAB: usize = 64;
@@ -140,7 +138,7 @@ struct Winograd<S: Simd> {
     /// The elements from one point to the next in a panel of the packed weight.
     point_stride: usize,
     packed_bytes: usize,
-    /// If there are few bands, the panels of one slab.
+    /// The panels of one slab, if the weight dwarfs the images. Each band then transforms it anew.
     slab: Option<Slot<S::Float>>,
     needs: Needs,
 }
@@ -158,7 +156,7 @@ impl<S: Simd> Winograd<S> {
         let point_stride = odd_lines::<S::Float>(summed * S::TILE_WIDTH);
         let panels = convolution.groups() * kept.div_ceil(S::TILE_WIDTH);
         let packed_bytes = product(&[panels, POINTS, point_stride, size_of::<S::Float>()]);
-        let slab = (bands.count() <= FEW_BANDS)
+        let slab = (tiles_of(result).iter().product::<usize>() <= summed.min(kept))
             .then(|| scratch.slot(&[kept.min(SLAB).div_ceil(S::TILE_WIDTH), POINTS, point_stride]));
         Winograd {
             pixels: pixels_slot(&bands, CHUNK.max(SLAB), &mut scratch),
@@ -248,7 +246,11 @@ impl<S: Simd> Winograd<S> {
             let before = task.group * self.convolution.summed_and_kept()[1].div_ceil(width);
             return packed.cast::<S::Float>().wrapping_add((before + slab.start / width) * stride);
         }
-        let start = self.slab.as_ref().expect("there are few bands").of(task.scratch);
+        let start = self
+            .slab
+            .as_ref()
+            .expect("a run packs the weight if there is no slot")
+            .of(task.scratch);
         for (number, kept) in pieces(slab, width).enumerate() {
             // SAFETY: the slot has room for the panels of a slab.
             unsafe {

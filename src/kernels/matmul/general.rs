@@ -22,6 +22,8 @@ pub(crate) const NARROW: usize = 64;
 const TRANSPOSED_ROWS: usize = 64 * ROWS;
 /// How many rows of the left operand are packed at a time.
 const PACKED_ROWS: usize = 16 * ROWS;
+/// The most slabs that packed rows meet.
+const SHARING_SLABS: usize = 6;
 
 /// The longest stride at which lines of an operand do not crowd each other out of a cache.
 const CLOSE: isize = 512;
@@ -44,7 +46,7 @@ impl ScratchLayout {
         let (right_len, left_len) = match matmul.is_thin {
             true => (0, thin::scratch_len(rows, depth)),
             false => (
-                in_panels(columns.min(slab_columns(matmul)).next_multiple_of(NARROW)),
+                in_panels(columns.min(packed_columns(matmul)).next_multiple_of(NARROW)),
                 in_panels(rows.min(PACKED_ROWS).div_ceil(ROWS) * ROWS_PITCH),
             ),
         };
@@ -66,6 +68,13 @@ impl ScratchLayout {
 fn slab_columns(matmul: &Matmul) -> usize {
     let singles = if matmul.setting.vectors == Vectors::Avx512 { 256 } else { 128 };
     if matmul.operands[0].element == Element::F64 { singles / 2 } else { singles }
+}
+
+/// The columns that are packed at a time. Where the left rows must be packed too, several slabs share that work.
+fn packed_columns(matmul: &Matmul) -> usize {
+    let Operand { element, summed, .. } = &matmul.operands[0];
+    let packs_left = element.is_narrow() || summed.stride() != Some(1);
+    slab_columns(matmul) * if packs_left && !matmul.is_paired() { SHARING_SLABS } else { 1 }
 }
 
 /// The size of a whole `right` operand, in panels.
@@ -162,25 +171,25 @@ impl<S: Simd> Job<'_, S> {
             } else if self.matmul.is_thin {
                 thin::run::<S>(self, block, out);
             } else {
-                for slab in split(columns, slab_columns(self.matmul), NARROW) {
+                for slabs in split(columns, packed_columns(self.matmul), NARROW) {
                     for depth in split(&block.depth, DEPTH, MAX_LANES) {
                         let accumulates = out.accumulates || depth.start > block.depth.start;
-                        let out = Output { accumulates, ..out.at(0, slab.start - columns.start) };
+                        let out = Output { accumulates, ..out.at(0, slabs.start - columns.start) };
                         let is_last = depth.end == block.depth.end;
                         let next = if is_last {
-                            [slab.end, block.depth.start]
+                            [slabs.end, block.depth.start]
                         } else {
-                            [slab.start, depth.end]
+                            [slabs.start, depth.end]
                         };
                         let upcoming = self.packed_at(next).filter(|_| next[0] < columns.end);
-                        self.slab(rows, slab.clone(), depth, out, upcoming);
+                        self.slabs(rows, slabs.clone(), depth, out, upcoming);
                     }
                 }
             }
         }
     }
 
-    unsafe fn slab(
+    unsafe fn slabs(
         &self,
         rows: &Range<usize>,
         columns: Range<usize>,
@@ -208,15 +217,24 @@ impl<S: Simd> Job<'_, S> {
                     },
                     None => self.left(group.clone(), depth.clone(), columns.len() > S::TILE_WIDTH),
                 };
-                let (out, sizes) = (
-                    out.at(group.start - rows.start, 0),
-                    [group.len(), columns.len(), depth.len()],
-                );
-                let upcoming = upcoming.filter(|_| group.end == rows.end);
-                let product = &Product { upcoming, ..Product::new(left, right, out, sizes) };
-                match &paired {
-                    Some(paired) if S::IS_F32 => paired.multiply::<S>(product),
-                    _ => multiply::<S>(product),
+                let at =
+                    |column: usize| right.start.wrapping_add(column / S::TILE_WIDTH * right.stride);
+                for slab in split(&(0..columns.len()), slab_columns(self.matmul), NARROW) {
+                    let upcoming = if slab.end < columns.len() {
+                        Some(at(slab.end))
+                    } else if group.end < rows.end {
+                        (slab.start > 0).then_some(right.start)
+                    } else {
+                        upcoming
+                    };
+                    let right = Right { start: at(slab.start), ..right };
+                    let out = out.at(group.start - rows.start, slab.start);
+                    let sizes = [group.len(), slab.len(), depth.len()];
+                    let product = &Product { upcoming, ..Product::new(left, right, out, sizes) };
+                    match &paired {
+                        Some(paired) if S::IS_F32 => paired.multiply::<S>(product),
+                        _ => multiply::<S>(product),
+                    }
                 }
             }
         }

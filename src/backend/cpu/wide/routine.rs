@@ -13,6 +13,8 @@ use super::{CACHE_LINE, Request, Routine, Width, Word, opcodes};
 const MAX_COPIES: usize = 4;
 /// More instructions in an unrolled iteration would crowd the processor's cache of decoded instructions.
 const MAX_UNROLLED: usize = 400;
+/// So many instructions are more than a processor overlaps with those of the next iteration.
+const LONG_BODY: usize = 24;
 
 /// A loop: the word that it runs up to, its step, and its body.
 type Repeat = (usize, usize, Vec<VectorInst>);
@@ -26,6 +28,8 @@ pub(super) fn assemble(request: &Request, width: Width) -> Routine {
     let count = request.vector_loop.count().filter(|_| !streams).map(|count| count as usize);
     let per_copy = pressure(&single, unroller.s.locals) + unroller.carried();
     let fit = ((width.registers() - 2) / per_copy.max(1)).min(MAX_UNROLLED / single.len().max(1));
+    // A long body is one chain of latencies, which costs more than the spills of a second copy do.
+    let fit = if (LONG_BODY..=MAX_UNROLLED / 2).contains(&single.len()) { fit.max(2) } else { fit };
     let vectors = count.map_or(MAX_COPIES, |count| count / lanes);
     let interleaved = 1 << fit.min(vectors).clamp(1, MAX_COPIES).ilog2();
     // A sum is grouped alike whatever is fused with it, and whether or not its length is static.
