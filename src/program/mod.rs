@@ -1,6 +1,7 @@
 //! Programs: the pipeline from a traced graph to something that runs, and reports of it. It joins
 //! `lower` to a back end, and knows nothing of tensors.
 
+mod attention;
 mod options;
 mod pin;
 mod pipeline;

@@ -7,7 +7,7 @@ use cranegrad_ir::passes::{
 };
 use cranegrad_ir::{CallKind, Graph, Preconditions, Size, Symbol, TypeError, check_unread_indices};
 
-use super::{AddedPass, Backend, Engine, Options, Program, pin, scan, sort};
+use super::{AddedPass, Backend, Engine, Options, Program, attention, pin, scan, sort};
 use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result, ensure};
 use crate::lower::fusion;
@@ -60,6 +60,8 @@ impl Pipeline<'_> {
         let target = self.options.target();
         let keeps =
             &|own: &_, operands: &_, graph: &_| fusion::takes(&target, own, operands, graph);
+        let joined = attention::joined_gradients(graph).lift()?;
+        let graph = joined.as_ref().unwrap_or(graph);
         // Calls go first, so that what each operand is made from can be seen.
         let inlined = self.run(&[&InlineCalls, &InlineComposites { keeps }], graph)?;
         self.run(passes::PIPELINE, &inlined)

@@ -1,7 +1,7 @@
 //! What a mask hides from attention does not matter.
 
 use cranegrad::testing::gradcheck;
-use cranegrad::{AttentionOptions, DType, ErrorKind, Result, Tensor, jit, vmap};
+use cranegrad::{AttentionOptions, DType, ErrorKind, Result, StepKind, Tensor, jit, vmap};
 
 use crate::support::{Way, assert_close, assert_fails, values, vector, wave};
 
@@ -149,4 +149,15 @@ fn one_query_takes_the_kernel_only_if_heads_share_the_keys() -> Result<()> {
         assert!(report.planned_bytes < 256 * 64 * 4, "{report}");
     }
     Ok(())
+}
+
+#[test]
+fn by_tape_the_three_gradients_are_one_step_of_the_kernel() -> Result<()> {
+    let [query, key, value] = [(); 3].map(|()| wave(&[2, 25, 8]).with_grad().unwrap());
+    let loss = query.scaled_dot_product_attention(&key, &value)?.square()?.sum_all()?;
+    loss.item::<f32>()?;
+    let (outcome, found) = cranegrad::profile(|| loss.backward());
+    let steps = found.steps.iter().map(|step| step.kind).filter(|&kind| kind != StepKind::Kernel);
+    assert_eq!(Vec::from_iter(steps), [StepKind::Composite], "{found}");
+    outcome
 }

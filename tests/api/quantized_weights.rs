@@ -68,12 +68,24 @@ fn bad_weights_and_inputs_are_errors() -> Result<()> {
     assert_fails(quantize(&wave(&[2, 6]), 4), ErrorKind::Argument, "do not make groups of 4");
     assert_fails(quantize(&wave(&[2, 3]), 3), ErrorKind::Shape, "an even number of inputs");
     assert_fails(quantize(&wave(&[2, 4]).div(0)?, 2), ErrorKind::Argument, "must be finite");
+    let biased = Linear::quantize(&wave(&[2, 4]), Some(&wave(&[3])), Bits::Four, 2);
+    assert_fails(biased, ErrorKind::Shape, "each of 2 outputs");
     let layer = quantize(&wave(&[2, 6]), 3)?;
     assert_fails(layer.forward(&wave(&[5])), ErrorKind::Shape, "for 6 inputs, not 5");
     let with = |levels: &Tensor, scales: &Tensor| wave(&[6]).quantized_linear(levels, scales, None);
     assert_fails(with(&layer.levels.to(DType::I32)?, &layer.scales), ErrorKind::DType, "i8 or u8");
     for scales in [[2, 4], [3, 2], [2, 0]] {
         assert_fails(with(&layer.levels, &wave(&scales)), ErrorKind::Shape, "quantized_linear");
+    }
+    Ok(())
+}
+
+#[test]
+fn the_largest_float_stays_finite() -> Result<()> {
+    for bits in [Bits::Eight, Bits::Four] {
+        let weight = Tensor::from_slice(&[f32::MAX, 0.0], [1, 2])?;
+        let rounded = Linear::quantize(&weight, None, bits, 2)?.weight()?.to_vec::<f32>()?;
+        assert!((0.999_999 * f32::MAX..=f32::MAX).contains(&rounded[0]), "{bits:?}: {rounded:?}");
     }
     Ok(())
 }

@@ -72,6 +72,9 @@ impl Interpreter<'_> {
                 }
                 pieces[piece].at(&moved(at, dim, i))
             }),
+            (Op::Reduce(ReduceOp::Sum, reduced), [x]) if dtype == DType::F64 => {
+                compensated_sums(x, reduced, each(&|_| zero)?)
+            }
             (Op::Reduce(reduction, reduced), [x]) => {
                 let combiner = reduction.combiner();
                 let mut totals = each(&|_| reduction.identity(dtype))?;
@@ -152,4 +155,24 @@ fn indexed(
         Ok(coordinate) if coordinate < size => Ok(moved(at, dim, coordinate)),
         _ => Err(InterpretError::Index { op: label.into(), index, size }),
     }
+}
+
+/// Adds `x` over the `reduced` dims to `totals`. An `f64` has no wider float to be summed in, so what each
+/// addition rounds away is kept apart (Neumaier). Equal terms would otherwise all round one way.
+fn compensated_sums(x: &Literal, reduced: &[usize], mut totals: Literal) -> Result<Literal> {
+    let mut losses = totals.clone();
+    x.for_each(|at, term| {
+        let target = reduced.iter().fold(at.to_vec(), |at, &dim| moved(&at, dim, 0));
+        let (total, term) = (totals.at(&target).to_f64(), term.to_f64());
+        let [large, small] = if total.abs() < term.abs() { [term, total] } else { [total, term] };
+        totals.update(&target, |_| Scalar::Float(total + term));
+        losses.update(&target, |loss| {
+            Scalar::Float(loss.to_f64() + (large - (total + term) + small))
+        });
+        Ok(())
+    })?;
+    Literal::from_fn(DType::F64, totals.dims(), |at| {
+        let total = totals.at(at).to_f64();
+        Ok(Scalar::Float(if total.is_finite() { total + losses.at(at).to_f64() } else { total }))
+    })
 }

@@ -16,7 +16,7 @@ mod stepwise;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use cranegrad_ir::{BinaryOp, CallKind, Graph, Inst, Op, Origin, Results, Type, Value};
+use cranegrad_ir::{BinaryOp, Composite, Graph, Inst, Op, Origin, Results, Type, Value};
 use smallvec::{SmallVec, smallvec};
 
 pub(crate) use clock::{ClockTime, MIN_WAIT_BYTES, this_thread};
@@ -180,18 +180,18 @@ pub(crate) fn apply(
     operands: &[LazyValue],
 ) -> Result<Results<LazyValue>> {
     let Op::Call(call) = op else { return Ok(smallvec![defer(origin, op, operands)?]) };
-    let body = match &call.kind {
-        CallKind::Composite(composite) if composite.result_count() == 1 => {
-            return Ok(smallvec![defer(origin, op, operands)?]);
+    match op.as_composite() {
+        // The program joins them again.
+        Some(&Composite::AttentionGradients { is_causal, ref wrt }) => {
+            let part = |&at: &usize| Composite::AttentionGradients { is_causal, wrt: vec![at] };
+            return wrt.iter().map(|at| defer(origin, &part(at).into_op(), operands)).collect();
         }
-        CallKind::Composite(composite) => {
-            Some(&composite.body(&operands.iter().map(LazyValue::ty).collect::<Vec<_>>()).lift()?)
-        }
-        _ => call.body(),
-    };
-    if let Some(body) = body {
+        Some(_) => return Ok(smallvec![defer(origin, op, operands)?]),
+        None => {}
+    }
+    if let Some(body) = call.body() {
         let inline = |inst: &cranegrad_ir::Inst, operands: &[LazyValue]| {
-            apply(if op.body().is_some() { &inst.origin } else { origin }, &inst.op, operands)
+            apply(&inst.origin, &inst.op, operands)
         };
         return body.replay(operands.iter().cloned(), inline).map(Into::into);
     }

@@ -26,7 +26,9 @@ use sum::Total;
 use super::Fault;
 use crate::interpret::interpret_inst;
 use crate::passes::{InlineComposites, Pass};
-use crate::{BinaryOp, DType, Graph, Inst, Literal, Op, ReduceOp, Results, Scalar, Scan, Value};
+use crate::{
+    BinaryOp, Composite, DType, Graph, Inst, Literal, Op, ReduceOp, Results, Scalar, Scan, Value,
+};
 
 /// The elements of a value, in row-major order.
 type Array = Rc<[Element]>;
@@ -48,7 +50,8 @@ pub(super) struct PossibleError {
 impl Enclosure {
     /// That of the functional `graph`.
     pub fn of(graph: &Graph, inputs: &[Literal], sizes: &[i64]) -> Result<Enclosure, Fault> {
-        let graph = InlineComposites { keeps: &|_, _, _| false }.run(graph)?;
+        let keeps = &|own: &_, _: &_, _: &_| matches!(own, Composite::Attention { .. });
+        let graph = InlineComposites { keeps }.run(graph)?;
         let mut walk = Walk { sizes, errors: Vec::new(), depth: 0 };
         let results = walk.run(&graph, inputs.iter().map(certain).collect())?;
         let results = results.iter().map(|result| result.iter().map(|x| x.allowed).collect());
@@ -90,10 +93,32 @@ impl Walk<'_> {
     fn run(&mut self, graph: &Graph, args: Vec<Array>) -> Result<Vec<Array>, Fault> {
         graph.replay(args, |inst, operands| match (&inst.op, inst.op.as_scan()) {
             (_, Some(scan)) => self.scan(scan, operands),
+            (op, _) if let Some(own) = op.as_composite() => {
+                self.attention(graph, inst, own, operands)
+            }
             (Op::Call(_) | Op::Argsort(_), _) => self.all_or_nothing(graph, inst, operands),
             (op, _) if op.is_generator() => self.all_or_nothing(graph, inst, operands),
             _ => Ok([self.primitive(graph, inst, operands)?].into()),
         })
+    }
+
+    /// What its body gives. But where a query sees one value that is not finite, the body may show it another
+    /// that its own row of the mask hides. A kernel need not.
+    fn attention(
+        &mut self,
+        graph: &Graph,
+        inst: &Inst,
+        attention: &Composite,
+        operands: &[Array],
+    ) -> Result<Results<Array>, Fault> {
+        let types: Vec<_> = inst.operands.iter().map(|&operand| graph.ty(operand)).collect();
+        let output = self.run(&attention.body(&types)?, operands.to_vec())?.remove(0);
+        let is_stray =
+            |x: &Element| matches!(x.allowed, Allowed::Only(x) if !x.to_f64().is_finite());
+        let differs_by_query = types.get(4).is_some_and(|mask| mask.shape[mask.rank() - 2] != 1);
+        let may_show = differs_by_query && operands[2].iter().filter(|x| is_stray(x)).count() > 1;
+        let allowed = |x: &Element| if may_show && is_stray(x) { Allowed::Any.into() } else { *x };
+        Ok([output.iter().map(allowed).collect()].into())
     }
 
     fn dims(&self, graph: &Graph, value: Value) -> Result<SmallVec<[usize; 4]>, Fault> {

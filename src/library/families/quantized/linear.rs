@@ -42,17 +42,23 @@ pub struct Linear {
 impl Linear {
     /// Rounds `weight`, which is `[out, in]` and finite, to the nearest levels. Each `group` of consecutive
     /// elements of a row gets the scale that makes its largest magnitude the highest level. The scales are
-    /// `f32`, or `f64` if the weight is.
+    /// `f32`, or `f64` if the weight is. It computes them at once, so it cannot be called inside `jit`.
     pub fn quantize(
         weight: &Tensor,
         bias: Option<&Tensor>,
         bits: Bits,
         group: usize,
     ) -> Result<Linear> {
-        named("quantize_weight", [weight], || {
+        named("quantize_weight", [weight].into_iter().chain(bias), || {
             require!(weight.dtype().is_float(), DType, "the weight must be floats");
             require!(weight.rank() == 2, Shape, "the weight must be a matrix");
             let (outputs, inputs) = (weight.shape()[0], weight.shape()[1]);
+            let has_outputs = bias.is_none_or(|bias| *bias.shape() == [outputs]);
+            require!(
+                has_outputs,
+                Shape,
+                "the bias must have an element for each of {outputs} outputs"
+            );
             let divides = group > 0 && inputs.is_multiple_of(group);
             require!(divides, Argument, "{inputs} inputs do not make groups of {group}");
             let is_even = bits == Bits::Eight || inputs.is_multiple_of(2);
@@ -63,7 +69,12 @@ impl Linear {
             let groups = wide.reshape([outputs, inputs / group, group])?;
             let peaks = groups.abs()?.amax(&[2], true)?;
             let peaks = peaks.ensure(&peaks.lt(f64::INFINITY)?, "the weight must be finite")?;
+            // Rounded up, the scale of the largest float would make its level infinite.
             let scales = peaks.div(highest)?;
+            let epsilon =
+                if wide.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
+            let fits = scales.mul(highest)?.lt(f64::INFINITY)?;
+            let scales = scales.r#where(&fits, scales.mul(1.0 - epsilon)?)?;
             let levels = groups
                 .div(scales.r#where(&scales.gt(0)?, 1)?)?
                 .round()?
