@@ -84,7 +84,9 @@ def chart(results: Results, machine: str) -> str:
     def text(left: float, baseline: float, words: str, anchor: str = "start") -> str:
         return f'<text x="{left:.0f}" y="{baseline}" text-anchor="{anchor}">{words}</text>'
 
-    title = f"{machine}: the fastest peer's time over cranegrad's. Dark: jit. Light: split."
+    title = f"{machine}: the fastest peer's time over cranegrad's."
+    if Mode.SPLIT in results.modes:
+        title += " Dark: jit. Light: split."
     parts = [text(10, 20, title)]
     for tick in [0.5, 1, 2, 4, 8, 16]:
         colour = "#000" if tick == 1 else "#ddd"
