@@ -193,8 +193,8 @@ impl<S: Simd> Search<S> {
                     (0..S::LANES).for_each(|lane| out.add(at + lane).write(of_taps(lane) as i64));
                     continue;
                 }
-                for lane in 0..S::LANES.min(across.places - at) {
-                    let position = match values[lane].is_finite() {
+                for (lane, value) in values[..S::LANES.min(across.places - at)].iter().enumerate() {
+                    let position = match value.is_finite() {
                         true => of_taps(lane),
                         false => self.search_plainly(base, [place, at + lane]),
                     };

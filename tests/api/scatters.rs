@@ -42,7 +42,7 @@ fn a_gpu_finds_the_same_peaks_among_ties_and_nans() -> Result<()> {
     let peaks =
         jit(|[table, indices, offsets]: &[Tensor; 3]| pool(table, indices, offsets, BagMode::Max));
     let (on_cpu, gpu) = ([table, indices, offsets], simulated_gpu::new(Architecture::Sm80));
-    let on_gpu = on_cpu.clone().map(|x| x.to_device(gpu.clone()).unwrap());
+    let on_gpu = on_cpu.clone().map(|x| x.to_device(gpu).unwrap());
     for operands in [on_cpu, on_gpu] {
         assert_eq!(format!("{:?}", values(&peaks.call(&operands)?)), "[NaN, 0.0, 2.0, -inf]");
     }
