@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 
 use cranegrad_ir::passes::PassError;
@@ -10,7 +11,9 @@ use cranegrad_ir::{InterpretError, TypeError};
 /// The result of anything that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// What went wrong, in which operation, and on which operands.
+/// What went wrong, in which operation, and on which operands. Its text starts with any
+/// [scope](crate::named_scope), and its `Debug` form, which `unwrap` and `main` print, ends with the
+/// [line](Error::location) of the call.
 ///
 /// ```
 /// use cranegrad::{DType, ErrorKind, Tensor};
@@ -33,6 +36,8 @@ struct Details {
     op: Option<String>,
     operands: Vec<String>,
     cause: String,
+    scope: Option<Arc<str>>,
+    location: Option<&'static Location<'static>>,
     /// The cause as data, for the few errors that have it.
     payload: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -83,6 +88,8 @@ impl Error {
             op: None,
             operands: Vec::new(),
             cause: cause.to_string(),
+            scope: None,
+            location: None,
             payload: None,
         }))
     }
@@ -95,6 +102,22 @@ impl Error {
     /// The name of the operation that failed, if one did.
     pub fn op(&self) -> Option<&str> {
         self.0.op.as_deref()
+    }
+
+    /// Where the operation was called, if it failed then, and not later while a program ran.
+    pub fn location(&self) -> Option<&'static Location<'static>> {
+        self.0.location
+    }
+
+    /// Says where the operation was called, unless that is known already.
+    pub(crate) fn at(
+        mut self,
+        scope: Option<Arc<str>>,
+        location: Option<&'static Location<'static>>,
+    ) -> Error {
+        self.0.scope = self.0.scope.or(scope);
+        self.0.location = self.0.location.or(location);
+        self
     }
 
     /// Names the operation and its operands, unless an operation is named already.
@@ -118,15 +141,15 @@ impl Error {
     /// Names the custom op that this error came out of. An operation within it becomes part of the
     /// cause.
     pub(crate) fn within(
-        self,
+        mut self,
         op: &str,
         operands: impl IntoIterator<Item = impl fmt::Display>,
     ) -> Error {
         if self.op() == Some(op) {
-            self
-        } else {
-            Error::new(self.kind(), &self).in_op(op, operands)
+            return self;
         }
+        let scope = self.0.scope.take();
+        Error::new(self.kind(), &self).in_op(op, operands).at(scope, self.0.location)
     }
 
     /// A check on data failed while a program ran.
@@ -152,7 +175,10 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Details { op, operands, cause, .. } = &*self.0;
+        let Details { op, operands, cause, scope, .. } = &*self.0;
+        if let Some(scope) = scope {
+            write!(f, "in {scope}: ")?;
+        }
         match op {
             Some(op) if operands.is_empty() => write!(f, "{op}: {cause}"),
             Some(op) => write!(f, "{op}({}): {cause}", operands.join(", ")),
@@ -163,7 +189,8 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?} error: {self}", self.kind())
+        write!(f, "{:?} error: {self}", self.kind())?;
+        self.location().map_or(Ok(()), |location| write!(f, ", at {location}"))
     }
 }
 

@@ -62,8 +62,8 @@ pub use interop::{cuda, host};
 pub use library::families::{aqlm, float8, nested, quantized, sparse};
 pub use library::ops::{
     AttentionOptions, AvgPoolOptions, BagMode, BatchNormOptions, BinaryCrossEntropyOptions,
-    ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, Indices,
-    MaxPoolOptions, Reduction,
+    ConvOptions, CrossEntropyOptions, EmbeddingBagOptions, GeluApproximation, GridPadding, Indices,
+    Interpolation, MaxPoolOptions, PadMode, Reduction, ScatterReduce, autocast,
 };
 pub use library::random::Generator;
 #[cfg(feature = "safetensors")]
@@ -83,6 +83,7 @@ pub use tensor::tape::backward;
 pub use tensor::trace::{Size, named_scope, no_grad, retain_graph};
 pub use tensor::tree::{self, Tree};
 pub use tensor::{Elements, Tensor, eval};
+pub use transforms::control::{cond, while_loop};
 pub use transforms::custom::{self, checkpoint::checkpoint};
 pub use transforms::grad::{Pullback, grad, hessian, jacobian, jvp, vjp, vjp_with_aux};
 pub use transforms::grad::{value_and_grad, value_and_grad_with_aux};

@@ -70,6 +70,14 @@ class Builder(Program):
             op, x, filters, None, [stride] * rank, [padding] * rank, [dilation] * rank, groups
         )
 
+    def conv_transpose(self, x: Ref, filters: Ref, stride: int, padding: int = 0, rank: int = 2) -> Ref:
+        op = Op.CONV_TRANSPOSE1D if rank == 1 else Op.CONV_TRANSPOSE2D
+        return self.op(op, x, filters, None, [stride] * rank, [padding] * rank, [0] * rank, 1, [1] * rank)
+
+    def positive_definite(self, count: int, size: int) -> Ref:
+        root = torch.randn(count, size, size)
+        return self.input(root @ root.mT / size + torch.eye(size), grad=self.note.endswith("+g"))
+
     def max_pool(self, x: Ref, window: int, stride: int, padding: int = 0) -> Ref:
         sizes = [[window] * 2, [stride] * 2, [padding] * 2]
         return self.op(Op.MAX_POOL2D, x, *sizes, dilation=[1, 1], ceil_mode=False)

@@ -17,12 +17,16 @@ SPECIAL_VALUES = [math.nan, math.inf, -math.inf, 0.0, -0.0, 0.5, -0.5, 1.0, -1.0
 OF_ANY_FLOAT = [
     *[Op.NEG, Op.ABS, Op.SIGN, Op.EXP, Op.EXP2, Op.EXPM1, Op.SQUARE, Op.SIN, Op.COS, Op.TANH],
     *[Op.SIGMOID, Op.ERF, Op.FLOOR, Op.CEIL, Op.ROUND, Op.TRUNC, Op.RELU, Op.SILU, Op.CLONE],
+    *[Op.TAN, Op.ATAN, Op.SINH, Op.COSH, Op.ASINH, Op.ERFC, Op.MISH, Op.HARDSWISH, Op.HARDSIGMOID],
+    *[Op.RELU6, Op.LOGSIGMOID, Op.SELU, Op.LGAMMA, Op.DIGAMMA],
 ]
-OF_POSITIVES = [Op.LOG, Op.LOG2, Op.LOG1P, Op.SQRT, Op.RSQRT, Op.RECIPROCAL]
-PREDICATES = [Op.ISNAN, Op.ISINF, Op.LOGICAL_NOT]
+OF_POSITIVES = [Op.LOG, Op.LOG2, Op.LOG1P, Op.SQRT, Op.RSQRT, Op.RECIPROCAL, Op.LOG10]
+OF_FRACTIONS = [Op.ASIN, Op.ACOS, Op.ATANH, Op.ERFINV]
+PREDICATES = [Op.ISNAN, Op.ISINF, Op.ISFINITE, Op.LOGICAL_NOT]
 ARITHMETIC = [Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MAXIMUM, Op.MINIMUM, Op.REMAINDER]
+OF_PAIRS = [Op.ATAN2, Op.FMOD, Op.LOGADDEXP, Op.XLOGY, Op.HYPOT, Op.COPYSIGN]
 OF_INTEGERS = [
-    *[Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE, Op.LOGICAL_AND, Op.LOGICAL_OR],
+    *[Op.EQ, Op.NE, Op.LT, Op.LE, Op.GT, Op.GE, Op.LOGICAL_AND, Op.LOGICAL_OR, Op.LOGICAL_XOR],
     *[Op.BITWISE_AND, Op.BITWISE_OR, Op.BITWISE_XOR, Op.BITWISE_LEFT_SHIFT, Op.BITWISE_RIGHT_SHIFT],
 ]
 
@@ -63,6 +67,19 @@ WITH_OPTIONS: dict[Op, list[Arg]] = {
     Op.PAD: [[1, -1, 0, 2], 0.5],
     Op.TRIL: [1],
     Op.TRIU: [-1],
+    Op.CUMPROD: [2],
+    Op.LOGCUMSUMEXP: [2],
+    Op.MEDIAN: [2, False],
+    Op.VECTOR_NORM: [3, [0, 2], True],
+    Op.NORMALIZE: [2, 1, 1e-12],
+    Op.DIAGONAL: [1, 1, 2],
+    Op.DIAG_EMBED: [-1, 2, 0],
+    Op.UNFOLD: [2, 3, 2],
+    Op.REPEAT_INTERLEAVE: [2, 1],
+    Op.INSTANCE_NORM: [None, None, 1e-5],
+    Op.MAX_POOL1D: [[2], [2], [1], [1], True],
+    Op.AVG_POOL1D: [[3], [2], [1], True, False],
+    Op.ADAPTIVE_AVG_POOL2D: [[2, 3]],
 }
 # Operations of such a tensor that have several results, with the number of those.
 WITH_RESULTS: list[tuple[Op, int, list[Arg]]] = [
@@ -70,6 +87,7 @@ WITH_RESULTS: list[tuple[Op, int, list[Arg]]] = [
     (Op.MIN, 2, [0, True]),
     (Op.SORT, 2, [2, True]),
     (Op.TOPK, 2, [2, 2, False]),
+    (Op.CUMMAX, 2, [2]),
     (Op.UNBIND, 3, [1]),
     (Op.SPLIT, 2, [[1, 4], 2]),
     (Op.CHUNK, 3, [3, 2]),
@@ -92,6 +110,10 @@ def elementwise(op: Op) -> Iterator[tuple[str, Probe]]:
     """On ordinary values with a gradient, and on special ones without."""
     if op in OF_POSITIVES:
         yield f"{op}+g", lambda p: p.op(op, positive(p, ROW))
+    elif op in OF_FRACTIONS:
+        yield f"{op}+g", lambda p: p.op(op, p.input(torch.rand(ROW) * 1.9 - 0.95, grad=True))
+    elif op is Op.ACOSH:
+        yield f"{op}+g", lambda p: p.op(op, p.input(torch.rand(ROW) * 3 + 1.1, grad=True))
     elif op in OF_ANY_FLOAT:
         yield f"{op}+g", lambda p: p.op(op, p.data(ROW))
     yield f"{op}_special", lambda p: p.op(op, p.input(torch.tensor(SPECIAL_VALUES)))
@@ -145,9 +167,41 @@ def running_batch_norm(training: bool) -> Probe:
     return probe
 
 
+def special_pairs(op: Op) -> Probe:
+    values = torch.tensor(SPECIAL_VALUES)
+    return lambda p: p.op(op, p.input(values.reshape(-1, 1).clone()), p.input(values))
+
+
+def scattered(reduce: str, include_self: bool) -> Probe:
+    return lambda p: p.op(Op.SCATTER_REDUCE, p.data(4, 3), 0, p.indices(6, 3, below=3), p.data(6, 3), reduce, include_self)
+
+
+def padded(mode: str) -> Probe:
+    return lambda p: p.op(Op.PAD_MODE, p.data(1, 4, 5), [2, -1, 0, 3], mode)
+
+
+def resized(mode: str, align_corners: bool) -> Probe:
+    return lambda p: p.op(Op.INTERPOLATE, p.data(1, 2, 3, 5), [7, 3], mode, align_corners)
+
+
+def sampled(mode: str, padding: str) -> Probe:
+    return lambda p: p.op(Op.GRID_SAMPLE, p.data(1, 2, 3, 4), p.data(1, 3, 5, 2), mode, padding, padding == "border")
+
+
+def norm_of_order(order: float) -> Probe:
+    return lambda p: p.op(Op.VECTOR_NORM, p.data(3, 5), order, [1], False)
+
+
+def of_matrices(op: Op, *options: Arg) -> Probe:
+    return lambda p: p.op(op, p.positive_definite(2, 4), *options)
+
+
+UNARY = [*OF_ANY_FLOAT, *OF_POSITIVES, *OF_FRACTIONS, Op.ACOSH, *PREDICATES]
+
 PROBES: dict[str, Probe] = {
-    **dict(pair for op in OF_ANY_FLOAT + OF_POSITIVES + PREDICATES for pair in elementwise(op)),
-    **{f"{op}+g": broadcast(op) for op in ARITHMETIC},
+    **dict(pair for op in UNARY for pair in elementwise(op)),
+    **{f"{op}+g": broadcast(op) for op in ARITHMETIC + OF_PAIRS},
+    **{f"{op}_special": special_pairs(op) for op in OF_PAIRS},
     **{str(op): of_integers(op) for op in OF_INTEGERS},
     **{f"{op}+g": with_options(op, options) for op, options in WITH_OPTIONS.items()},
     **{f"{op}+g": with_options(op, options, count) for op, count, options in WITH_RESULTS},
@@ -237,4 +291,40 @@ PROBES: dict[str, Probe] = {
     "max_pool2d+g": lambda p: p.max_pool(p.data(1, 2, 5, 6), 3, 2, 1),
     "avg_pool2d+g": lambda p: p.avg_pool(p.data(1, 2, 5, 6), 3, 2, 1),
     "grad+g": second_derivative,
+    "bitwise_not": lambda p: p.op(Op.BITWISE_NOT, signed(p, ROW)),
+    "nan_to_num": lambda p: p.op(Op.NAN_TO_NUM, p.input(torch.tensor(SPECIAL_VALUES)), 7.0, 9.0, -9.0),
+    "glu+g": lambda p: p.op(Op.GLU, p.data(3, 6), 1),
+    "prelu+g": lambda p: p.op(Op.PRELU, p.data(2, 3, 5), p.data(3)),
+    "cosine_similarity+g": lambda p: p.op(Op.COSINE_SIMILARITY, p.data(3, 5), p.data(5), 1, 1e-8),
+    **{f"vector_norm_{order}+g": norm_of_order(order) for order in (-2, 0.5, 1, 2)},
+    "searchsorted": lambda p: p.op(Op.SEARCHSORTED, p.input(torch.arange(8) // 2), p.indices(ROW, below=6), True),
+    **{f"pad_{mode}+g": padded(mode) for mode in ("reflect", "replicate", "circular")},
+    "pixel_shuffle+g": lambda p: p.op(Op.PIXEL_SHUFFLE, p.data(1, 8, 2, 3), 2),
+    "scatter+g": lambda p: p.op(Op.SCATTER, p.data(2, 5), 1, p.input(torch.tensor([[4, 0], [1, 2]])), p.data(2, 2)),
+    **{f"scatter_{reduce}_{own}+g": scattered(reduce, own) for reduce in ("sum", "mean", "amax", "amin") for own in (False, True)},
+    "index+g": lambda p: p.op(Op.INDEX, p.data(3, 4, 2), [p.indices(2, 1, below=3), p.indices(5, below=4)]),
+    "index_put+g": lambda p: p.op(Op.INDEX_PUT, p.data(4, 3), [mask(p, 4)], p.data(3), False),
+    "take_along_dim+g": lambda p: p.op(Op.TAKE_ALONG_DIM, p.data(3, 5), p.indices(1, 4, below=5), 1),
+    "one_hot": lambda p: p.op(Op.ONE_HOT, p.indices(2, 3, below=4), 5),
+    "nonzero": lambda p: p.op(Op.NONZERO, mask(p, 2, 3, 4)),
+    "unique": lambda p: p.op_with_results(3, Op.UNIQUE, p.indices(3, 5, below=9)),
+    "masked_select+g": lambda p: p.op(Op.MASKED_SELECT, p.data(3, 5), mask(p, 5)),
+    "bincount": lambda p: p.op(Op.BINCOUNT, p.indices(ROW, below=6), None, 2),
+    "repeat_by_tensor+g": lambda p: p.op(Op.REPEAT_INTERLEAVE, p.data(2, 6), p.indices(6, below=3), 1),
+    "cholesky+g": of_matrices(Op.CHOLESKY, False),
+    "inv+g": of_matrices(Op.INV),
+    "slogdet+g": lambda p: p.op_with_results(2, Op.SLOGDET, p.data(3, 3, 3)),
+    "solve+g": lambda p: p.op(Op.SOLVE, p.data(4, 4, dtype=torch.float64), p.data(2, 4, 3, dtype=torch.float64)),
+    "solve_triangular+g": lambda p: p.op(Op.SOLVE_TRIANGULAR, p.positive_definite(2, 4), p.data(3, 4), True, False, False),
+    "conv3d+g": lambda p: p.op(Op.CONV3D, p.data(2, 4, 4, 3, 4), p.data(2, 2, 2, 2, 3), p.data(2), [2, 1, 1], [1, 0, 1], [2, 1, 1], 2),
+    "conv_transpose1d+g": lambda p: p.op(Op.CONV_TRANSPOSE1D, p.data(1, 2, 4), p.data(2, 3, 2), None, [1], [1], [2], 1, [3]),
+    "conv_transpose2d+g": lambda p: p.conv_transpose(p.data(2, 2, 3, 2), p.data(2, 3, 3, 3), stride=2, padding=1),
+    **{f"interpolate_{mode}+g": resized(mode, False) for mode in ("nearest", "bilinear", "bicubic")},
+    "interpolate_aligned+g": resized("bilinear", True),
+    **{f"grid_sample_{padding}+g": sampled("bilinear", padding) for padding in ("zeros", "border", "reflection")},
+    "grid_sample_nearest+g": sampled("nearest", "zeros"),
+    "nll_loss+g": lambda p: p.op(Op.NLL_LOSS, p.data(5, 3), p.indices(5, below=3), p.input(torch.rand(3)), 1, "mean"),
+    "l1_loss+g": lambda p: p.op(Op.L1_LOSS, p.data(3, 5), p.data(3, 5), "sum"),
+    "huber_loss+g": lambda p: p.op(Op.HUBER_LOSS, p.data(3, 5), p.data(3, 5), "none", 0.7),
+    "kl_div+g": lambda p: p.op(Op.KL_DIV, p.data(3, 5), positive(p, 3, 5), "batchmean", False),
 }

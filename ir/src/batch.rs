@@ -4,7 +4,7 @@ use crate::{Op, Shape, Size};
 
 impl Op {
     /// The primitives that do this one's work, in turn, on operands that all have a leading dim of
-    /// size `batch`. `first` is the shape of the first operand without it. A call and a primitive
+    /// size `batch`. `first` is the shape of the first operand without it. A call, a `define` and a primitive
     /// with no operands are left as they are, which is right for a composite.
     pub fn batched(&self, batch: &Size, first: &[Size]) -> Vec<Op> {
         let prefixed =
@@ -28,6 +28,7 @@ impl Op {
             Op::Argsort(dim) => Op::Argsort(dim + 1),
             Op::Gather(dim) => Op::Gather(dim + 1),
             Op::ScatterAdd(dim) => Op::ScatterAdd(dim + 1),
+            Op::Scatter(op, dim) => Op::Scatter(*op, dim + 1),
             Op::Update(views) => {
                 let mut shape = Shape::from(first);
                 let view = |view: &Op| {
@@ -36,7 +37,7 @@ impl Op {
                 };
                 Op::Update(views.iter().flat_map(view).collect())
             }
-            Op::Const(..) | Op::Size(_) | Op::Iota(_) | Op::Call(_) => self.clone(),
+            Op::Const(..) | Op::Size(_) | Op::Iota(_) | Op::Define(_) | Op::Call(_) => self.clone(),
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => self.clone(),
             Op::Convert(_) | Op::Copy | Op::Check(_) | Op::Detach | Op::Barrier => self.clone(),
             Op::PermuteBlocks(_) | Op::Matmul | Op::Write => self.clone(),

@@ -108,6 +108,16 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// What a scatter makes of an element and its updates, other than their sum.
+    ScatterOp {
+        /// The last update, in row-major order.
+        Set = "scatter_set",
+        /// The largest of them all, or NaN if any is.
+        Max = "scatter_max",
+    }
+}
+
 impl UnaryOp {
     /// Whether the function is defined on `dtype`.
     pub fn accepts(self, dtype: DType) -> bool {

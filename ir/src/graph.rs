@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexSet;
 use smallvec::SmallVec;
 
-use crate::{Call, Condition, Op, Origin, Scalar, Size, Symbol, Type, TypeError, Typing};
+use crate::{Call, Condition, Op, Origin, Scalar, Symbol, Type, TypeError, Typing};
 
 /// A parameter, or the result of an instruction. It prints as `%3`.
 ///
@@ -168,16 +168,7 @@ impl Graph {
     pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(Symbol)) {
         let shapes = self.values.iter().flat_map(|value| &value.ty.shape);
         shapes.for_each(|size| size.for_each_var(&mut *visit));
-        for Inst { op, .. } in &self.insts {
-            let saved = op.as_call().into_iter().flat_map(|call| &call.callee.sizes);
-            saved.for_each(|size| size.for_each_var(&mut *visit));
-            op.as_call().and_then(Call::region).inspect(|body| body.for_each_symbol(visit));
-            op.as_scan().inspect(|scan| scan.length.for_each_var(&mut *visit));
-            op.map_sizes(&mut |size: &Size| {
-                size.for_each_var(&mut *visit);
-                size.clone()
-            });
-        }
+        self.insts.iter().for_each(|inst| inst.op.for_each_symbol(visit));
     }
 
     /// What the symbols must satisfy for every instruction to be well typed.

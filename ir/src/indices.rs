@@ -54,15 +54,15 @@ pub fn check_unread_indices(graph: &Graph) -> Result<Cow<'_, Graph>, TypeError> 
 }
 
 fn has_indices(graph: &Graph) -> bool {
-    graph.insts().iter().any(|inst| {
-        matches!(inst.op, Op::Gather(_) | Op::ScatterAdd(_))
-            || inst.op.body().is_some_and(has_indices)
-    })
+    graph
+        .insts()
+        .iter()
+        .any(|inst| inst.op.indexed_dim().is_some() || inst.op.body().is_some_and(has_indices))
 }
 
 /// If `inst` takes any indices, the value that holds them and the size that they must stay below.
 fn indices(graph: &Graph, inst: &Inst) -> Option<(Value, Size)> {
-    let (Op::Gather(dim) | Op::ScatterAdd(dim)) = inst.op else { return None };
+    let dim = inst.op.indexed_dim()?;
     let (base, index) = (inst.operands[0], inst.operands[1]);
     (!is_empty(graph, index))
         .then(|| (without_views(graph, index), graph.ty(base).shape[dim].clone()))

@@ -33,6 +33,7 @@ mod blocks;
 mod builder;
 mod call;
 mod composite;
+mod defined;
 mod dtype;
 mod function;
 #[cfg(feature = "generate")]
@@ -49,6 +50,7 @@ pub mod poly;
 mod preconditions;
 mod scalar;
 mod scan;
+mod scatter;
 mod size;
 // Only cranegrad's own crates may rely on the hidden items.
 #[doc(hidden)]
@@ -71,7 +73,7 @@ pub use composite::{Composite, Convolution, ConvolutionResult, Sliding, WindowAr
 #[doc(hidden)]
 pub use dtype::FloatLimits;
 pub use dtype::{DType, DTypeKind, FloatFormat};
-pub use function::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+pub use function::{BinaryOp, CompareOp, ReduceOp, ScatterOp, UnaryOp};
 pub use graph::{Graph, Inst, Results, Value};
 #[doc(hidden)]
 pub use indices::check_unread_indices;
@@ -84,7 +86,9 @@ pub use origin::Origin;
 #[doc(hidden)]
 pub use preconditions::Preconditions;
 pub use scalar::Scalar;
-pub use scan::Scan;
+#[doc(hidden)]
+pub use scan::Course;
+pub use scan::{Guard, Scan};
 pub use size::{Condition, Size, Symbol};
 #[doc(hidden)]
 pub use text::SourceMap;

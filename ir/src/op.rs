@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::{BinaryOp, CompareOp, ReduceOp, UnaryOp};
+use crate::{BinaryOp, CompareOp, ReduceOp, ScatterOp, UnaryOp};
 use crate::{Blocks, Call, CallKind, Composite, Graph, Scan};
-use crate::{DType, Scalar, Shape, Size, Type};
+use crate::{DType, Scalar, Shape, Size, Symbol, Type};
 
 /// A primitive operation, with its attributes.
 ///
@@ -37,6 +37,9 @@ pub enum Op {
     /// anything uses the result. With a second operand, `{}` in the text stands for its element there.
     Check(Arc<str>),
 
+    /// The operand, an `i64` of rank 0, which becomes the value of the symbol from here on. It is an
+    /// error if it is negative, or if the symbol has been read already and had another value.
+    Define(Symbol),
     /// The operand, with no derivative.
     Detach,
     /// The operand, under a name that no pass sees through. What follows is computed again.
@@ -79,6 +82,8 @@ pub enum Op {
     /// Of `base`, `index` and `updates`: `base`, with each update added where [`Op::Gather`] would
     /// read.
     ScatterAdd(usize),
+    /// As [`Op::ScatterAdd`], with another way to combine.
+    Scatter(ScatterOp, usize),
 
     /// Of `target` and `values`: overwrites `target`, and with it whatever shares its storage. It
     /// has no result, and occurs only in the traced form.
@@ -104,6 +109,7 @@ impl Op {
             Self::Convert(_) => "convert",
             Self::Copy => "copy",
             Self::Check(_) => "check",
+            Self::Define(_) => "define",
             Self::Detach => "detach",
             Self::Barrier => "barrier",
             Self::Broadcast(_) => "broadcast",
@@ -119,6 +125,7 @@ impl Op {
             Self::Matmul => "matmul",
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
+            Self::Scatter(op, _) => op.name(),
             Self::Write => "write",
             Self::Update(_) => "update",
             Self::Call(call) => match call.kind {
@@ -172,12 +179,20 @@ impl Op {
         }
     }
 
-    /// Whether it is a check, or a call whose body has one. Unlike an effect, a check may run twice, or
+    /// Whether it is a check or a `define`, or a call whose body has one. Unlike an effect, a check may run twice, or
     /// be merged with its like. But it is never dropped.
     pub fn has_checks(&self) -> bool {
         match self.as_call().and_then(Call::region) {
             Some(body) => body.has_checks(),
-            None => matches!(self, Self::Check(_)),
+            None => matches!(self, Self::Check(_) | Self::Define(_)),
+        }
+    }
+
+    /// If it is a gather or a scatter, the dim that its second operand indexes.
+    pub fn indexed_dim(&self) -> Option<usize> {
+        match *self {
+            Self::Gather(dim) | Self::ScatterAdd(dim) | Self::Scatter(_, dim) => Some(dim),
+            _ => None,
         }
     }
 
@@ -230,6 +245,21 @@ impl Op {
             _ => {}
         }
         shape
+    }
+
+    /// Calls `visit` on every mention of a symbol.
+    pub(crate) fn for_each_symbol(&self, visit: &mut dyn FnMut(Symbol)) {
+        if let Self::Define(symbol) = self {
+            visit(*symbol);
+        }
+        let saved = self.as_call().into_iter().flat_map(|call| &call.callee.sizes);
+        saved.for_each(|size| size.for_each_var(&mut *visit));
+        self.as_call().and_then(Call::region).inspect(|body| body.for_each_symbol(visit));
+        self.as_scan().inspect(|scan| scan.length.for_each_var(&mut *visit));
+        self.map_sizes(&mut |size: &Size| {
+            size.for_each_var(&mut *visit);
+            size.clone()
+        });
     }
 
     /// The same primitive, with each size among its attributes replaced. A call other than a

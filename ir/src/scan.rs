@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::named::named_enum;
 use crate::{
-    Builder, Call, CallKind, Callee, Graph, Op, Result, Results, Size, Type, Value, ensure,
+    Builder, Call, CallKind, Callee, DType, Graph, MAX_ELEMENTS, Op, Result, Results, Size, Type,
+    Value, ensure,
 };
 
 /// A loop that carries values from each position of some sequences to the next.
@@ -23,9 +25,46 @@ pub struct Scan {
     pub xs: usize,
     /// Whether it runs from the last position to the first.
     pub is_reversed: bool,
+    /// The `bool` of rank 0 that must be true for a step to run. A step that does not run keeps the
+    /// carries, and gives zeros. So a branch is a guarded scan of length 1.
+    pub guard: Option<Guard>,
+}
+
+named_enum! {
+    /// Which parameter of its body guards the steps of a [`Scan`].
+    Guard {
+        /// The first carry. Once it is false, the loop is over.
+        Carry = "carry",
+        /// The position of the first sequence.
+        Sequence = "sequence",
+    }
+}
+
+/// What a [`Scan`] says of its steps, beside their body.
+#[derive(Clone, Copy)]
+#[doc(hidden)]
+pub struct Course<'a> {
+    pub length: &'a Size,
+    pub is_reversed: bool,
+    pub guard: Option<Guard>,
 }
 
 impl Scan {
+    /// The length of a loop that only its guard ends. It has no reverse mode.
+    pub const ENDLESS: i64 = MAX_ELEMENTS;
+
+    /// Which steps run, and in what order.
+    #[doc(hidden)]
+    pub fn course(&self) -> Course<'_> {
+        Course { length: &self.length, is_reversed: self.is_reversed, guard: self.guard }
+    }
+
+    /// The position of the guard among the operands.
+    #[doc(hidden)]
+    pub fn guard_position(&self) -> Option<usize> {
+        self.guard.map(|guard| if guard == Guard::Carry { 0 } else { self.carries })
+    }
+
     /// The carries, the sequences and the shared values among `items`, which has one for each operand.
     ///
     /// # Panics
@@ -52,6 +91,20 @@ impl Scan {
             Malformed,
             "the body must take each carry and sequence, and be functional"
         );
+        if let Some(at) = self.guard_position() {
+            let count = if self.guard == Some(Guard::Carry) { carries } else { xs };
+            let is_flag = *count > 0 && *body.ty(body.params()[at]) == Type::scalar(DType::Bool);
+            ensure!(is_flag, Malformed, "the guard must be a bool of rank 0");
+        }
+        let defined = body.defined_symbols();
+        for ty in body.types(body.results()) {
+            let escapes = ty.shape.iter().any(|size| size.mentions(&|own| defined.contains(&own)));
+            ensure!(
+                !escapes,
+                Shape,
+                "{ty} cannot leave the step or branch whose data decides its size"
+            );
+        }
         let plain = |&x: &Value| body.ty(x).clone();
         let stacked =
             |&x: &Value| Type::new(body.ty(x).dtype, [length].into_iter().chain(&body.ty(x).shape));
@@ -72,7 +125,7 @@ impl Builder {
     /// parts of that one's parameters.
     pub(crate) fn scan(
         &mut self,
-        (length, is_reversed): (&Size, bool),
+        Course { length, is_reversed, guard }: Course,
         parts: [&[Value]; 3],
         step: impl FnOnce(&mut Builder, [Vec<Value>; 3]) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
@@ -85,7 +138,8 @@ impl Builder {
         });
         let results = step(&mut inner, params)?;
         let (body, length) = (inner.finish(results), length.clone());
-        let scan = Scan { body, length, carries: parts[0].len(), xs: parts[1].len(), is_reversed };
+        let scan =
+            Scan { body, length, carries: parts[0].len(), xs: parts[1].len(), is_reversed, guard };
         Ok(self.push_all(scan.into_op(), &parts.concat())?.into_vec())
     }
 }

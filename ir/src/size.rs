@@ -31,6 +31,21 @@ pub enum Condition {
 }
 
 impl Condition {
+    /// Whether it has a symbol that `wanted` accepts.
+    pub fn mentions(&self, wanted: impl Fn(Symbol) -> bool) -> bool {
+        let (Self::Equal(a, b) | Self::Unequal(a, b) | Self::AtMost(a, b)) = self;
+        a.mentions(&wanted) || b.mentions(&wanted)
+    }
+
+    /// The same statement about other sizes.
+    pub fn map_sizes(&self, size: impl Fn(&Size) -> Size) -> Condition {
+        match self {
+            Self::Equal(a, b) => Self::Equal(size(a), size(b)),
+            Self::Unequal(a, b) => Self::Unequal(size(a), size(b)),
+            Self::AtMost(a, b) => Self::AtMost(size(a), size(b)),
+        }
+    }
+
     /// The opposite statement.
     pub fn negated(self) -> Condition {
         match self {

@@ -124,7 +124,7 @@ impl Rule {
 
     fn call(&mut self, call: &Call, operands: &[&Type]) -> Result<Results<Type>> {
         call.callee.sizes.iter().try_for_each(in_range)?;
-        let conditions = call.region().into_iter().flat_map(Graph::conditions);
+        let conditions = call.region().into_iter().flat_map(Graph::conditions_on_entry);
         self.conditions.extend(conditions.map(|c| (c, "the sizes do not fit the body")));
         let count = operands.len();
         match &call.kind {
@@ -264,6 +264,11 @@ impl Rule {
                 same_type(&indexed(base, index, *dim)?, updates)?;
                 summable(op, base)?
             }
+            (Op::Scatter(_, dim), &[base, index, updates]) => {
+                same_type(&indexed(base, index, *dim)?, updates)?;
+                base.clone()
+            }
+            (Op::Define(_), &[x]) => same_type(x, &Type::scalar(DType::I64)).map(|()| x.clone())?,
             (Op::Update(views), &[base, values]) => {
                 let window = views.iter().try_fold(base.clone(), |ty, view| {
                     ensure!(view.is_view(), Malformed, "{} is no view", view.name());

@@ -46,8 +46,9 @@ impl Graph {
     pub fn check_symbols_are_dims(&self) -> Result<(), String> {
         let dims = self.params.iter().flat_map(|&param| &self.ty(param).shape);
         let (bound, mut verdict) = (dims.filter_map(Size::as_var).collect::<HashSet<_>>(), Ok(()));
+        let free = self.free_symbols();
         self.for_each_symbol(&mut |symbol| {
-            if !bound.contains(&symbol) {
+            if free.contains(&symbol) && !bound.contains(&symbol) {
                 verdict = Err(format!("no parameter gives the value of {symbol}"));
             } else if symbol.0 > MAX_SYMBOL {
                 verdict = Err(format!("{symbol} exceeds the limit of s{MAX_SYMBOL}"));

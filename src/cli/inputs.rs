@@ -140,7 +140,7 @@ fn index_bounds(graph: &Graph, sizes: &[i64]) -> Vec<Option<i64>> {
     let mut bounds = vec![None; graph.value_count()];
     for inst in graph.insts().iter().rev() {
         let (index, bound) = match inst.op {
-            Op::Gather(dim) | Op::ScatterAdd(dim) => {
+            ref op if let Some(dim) = op.indexed_dim() => {
                 (inst.operands[1], graph.ty(inst.operands[0]).shape[dim].at(sizes))
             }
             ref op if op.is_view() || matches!(op, Op::Convert(_) | Op::Copy) => {

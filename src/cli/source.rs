@@ -146,7 +146,7 @@ impl IrFile {
 
     /// The origin of `inst`, if it can fail on data.
     fn tag(&self, inst: &Inst, offset: usize) -> Option<String> {
-        matches!(inst.op, Op::Gather(_) | Op::ScatterAdd(_) | Op::Check(_))
+        (inst.op.indexed_dim().is_some() || matches!(inst.op, Op::Check(_)))
             .then(|| format!("{}_on_line_{}", inst.label(), self.text.line_of(offset)))
     }
 

@@ -11,6 +11,8 @@ mod attention;
 mod axis;
 mod bags;
 mod convolution;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 mod matmul;
 mod operation;
 mod pack;

@@ -2,9 +2,9 @@
 
 use std::f64::consts::TAU;
 
-use cranegrad_ir::{BinaryOp, DType, Op};
+use cranegrad_ir::{BinaryOp, DType, MAX_ELEMENTS, Op};
 
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, error};
 use crate::tensor::exclusively;
 use crate::tensor::trace::{Size, apply, named, op};
 use crate::transforms::vmap::{StartOrder, examples_sharing};
@@ -39,12 +39,14 @@ pub struct Generator {
 
 impl Generator {
     /// The generator with this seed. One that is made inside a `jit` function starts over at each call.
+    #[track_caller]
     pub fn new(seed: u64) -> Result<Generator> {
         let scalar = |value: i64| Tensor::from_slice(&[value], []);
         Ok(Generator { key: scalar(seed as i64)?, draws: scalar(0)?, made: StartOrder::now() })
     }
 
     /// A new generator, independent of this one: for another thread, say.
+    #[track_caller]
     pub fn split(&self) -> Result<Generator> {
         named("split", [], || {
             let (key, draws) = (self.next_key()?, self.draws.full_like(0)?);
@@ -53,6 +55,7 @@ impl Generator {
     }
 
     /// Floats that are spread evenly from 0 up to, but never reaching, 1.
+    #[track_caller]
     pub fn uniform(
         &self,
         shape: impl IntoIterator<Item = impl Into<Size>>,
@@ -62,6 +65,7 @@ impl Generator {
     }
 
     /// Floats from the normal distribution with mean 0 and variance 1.
+    #[track_caller]
     pub fn normal(
         &self,
         shape: impl IntoIterator<Item = impl Into<Size>>,
@@ -79,7 +83,102 @@ impl Generator {
         })
     }
 
+    /// `i64`s that are spread evenly from `low` up to, but never reaching, `high`.
+    #[track_caller]
+    pub fn randint(
+        &self,
+        low: i64,
+        high: i64,
+        shape: impl IntoIterator<Item = impl Into<Size>>,
+    ) -> Result<Tensor> {
+        named("randint", [], || {
+            let count = high.checked_sub(low).filter(|count| (1..=MAX_ELEMENTS).contains(count));
+            let count = count
+                .ok_or_else(|| error!(Argument, "{high} must be from 1 to 2^48 above {low}"))?;
+            // Of so many more bits, each remainder is as likely as another, to 1 part in 2^15.
+            self.draw("randint", shape, DType::F64, |key, positions| {
+                hash(key, positions)?.bitwise_and(i64::MAX)?.fmod(count)?.add(low)
+            })
+        })
+    }
+
+    /// The `i64`s from 0 to `len - 1`, in a random order.
+    #[track_caller]
+    pub fn randperm(&self, len: impl Into<Size>) -> Result<Tensor> {
+        self.draw("randperm", [len], DType::F64, |key, positions| {
+            hash(key, positions)?.argsort(0, false)
+        })
+    }
+
+    /// 1 with each of the probabilities `p`, and otherwise 0, in their dtype. It has no gradient.
+    #[track_caller]
+    pub fn bernoulli(&self, p: &Tensor) -> Result<Tensor> {
+        named("bernoulli", [p], || {
+            ensure!(p.dtype().is_float(), DType, "the probabilities must be floats");
+            let p = p.detach()?;
+            let p =
+                p.ensure(&p.ge(0)?.logical_and(p.le(1)?)?, "a probability is not from 0 to 1")?;
+            // The fractions of `f32` would make every rare event as likely as 2⁻²⁴.
+            self.uniform(p.sizes(), DType::F64)?.lt(p.to(DType::F64)?)?.to(p.dtype())
+        })
+    }
+
+    /// `count` positions along the last dim of `weights`, each as likely as its weight is large. Without
+    /// `replacement`, none comes twice, and that many weights must be above 0.
+    ///
+    /// ```
+    /// use cranegrad::{Generator, Tensor};
+    ///
+    /// let weights = Tensor::from_slice(&[0.0_f32, 3.0, 0.0], [3])?;
+    /// assert_eq!(Generator::new(1)?.multinomial(&weights, 2, true)?.to_vec::<i64>()?, [1, 1]);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn multinomial(
+        &self,
+        weights: &Tensor,
+        count: impl Into<Size>,
+        replacement: bool,
+    ) -> Result<Tensor> {
+        let count = count.into();
+        named("multinomial", [weights], || {
+            ensure!(weights.dtype().is_float(), DType, "the weights must be floats");
+            ensure!(weights.rank() > 0, Shape, "the weights have rank 0");
+            let wide = weights.detach()?.to(DType::F64)?;
+            let wide = wide.ensure(
+                &wide.ge(0)?.logical_and(wide.isfinite()?)?,
+                "a weight is negative or not finite",
+            )?;
+            let needed = if replacement { 1.into() } else { count.to_tensor()? };
+            let wide = wide.ensure(
+                &wide.gt(0)?.sum(&[-1], false)?.ge(needed)?,
+                "too few weights are above 0",
+            )?;
+            let mut shape = weights.sizes();
+            if !replacement {
+                // Each position waits for an exponential time, at the rate of its weight.
+                let waits = self
+                    .uniform(shape, DType::F64)?
+                    .neg()?
+                    .log1p()?
+                    .neg()?
+                    .log()?
+                    .sub(wide.log()?)?;
+                return Ok(waits.topk(count, -1, false)?.1);
+            }
+            let sums = wide.div(wide.amax(&[-1], true)?)?.cumsum(-1)?;
+            shape[weights.rank() - 1] = count;
+            sums.div(sums.narrow(-1, -1, 1)?)?.searchsorted(self.uniform(shape, DType::F64)?, true)
+        })
+    }
+
+    /// Another handle on this very generator.
+    pub(crate) fn shared(&self) -> Generator {
+        Generator { key: self.key.clone(), draws: self.draws.clone(), made: self.made }
+    }
+
     /// `values` gets the key of this draw and the position of each element, to hash into 64 bits.
+    #[track_caller]
     fn draw(
         &self,
         name: &str,
@@ -116,6 +215,7 @@ impl Generator {
 impl Tensor {
     /// Zeroes each element with the probability `p`, a number or a tensor of rank 0, and scales the
     /// rest so that the mean stays as it was.
+    #[track_caller]
     pub fn dropout(&self, p: impl Into<Tensor>, random: &Generator) -> Result<Tensor> {
         let p = p.into();
         named("dropout", [self, &p], || {

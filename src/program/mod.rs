@@ -7,20 +7,22 @@ mod pin;
 mod pipeline;
 pub(crate) mod report;
 pub(crate) mod scan;
+mod segments;
 mod sort;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use cranegrad_ir::passes::{self, Functional, InlineCalls, InsertClones, InsertContiguous, Pass};
-use cranegrad_ir::{Graph, interpret_in_place};
+use cranegrad_ir::{Graph, Symbol, interpret_in_place};
 
 pub use options::Backend;
 pub(crate) use options::{Options, Processor};
 
 use crate::backend::{cpu, cuda};
-use crate::error::{IrResult, Result};
+use crate::error::{IrResult, Result, ensure};
 use crate::lower::plan::{BufferId, Plan};
 use crate::program::report::Report;
 use crate::runtime::activity;
@@ -28,6 +30,7 @@ use crate::runtime::device::Device;
 use crate::runtime::float_mode::StandardFloats;
 use crate::runtime::memory::{Array, Layout};
 use pipeline::Pipeline;
+use segments::Segments;
 
 /// A pass that a user has added.
 pub(crate) type AddedPass = Arc<dyn Pass + Send + Sync>;
@@ -39,6 +42,10 @@ pub(crate) struct Program {
     written: Vec<usize>,
     /// See [`Plan::used_up`].
     used_up: BTreeSet<BufferId>,
+    /// The symbols that data decides. The engine gives their values after the graph's results.
+    defined: Vec<Symbol>,
+    /// How many symbols there are, if a caller may know only some.
+    all_symbols: Option<usize>,
 }
 
 enum Engine {
@@ -46,6 +53,7 @@ enum Engine {
     /// An executable, and the programs of its scans.
     Cuda(Box<cuda::Executable>, Vec<Arc<Program>>),
     Interpreted(Graph),
+    Segmented(Segments),
 }
 
 impl Program {
@@ -68,7 +76,11 @@ impl Program {
         activity::count(|counters| counters.compiles += u64::from(report.is_none()));
         let mut pipeline = Pipeline { options, report };
         pipeline.record("trace", graph);
-        let traced = pipeline.run(&[&InsertClones], graph)?;
+        let all_symbols = graph.has_definitions().then(|| graph.symbol_count());
+        let defined =
+            Vec::from_iter(all_symbols.map(|_| graph.defined_symbols()).unwrap_or_default());
+        let giving = all_symbols.map(|_| segments::giving(graph, &defined)).transpose().lift()?;
+        let traced = pipeline.run(&[&InsertClones], giving.as_ref().unwrap_or(graph))?;
         let Functional { graph, written, .. } = passes::functionalise(&traced).lift()?;
         let engine = match options.backend {
             Backend::Interpreter => {
@@ -78,13 +90,38 @@ impl Program {
             Backend::Compiled | Backend::Checked => {
                 pipeline.record("functionalise", &graph);
                 let graph = pipeline.optimised(&graph, added)?;
-                pipeline.compiled(&graph, layouts)?
+                match defined.is_empty() {
+                    true => pipeline.compiled(&graph, layouts)?,
+                    false => pipeline.segmented(&graph, layouts)?,
+                }
             }
         };
         let kernels = engine.plan().map_or(0, |plan| plan.kernels.len());
         tracing::debug!(kernels, time = ?start.elapsed(), "compiled a program");
-        let used_up = engine.plan().map(Plan::used_up).unwrap_or_default();
-        Ok(Program { engine, processor: options.processor, written, used_up })
+        Ok(Program { written, defined, all_symbols, ..Program::of(engine, options.processor) })
+    }
+
+    /// The program of a graph that writes nothing, and defines no symbol.
+    fn of(engine: Engine, processor: Processor) -> Program {
+        let used_up = match &engine {
+            Engine::Segmented(segments) => segments.used_up(),
+            _ => engine.plan().map(Plan::used_up).unwrap_or_default(),
+        };
+        Program {
+            engine,
+            processor,
+            written: Vec::new(),
+            used_up,
+            defined: Vec::new(),
+            all_symbols: None,
+        }
+    }
+
+    /// Gives `sizes` a place for each symbol that data decides.
+    fn make_room(&self, sizes: &mut Cow<[i64]>) {
+        if let Some(count) = self.all_symbols.filter(|&count| count > sizes.len()) {
+            sizes.to_mut().resize(count, 0);
+        }
     }
 
     pub fn device(&self) -> Device {
@@ -99,17 +136,19 @@ impl Program {
     /// Runs the program, with symbol `n` at `sizes[n]`. The results are row-major, and on its device.
     /// Inputs that are elsewhere are copied there. After an error, `inputs` hold what they held.
     pub fn run(&self, inputs: &mut [Array], sizes: &[i64]) -> Result<Vec<Array>> {
-        self.run_into(inputs, sizes, &[])
+        self.run_into(inputs, &mut sizes.into(), &[])
     }
 
     /// Runs the program with its first results put in `destinations`, which must be a host's buffers of their
-    /// dtypes and lengths. The other results are given, and none of them is on a host's memory.
+    /// dtypes and lengths. The other results are given, and none of them is on a host's memory. `sizes`
+    /// gets those that data decides.
     pub fn run_into(
         &self,
         inputs: &mut [Array],
-        sizes: &[i64],
+        sizes: &mut Cow<[i64]>,
         destinations: &[Array],
     ) -> Result<Vec<Array>> {
+        self.make_room(sizes);
         let (device, mut originals) = (self.device(), Vec::new());
         let mut strays = inputs.iter_mut().enumerate().filter(|(input, array)| {
             array.device() != device && !self.takes_by_value(*input, array)
@@ -120,6 +159,11 @@ impl Program {
         let results = moved.and_then(|()| self.run_in_place(inputs, sizes, destinations));
         originals.into_iter().for_each(|(input, array)| inputs[input] = array);
         let mut results = results?;
+        let end = results.len() - self.written.len();
+        for (symbol, size) in self.defined.iter().zip(results.drain(end - self.defined.len()..end))
+        {
+            sizes.to_mut()[symbol.0 as usize] = segments::size_in(&size)?;
+        }
         for (result, destination) in results.drain(..destinations.len()).zip(destinations) {
             result.deliver(destination)?;
         }
@@ -130,7 +174,12 @@ impl Program {
     }
 
     fn takes_by_value(&self, input: usize, array: &Array) -> bool {
-        matches!(&self.engine, Engine::Cuda(own, _) if own.is_scalar(input) && array.gpu().is_none())
+        match &self.engine {
+            Engine::Cuda(own, _) => own.is_scalar(input) && array.gpu().is_none(),
+            // Each segment decides for itself.
+            Engine::Segmented(_) => true,
+            _ => false,
+        }
     }
 
     fn run_in_place(
@@ -145,6 +194,7 @@ impl Program {
                 let gpu = self.processor.gpu().expect("it is not only described");
                 executable.run(gpu, inputs, sizes)
             }
+            Engine::Segmented(segments) => segments.run(inputs, sizes),
             Engine::Interpreted(graph) => {
                 let _floats = StandardFloats::enter();
                 let mut inputs =
@@ -159,12 +209,22 @@ impl Program {
 
     /// Adds to `report` what depends on the sizes of such a run.
     pub fn describe(&self, inputs: &[Array], sizes: &[i64], report: &mut Report) -> Result<()> {
+        let sizes = &mut sizes.into();
+        self.make_room(sizes);
         match &self.engine {
             Engine::Cpu(executable) => {
                 report.planned_bytes = executable.planned_bytes(inputs, sizes)?
             }
             Engine::Cuda(executable, _) => {
                 self.describe_for_gpu(&executable.plan.interface.bind(inputs, sizes)?, report)?
+            }
+            Engine::Segmented(_) => {
+                let is_for_cpu = self.processor.architecture().is_none();
+                ensure!(
+                    is_for_cpu,
+                    Argument,
+                    "a GPU's code depends on sizes, and here data decides some"
+                );
             }
             Engine::Interpreted(_) => {}
         }
@@ -189,7 +249,7 @@ impl Engine {
         match self {
             Engine::Cpu(executable) => Some(&executable.plan),
             Engine::Cuda(executable, _) => Some(&executable.plan),
-            Engine::Interpreted(_) => None,
+            Engine::Interpreted(_) | Engine::Segmented(_) => None,
         }
     }
 }

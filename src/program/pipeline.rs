@@ -7,7 +7,7 @@ use cranegrad_ir::passes::{
 };
 use cranegrad_ir::{CallKind, Graph, Preconditions, Size, Symbol, TypeError, check_unread_indices};
 
-use super::{AddedPass, Backend, Engine, Options, Program, attention, pin, scan, sort};
+use super::{AddedPass, Backend, Engine, Options, Program, Segments, attention, pin, scan, sort};
 use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result, ensure};
 use crate::lower::fusion;
@@ -103,6 +103,17 @@ impl Pipeline<'_> {
             report.internals.fused = Some((graph.clone(), target));
         }
         Ok((fusion::fuse(&graph, interface, target), bodies))
+    }
+
+    /// Takes the optimised `graph`, which defines symbols, the rest of the way.
+    pub fn segmented(mut self, graph: &Graph, layouts: &[Layout]) -> Result<Engine> {
+        let compile = |segment: &Graph, layouts: &[Layout]| {
+            let mut pipeline =
+                Pipeline { options: self.options, report: self.report.as_deref_mut() };
+            let segment = pipeline.round(segment)?;
+            Ok(Program::of(pipeline.compiled(&segment, layouts)?, self.options.processor))
+        };
+        Segments::new(graph, layouts, compile).map(Engine::Segmented)
     }
 
     /// Takes the optimised `graph` the rest of the way.

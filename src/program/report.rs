@@ -83,7 +83,7 @@ pub struct KernelReport {
 impl Report {
     /// Lists the steps of `plan`. `clif` gives the Cranelift IR of one of its kernels.
     pub(crate) fn add_plan(&mut self, plan: &Plan, clif: impl Fn(usize) -> String) {
-        self.compiled_kernels = plan.kernels.len();
+        self.compiled_kernels += plan.kernels.len();
         for step in plan.steps.iter().flat_map(Step::parts) {
             match step {
                 Step::Matmul(_) => self.matmuls += 1,

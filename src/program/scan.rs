@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cranegrad_ir::passes::rewrite_all;
-use cranegrad_ir::{Call, CallKind, Callee, Graph, Need, Op, Scan, Size, Symbol, Type};
+use cranegrad_ir::{Call, CallKind, Callee, Graph, Guard, Need, Op, Scan, Size, Symbol, Type};
 
 use super::{Options, Program};
 use crate::error::{IrResult, Result};
@@ -53,7 +53,11 @@ pub(crate) fn call_of(
     results: Vec<Type>,
     run: impl Fn(&[Array], &[i64], &[Type]) -> Result<Vec<Array>> + Send + Sync + 'static,
 ) -> Op {
-    let symbols = (0..scan.body.symbol_count() as u32).map(|number| Size::var(Symbol(number)));
+    // A symbol that the body only defines has no value here.
+    let given = scan.body.free_symbols();
+    let symbols = (0..scan.body.symbol_count() as u32).map(Symbol);
+    let symbols =
+        symbols.map(|symbol| if given.contains(&symbol) { Size::var(symbol) } else { 0.into() });
     let handler = Arc::new(Foreign::new("scan".into(), run).accepting_cuda());
     let sizes = symbols.chain([scan.length.clone()]).collect();
     let callee = Callee { name: "scan".into(), sizes, handler: Some(handler), ..Callee::default() };
@@ -91,6 +95,15 @@ pub(crate) fn run(
     for step in 0..length {
         let position = if scan.is_reversed { length - 1 - step } else { step };
         carries.extend(xs.iter().map(|x| x.row(position)).chain(shared.iter().cloned()));
+        if let Some(at) = scan.guard_position()
+            && carries[at].collect(|bits| bits == 0)?[0]
+        {
+            carries.truncate(first.len());
+            if scan.guard == Some(Guard::Carry) {
+                break;
+            }
+            continue;
+        }
         carries = body.run(&mut carries, sizes)?;
         for (output, row) in outputs.iter_mut().zip(carries.drain(first.len()..)) {
             output.set_row(position, &row)?;

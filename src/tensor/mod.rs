@@ -302,7 +302,9 @@ impl Tensor {
     /// The type for a message, with the value of each dynamic size: `f32[s0=8, 4]`.
     pub(crate) fn describe(&self) -> String {
         let size = |size: &cranegrad_ir::Size| match (size.as_const(), self.symbols()) {
-            (None, Some(symbols)) => format!("{size}={}", symbols.peek(size)),
+            (None, Some(symbols)) if let Some(value) = symbols.value(size) => {
+                format!("{size}={value}")
+            }
             _ => size.to_string(),
         };
         let sizes: Vec<_> = self.ty().shape.iter().map(size).collect();

@@ -3,6 +3,7 @@
 //! A call locks all its storages at once, in the order of their addresses, to read them, and keeps
 //! those that it writes until it ends. So another thread sees its writes wholly or not at all.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -95,14 +96,14 @@ impl GraphRunner {
     /// The graph's results, once its writes are done. There are none, and nothing has happened, if
     /// the tape must see the call, or if an input that is written shares storage or is read-only.
     pub fn run(&self, inputs: &[Tensor], sizes: &[i64]) -> Result<Option<Vec<LazyValue>>> {
-        self.run_into(inputs, sizes, &[])
+        self.run_into(inputs, &mut sizes.into(), &[])
     }
 
     /// [`Self::run`], with the first results put in `destinations`: see [`Program::run_into`].
     pub fn run_into(
         &self,
         inputs: &[Tensor],
-        sizes: &[i64],
+        sizes: &mut Cow<[i64]>,
         destinations: &[Array],
     ) -> Result<Option<Vec<LazyValue>>> {
         let Some(Snapshot { values, locks }) = self.snapshot(inputs)? else { return Ok(None) };
@@ -161,7 +162,10 @@ impl GraphRunner {
         sizes: &[i64],
         destinations: &[Array],
     ) -> Result<()> {
-        self.program(arrays, Device::Cpu)?.1.run_into(arrays, sizes, destinations).map(drop)
+        self.program(arrays, Device::Cpu)?
+            .1
+            .run_into(arrays, &mut sizes.into(), destinations)
+            .map(drop)
     }
 
     fn snapshot<'a>(&self, inputs: &'a [Tensor]) -> Result<Option<Snapshot<'a>>> {

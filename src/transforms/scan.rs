@@ -1,5 +1,7 @@
 //! Loops whose body is traced once.
 
+use cranegrad_ir::Course;
+
 use crate::error::{Result, ensure};
 use crate::tensor::trace::scan::{record_step, run_steps, with_one_size};
 use crate::tensor::trace::{self, Recording};
@@ -33,13 +35,24 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
     xs: &X,
     mut step: impl FnMut(&C, &X) -> Result<(C, Y)>,
 ) -> Result<(C, Y)> {
-    let (initial, sequences) = (tree::flatten(init)?, tree::flatten(xs)?.leaves);
-    let mut first = initial.leaves.clone();
+    let sequences = tree::flatten(xs)?.leaves;
     let (length, sequences) = trace::named("scan", &sequences, || with_one_size(&sequences))?;
+    let course = Course { length: &length, is_reversed: false, guard: None };
+    run_loop(init, &sequences, course, |carry, x| step(carry, &tree::with_leaves(xs, x)?))
+}
+
+/// [`scan`] over the tensors `sequences`, with any `course`.
+pub(super) fn run_loop<C: Tree, Y: Tree>(
+    init: &C,
+    sequences: &[Tensor],
+    course: Course,
+    mut step: impl FnMut(&C, Vec<Tensor>) -> Result<(C, Y)>,
+) -> Result<(C, Y)> {
+    let initial = tree::flatten(init)?;
+    let mut first = initial.leaves.clone();
     let Recording { graph, captures, output } = loop {
-        let recording = record_step(&first, &sequences, |carry, x| {
-            let output =
-                step(&tree::with_leaves(init, carry.clone())?, &tree::with_leaves(xs, x)?)?;
+        let recording = record_step(&first, sequences, |carry, x| {
+            let output = step(&tree::with_leaves(init, carry.clone())?, x)?;
             let next = tree::flatten(&output.0)?;
             trace::named("scan", &first, || {
                 ensure!(next.is_like(&initial), Argument, "the carry's structure changed");
@@ -52,7 +65,7 @@ pub fn scan<C: Tree, X: Tree, Y: Tree>(
         let pairs = first.iter().zip(tree::leaves(next));
         first = pairs.map(|(first, next)| adapted(first, &next)).collect::<Result<_>>()?;
     };
-    let mut results = run_steps(&graph, [&first, &sequences, &captures], (&length, false))?;
+    let mut results = run_steps(&graph, [&first, sequences, &captures], course)?;
     let (output, _) = output;
     for ((last, first), next) in results.iter_mut().zip(&first).zip(tree::leaves(&output.0)) {
         let marks = Marks { frozen: next.is_frozen(), ..first.marks().lasting() };

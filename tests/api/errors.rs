@@ -115,3 +115,17 @@ fn a_failed_trace_leaves_the_thread_and_the_function_usable() -> Result<()> {
     assert_eq!(fragile.compiles(), 1);
     Ok(())
 }
+
+#[test]
+fn an_error_has_its_scope_its_line_and_its_numbers() {
+    let x = wave(&[3]);
+    let (error, line) =
+        (cranegrad::named_scope("encoder", || x.narrow(0, 2, 2)).unwrap_err(), line!());
+    assert_eq!(
+        error.to_string(),
+        "in encoder: narrow(f32[3]): the slice is out of range: 4 <= 3 is false"
+    );
+    assert!(format!("{error:?}").contains(&format!("at {}:{line}:", file!())), "{error:?}");
+    let look_up = jit(|at: &Tensor| cranegrad::named_scope("decoder", || x.gather(0, at)));
+    assert_fails(look_up.call(&vector(&[3_i64])), ErrorKind::Index, "in decoder: gather: index 3");
+}

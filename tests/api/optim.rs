@@ -1,5 +1,6 @@
 //! The optimisers, against values from PyTorch 2.13.
 
+mod hyperparameters;
 mod idle;
 mod ties;
 

@@ -160,3 +160,35 @@ fn every_backward_sees_the_masks_of_a_mapped_forward() -> Result<()> {
     assert!(slopes[..1024] == slopes[1024..] && slopes.contains(&2.0));
     Ok(())
 }
+
+#[test]
+fn draws_have_their_distributions() -> Result<()> {
+    let (random, count) = (Generator::new(11)?, 20_000);
+    let shares =
+        |draws: Tensor| Ok::<_, cranegrad::Error>(values(&draws.bincount(None, 0)?.div(count)?));
+    assert!(crate::support::all_close(
+        &shares(random.randint(-1, 2, [count])?.add(1)?)?,
+        &[1.0 / 3.0; 3],
+        0.015
+    ));
+    assert!(crate::support::all_close(
+        &shares(random.bernoulli(&Tensor::full([count], 0.2, DType::F32)?)?.to(DType::I64)?)?,
+        &[0.8, 0.2],
+        0.015
+    ));
+    let (weights, want) = (vector(&[1.0_f32, 0.0, 3.0]), [0.25, 0.0, 0.75]);
+    assert!(crate::support::all_close(
+        &shares(random.multinomial(&weights, count, true)?)?,
+        &want,
+        0.015
+    ));
+    let pairs = random.multinomial(&weights.expand([count, 3])?, 2, false)?;
+    assert!(crate::support::all_close(&shares(pairs.select(1, 0)?)?, &want, 0.015));
+    assert!(values(&pairs.sum(&[1], false)?).iter().all(|&sum| sum == 2.0));
+    assert_fails(random.multinomial(&weights, 3, false), ErrorKind::Argument, "too few");
+
+    let order = random.randperm(50)?;
+    assert_ne!(values(&order), values(&Tensor::arange(50)?));
+    assert_eq!(values(&order.sort(0, false)?.0), values(&Tensor::arange(50)?));
+    Ok(())
+}

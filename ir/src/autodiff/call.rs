@@ -226,7 +226,7 @@ impl Tangent {
         Err(self.refuse(&format!("{name} would run again in backward, but is not pure")))
     }
 
-    fn refuse(&self, cause: &str) -> TypeError {
+    pub fn refuse(&self, cause: &str) -> TypeError {
         TypeError::Derivative { op: self.call.callee.name.clone(), cause: cause.into() }
     }
 }

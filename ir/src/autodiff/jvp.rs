@@ -13,7 +13,9 @@ use super::flow::is_flat;
 use crate::BinaryOp::{self, Add, And, Div, Mul, Or, Pow, Rem, Sub};
 use crate::CompareOp::{Eq, Le, Lt, Ne};
 use crate::passes::check_functional;
-use crate::{Builder, Call, DType, Graph, Op, ReduceOp, Results, UnaryOp, Value, ensure};
+use crate::{
+    Builder, Call, DType, Graph, Op, ReduceOp, Results, ScatterOp, UnaryOp, Value, ensure,
+};
 
 /// A value, and its tangent unless that is zero.
 #[derive(Clone, Copy, PartialEq)]
@@ -179,6 +181,20 @@ fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<
             let (total, count) = (b.push(sum.clone(), &[chosen])?, b.push(sum, &[hits])?);
             b.binary(Div, total, count)?
         }
+        (&Op::Scatter(ScatterOp::Set, dim), &[base, index, Dual { tangent: Some(du), .. }]) => {
+            let is_last = b.is_last_update(dim, &b.ty(y).shape[dim].clone(), index.primal)?;
+            let (zeros, rest) = (b.full_like(0.0, du)?, tangent_or_zero(b, &base)?);
+            let kept = b.select(is_last, du, zeros)?;
+            b.push(op.clone(), &[rest, index.primal, kept])?
+        }
+        (&Op::Scatter(ScatterOp::Max, dim), &[base, index, updates]) => {
+            let peaks = b.push(Op::Gather(dim), &[y, index.primal])?;
+            let (own, own_hits) = where_equal(b, base, y)?;
+            let (others, other_hits) = where_equal(b, updates, peaks)?;
+            let total = b.push(Op::ScatterAdd(dim), &[own, index.primal, others])?;
+            let count = b.push(Op::ScatterAdd(dim), &[own_hits, index.primal, other_hits])?;
+            b.binary(Div, total, count)?
+        }
         (Op::ScatterAdd(_), [base, _, Dual { tangent: None, .. }]) => return Ok(base.tangent),
         // The rest are linear in their float operands. Conditions and indices pass through.
         _ => {
@@ -191,6 +207,17 @@ fn rule(b: &mut Builder, op: &Op, operands: &[Dual], y: Value) -> Result<Option<
         }
     };
     Ok(Some(tangent))
+}
+
+/// The tangent of `x` where it ties with `peak`, and 1 there. Elsewhere both are 0, but for the tangent
+/// where `peak` is NaN.
+fn where_equal(b: &mut Builder, x: Dual, peak: Value) -> Result<(Value, Value)> {
+    let hits = b.compare(Eq, x.primal, peak)?;
+    let hits = b.convert(hits, b.ty(peak).dtype)?;
+    let Some(dx) = x.tangent else { return Ok((b.full_like(0.0, peak)?, hits)) };
+    let (zero, beaten) = (b.full_like(0.0, peak)?, b.compare(Lt, x.primal, peak)?);
+    let dx = b.select(beaten, zero, dx)?;
+    Ok((b.binary(Mul, dx, hits)?, hits))
 }
 
 fn unary(b: &mut Builder, op: UnaryOp, x: Value, dx: Value, y: Value) -> Result {

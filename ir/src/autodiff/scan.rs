@@ -6,7 +6,7 @@
 use super::call::Tangent;
 use super::jvp::jvp;
 use super::{Result, transposed};
-use crate::{BinaryOp, Builder, Scan, Value};
+use crate::{BinaryOp, Builder, Course, Guard, Scan, Value};
 
 impl Tangent {
     /// For each parameter of the body, whether it has a tangent.
@@ -42,13 +42,13 @@ impl Tangent {
         let parts = [0, 1, 2].map(|part| [primal[part], &tangent[part]].concat());
         let of: Vec<_> = (0..body.results().len()).map(|at| self.varies(at)).collect();
 
-        let loops = (&scan.length, scan.is_reversed);
-        let results = b.scan(loops, parts.each_ref().map(Vec::as_slice), |b, mut params| {
-            let tangents = [0, 1, 2].map(|part| params[part].split_off(primal[part].len()));
-            let args = [params.concat(), tangents.concat()].concat();
-            let both = b.inline(&jvp(body, &varies, &of)?, &args)?;
-            Ok([&both[..*carries], &both[of.len()..]].concat())
-        })?;
+        let results =
+            b.scan(scan.course(), parts.each_ref().map(Vec::as_slice), |b, mut params| {
+                let tangents = [0, 1, 2].map(|part| params[part].split_off(primal[part].len()));
+                let args = [params.concat(), tangents.concat()].concat();
+                let both = b.inline(&jvp(body, &varies, &of)?, &args)?;
+                Ok([&both[..*carries], &both[of.len()..]].concat())
+            })?;
         Ok(with_slopes(vec![operands[0]; of.len()], &of, &results[*carries..]))
     }
 
@@ -62,12 +62,11 @@ impl Tangent {
         cotangents: &[Option<Value>],
     ) -> Result<Vec<(usize, Value)>> {
         let Scan { body, length, carries, is_reversed, .. } = scan;
+        if *length == Scan::ENDLESS {
+            return Err(self.refuse("reverse mode needs a bound on the loop's steps"));
+        }
         let [first, xs, shared] = scan.parts(operands);
-        let history = b.scan((length, *is_reversed), [first, xs, shared], |b, params| {
-            let next = b.inline(body, &params.concat())?;
-            Ok([&next[..*carries], &params[0]].concat())
-        })?;
-
+        let history = history(b, scan, operands)?;
         let is_reached = |(at, varies)| varies && self.reaches(cotangents, at);
         let wrt: Vec<_> = self.varying(scan).into_iter().enumerate().map(is_reached).collect();
 
@@ -85,11 +84,18 @@ impl Tangent {
         let of: Vec<_> = carry_varies.iter().copied().chain(seeded).collect();
         let joint = transposed(body, &wrt, &of)?.joint()?;
 
-        let sequences = [&history[*carries..], xs, &present(&cotangents[*carries..])].concat();
+        let sequences = [&history, xs, &present(&cotangents[*carries..])].concat();
+        let guard = Vec::from_iter(scan.guard_position().map(|at| sequences[at]));
+        let sequences = [&guard[..], &sequences].concat();
+        let back = Course {
+            length,
+            is_reversed: !is_reversed,
+            guard: scan.guard.and(Some(Guard::Sequence)),
+        };
         let parts = [&start, &sequences, shared];
-        let results = b.scan((length, !is_reversed), parts, |b, [carry, step, shared]| {
+        let results = b.scan(back, parts, |b, [carry, step, shared]| {
             let (seeds, sums) = carry.split_at(carried);
-            let (primals, more_seeds) = step.split_at(carries + xs.len());
+            let (primals, more_seeds) = step[guard.len()..].split_at(carries + xs.len());
             let all = b.inline(&joint, &[primals, &shared, seeds, more_seeds].concat())?;
             let (next, rest) = all[of.len()..].split_at(carried);
             let sums = sums.iter().zip(&rest[mapped..]).map(|(&sum, &g)| {
@@ -104,6 +110,20 @@ impl Tangent {
         let narrowed = |(at, g): (usize, _)| Ok((at, b.convert(g, b.ty(operands[at]).dtype)?));
         chosen(0..operands.len(), &wrt).zip(in_order).map(narrowed).collect()
     }
+}
+
+/// The carries that each step starts from, stacked. Those of a step that does not run may be zeros.
+fn history(b: &mut Builder, scan: &Scan, operands: &[Value]) -> Result<Vec<Value>> {
+    let parts = scan.parts(operands);
+    if scan.guard.is_some() && scan.length == 1 {
+        let stacked = |&x: &Value| b.reshape(x, &[&[1.into()], &b.ty(x).shape[..]].concat());
+        return parts[0].iter().map(stacked).collect();
+    }
+    let mut results = b.scan(scan.course(), parts, |b, params| {
+        let next = b.inline(&scan.body, &params.concat())?;
+        Ok([&next[..scan.carries], &params[0]].concat())
+    })?;
+    Ok(results.split_off(scan.carries))
 }
 
 /// `values`, with `slopes` in the places that `of` marks.

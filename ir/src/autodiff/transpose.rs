@@ -7,7 +7,7 @@ use super::cotangent::{Cotangent, Scatter, Slice};
 use super::{Result, Vjp};
 use crate::blocks::inverse_order;
 use crate::{BinaryOp, Builder, Call, Graph, Inst, Op, Origin, ReduceOp, Results, Size};
-use crate::{Type, UnaryOp, Value};
+use crate::{ScatterOp, Type, UnaryOp, Value};
 
 /// Transposes `jvp`, whose parameters and results after the given counts are tangents.
 pub(super) fn transpose(jvp: &Graph, primal_params: usize, primal_results: usize) -> Result<Vjp> {
@@ -213,6 +213,13 @@ impl Reverse<'_> {
             (&Op::ScatterAdd(dim), &[base, index, updates]) => {
                 let index = self.residual(index)?;
                 self.add(base, |_| Ok(g))?;
+                self.add_op(updates, Op::Gather(dim), &[g, index])
+            }
+            (&Op::Scatter(ScatterOp::Set, dim), &[base, index, updates]) => {
+                let (index, zeros) =
+                    (self.residual(index)?, self.b.full(0.0, jvp.ty(updates).clone())?);
+                self.add_op(base, inst.op.clone(), &[g, index, zeros])?;
+                // The JVP has zeroed the tangent of each update that a later one overwrites.
                 self.add_op(updates, Op::Gather(dim), &[g, index])
             }
             (Op::Update(views), &[base, values]) => {

@@ -4,7 +4,9 @@ use std::any::TypeId;
 use std::sync::Arc;
 
 use super::generator::Generator;
-use crate::{BinaryOp, Builder, Call, CallKind, Callee, Graph, Handler, HandlerError, Literal};
+use crate::{
+    BinaryOp, Builder, Call, CallKind, Callee, Course, Graph, Handler, HandlerError, Literal,
+};
 use crate::{Need, Op, Registry, Scalar, Type, UnaryOp, Value};
 
 /// The code of the opaque calls in generated programs. There is one, which gives its operands.
@@ -90,7 +92,7 @@ impl Generator<'_> {
 
         let zeros = self.constant(Scalar::Int(0), Type::new(ty.dtype, row));
         let results = self.builder.scan(
-            (length, self.choices.one_in(2)),
+            Course { length: length, is_reversed: self.choices.one_in(2), guard: None },
             [&[zeros], &[terms], &[]],
             |b, [carries, terms, _]| {
                 let sum = b.binary(BinaryOp::Add, carries[0], terms[0])?;

@@ -4,7 +4,9 @@ use super::Program;
 use super::calls::traced;
 use super::generator::Generator;
 use super::inputs::Domain;
-use crate::{BinaryOp, Builder, CompareOp, DType, Graph, Op, Scalar, Size, Symbol, Type, Value};
+use crate::{
+    BinaryOp, Builder, CompareOp, Course, DType, Graph, Op, Scalar, Size, Symbol, Type, Value,
+};
 
 impl Program {
     /// Whether a size has coefficients so large that a pass, a derivative or a back end may refuse the
@@ -64,7 +66,14 @@ impl Generator<'_> {
                 let parts = [&[][..], &[holds], &[]];
                 let step =
                     |b: &mut Builder, [_, row, _]: [Vec<_>; 3]| Ok(vec![b.push(check, &row)?]);
-                let rows = self.builder.scan((&own.shape[0], false), parts, step).ok()?;
+                let rows = self
+                    .builder
+                    .scan(
+                        Course { length: &own.shape[0], is_reversed: false, guard: None },
+                        parts,
+                        step,
+                    )
+                    .ok()?;
                 self.like(rows[0], holds)
             }
             _ => self.push(check, &[holds])?,

@@ -12,13 +12,15 @@ mod memory;
 mod primitive;
 mod run;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::sync::Arc;
 
 pub(crate) use element::elementwise;
 pub use literal::Literal;
 
-use crate::{Graph, Need, Size, Type};
+use crate::{Graph, Inst, MAX_ELEMENTS, Need, Op, Size, Symbol, Type};
 use memory::{Reference, read_all};
 
 /// Why a graph could not be evaluated.
@@ -104,7 +106,7 @@ pub fn interpret(graph: &Graph, inputs: &[Literal]) -> Result<Vec<Literal>> {
     interpret_with_sizes(graph, inputs, &sizes)
 }
 
-/// Evaluates `graph`, where symbol `n` is `sizes[n]`.
+/// Evaluates `graph`, where symbol `n` is `sizes[n]`. One that the graph defines needs an entry too.
 pub fn interpret_with_sizes(
     graph: &Graph,
     inputs: &[Literal],
@@ -125,14 +127,17 @@ pub fn interpret_in_place(
     if sizes.iter().any(|&size| size < 0) {
         return refuse(format!("the sizes {sizes:?} include a negative one"));
     }
-    let interpreter = Interpreter { sizes };
+    let interpreter = Interpreter::new(sizes, graph.has_definitions());
     for (&param, input) in graph.params().iter().zip(&*inputs) {
         let ty = graph.ty(param);
+        interpreter.note_read(ty);
         if ty.dtype != input.dtype() || interpreter.dims(ty)? != input.dims() {
             return refuse(format!("{}{:?} is no {ty}", input.dtype(), input.dims()));
         }
     }
-    if let Some(broken) = graph.conditions().iter().find(|condition| !condition.holds(sizes)) {
+    if let Some(broken) =
+        graph.conditions_on_entry().iter().find(|condition| !condition.holds(sizes))
+    {
         return refuse(format!("the sizes {sizes:?} break the condition {broken}"));
     }
     let args: Vec<_> = inputs.iter().cloned().map(Reference::fresh).collect();
@@ -145,12 +150,12 @@ pub fn interpret_in_place(
 #[cfg(feature = "generate")]
 pub(crate) fn interpret_inst(
     graph: &Graph,
-    inst: &crate::Inst,
+    inst: &Inst,
     operands: Vec<Literal>,
     sizes: &[i64],
 ) -> Result<Vec<Literal>> {
     let operands: Vec<_> = operands.into_iter().map(Reference::fresh).collect();
-    read_all(&Interpreter { sizes }.step(graph, inst, &operands)?)
+    read_all(&Interpreter::new(sizes, false).step(graph, inst, &operands)?)
 }
 
 fn check_count(graph: &Graph, inputs: &[Literal]) -> Result<()> {
@@ -159,20 +164,72 @@ fn check_count(graph: &Graph, inputs: &[Literal]) -> Result<()> {
     if given == wanted { Ok(()) } else { Err(miscount()) }
 }
 
-struct Interpreter<'a> {
-    sizes: &'a [i64],
+struct Interpreter {
+    symbols: RefCell<Symbols>,
+    /// Whether data decides some sizes, so that conditions must be checked on the way.
+    has_definitions: bool,
 }
 
-impl Interpreter<'_> {
+#[derive(Clone)]
+struct Symbols {
+    values: Vec<i64>,
+    /// Those that a `define` can no longer change.
+    read: BTreeSet<Symbol>,
+}
+
+impl Interpreter {
+    fn new(sizes: &[i64], has_definitions: bool) -> Interpreter {
+        let symbols = Symbols { values: sizes.into(), read: BTreeSet::new() };
+        Interpreter { symbols: symbols.into(), has_definitions }
+    }
+
     fn illegal(&self, what: &dyn std::fmt::Display) -> InterpretError {
-        InterpretError::Inputs(format!("{what} is illegal for the sizes {:?}", self.sizes))
+        InterpretError::Inputs(format!(
+            "{what} is illegal for the sizes {:?}",
+            self.symbols.borrow().values
+        ))
     }
 
     fn size(&self, size: &Size) -> Result<i64> {
-        size.at(self.sizes).ok_or_else(|| self.illegal(size))
+        let value = size.at(&self.symbols.borrow().values);
+        value.ok_or_else(|| self.illegal(size))
     }
 
     fn dims(&self, ty: &Type) -> Result<Vec<usize>> {
-        Ok(ty.dims_at(self.sizes).ok_or_else(|| self.illegal(ty))?.to_vec())
+        let dims = ty.dims_at(&self.symbols.borrow().values);
+        Ok(dims.ok_or_else(|| self.illegal(ty))?.to_vec())
+    }
+
+    fn note_read(&self, ty: &Type) {
+        let read = &mut self.symbols.borrow_mut().read;
+        ty.shape.iter().for_each(|size| size.for_each_var(|symbol| read.extend([symbol])));
+    }
+
+    /// Checks the conditions of `inst`, which has no region, and notes the symbols that it reads.
+    fn admit(&self, graph: &Graph, inst: &Inst) -> Result<()> {
+        let Symbols { values, read } = &mut *self.symbols.borrow_mut();
+        if !matches!(inst.op, Op::Define(_)) {
+            read.extend(graph.symbols_of(inst));
+        }
+        let mut conditions =
+            graph.infer(&inst.op, &inst.operands).into_iter().flat_map(|own| own.conditions);
+        let Some((_, fault)) = conditions.find(|(condition, _)| !condition.holds(values)) else {
+            return Ok(());
+        };
+        Err(InterpretError::Inputs(format!("{}: {fault}, with the sizes {values:?}", inst.label())))
+    }
+
+    fn define(&self, op: &str, symbol: Symbol, value: i64) -> Result<()> {
+        let Symbols { values, read } = &mut *self.symbols.borrow_mut();
+        let refuse = |fault| Err(InterpretError::Check { op: op.into(), fault });
+        match values.get_mut(symbol.0 as usize) {
+            _ if !(0..=MAX_ELEMENTS).contains(&value) => refuse(format!("{value} is no size")),
+            Some(own) if *own == value || !read.contains(&symbol) => {
+                *own = value;
+                read.insert(symbol);
+                Ok(())
+            }
+            _ => refuse(format!("{symbol} cannot become {value}")),
+        }
     }
 }

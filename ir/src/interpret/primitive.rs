@@ -4,9 +4,9 @@ use smallvec::SmallVec;
 
 use super::element::{self, elementwise};
 use super::{InterpretError, Interpreter, Literal, Result};
-use crate::{BinaryOp, DType, Op, ReduceOp, Scalar, Type};
+use crate::{BinaryOp, DType, Op, ReduceOp, Scalar, ScatterOp, Type};
 
-impl Interpreter<'_> {
+impl Interpreter {
     /// `op(operands)`, of the type `ty`. An error names `label`.
     pub(super) fn apply(
         &self,
@@ -127,6 +127,21 @@ impl Interpreter<'_> {
                     Ok(())
                 })?;
                 sums.rounded()
+            }
+            (&Op::Scatter(op, dim), [base, index, updates]) => {
+                let mut result = base.clone();
+                updates.for_each(|at, value| {
+                    let target = indexed(label, at, dim, index.at(at), base)?;
+                    result.update(&target, |old| match op {
+                        ScatterOp::Set => value,
+                        ScatterOp::Max => elementwise(&Op::Binary(BinaryOp::Max), &[old, value]),
+                    });
+                    Ok(())
+                })?;
+                Ok(result)
+            }
+            (&Op::Define(symbol), [x]) => {
+                self.define(label, symbol, x.elements()[0].to_i64()).map(|()| x.clone())
             }
             (op, _) => each(&|at| {
                 elementwise(op, &operands.iter().map(|x| x.at(at)).collect::<SmallVec<[_; 3]>>())

@@ -6,9 +6,9 @@ use smallvec::smallvec;
 
 use super::memory::{Reference, read_all};
 use super::{CallFailure, InterpretError, Interpreter, Literal, Result};
-use crate::{Call, CallKind, Graph, Inst, Need, Op, Results, Scan, Type};
+use crate::{Call, CallKind, Graph, Guard, Inst, Need, Op, Results, Scalar, Scan, Type, Value};
 
-impl Interpreter<'_> {
+impl Interpreter {
     pub(super) fn run(&self, graph: &Graph, args: &[Reference]) -> Result<Vec<Reference>> {
         graph.replay(args.iter().cloned(), |inst, operands| self.step(graph, inst, operands))
     }
@@ -19,6 +19,9 @@ impl Interpreter<'_> {
         inst: &Inst,
         operands: &[Reference],
     ) -> Result<Results<Reference>> {
+        if self.has_definitions && inst.op.as_call().and_then(Call::region).is_none() {
+            self.admit(graph, inst)?;
+        }
         let result = match (&inst.op, operands) {
             (Op::Call(call), _) => {
                 return self.call(call, operands, &graph.types(&inst.operands)).map(Into::into);
@@ -79,9 +82,25 @@ impl Interpreter<'_> {
         for step in 0..length {
             let position = if scan.is_reversed { length - 1 - step } else { step };
             let rows = xs.iter().map(|x| x.row(position)).collect::<Result<Vec<_>>>()?;
-            let args: Vec<_> =
-                [&carries, &rows, shared].concat().into_iter().map(Reference::fresh).collect();
+            let args = [&carries, &rows, shared].concat();
+            if scan.guard_position().is_some_and(|at| args[at].elements() == [Scalar::Bool(false)])
+            {
+                if scan.body.results().len() == scan.carries && scan.guard == Some(Guard::Carry) {
+                    break;
+                }
+                let zeros = |&x: &Value| {
+                    let ty = scan.body.ty(x);
+                    Literal::from_fn(ty.dtype, &self.dims(ty)?, |_| Ok(Scalar::Int(0)))
+                };
+                steps.push(
+                    scan.body.results()[scan.carries..].iter().map(zeros).collect::<Result<_>>()?,
+                );
+                continue;
+            }
+            let outer = self.symbols.borrow().clone();
+            let args: Vec<_> = args.into_iter().map(Reference::fresh).collect();
             carries = read_all(&self.run(&scan.body, &args)?)?;
+            self.symbols.replace(outer);
             steps.push(carries.split_off(scan.carries));
         }
         if scan.is_reversed {

@@ -1,5 +1,7 @@
 //! Dead-code removal.
 
+use std::collections::BTreeSet;
+
 use super::{Pass, check_functional, rewrite_all};
 use crate::{Graph, Inst, TypeError, Value};
 
@@ -29,7 +31,22 @@ fn keep(graph: &Graph, is_wanted: impl Fn(&Inst) -> bool) -> Result<Graph, TypeE
     let is_live = |inst: &Inst, live: &[bool]| {
         inst.results.iter().any(|result| live[result.index()]) || is_wanted(inst)
     };
+    let (has_definitions, mut mentioned) = (graph.has_definitions(), BTreeSet::new());
+    if has_definitions {
+        let sizes = graph.results().iter().flat_map(|&result| &graph.ty(result).shape);
+        sizes.for_each(|size| size.for_each_var(|symbol| mentioned.extend([symbol])));
+    }
     for inst in graph.insts().iter().rev() {
+        if has_definitions {
+            let mut defined = BTreeSet::new();
+            inst.op.add_defined(&mut defined);
+            if !defined.is_disjoint(&mentioned) {
+                inst.results.iter().for_each(|result| live[result.index()] = true);
+            }
+            if is_live(inst, &live) {
+                mentioned.extend(graph.symbols_of(inst));
+            }
+        }
         if is_live(inst, &live) {
             inst.operands.iter().for_each(|operand| live[operand.index()] = true);
         }

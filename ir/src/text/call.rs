@@ -14,8 +14,8 @@ use super::cursor::Result;
 use super::parse::Parser;
 use super::print::{list, region};
 use crate::{
-    Attribute, Attributes, Call, CallKind, Callee, Composite, Graph, Need, Op, Scalar, Scan, Sweep,
-    Type, Value,
+    Attribute, Attributes, Call, CallKind, Callee, Composite, Graph, Guard, Need, Op, Scalar, Scan,
+    Sweep, Type, Value,
 };
 
 pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &str) -> fmt::Result {
@@ -36,9 +36,14 @@ pub(super) fn print(f: &mut Formatter<'_>, call: &Call, operands: &str) -> fmt::
         CallKind::Traced { body, outputs, saved } => {
             write!(f, " outputs={outputs} saved={saved:?} {}", indented(body))
         }
-        CallKind::Scan(Scan { body, length, carries, xs, is_reversed }) => {
+        CallKind::Scan(Scan { body, length, carries, xs, is_reversed, guard }) => {
             let direction = if *is_reversed { " reversed" } else { "" };
-            write!(f, " length={length} carries={carries} xs={xs}{direction} {}", indented(body))
+            let guard = guard.map(|guard| format!(" guard={guard}")).unwrap_or_default();
+            write!(
+                f,
+                " length={length} carries={carries} xs={xs}{direction}{guard} {}",
+                indented(body)
+            )
         }
         CallKind::Opaque { needs, is_pure, .. } => {
             write!(f, " needs=[{}]{}", list(needs), if *is_pure { " pure" } else { "" })
@@ -88,6 +93,12 @@ impl Parser<'_> {
                 carries: self.attribute("carries")?.number()?,
                 xs: self.attribute("xs")?.number()?,
                 is_reversed: self.cursor.eat("reversed"),
+                guard: match self.cursor.starts_with("guard") {
+                    true => {
+                        Some(self.attribute("guard")?.cursor.word("a guard", Guard::from_name)?)
+                    }
+                    false => None,
+                },
                 body: self.region()?,
             }),
             "opaque" => {

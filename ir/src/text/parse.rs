@@ -11,7 +11,9 @@ use super::cursor::{Cursor, ParseError, Result};
 use super::{MAGIC, SourceMap, TEXT_VERSION, size};
 use crate::limits::{MAX_NESTING, MAX_TEXT_BYTES};
 use crate::verify::check_results;
-use crate::{BinaryOp, Blocks, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp};
+use crate::{
+    BinaryOp, Blocks, Builder, CompareOp, DType, DTypeKind, Graph, Op, Origin, ReduceOp, ScatterOp,
+};
 use crate::{Callee, Handler, HandlerError, Registry, Scalar, Shape, Size, Type, UnaryOp, Value};
 
 /// An instruction starts with a result, or with a primitive that may have none.
@@ -179,6 +181,13 @@ impl<'a> Parser<'a> {
             ("matmul", _) => Op::Matmul,
             ("gather", _) => Op::Gather(self.dim()?),
             ("scatter_add", _) => Op::ScatterAdd(self.dim()?),
+            _ if let Some(op) = ScatterOp::from_name(name) => Op::Scatter(op, self.dim()?),
+            ("define", _) => {
+                let at_symbol = self.attribute("symbol")?.cursor;
+                Op::Define(
+                    self.size()?.as_var().ok_or_else(|| at_symbol.error("expected a symbol"))?,
+                )
+            }
             ("write", _) => Op::Write,
             ("update", _) => Op::Update(self.attribute("through")?.list("[", "]", |parser| {
                 let at_view = parser.cursor;

@@ -58,6 +58,7 @@ fn attributes(op: &Op) -> String {
         }
         Op::Const(value, _) => format!(" {value}"),
         Op::Check(fault) => format!(" fault={}", call::quoted(fault)),
+        Op::Define(symbol) => format!(" symbol={symbol}"),
         Op::Size(size) => format!(" {size}"),
         Op::Permute(dims) | Op::Reduce(_, dims) => format!(" dims={:?}", &dims[..]),
         Op::Slice { dim, start, step, .. } => format!(" dim={dim} start={start} step={step}"),
@@ -66,7 +67,8 @@ fn attributes(op: &Op) -> String {
         | Op::Cumsum(dim)
         | Op::Argsort(dim)
         | Op::Gather(dim)
-        | Op::ScatterAdd(dim) => format!(" dim={dim}"),
+        | Op::ScatterAdd(dim)
+        | Op::Scatter(_, dim) => format!(" dim={dim}"),
         Op::PermuteBlocks(blocks) => {
             let shapes = blocks.shapes.iter().map(|shape| format!("{:?}", &shape[..]));
             format!(" shapes=[{}] dims={:?}", list(shapes), &blocks.order[..])

@@ -3,7 +3,7 @@
 use cranegrad_ir::passes::{Pass, rewrite, rewrite_all};
 use cranegrad_ir::{
     BinaryOp, Builder, CompareOp, Composite, ConvolutionResult, DType, Graph, MAX_RANK, Op,
-    ReduceOp, Size, Type, TypeError, Value,
+    ReduceOp, ScatterOp, Size, Type, TypeError, Value,
 };
 
 use crate::lower::thresholds::GpuTuning;
@@ -14,7 +14,7 @@ const MAX_PARTS: i64 = 128;
 /// How many parts a matmul has if its K dimension is dynamic.
 const DYNAMIC_PARTS: i64 = 16;
 
-/// Has each scatter add in at least 32 bits, as atomics do, or if no two updates can meet, not be one. No
+/// Has each scatter combine in at least 32 bits, as atomics do, or if no two updates can meet, not be one. No
 /// result changes.
 pub(crate) struct FitScatters;
 
@@ -25,6 +25,10 @@ impl Pass for FitScatters {
 
     fn run(&self, graph: &Graph) -> Result<Graph> {
         rewrite(graph, |b, inst, operands| {
+            if let (&Op::Scatter(op, dim), &[base, index, updates]) = (&inst.op, operands) {
+                let fit = if op == ScatterOp::Set { by_last_updates } else { atomic_maximum };
+                return fit(b, dim, [base, index, updates]);
+            }
             let (&Op::ScatterAdd(dim), &[base, index, updates]) = (&inst.op, operands) else {
                 return b.push(inst.op.clone(), operands);
             };
@@ -41,6 +45,35 @@ impl Pass for FitScatters {
             b.convert(sums, ty.dtype)
         })
     }
+}
+
+/// An overwriting scatter, as a gather of the updates that stay. Stores would race.
+fn by_last_updates(b: &mut Builder, dim: usize, [base, index, updates]: [Value; 3]) -> Result {
+    let last = b.last_updates(dim, &b.ty(base).shape[dim].clone(), index)?;
+    let one = b.full_like(1.0, last)?;
+    let from = b.binary(BinaryOp::Add, last, one)?;
+    // An element with no update reads a zero, since there may be no update at all.
+    let zero = b.full(0.0, b.ty(updates).with_size(dim, 1))?;
+    let padded = b.push(Op::Concat(dim), &[zero, updates])?;
+    let (gathered, is_kept) =
+        (b.push(Op::Gather(dim), &[padded, from])?, b.compare(CompareOp::Lt, from, one)?);
+    b.select(is_kept, base, gathered)
+}
+
+/// A scatter of maxima that integer atomics can do: in at least 32 bits, and with only positive NaNs.
+fn atomic_maximum(b: &mut Builder, dim: usize, [base, index, updates]: [Value; 3]) -> Result {
+    let own = b.ty(base).dtype;
+    let mut fitted = |x: Value| {
+        let x = b.convert(x, Composite::sort_key(own))?;
+        if !own.is_float() {
+            return Ok(x);
+        }
+        let (is_nan, nan) = (b.compare(CompareOp::Ne, x, x)?, b.full_like(f64::NAN, x)?);
+        b.select(is_nan, nan, x)
+    };
+    let operands = [fitted(base)?, index, fitted(updates)?];
+    let maxima = b.push(Op::Scatter(ScatterOp::Max, dim), &operands)?;
+    b.convert(maxima, own)
 }
 
 /// A scatter of one update to each row, as elementwise work. The gradient of a cross-entropy then fuses, and

@@ -304,7 +304,7 @@ impl Compiled {
         let saved = match &self.program {
             HostProgram::Whole(runner, captures) => {
                 let inputs = [leaves, captures].concat();
-                runner.run_into(&inputs, sizes, destinations)?.map(|_| Vec::new())
+                runner.run_into(&inputs, &mut sizes[..].into(), destinations)?.map(|_| Vec::new())
             }
             HostProgram::Split(halves) => {
                 let args = SplitCall { leaves: leaves.into(), sizes: sizes.into() };

@@ -1,6 +1,38 @@
-//! Structs that hold the parameters of one operation.
+//! Linear maps, tables and dropout.
 
-use crate::{DType, Generator, Result, Tensor, Tree};
+use crate::{DType, Generator, Result, Tensor, Tree, quantized};
+
+/// A map from one tensor to another. It lets [`Lora`](super::Lora) and
+/// [`MultiHeadAttention`](super::MultiHeadAttention) take any kind of linear layer.
+pub trait Projection: Tree {
+    /// Maps `[.., inputs]` to `[.., outputs]`.
+    fn project(&self, x: &Tensor) -> Result<Tensor>;
+}
+
+impl Projection for Linear {
+    fn project(&self, x: &Tensor) -> Result<Tensor> {
+        self.forward(x)
+    }
+}
+
+impl Projection for quantized::Linear {
+    fn project(&self, x: &Tensor) -> Result<Tensor> {
+        self.forward(x)
+    }
+}
+
+/// Floats that are uniform between `±1 / sqrt(fan_in)`, or zeros if that is 0.
+pub(super) fn within_root(
+    shape: &[usize],
+    fan_in: usize,
+    dtype: DType,
+    random: &Generator,
+) -> Result<Tensor> {
+    let bound = if fan_in == 0 { 0.0 } else { (fan_in as f64).sqrt().recip() };
+    // The fractions of a narrow float are so few that their mean is well below a half.
+    let fractions = random.uniform(shape.iter().copied(), dtype.widened())?;
+    fractions.mul(2.0 * bound)?.sub(bound)?.to(dtype)
+}
 
 /// An affine map of the last dim: see [`Tensor::linear`].
 #[derive(Clone, Debug, Tree)]
@@ -15,16 +47,12 @@ impl Linear {
     /// With a weight and a bias that are uniform between `±1 / sqrt(inputs)`, as in PyTorch. With no
     /// inputs, the bias is 0.
     pub fn new(inputs: usize, outputs: usize, dtype: DType, random: &Generator) -> Result<Linear> {
-        let bound = if inputs == 0 { 0.0 } else { (inputs as f64).sqrt().recip() };
-        // The fractions of a narrow float are so few that their mean is well below a half.
-        let draw = |shape: &[usize]| {
-            let fractions = random.uniform(shape.iter().copied(), dtype.widened())?;
-            fractions.mul(2.0 * bound)?.sub(bound)?.to(dtype)
-        };
+        let draw = |shape: &[usize]| within_root(shape, inputs, dtype, random);
         Ok(Linear { weight: draw(&[outputs, inputs])?, bias: Some(draw(&[outputs])?) })
     }
 
     /// Maps `[.., inputs]` to `[.., outputs]`.
+    #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.linear(&self.weight, self.bias.as_ref())
     }
@@ -44,54 +72,24 @@ impl Embedding {
     }
 
     /// Maps integers of the shape `[..]` to their rows, `[.., width]`.
+    #[track_caller]
     pub fn forward(&self, indices: &Tensor) -> Result<Tensor> {
         indices.embedding(&self.weight, None)
     }
 }
 
-/// Normalises the last dims to mean 0 and variance 1: see [`Tensor::layer_norm`].
-#[derive(Clone, Debug, Tree)]
-pub struct LayerNorm {
-    /// Scales the result. Its shape is that of the dims that are normalised.
-    pub weight: Tensor,
-    /// Shifts the result. It has the shape of `weight`.
-    pub bias: Option<Tensor>,
-    /// Is added to the variance.
+/// Zeroes elements in training: see [`Tensor::dropout`].
+#[derive(Clone, Copy, Debug, Tree)]
+pub struct Dropout {
+    /// The probability of a zero.
     #[tree(static)]
-    pub eps: f64,
+    pub p: f64,
 }
 
-impl LayerNorm {
-    /// For a last dim of `size`, with a weight of ones and a bias of zeros.
-    pub fn new(size: usize, eps: f64, dtype: DType) -> Result<LayerNorm> {
-        let (weight, bias) = (Tensor::ones([size], dtype)?, Tensor::zeros([size], dtype)?);
-        Ok(LayerNorm { weight, bias: Some(bias), eps })
-    }
-
-    /// Normalises `x`, whose last dims must have the shape of the weight.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.layer_norm(self.weight.sizes(), Some(&self.weight), self.bias.as_ref(), self.eps)
-    }
-}
-
-/// Normalises the last dims to a mean square of 1: see [`Tensor::rms_norm`].
-#[derive(Clone, Debug, Tree)]
-pub struct RmsNorm {
-    /// Scales the result. Its shape is that of the dims that are normalised.
-    pub weight: Tensor,
-    /// Is added to the mean square.
-    #[tree(static)]
-    pub eps: f64,
-}
-
-impl RmsNorm {
-    /// For a last dim of `size`, with a weight of ones.
-    pub fn new(size: usize, eps: f64, dtype: DType) -> Result<RmsNorm> {
-        Ok(RmsNorm { weight: Tensor::ones([size], dtype)?, eps })
-    }
-
-    /// Normalises `x`, whose last dims must have the shape of the weight.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.rms_norm(self.weight.sizes(), Some(&self.weight), self.eps)
+impl Dropout {
+    /// Draws from `random` in training. With none, it gives `x` as it is.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor, random: Option<&Generator>) -> Result<Tensor> {
+        random.map_or_else(|| Ok(x.clone()), |random| x.dropout(self.p, random))
     }
 }

@@ -1,4 +1,4 @@
-//! The few layers that most models have, and gradient clipping.
+//! The layers that most models have, and gradient clipping.
 //!
 //! A layer is a plain struct and a [`Tree`](crate::Tree). Its fields are public, with PyTorch's
 //! names and shapes, so it is built from any tensors, or by `new` as PyTorch initialises it.
@@ -17,8 +17,18 @@
 //! # Ok::<(), cranegrad::Error>(())
 //! ```
 
+mod attention;
 mod clip;
+mod conv;
 mod layers;
+mod lora;
+mod norms;
+mod recurrent;
 
+pub use attention::{AttentionInputs, KvCache, MultiHeadAttention, Rotary};
 pub use clip::clip_grad_norm;
-pub use layers::{Embedding, LayerNorm, Linear, RmsNorm};
+pub use conv::{Conv, ConvTranspose};
+pub use layers::{Dropout, Embedding, Linear, Projection};
+pub use lora::Lora;
+pub use norms::{BatchNorm, GroupNorm, LayerNorm, RmsNorm};
+pub use recurrent::{Gru, Lstm};

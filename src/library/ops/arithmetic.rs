@@ -11,6 +11,7 @@ use crate::tensor::{Marks, Tensor};
 impl Tensor {
     /// This tensor's values in another dtype, or this very tensor if it has that dtype. Floats round to
     /// nearest, or towards zero into integers.
+    #[track_caller]
     pub fn to(&self, dtype: DType) -> Result<Tensor> {
         if self.dtype() == dtype && !self.marks().weak {
             return named("to", [self], || Ok(self.clone().with_marks(Marks::default())));
@@ -23,6 +24,7 @@ impl Tensor {
     }
 
     /// A view of this tensor through which no gradient flows back.
+    #[track_caller]
     pub fn detach(&self) -> Result<Tensor> {
         named("detach", [self], || match self.as_number() {
             Some(_) => Ok(self.clone()),
@@ -32,11 +34,13 @@ impl Tensor {
     }
 
     /// `self + other`. Of bools, whether either is true.
+    #[track_caller]
     pub fn add(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         self.arithmetic("add", &other.into(), BinaryOp::Add, BinaryOp::Or)
     }
 
     /// `self - other`.
+    #[track_caller]
     pub fn sub(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("sub", operands, || {
@@ -47,11 +51,13 @@ impl Tensor {
     }
 
     /// `self * other`. Of bools, whether both are true.
+    #[track_caller]
     pub fn mul(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         self.arithmetic("mul", &other.into(), BinaryOp::Mul, BinaryOp::And)
     }
 
     /// `self / other`. Integers are divided as floats.
+    #[track_caller]
     pub fn div(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("div", operands, || {
@@ -61,6 +67,7 @@ impl Tensor {
 
     /// What is left after dividing by `other` and rounding down, so that it has the sign of `other`.
     /// To divide an integer by zero is an error.
+    #[track_caller]
     pub fn remainder(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("remainder", operands, || {
@@ -70,7 +77,48 @@ impl Tensor {
         })
     }
 
+    /// What is left after dividing by `other` and rounding towards zero, so that it has the sign of `self`.
+    /// To divide an integer by zero is an error.
+    #[track_caller]
+    pub fn fmod(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let operands = [self, &other.into()];
+        op("fmod", operands, || {
+            let (dtype, x, divisor) = division_operands(operands)?;
+            elementwise(Op::Binary(BinaryOp::Rem), &[&x, &divisor], x.dtype())?.to(dtype)
+        })
+    }
+
+    /// The magnitude of `self` with the sign of `other`, where `-0.0` is negative and a NaN positive.
+    #[track_caller]
+    pub fn copysign(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let operands = [self, &other.into()];
+        op("copysign", operands, || {
+            let dtype = float_result_dtype(&operands)?;
+            let sign = operands[1].to(dtype.widened())?;
+            let signed = self.to(dtype)?.abs()?.signed_as(&sign)?;
+            signed.flat_in(&sign.to(dtype)?)
+        })
+    }
+
+    /// This tensor, with `nan` for each NaN, and `posinf` and `neginf` for the infinities. Those are by
+    /// default the dtype's largest and smallest number.
+    #[track_caller]
+    pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Tensor> {
+        op("nan_to_num", [self], || {
+            if !self.dtype().is_float() {
+                return Ok(self.clone());
+            }
+            let largest = self.dtype().limits().largest;
+            self.in_wide_float(|x| {
+                let bounded = x.eq(f64::NEG_INFINITY)?.choose(neginf.unwrap_or(-largest), x)?;
+                x.isnan()?
+                    .choose(nan, x.eq(f64::INFINITY)?.choose(posinf.unwrap_or(largest), bounded)?)
+            })
+        })
+    }
+
     /// `self / other`, rounded down. To divide an integer by zero is an error. Its gradient is zero.
+    #[track_caller]
     pub fn floor_divide(&self, other: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &other.into()];
         op("floor_divide", operands, || {
@@ -94,6 +142,7 @@ impl Tensor {
 
     /// `self + weight * (end - self)`, of floats, which is exactly `end` where `weight` is 1.
     /// `end` has this tensor's dtype, and so has `weight` unless it is a number or has rank 0.
+    #[track_caller]
     pub fn lerp(&self, end: &Tensor, weight: impl Into<Tensor>) -> Result<Tensor> {
         let weight = weight.into();
         op("lerp", [self, end, &weight], || {
@@ -116,6 +165,7 @@ impl Tensor {
         self.ne(0)?.logical_and(self.lt(0)?.ne(divisor.lt(0)?)?)
     }
 
+    #[track_caller]
     fn arithmetic(
         &self,
         name: &str,

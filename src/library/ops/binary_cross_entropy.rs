@@ -1,6 +1,7 @@
 //! The loss of independent yes-or-no predictions.
 
 use super::Reduction;
+use super::autocast::Precision;
 use super::promote::join;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -36,11 +37,13 @@ impl BinaryCrossEntropyOptions {
 impl Tensor {
     /// The mean of `-target log(p) - (1 - target) log(1 - p)`, where `p` is the sigmoid of these
     /// logits. It does not overflow. `target` has the same shape, and gives the result its dtype.
+    #[track_caller]
     pub fn binary_cross_entropy_with_logits(&self, target: &Tensor) -> Result<Tensor> {
         self.binary_cross_entropy_with_logits_with(target, BinaryCrossEntropyOptions::default())
     }
 
     /// [`binary_cross_entropy_with_logits`](Tensor::binary_cross_entropy_with_logits), with options.
+    #[track_caller]
     pub fn binary_cross_entropy_with_logits_with(
         &self,
         target: &Tensor,
@@ -48,7 +51,9 @@ impl Tensor {
     ) -> Result<Tensor> {
         let BinaryCrossEntropyOptions { weight, pos_weight, reduction } = &options;
         let operands = [self, target].into_iter().chain(weight).chain(pos_weight);
+        let high = Precision::high();
         op("binary_cross_entropy_with_logits", operands, || {
+            let target = &high.of(target)?;
             let are_floats = self.dtype().is_float() && target.dtype().is_float();
             ensure!(are_floats, DType, "the logits and the target must be floats");
             let dtype = join(self.dtype().widened(), target.dtype().widened())?;
@@ -56,7 +61,7 @@ impl Tensor {
             let share = target.with_shape(self.extents(), "the target")?.to(dtype)?;
             let factor = |weight: &Tensor| weight.to(dtype)?.broadcast_to(self.extents());
 
-            let mut log_p = logits.log_sigmoid()?;
+            let mut log_p = logits.logsigmoid()?;
             if let Some(pos_weight) = pos_weight {
                 log_p = log_p.mul(factor(pos_weight)?.sub(1)?.mul(&share)?.add(1)?)?;
             }
@@ -66,12 +71,5 @@ impl Tensor {
             }
             reduction.apply(losses)?.to(target.dtype())
         })
-    }
-
-    /// Written with selects, since the usual `min` and `abs` would give wrong derivatives at 0.
-    fn log_sigmoid(&self) -> Result<Tensor> {
-        let is_negative = self.lt(0)?;
-        let tail = is_negative.choose(self, self.neg()?)?.exp()?.log1p()?;
-        is_negative.choose(self, 0)?.sub(tail)
     }
 }

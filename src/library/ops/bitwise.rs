@@ -1,10 +1,11 @@
 //! Operations on the bits of integers.
 
-use cranegrad_ir::{BinaryOp, Op};
+use cranegrad_ir::{BinaryOp, Op, UnaryOp};
 
-use super::promote::binary_ops;
+use super::promote::{binary_ops, elementwise};
 use crate::error::Result;
 use crate::tensor::Tensor;
+use crate::tensor::trace::op;
 
 binary_ops! {
     /// `self & other`, of integers or bools.
@@ -21,4 +22,12 @@ binary_ops! {
     ///
     /// A Rust number wraps first, as for [`bitwise_left_shift`](Tensor::bitwise_left_shift).
     bitwise_right_shift = Op::Binary(BinaryOp::Shr);
+}
+
+impl Tensor {
+    /// `!self`, of integers or bools.
+    #[track_caller]
+    pub fn bitwise_not(&self) -> Result<Tensor> {
+        op("bitwise_not", [self], || elementwise(Op::Unary(UnaryOp::Not), &[self], self.dtype()))
+    }
 }

@@ -11,6 +11,7 @@ use crate::tensor::trace::{Size, apply, named, op};
 impl Tensor {
     /// A vector of the elements of each of `tensors` in turn, in row-major order and in their common
     /// dtype. Their shapes may differ.
+    #[track_caller]
     pub fn cat_flat(tensors: impl IntoIterator<Item = impl Into<Tensor>>) -> Result<Tensor> {
         let tensors: Vec<Tensor> = tensors.into_iter().map(Into::into).collect();
         op("cat_flat", &tensors, || {
@@ -31,6 +32,7 @@ impl Tensor {
     /// assert_eq!(transposed.to_vec::<i64>()?, [0, 2, 1, 3, 4, 7, 5, 8, 6, 9]);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn permute_blocks(
         &self,
         shapes: impl IntoIterator<Item = impl IntoIterator<Item = impl Into<Size>>>,

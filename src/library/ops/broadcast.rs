@@ -3,15 +3,36 @@
 //! The IR wants sizes that are equal as expressions. Two that are only equal in this call get a
 //! guard, and a `reshape` that renames one as the other.
 
-use cranegrad_ir::{Condition, Op, Scalar, Shape, Size, Type};
+use cranegrad_ir::{CompareOp, Condition, Op, Scalar, Shape, Size, Type};
 
+use super::ensure::check;
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
-use crate::tensor::trace::{apply, holds};
+use crate::tensor::trace::{apply, holds, is_up_to_data};
 
 /// Whether two sizes are equal in this call.
 pub(super) fn equal(a: &Size, b: impl Into<Size>) -> bool {
     holds(Condition::Equal(a.clone(), b.into()))
+}
+
+/// Whether `condition` holds, where it is an error if not. If data decides, the running program checks it.
+pub(super) fn meets(condition: Condition) -> Result<bool> {
+    if !is_up_to_data(&condition) {
+        return Ok(holds(condition));
+    }
+    let (compare, a, b) = match &condition {
+        Condition::AtMost(a, b) => (CompareOp::Le, a, b),
+        Condition::Equal(a, b) => (CompareOp::Eq, a, b),
+        _ => return Ok(holds(condition)),
+    };
+    let [a, b] = [a, b].map(|size| apply(Op::Size(size.clone()), &[]));
+    let fault = format!("the sizes that data has decided break {condition}");
+    check(&fault, None, || apply(Op::Compare(compare), &[&a?, &b?])).map(|()| true)
+}
+
+/// Whether two sizes are equal, where it is an error if not: see [`meets`].
+pub(super) fn agree(a: &Size, b: impl Into<Size>) -> Result<bool> {
+    meets(Condition::Equal(a.clone(), b.into()))
 }
 
 /// The shape that both shapes broadcast to.
@@ -29,7 +50,7 @@ fn common_size<'a>(a: &'a Size, b: &'a Size) -> Result<&'a Size> {
     match () {
         _ if *b == 1 => Ok(a),
         _ if *a == 1 => Ok(b),
-        _ if equal(a, b) => Ok(if b.as_const().is_some() { b } else { a }),
+        _ if agree(a, b)? => Ok(if b.as_const().is_some() { b } else { a }),
         _ if equal(b, 1) => Ok(a),
         _ if equal(a, 1) => Ok(b),
         _ => Err(error!(Shape, "the shapes do not broadcast: {a} against {b}")),
@@ -53,7 +74,7 @@ impl Tensor {
         let refuse = || error!(Shape, "{own:?} does not broadcast to {shape:?}");
         let added = shape.len().checked_sub(own.len()).ok_or_else(refuse)?;
         let renamed = own.iter().zip(&shape[added..]).map(|(from, to)| match () {
-            _ if *from != 1 && equal(from, to) => Ok(to.clone()),
+            _ if *from != 1 && agree(from, to)? => Ok(to.clone()),
             _ if equal(from, 1) => Ok(1.into()),
             _ => Err(refuse()),
         });
@@ -78,7 +99,10 @@ impl Tensor {
     /// Checks that this tensor has `shape`, and gives it those sizes. `what` names it in the error.
     pub(crate) fn with_shape(&self, shape: &[Size], what: &str) -> Result<Tensor> {
         let own = &self.ty().shape;
-        let fits = own.len() == shape.len() && own.iter().zip(shape).all(|(a, b)| equal(a, b));
+        let mut fits = own.len() == shape.len();
+        for (a, b) in own.iter().zip(shape) {
+            fits = fits && agree(a, b)?;
+        }
         ensure!(fits, Shape, "{what} must have the shape {shape:?}, not {own:?}");
         self.reshape_to(shape)
     }

@@ -47,6 +47,7 @@ impl Tensor {
     /// `(self - mean) / sqrt(variance + eps) * weight + bias`, of `[batch, channels, ..]`. The
     /// statistics are those of each example's `num_groups` groups of consecutive channels. `weight`
     /// and `bias` have one element for each channel.
+    #[track_caller]
     pub fn group_norm(
         &self,
         num_groups: i64,
@@ -68,6 +69,28 @@ impl Tensor {
         })
     }
 
+    /// [`group_norm`](Tensor::group_norm) with a group for each channel.
+    #[track_caller]
+    pub fn instance_norm(
+        &self,
+        weight: Option<&Tensor>,
+        bias: Option<&Tensor>,
+        eps: f64,
+    ) -> Result<Tensor> {
+        op("instance_norm", [self].into_iter().chain(weight).chain(bias), || {
+            let channels = Channels::of(self)?;
+            let is_single = equal(&self.extents()[2..].iter().product(), 1);
+            ensure!(!is_single, Shape, "each channel must have more than one value in an example");
+            self.in_wide_float(|x| {
+                channels.affine(
+                    Moments::of(x, &x.all_dims()[2..], eps)?.normalised()?,
+                    weight,
+                    bias,
+                )
+            })
+        })
+    }
+
     /// `(self - mean) / sqrt(variance + 1e-5) * weight + bias`, of `[batch, channels, ..]`. The
     /// other tensors have one element for each channel.
     ///
@@ -85,6 +108,7 @@ impl Tensor {
     /// assert_eq!(mean.to_vec::<f32>()?, [1.0]);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn batch_norm(
         &self,
         running_mean: Option<&Tensor>,
@@ -98,6 +122,7 @@ impl Tensor {
     }
 
     /// [`batch_norm`](Tensor::batch_norm), with options.
+    #[track_caller]
     pub fn batch_norm_with(
         &self,
         running_mean: Option<&Tensor>,

@@ -27,6 +27,7 @@ impl Tensor {
     /// assert_eq!(x.r#where(&x.gt(0)?, 7)?.to_vec::<i32>()?, [7, 3]);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn r#where(&self, condition: &Tensor, other: impl Into<Tensor>) -> Result<Tensor> {
         let other = other.into();
         op("where", [condition, self, &other], || {
@@ -37,6 +38,7 @@ impl Tensor {
     }
 
     /// This tensor, with `value` where the bool `mask` is true. `value` is a number or has rank 0.
+    #[track_caller]
     pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Tensor>) -> Result<Tensor> {
         let value = value.into();
         op("masked_fill", [self, mask, &value], || {
@@ -47,6 +49,7 @@ impl Tensor {
     }
 
     /// Limits each element to the range from `min` to `max`. Where `min > max` it gives `max`.
+    #[track_caller]
     pub fn clamp(&self, min: impl Into<Tensor>, max: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &min.into(), &max.into()];
         op("clamp", operands, || {
@@ -61,6 +64,7 @@ impl Tensor {
     }
 
     /// [`clamp`](Tensor::clamp) with no upper limit.
+    #[track_caller]
     pub fn clamp_min(&self, min: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &min.into()];
         op("clamp_min", operands, || {
@@ -70,6 +74,7 @@ impl Tensor {
     }
 
     /// [`clamp`](Tensor::clamp) with no lower limit.
+    #[track_caller]
     pub fn clamp_max(&self, max: impl Into<Tensor>) -> Result<Tensor> {
         let operands = [self, &max.into()];
         op("clamp_max", operands, || {
@@ -79,11 +84,13 @@ impl Tensor {
     }
 
     /// Zeroes what lies above `diagonal` in the last two dims. The main diagonal is 0.
+    #[track_caller]
     pub fn tril(&self, diagonal: i64) -> Result<Tensor> {
         op("tril", [self], || self.masked_fill(&self.diagonals()?.gt(diagonal)?, 0))
     }
 
     /// Zeroes what lies below `diagonal` in the last two dims. The main diagonal is 0.
+    #[track_caller]
     pub fn triu(&self, diagonal: i64) -> Result<Tensor> {
         op("triu", [self], || self.masked_fill(&self.diagonals()?.lt(diagonal)?, 0))
     }

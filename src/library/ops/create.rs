@@ -13,6 +13,7 @@ pub(super) fn shape_of(sizes: impl IntoIterator<Item = impl Into<Size>>) -> Resu
 
 impl Tensor {
     /// A tensor whose elements all equal `value`, a number or a tensor of rank 0.
+    #[track_caller]
     pub fn full(
         shape: impl IntoIterator<Item = impl Into<Size>>,
         value: impl Into<Tensor>,
@@ -23,18 +24,21 @@ impl Tensor {
     }
 
     /// A tensor of zeros.
+    #[track_caller]
     pub fn zeros(shape: impl IntoIterator<Item = impl Into<Size>>, dtype: DType) -> Result<Tensor> {
         let shape = shape_of(shape);
         op("zeros", [], || Tensor::from(0).repeated(&shape?, dtype))
     }
 
     /// A tensor of ones.
+    #[track_caller]
     pub fn ones(shape: impl IntoIterator<Item = impl Into<Size>>, dtype: DType) -> Result<Tensor> {
         let shape = shape_of(shape);
         op("ones", [], || Tensor::from(1).repeated(&shape?, dtype))
     }
 
     /// A tensor of this one's shape, dtype and device, whose elements all equal `value`.
+    #[track_caller]
     pub fn full_like(&self, value: impl Into<Tensor>) -> Result<Tensor> {
         let value = value.into();
         op("full_like", [self, &value], || value.repeated(&self.ty().shape, self.dtype()))?
@@ -42,6 +46,7 @@ impl Tensor {
     }
 
     /// The `i64` vector `0, 1, .., len - 1`.
+    #[track_caller]
     pub fn arange(len: impl Into<Size>) -> Result<Tensor> {
         let len = len.into();
         op("arange", [], || apply(Op::Iota(len.expr()?), &[]))

@@ -3,15 +3,20 @@
 use cranegrad_ir::{Condition, MAX_ELEMENTS, Shape, Size as Extent};
 use smallvec::SmallVec;
 
-use super::broadcast::equal;
+use super::broadcast::{equal, meets};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::axis;
-use crate::tensor::trace::{Size, current_symbols, holds};
+use crate::tensor::trace::{Size, current_symbols, holds, is_up_to_data};
 
 /// Whether `a <= b` in this call.
 pub(super) fn at_most(a: impl Into<Extent>, b: impl Into<Extent>) -> bool {
     holds(Condition::AtMost(a.into(), b.into()))
+}
+
+/// Whether `a <= b`, where it is an error if not: see [`meets`].
+pub(super) fn within(a: impl Into<Extent>, b: impl Into<Extent>) -> Result<bool> {
+    meets(Condition::AtMost(a.into(), b.into()))
 }
 
 /// The size of each of `groups` equal groups of `channels`.
@@ -28,7 +33,11 @@ pub(super) fn per_group(channels: &Extent, groups: i64) -> Result<Extent> {
 pub(super) fn doublings(size: &Extent) -> u32 {
     let most = MAX_ELEMENTS.ilog2();
     let (least, step) = if size.as_const().is_some() { (0, 1) } else { (8, 8) };
-    (least..most).step_by(step).find(|count| at_most(size, 1_i64 << count)).unwrap_or(most)
+    let reaches = |count: &u32| {
+        let condition = Condition::AtMost(size.clone(), (1_i64 << count).into());
+        !is_up_to_data(&condition) && holds(condition)
+    };
+    (least..most).step_by(step).find(reaches).unwrap_or(most)
 }
 
 /// An expression of the open trace, as the public [`Size`].

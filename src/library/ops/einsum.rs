@@ -5,6 +5,7 @@
 
 use cranegrad_ir::Shape;
 
+use super::autocast::Precision;
 use super::broadcast::{common_shape, equal};
 use super::dims::as_dims;
 use super::equation::{Equation, Label};
@@ -33,12 +34,15 @@ impl Tensor {
     /// assert_eq!(Tensor::einsum("ii", [&x])?.item::<f32>()?, 5.0);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn einsum(
         equation: &str,
         operands: impl IntoIterator<Item = impl Into<Tensor>>,
     ) -> Result<Tensor> {
         let operands: Vec<Tensor> = operands.into_iter().map(Into::into).collect();
+        let low = Precision::low();
         op("einsum", &operands, || {
+            let operands = operands.iter().map(|x| low.of(x)).collect::<Result<Vec<_>>>()?;
             let ranks: Vec<_> = operands.iter().map(Tensor::rank).collect();
             let equation = Equation::parse(equation, &ranks)?;
             let is_mixed = operands.iter().any(|x| x.dtype() != operands[0].dtype());

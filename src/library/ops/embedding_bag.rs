@@ -66,11 +66,13 @@ impl Tensor {
     /// assert_eq!(indices.embedding_bag(&table, Some(&offsets))?.to_vec::<f32>()?, [1.5, 4.0]);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn embedding_bag(&self, weight: &Tensor, offsets: Option<&Tensor>) -> Result<Tensor> {
         self.embedding_bag_with(weight, offsets, EmbeddingBagOptions::default())
     }
 
     /// [`embedding_bag`](Tensor::embedding_bag), with options.
+    #[track_caller]
     pub fn embedding_bag_with(
         &self,
         weight: &Tensor,

@@ -25,6 +25,7 @@ impl Tensor {
     /// assert_eq!(error.to_string(), "ensure: a value is negative");
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn ensure(&self, holds: &Tensor, fault: &str) -> Result<Tensor> {
         op("ensure", [self, holds], || {
             ensure!(holds.dtype() == DType::Bool, DType, "a condition must be bool");

@@ -4,38 +4,44 @@
 
 use cranegrad_ir::{DType, ReduceOp};
 
-use super::dims::at_most;
+use super::dims::within;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
 impl Tensor {
     /// The largest element along `dims`, or NaN if any is. Ties split the gradient evenly.
+    #[track_caller]
     pub fn amax(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("amax", [self], || self.extreme(ReduceOp::Max, dims, keepdim))
     }
 
     /// The smallest element along `dims`, or NaN if any is. Ties split the gradient evenly.
+    #[track_caller]
     pub fn amin(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("amin", [self], || self.extreme(ReduceOp::Min, dims, keepdim))
     }
 
     /// The `i64` index of the first largest element, or of the first NaN, along `dim`.
+    #[track_caller]
     pub fn argmax(&self, dim: i64, keepdim: bool) -> Result<Tensor> {
         op("argmax", [self], || self.ordered()?.first_extreme(ReduceOp::Max, dim, keepdim))
     }
 
     /// The `i64` index of the first smallest element, or of the first NaN, along `dim`.
+    #[track_caller]
     pub fn argmin(&self, dim: i64, keepdim: bool) -> Result<Tensor> {
         op("argmin", [self], || self.ordered()?.first_extreme(ReduceOp::Min, dim, keepdim))
     }
 
     /// The elements that [`argmax`](Tensor::argmax) picks, which get the gradient, and its indices.
+    #[track_caller]
     pub fn max(&self, dim: i64, keepdim: bool) -> Result<(Tensor, Tensor)> {
         op("max", [self], || self.extreme_with_index(ReduceOp::Max, dim, keepdim))
     }
 
     /// The elements that [`argmin`](Tensor::argmin) picks, which get the gradient, and its indices.
+    #[track_caller]
     pub fn min(&self, dim: i64, keepdim: bool) -> Result<(Tensor, Tensor)> {
         op("min", [self], || self.extreme_with_index(ReduceOp::Min, dim, keepdim))
     }
@@ -49,7 +55,7 @@ impl Tensor {
     fn extreme(&self, which: ReduceOp, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         let axes = self.axes(dims)?;
         for &axis in &axes {
-            ensure!(at_most(1, &self.extents()[axis]), Shape, "dim {axis} is empty");
+            ensure!(within(1, &self.extents()[axis])?, Shape, "dim {axis} is empty");
         }
         self.reduce(which, &axes, keepdim)
     }

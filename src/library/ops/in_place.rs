@@ -11,6 +11,7 @@ macro_rules! in_place {
     ($($name:ident = $pure:ident($($tensor:ident),*);)*) => {
         impl Tensor {$(
             #[doc = concat!("[`", stringify!($pure), "`](Tensor::", stringify!($pure), "), written into this tensor.")]
+            #[track_caller]
             pub fn $name(&self $(, $tensor: impl Into<Tensor>)*) -> Result<Tensor> {
                 $(let $tensor = $tensor.into();)*
                 self.assign(stringify!($name), &[$(&$tensor),*], || self.$pure($(&$tensor),*))
@@ -38,6 +39,7 @@ impl Tensor {
     /// Every view of the same storage shows the write, in a trace too, and on a trace's arguments.
     /// What was computed earlier does not change, and neither does its gradient. It is an error to
     /// write to an expanded tensor, or outside [`no_grad`](crate::no_grad) to a leaf.
+    #[track_caller]
     pub fn copy_(&self, source: impl Into<Tensor>) -> Result<Tensor> {
         let source = source.into();
         self.assign("copy_", &[&source], || {
@@ -50,6 +52,7 @@ impl Tensor {
     }
 
     /// Sets every element to `value`, a number or a tensor of rank 0. This tensor may be expanded.
+    #[track_caller]
     pub fn fill_(&self, value: impl Into<Tensor>) -> Result<Tensor> {
         let value = value.into();
         named("fill_", [self, &value], || {
@@ -63,10 +66,12 @@ impl Tensor {
     }
 
     /// [`index_add`](Tensor::index_add), written into this tensor.
+    #[track_caller]
     pub fn index_add_(&self, dim: i64, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         self.assign("index_add_", &[index, source], || self.index_add(dim, index, source))
     }
 
+    #[track_caller]
     fn assign(
         &self,
         name: &str,

@@ -13,6 +13,7 @@ use crate::tensor::trace::{Size, apply, op};
 impl Tensor {
     /// Joins `tensors` along `dim`, in their common dtype. Their other dims must agree, except that
     /// an empty vector is skipped whatever the shape of the rest.
+    #[track_caller]
     pub fn cat(tensors: impl IntoIterator<Item = impl Into<Tensor>>, dim: i64) -> Result<Tensor> {
         let tensors: Vec<Tensor> = tensors.into_iter().map(Into::into).collect();
         op("cat", &tensors, || {
@@ -41,6 +42,7 @@ impl Tensor {
     }
 
     /// Joins `tensors`, which have one shape, along a new dim, which is `dim` of the result.
+    #[track_caller]
     pub fn stack(tensors: impl IntoIterator<Item = impl Into<Tensor>>, dim: i64) -> Result<Tensor> {
         let tensors: Vec<Tensor> = tensors.into_iter().map(Into::into).collect();
         op("stack", &tensors, || {
@@ -51,6 +53,7 @@ impl Tensor {
 
     /// Surrounds this tensor with `value`. `pad` holds the amounts before and after the last dim,
     /// then those of the dim before it, and so on. A negative amount crops.
+    #[track_caller]
     pub fn pad(
         &self,
         pad: impl IntoIterator<Item = impl Into<Size>>,
@@ -58,17 +61,28 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (pad, value) = (shape_of(pad), value.into());
         op("pad", [self, &value], || {
-            let pad = pad?;
-            let (pairs, odd) = pad.as_chunks();
-            let fits = odd.is_empty() && pairs.len() <= self.rank();
-            ensure!(fits, Argument, "{pad:?} must hold two amounts for each padded dim");
-            let mut amounts = (0..self.rank()).rev().zip(pairs);
-            amounts.try_fold(self.clone(), |x, (axis, pair)| x.pad_axis(axis, pair, &value))
+            self.padded_by(&pad?, |x, axis, amounts| x.pad_axis(axis, amounts, &value))
         })
+    }
+
+    /// Has `pad_axis` pad each axis by its two amounts in `pad`.
+    pub(super) fn padded_by(
+        &self,
+        pad: &[Extent],
+        pad_axis: impl Fn(&Tensor, usize, &[Extent; 2]) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (pairs, odd) = pad.as_chunks();
+        let fits = odd.is_empty() && pairs.len() <= self.rank();
+        ensure!(fits, Argument, "{pad:?} must hold two amounts for each padded dim");
+        (0..self.rank())
+            .rev()
+            .zip(pairs)
+            .try_fold(self.clone(), |x, (axis, pair)| pad_axis(&x, axis, pair))
     }
 
     /// Moves the elements `shifts[i]` positions along `dims[i]`. Those that pass the end come back
     /// at the start. With no `dims`, one shift rolls the flattened tensor.
+    #[track_caller]
     pub fn roll(&self, shifts: &[i64], dims: &[i64]) -> Result<Tensor> {
         op("roll", [self], || {
             if let ([_], []) = (shifts, dims) {

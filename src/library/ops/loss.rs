@@ -1,14 +1,13 @@
-//! Loss functions.
+//! The losses of single elements, and how losses are combined.
 
-use cranegrad_ir::DType;
-
+use super::autocast::Precision;
 use super::promote::result_dtype;
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
-/// How the losses of single examples are combined. It parses from `none`, `mean` and `sum`.
+/// How the losses of single examples are combined. It parses from `none`, `mean`, `sum` and `batchmean`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Reduction {
@@ -19,12 +18,15 @@ pub enum Reduction {
     Mean,
     /// The sum of the losses.
     Sum,
+    /// The sum of the losses, divided by the size of their first dim.
+    BatchMean,
 }
 
-impl_from_str!(Reduction, "the reduction must be `none`, `mean` or `sum`", {
+impl_from_str!(Reduction, "the reduction must be `none`, `mean`, `sum` or `batchmean`", {
     "none" => Self::None,
     "mean" => Self::Mean,
     "sum" => Self::Sum,
+    "batchmean" => Self::BatchMean,
 });
 
 impl Reduction {
@@ -33,177 +35,89 @@ impl Reduction {
             Self::None => Ok(losses),
             Self::Mean => losses.mean_all(),
             Self::Sum => losses.sum_all(),
+            Self::BatchMean => losses.sum_all()?.div(losses.count(&[0])?),
         }
-    }
-}
-
-/// The options of [`Tensor::cross_entropy_with`].
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct CrossEntropyOptions {
-    weight: Option<Tensor>,
-    ignore_index: i64,
-    reduction: Reduction,
-    label_smoothing: f64,
-}
-
-impl Default for CrossEntropyOptions {
-    fn default() -> Self {
-        Self { weight: None, ignore_index: -100, reduction: Reduction::Mean, label_smoothing: 0.0 }
-    }
-}
-
-impl CrossEntropyOptions {
-    /// A factor for each class. With class indices, the mean is weighted by it too. It has a
-    /// gradient, which PyTorch gives only against probabilities.
-    pub fn weight<'a>(self, weight: impl Into<Option<&'a Tensor>>) -> Self {
-        Self { weight: weight.into().cloned(), ..self }
-    }
-
-    /// The target of examples that have no loss and do not count in the mean. By default -100.
-    pub fn ignore_index(self, ignore_index: i64) -> Self {
-        Self { ignore_index, ..self }
-    }
-
-    /// How the losses are combined. By default, into their mean.
-    pub fn reduction(self, reduction: Reduction) -> Self {
-        Self { reduction, ..self }
-    }
-
-    /// The share of each target, from 0 to 1, that is spread evenly over all classes.
-    pub fn label_smoothing(self, label_smoothing: f64) -> Self {
-        Self { label_smoothing, ..self }
     }
 }
 
 impl Tensor {
     /// The mean of `(self - target)²`.
+    #[track_caller]
     pub fn mse_loss(&self, target: &Tensor) -> Result<Tensor> {
         self.mse_loss_with(target, Reduction::Mean)
     }
 
     /// `(self - target)²`, combined by `reduction`.
+    #[track_caller]
     pub fn mse_loss_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        op("mse_loss", [self, target], || {
-            let dtype = result_dtype(&[self, target])?;
-            self.to(dtype)?
-                .in_wide_float(|x| reduction.apply(x.sub(target.to(x.dtype())?)?.square()?))
-        })
+        self.loss("mse_loss", target, reduction, |x, target| x.sub(target)?.square())
     }
 
-    /// The mean cross entropy between these logits, `[classes]` or `[batch, classes, ..]`, and
-    /// `target`, which holds either probabilities of the same shape, or `i64` class indices and no
-    /// dim for the classes.
-    pub fn cross_entropy(&self, target: &Tensor) -> Result<Tensor> {
-        self.cross_entropy_with(target, CrossEntropyOptions::default())
+    /// The mean of `|self - target|`.
+    #[track_caller]
+    pub fn l1_loss(&self, target: &Tensor) -> Result<Tensor> {
+        self.l1_loss_with(target, Reduction::Mean)
     }
 
-    /// [`cross_entropy`](Tensor::cross_entropy), with options.
-    ///
-    /// ```
-    /// use cranegrad::{CrossEntropyOptions, DType, Reduction, Tensor};
-    ///
-    /// let logits = Tensor::zeros([2, 4], DType::F32)?;
-    /// let target = Tensor::from_slice(&[3_i64, 0], [2])?;
-    /// let options = CrossEntropyOptions::default().ignore_index(0).reduction(Reduction::None);
-    /// let losses = logits.cross_entropy_with(&target, options)?.to_vec::<f32>()?;
-    /// assert!((losses[0] - 4_f32.ln()).abs() < 1e-6 && losses[1] == 0.0);
-    /// # Ok::<(), cranegrad::Error>(())
-    /// ```
-    pub fn cross_entropy_with(
+    /// `|self - target|`, combined by `reduction`.
+    #[track_caller]
+    pub fn l1_loss_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        self.loss("l1_loss", target, reduction, |x, target| x.sub(target)?.abs())
+    }
+
+    /// The mean of `(self - target)² / 2` up to a distance of 1, and of its tangent beyond.
+    #[track_caller]
+    pub fn huber_loss(&self, target: &Tensor) -> Result<Tensor> {
+        self.huber_loss_with(target, Reduction::Mean, 1.0)
+    }
+
+    /// `(self - target)² / 2` up to the distance `delta`, and its tangent beyond, combined by `reduction`.
+    #[track_caller]
+    pub fn huber_loss_with(
         &self,
         target: &Tensor,
-        options: CrossEntropyOptions,
+        reduction: Reduction,
+        delta: f64,
     ) -> Result<Tensor> {
-        op("cross_entropy", [self, target].into_iter().chain(&options.weight), || {
-            self.in_wide_float(|logits| {
-                let loss = CrossEntropy::new(logits, &options)?;
-                match target.dtype() {
-                    DType::I64 | DType::U8 => loss.against_indices(&target.to(DType::I64)?),
-                    dtype if dtype.is_float() => loss.against_probabilities(target),
-                    dtype => Err(error!(DType, "the target must be i64 or a float, not {dtype}")),
-                }
-            })
+        self.loss("huber_loss", target, reduction, |x, target| {
+            ensure!(delta > 0.0, Argument, "delta must be positive, not {delta}");
+            let error = x.sub(target)?;
+            let is_far = error.abs()?.ge(delta)?;
+            is_far.choose(
+                error.abs()?.sub(0.5 * delta)?.mul(delta)?,
+                is_far.choose(0, error)?.square()?.mul(0.5)?,
+            )
         })
     }
-}
 
-/// Logits with the statistics of their rows, which keep the dim of the classes with size 1.
-struct CrossEntropy<'a> {
-    options: &'a CrossEntropyOptions,
-    logits: &'a Tensor,
-    class_dim: i64,
-    class_weights: Option<Tensor>,
-    peak: Tensor,
-    log_total: Tensor,
-}
-
-impl<'a> CrossEntropy<'a> {
-    fn new(logits: &'a Tensor, options: &'a CrossEntropyOptions) -> Result<Self> {
-        let smoothing = options.label_smoothing;
-        ensure!((0.0..=1.0).contains(&smoothing), Argument, "{smoothing} is no share to smooth by");
-        ensure!(logits.rank() > 0, Shape, "the logits need a dim for the classes");
-        let class_dim = i64::from(logits.rank() > 1);
-        let classes = [logits.size(class_dim)?.expr()?];
-        let checked = |w: &Tensor| w.with_shape(&classes, "the weight")?.to(logits.dtype());
-        let class_weights = options.weight.as_ref().map(checked).transpose()?;
-        let peak = logits.peak(&[class_dim])?;
-        let log_total = logits.sub(&peak)?.log_of_summed_exp(&[class_dim])?;
-        Ok(CrossEntropy { options, logits, class_dim, class_weights, peak, log_total })
+    /// `p (log(p) - self)`, of these log-probabilities, combined by `reduction`. `p` is `target`, or with
+    /// `log_target` its exponential. [`Reduction::BatchMean`] gives the Kullback-Leibler divergence.
+    #[track_caller]
+    pub fn kl_div(
+        &self,
+        target: &Tensor,
+        reduction: Reduction,
+        log_target: bool,
+    ) -> Result<Tensor> {
+        self.loss("kl_div", target, reduction, |x, target| match log_target {
+            true => target.exp()?.mul(target.sub(x)?),
+            false => target.xlogy(target)?.sub(target.mul(x)?),
+        })
     }
 
-    /// `-log_softmax` of some logits of each row. The peak goes first, so large logits cancel.
-    fn nll(&self, logits: &Tensor) -> Result<Tensor> {
-        self.log_total.sub(logits.sub(&self.peak)?)
-    }
-
-    /// The weighted negative log-likelihood of every class.
-    fn class_losses(&self) -> Result<Tensor> {
-        let nll = self.nll(self.logits)?;
-        match &self.class_weights {
-            Some(weights) => nll.mul(weights.along(self.class_dim as usize, nll.rank())?),
-            None => Ok(nll),
-        }
-    }
-
-    /// Label smoothing: mixes `sharp` with `even`, which is first divided by the number of classes.
-    fn smoothed(&self, sharp: Tensor, even: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-        let share = self.options.label_smoothing;
-        if share == 0.0 {
-            return Ok(sharp);
-        }
-        let each = Tensor::from(share).div(self.logits.count(&[self.class_dim])?)?;
-        sharp.mul(1.0 - share)?.add(even()?.mul(each)?)
-    }
-
-    fn against_probabilities(&self, target: &Tensor) -> Result<Tensor> {
-        ensure!(self.options.ignore_index < 0, Argument, "probabilities have no index to ignore");
-        let target = target.with_shape(self.logits.extents(), "a target of probabilities")?;
-        let target = self.smoothed(target.to(self.logits.dtype())?, || Ok(1.into()))?;
-        let losses = self.class_losses()?.mul(target)?.sum(&[self.class_dim], false)?;
-        self.options.reduction.apply(losses)
-    }
-
-    fn against_indices(&self, target: &Tensor) -> Result<Tensor> {
-        let (dim, axis) = (self.class_dim, self.class_dim as usize);
-        let mut shape = self.logits.ty().shape.clone();
-        shape.remove(axis);
-        let target = target.with_shape(&shape, "a target of class indices")?;
-        let is_ignored = target.eq(self.options.ignore_index)?;
-        let class = is_ignored.choose(0, target)?;
-
-        let picked = self.logits.gather(dim, &class.with_new_axis(axis)?)?;
-        let nll = self.nll(&picked)?.without_axis(axis)?;
-        let weight = match &self.class_weights {
-            Some(weights) => weights.gather(0, &class.flatten(0, -1)?)?.reshape_to(&shape)?,
-            None => nll.full_like(1)?,
-        };
-        let losses =
-            self.smoothed(nll.mul(&weight)?, || self.class_losses()?.sum(&[dim], false))?;
-        let losses = is_ignored.choose(0, losses)?;
-        match self.options.reduction {
-            Reduction::Mean => losses.sum_all()?.div(is_ignored.choose(0, weight)?.sum_all()?),
-            reduction => reduction.apply(losses),
-        }
+    /// The operation `name`, which combines what `losses` makes of this tensor and `target`, both widened.
+    #[track_caller]
+    fn loss(
+        &self,
+        name: &str,
+        target: &Tensor,
+        reduction: Reduction,
+        losses: impl FnOnce(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let high = Precision::high();
+        op(name, [self, target], || {
+            let dtype = result_dtype(&[&high.of(self)?, &high.of(target)?])?;
+            self.to(dtype)?.in_wide_float(|x| reduction.apply(losses(x, &target.to(x.dtype())?)?))
+        })
     }
 }

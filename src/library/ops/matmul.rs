@@ -2,7 +2,8 @@
 
 use cranegrad_ir::{Composite, DType, Op, Shape, Size as Extent};
 
-use super::broadcast::{common_shape, equal};
+use super::autocast::layer_op;
+use super::broadcast::{agree, common_shape, equal};
 use super::dims::as_dims;
 use super::promote::same_dtype;
 use crate::error::{Result, ensure, error};
@@ -12,28 +13,30 @@ use crate::tensor::trace::{apply, op};
 impl Tensor {
     /// The matrix product over the last two dims. The leading dims broadcast, and the dtypes must
     /// be the same. A vector counts as a row on the left and as a column on the right.
+    #[track_caller]
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
-        op("matmul", [self, other], || {
-            same_dtype(self, other)?;
-            match (self.rank(), other.rank()) {
+        layer_op("matmul", (self, other, None), |x, other, _| {
+            same_dtype(x, other)?;
+            match (x.rank(), other.rank()) {
                 (0, _) | (_, 0) => Err(error!(Shape, "an operand has rank 0")),
-                (rank, 1) => self.matmul(&other.with_new_axis(1)?)?.without_axis(rank - 1),
-                (_, 2) => self.rows_times(other),
-                (1, rank) => self.with_new_axis(0)?.matmul(other)?.without_axis(rank - 2),
-                _ => self.batched_matmul(other),
+                (rank, 1) => x.matmul(&other.with_new_axis(1)?)?.without_axis(rank - 1),
+                (_, 2) => x.rows_times(other),
+                (1, rank) => x.with_new_axis(0)?.matmul(other)?.without_axis(rank - 2),
+                _ => x.batched_matmul(other),
             }
         })
     }
 
     /// `self · weightᵀ + bias`, where `weight` is `[out, in]` and the last dim of `self` is `in`.
+    #[track_caller]
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
-        op("linear", [self, weight].into_iter().chain(bias), || {
+        layer_op("linear", (self, weight, bias), |x, weight, bias| {
             ensure!(weight.rank() <= 2, Shape, "the weight must be a matrix or a vector");
             let transposed = weight.transpose(0, -1)?;
-            let Some(bias) = bias else { return self.matmul(&transposed) };
-            same_dtype(self, weight).and(same_dtype(self, bias))?;
-            let product = self.widened()?.matmul(&transposed.widened()?)?;
-            product.add(bias.widened()?.broadcast_to(product.extents())?)?.to(self.dtype())
+            let Some(bias) = bias else { return x.matmul(&transposed) };
+            same_dtype(x, weight).and(same_dtype(x, bias))?;
+            let product = x.widened()?.matmul(&transposed.widened()?)?;
+            product.add(bias.widened()?.broadcast_to(product.extents())?)?.to(x.dtype())
         })
     }
 
@@ -43,6 +46,7 @@ impl Tensor {
     /// The levels are `i8[out, in]`. Or they are `u8[out, in / 2]`, where each byte is two levels from -8 to 7
     /// in two's complement, the first in its low half. The scales are `[out, groups]` of any float dtype,
     /// and each is the factor of `in / groups` consecutive levels.
+    #[track_caller]
     pub fn quantized_linear(
         &self,
         levels: &Tensor,
@@ -83,6 +87,7 @@ impl Tensor {
     }
 
     /// The matrix of `self[i] * other[j]`, of two vectors.
+    #[track_caller]
     pub fn outer(&self, other: &Tensor) -> Result<Tensor> {
         op("outer", [self, other], || {
             ensure!(self.rank() == 1 && other.rank() == 1, Shape, "both must be vectors");
@@ -101,7 +106,7 @@ impl Tensor {
         let (left_batch, left) = self.extents().split_at(self.rank() - 2);
         let (right_batch, right) = other.extents().split_at(other.rank() - 2);
         let ([m, k], [right_k, n]) = ([&left[0], &left[1]], [&right[0], &right[1]]);
-        ensure!(equal(k, right_k), Shape, "the inner sizes {k} and {right_k} differ");
+        ensure!(agree(k, right_k)?, Shape, "the inner sizes {k} and {right_k} differ");
         let batch = common_shape(left_batch, right_batch)?;
         let batch_of =
             |matrix: [&Extent; 2]| batch.iter().chain(matrix).cloned().collect::<Shape>();

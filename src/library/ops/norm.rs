@@ -12,6 +12,7 @@ use crate::tensor::trace::{Size, op};
 impl Tensor {
     /// `(self - mean) / sqrt(variance + eps) * weight + bias`, with the statistics taken over the
     /// last dims. Those dims, `weight` and `bias` have the shape `normalized_shape`.
+    #[track_caller]
     pub fn layer_norm(
         &self,
         normalized_shape: impl IntoIterator<Item = impl Into<Size>>,
@@ -31,6 +32,7 @@ impl Tensor {
 
     /// `self / sqrt(mean(self²) + eps) * weight`, with the mean taken over the last dims. Those
     /// dims and `weight` have the shape `normalized_shape`.
+    #[track_caller]
     pub fn rms_norm(
         &self,
         normalized_shape: impl IntoIterator<Item = impl Into<Size>>,

@@ -16,6 +16,7 @@ macro_rules! binary {
     ($trait:ident :: $method:ident for $tensor:ty) => {
         impl<T: Into<Tensor>> ops::$trait<T> for $tensor {
             type Output = Result<Tensor>;
+            #[track_caller]
             fn $method(self, other: T) -> Result<Tensor> {
                 Tensor::$method(&self, other)
             }
@@ -23,6 +24,7 @@ macro_rules! binary {
 
         impl ops::$trait<Result<Tensor>> for $tensor {
             type Output = Result<Tensor>;
+            #[track_caller]
             fn $method(self, other: Result<Tensor>) -> Result<Tensor> {
                 Tensor::$method(&self, other?)
             }
@@ -30,6 +32,7 @@ macro_rules! binary {
 
         impl ops::$trait<$tensor> for Result<Tensor> {
             type Output = Result<Tensor>;
+            #[track_caller]
             fn $method(self, other: $tensor) -> Result<Tensor> {
                 Tensor::$method(&self?, other)
             }
@@ -42,6 +45,7 @@ macro_rules! binary {
     ($trait:ident :: $method:ident for $tensor:ty, after $number:ty) => {
         impl ops::$trait<$tensor> for $number {
             type Output = Result<Tensor>;
+            #[track_caller]
             fn $method(self, other: $tensor) -> Result<Tensor> {
                 Tensor::$method(&self.into(), other)
             }
@@ -53,6 +57,7 @@ binary!(Add::add, Sub::sub, Mul::mul, Div::div);
 
 impl ops::Neg for Tensor {
     type Output = Result<Tensor>;
+    #[track_caller]
     fn neg(self) -> Result<Tensor> {
         Tensor::neg(&self)
     }
@@ -60,6 +65,7 @@ impl ops::Neg for Tensor {
 
 impl ops::Neg for &Tensor {
     type Output = Result<Tensor>;
+    #[track_caller]
     fn neg(self) -> Result<Tensor> {
         Tensor::neg(self)
     }

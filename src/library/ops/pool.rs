@@ -10,7 +10,7 @@ use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{apply, op};
 
-/// The options of [`Tensor::max_pool2d_with`]. Each list has two entries, or one for both dims.
+/// The options of [`Tensor::max_pool2d_with`]. Each list has an entry for each dim, or one for all.
 #[derive(Clone, Debug)]
 #[must_use]
 #[non_exhaustive]
@@ -18,7 +18,7 @@ pub struct MaxPoolOptions {
     sliding: WindowOptions,
 }
 
-/// The options of [`Tensor::avg_pool2d_with`]. Each list has two entries, or one for both dims.
+/// The options of [`Tensor::avg_pool2d_with`]. Each list has an entry for each dim, or one for all.
 #[derive(Clone, Debug)]
 #[must_use]
 #[non_exhaustive]
@@ -93,11 +93,13 @@ impl Tensor {
     /// assert_eq!(image.max_pool2d(&[2])?.to_vec::<i64>()?, [5, 7]);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn max_pool2d(&self, kernel_size: &[i64]) -> Result<Tensor> {
         self.max_pool2d_with(kernel_size, MaxPoolOptions::default())
     }
 
     /// [`max_pool2d`](Tensor::max_pool2d), with options.
+    #[track_caller]
     pub fn max_pool2d_with(&self, kernel_size: &[i64], options: MaxPoolOptions) -> Result<Tensor> {
         op("max_pool2d", [self], || {
             let windows = self.ordered()?.pooling_windows(kernel_size, options.sliding.clone())?;
@@ -126,11 +128,13 @@ impl Tensor {
     /// The mean of each tile of `[batch, channels, height, width]`. The batch dim may be left out,
     /// and one `kernel_size` serves for both dims. It takes floats, and `i64`, whose means are
     /// rounded towards zero.
+    #[track_caller]
     pub fn avg_pool2d(&self, kernel_size: &[i64]) -> Result<Tensor> {
         self.avg_pool2d_with(kernel_size, AvgPoolOptions::default())
     }
 
     /// [`avg_pool2d`](Tensor::avg_pool2d), with options.
+    #[track_caller]
     pub fn avg_pool2d_with(&self, kernel_size: &[i64], options: AvgPoolOptions) -> Result<Tensor> {
         op("avg_pool2d", [self], || {
             let windows = self.pooling_windows(kernel_size, options.sliding.clone())?;
@@ -148,6 +152,46 @@ impl Tensor {
                 _ => self.in_wide_float(|x| sums(x)?.div(&counts)),
             }
         })
+    }
+
+    /// [`max_pool2d`](Tensor::max_pool2d) along the last dim of `[batch, channels, length]`.
+    #[track_caller]
+    pub fn max_pool1d(&self, kernel_size: &[i64]) -> Result<Tensor> {
+        self.max_pool1d_with(kernel_size, MaxPoolOptions::default())
+    }
+
+    /// [`max_pool1d`](Tensor::max_pool1d), with options.
+    #[track_caller]
+    pub fn max_pool1d_with(&self, kernel_size: &[i64], options: MaxPoolOptions) -> Result<Tensor> {
+        op("max_pool1d", [self], || {
+            let options = MaxPoolOptions { sliding: options.sliding.for_one_row()? };
+            self.pooled_as_row(kernel_size, |image, kernel| image.max_pool2d_with(kernel, options))
+        })
+    }
+
+    /// [`avg_pool2d`](Tensor::avg_pool2d) along the last dim of `[batch, channels, length]`.
+    #[track_caller]
+    pub fn avg_pool1d(&self, kernel_size: &[i64]) -> Result<Tensor> {
+        self.avg_pool1d_with(kernel_size, AvgPoolOptions::default())
+    }
+
+    /// [`avg_pool1d`](Tensor::avg_pool1d), with options.
+    #[track_caller]
+    pub fn avg_pool1d_with(&self, kernel_size: &[i64], options: AvgPoolOptions) -> Result<Tensor> {
+        op("avg_pool1d", [self], || {
+            let options = AvgPoolOptions { sliding: options.sliding.for_one_row()?, ..options };
+            self.pooled_as_row(kernel_size, |image, kernel| image.avg_pool2d_with(kernel, options))
+        })
+    }
+
+    fn pooled_as_row(
+        &self,
+        kernel_size: &[i64],
+        pool: impl FnOnce(&Tensor, &[i64]) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        ensure!(matches!(self.rank(), 2 | 3), Shape, "the input must have rank 2 or 3");
+        let (axis, taps) = (self.rank() - 1, per_dim(kernel_size, 1, 1, "kernel size")?[0]);
+        pool(&self.with_new_axis(axis)?, &[1, taps])?.without_axis(axis)
     }
 
     fn pooling_windows(

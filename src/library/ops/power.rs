@@ -1,7 +1,10 @@
-//! Powers, and logarithms to base 2.
+//! Powers, and logarithms other than the natural one of a tensor.
+
+use std::f64::consts::LOG10_E;
 
 use cranegrad_ir::{BinaryOp, DType, Op, Scalar, UnaryOp};
 
+use super::formula::Formula;
 use super::promote::{elementwise, result_dtype};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -12,6 +15,7 @@ const MAX_MULTIPLIED_OUT: f64 = 8.0;
 
 impl Tensor {
     /// `self * self`.
+    #[track_caller]
     pub fn square(&self) -> Result<Tensor> {
         op("square", [self], || self.pow(2))
     }
@@ -20,6 +24,7 @@ impl Tensor {
     ///
     /// Between integers, a negative exponent truncates towards zero if it is a tensor, and is
     /// refused if it is a number, as is a number that the dtype cannot hold.
+    #[track_caller]
     pub fn pow(&self, exponent: impl Into<Tensor>) -> Result<Tensor> {
         let exponent = exponent.into();
         op("pow", [self, &exponent], || {
@@ -46,15 +51,63 @@ impl Tensor {
     }
 
     /// 2 to the power of each element. It is exact for a whole exponent.
+    #[track_caller]
     pub fn exp2(&self) -> Result<Tensor> {
         op("exp2", [self], || self.floated()?.in_wide_float(|x| Tensor::from(2).pow(x)))
     }
 
     /// The logarithm to base 2. That of a power of two is exact.
+    #[track_caller]
     pub fn log2(&self) -> Result<Tensor> {
         // Widened, since a narrow float would round the constant in the derivative.
         let log2 = |x: &Tensor| apply(Op::Unary(UnaryOp::Log2), &[x]);
         op("log2", [self], || self.floated()?.in_wide_float(log2))
+    }
+
+    /// The logarithm to base 10. That of a power of ten is exact.
+    #[track_caller]
+    pub fn log10(&self) -> Result<Tensor> {
+        let value = |[x]: [&Tensor; 1]| {
+            let log = x.to(DType::F64)?.log()?.mul(LOG10_E)?;
+            if !x.is_double() {
+                return log.to(x.dtype());
+            }
+            let whole = log.round()?;
+            Tensor::from(10)
+                .pow(&whole)?
+                .eq(x)?
+                .logical_and(x.ge(f64::MIN_POSITIVE)?)?
+                .choose(whole, log)
+        };
+        Formula { name: "log10", value, slopes: [|[x], _| Tensor::from(LOG10_E).div(x)] }
+            .apply([self])
+    }
+
+    /// `log(exp(self) + exp(other))`, without overflow. Equal infinities split the gradient evenly.
+    #[track_caller]
+    pub fn logaddexp(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        fn lead(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+            a.eq(b)?.logical_and(a.isinf()?)?.choose(0, a.sub(b)?)
+        }
+        let value =
+            |[a, b]: [&Tensor; 2]| lead(a, b)?.abs()?.neg()?.exp()?.log1p()?.add(a.maximum(b)?);
+        Formula {
+            name: "logaddexp",
+            value,
+            slopes: [|[a, b], _| lead(a, b)?.sigmoid(), |[a, b], _| lead(b, a)?.sigmoid()],
+        }
+        .apply([self, &other.into()])
+    }
+
+    /// `self * log(other)`, but 0 where `self` is 0 and `other` is not NaN.
+    #[track_caller]
+    pub fn xlogy(&self, other: impl Into<Tensor>) -> Result<Tensor> {
+        let value =
+            |[x, y]: [&Tensor; 2]| x.eq(0)?.logical_and(y.eq(y)?)?.choose(0, x.mul(y.log()?)?);
+        let by_x =
+            |[x, y]: [&Tensor; 2], _: &Tensor| x.eq(0)?.logical_and(y.le(0)?)?.choose(1, y)?.log();
+        Formula { name: "xlogy", value, slopes: [by_x, |[x, y], _| x.div(y)] }
+            .apply([self, &other.into()])
     }
 
     fn algebraic_power(&self, n: f64) -> Result<Tensor> {

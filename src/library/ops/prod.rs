@@ -19,6 +19,7 @@ impl Tensor {
     ///
     /// If `dim` is dynamic, one program serves the sizes up to 2⁸, another those up to 2¹⁶, and
     /// so on.
+    #[track_caller]
     pub fn prod(&self, dim: i64, keepdim: bool) -> Result<Tensor> {
         op("prod", [self], || {
             let factors = self.summable()?;
@@ -35,7 +36,7 @@ impl Tensor {
 
     /// How many factors to multiply along `axis`. A static count is a power of two: the tree would
     /// otherwise have another shape for each length, and deferred work another program.
-    fn padded_len(&self, axis: usize) -> Extent {
+    pub(super) fn padded_len(&self, axis: usize) -> Extent {
         let len = self.extents()[axis].at_least(1);
         let Some(len) = len.as_const() else { return len };
         let mut padded = (len as u64).next_power_of_two();
@@ -47,11 +48,16 @@ impl Tensor {
         (padded as i64).into()
     }
 
-    /// The products of `count` pairs of neighbours along `axis`. The last may lack its second.
-    fn pair_products(&self, axis: usize, count: &Extent) -> Result<Tensor> {
+    /// `count` pairs of neighbours along `axis`, in a new dim after it. A missing last element is 1.
+    pub(super) fn in_pairs(&self, axis: usize, count: &Extent) -> Result<Tensor> {
         let mut shape = self.ty().with_size(axis, count).shape;
         shape.insert(axis + 1, 2.into());
-        let pairs = self.extended(axis, &(count * 2), 1)?.reshape_to(&shape)?;
+        self.extended(axis, &(count * 2), 1)?.reshape_to(&shape)
+    }
+
+    /// The products of `count` pairs of neighbours along `axis`. The last may lack its second.
+    fn pair_products(&self, axis: usize, count: &Extent) -> Result<Tensor> {
+        let pairs = self.in_pairs(axis, count)?;
         pairs.span(axis + 1, 0, 1)?.mul(pairs.span(axis + 1, 1, 1)?)?.without_axis(axis + 1)
     }
 }

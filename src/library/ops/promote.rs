@@ -52,6 +52,7 @@ pub(super) fn all_numbers(operands: &[&Tensor]) -> bool {
 }
 
 /// The operation `name`, which is the elementwise `primitive` in the operands' common dtype.
+#[track_caller]
 pub(super) fn binary_op(name: &str, primitive: Op, operands: [&Tensor; 2]) -> Result<Tensor> {
     op(name, operands, || elementwise(primitive, &operands, result_dtype(&operands)?))
 }
@@ -61,6 +62,7 @@ macro_rules! binary_ops {
     ($($(#[$doc:meta])* $name:ident = $primitive:expr;)*) => {
         impl Tensor {$(
             $(#[$doc])*
+            #[track_caller]
             pub fn $name(&self, other: impl Into<Tensor>) -> Result<Tensor> {
                 super::promote::binary_op(stringify!($name), $primitive, [self, &other.into()])
             }

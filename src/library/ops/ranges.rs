@@ -52,6 +52,7 @@ impl Tensor {
     /// ```
     ///
     /// Clippy takes a range such as `1..-1` for a mistake: allow `reversed_empty_ranges` there.
+    #[track_caller]
     pub fn i(&self, indices: impl Indices) -> Result<Tensor> {
         named("i", [self], || {
             let (parts, rank) = (indices.parts(), self.rank());

@@ -15,16 +15,19 @@ impl Tensor {
     ///
     /// No reduction takes an empty `dims`, unless the rank is 0: PyTorch reads that as all dims in
     /// some, and as none in others. See [`Tensor::sum_all`].
+    #[track_caller]
     pub fn sum(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("sum", [self], || self.summable()?.reduce(ReduceOp::Sum, &self.axes(dims)?, keepdim))
     }
 
     /// The sum of all elements.
+    #[track_caller]
     pub fn sum_all(&self) -> Result<Tensor> {
         self.sum(&self.all_dims(), false)
     }
 
     /// The running sums along `dim`. Integers and bools sum as `i64`.
+    #[track_caller]
     pub fn cumsum(&self, dim: i64) -> Result<Tensor> {
         op("cumsum", [self], || match self.axes(&[dim])?[..] {
             [axis] => apply(Op::Cumsum(axis), &[&self.summable()?]),
@@ -33,17 +36,20 @@ impl Tensor {
     }
 
     /// The mean of floats along `dims`. The mean of no elements is NaN.
+    #[track_caller]
     pub fn mean(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("mean", [self], || self.in_wide_float(|x| x.sum(dims, keepdim)?.div(x.count(dims)?)))
     }
 
     /// The mean of all elements.
+    #[track_caller]
     pub fn mean_all(&self) -> Result<Tensor> {
         self.mean(&self.all_dims(), false)
     }
 
     /// The variance along `dims`: the squared deviations of `n` elements, over `n - correction`.
     /// It is computed in `f64`, and is exactly 0 for equal values.
+    #[track_caller]
     pub fn var(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
         op("var", [self], || {
             let axes = self.axes(dims)?;
@@ -52,6 +58,7 @@ impl Tensor {
     }
 
     /// The square root of [`var`](Tensor::var). Where it is 0, so is its gradient.
+    #[track_caller]
     pub fn std(&self, dims: &[i64], correction: f64, keepdim: bool) -> Result<Tensor> {
         op("std", [self], || {
             let axes = self.axes(dims)?;
@@ -60,11 +67,13 @@ impl Tensor {
     }
 
     /// Whether any element along `dims` is not zero. The result is `bool`, or `u8` for `u8`.
+    #[track_caller]
     pub fn any(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("any", [self], || self.reduce_truth(ReduceOp::Max, dims, keepdim))
     }
 
     /// Whether no element along `dims` is zero. The result is `bool`, or `u8` for `u8`.
+    #[track_caller]
     pub fn all(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("all", [self], || self.reduce_truth(ReduceOp::Min, dims, keepdim))
     }

@@ -10,6 +10,7 @@ use crate::tensor::trace::{Size, op};
 
 impl Tensor {
     /// The identity matrix of `size` rows and columns.
+    #[track_caller]
     pub fn eye(size: impl Into<Size>, dtype: DType) -> Result<Tensor> {
         let size = size.into();
         op("eye", [], || {
@@ -30,6 +31,7 @@ impl Tensor {
     /// assert_eq!(Tensor::arange_step(0, 1, 0.5, DType::F32)?.to_vec::<f32>()?, [0.0, 0.5]);
     /// # Ok::<(), cranegrad::Error>(())
     /// ```
+    #[track_caller]
     pub fn arange_step(
         start: impl Into<Tensor>,
         end: impl Into<Tensor>,

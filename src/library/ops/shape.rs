@@ -13,6 +13,7 @@ use crate::tensor::{Marks, Tensor};
 impl Tensor {
     /// This tensor's elements, in row-major order, in another shape. One size may be -1, to be inferred.
     /// It is a view if [`view`](Tensor::view) would give one, and otherwise a copy.
+    #[track_caller]
     pub fn reshape(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
         named("reshape", [self], || self.reshape_to(&self.inferred(shape?)?))
@@ -20,6 +21,7 @@ impl Tensor {
 
     /// A [`reshape`](Tensor::reshape) that fails where the strides allow no view. A
     /// traceable custom op gets a read-only copy there, so that it need not know its inputs' strides.
+    #[track_caller]
     pub fn view(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
         named("view", [self], || {
@@ -41,6 +43,7 @@ impl Tensor {
 
     /// This very tensor if it [is contiguous](Tensor::is_contiguous), and otherwise a copy that is.
     /// No operation needs that: in a program, the compiler chooses the layouts.
+    #[track_caller]
     pub fn contiguous(&self) -> Result<Tensor> {
         named("contiguous", [self], || {
             if self.is_row_major() { Ok(self.clone()) } else { apply(Op::Copy, &[self]) }
@@ -49,6 +52,7 @@ impl Tensor {
 
     /// PyTorch's `clone`: the same values in storage of their own. No data is copied before one of
     /// the two is written.
+    #[track_caller]
     pub fn copied(&self) -> Result<Tensor> {
         op("copied", [self], || Ok(self.clone().with_marks(Marks::default())))
     }
@@ -67,6 +71,7 @@ impl Tensor {
     }
 
     /// Merges the dims from `start_dim` to `end_dim`, both included. Rank 0 becomes rank 1.
+    #[track_caller]
     pub fn flatten(&self, start_dim: i64, end_dim: i64) -> Result<Tensor> {
         named("flatten", [self], || {
             let (first, last) = (axis(start_dim, self.rank())?, axis(end_dim, self.rank())?);
@@ -79,6 +84,7 @@ impl Tensor {
     }
 
     /// Removes `dim` if its size is 1.
+    #[track_caller]
     pub fn squeeze(&self, dim: i64) -> Result<Tensor> {
         named("squeeze", [self], || {
             let axis = axis(dim, self.rank())?;
@@ -90,11 +96,13 @@ impl Tensor {
     }
 
     /// Inserts a dim of size 1, which is `dim` of the result.
+    #[track_caller]
     pub fn unsqueeze(&self, dim: i64) -> Result<Tensor> {
         named("unsqueeze", [self], || self.with_new_axis(axis(dim, self.rank() + 1)?))
     }
 
     /// Repeats along new leading dims and along dims of size 1. A size of -1 keeps a dim as it is.
+    #[track_caller]
     pub fn expand(&self, shape: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let shape = shape_of(shape);
         named("expand", [self], || {
@@ -106,6 +114,7 @@ impl Tensor {
     }
 
     /// Tiles this tensor `repeats[i]` times along dim `i`. Extra counts add leading dims.
+    #[track_caller]
     pub fn repeat(&self, repeats: impl IntoIterator<Item = impl Into<Size>>) -> Result<Tensor> {
         let repeats = shape_of(repeats);
         op("repeat", [self], || {
@@ -122,6 +131,7 @@ impl Tensor {
     }
 
     /// Reorders the dims: dim `i` of the result is dim `dims[i]` of this tensor.
+    #[track_caller]
     pub fn permute(&self, dims: &[i64]) -> Result<Tensor> {
         named("permute", [self], || {
             let order = dims.iter().map(|&dim| axis(dim, self.rank()));
@@ -130,6 +140,7 @@ impl Tensor {
     }
 
     /// Swaps two dims.
+    #[track_caller]
     pub fn transpose(&self, dim0: i64, dim1: i64) -> Result<Tensor> {
         named("transpose", [self], || {
             let (a, b) = (axis(dim0, self.rank())?, axis(dim1, self.rank())?);
@@ -143,6 +154,7 @@ impl Tensor {
     }
 
     /// Reverses the order of the elements along each of `dims`.
+    #[track_caller]
     pub fn flip(&self, dims: &[i64]) -> Result<Tensor> {
         op("flip", [self], || {
             let mut axes = self.axes(dims)?.into_iter();

@@ -2,15 +2,16 @@
 
 use cranegrad_ir::{MAX_ELEMENTS, Op, Size as Extent};
 
-use super::broadcast::equal;
+use super::broadcast::{agree, equal};
 use super::create::shape_of;
-use super::dims::{as_size, at_most};
+use super::dims::{as_size, at_most, within};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::tensor::trace::{Size, apply, named};
 
 impl Tensor {
     /// The `length` positions from `start` along `dim`. A negative `start` counts from the end.
+    #[track_caller]
     pub fn narrow(
         &self,
         dim: i64,
@@ -20,7 +21,7 @@ impl Tensor {
         named("narrow", [self], || {
             let ((axis, size), start) = (self.locate(dim)?, start.into().expr()?);
             let first = from_front(&start, &size);
-            let is_inside = at_most(0, &first) && at_most(&first, &size);
+            let is_inside = within(0, &first)? && within(&first, &size)?;
             ensure!(is_inside, Index, "the start {start} is out of range for size {size}");
             self.span(axis, first, length.into().expr()?)
         })
@@ -30,6 +31,7 @@ impl Tensor {
     ///
     /// A negative bound counts from the end, and one that is out of range is moved into it, so an
     /// `end` of `i64::MAX` takes all that follows `start`.
+    #[track_caller]
     pub fn slice(
         &self,
         dim: i64,
@@ -48,22 +50,25 @@ impl Tensor {
     }
 
     /// Position `index` of `dim`, without that dim. A negative `index` counts from the end.
+    #[track_caller]
     pub fn select(&self, dim: i64, index: impl Into<Size>) -> Result<Tensor> {
         named("select", [self], || {
             let ((axis, size), index) = (self.locate(dim)?, index.into().expr()?);
             let position = from_front(&index, &size);
-            let is_inside = at_most(0, &position) && at_most(&position + 1, &size);
+            let is_inside = within(0, &position)? && within(&position + 1, &size)?;
             ensure!(is_inside, Index, "index {index} is out of range for size {size}");
             self.span(axis, position, 1)?.without_axis(axis)
         })
     }
 
     /// Each position of `dim`, without that dim. In a trace, this ties the program to its size.
+    #[track_caller]
     pub fn unbind(&self, dim: i64) -> Result<Vec<Tensor>> {
         named("unbind", [self], || pieces(self.size(dim)?.get(), |index| self.select(dim, index)))
     }
 
     /// Consecutive pieces along `dim`, whose `sizes` must add up to its size.
+    #[track_caller]
     pub fn split(
         &self,
         sizes: impl IntoIterator<Item = impl Into<Size>>,
@@ -73,7 +78,7 @@ impl Tensor {
         named("split", [self], || {
             let (sizes, (axis, whole)) = (sizes?, self.locate(dim)?);
             let total: Extent = sizes.iter().sum();
-            ensure!(equal(&whole, total), Shape, "{sizes:?} do not add up to {whole}");
+            ensure!(agree(&whole, total)?, Shape, "{sizes:?} do not add up to {whole}");
             let mut end = Extent::from(0);
             let next = |len: &Extent| {
                 end = &end + len;
@@ -84,6 +89,7 @@ impl Tensor {
     }
 
     /// At most `chunks` consecutive pieces along `dim`. All but the last have the same size.
+    #[track_caller]
     pub fn chunk(&self, chunks: i64, dim: i64) -> Result<Vec<Tensor>> {
         named("chunk", [self], || {
             ensure!(chunks > 0, Argument, "the number of chunks must be positive, not {chunks}");

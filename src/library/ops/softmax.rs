@@ -5,15 +5,18 @@
 
 use cranegrad_ir::ReduceOp;
 
+use super::autocast::Precision;
 use crate::error::Result;
 use crate::tensor::Tensor;
 use crate::tensor::trace::op;
 
 impl Tensor {
     /// `exp(self)`, scaled to sum to 1 along `dim`. A row of only `-inf` gives NaN.
+    #[track_caller]
     pub fn softmax(&self, dim: i64) -> Result<Tensor> {
+        let high = Precision::high();
         op("softmax", [self], || {
-            self.in_wide_float(|x| {
+            high.of(self)?.in_wide_float(|x| {
                 let weights = x.sub(x.peak(&[dim])?)?.exp()?;
                 weights.mul(weights.sum(&[dim], true)?.reciprocal()?)
             })
@@ -21,9 +24,11 @@ impl Tensor {
     }
 
     /// The logarithm of [`softmax`](Tensor::softmax), accurate where that underflows.
+    #[track_caller]
     pub fn log_softmax(&self, dim: i64) -> Result<Tensor> {
+        let high = Precision::high();
         op("log_softmax", [self], || {
-            self.in_wide_float(|x| {
+            high.of(self)?.in_wide_float(|x| {
                 let shifted = x.sub(x.peak(&[dim])?)?;
                 shifted.sub(shifted.log_of_summed_exp(&[dim])?)
             })
@@ -31,6 +36,7 @@ impl Tensor {
     }
 
     /// `log(sum(exp(self)))` along `dims`, without overflow.
+    #[track_caller]
     pub fn logsumexp(&self, dims: &[i64], keepdim: bool) -> Result<Tensor> {
         op("logsumexp", [self], || {
             self.floated()?.in_wide_float(|x| {

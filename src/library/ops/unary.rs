@@ -12,6 +12,7 @@ macro_rules! primitives {
     ($rule:ident: $($(#[$doc:meta])* $name:ident = $function:ident;)*) => {
         impl Tensor {$(
             $(#[$doc])*
+            #[track_caller]
             pub fn $name(&self) -> Result<Tensor> {
                 op(stringify!($name), [self], || self.$rule(UnaryOp::$function))
             }
@@ -62,6 +63,7 @@ primitives! { unless_integer:
 
 impl Tensor {
     /// -1, 0 or 1, by the sign of each element. A NaN gives 0. The gradient is zero.
+    #[track_caller]
     pub fn sign(&self) -> Result<Tensor> {
         op("sign", [self], || match self.dtype() {
             DType::Bool => Ok(self.clone()),
@@ -70,11 +72,13 @@ impl Tensor {
     }
 
     /// `1 / self`.
+    #[track_caller]
     pub fn reciprocal(&self) -> Result<Tensor> {
         op("reciprocal", [self], || Tensor::from(1).div(self))
     }
 
     /// `1 / sqrt(self)`.
+    #[track_caller]
     pub fn rsqrt(&self) -> Result<Tensor> {
         op("rsqrt", [self], || match self.dtype().narrow_format() {
             Some(_) => self.in_wide_float(Tensor::rsqrt),

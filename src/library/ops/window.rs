@@ -24,14 +24,52 @@ impl Default for WindowOptions {
 }
 
 impl WindowOptions {
-    /// The windows of the sizes `kernel` over the last dims of `input`.
-    pub fn windows(&self, input: &Tensor, kernel: &[Extent]) -> Result<Vec<Window>> {
-        let dims = kernel.len();
+    /// The options that `windows` move by.
+    pub fn of(windows: &[Window]) -> WindowOptions {
+        let list = |setting: fn(&Sliding) -> i64| {
+            windows.iter().map(|own| setting(&own.sliding)).collect()
+        };
+        WindowOptions {
+            stride: list(|own| own.stride),
+            padding: list(|own| own.padding),
+            dilation: list(|own| own.dilation),
+            ceil_mode: false,
+        }
+    }
+
+    /// How a window moves along each of `dims` dims.
+    pub fn sliding(&self, dims: usize) -> Result<Vec<Sliding>> {
         let strides = per_dim(&self.stride, dims, 1, "stride")?;
         let paddings = per_dim(&self.padding, dims, 0, "padding")?;
         let dilations = per_dim(&self.dilation, dims, 1, "dilation")?;
+        Ok((0..dims)
+            .map(|dim| Sliding {
+                stride: strides[dim],
+                padding: paddings[dim],
+                dilation: dilations[dim],
+            })
+            .collect())
+    }
+
+    /// The options for one dim, as those for an image that has a single row.
+    pub fn for_one_row(&self) -> Result<WindowOptions> {
+        let after = |first: i64, values: &[i64], least: i64, what: &str| match values {
+            [] => Ok(Vec::new()),
+            _ => Ok(vec![first, per_dim(values, 1, least, what)?[0]]),
+        };
+        Ok(WindowOptions {
+            stride: after(1, &self.stride, 1, "stride")?,
+            padding: after(0, &self.padding, 0, "padding")?,
+            dilation: after(1, &self.dilation, 1, "dilation")?,
+            ceil_mode: self.ceil_mode,
+        })
+    }
+
+    /// The windows of the sizes `kernel` over the last dims of `input`.
+    pub fn windows(&self, input: &Tensor, kernel: &[Extent]) -> Result<Vec<Window>> {
+        let (dims, moves) = (kernel.len(), self.sliding(kernel.len())?);
         let window = |(dim, len): (usize, &Extent)| {
-            let (stride, padding, dilation) = (strides[dim], paddings[dim], dilations[dim]);
+            let Sliding { stride, padding, dilation } = moves[dim];
             let taps = kernel[dim].clone();
             ensure!(at_most(1, &taps), Shape, "the kernel is empty");
             let reach = (&taps - 1) * dilation + 1;
@@ -42,7 +80,7 @@ impl WindowOptions {
             if self.ceil_mode {
                 places = places.at_most((len + padding).ceil_div(stride));
             }
-            Ok(Window { sliding: Sliding { stride, padding, dilation }, taps, places })
+            Ok(Window { sliding: moves[dim], taps, places })
         };
         input.extents()[input.rank() - dims..].iter().enumerate().map(window).collect()
     }

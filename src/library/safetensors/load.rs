@@ -7,7 +7,9 @@ use std::path::Path;
 
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
-use super::{DTYPES, MAX_HEADER_BYTES, VERSION, VERSION_KEY, io_error, of_tensor};
+use super::{
+    Archive, DTYPES, MAX_HEADER_BYTES, RESERVED, VERSION, VERSION_KEY, io_error, of_tensor,
+};
 use crate::DType;
 use crate::error::{Result, ensure, error};
 use crate::runtime::memory::Array;
@@ -17,7 +19,7 @@ use crate::tensor::{Access, Tensor, checked_type};
 const WIDENED: [(DType, Dtype); 3] =
     [(DType::I32, Dtype::U16), (DType::I64, Dtype::U32), (DType::I64, Dtype::U64)];
 
-/// The tensors in the file at `path`, by name.
+/// The tensors in the file at `path`, by name. If that ends in `.json`, it is an index of shards.
 ///
 /// `U16` becomes `i32`, and `U32` and `U64` become `i64`, with the same values. What no [`Tensor`]
 /// can hold is not under its own name: a `U64` past `i64`, a dtype that cranegrad lacks, or a shape
@@ -26,11 +28,10 @@ const WIDENED: [(DType, Dtype); 3] =
 /// A file that cannot be read is an [`Io`](crate::ErrorKind::Io) error. One that is truncated,
 /// inconsistent or of a later format version is a [`Format`](crate::ErrorKind::Format) error.
 pub fn load(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
-    let path = path.as_ref();
-    read_file(path).map_err(|error| error.within("safetensors::load", [path.display()]))
+    Archive::load(path).map(|archive| archive.tensors)
 }
 
-fn read_file(path: &Path) -> Result<BTreeMap<String, Tensor>> {
+pub(super) fn read_file(path: &Path) -> Result<Archive> {
     let mut file = File::open(path).map_err(io_error)?;
     let header = read_header(&mut file)?;
     let data_start = file.stream_position().map_err(io_error)?;
@@ -53,7 +54,15 @@ fn read_file(path: &Path) -> Result<BTreeMap<String, Tensor>> {
         let (key, array) = read(&name, info).map_err(|error| of_tensor(&name, error))?;
         tensors.insert(key, Tensor::from_array(array, Access::Free));
     }
-    Ok(tensors)
+    let notes = header
+        .metadata()
+        .iter()
+        .flatten()
+        .filter(|(key, _)| !RESERVED.iter().any(|own| own.0 == *key));
+    Ok(Archive {
+        tensors,
+        metadata: notes.map(|(key, value)| (key.clone(), value.clone())).collect(),
+    })
 }
 
 fn read_header(file: &mut File) -> Result<Metadata> {

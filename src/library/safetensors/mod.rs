@@ -12,11 +12,14 @@
 //! # Ok::<(), cranegrad::Error>(())
 //! ```
 
+mod archive;
 mod load;
 mod replace;
 mod save;
+mod shards;
 
 use ::safetensors::Dtype;
+pub use archive::{Archive, load_tree, save_tree};
 pub use load::load;
 pub use save::save;
 
@@ -26,6 +29,10 @@ use crate::error::{Error, error};
 /// The entry of the metadata that says how to read the file. Other writers leave it out.
 const VERSION_KEY: &str = "cranegrad_format_version";
 const VERSION: &str = "1";
+
+/// The metadata of every file that is written. Python's `transformers` can refuse one that names no framework,
+/// and our layout is PyTorch's.
+const RESERVED: [(&str, &str); 2] = [(VERSION_KEY, VERSION), ("format", "pt")];
 
 /// The longest header that the format allows.
 const MAX_HEADER_BYTES: u64 = 100_000_000;

@@ -8,7 +8,7 @@ use std::path::Path;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::replace::replace;
-use super::{DTYPES, MAX_HEADER_BYTES, VERSION, VERSION_KEY, io_error, of_tensor};
+use super::{DTYPES, MAX_HEADER_BYTES, RESERVED, io_error, of_tensor};
 use crate::error::{Result, ensure, error};
 use crate::runtime::memory::Array;
 use crate::tensor::{Tensor, deferred, trace};
@@ -24,15 +24,19 @@ pub fn save(
 ) -> Result<()> {
     let path = path.as_ref();
     let tensors = tensors.into_iter().map(|(name, x)| (name.as_ref().to_owned(), x.into()));
-    write_file(path, tensors.collect())
+    write_file(path, tensors.collect(), &BTreeMap::new())
         .map_err(|error| error.within("safetensors::save", [path.display()]))
 }
 
-fn write_file(path: &Path, tensors: Vec<(String, Tensor)>) -> Result<()> {
+pub(super) fn write_file(
+    path: &Path,
+    tensors: Vec<(String, Tensor)>,
+    metadata: &BTreeMap<String, String>,
+) -> Result<()> {
     let mut arrays = computed(tensors)?;
     // Widest first, so that each tensor is aligned for a reader that maps the file.
     arrays.sort_by_key(|(_, array)| Reverse(array.dtype().bytes()));
-    let header = header(&arrays)?;
+    let header = header(&arrays, metadata)?;
     replace(path, |file| {
         file.write_all(&(header.len() as u64).to_le_bytes()).map_err(io_error)?;
         file.write_all(&header).map_err(io_error)?;
@@ -56,7 +60,7 @@ fn computed(tensors: Vec<(String, Tensor)>) -> Result<Vec<(String, Array)>> {
     lazies.into_iter().map(|(name, lazy)| Ok((name, lazy.array()?))).collect()
 }
 
-fn header(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
+fn header(arrays: &[(String, Array)], metadata: &BTreeMap<String, String>) -> Result<Vec<u8>> {
     let (mut entries, mut end) = (Vec::new(), 0_usize);
     for (name, array) in arrays {
         let (own, start) = (array.dtype(), end);
@@ -66,9 +70,14 @@ fn header(arrays: &[(String, Array)]) -> Result<Vec<u8>> {
         let info = TensorInfo { dtype, shape: array.dims().to_vec(), data_offsets: (start, end) };
         entries.push((name.clone(), info));
     }
-    // Python's `transformers` can refuse metadata that names no framework. Our layout is PyTorch's.
-    let notes = [(VERSION_KEY, VERSION), ("format", "pt")];
-    let notes = notes.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    for (key, _) in RESERVED {
+        ensure!(!metadata.contains_key(key), Argument, "the metadata `{key}` is reserved");
+    }
+    let notes = RESERVED
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .chain(metadata.clone())
+        .collect();
     let header = Metadata::new(Some(notes), entries).map_err(|cause| error!(Shape, "{cause}"))?;
     // A `Value` sorts its keys, so the same tensors always give the same bytes.
     let json = serde_json::to_value(&header).map_err(|cause| error!(Internal, "{cause}"))?;

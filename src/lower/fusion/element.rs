@@ -127,7 +127,9 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
 
     fn checked(&mut self, inst: &Inst, index: Reg, bound: Index) -> Reg {
         let fault = if let Op::Check(fault) = &inst.op { Some(fault.clone()) } else { None };
-        let site = self.lowering.plan.sites.insert_full(Site { op: inst.label().into(), fault }).0;
+        let scope = inst.origin.as_ref().and_then(|origin| origin.scope().cloned());
+        let site =
+            self.lowering.plan.sites.insert_full(Site { op: inst.label().into(), scope, fault }).0;
         self.body.push(Class::I64, Expr::Checked { index, bound, site })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use cranegrad_ir::{Composite, DType, Graph, Inst, Op, ReduceOp, Size, Symbol, Value};
+use cranegrad_ir::{Composite, DType, Graph, Inst, Op, ReduceOp, ScatterOp, Size, Symbol, Value};
 
 use super::element::{NodeBuilder, Position, extents, moved};
 use super::node::{Item, Kind};
@@ -204,7 +204,11 @@ impl<'g> Lowering<'g> {
                 out.buffer
             }
             (&Op::ScatterAdd(dim), &[base, index, updates]) => {
-                self.scatter(inst, dim, [base, index, updates])
+                self.scatter(inst, dim, Some(ReduceOp::Sum), [base, index, updates])
+            }
+            (&Op::Scatter(op, dim), &[base, index, updates]) => {
+                let combine = (op == ScatterOp::Max).then_some(ReduceOp::Max);
+                self.scatter(inst, dim, combine, [base, index, updates])
             }
             (Op::Matmul, &[a, b]) => self.matmul(inst, [a, b]),
             _ => self.copy(inst.result()),

@@ -18,6 +18,7 @@ impl<'g> Lowering<'g> {
         &mut self,
         inst: &'g Inst,
         dim: usize,
+        combine: Option<ReduceOp>,
         [base, index, updates]: [Value; 3],
     ) -> BufferId {
         let buffer = self.expendable(base).unwrap_or_else(|| self.copy(base));
@@ -29,7 +30,7 @@ impl<'g> Lowering<'g> {
             loops.insert(0, count.into());
         }
         let kind = if strips.is_some() { Kind::ScatterByStrips } else { Kind::Scatter };
-        self.node(&out, loops, (kind, Some(ReduceOp::Sum)), |b, mut at| {
+        self.node(&out, loops, (kind, combine), |b, mut at| {
             if let Some((_, width)) = strips {
                 let strip = at.remove(0);
                 at[last] = strip * width + &at[last];

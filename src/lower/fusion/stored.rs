@@ -85,7 +85,7 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
             _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
-            Op::Update(_) | Op::Check(_) => true,
+            Op::Scatter(..) | Op::Update(_) | Op::Check(_) => true,
             _ => {
                 let is_cheap =
                     effort.cost <= target.recompute_cost && effort.reads != Reads::Several;

@@ -58,6 +58,7 @@ pub(crate) struct Plan {
 pub(crate) struct Site {
     /// The operation to blame.
     pub op: String,
+    pub scope: Option<Arc<str>>,
     /// What is wrong, unless it is that an index is out of range.
     pub fault: Option<Arc<str>>,
 }
@@ -178,10 +179,11 @@ impl BufferType {
 
 impl Site {
     pub fn error(&self, index: i64, bound: i64) -> Error {
-        match &self.fault {
+        let error = match &self.fault {
             Some(fault) => Error::failed_check(&self.op, fault),
             None => Error::bad_index(&self.op, index, bound),
-        }
+        };
+        error.at(self.scope.clone(), None)
     }
 }
 

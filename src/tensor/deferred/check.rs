@@ -4,7 +4,7 @@
 use cranegrad_ir::{Op, Origin, Scalar};
 
 use super::LazyValue;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, error};
 
 /// Fails as `op` of the well-typed `operands` would when it ran.
 pub(super) fn check_data(origin: &Option<Origin>, op: &Op, operands: &[LazyValue]) -> Result<()> {
@@ -15,8 +15,12 @@ pub(super) fn check_data(origin: &Option<Origin>, op: &Op, operands: &[LazyValue
             let fault = shown.map_or(fault.to_string(), |value| Op::fault_showing(fault, value));
             Err(Error::failed_check(name, &fault))
         }
-        Op::Gather(dim) | Op::ScatterAdd(dim) => {
-            let size = operands[0].ty().shape[*dim].constant();
+        Op::Define(_) => {
+            let cause = error!(TracedData, "outside `jit`, data cannot decide a size here");
+            Err(cause.named(name))
+        }
+        _ if let Some(dim) = op.indexed_dim() => {
+            let size = operands[0].ty().shape[dim].constant();
             let bad = elements(&operands[1])?.into_iter().find(|index| !(0..size).contains(index));
             bad.map_or(Ok(()), |index| Err(Error::bad_index(name, index, size)))
         }

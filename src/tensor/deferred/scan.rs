@@ -17,7 +17,8 @@ pub(super) fn as_call(scan: &Scan, results: Vec<Type>, device: Device) -> Result
     let body = inline.run(&scan.body).lift()?;
     let length = scan.length.constant();
     // Deferred work has only primitives, and composites with one result.
-    if body.has_call(&|call| !matches!(call.kind, CallKind::Composite(_))) {
+    if body.has_definitions() || body.has_call(&|call| !matches!(call.kind, CallKind::Composite(_)))
+    {
         return compile(scan, results, OPTIONS.on(device)?);
     }
     let own = scan.clone();

@@ -74,6 +74,51 @@ impl Tensor {
         backward(self, &one)
     }
 
+    /// The gradient of this one float by each tensor of `inputs`, as `torch.autograd.grad` with `create_graph`.
+    ///
+    /// The inputs may be any tensors on the tape, and no leaf's [`grad`](Tensor::grad) changes. The tape stays, and
+    /// the gradients are on it, unless under [`no_grad`](crate::no_grad). An input that is frozen, is no float or
+    /// is not reached gets [unreached](Tensor::is_unreached) zeros.
+    ///
+    /// ```
+    /// use cranegrad::Tensor;
+    ///
+    /// let x = Tensor::from_slice(&[3.0_f32], [1])?.with_grad()?;
+    /// let square = x.square()?;
+    /// let (by_x, by_square) = square.mul(&x)?.gradients(&(x.clone(), square))?;
+    /// assert_eq!((by_x.item::<f32>()?, by_square.item::<f32>()?), (27.0, 3.0));
+    /// assert_eq!(by_x.gradients(&x)?.item::<f32>()?, 18.0);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn gradients<T: Tree>(&self, inputs: &T) -> Result<T> {
+        let (one, targets) = trace::named("gradients", [self], || {
+            outside_traces()?;
+            ensure!(self.dtype().is_float(), DType, "only a float has a gradient");
+            ensure!(self.ty().numel() == 1, Shape, "there must be one element; reduce it first");
+            let target = |(path, input): (String, Tensor)| {
+                let link = input.variable()?.link;
+                link.ok_or_else(|| {
+                    error!(Gradient, "the input `{path}`, {input:?}, is not on the tape")
+                })
+            };
+            let trainable =
+                tree::named_leaves(inputs)?.into_iter().filter(|(_, input)| input.is_trainable());
+            Ok((self.full_like(1)?.variable()?, trainable.map(target).collect::<Result<Vec<_>>>()?))
+        })?;
+        // A gradient that is constant is off the tape, and its own gradient is zeros.
+        let mut found = match self.requires_grad() {
+            true => transaction(|| super::backward::gradients(self.variable()?, one, &targets))?
+                .into_iter(),
+            false => Vec::new().into_iter(),
+        };
+        tree::map(inputs, |input| {
+            match input.is_trainable().then(|| found.next()).flatten().flatten() {
+                Some(gradient) => gradient.beside(input),
+                None => Ok(input.full_like(0)?.unreached_if(true)),
+            }
+        })
+    }
+
     /// Has each later backward pass show `hook` this tensor's whole gradient. If it gives a tensor,
     /// that takes the gradient's place. It belongs to the tensor's present value: after a write, or
     /// for a view, a write to its base, it still sees only the gradient of the value that was.

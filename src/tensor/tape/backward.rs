@@ -3,23 +3,22 @@
 
 use std::sync::Arc;
 
-use cranegrad_ir::{Builder, Graph, Results, Value, autodiff};
+use cranegrad_ir::autodiff;
 use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
-use super::node::Record;
-use super::{Leaf, Link, Operand, TapeNode, Variable, replay};
-use crate::error::{IrResult, Result, error};
+use super::graph::TapeGraph;
+use super::{Leaf, Link, Variable, replay};
+use crate::error::{IrResult, Result};
 use crate::runtime::lock;
 use crate::tensor::Tensor;
-use crate::tensor::deferred::{self, LazyValue};
+use crate::tensor::deferred;
 use crate::tensor::trace::Mode;
 
 /// Adds the gradient of `Σ output · cotangent` to each leaf. The caller undoes writes on failure.
 pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<()> {
-    let (graph, tape) = TapeGraph::of(outputs)?;
-    let wrt: Vec<_> = tape.params.iter().map(|(leaf, _)| leaf.is_some()).collect();
+    let (graph, tape) = TapeGraph::of(outputs, None)?;
+    let wrt: Vec<_> = tape.params.iter().map(Variable::is_leaf).collect();
     let of: Vec<_> = (0..graph.results().len()).map(|result| result < cotangents.len()).collect();
     let halves = autodiff::vjp(&graph, &wrt, &of).lift()?;
 
@@ -27,8 +26,10 @@ pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<(
     let gradients = replay(&halves.backward, cotangents.into_iter().chain(residuals))?;
     // A leaf may feed only a call's unused results. As in PyTorch, it then gets no gradient at all.
     let params = tape.params.into_iter().zip(autodiff::reached(&graph, &of));
-    let leaves =
-        params.filter_map(|((leaf, lazy), is_reached)| Some((leaf?, lazy.placement(), is_reached)));
+    let leaves = params.filter_map(|(Variable { lazy, link }, is_reached)| match link {
+        Some(Link::Leaf(leaf)) => Some((leaf, lazy.placement(), is_reached)),
+        _ => None,
+    });
     let reached = leaves.zip(gradients).filter(|((.., is_reached), _)| *is_reached);
     let placed = reached.map(|((leaf, placement, _), Variable { lazy, link })| {
         Ok((leaf, Variable { lazy: lazy.kept_on(placement)?, link }))
@@ -40,104 +41,40 @@ pub(super) fn run(outputs: Vec<Variable>, cotangents: Vec<Variable>) -> Result<(
     Ok(())
 }
 
-/// What the graph of a tape was made from.
-#[derive(Default)]
-struct TapeGraph {
-    params: Vec<(Option<Arc<Leaf>>, LazyValue)>,
-    /// The lazy values of the graph's results after the outputs: those that nodes have kept.
-    kept: Vec<LazyValue>,
-    /// Oldest first.
-    nodes: Vec<Arc<TapeNode>>,
-}
-
-impl TapeGraph {
-    fn of(outputs: Vec<Variable>) -> Result<(Graph, TapeGraph)> {
-        let as_node = |output: Variable| match output.rehomed().link {
-            Some(Link::Result(node, _)) => node,
-            _ => unreachable!("each output is on the tape"),
-        };
-        let outputs: Vec<_> = outputs.into_iter().map(as_node).collect();
-        let (mut b, mut tape, mut kept) = (Builder::new(), TapeGraph::default(), Vec::new());
-        let mut results: FxHashMap<u64, Results<Value>> = FxHashMap::default();
-        let mut params = FxHashMap::default();
-        for (node, record) in ancestors(&outputs)? {
-            let operand = |operand: &Operand| {
-                let (leaf, lazy) = match operand {
-                    Operand::Result(node, number) => return results[&node.serial][*number],
-                    Operand::Leaf(leaf, lazy) => (Some(leaf), lazy),
-                    Operand::Constant(lazy) => (None, lazy),
-                };
-                *params.entry((leaf.map(Arc::as_ptr), lazy.identity())).or_insert_with(|| {
-                    tape.params.push((leaf.cloned(), lazy.clone()));
-                    b.param(lazy.ty().clone())
-                })
-            };
-            let operands: SmallVec<[_; 3]> = record.operands.iter().map(operand).collect();
-            b.set_origin(record.origin);
-            let mut values = b.push_all(record.op, &operands).lift()?;
-            for ((value, lazy), hooks) in values.iter_mut().zip(record.kept).zip(&node.hooks) {
-                if let Some(lazy) = lazy {
-                    kept.push(*value);
-                    tape.kept.push(lazy);
-                }
-                if let Some(hooks) = hooks.call(b.ty(*value)) {
-                    *value = b.push(hooks, &[*value]).lift()?;
-                }
-            }
-            results.insert(node.serial, values);
-            tape.nodes.push(node);
-        }
-        Ok((b.finish(outputs.iter().map(|node| results[&node.serial][0]).chain(kept)), tape))
+/// The gradient of `output` by each of `targets` that it reaches, from its `cotangent`. It is on the tape,
+/// unless that is not recording.
+pub(super) fn gradients(
+    output: Variable,
+    cotangent: Variable,
+    targets: &[Link],
+) -> Result<Vec<Option<Tensor>>> {
+    let (graph, tape) = TapeGraph::of(vec![output], Some(targets))?;
+    let places: Vec<_> = (0..tape.params.len()).map(|param| tape.place_of(param)).collect();
+    let wanted: FxHashSet<_> = targets.iter().map(Link::place).collect();
+    let wrt: Vec<_> =
+        places.iter().map(|place| place.is_some_and(|own| wanted.contains(&own))).collect();
+    let of: Vec<_> = (0..graph.results().len()).map(|result| result == 0).collect();
+    let halves = autodiff::vjp(&graph, &wrt, &of).lift()?;
+    let mut residuals = tape.residuals(&halves.forward, 1)?;
+    if !Mode::current().records_grad {
+        residuals.iter_mut().for_each(|residual| residual.link = None);
     }
+    let found = replay(&halves.backward, [cotangent].into_iter().chain(residuals))?;
 
-    /// The residuals of `forward`, computed from the nearest values that were kept.
-    fn residuals(&self, forward: &Graph, outputs: usize) -> Result<Vec<Variable>> {
-        let (kept, residuals) = forward.results()[outputs..].split_at(self.kept.len());
-        let mut known: Vec<Option<LazyValue>> = vec![None; forward.value_count()];
-        let params = forward.params().iter().zip(self.params.iter().map(|(_, lazy)| lazy));
-        for (value, lazy) in params.chain(kept.iter().zip(&self.kept)) {
-            known[value.index()] = Some(lazy.clone());
-        }
-        let get = |known: &[Option<LazyValue>], x: &Value| {
-            known[x.index()].clone().expect("it came earlier")
-        };
-        let is_known = |value: Value| known[value.index()].is_some();
-        for inst in deferred::missing_insts(forward, residuals.iter().copied(), is_known) {
-            let operands: SmallVec<[_; 3]> = inst.operands.iter().map(|x| get(&known, x)).collect();
-            let results = deferred::apply(&inst.origin, &inst.op, &operands)?;
-            for (value, result) in inst.results.iter().zip(results) {
-                known[value.index()].get_or_insert(result);
-            }
-        }
-        Ok(residuals.iter().map(|x| get(&known, x).into()).collect())
+    let (reached, mut totals) = (autodiff::reached(&graph, &of), FxHashMap::<_, Tensor>::default());
+    for (param, gradient) in
+        (0..wrt.len()).filter(|&param| wrt[param]).zip(found).filter(|own| reached[own.0])
+    {
+        let own = Tensor::from_variable(gradient.rehomed());
+        let total =
+            totals.get(&places[param]).map_or(Ok(own.clone()), |earlier| earlier.add(own))?;
+        totals.insert(places[param], total);
     }
-}
-
-/// `roots` and all the nodes that they came from, oldest first.
-fn ancestors(roots: &[Arc<TapeNode>]) -> Result<Vec<(Arc<TapeNode>, Record)>> {
-    let (mut unread, mut seen, mut nodes) = (roots.to_vec(), FxHashSet::default(), Vec::new());
-    while let Some(node) = unread.pop() {
-        let record = node.record().ok_or_else(freed)?;
-        for operand in &record.operands {
-            if let Operand::Result(parent, _) = operand
-                && seen.insert(parent.serial)
-            {
-                unread.push(parent.clone());
-            }
-        }
-        nodes.push((node, record));
-    }
-    nodes.sort_unstable_by_key(|(node, _)| node.serial);
-    Ok(nodes)
-}
-
-fn freed() -> crate::Error {
-    let cause = error!(
-        Gradient,
-        "an earlier backward pass has freed part of this tape; run that one within `retain_graph`, \
-         or detach what is carried from step to step"
-    );
-    cause.named("backward")
+    let total = |target: &Link| match (totals.get(&Some(target.place())), target) {
+        (Some(total), Link::Leaf(leaf)) => leaf.hooks.run(total.copied()?).map(Some),
+        (total, _) => total.map(Tensor::copied).transpose(),
+    };
+    targets.iter().map(total).collect()
 }
 
 /// Adds to each leaf's gradient. A leaf that was written between its uses comes once for each value

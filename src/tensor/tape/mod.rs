@@ -6,6 +6,7 @@
 
 mod api;
 mod backward;
+mod graph;
 mod hook;
 mod node;
 
@@ -35,6 +36,18 @@ pub(crate) enum Link {
     Leaf(Arc<Leaf>),
     /// A node, and the number of one of its results.
     Result(Arc<TapeNode>, usize),
+}
+
+/// Equal for two links to one place, while that is alive.
+type Place = (usize, usize);
+
+impl Link {
+    fn place(&self) -> Place {
+        match self {
+            Link::Leaf(leaf) => (Arc::as_ptr(leaf).addr(), 0),
+            Link::Result(node, number) => (Arc::as_ptr(node).addr(), *number),
+        }
+    }
 }
 
 /// Where the gradient of a tensor that requires one adds up.
@@ -144,6 +157,7 @@ fn is_costly(op: &Op) -> bool {
                 | Op::Cumsum(_)
                 | Op::Argsort(_)
                 | Op::ScatterAdd(_)
+                | Op::Scatter(..)
                 | Op::Call(_)
         ),
     }

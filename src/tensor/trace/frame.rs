@@ -37,6 +37,10 @@ pub(super) struct Frame {
     pub id: u64,
     pub symbols: Arc<Symbols>,
     pub builder: Builder,
+    /// Whether it is a loop's step or a branch, which may run many times, or never.
+    pub is_step: bool,
+    /// What each parameter stands for, if that is one tensor.
+    arguments: Vec<Option<Tensor>>,
     /// The roots from outside, by identity, with the parameters that stand for them.
     captures: IndexMap<usize, (Tensor, Value)>,
     /// The views that have been taken, by identity. Holding a view keeps its identity from being reused.
@@ -143,6 +147,29 @@ pub(crate) fn is_open() -> bool {
     !FRAMES.with_borrow(Vec::is_empty)
 }
 
+/// Whether an open trace [is a step](Frame::is_step).
+pub(super) fn is_in_loop() -> bool {
+    FRAMES.with_borrow(|frames| frames.iter().any(|frame| frame.is_step))
+}
+
+/// What the open trace `id` has recorded, as a graph that gives `result`, and what its parameters stand for.
+pub(super) fn so_far(id: u64, result: &Tensor) -> Result<(Graph, Vec<Option<Tensor>>)> {
+    FRAMES.with_borrow_mut(|frames| {
+        let frame = frames.iter_mut().find(|frame| frame.id == id).expect("the tensor is live");
+        let result = frame.value(result)?;
+        let captures = frame.captures().map(|(root, _)| Some(root.clone()));
+        let arguments = frame.arguments.iter().cloned().chain(captures).collect();
+        Ok((frame.builder.graph().clone().with_results([result]), arguments))
+    })
+}
+
+/// Runs `body` as if this thread had no open trace.
+pub(super) fn outside_traces<R>(body: impl FnOnce() -> R) -> R {
+    let open = FRAMES.take();
+    let _restore = on_exit(|| FRAMES.set(open));
+    body()
+}
+
 pub(super) fn is_outermost(frame: u64) -> bool {
     FRAMES.with_borrow(|frames| frames.first().is_some_and(|first| first.id == frame))
 }
@@ -216,6 +243,7 @@ impl Frame {
         let Param { ty, strides, access, marks, placement, is_unreached, stands_for } = param;
         note_placement(placement);
         let value = self.builder.param(ty);
+        self.arguments.push(stands_for.as_ref().map(Tensor::unclaimed));
         let mut node = self.root(value, stands_for).with_strides(strides);
         node.access = access;
         Tensor::from(node).with_marks(marks).unreached_if(is_unreached)

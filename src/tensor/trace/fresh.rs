@@ -25,6 +25,12 @@ impl OpResults for (Tensor, Tensor) {
     }
 }
 
+impl OpResults for (Tensor, Tensor, Tensor) {
+    fn map_tensors(self, mut function: impl FnMut(Tensor) -> Result<Tensor>) -> Result<Self> {
+        Ok((function(self.0)?, function(self.1)?, function(self.2)?))
+    }
+}
+
 /// `result`, as a root with these strides that only the operation `maker` has seen.
 pub(super) fn fresh(result: Tensor, maker: u64, strides: Option<Strides>) -> Result<Tensor> {
     let (root, marks) = (result.root(), result.marks());

@@ -7,6 +7,7 @@
 
 mod constants;
 mod environment;
+mod foresee;
 mod frame;
 mod fresh;
 mod mode;
@@ -18,7 +19,7 @@ mod size;
 mod symbols;
 mod tape_views;
 
-use cranegrad_ir::{Conditions, Op, Results, Type};
+use cranegrad_ir::{Condition, Conditions, Op, Results, Type};
 use smallvec::SmallVec;
 
 pub(crate) use environment::{Environment, argument_of, cached_trace, note_root, with_environment};
@@ -38,7 +39,9 @@ pub use scope::named;
 pub use scope::named_scope;
 pub(crate) use scope::{as_user, is_in_op, note_row_major, op, origin, running_op};
 pub use size::Size;
-pub(crate) use symbols::{Symbols, assume_equal, holds, refusing_stale_sizes, show_sharing};
+pub(crate) use symbols::{
+    Symbols, assume_equal, holds, is_up_to_data, refusing_stale_sizes, show_sharing,
+};
 
 use crate::error::{IrResult, Result, ensure};
 use crate::tensor::{Tensor, tape};
@@ -87,10 +90,22 @@ pub(crate) fn require<'a>(
     results: impl IntoIterator<Item = &'a Type>,
 ) -> Result<()> {
     for (condition, fault) in conditions {
-        ensure!(holds(condition), Shape, "{fault}");
+        // The program checks all of them again when it runs.
+        ensure!(
+            is_up_to_data(&condition) || holds(condition.clone()),
+            Shape,
+            "{fault}: {} is false",
+            valued(&condition)
+        );
     }
     match current_symbols() {
         Some(symbols) => results.into_iter().try_for_each(|ty| symbols.check_legal(ty)),
         None => Ok(()),
     }
+}
+
+/// `condition`, with the values that its sizes have in the call that is being traced.
+fn valued(condition: &Condition) -> Condition {
+    let symbols = current_symbols().unwrap_or_default();
+    condition.map_sizes(|size| symbols.value(size).map_or_else(|| size.clone(), Into::into))
 }

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use cranegrad_ir::DType;
+
 use crate::runtime::on_exit;
 
 thread_local! {
@@ -24,6 +26,8 @@ pub(crate) struct Mode {
     pub is_interpreted: bool,
     /// The trace is for a GPU, wherever its tensors are.
     pub is_for_ptx: bool,
+    /// The dtype of an open [`autocast`](crate::autocast).
+    pub autocast: Option<DType>,
 }
 
 impl Mode {
@@ -35,6 +39,7 @@ impl Mode {
         is_strict: false,
         is_interpreted: false,
         is_for_ptx: false,
+        autocast: None,
     };
 
     pub fn current() -> Mode {

@@ -106,7 +106,7 @@ pub(crate) fn put_in_derivative(call: &Call, operands: Vec<Tensor>) -> Result<Ve
     else {
         return Err(error!(Gradient, "it has no derivative").named(&call.callee.name));
     };
-    Mode { in_backward: true, in_custom_op: true, ..Mode::current() }
+    Mode { in_backward: true, in_custom_op: true, autocast: None, ..Mode::current() }
         .run(|| as_user(|| rule(*sweep, wrt, operands)))
 }
 

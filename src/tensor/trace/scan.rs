@@ -1,6 +1,6 @@
 //! Recording a loop's step, and applying the loop.
 
-use cranegrad_ir::{Graph, Scan, Size, Type};
+use cranegrad_ir::{Course, Graph, Scan, Size, Type};
 
 use super::{Param, Recording};
 use crate::error::{Result, ensure, error};
@@ -39,6 +39,7 @@ pub(crate) fn record_step<R>(
     };
     let params = first.iter().map(carry).chain(xs.iter().map(position));
     super::record_nested(params, |mut carries| {
+        super::with_frame(|frame| frame.is_step = true);
         let positions = carries.split_off(first.len());
         let (mut results, kept) = step(carries, positions)?;
         for (next, first) in results.iter_mut().zip(first) {
@@ -57,7 +58,7 @@ pub(crate) fn record_step<R>(
 pub(crate) fn run_steps(
     graph: &Graph,
     [first, xs, captures]: [&[Tensor]; 3],
-    (length, is_reversed): (&Size, bool),
+    Course { length, is_reversed, guard }: Course,
 ) -> Result<Vec<Tensor>> {
     // The carries are the loop's own, so only a write to a capture shows outside.
     let own = first.iter().map(Tensor::copied).collect::<Result<Vec<_>>>()?;
@@ -74,7 +75,7 @@ pub(crate) fn run_steps(
     let outputs = &all[first.len()..all.len() - functional.written.len()];
     let results = [&all[..first.len()], &all[all.len() - written.len()..], outputs].concat();
     let (body, carries) = (step.with_results(results), first.len() + written.len());
-    let scan = Scan { body, length: length.clone(), carries, xs: xs.len(), is_reversed };
+    let scan = Scan { body, length: length.clone(), carries, xs: xs.len(), is_reversed, guard };
     let operands: Vec<_> = order.iter().map(|&at| &inputs[at]).collect();
     super::write_back(&inputs, &written, || {
         let run = || super::apply_all(scan.into_op(), &operands);
@@ -91,5 +92,12 @@ pub(super) fn retraced(scan: &Scan, operands: &[Tensor]) -> Result<Vec<Tensor>> 
         Ok((super::replay(&scan.body, &[&carries, &positions, shared].concat())?, ()))
     };
     let Recording { graph, captures, .. } = record_step(first, xs, step)?;
-    run_steps(&graph, [first, xs, &captures], (&scan.length, scan.is_reversed))
+    run_steps(&graph, [first, xs, &captures], scan.course())
+}
+
+/// Traces a branch, which takes only what it captures.
+pub(crate) fn record_branch<R>(
+    branch: impl FnOnce() -> Result<(Vec<Tensor>, R)>,
+) -> Result<Recording<R>> {
+    record_step(&[], &[], |_, _| branch())
 }

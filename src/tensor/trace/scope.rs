@@ -4,6 +4,8 @@
 //! outermost, since that is the one that the user called, and only its results need be fresh.
 
 use std::cell::{Cell, RefCell};
+use std::panic::Location;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -11,6 +13,7 @@ use cranegrad_ir::{Op, Origin, Type};
 
 use super::check_live;
 use super::fresh::{OpResults, dense_like, fresh};
+use super::symbols::unanswered;
 use crate::runtime::float_mode::StandardFloats;
 use crate::runtime::on_exit;
 use crate::{Result, Tensor};
@@ -39,7 +42,7 @@ fn enter<R>(name: Option<Origin>, running: Option<RunningOp>, body: impl FnOnce(
     body()
 }
 
-/// Runs `body`, and has a [`profile`](crate::profile) count its operations and their gradients under `name`.
+/// Runs `body`, and has errors and a [`profile`](crate::profile) put its operations and their gradients under `name`.
 /// Scopes nest, as in `encoder/attention`. They cost nothing in a compiled call.
 ///
 /// ```
@@ -64,6 +67,7 @@ pub fn named_scope<R>(name: &str, body: impl FnOnce() -> R) -> R {
 
 /// Runs `body` as the operation `name` on `operands`. Its errors name that operation, and not the
 /// ones that it is made of, whether they come now or when a program runs.
+#[track_caller]
 pub fn named<'a, R>(
     name: &str,
     operands: impl IntoIterator<Item = &'a Tensor> + Clone,
@@ -74,11 +78,26 @@ pub fn named<'a, R>(
     }
     let checked = || operands.clone().into_iter().try_for_each(check_live).and_then(|()| body());
     let result = enter(Some(Origin::within(name, SCOPE.with_borrow(Clone::clone))), None, checked);
-    result.map_err(|error| error.in_op(name, operands.into_iter().map(Tensor::describe)))
+    let caller = Location::caller();
+    unanswered().map_or(result, Err).map_err(|error| {
+        let caller = Some(caller).filter(|caller| !is_own_source(caller.file()));
+        let error =
+            error.in_op(name, operands.into_iter().map(Tensor::describe));
+        error.at(SCOPE.with_borrow(Clone::clone), caller)
+    })
+}
+
+/// Whether `file` is one of the layers that call operations, whose lines would tell a user nothing.
+fn is_own_source(file: &str) -> bool {
+    let root = Path::new(file!()).ancestors().nth(3).unwrap_or(Path::new(""));
+    ["tensor", "transforms", "library", "interop", "testing"]
+        .iter()
+        .any(|layer| Path::new(file).starts_with(root.join(layer)))
 }
 
 /// Runs `body` as a [`named`] operation whose results share storage with nothing, whatever `body` gives.
 /// Views, writes and whatever gives no tensor use [`named`] alone.
+#[track_caller]
 pub(crate) fn op<'a, R: OpResults>(
     name: &str,
     operands: impl IntoIterator<Item = &'a Tensor> + Clone,

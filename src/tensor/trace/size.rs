@@ -6,10 +6,11 @@ use std::iter::{Product, Sum};
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::Arc;
 
-use cranegrad_ir::{self as ir, Condition, MAX_ELEMENTS, Op};
+use cranegrad_ir::{self as ir, Condition, DType, MAX_ELEMENTS, Op};
 
+use super::foresee::foresee;
 use super::symbols::{UNDEFINED, note_undefined};
-use super::{Symbols, apply, op};
+use super::{Symbols, apply, current_symbols, named, op};
 use crate::Tensor;
 use crate::error::{Result, ensure};
 use crate::tensor::Marks;
@@ -64,15 +65,25 @@ impl Size {
     /// The value in this call, which the program is then tied to: a constant, or undefined.
     fn pinned(&self) -> ir::Size {
         match &self.symbols {
+            Some(symbols) if self.is_from_data() => {
+                symbols.note_unanswered(format!("the value of {self:?}"));
+                ir::Size::undefined()
+            }
             Some(symbols) if self.has_value() => symbols.pin(&self.expr).into(),
             Some(_) => ir::Size::undefined(),
             None => self.expr.clone(),
         }
     }
 
+    fn is_from_data(&self) -> bool {
+        self.symbols
+            .as_ref()
+            .is_some_and(|symbols| self.expr.mentions(&|own| symbols.is_from_data(own)))
+    }
+
     fn has_value(&self) -> bool {
         match &self.symbols {
-            Some(symbols) => symbols.value(&self.expr).is_some(),
+            Some(symbols) => symbols.value(&self.expr).is_some() || self.is_from_data(),
             None => !self.expr.is_undefined(),
         }
     }
@@ -157,6 +168,39 @@ impl Size {
             _ if *self == 0 => 0.into(),
             _ => Size::new(ir::Size::undefined(), None),
         }
+    }
+}
+
+impl Tensor {
+    /// This integer of rank 0 as a size, which data then decides. To be negative is an error.
+    ///
+    /// In [`jit`](crate::jit), one program serves every value, and stops here to read it. So the trace can
+    /// compute with the size, but can neither read nor compare it. Where an operation needs two such sizes
+    /// to be equal, the running program checks that they are.
+    ///
+    /// ```
+    /// use cranegrad::{Tensor, jit};
+    ///
+    /// let count_up = jit(|x: &Tensor| Tensor::arange(x.sum_all()?.to_size()?));
+    /// assert_eq!(count_up.call(&Tensor::from_slice(&[1, 2], [2])?)?.to_vec::<i64>()?, [0, 1, 2]);
+    /// assert_eq!(count_up.call(&Tensor::from_slice(&[0, 1], [2])?)?.to_vec::<i64>()?, [0]);
+    /// assert_eq!(count_up.compiles(), 1);
+    /// # Ok::<(), cranegrad::Error>(())
+    /// ```
+    pub fn to_size(&self) -> Result<Size> {
+        named("to_size", [self], || {
+            ensure!(self.dtype().is_int(), DType, "a size must be an integer");
+            ensure!(self.rank() == 0, Shape, "a size must have rank 0");
+            let value = self.to(DType::I64)?;
+            if let Some(size) = foresee(&value)? {
+                ensure!((0..=MAX_ELEMENTS).contains(&size), Argument, "{size} is no size");
+                return Ok(size.into());
+            }
+            let symbols = current_symbols().expect("outside a trace, all data can be read");
+            let symbol = symbols.add_from_data();
+            apply(Op::Define(symbol), &[&value])?;
+            Ok(Size::new(ir::Size::var(symbol), Some(&symbols)))
+        })
     }
 }
 

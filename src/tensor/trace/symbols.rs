@@ -1,15 +1,16 @@
 //! The dynamic sizes of a trace, and the guards that say when its program may be reused.
 
 use std::cell::Cell;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
-use cranegrad_ir::{Condition, Size, Type};
+use cranegrad_ir::{Condition, Size, Symbol, Type};
 use indexmap::IndexSet;
 
 use super::current_symbols;
+use super::foresee::Foreseen;
 use super::frame::with_frame;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure, error};
 use crate::runtime::lock;
 
 /// The most memory that a trace may take, by estimate. It stops a loop that never ends.
@@ -40,6 +41,11 @@ pub(crate) struct Symbols {
     has_read_undefined: AtomicBool,
     /// The memory of the tensors made so far, in inner traces too. A view adds no instruction until it is used.
     tensor_bytes: AtomicUsize,
+    /// How many symbols data decides. They follow the examples, and have no value in the trace.
+    from_data: AtomicUsize,
+    /// The first question that the trace has asked about such a symbol.
+    unanswered: OnceLock<String>,
+    pub(super) foreseen: Mutex<Foreseen>,
 }
 
 /// Notes that the open trace can tell what shares storage: it writes, or asks about strides.
@@ -83,7 +89,40 @@ pub(crate) fn holds(condition: Condition) -> bool {
     condition.decide().unwrap_or_else(|| current_symbols().is_some_and(|s| s.holds(condition)))
 }
 
+/// Whether data decides a size in `condition`, so that only the running program can tell if it holds.
+pub(crate) fn is_up_to_data(condition: &Condition) -> bool {
+    condition.decide().is_none()
+        && current_symbols().is_some_and(|open| condition.mentions(|own| open.is_from_data(own)))
+}
+
+/// The true cause of any failure, once the open trace has asked about a size that data decides.
+pub(super) fn unanswered() -> Option<Error> {
+    let symbols = current_symbols()?;
+    let question = symbols.unanswered.get()?;
+    Some(error!(
+        TracedData,
+        "data decides a size, so a trace cannot tell {question}; compute with it, or use `cond`"
+    ))
+}
+
 impl Symbols {
+    /// A new symbol for data to decide.
+    pub(super) fn add_from_data(&self) -> Symbol {
+        Symbol((self.examples.len() + self.from_data.fetch_add(1, Ordering::Relaxed)) as u32)
+    }
+
+    pub fn is_from_data(&self, symbol: Symbol) -> bool {
+        symbol.0 as usize >= self.examples.len()
+    }
+
+    /// Makes the trace fail later, for having asked this.
+    pub(super) fn note_unanswered(&self, question: String) {
+        if !self.is_open() {
+            IS_STALE.set(true);
+        }
+        self.unanswered.get_or_init(|| question);
+    }
+
     pub fn new(examples: Vec<i64>) -> Symbols {
         Symbols { examples, ..Symbols::default() }
     }
@@ -101,6 +140,10 @@ impl Symbols {
     fn note(&self, condition: Condition, facts: &Mutex<IndexSet<Condition>>) -> bool {
         if !self.is_open() {
             IS_STALE.set(true);
+        }
+        if condition.mentions(|own| self.is_from_data(own)) {
+            self.note_unanswered(format!("whether {condition}"));
+            return false;
         }
         let Some(holds) = condition.at(&self.examples) else {
             note_undefined();
@@ -124,12 +167,15 @@ impl Symbols {
 
     /// The value of `size` in this call, for messages and strides alone.
     pub fn peek(&self, size: &Size) -> i64 {
-        self.value(size).unwrap_or(i64::MAX)
+        // Any number above 1 orders strides as they will be.
+        size.eval(&|symbol| Some(self.examples.get(symbol.0 as usize).copied().unwrap_or(2)))
+            .unwrap_or(i64::MAX)
     }
 
     /// Checks that the open trace can make one more tensor, of the type `ty`.
     pub fn check_legal(&self, ty: &Type) -> Result<()> {
-        let is_legal = ty.dims_at(&self.examples).is_some();
+        let is_open = |size: &Size| size.mentions(&|own| self.is_from_data(own));
+        let is_legal = ty.dims_at(&self.examples).is_some() || ty.shape.iter().any(is_open);
         ensure!(is_legal, Shape, "{ty} exceeds the limit of 2^48 elements");
         self.tensor_bytes.fetch_add(TENSOR_BYTES + ty.rank() * DIM_BYTES, Ordering::Relaxed);
         self.check_trace()
@@ -137,6 +183,11 @@ impl Symbols {
 
     /// Checks that the open trace is sound so far, and within its limit.
     pub fn check_trace(&self) -> Result<()> {
+        if self.unanswered.get().is_some()
+            && let Some(error) = unanswered()
+        {
+            return Err(error);
+        }
         ensure!(!self.has_read_undefined.load(Ordering::Relaxed), Shape, "{UNDEFINED}");
         let graph_bytes = with_frame(|frame| frame.builder.bytes());
         ensure!(

@@ -59,11 +59,13 @@ macro_rules! maps {
         /// The entries are visited in the order of their keys.
         impl<K: Static + Ord $(+ $bound)? + Send + Sync + 'static, T: Tree> Tree for $map<K, T> {
             fn visit(&self, visitor: &mut Visitor) {
-                let in_order: Vec<_> = self.iter().collect::<BTreeMap<_, _>>().into_iter().collect();
-                visit_items(&in_order, visitor, |(key, tree), visitor| {
-                    visitor.field(&".key", |visitor| key.visit_static(visitor));
-                    tree.visit(visitor);
-                });
+                visitor.field(&".len()", |visitor| self.len().visit_static(visitor));
+                for (number, (key, tree)) in self.iter().collect::<BTreeMap<_, _>>().into_iter().enumerate() {
+                    visitor.part(&format_args!("[{number}]"), || key.name(), |visitor| {
+                        visitor.field(&".key", |visitor| key.visit_static(visitor));
+                        tree.visit(visitor);
+                    });
+                }
             }
 
             fn rebuild(&self, leaves: &mut Leaves) -> Self {

@@ -4,15 +4,24 @@
 //! its key. Tensors and [`Size`]s are inputs. Everything else in a tree is *structure*: lengths, map
 //! keys, enum variants, whether an `Option` is there, and static fields. A change of structure
 //! recompiles.
+//!
+//! Each tensor has a *path*, as PyTorch names parameters: the fields, positions and map keys that lead
+//! to it, joined by dots, as in `layers.2.bias`.
 
 pub(crate) mod containers;
+mod paths;
 mod statics;
+mod whole;
 
 use std::fmt::{Debug, Display, Write};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub(crate) use paths::paths;
+pub use paths::{freeze, map_with_path, named_leaves, unfreeze};
 pub use statics::Static;
+pub use whole::{cast, copy_, snapshot, zip};
 
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -77,28 +86,64 @@ pub(crate) struct Names {
     pub sizes: Vec<String>,
     /// The path and the value of each piece of structure.
     pub statics: Vec<(String, String)>,
+    /// The present path as users write it, with a dot before each step.
+    dotted: String,
+    /// That of each leaf, without the first dot.
+    pub dotted_leaves: Vec<String>,
+    /// For a leaf that is a vector of named elements, its number and those names.
+    pub elements: Vec<(usize, Arc<[String]>)>,
 }
 
 /// Everything in a tree but its tensors and sizes, written so that different trees of one type differ.
 pub(crate) type Structure = SmallVec<[u64; 32]>;
 
 impl Visitor {
-    /// Runs `visit` on a part of the tree. Its `step`, such as `.bias`, names it in explanations.
+    /// Runs `visit` on a part of the tree. Its `step`, such as `.bias` or `[2]`, names it in paths and
+    /// explanations.
     pub fn field(&mut self, step: &dyn Display, visit: impl FnOnce(&mut Visitor)) {
+        let name = || {
+            step.to_string().trim_start_matches(['.', '[']).trim_end_matches(']').replace("r#", "")
+        };
+        self.part(step, name, visit);
+    }
+
+    /// [`Self::field`], for a part that paths know by another `name`.
+    pub(crate) fn part(
+        &mut self,
+        step: &dyn Display,
+        name: impl FnOnce() -> String,
+        visit: impl FnOnce(&mut Visitor),
+    ) {
         if self.depth == MAX_DEPTH && !self.is_unlimited {
             self.is_cut_short = true;
             return;
         }
         self.depth += 1;
-        let outer = self.names.as_ref().map_or(0, |names| names.path.len());
+        let outer =
+            self.names.as_ref().map_or((0, 0), |names| (names.path.len(), names.dotted.len()));
         if let Some(names) = &mut self.names {
             write!(names.path, "{step}").expect("a string takes any text");
+            let name = name();
+            if !name.is_empty() {
+                names.dotted.extend([".", &name]);
+            }
         }
         visit(self);
         self.depth -= 1;
         if let Some(names) = &mut self.names {
-            names.path.truncate(outer);
+            names.path.truncate(outer.0);
+            names.dotted.truncate(outer.1);
         }
+    }
+
+    /// Visits a `vector` whose elements have these `names`, under which a file keeps them.
+    pub(crate) fn named_elements(&mut self, vector: &Tensor, names: &Arc<[String]>) {
+        if let Some(own) = &mut self.names
+            && vector.rank() == 1
+        {
+            own.elements.push((self.leaves.len(), names.clone()));
+        }
+        vector.visit(self);
     }
 
     /// What `visit` shows a visitor that records names.
@@ -147,6 +192,7 @@ impl Tree for Tensor {
     fn visit(&self, visitor: &mut Visitor) {
         if let Some(names) = &mut visitor.names {
             names.leaves.push(names.path.clone());
+            names.dotted_leaves.push(names.dotted.get(1..).unwrap_or_default().into());
         }
         visitor.leaves.push(self.frozen(self.is_frozen() || visitor.frozen));
     }

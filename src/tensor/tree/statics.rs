@@ -11,6 +11,12 @@ use super::{Leaves, Tree, Visitor};
 pub trait Static: Clone {
     /// Shows `visitor` this value, by way of the implementations for its parts.
     fn visit_static(&self, visitor: &mut Visitor);
+
+    /// What a path calls it as the key of a map. By default, its parts joined by commas.
+    fn name(&self) -> String {
+        let names = Visitor::naming(|visitor| self.visit_static(visitor)).names.unwrap_or_default();
+        Vec::from_iter(names.statics.into_iter().map(|(_, value)| value)).join(",")
+    }
 }
 
 macro_rules! one_word {
@@ -49,11 +55,19 @@ impl Static for &str {
     fn visit_static(&self, visitor: &mut Visitor) {
         visitor.describe([self.len() as u64].into_iter().chain(self.bytes().map(u64::from)), self);
     }
+
+    fn name(&self) -> String {
+        (*self).into()
+    }
 }
 
 impl Static for String {
     fn visit_static(&self, visitor: &mut Visitor) {
         self.as_str().visit_static(visitor);
+    }
+
+    fn name(&self) -> String {
+        self.clone()
     }
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn call(op: Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tenso
 }
 
 fn trace_and_apply(op: &Arc<dyn CustomOp>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let mode = Mode { in_custom_op: true, ..Mode::current() };
+    let mode = Mode { in_custom_op: true, autocast: None, ..Mode::current() };
     let body = |inputs: Vec<Tensor>| mode.run(|| trace_body(op, &inputs));
     let Recording { graph, captures, output: (callee, outputs) } =
         trace::record_nested(inputs.iter().map(Param::like), body)?;

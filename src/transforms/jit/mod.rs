@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cranegrad_ir::passes::Pass;
 use cranegrad_ir::strides::Strides;
-use cranegrad_ir::{Graph, MAX_ELEMENTS, Size};
+use cranegrad_ir::{DType, Graph, MAX_ELEMENTS, Size};
 
 use aliased::Aliased;
 pub use args::Args;
@@ -35,7 +35,7 @@ use crate::runtime::device::Architecture;
 use crate::tensor::deferred::LazyValue;
 use crate::tensor::runner::Settings;
 use crate::tensor::trace::{self, Mode, Outputs};
-use crate::tensor::tree::{self, Tree, Visitor};
+use crate::tensor::tree::{self, Static, Tree, Visitor};
 use crate::tensor::{Tensor, TensorNode, transaction};
 
 /// Wraps `function` so that calls run a fused, compiled program.
@@ -322,9 +322,10 @@ impl<F> Jit<F> {
 
 /// Shows `visitor` all that a trace depends on: the thread's settings, and the arguments.
 fn visit_call(args: &impl Args, visitor: &mut Visitor) {
-    let Mode { records_grad, is_strict, .. } = Mode::current();
+    let Mode { records_grad, is_strict, autocast, .. } = Mode::current();
     visitor.field(&"no_grad", |visitor| (!records_grad).visit(visitor));
     visitor.field(&"strict", |visitor| is_strict.visit(visitor));
+    visitor.field(&"autocast", |visitor| autocast.unwrap_or(DType::F32).visit_static(visitor));
     visitor.field(&"args", |visitor| args.visit_parts(visitor));
 }
 

@@ -39,7 +39,8 @@ impl Trace {
             with_captures = leaves.iter().chain(&self.captures).map(Tensor::unclaimed).collect();
             inputs = &with_captures;
         }
-        let Some(results) = self.runner.run(inputs, sizes)? else { return Ok(None) };
+        let sizes = &mut sizes.into();
+        let Some(results) = self.runner.run_into(inputs, sizes, &[])? else { return Ok(None) };
         let leaves =
             self.outputs.rebuild(inputs, Tensor::clone, results, root_of, evaluated(sizes))?;
         let output = self.output.downcast_ref().expect("a function has one return type");

@@ -6,6 +6,7 @@
 mod calls;
 mod examples;
 mod replay;
+mod scan;
 
 use cranegrad_ir::{DType, Op, Type};
 

@@ -1,12 +1,11 @@
 //! Replaying a graph over a batch.
 
-use cranegrad_ir::{Graph, Inst, Op, Results, Scan, Size};
+use cranegrad_ir::{Graph, Inst, Op, Results, Size};
 
-use super::calls;
-use crate::error::Result;
+use super::{calls, scan};
+use crate::error::{Result, error};
 use crate::tensor::Tensor;
-use crate::tensor::trace::scan::{record_step, run_steps};
-use crate::tensor::trace::{self, Recording};
+use crate::tensor::trace;
 
 /// A value of the graph: for each example along dim 0, or for all of them at once.
 #[derive(Clone)]
@@ -55,12 +54,15 @@ fn step(graph: &Graph, inst: &Inst, operands: &[Item], size: &Size) -> Result<Re
         (op, _) if !is_batched => {
             apply(op.clone(), &operands.iter().map(|x| x.tensor.clone()).collect::<Vec<_>>())?
         }
+        (Op::Define(_), _) => {
+            return Err(error!(Shape, "under `vmap`, a size cannot differ by example"));
+        }
         // One large matmul is faster than a batch of small ones.
         (Op::Matmul, [rows, Item { tensor: shared, is_batched: false }]) if shared.rank() == 2 => {
             [rows.tensor.matmul(shared)?].into()
         }
         (op, _) if let Some(scan) = op.as_scan() => {
-            return batched_scan(scan, operands, size).map(Into::into);
+            return scan::batched(scan, operands, size).map(Into::into);
         }
         (op @ Op::Call(call), _) if op.as_composite().is_none() => {
             return calls::batched(call, operands, size).map(Into::into);
@@ -73,54 +75,6 @@ fn step(graph: &Graph, inst: &Inst, operands: &[Item], size: &Size) -> Result<Re
         }
     };
     Ok(results.into_iter().map(|tensor| Item { tensor, is_batched }).collect())
-}
-
-/// In a sequence, the batch dim goes second, behind the positions. A carry gets it only if some step
-/// makes it differ by example, which none does to a generator's counter.
-fn batched_scan(scan: &Scan, operands: &[Item], size: &Size) -> Result<Vec<Item>> {
-    let [first, xs, shared] = scan.parts(operands);
-    let mut first = first.to_vec();
-    let swapped = |x: &Item| match x.is_batched {
-        true => x.tensor.transpose(0, 1),
-        false => Ok(x.tensor.clone()),
-    };
-    let sequences = xs.iter().map(swapped).collect::<Result<Vec<_>>>()?;
-    loop {
-        let starts: Vec<_> = first.iter().map(|item| item.tensor.clone()).collect();
-        let step = |carries: Vec<Tensor>, positions: Vec<Tensor>| {
-            let own = carries.iter().cloned().chain(positions).zip(first.iter().chain(xs));
-            let args = own.map(|(tensor, like)| Item { tensor, ..*like });
-            let mut results = replay(&scan.body, args.chain(shared.iter().cloned()), size)?;
-            for ((next, first), carry) in results.iter_mut().zip(&first).zip(carries) {
-                if first.is_batched {
-                    *next = next.widened(size)?;
-                } else if next.is_batched {
-                    // The step will be traced again, so any value of the carry's type will do.
-                    next.tensor = carry;
-                }
-            }
-            Ok(results.into_iter().map(|item| (item.tensor, item.is_batched)).unzip())
-        };
-        let recording: Recording<Vec<bool>> = record_step(&starts, &sequences, step)?;
-        let Recording { graph, captures, output: are_batched } = recording;
-
-        let mut is_settled = true;
-        for (carry, &is_batched) in first.iter_mut().zip(&are_batched) {
-            if is_batched && !carry.is_batched {
-                *carry = carry.widened(size)?;
-                is_settled = false;
-            }
-        }
-        if is_settled {
-            let course = (&scan.length, scan.is_reversed);
-            let results = run_steps(&graph, [&starts, &sequences, &captures], course)?;
-            let mut items = Item::all(results, are_batched);
-            for output in &mut items[scan.carries..] {
-                output.tensor = swapped(output)?;
-            }
-            return Ok(items);
-        }
-    }
 }
 
 pub(super) fn apply(op: Op, operands: &[Tensor]) -> Result<Results<Tensor>> {

@@ -179,15 +179,15 @@ pub fn apply(op: &Op, values: &Values, earlier: &[Step]) -> Result<Vec<Tensor>> 
         }
         Op::BatchNorm(a) => a.apply(values),
         Op::BinaryCrossEntropyWithLogits(a) => a.apply(values),
-        Op::CrossEntropy(a) => a.apply(values),
+        Op::CrossEntropy(a) => a.apply(values, Tensor::cross_entropy_with),
         Op::MseLoss { input, target, reduction } => {
             get(input)?.mse_loss_with(get(target)?, reduction.parse()?)
         }
         Op::ScaledDotProductAttention(a) => a.apply(values),
         Op::Conv1d(a) => a.apply(values, Tensor::conv1d_with),
         Op::Conv2d(a) => a.apply(values, Tensor::conv2d_with),
-        Op::MaxPool2d(a) => a.apply(values),
-        Op::AvgPool2d(a) => a.apply(values),
+        Op::MaxPool2d(a) => a.apply(values, Tensor::max_pool2d_with),
+        Op::AvgPool2d(a) => a.apply(values, Tensor::avg_pool2d_with),
 
         Op::Nested { .. } | Op::ToPadded { .. } => Err(runner_fault("the op is not dense")),
         Op::Family(op) => return op.apply(values),

@@ -1,4 +1,4 @@
-//! The `grad` step. [`grad`] takes a function, so the steps that lead to the output run again.
+//! The `grad` step. By tape it is one call. But in a trace, [`grad`] takes a function, so the steps that lead to the output run again.
 //!
 //! One input may be computed from another, and replacing it with a parameter would cut that path. So
 //! the parameters are *nudges*: zeros that are added to the inputs. They are `-0.0`, which changes
@@ -100,6 +100,10 @@ pub fn gradients(
     output: &Ref,
     inputs: &[Ref],
 ) -> Result<Vec<Tensor>> {
+    let given: Vec<_> = values.get_all(inputs)?.into_iter().cloned().collect();
+    if !values.is_rerun() && given.iter().all(Tensor::requires_grad) {
+        return values.get(output)?.gradients(&given);
+    }
     let aliases = Aliases::find(steps, values)?;
     let zeros = values.get_all(inputs)?.into_iter().map(|input| input.full_like(-0.0));
     grad(&zeros.collect::<Result<Vec<_>>>()?, |zeros| {

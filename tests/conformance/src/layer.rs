@@ -16,17 +16,19 @@ pub struct CrossEntropy {
     weight: Option<Ref>,
     ignore_index: i64,
     reduction: String,
-    label_smoothing: Float,
+    label_smoothing: Option<Float>,
 }
 
+type Loss = fn(&Tensor, &Tensor, CrossEntropyOptions) -> Result<Tensor>;
+
 impl CrossEntropy {
-    pub fn apply(&self, values: &Values) -> Result<Tensor> {
+    pub fn apply(&self, values: &Values, loss: Loss) -> Result<Tensor> {
         let options = CrossEntropyOptions::default()
             .weight(values.optional(&self.weight)?)
             .ignore_index(self.ignore_index)
             .reduction(self.reduction.parse()?)
-            .label_smoothing(self.label_smoothing.0);
-        values.get(&self.input)?.cross_entropy_with(values.get(&self.target)?, options)
+            .label_smoothing(self.label_smoothing.map_or(0.0, |share| share.0));
+        loss(values.get(&self.input)?, values.get(&self.target)?, options)
     }
 }
 
@@ -128,6 +130,7 @@ pub struct Conv {
     padding: Vec<i64>,
     dilation: Vec<i64>,
     groups: i64,
+    output_padding: Option<Vec<i64>>,
 }
 
 type Convolve = fn(&Tensor, &Tensor, Option<&Tensor>, ConvOptions) -> Result<Tensor>;
@@ -138,11 +141,14 @@ impl Conv {
             .stride(&self.stride)
             .padding(&self.padding)
             .dilation(&self.dilation)
+            .output_padding(self.output_padding.as_deref().unwrap_or(&[0]))
             .groups(self.groups);
         let (weight, bias) = (values.get(&self.weight)?, values.optional(&self.bias)?);
         convolve(values.get(&self.input)?, weight, bias, options)
     }
 }
+
+type Pool<Options> = fn(&Tensor, &[i64], Options) -> Result<Tensor>;
 
 #[derive(Deserialize)]
 pub struct MaxPool {
@@ -155,13 +161,13 @@ pub struct MaxPool {
 }
 
 impl MaxPool {
-    pub fn apply(&self, values: &Values) -> Result<Tensor> {
+    pub fn apply(&self, values: &Values, pool: Pool<MaxPoolOptions>) -> Result<Tensor> {
         let options = MaxPoolOptions::default()
             .stride(&self.stride)
             .padding(&self.padding)
             .dilation(&self.dilation)
             .ceil_mode(self.ceil_mode);
-        values.get(&self.input)?.max_pool2d_with(&self.kernel_size, options)
+        pool(values.get(&self.input)?, &self.kernel_size, options)
     }
 }
 
@@ -176,12 +182,12 @@ pub struct AvgPool {
 }
 
 impl AvgPool {
-    pub fn apply(&self, values: &Values) -> Result<Tensor> {
+    pub fn apply(&self, values: &Values, pool: Pool<AvgPoolOptions>) -> Result<Tensor> {
         let options = AvgPoolOptions::default()
             .stride(&self.stride)
             .padding(&self.padding)
             .ceil_mode(self.ceil_mode)
             .count_include_pad(self.count_include_pad);
-        values.get(&self.input)?.avg_pool2d_with(&self.kernel_size, options)
+        pool(values.get(&self.input)?, &self.kernel_size, options)
     }
 }

@@ -42,7 +42,9 @@ pub fn push(b: &mut Builder, op: &Op, operands: &[MaybeAbsent]) -> Result<MaybeA
 /// The presence of a result that is zeros, with no gate, if its terms are.
 fn unscaled(b: &mut Builder, op: &Op, operands: &[MaybeAbsent]) -> Result<Presence> {
     match (op, operands) {
-        (Op::Select, [_, p, q]) | (Op::ScatterAdd(_), [p, _, q]) => sum(b, [p, q]),
+        (Op::Select, [_, p, q]) | (Op::ScatterAdd(_) | Op::Scatter(..), [p, _, q]) => {
+            sum(b, [p, q])
+        }
         (Op::Concat(_) | Op::Update(_), _) => sum(b, operands),
         (Op::Reduce(..) | Op::Cumsum(_) | Op::Gather(_), [x, ..]) => sum(b, [x]),
         _ if op.is_view() => sum(b, operands),

@@ -1,14 +1,16 @@
 //! Following absent derivatives through the steps of a scan.
 //!
-//! Which of them a step has depends only on its position, and never on data. So the flags are
+//! Which of them a step has depends only on its position and on any guard. So the flags are
 //! computed ahead, and the scan takes those that its gates read as further sequences. A scan in
 //! which no absent derivative is scaled stays as it is, and its flags are dead code.
+//!
+//! A loop that its carry ends may have any length, so it has no flags: it takes zeros for present.
 
 use super::presence::Presence::{Always, Never, Primal, When};
 use super::presence::{MaybeAbsent, Presence};
 use super::{IsBackward, inline};
 use crate::passes::{Pass, RemoveDead, needed_for};
-use crate::{Builder, CompareOp, DType, Graph, Op, ReduceOp, Scan, Size, Type};
+use crate::{Builder, CompareOp, DType, Graph, Guard, Op, ReduceOp, Scan, Size, Type};
 use crate::{Result, Results, UnaryOp, Value};
 
 /// Appends `scan`, with the gates that it needs.
@@ -55,7 +57,8 @@ impl<'a> GatedBody<'a> {
         operands: &[MaybeAbsent],
         is_backward: IsBackward,
     ) -> Result<Self> {
-        let mut params: Vec<_> = operands.iter().map(|x| x.presence.map_flag(drop)).collect();
+        let mut params: Vec<_> =
+            operands.iter().map(|x| told(scan, x.presence.map_flag(drop))).collect();
         loop {
             let step = GatedBody::new(scan, params.clone(), is_backward)?;
             for carry in 0..scan.carries {
@@ -63,7 +66,7 @@ impl<'a> GatedBody<'a> {
                     (own, next) if own == next => own,
                     (Primal, _) if operands[carry].as_term(outer) == Never => Never,
                     (Primal | Always, Primal | Always) => Always,
-                    _ => When(()),
+                    _ => told(scan, When(())),
                 };
             }
             if params == step.params {
@@ -88,7 +91,7 @@ impl<'a> GatedBody<'a> {
         for (at, item) in items.iter().enumerate() {
             let is_derivative = at < scan.carries && params[at] != Primal;
             let presence = if is_derivative { item.as_term(b.graph()) } else { item.presence };
-            results.push(presence.map_flag(drop));
+            results.push(told(scan, presence.map_flag(drop)));
             flags.push(presence.flag(&mut b)?);
         }
         let graph = b.finish(items.iter().map(|item| item.value).chain(flags));
@@ -107,14 +110,17 @@ impl<'a> GatedBody<'a> {
         let [first, xs, shared] = self.scan.parts(values);
         let mut sequences = xs.to_vec();
         sequences.extend(read.iter().map(|&n| flags[n]));
-        let steps = (&self.scan.length, self.scan.is_reversed);
-        b.scan(steps, [first, &sequences, shared], |b, [carries, mut positions, shared]| {
-            let mut own_flags = vec![Never.flag(b)?; flags.len()];
-            for (&n, flag) in read.iter().zip(positions.split_off(xs.len())) {
-                own_flags[n] = flag;
-            }
-            b.inline(&body, &[carries, positions, shared, own_flags].concat())
-        })
+        b.scan(
+            self.scan.course(),
+            [first, &sequences, shared],
+            |b, [carries, mut positions, shared]| {
+                let mut own_flags = vec![Never.flag(b)?; flags.len()];
+                for (&n, flag) in read.iter().zip(positions.split_off(xs.len())) {
+                    own_flags[n] = flag;
+                }
+                b.inline(&body, &[carries, positions, shared, own_flags].concat())
+            },
+        )
     }
 
     fn flags(&self, b: &mut Builder, operands: &[MaybeAbsent]) -> Result<Flags> {
@@ -157,9 +163,9 @@ impl<'a> GatedBody<'a> {
         for (n, &at) in carried.iter().enumerate() {
             let first = Presence::of_flag(b.graph(), first[n]);
             let (rows, last) = match self.results[at] {
-                When(()) => (entering[n], When(last[n])),
+                own if own == When(()) || self.scan.guard.is_some() => (entering[n], When(last[n])),
                 Never => self.flags_of_settling(b, first, Never)?,
-                Primal | Always => self.flags_of_settling(b, first, Always)?,
+                _ => self.flags_of_settling(b, first, Always)?,
             };
             sequences.push(rows);
             results[at].0 = last;
@@ -186,7 +192,7 @@ impl<'a> GatedBody<'a> {
         // No flag reads a carry, so the first ones can stand in at every step.
         let [stand_ins, xs, shared] = self.scan.parts(&values);
         let parts = [first, &[xs, given].concat(), &[stand_ins, shared].concat()];
-        b.scan((&self.scan.length, self.scan.is_reversed), parts, |b, [flags, positions, fixed]| {
+        b.scan(self.scan.course(), parts, |b, [flags, positions, fixed]| {
             let (xs, given) = positions.split_at(xs.len());
             let (carries, shared) = fixed.split_at(stand_ins.len());
             let found = b.inline(&body, &[carries, xs, shared, &flags, given].concat())?;
@@ -226,6 +232,11 @@ impl<'a> GatedBody<'a> {
         };
         Ok((rows, last))
     }
+}
+
+/// As much of `presence` as `scan` can keep track of.
+fn told(scan: &Scan, presence: Presence<()>) -> Presence<()> {
+    if presence == When(()) && scan.guard == Some(Guard::Carry) { Always } else { presence }
 }
 
 fn repeated(b: &mut Builder, presence: Presence, length: &Size) -> Result {

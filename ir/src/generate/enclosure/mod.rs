@@ -92,11 +92,13 @@ impl Around {
 impl Walk<'_> {
     fn run(&mut self, graph: &Graph, args: Vec<Array>) -> Result<Vec<Array>, Fault> {
         graph.replay(args, |inst, operands| match (&inst.op, inst.op.as_scan()) {
-            (_, Some(scan)) => self.scan(scan, operands),
+            (_, Some(scan)) if scan.guard.is_none() => self.scan(scan, operands),
             (op, _) if let Some(own) = op.as_composite() => {
                 self.attention(graph, inst, own, operands)
             }
-            (Op::Call(_) | Op::Argsort(_), _) => self.all_or_nothing(graph, inst, operands),
+            (Op::Call(_) | Op::Argsort(_) | Op::Scatter(..), _) => {
+                self.all_or_nothing(graph, inst, operands)
+            }
             (op, _) if op.is_generator() => self.all_or_nothing(graph, inst, operands),
             _ => Ok([self.primitive(graph, inst, operands)?].into()),
         })

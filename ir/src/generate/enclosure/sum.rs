@@ -33,6 +33,13 @@ impl Total {
             return;
         }
         self.so_far = match (self.so_far.ends(), term.allowed.ends()) {
+            // Opposite infinities may meet, or may not.
+            (Some([low, high]), Some([least, most]))
+                if (low < high || least < most)
+                    && ((low + most).is_nan() || (high + least).is_nan()) =>
+            {
+                Allowed::Any
+            }
             (Some(sum), Some(term)) => Allowed::between(sum[0] + term[0], sum[1] + term[1]),
             _ => Allowed::Any,
         };

@@ -176,6 +176,25 @@ impl Emitter {
         assert!(dtype.bytes() >= 4, "narrow scatters have been widened");
         emit!(self.w, "{guard}red.{}.add.{} {address}, {value}", space.name(), element_type(dtype));
     }
+
+    /// Raises an element of at least 32 bits to `value`, whatever other lanes raise it to. A NaN must be
+    /// positive.
+    pub(super) fn raise_atomically(&mut self, pointer: Pointer, value: Value, guard: Guard) {
+        let Pointer { space, address, dtype } = pointer;
+        let (space, width) = (space.name(), 8 * dtype.bytes());
+        if !dtype.is_float() {
+            return emit!(self.w, "{guard}red.{space}.max.s{width} {address}, {value}");
+        }
+        // Positive floats are ordered as their bits are, and negative ones the other way round.
+        let kind = if width == 32 { RegKind::B32 } else { RegKind::B64 };
+        let bits = self.w.op(kind, format_args!("mov.b{width}"), &[value]);
+        let [positive, negative] = ["ge", "lt"].map(|test| {
+            let has_sign = self.w.test(test, bits, 0);
+            guard.and(&mut self.w, has_sign)
+        });
+        emit!(self.w, "{positive}red.{space}.max.s{width} {address}, {bits}");
+        emit!(self.w, "{negative}red.{space}.min.u{width} {address}, {bits}");
+    }
 }
 
 /// How many of `count` elements go in each word, if they are narrow and fill words.

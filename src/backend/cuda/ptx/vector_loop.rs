@@ -245,7 +245,10 @@ impl Emitter {
             StoreKind::Plain | StoreKind::Serial => self.store_all(unrolled, store, &values),
             StoreKind::Atomic => values.into_iter().enumerate().for_each(|(at, value)| {
                 let (pointer, guard) = self.locate(unrolled, &store.access, at);
-                self.add_atomically(pointer, value, guard);
+                match store.combine {
+                    Some(ReduceOp::Max) => self.raise_atomically(pointer, value, guard),
+                    _ => self.add_atomically(pointer, value, guard),
+                }
             }),
             StoreKind::Total(op) | StoreKind::Column(op) => {
                 while values.len() > sums.len() {

@@ -58,8 +58,8 @@ impl<F> Jit<F> {
                 Err(error) if may_write_expanded(&error, &call) => return by_run(),
                 found => found?,
             };
-        let args = SplitCall { leaves: call.leaves.clone(), sizes: sizes.to_vec() };
-        let Some((output, saved)) = entry.1.forward(&args)? else { return by_run() };
+        let mut args = SplitCall { leaves: call.leaves.clone(), sizes: sizes.to_vec() };
+        let Some((output, saved)) = entry.1.forward(&mut args)? else { return by_run() };
 
         let cotangents = entry.1.cotangents(&args);
         let backward = move |seeds: Vec<Tensor>| {

@@ -10,7 +10,7 @@ use cranegrad_ir::autodiff::{Vjp, without_cotangents};
 use cranegrad_ir::passes;
 use cranegrad_ir::{Call, Graph, Type, Value};
 
-use crate::error::{IrResult, Result};
+use crate::error::{IrResult, Result, ensure};
 use crate::program::report::Report;
 use crate::runtime::cache::Cache;
 use crate::runtime::memory::Array;
@@ -41,6 +41,7 @@ pub(crate) struct SplitPrograms {
     output: Box<dyn Any + Send + Sync>,
     outputs: Outputs,
     cotangents: Cotangents,
+    defines_symbols: bool,
 }
 
 /// One call of the function.
@@ -75,6 +76,7 @@ impl SplitPrograms {
         // A runner wants the values to write last.
         results[outputs.results.len()..].rotate_left(written.len());
         Ok(SplitPrograms {
+            defines_symbols: !forward.defined_symbols().is_empty(),
             forward: GraphRunner::functional(
                 forward.with_results(results),
                 written,
@@ -92,12 +94,18 @@ impl SplitPrograms {
         })
     }
 
-    /// The function's output and what is saved for backward, unless [`GraphRunner::run`] declines.
-    pub(super) fn forward<R: Tree>(&self, args: &SplitCall) -> Result<Option<(R, Vec<Tensor>)>> {
+    /// The function's output and what is saved for backward, unless [`GraphRunner::run`] declines. `args`
+    /// gets the sizes that data decides.
+    pub(super) fn forward<R: Tree>(
+        &self,
+        args: &mut SplitCall,
+    ) -> Result<Option<(R, Vec<Tensor>)>> {
         let inputs = args.resolve_all(&self.forward_inputs);
-        let Some(mut results) = self.forward.run(&inputs, &args.sizes)? else {
+        let mut sizes = args.sizes.clone().into();
+        let Some(mut results) = self.forward.run_into(&inputs, &mut sizes, &[])? else {
             return Ok(None);
         };
+        args.sizes = sizes.into_owned();
         let saved = tensors(results.split_off(self.outputs.results.len()));
         let (outer, size) = (|root: &Tensor| args.resolve(root), evaluated(&args.sizes));
         let leaves = self.outputs.rebuild(&inputs, outer, results, root_of, size)?;
@@ -112,8 +120,13 @@ impl SplitPrograms {
         args: &SplitCall,
         destinations: &[Array],
     ) -> Result<Option<Vec<Tensor>>> {
+        ensure!(
+            !self.defines_symbols,
+            Argument,
+            "on a host's memory, a function with a size that data decides has no backward"
+        );
         let inputs = args.resolve_all(&self.forward_inputs);
-        Ok(self.forward.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
+        Ok(self.forward.run_into(&inputs, &mut args.sizes[..].into(), destinations)?.map(tensors))
     }
 
     /// The gradients that `destinations` do not take, unless [`GraphRunner::run`] declines. The seeds that
@@ -129,7 +142,7 @@ impl SplitPrograms {
         let partial = absent.contains(&true).then(|| self.partial(absent)).transpose()?;
         let runner = partial.as_ref().map_or(&self.backward, |entry| &entry.1);
         let inputs = self.backward_args(seeds, args, saved);
-        Ok(runner.run_into(&inputs, &args.sizes, destinations)?.map(tensors))
+        Ok(runner.run_into(&inputs, &mut args.sizes[..].into(), destinations)?.map(tensors))
     }
 
     fn backward_args(&self, seeds: &[Tensor], args: &SplitCall, saved: &[Tensor]) -> Vec<Tensor> {

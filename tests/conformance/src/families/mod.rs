@@ -1,7 +1,8 @@
-//! The operations of the operator families.
+//! The operations of the operator families, and the rarer ones of `Tensor`.
 
 mod aqlm;
 mod float8;
+mod more;
 pub mod nested;
 mod quantized;
 mod sparse;
@@ -20,8 +21,13 @@ pub trait Operation: Send + Sync {
 type Parser = fn(&Value) -> serde_json::Result<Box<dyn Operation>>;
 
 /// One for each family of dense operations. Each reads `{name: arguments}`.
-pub const PARSERS: &[Parser] =
-    &[parse::<aqlm::Op>, parse::<float8::Op>, parse::<quantized::Op>, parse::<sparse::Op>];
+pub const PARSERS: &[Parser] = &[
+    parse::<aqlm::Op>,
+    parse::<float8::Op>,
+    parse::<more::Op>,
+    parse::<quantized::Op>,
+    parse::<sparse::Op>,
+];
 
 fn parse<Op: Operation + DeserializeOwned + 'static>(
     tagged: &Value,
