@@ -104,6 +104,7 @@ pub use transforms::vmap::vmap;
 #[doc = include_str!("../docs/quantized.md")]
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/testing.md")]
+#[doc = include_str!("../docs/training.md")]
 #[doc = include_str!("../docs/transforms.md")]
 #[doc = include_str!("../docs/tensors.md")]
 #[cfg_attr(feature = "burn", doc = include_str!("../docs/burn.md"))]

@@ -97,16 +97,28 @@ ADAPTED: dict[Op, Callable[..., Any]] = {
     Op.SEARCHSORTED: lambda ordered, x, right: torch.searchsorted(ordered, x, right=right),
     Op.PAD_MODE: F.pad,
     Op.UNFOLD: Tensor.unfold,
-    Op.SCATTER_REDUCE: lambda x, dim, index, src, reduce, own: x.scatter_reduce(dim, index, src, reduce, include_self=own),
+    Op.SCATTER_REDUCE: lambda x, dim, index, src, reduce, own: x.scatter_reduce(
+        dim, index, src, reduce, include_self=own
+    ),
     Op.INDEX: lambda x, indices: x[tuple(indices)],
     Op.UNIQUE: lambda x: x.unique(return_inverse=True, return_counts=True),
     Op.CHOLESKY: lambda x, upper: torch.linalg.cholesky(x, upper=upper),
-    Op.SOLVE_TRIANGULAR: lambda a, b, upper, left, unit: torch.linalg.solve_triangular(a, b, upper=upper, left=left, unitriangular=unit),
-    Op.INTERPOLATE: lambda x, size, mode, align: F.interpolate(x, size, mode=mode, align_corners=align or None),
-    Op.INSTANCE_NORM: lambda x, weight, bias, eps: F.instance_norm(x, weight=weight, bias=bias, eps=eps),
-    Op.NLL_LOSS: lambda x, target, weight, ignored, reduction: F.nll_loss(x, target, weight, ignore_index=ignored, reduction=reduction),
+    Op.SOLVE_TRIANGULAR: lambda a, b, upper, left, unit: torch.linalg.solve_triangular(
+        a, b, upper=upper, left=left, unitriangular=unit
+    ),
+    Op.INTERPOLATE: lambda x, size, mode, align: F.interpolate(
+        x, size, mode=mode, align_corners=align or None
+    ),
+    Op.INSTANCE_NORM: lambda x, weight, bias, eps: F.instance_norm(
+        x, weight=weight, bias=bias, eps=eps
+    ),
+    Op.NLL_LOSS: lambda x, target, weight, ignored, reduction: F.nll_loss(
+        x, target, weight, ignore_index=ignored, reduction=reduction
+    ),
     Op.L1_LOSS: lambda x, target, reduction: F.l1_loss(x, target, reduction=reduction),
-    Op.KL_DIV: lambda x, target, reduction, is_log: F.kl_div(x, target, reduction=reduction, log_target=is_log),
+    Op.KL_DIV: lambda x, target, reduction, is_log: F.kl_div(
+        x, target, reduction=reduction, log_target=is_log
+    ),
     Op.GRAD: lambda output, inputs: torch.autograd.grad(
         output, inputs, create_graph=True, materialize_grads=True
     ),

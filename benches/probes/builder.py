@@ -70,9 +70,13 @@ class Builder(Program):
             op, x, filters, None, [stride] * rank, [padding] * rank, [dilation] * rank, groups
         )
 
-    def conv_transpose(self, x: Ref, filters: Ref, stride: int, padding: int = 0, rank: int = 2) -> Ref:
+    def conv_transpose(
+        self, x: Ref, filters: Ref, stride: int, padding: int = 0, rank: int = 2
+    ) -> Ref:
         op = Op.CONV_TRANSPOSE1D if rank == 1 else Op.CONV_TRANSPOSE2D
-        return self.op(op, x, filters, None, [stride] * rank, [padding] * rank, [0] * rank, 1, [1] * rank)
+        return self.op(
+            op, x, filters, None, [stride] * rank, [padding] * rank, [0] * rank, 1, [1] * rank
+        )
 
     def positive_definite(self, count: int, size: int) -> Ref:
         root = torch.randn(count, size, size)

@@ -173,7 +173,15 @@ def special_pairs(op: Op) -> Probe:
 
 
 def scattered(reduce: str, include_self: bool) -> Probe:
-    return lambda p: p.op(Op.SCATTER_REDUCE, p.data(4, 3), 0, p.indices(6, 3, below=3), p.data(6, 3), reduce, include_self)
+    return lambda p: p.op(
+        Op.SCATTER_REDUCE,
+        p.data(4, 3),
+        0,
+        p.indices(6, 3, below=3),
+        p.data(6, 3),
+        reduce,
+        include_self,
+    )
 
 
 def padded(mode: str) -> Probe:
@@ -185,7 +193,9 @@ def resized(mode: str, align_corners: bool) -> Probe:
 
 
 def sampled(mode: str, padding: str) -> Probe:
-    return lambda p: p.op(Op.GRID_SAMPLE, p.data(1, 2, 3, 4), p.data(1, 3, 5, 2), mode, padding, padding == "border")
+    return lambda p: p.op(
+        Op.GRID_SAMPLE, p.data(1, 2, 3, 4), p.data(1, 3, 5, 2), mode, padding, padding == "border"
+    )
 
 
 def norm_of_order(order: float) -> Probe:
@@ -292,38 +302,78 @@ PROBES: dict[str, Probe] = {
     "avg_pool2d+g": lambda p: p.avg_pool(p.data(1, 2, 5, 6), 3, 2, 1),
     "grad+g": second_derivative,
     "bitwise_not": lambda p: p.op(Op.BITWISE_NOT, signed(p, ROW)),
-    "nan_to_num": lambda p: p.op(Op.NAN_TO_NUM, p.input(torch.tensor(SPECIAL_VALUES)), 7.0, 9.0, -9.0),
+    "nan_to_num": lambda p: p.op(
+        Op.NAN_TO_NUM, p.input(torch.tensor(SPECIAL_VALUES)), 7.0, 9.0, -9.0
+    ),
     "glu+g": lambda p: p.op(Op.GLU, p.data(3, 6), 1),
     "prelu+g": lambda p: p.op(Op.PRELU, p.data(2, 3, 5), p.data(3)),
     "cosine_similarity+g": lambda p: p.op(Op.COSINE_SIMILARITY, p.data(3, 5), p.data(5), 1, 1e-8),
     **{f"vector_norm_{order}+g": norm_of_order(order) for order in (-2, 0.5, 1, 2)},
-    "searchsorted": lambda p: p.op(Op.SEARCHSORTED, p.input(torch.arange(8) // 2), p.indices(ROW, below=6), True),
+    "searchsorted": lambda p: p.op(
+        Op.SEARCHSORTED, p.input(torch.arange(8) // 2), p.indices(ROW, below=6), True
+    ),
     **{f"pad_{mode}+g": padded(mode) for mode in ("reflect", "replicate", "circular")},
     "pixel_shuffle+g": lambda p: p.op(Op.PIXEL_SHUFFLE, p.data(1, 8, 2, 3), 2),
-    "scatter+g": lambda p: p.op(Op.SCATTER, p.data(2, 5), 1, p.input(torch.tensor([[4, 0], [1, 2]])), p.data(2, 2)),
-    **{f"scatter_{reduce}_{own}+g": scattered(reduce, own) for reduce in ("sum", "mean", "amax", "amin") for own in (False, True)},
-    "index+g": lambda p: p.op(Op.INDEX, p.data(3, 4, 2), [p.indices(2, 1, below=3), p.indices(5, below=4)]),
+    "scatter+g": lambda p: p.op(
+        Op.SCATTER, p.data(2, 5), 1, p.input(torch.tensor([[4, 0], [1, 2]])), p.data(2, 2)
+    ),
+    **{
+        f"scatter_{reduce}_{own}+g": scattered(reduce, own)
+        for reduce in ("sum", "mean", "amax", "amin")
+        for own in (False, True)
+    },
+    "index+g": lambda p: p.op(
+        Op.INDEX, p.data(3, 4, 2), [p.indices(2, 1, below=3), p.indices(5, below=4)]
+    ),
     "index_put+g": lambda p: p.op(Op.INDEX_PUT, p.data(4, 3), [mask(p, 4)], p.data(3), False),
-    "take_along_dim+g": lambda p: p.op(Op.TAKE_ALONG_DIM, p.data(3, 5), p.indices(1, 4, below=5), 1),
+    "take_along_dim+g": lambda p: p.op(
+        Op.TAKE_ALONG_DIM, p.data(3, 5), p.indices(1, 4, below=5), 1
+    ),
     "one_hot": lambda p: p.op(Op.ONE_HOT, p.indices(2, 3, below=4), 5),
     "nonzero": lambda p: p.op(Op.NONZERO, mask(p, 2, 3, 4)),
     "unique": lambda p: p.op_with_results(3, Op.UNIQUE, p.indices(3, 5, below=9)),
     "masked_select+g": lambda p: p.op(Op.MASKED_SELECT, p.data(3, 5), mask(p, 5)),
     "bincount": lambda p: p.op(Op.BINCOUNT, p.indices(ROW, below=6), None, 2),
-    "repeat_by_tensor+g": lambda p: p.op(Op.REPEAT_INTERLEAVE, p.data(2, 6), p.indices(6, below=3), 1),
+    "repeat_by_tensor+g": lambda p: p.op(
+        Op.REPEAT_INTERLEAVE, p.data(2, 6), p.indices(6, below=3), 1
+    ),
     "cholesky+g": of_matrices(Op.CHOLESKY, False),
     "inv+g": of_matrices(Op.INV),
     "slogdet+g": lambda p: p.op_with_results(2, Op.SLOGDET, p.data(3, 3, 3)),
-    "solve+g": lambda p: p.op(Op.SOLVE, p.data(4, 4, dtype=torch.float64), p.data(2, 4, 3, dtype=torch.float64)),
-    "solve_triangular+g": lambda p: p.op(Op.SOLVE_TRIANGULAR, p.positive_definite(2, 4), p.data(3, 4), True, False, False),
-    "conv3d+g": lambda p: p.op(Op.CONV3D, p.data(2, 4, 4, 3, 4), p.data(2, 2, 2, 2, 3), p.data(2), [2, 1, 1], [1, 0, 1], [2, 1, 1], 2),
-    "conv_transpose1d+g": lambda p: p.op(Op.CONV_TRANSPOSE1D, p.data(1, 2, 4), p.data(2, 3, 2), None, [1], [1], [2], 1, [3]),
-    "conv_transpose2d+g": lambda p: p.conv_transpose(p.data(2, 2, 3, 2), p.data(2, 3, 3, 3), stride=2, padding=1),
-    **{f"interpolate_{mode}+g": resized(mode, False) for mode in ("nearest", "bilinear", "bicubic")},
+    "solve+g": lambda p: p.op(
+        Op.SOLVE, p.data(4, 4, dtype=torch.float64), p.data(2, 4, 3, dtype=torch.float64)
+    ),
+    "solve_triangular+g": lambda p: p.op(
+        Op.SOLVE_TRIANGULAR, p.positive_definite(2, 4), p.data(3, 4), True, False, False
+    ),
+    "conv3d+g": lambda p: p.op(
+        Op.CONV3D,
+        p.data(2, 4, 4, 3, 4),
+        p.data(2, 2, 2, 2, 3),
+        p.data(2),
+        [2, 1, 1],
+        [1, 0, 1],
+        [2, 1, 1],
+        2,
+    ),
+    "conv_transpose1d+g": lambda p: p.op(
+        Op.CONV_TRANSPOSE1D, p.data(1, 2, 4), p.data(2, 3, 2), None, [1], [1], [2], 1, [3]
+    ),
+    "conv_transpose2d+g": lambda p: p.conv_transpose(
+        p.data(2, 2, 3, 2), p.data(2, 3, 3, 3), stride=2, padding=1
+    ),
+    **{
+        f"interpolate_{mode}+g": resized(mode, False) for mode in ("nearest", "bilinear", "bicubic")
+    },
     "interpolate_aligned+g": resized("bilinear", True),
-    **{f"grid_sample_{padding}+g": sampled("bilinear", padding) for padding in ("zeros", "border", "reflection")},
+    **{
+        f"grid_sample_{padding}+g": sampled("bilinear", padding)
+        for padding in ("zeros", "border", "reflection")
+    },
     "grid_sample_nearest+g": sampled("nearest", "zeros"),
-    "nll_loss+g": lambda p: p.op(Op.NLL_LOSS, p.data(5, 3), p.indices(5, below=3), p.input(torch.rand(3)), 1, "mean"),
+    "nll_loss+g": lambda p: p.op(
+        Op.NLL_LOSS, p.data(5, 3), p.indices(5, below=3), p.input(torch.rand(3)), 1, "mean"
+    ),
     "l1_loss+g": lambda p: p.op(Op.L1_LOSS, p.data(3, 5), p.data(3, 5), "sum"),
     "huber_loss+g": lambda p: p.op(Op.HUBER_LOSS, p.data(3, 5), p.data(3, 5), "none", 0.7),
     "kl_div+g": lambda p: p.op(Op.KL_DIV, p.data(3, 5), positive(p, 3, 5), "batchmean", False),

@@ -27,13 +27,41 @@ def resized(mode: str, size: int) -> Probe:
 def onto_nodes(reduce: str) -> Probe:
     def probe(p: Builder) -> Ref:
         targets = p.op(Op.EXPAND, p.indices(50_000, 1, below=10_000), [50_000, 64])
-        return p.op(Op.SCATTER_REDUCE, p.data(10_000, 64), 0, targets, p.data(50_000, 64), reduce, False)
+        return p.op(
+            Op.SCATTER_REDUCE, p.data(10_000, 64), 0, targets, p.data(50_000, 64), reduce, False
+        )
 
     return probe
 
 
+def experts(p: Builder) -> Ref:
+    """2 of 8 SwiGLU experts for each of 2048 tokens."""
+    x = total = p.data(2048, 256)
+
+    def linear(rows: Ref, inputs: int, outputs: int) -> Ref:
+        weight = p.input(torch.randn(outputs, inputs) / inputs**0.5, grad=True)
+        return p.op(Op.LINEAR, rows, weight, None)
+
+    shares = p.op(Op.SOFTMAX, linear(x, 256, 8), 1)
+    gates, chosen = p.op_with_results(2, Op.TOPK, shares, 2, dim=-1, largest=True)
+    for expert in range(8):
+        picks = p.op(Op.NONZERO, p.op(Op.EQ, chosen, expert))
+        tokens, slots = p.op(Op.SELECT, picks, 1, 0), p.op(Op.SELECT, picks, 1, 1)
+        own = p.op(Op.INDEX_SELECT, x, 0, tokens)
+        hidden = p.op(Op.MUL, p.op(Op.SILU, linear(own, 256, 512)), linear(own, 256, 512))
+        gate = p.op(Op.UNSQUEEZE, p.op(Op.INDEX, gates, [tokens, slots]), 1)
+        total = p.op(Op.INDEX_ADD, total, 0, tokens, p.op(Op.MUL, linear(hidden, 512, 256), gate))
+    return total
+
+
 def put_rows(accumulate: bool) -> Probe:
-    return lambda p: p.op(Op.INDEX_PUT, p.data(20_000, 128), [p.input(torch.randperm(20_000)[:8000])], p.data(8000, 128), accumulate)
+    return lambda p: p.op(
+        Op.INDEX_PUT,
+        p.data(20_000, 128),
+        [p.input(torch.randperm(20_000)[:8000])],
+        p.data(8000, 128),
+        accumulate,
+    )
 
 
 def solvers(name: str, count: int, size: int) -> dict[str, Probe]:
@@ -43,7 +71,9 @@ def solvers(name: str, count: int, size: int) -> dict[str, Probe]:
     return {
         f"cholesky_{name}": lambda p: p.op(Op.CHOLESKY, matrices(p), False),
         f"solve_{name}": lambda p: p.op(Op.SOLVE, matrices(p), p.data(count, size, 16)),
-        f"solve_triangular_{name}": lambda p: p.op(Op.SOLVE_TRIANGULAR, matrices(p), p.data(count, size, size), False, True, False),
+        f"solve_triangular_{name}": lambda p: p.op(
+            Op.SOLVE_TRIANGULAR, matrices(p), p.data(count, size, size), False, True, False
+        ),
         f"inv_{name}": lambda p: p.op(Op.INV, matrices(p)),
         f"slogdet_{name}": lambda p: p.op_with_results(2, Op.SLOGDET, matrices(p)),
     }
@@ -297,17 +327,50 @@ PROBES: dict[str, Probe] = {
     "large_maxpool13+g": lambda p: p.max_pool(p.data(8, 256, 20, 20), 13, 1, 6),
     "large_topk_1": lambda p: p.topk(p.data(64, 32000), 1),
     # Transposed and 3-d convolutions, resampling, overwriting and reducing scatters, and solvers
-    "conv_transpose2x2+g": lambda p: p.conv_transpose(p.data(4, 128, 32, 32), p.data(128, 64, 2, 2), 2),
-    "conv_transpose4x4+g": lambda p: p.conv_transpose(p.data(8, 128, 16, 16), p.data(128, 64, 4, 4), 2, 1),
-    "conv_transpose1d+g": lambda p: p.conv_transpose(p.data(2, 128, 200), p.data(128, 64, 16), 8, 4, rank=1),
-    "conv3d+g": lambda p: p.op(Op.CONV3D, p.data(1, 32, 16, 32, 32), p.data(32, 32, 3, 3, 3), None, [1] * 3, [1] * 3, [1] * 3, 1),
-    **{f"interpolate_{mode}{g}": resized(mode, 96) for mode in ("nearest", "bilinear", "bicubic") for g in ("", "+g")},
+    "conv_transpose2x2+g": lambda p: p.conv_transpose(
+        p.data(4, 128, 32, 32), p.data(128, 64, 2, 2), 2
+    ),
+    "conv_transpose4x4+g": lambda p: p.conv_transpose(
+        p.data(8, 128, 16, 16), p.data(128, 64, 4, 4), 2, 1
+    ),
+    "conv_transpose1d+g": lambda p: p.conv_transpose(
+        p.data(2, 128, 200), p.data(128, 64, 16), 8, 4, rank=1
+    ),
+    "conv3d+g": lambda p: p.op(
+        Op.CONV3D,
+        p.data(1, 32, 16, 32, 32),
+        p.data(32, 32, 3, 3, 3),
+        None,
+        [1] * 3,
+        [1] * 3,
+        [1] * 3,
+        1,
+    ),
+    **{
+        f"interpolate_{mode}{g}": resized(mode, 96)
+        for mode in ("nearest", "bilinear", "bicubic")
+        for g in ("", "+g")
+    },
     "interpolate_smaller+g": resized("bilinear", 31),
-    "interpolate_grid+g": lambda p: p.op(Op.GRID_SAMPLE, p.data(4, 32, 64, 64), p.input(torch.rand(4, 64, 64, 2) * 2 - 1, grad=True), "bilinear", "zeros", False),
-    "scatter_set+g": lambda p: p.op(Op.SCATTER, p.data(2048, 1024), 1, p.input(torch.rand(2048, 1024).argsort()[:, :128].clone()), p.data(2048, 128)),
+    "interpolate_grid+g": lambda p: p.op(
+        Op.GRID_SAMPLE,
+        p.data(4, 32, 64, 64),
+        p.input(torch.rand(4, 64, 64, 2) * 2 - 1, grad=True),
+        "bilinear",
+        "zeros",
+        False,
+    ),
+    "scatter_set+g": lambda p: p.op(
+        Op.SCATTER,
+        p.data(2048, 1024),
+        1,
+        p.input(torch.rand(2048, 1024).argsort()[:, :128].clone()),
+        p.data(2048, 128),
+    ),
     **{f"scatter_{reduce}+g": onto_nodes(reduce) for reduce in ("mean", "amax")},
     "scatter_rows+g": put_rows(False),
     "scatter_rows_added+g": put_rows(True),
+    "mixture_of_experts+g": experts,
     **solvers("large", 1, 768),
     **solvers("batch", 256, 32),
 }

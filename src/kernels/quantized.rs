@@ -4,8 +4,10 @@ use std::ops::Range;
 
 use crate::operation::Zeros;
 use crate::pack::{Matrix, Panels, pack};
-use crate::scratch::{Scratch, Slot, odd_lines, piece, piece_len, pieces, product, split, unravel};
-use crate::simd::{Reader, Simd, vectorised, with_reader, with_simd};
+use crate::scratch::{
+    CACHE_LINE, Scratch, Slot, odd_lines, piece, piece_len, pieces, product, split, unravel,
+};
+use crate::simd::{Reader, Simd, prefetch, vectorised, with_reader, with_simd};
 use crate::tile::{Left, Product, ROWS, Right, multiply};
 use crate::{Axis, Element, Layout, Memory, Needs, Operation, Output, Setting, Workers};
 
@@ -18,6 +20,8 @@ const BLOCK_ROWS: usize = 128 * ROWS;
 const THIN_ROWS: usize = 3;
 /// How many rows of the weight are read side by side.
 const STREAMS: usize = 4;
+/// How many bytes past those rows the levels are fetched. Short rows side by side defeat the hardware's prefetcher.
+const AHEAD: usize = 1024;
 
 /// `input · weightᵀ` or `input · weight`, where the weight is its levels times the scales of their groups.
 #[derive(Clone, Debug)]
@@ -281,12 +285,18 @@ impl<S: Simd> Decoder<S> {
             rows[stream] = levels.wrapping_offset((outputs.start + own) as isize * stride);
             factors[stream] = scales.wrapping_offset(own as isize * scale_stride);
         }
+        let mut coming = rows[0].wrapping_offset(STREAMS as isize * stride).wrapping_add(AHEAD);
+        let bytes_per_step = (STREAMS * 2 * S::LANES) >> u8::from(HAS_NIBBLES);
         // SAFETY: a group is whole pairs of vectors, and each row has a scale for each.
         unsafe {
             let mut totals = [S::zero(); STREAMS];
             for number in 0..self.linear.scales.size(1) {
                 let mut sums = [S::zero(); STREAMS];
                 for at in (number * group..(number + 1) * group).step_by(2 * S::LANES) {
+                    for line in 0..bytes_per_step.div_ceil(CACHE_LINE) {
+                        prefetch(coming.wrapping_add(line * CACHE_LINE));
+                    }
+                    coming = coming.wrapping_add(bytes_per_step);
                     let x = [S::load(input.add(at)), S::load(input.add(at + S::LANES))];
                     for stream in 0..STREAMS {
                         let [first, second] = match HAS_NIBBLES {
@@ -320,11 +330,17 @@ impl<S: Simd> Operation for Decoder<S> {
 
     unsafe fn run(&self, memory: &Memory, workers: &dyn Workers) {
         let QuantizedLinear { input, levels, scales, output, .. } = &self.linear;
-        let [down, across] = [0, 1].map(|dim| output.size(dim).div_ceil(self.sizes[dim]));
+        let mut sizes = self.sizes;
+        if self.is_thin {
+            // A small layer has few slabs, so each thread must get as many.
+            let slabs = output.size(1).div_ceil(sizes[1]).next_multiple_of(workers.count());
+            sizes[1] = output.size(1).div_ceil(slabs).next_multiple_of(STREAMS);
+        }
+        let [down, across] = [0, 1].map(|dim| output.size(dim).div_ceil(sizes[dim]));
         let tasks = [output.batch.len(), down, across];
         let run = |task: usize, scratch: *mut u8| {
             let [matrix, position @ ..] = unravel(task, tasks);
-            let block = [0, 1].map(|dim| piece(output.size(dim), self.sizes[dim], position[dim]));
+            let block = [0, 1].map(|dim| piece(output.size(dim), sizes[dim], position[dim]));
             let corner = output.at(memory.results[0], matrix, 0).cast_mut().cast();
             let own = Matrices {
                 input: input.at(memory.operands[0], matrix, 0).cast(),

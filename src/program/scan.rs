@@ -5,7 +5,8 @@ use std::sync::Arc;
 use cranegrad_ir::passes::rewrite_all;
 use cranegrad_ir::{Call, CallKind, Callee, Graph, Guard, Need, Op, Scan, Size, Symbol, Type};
 
-use super::{Options, Program};
+use super::{Engine, Options, Program};
+use crate::backend::cpu::Progress;
 use crate::error::{IrResult, Result};
 use crate::runtime::cache::Cache;
 use crate::runtime::foreign::Foreign;
@@ -92,6 +93,7 @@ pub(crate) fn run(
     let zeros = |ty: &Type| Array::zeros(body.processor.gpu(), ty.dtype, &static_dims(ty)?);
     let outputs = types[first.len()..].iter().map(zeros);
     let (mut outputs, mut carries) = (outputs.collect::<Result<Vec<_>>>()?, first.to_vec());
+    let mut is_first = true;
     for step in 0..length {
         let position = if scan.is_reversed { length - 1 - step } else { step };
         carries.extend(xs.iter().map(|x| x.row(position)).chain(shared.iter().cloned()));
@@ -107,6 +109,15 @@ pub(crate) fn run(
         carries = body.run(&mut carries, sizes)?;
         for (output, row) in outputs.iter_mut().zip(carries.drain(first.len()..)) {
             output.set_row(position, &row)?;
+        }
+        // Only now is it sure that the body's sizes must be legal.
+        if let (true, Engine::Cpu(executable)) = (std::mem::take(&mut is_first), &body.engine) {
+            let operands = [&carries, xs, shared];
+            let progress =
+                Progress { scan, operands, outputs: &mut outputs, steps: step + 1..length };
+            if executable.can_repeat(&progress) {
+                return Ok([executable.repeat(progress, sizes)?, outputs].concat());
+            }
         }
     }
     Ok([carries, outputs].concat())

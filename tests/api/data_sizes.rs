@@ -1,5 +1,6 @@
 //! Sizes that data decides.
 
+use cranegrad::custom::{Context, CustomOp, Opaque};
 use cranegrad::ir::Graph;
 use cranegrad::{
     Backend, DType, ErrorKind, Generator, Result, Tensor, checkpoint, cond, grad, jit, jvp, scan,
@@ -147,5 +148,35 @@ fn a_definition_prints_and_parses() -> Result<()> {
     let text = jit(positive).graph(&vector(&[1.0]))?.to_string();
     assert!(text.contains("symbol=s0") && text.contains("scatter_set"), "{text}");
     assert_eq!(text.parse::<Graph>().unwrap().to_string(), text);
+    Ok(())
+}
+
+/// The positive elements of its first input, of which its second has as many.
+struct Positives;
+
+impl CustomOp for Positives {
+    fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
+        Ok(Some(Opaque::default().output_like(&inputs[1]).pure()))
+    }
+
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        let kept: Vec<f64> = inputs[0].as_slice()?.iter().copied().filter(|&x| x > 0.0).collect();
+        Ok(vec![vector(&kept)])
+    }
+
+    fn backward(&self, _: &Context, _: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        Ok(vec![None, None])
+    }
+}
+
+#[test]
+fn an_opaque_op_has_an_output_of_such_a_size() -> Result<()> {
+    let doubled = jit(|x: &Tensor| {
+        let like = Tensor::zeros([x.gt(0)?.sum_all()?.to_size()?], x.dtype())?;
+        Positives.call([x, &like])?[0].mul(2)
+    });
+    assert_eq!(doubled.call(&vector(&[3.0, -1.0, 4.0]))?.to_vec::<f64>()?, [6.0, 8.0]);
+    assert_eq!(doubled.call(&vector(&[-3.0, 1.0, 0.0]))?.to_vec::<f64>()?, [2.0]);
+    assert_eq!(doubled.compiles(), 1);
     Ok(())
 }

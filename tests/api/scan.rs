@@ -295,3 +295,62 @@ fn any_three_transforms_nest_around_a_custom_op() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn the_steps_of_a_small_body_allocate_nothing() -> Result<()> {
+    let last = jit(|xs: &Tensor| {
+        let step = |sum: &Tensor, x: &Tensor| Ok((sum.mul(0.5)?.add(x)?.tanh()?, ()));
+        Ok(scan(&xs.i(0)?, xs, step)?.0)
+    });
+    let allocated = |length: usize| {
+        let xs = wave(&[length, 8]).dynamic(0)?;
+        last.call(&xs)?;
+        let before = counters();
+        last.call(&xs).map(|_| (counters() - before).allocated_bytes)
+    };
+    assert_eq!(allocated(1000)?, allocated(10)?);
+    Ok(())
+}
+
+#[test]
+fn carries_may_swap_repeat_and_come_from_a_sequence() -> Result<()> {
+    let run = jit(|xs: &Tensor| {
+        let first = [1.0, 2.0, 3.0, 4.0, 5.0].map(|own| vector(&[own]));
+        let (last, seen) = scan(&first, xs, |[a, b, c, d, e], x| {
+            let sum = c.add(d)?.add(e)?;
+            Ok(([b.clone(), a.clone(), sum.clone(), sum.clone(), x.clone()], [a.clone(), sum]))
+        })?;
+        Tensor::cat(last.into_iter().chain(seen.map(|own| own.flatten(0, 1).unwrap())), 0)
+    });
+    let got = values(&run.call(&vector(&[10.0, 20.0, 30.0, 40.0, 50.0]).unsqueeze(1)?)?);
+    assert_eq!(got[..5], [2.0, 1.0, 452.0, 452.0, 50.0]);
+    assert_eq!(got[5..], [1.0, 2.0, 1.0, 2.0, 1.0, 12.0, 34.0, 88.0, 206.0, 452.0]);
+    Ok(())
+}
+
+#[test]
+fn a_carry_and_a_row_are_never_taken_for_steady_weights() -> Result<()> {
+    let step = |state: &Tensor, x: &Tensor| x.matmul(state)?.matmul(x)?.mul(0.01)?.add(x)?.sin();
+    let xs = wave(&[12, 192, 192]);
+    let last = jit(|xs: &Tensor| Ok(scan(&xs.i(0)?, xs, |state, x| Ok((step(state, x)?, ())))?.0));
+    let want = xs.unbind(0)?.iter().try_fold(xs.i(0)?, |state, x| step(&state, x))?;
+    for _ in 0..4 {
+        let error = last.call(&xs)?.sub(&want)?.abs()?.amax(&[0, 1], false)?.item::<f32>()?;
+        assert!(error < 1e-3, "{error}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_index_in_a_late_step_is_an_error() -> Result<()> {
+    let total = jit(|(table, indices): (&Tensor, &Tensor)| {
+        let step = |sum: &Tensor, at: &Tensor| Ok((sum.add(table.index_select(0, at)?)?, ()));
+        Ok(scan(&vector(&[0.0]), indices, step)?.0)
+    });
+    let table = vector(&[1.0, 10.0]);
+    let with_last =
+        |last: i64| total.call((&table, &Tensor::from_slice(&[0, 1, 0, 1, 0, last], [6, 1])?));
+    assert_eq!(values(&with_last(1)?), [33.0]);
+    assert_eq!(with_last(2).unwrap_err().kind(), ErrorKind::Index);
+    Ok(())
+}

@@ -130,7 +130,7 @@ fn registers_variables_and_memories_must_exist() {
         (|own| own.tasks = Index::var(Var::Task), "task is not in scope"),
         (|own| own.scratch[0].1 = Index::var(I), "i1 is not in scope"),
         (|own| own.overwriting.push(9), "buffer9 does not exist"),
-        (|own| own.contended.push(0), "may only be added to"),
+        (|own| own.contended.push(0), "only gets sums or maxima"),
         (
             |own| last_loop(&mut own.body).end = Index::var(I),
             "`for i1 in 0..i1`: i1 is not in scope",

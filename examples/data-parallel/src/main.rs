@@ -6,7 +6,6 @@
 //!
 //! `all_reduce.rs` has the custom op, and `train.rs` the compiled step.
 
-mod all_reduce;
 mod train;
 
 use std::io::{self, Write};
@@ -14,10 +13,10 @@ use std::process::ExitCode;
 
 use cranegrad::custom::CustomOp;
 use cranegrad::{DType, Tensor, Threads, grad, jit};
+use data_parallel::AllReduce;
 use mpi::Threading;
 use mpi::traits::Communicator;
 
-use all_reduce::AllReduce;
 use train::ROWS;
 
 /// An error of cranegrad, of the output, or of a check.

@@ -5,8 +5,7 @@ use std::ops::Range;
 use cranegrad::nn::Linear;
 use cranegrad::optim::{Sgd, SgdOptions};
 use cranegrad::{DType, Generator, Result, Tensor, Tree, jit, value_and_grad};
-
-use crate::all_reduce::sum_over_ranks;
+use data_parallel::sum_over_ranks;
 
 /// The rows of a whole batch.
 pub const ROWS: usize = 64;

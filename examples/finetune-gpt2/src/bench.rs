@@ -1,16 +1,17 @@
 //! The time and the memory of a step. `peer.py` measures the same in PyTorch.
 
-use std::fs;
 use std::io::Write;
 use std::time::Instant;
 
 use cranegrad::{Tensor, profile};
+use pretrained::Result;
+use pretrained::measure::{median, peak_memory};
+use pretrained::source::{CONFIG, Source, WEIGHTS};
 
 use crate::cli::{BENCH_STEPS, Options};
 use crate::config::Config;
-use crate::source::{CONFIG, Source, WEIGHTS};
 use crate::step::{self, State};
-use crate::{Result, weights};
+use crate::weights;
 
 const WARM_UP_STEPS: usize = 2;
 /// A prime, which spreads the tokens over the vocabulary.
@@ -34,25 +35,11 @@ pub fn run(options: &Options, out: &mut impl Write) -> Result<()> {
         times.push(time);
     }
     writeln!(out, "median step: {:.0} ms", median(&mut times[WARM_UP_STEPS..]))?;
-    match peak_resident_kibibytes() {
-        Some(peak) => writeln!(out, "peak resident memory: {} MiB", peak / 1024)?,
-        None => writeln!(out, "peak resident memory: known only on Linux")?,
-    }
+    writeln!(out, "{}", peak_memory())?;
     if options.profile {
         let (loss, profile) = profile(|| train_step(&state, &rows, options.rate));
         loss?;
         writeln!(out, "\n{profile}")?;
     }
     Ok(())
-}
-
-fn median(values: &mut [f64]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
-}
-
-fn peak_resident_kibibytes() -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    line.split_whitespace().next()?.parse().ok()
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::files;
+use pretrained::files;
 
 /// Far above any real size, and low enough that arithmetic on sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 24;

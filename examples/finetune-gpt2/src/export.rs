@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use cranegrad::safetensors;
+use pretrained::source::{CONFIG, Source, TOKENIZER, WEIGHTS};
+use pretrained::{Result, files};
 use serde_json::{Map, Value, json};
 
-use crate::source::{CONFIG, Source, TOKENIZER, WEIGHTS};
 use crate::weights::{PREFIX, Weights};
-use crate::{Result, files};
 
 const OPTIONAL_FILES: [&str; 2] = ["tokenizer_config.json", "generation_config.json"];
 

@@ -11,12 +11,8 @@ mod check;
 mod checkpoint;
 mod cli;
 mod config;
-mod corpus;
 mod export;
-mod files;
-mod hub;
 mod model;
-mod source;
 mod step;
 mod train;
 mod weights;
@@ -25,11 +21,9 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
+use pretrained::Result;
 
 use cli::Options;
-
-/// An error of cranegrad, of the output, or in what the user gave.
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
     let Err(error) = run(&Options::parse(), &mut io::stdout()) else { return ExitCode::SUCCESS };

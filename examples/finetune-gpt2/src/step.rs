@@ -1,7 +1,7 @@
 //! The compiled step.
 
 use cranegrad::optim::{AdamW, AdamWOptions};
-use cranegrad::{Result, Tensor, Tree, jit, tree, value_and_grad};
+use cranegrad::{Result, Tensor, Tree, jit, value_and_grad};
 
 use crate::config::Config;
 use crate::model::Gpt2;
@@ -26,13 +26,7 @@ pub fn compile(config: Config) -> impl Fn(&State, &Tensor, f64) -> Result<f32> {
     let step = jit(move |(state, rows, rate): (&State, &Tensor, &Tensor)| {
         let (loss, grads) =
             value_and_grad(&state.weights, |weights| Gpt2 { config: &config, weights }.loss(rows))?;
-        let (weights, optimiser) = state.optimiser.step(&state.weights, &grads, rate)?;
-        // Written rather than returned, the new state takes the memory of the old.
-        for (old, new) in
-            tree::leaves(state).iter().zip(tree::leaves(&State { weights, optimiser }))
-        {
-            old.copy_(new)?;
-        }
+        state.optimiser.step_(&state.weights, &grads, rate)?;
         Ok(loss)
     });
     move |state, rows, rate| step.call((state, rows, rate))?.item()

@@ -6,15 +6,16 @@ use std::path::Path;
 use std::time::Instant;
 
 use cranegrad::Generator;
+use pretrained::corpus::Corpus;
+use pretrained::source::{CONFIG, Source, TOKENIZER, WEIGHTS};
+use pretrained::{Result, files};
 use serde_json::json;
 
-use crate::checkpoint::{self, Checkpoint};
+use crate::checkpoint::{self, Checkpoint, Run};
 use crate::cli::{Options, TRAINING_STEPS};
 use crate::config::Config;
-use crate::corpus::Corpus;
-use crate::source::{CONFIG, Source, TOKENIZER, WEIGHTS};
 use crate::step::{self, State};
-use crate::{Result, export, files, weights};
+use crate::{export, weights};
 
 pub fn run(text: &Path, options: &Options, out: &mut impl Write) -> Result<()> {
     let content = files::read_text(text)?;
@@ -27,8 +28,9 @@ pub fn run(text: &Path, options: &Options, out: &mut impl Write) -> Result<()> {
     config.check_tokens(&corpus.tokens)?;
     writeln!(out, "{}: {} tokens", text.display(), corpus.tokens.len())?;
 
-    let mut run = start(&source, &config, &corpus, options)?;
-    let parameters: i64 = run.state.weights.values().map(|weight| weight.numel().get()).sum();
+    let mut progress = start(&source, &config, &corpus, options)?;
+    let parameters: i64 =
+        progress.run.state.weights.values().map(|weight| weight.numel().get()).sum();
     writeln!(out, "{}: {parameters} parameters, trained without dropout", model.display())?;
 
     // Before training, so that an output that cannot be written wastes no time.
@@ -37,8 +39,8 @@ pub fn run(text: &Path, options: &Options, out: &mut impl Write) -> Result<()> {
         .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
     export::write_companions(&source, folder)?;
 
-    train(&mut run, config, &corpus, options, out)?;
-    export::write_weights(&run.state.weights, folder)?;
+    train(&mut progress, config, &corpus, options, out)?;
+    export::write_weights(&progress.run.state.weights, folder)?;
     Ok(writeln!(out, "the tuned model is in {}", folder.display())?)
 }
 
@@ -72,27 +74,35 @@ fn start(
         return Checkpoint::load(&options.output.join(checkpoint::FILE), config, settings);
     }
     let state = State::new(weights::load(&source.get(WEIGHTS)?, config)?)?;
-    Ok(Checkpoint { steps_done: 0, settings, state, random: Generator::new(options.seed)? })
+    Ok(Checkpoint {
+        steps_done: 0,
+        settings,
+        run: Run { state, random: Generator::new(options.seed)? },
+    })
 }
 
 fn train(
-    run: &mut Checkpoint,
+    progress: &mut Checkpoint,
     config: Config,
     corpus: &Corpus,
     options: &Options,
     out: &mut impl Write,
 ) -> Result<()> {
-    let (earlier, steps) = (run.steps_done, options.steps.unwrap_or(TRAINING_STEPS));
+    let (earlier, steps) = (progress.steps_done, options.steps.unwrap_or(TRAINING_STEPS));
     if earlier > steps {
         return Err(format!("the checkpoint is at step {earlier}, past --steps {steps}").into());
     }
     let (train_step, start) = (step::compile(config), Instant::now());
     for step in earlier + 1..=steps {
-        let loss = train_step(&run.state, &corpus.draw(options.batch, &run.random)?, options.rate)?;
+        let loss = train_step(
+            &progress.run.state,
+            &corpus.draw(options.batch, &progress.run.random)?,
+            options.rate,
+        )?;
         if !loss.is_finite() {
             return Err(format!("the loss at step {step} is {loss}; try a lower --rate").into());
         }
-        run.steps_done = step;
+        progress.steps_done = step;
 
         let seconds_a_step = start.elapsed().as_secs_f64() / (step - earlier) as f64;
         let speed = (options.batch * options.length) as f64 / seconds_a_step;
@@ -103,7 +113,7 @@ fn train(
         )?;
         if step % options.save_every == 0 || step == steps {
             let path = options.output.join(checkpoint::FILE);
-            run.save(&path)?;
+            progress.save(&path)?;
             writeln!(out, "saved {}", path.display())?;
         }
     }

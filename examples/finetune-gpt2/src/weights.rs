@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use cranegrad::{DType, Tensor, safetensors};
+use pretrained::Result;
 
-use crate::Result;
 use crate::config::Config;
 
 /// A map is a `Tree`, so gradients have these names too. They lack the `PREFIX`.
@@ -24,7 +24,7 @@ pub fn load(path: &Path, config: &Config) -> Result<Weights> {
 }
 
 /// The weights that `config` calls for, in `f32`. Nothing else of value may be left over.
-pub fn select(stored: BTreeMap<String, Tensor>, config: &Config) -> Result<Weights> {
+fn select(stored: BTreeMap<String, Tensor>, config: &Config) -> Result<Weights> {
     let mut left = Weights::new();
     for (name, tensor) in stored {
         if left.insert(without_prefix(&name).into(), tensor).is_some() {
@@ -56,6 +56,10 @@ pub fn select(stored: BTreeMap<String, Tensor>, config: &Config) -> Result<Weigh
         Some(name) => Err(format!("the config has no place for `{name}`").into()),
         None => Ok(weights),
     }
+}
+
+pub fn zeros(config: &Config) -> cranegrad::Result<Weights> {
+    shapes(config).map(|(name, shape)| Ok((name, Tensor::zeros(shape, DType::F32)?))).collect()
 }
 
 fn shapes(config: &Config) -> impl Iterator<Item = (String, Vec<usize>)> {

@@ -92,7 +92,7 @@ impl Generator<'_> {
 
         let zeros = self.constant(Scalar::Int(0), Type::new(ty.dtype, row));
         let results = self.builder.scan(
-            Course { length: length, is_reversed: self.choices.one_in(2), guard: None },
+            Course { length, is_reversed: self.choices.one_in(2), guard: None },
             [&[zeros], &[terms], &[]],
             |b, [carries, terms, _]| {
                 let sum = b.binary(BinaryOp::Add, carries[0], terms[0])?;

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::generator::Generator;
 use super::inputs::Domain;
-use crate::{DType, Op, ReduceOp, Size, Type, Value};
+use crate::{DType, Op, ReduceOp, ScatterOp, Size, Type, Value};
 
 /// The most multiplications in a matrix product, as a multiple of the element budget.
 const MAX_PRODUCT_WORK: i64 = 16;
@@ -93,7 +93,13 @@ impl Generator<'_> {
         let other = self.operand(&self.ty(index).with_dtype(ty.dtype))?;
         let is_update = self.ty(other) == ty && self.choices.one_in(2);
         let operands = if is_update { [other, index, x] } else { [x, index, other] };
-        self.push(Op::ScatterAdd(dim), &operands)
+        let op = match self.choices.below(6) {
+            4 => Op::Scatter(ScatterOp::Set, dim),
+            // Which of two zeros is the larger depends on the order of the updates.
+            5 if !ty.dtype.is_float() => Op::Scatter(ScatterOp::Max, dim),
+            _ => Op::ScatterAdd(dim),
+        };
+        self.push(op, &operands)
     }
 
     /// Positions in `dim` of a value of type `target`: computed, shared by all rows, or varying.

@@ -96,7 +96,7 @@ impl Template {
     pub(super) fn at_edges(graph: Graph, size_limits: Vec<i64>) -> Template {
         let mut bounds: Vec<Option<Size>> = vec![None; graph.value_count()];
         for inst in graph.insts().iter().rev() {
-            if let Op::Gather(dim) | Op::ScatterAdd(dim) = inst.op {
+            if let Some(dim) = inst.op.indexed_dim() {
                 let size = &graph.ty(inst.operands[0]).shape[dim];
                 let bound = &mut bounds[inst.operands[1].index()];
                 *bound = Some(bound.as_ref().map_or(size.clone(), |other| other.at_most(size)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Choices, Flavour, Options, Program, Template};
 use crate::passes::needed_for;
-use crate::{BinaryOp, CompareOp, DType, Op, ReduceOp, UnaryOp};
+use crate::{BinaryOp, CompareOp, DType, Op, ReduceOp, ScatterOp, UnaryOp};
 
 /// Lists the kinds of primitive. One that is left out does not compile.
 macro_rules! kinds {
@@ -14,6 +14,7 @@ macro_rules! kinds {
         fn kind(op: &Op) -> &'static str {
             match op {
                 $(Op::$kind { .. } => stringify!($kind),)*
+                Op::Define(_) => panic!("a generated program is given all its sizes, so that they can shrink"),
             }
         }
     };
@@ -45,6 +46,7 @@ kinds!(
     Matmul,
     Gather,
     ScatterAdd,
+    Scatter,
     Write,
     Update,
     Call
@@ -73,6 +75,7 @@ fn live_code_reaches_every_primitive_dtype_and_rank() {
         .chain(BinaryOp::ALL.iter().map(|op| op.name()))
         .chain(CompareOp::ALL.iter().map(|op| op.name()))
         .chain(ReduceOp::ALL.iter().map(|op| op.name()))
+        .chain(ScatterOp::ALL.iter().map(|op| op.name()))
         .chain(DType::ALL.iter().map(|dtype| dtype.name()));
     assert_eq!(wanted.filter(|&name| !reached.contains(name)).collect::<Vec<_>>(), [""; 0]);
 }

@@ -32,7 +32,7 @@ impl Generator<'_> {
                 _ => *step = choices.between(1, 3),
             },
             Op::Flip(own) | Op::Cumsum(own) | Op::Argsort(own) | Op::Concat(own) => *own = dim,
-            Op::Gather(own) | Op::ScatterAdd(own) => *own = dim,
+            Op::Gather(own) | Op::ScatterAdd(own) | Op::Scatter(_, own) => *own = dim,
             Op::Check(fault) => *fault = format!("another check: {fault}").into(),
             Op::Call(call) => match call.kind.clone() {
                 CallKind::Scan(scan) => {

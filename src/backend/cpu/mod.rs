@@ -14,6 +14,7 @@ mod matmul;
 mod packed;
 mod partials;
 mod prefetch;
+mod repeat;
 mod run;
 mod schedule;
 mod stream;
@@ -33,6 +34,7 @@ use crate::runtime::cache::Cache;
 use crate::runtime::memory::{Array, Backup};
 use code::CompiledKernels;
 pub(crate) use listing::{Listings, MachineCode};
+pub(crate) use repeat::Progress;
 use schedule::Schedule;
 
 /// A plan and its machine code.

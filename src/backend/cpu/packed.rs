@@ -33,6 +33,7 @@ impl Packable {
 
     /// The copy, if one is kept or is worth making with `pack`.
     pub fn kept(&self, context: &RunContext, pack: impl FnOnce(*mut u8)) -> Option<Arc<Buffer>> {
-        context.inputs[self.input].derived(&self.recipe, pack)
+        let is_steady = self.input >= context.first_steady;
+        is_steady.then(|| context.inputs[self.input].derived(&self.recipe, pack))?
     }
 }

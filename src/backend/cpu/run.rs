@@ -32,6 +32,8 @@ pub(super) struct RunContext<'a> {
     pub addresses: &'a Addresses,
     pub schedule: &'a Schedule,
     pub inputs: &'a [Array],
+    /// The inputs before this one are elsewhere: they move with the steps of a scan.
+    pub first_steady: usize,
 }
 
 struct PlanRun<'a> {
@@ -151,6 +153,7 @@ impl PlanRun<'_> {
             addresses: &self.addresses,
             schedule: self.schedule,
             inputs: self.given.inputs(),
+            first_steady: 0,
         };
         let faults = FirstFault::default();
         // SAFETY: the work is this schedule's, and the caller vouches for the rest.

@@ -82,7 +82,8 @@ impl Tensor {
         op("bincount", [self].into_iter().chain(weights), || {
             ensure!(self.dtype().is_int(), DType, "only integers can be counted");
             ensure!(self.rank() == 1, Shape, "the input must be a vector");
-            ensure!(minlength >= 0, Argument, "the least length must not be negative");
+            let is_length = minlength >= 0;
+            ensure!(is_length, Argument, "the least length must not be negative");
             let index = self.to(DType::I64)?;
             let weights = match weights {
                 Some(own) if own.dtype() == DType::F32 => own.clone(),

@@ -16,9 +16,11 @@ use crate::transforms::custom::{Context, CustomOp};
 pub(super) struct Formula<const N: usize> {
     pub name: &'static str,
     pub value: fn([&Tensor; N]) -> Result<Tensor>,
-    /// The derivative by each operand, from the operands and the value.
-    pub slopes: [fn([&Tensor; N], &Tensor) -> Result<Tensor>; N],
+    pub slopes: [Slope<N>; N],
 }
+
+/// The derivative by one operand, from the operands and the value.
+type Slope<const N: usize> = fn([&Tensor; N], &Tensor) -> Result<Tensor>;
 
 impl<const N: usize> Formula<N> {
     /// Applies it as an operation, which broadcasts, makes floats of integers, and rounds once.

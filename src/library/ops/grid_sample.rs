@@ -55,28 +55,37 @@ impl Tensor {
                 "the grid",
             )?;
             self.in_wide_float(|image| {
-                let places = grid.widened()?.reshape_to(&[
-                    batch.clone(),
-                    1.into(),
-                    rows * columns,
-                    2.into(),
-                ])?;
+                let places = grid.widened()?.flatten(1, 2)?;
                 let taps = |coordinate: i64, dim: i64| {
                     let side = Side { len: image.count(&[dim])?.to(image.dtype())?, align_corners };
-                    side.taps(&side.place(&places.select(3, coordinate)?, padding)?, mode)
+                    side.taps(&side.place(&places.narrow(2, coordinate, 1)?, padding)?, mode)
                 };
-                let (across, down, pixels) = (taps(0, 3)?, taps(1, 2)?, image.flatten(2, 3)?);
-                let mut sum = Tensor::from(0);
-                for (y, x) in down.iter().flat_map(|y| across.iter().map(move |x| (y, x))) {
-                    let position = y.position.mul(image.count(&[3])?)?.add(&x.position)?;
-                    let read = pixels.gather(
-                        2,
-                        &position.broadcast_to(&position.ty().with_size(1, channels).shape)?,
-                    )?;
-                    let inside = y.is_inside.logical_and(&x.is_inside)?.choose(read, 0)?;
-                    sum = sum.add(inside.mul(y.weight.mul(&x.weight)?)?)?;
-                }
-                sum.reshape_to(&[batch.clone(), channels.clone(), rows.clone(), columns.clone()])
+                let (across, down) = (taps(0, 3)?, taps(1, 2)?);
+                // With the channels last, a tap reads a whole row, and its gradient adds to one.
+                let pixels = image.flatten(2, 3)?.transpose(1, 2)?.contiguous()?;
+                let corners = || down.iter().flat_map(|y| across.iter().map(move |x| (y, x)));
+                let joined = |part: &dyn Fn(&Tap, &Tap) -> Result<Tensor>| {
+                    Tensor::cat(corners().map(|(y, x)| part(y, x)).collect::<Result<Vec<_>>>()?, 2)?
+                        .unsqueeze(3)
+                };
+                let position =
+                    joined(&|y, x| y.position.mul(image.count(&[3])?)?.add(&x.position))?
+                        .flatten(1, 2)?;
+                let read = pixels.gather(
+                    1,
+                    &position.broadcast_to(&position.ty().with_size(2, channels).shape)?,
+                )?;
+                let weight = joined(&|y, x| y.weight.mul(&x.weight))?;
+                let read = read.reshape_to(&weight.ty().with_size(3, channels).shape)?;
+                let inside =
+                    joined(&|y, x| y.is_inside.logical_and(&x.is_inside))?.choose(read, 0)?;
+                let sum = inside.mul(weight)?.sum(&[2], false)?;
+                sum.transpose(1, 2)?.reshape_to(&[
+                    batch.clone(),
+                    channels.clone(),
+                    rows.clone(),
+                    columns.clone(),
+                ])
             })
         })
     }

@@ -80,7 +80,8 @@ impl Tensor {
         delta: f64,
     ) -> Result<Tensor> {
         self.loss("huber_loss", target, reduction, |x, target| {
-            ensure!(delta > 0.0, Argument, "delta must be positive, not {delta}");
+            let is_positive = delta > 0.0;
+            ensure!(is_positive, Argument, "delta must be positive, not {delta}");
             let error = x.sub(target)?;
             let is_far = error.abs()?.ge(delta)?;
             is_far.choose(

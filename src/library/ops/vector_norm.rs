@@ -43,7 +43,7 @@ impl Tensor {
     #[track_caller]
     pub fn cosine_similarity(&self, other: &Tensor, dim: i64, eps: f64) -> Result<Tensor> {
         op("cosine_similarity", [self, other], || {
-            ensure!(eps >= 0.0, Argument, "eps must be at least 0, not {eps}");
+            ensure!((0.0..).contains(&eps), Argument, "eps must be at least 0, not {eps}");
             let shape = common_shape(self.extents(), other.extents())?;
             self.to(result_dtype(&[self, other])?)?.in_wide_float(|own| {
                 let unit =

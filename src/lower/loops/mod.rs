@@ -30,7 +30,7 @@ pub(crate) struct Kernel {
     /// The buffers that may lie in the memory of one that is read. A vector loop stores to them after all
     /// its loads, and only where that other buffer is read no more.
     pub overwriting: Vec<usize>,
-    /// The buffers in which several tasks may add to one element. Only a kernel for a GPU has any.
+    /// The buffers in which several tasks may combine with one element. Only a kernel for a GPU has any.
     pub contended: Vec<usize>,
     /// The dtype and length of each [`Memory::Scratch`].
     pub scratch: Vec<(DType, Index)>,

@@ -8,7 +8,7 @@
 //!   pass through scratch to a later loop.
 //! - A vector loop loads from no memory that it stores to. So its iterations depend on each other only
 //!   through combining stores and [`Expr::Running`].
-//! - A [contended](Kernel::contended) buffer is only added to.
+//! - A [contended](Kernel::contended) buffer only gets sums or maxima.
 //!
 //! For sizes that meet the graph's conditions, as `footprint` checks:
 //! - Each offset that is reached lies within its memory.
@@ -102,9 +102,16 @@ impl Scope<'_> {
 
     fn action(&mut self, action: &Action, stored: &[Memory]) -> Result<()> {
         if let Some(&Access { memory: Memory::Buffer(buffer), .. }) = action.access() {
-            let adds = matches!(action, Action::Store(Store { combine: Some(ReduceOp::Sum), .. }));
+            let is_atomic = matches!(
+                action,
+                Action::Store(Store { combine: Some(ReduceOp::Sum | ReduceOp::Max), .. })
+            );
             let is_contended = self.kernel.contended.contains(&buffer);
-            ensure!(adds || !is_contended, Internal, "a contended buffer may only be added to");
+            ensure!(
+                is_atomic || !is_contended,
+                Internal,
+                "a contended buffer only gets sums or maxima"
+            );
         }
         match action {
             Action::Let(reg, def) => {

@@ -81,8 +81,7 @@ pub fn named<'a, R>(
     let caller = Location::caller();
     unanswered().map_or(result, Err).map_err(|error| {
         let caller = Some(caller).filter(|caller| !is_own_source(caller.file()));
-        let error =
-            error.in_op(name, operands.into_iter().map(Tensor::describe));
+        let error = error.in_op(name, operands.into_iter().map(Tensor::describe));
         error.at(SCOPE.with_borrow(Clone::clone), caller)
     })
 }

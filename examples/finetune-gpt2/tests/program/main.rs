@@ -24,8 +24,20 @@ fn a_resumed_run_has_the_bits_of_a_whole_one() {
         let bytes = |folder| fixture.read(&format!("{folder}/{file}"));
         assert!(bytes("finetuned") == bytes("whole"), "{file}");
     }
-    // Version 1 of the checkpoint has one count of steps.
-    assert_eq!(fixture.tensors(CHECKPOINT)["optimiser.0"].rank(), 0);
+}
+
+/// The file was written by `--steps 4` at commit 284e8c3.
+#[test]
+fn a_checkpoint_of_version_1_resumes() {
+    let fixture = Fixture::new();
+    let whole = fixture.train("--steps 9 --output whole");
+    fs::create_dir(fixture.path("finetuned")).unwrap();
+    fs::write(fixture.path(CHECKPOINT), include_bytes!("checkpoint-1.safetensors")).unwrap();
+    let resumed = fixture.train("--steps 9 --resume");
+    assert_eq!(resumed.len(), 5);
+    for (got, want) in resumed.iter().zip(&whole[4..]) {
+        assert!((got / want - 1.0).abs() < 1e-4, "{resumed:?} against {whole:?}");
+    }
 }
 
 #[test]
@@ -165,11 +177,12 @@ fn a_checkpoint_is_neither_overwritten_nor_misread() {
     fixture.write("other.txt", LETTERS.repeat(8));
     fixture.assert_refuses(&resume.replace("text.txt", "other.txt"), "text fingerprint");
 
-    let two = Tensor::from_slice(&[2_i64], []).unwrap();
-    fixture.edit_tensors(CHECKPOINT, |stored| stored.insert("optimiser.3".into(), two.clone()));
-    fixture.assert_refuses(&resume, "`optimiser.3` is ");
-    fixture.edit_tensors(CHECKPOINT, |stored| stored.insert("version".into(), two));
-    fixture.assert_refuses(&resume, "its version is 2");
+    let (three, name) =
+        (Tensor::from_slice(&[3_i64], []).unwrap(), "state.optimiser.moments.ln_f.bias.mean");
+    fixture.edit_tensors(CHECKPOINT, |stored| stored.insert(name.into(), three.clone()));
+    fixture.assert_refuses(&resume, &format!("`{name}` is i64[]"));
+    fixture.edit_tensors(CHECKPOINT, |stored| stored.insert("version".into(), three));
+    fixture.assert_refuses(&resume, "its version is 3");
     fs::write(fixture.path(CHECKPOINT), fixture.read(WEIGHTS)).unwrap();
     fixture.assert_refuses(&resume, "not a checkpoint");
 }

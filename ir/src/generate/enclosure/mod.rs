@@ -27,7 +27,8 @@ use super::Fault;
 use crate::interpret::interpret_inst;
 use crate::passes::{InlineComposites, Pass};
 use crate::{
-    BinaryOp, Composite, DType, Graph, Inst, Literal, Op, ReduceOp, Results, Scalar, Scan, Value,
+    BinaryOp, Composite, DType, Graph, Inst, Literal, Op, ReduceOp, Results, Scalar, Scan,
+    ScatterOp, Value,
 };
 
 /// The elements of a value, in row-major order.
@@ -96,9 +97,7 @@ impl Walk<'_> {
             (op, _) if let Some(own) = op.as_composite() => {
                 self.attention(graph, inst, own, operands)
             }
-            (Op::Call(_) | Op::Argsort(_) | Op::Scatter(..), _) => {
-                self.all_or_nothing(graph, inst, operands)
-            }
+            (Op::Call(_) | Op::Argsort(_), _) => self.all_or_nothing(graph, inst, operands),
             (op, _) if op.is_generator() => self.all_or_nothing(graph, inst, operands),
             _ => Ok([self.primitive(graph, inst, operands)?].into()),
         })
@@ -193,6 +192,27 @@ impl Walk<'_> {
                 let updates = targets.into_iter().zip(operands[2].iter());
                 x.iter().enumerate().chain(updates).for_each(|(at, &term)| totals[at].push(term));
                 totals.iter().map(Total::result).collect()
+            }
+            Op::Scatter(op, dim) => {
+                let mut elements = x.to_vec();
+                for (at, &update) in self
+                    .indexed(graph, inst, dim, &operands[1])?
+                    .into_iter()
+                    .zip(operands[2].iter())
+                {
+                    let Some(at) = at else {
+                        return Ok(positions.map(|_| Allowed::Any.into()).collect());
+                    };
+                    elements[at] = match op {
+                        ScatterOp::Set => update,
+                        ScatterOp::Max => element::apply(
+                            &Op::Binary(BinaryOp::Max),
+                            &[elements[at], update],
+                            dtype,
+                        ),
+                    };
+                }
+                elements.into()
             }
             ref op if op.is_elementwise() => {
                 let at = |offset: usize| -> SmallVec<[_; 3]> {

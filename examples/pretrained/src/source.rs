@@ -40,6 +40,10 @@ impl Source {
 
     /// Like `get`, for a file that a model may lack.
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
+        // The name may come from an index of shards.
+        if !hub::is_name(file) || file.contains('/') {
+            return Err(format!("`{file}` is no plain file name").into());
+        }
         match self {
             Source::Folder(folder) => Ok(Some(folder.join(file)).filter(|path| path.exists())),
             Source::Hub(snapshot) => snapshot.fetch(file).map_err(|error| {

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use cranegrad::{DType, Generator, Tensor};
-use tokenizers::{EncodeOptions, Override};
 
-use crate::{Result, files};
+use crate::Result;
+use crate::tokenizer::Tokenizer;
 
 /// A text as tokens, of which there are enough for a row.
 pub struct Corpus {
@@ -16,14 +16,7 @@ pub struct Corpus {
 
 impl Corpus {
     pub fn new(text: &str, tokenizer: &Path, length: usize) -> Result<Corpus> {
-        let complaint = |error| format!("{}: {error}", tokenizer.display());
-        let tokenizer = tokenizers::from_str(&files::read_text(tokenizer)?).map_err(complaint)?;
-        let mut options = EncodeOptions::no_specials();
-        (options.padding, options.truncation) = (Override::Off, Override::Off);
-        let text = text.trim_start_matches('\u{FEFF}');
-        let encodings = tokenizer.encode(text, &options).wait().map_err(complaint)?;
-        let tokens: Vec<_> =
-            encodings.iter().flat_map(|encoding| encoding.ids()).map(|&id| id.into()).collect();
+        let tokens = Tokenizer::read(tokenizer)?.encode(text.trim_start_matches('\u{FEFF}'))?;
         match (tokens.len(), length + 1) {
             (len, row) if len < row => {
                 Err(format!("the text is too short: it needs {row} tokens, and has {len}").into())
