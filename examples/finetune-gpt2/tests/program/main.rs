@@ -26,7 +26,7 @@ fn a_resumed_run_has_the_bits_of_a_whole_one() {
     }
 }
 
-/// The file was written by `--steps 4` at commit 284e8c3.
+/// The file was written by `--steps 4`, with a build that had that version.
 #[test]
 fn a_checkpoint_of_version_1_resumes() {
     let fixture = Fixture::new();
