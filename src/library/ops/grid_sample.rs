@@ -62,7 +62,7 @@ impl Tensor {
                 };
                 let (across, down) = (taps(0, 3)?, taps(1, 2)?);
                 // With the channels last, a tap reads a whole row, and its gradient adds to one.
-                let pixels = image.flatten(2, 3)?.transpose(1, 2)?.contiguous()?;
+                let pixels = image.flatten(2, 3)?.transpose(1, 2)?;
                 let corners = || down.iter().flat_map(|y| across.iter().map(move |x| (y, x)));
                 let joined = |part: &dyn Fn(&Tap, &Tap) -> Result<Tensor>| {
                     Tensor::cat(corners().map(|(y, x)| part(y, x)).collect::<Result<Vec<_>>>()?, 2)?

@@ -19,6 +19,8 @@ const TRIVIAL: u32 = 2;
 const TABLE: u32 = 12;
 /// A table of fewer elements is stored as any other value is.
 const MIN_TABLE: i64 = 1 << 16;
+/// A transpose of so many elements is stored if they are read repeatedly, since each strided read misses the cache.
+const MIN_TRANSPOSED: i64 = 1 << 16;
 /// The longest chain that is computed without a buffer. Lowering recurses along it.
 const MAX_DEPTH: u32 = 32;
 
@@ -83,6 +85,11 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
         let demand = demands[inst.result().index()];
         let is_stored = match &inst.op {
             _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
+            Op::Permute(dims) => {
+                let is_large = nominal_len(graph, inst.result()) >= MIN_TRANSPOSED;
+                let is_looped_over = !demand.multiplied && !demand.in_memory;
+                demand.repeated && is_looped_over && is_large && moves_innermost(graph, inst, dims)
+            }
             op if op.is_view() => false,
             Op::Reduce(..) | Op::Cumsum(_) | Op::Matmul | Op::Concat(_) | Op::ScatterAdd(_) => true,
             Op::Scatter(..) | Op::Update(_) | Op::Check(_) => true,
@@ -167,6 +174,13 @@ fn nominal_len(graph: &Graph, value: Value) -> i64 {
 fn repeats_operand(graph: &Graph, inst: &Inst) -> bool {
     matches!(inst.op, Op::Broadcast(_) | Op::Gather(_))
         && nominal_len(graph, inst.result()) > nominal_len(graph, inst.operands[0])
+}
+
+/// Whether a permutation by `dims` changes which dim is the last of more than one position.
+fn moves_innermost(graph: &Graph, inst: &Inst, dims: &[usize]) -> bool {
+    let shape = &graph.ty(inst.operands[0]).shape;
+    let long = dims.iter().filter(|&&dim| shape[dim] != 1);
+    long.clone().next_back() != long.max()
 }
 
 fn cost(op: &Op) -> u32 {
