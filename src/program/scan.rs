@@ -112,11 +112,12 @@ pub(crate) fn run(
         }
         // Only now is it sure that the body's sizes must be legal.
         if let (true, Engine::Cpu(executable)) = (std::mem::take(&mut is_first), &body.engine) {
-            let operands = [&carries, xs, shared];
+            let (steps, outputs) = (step + 1..length, &mut outputs[..]);
             let progress =
-                Progress { scan, operands, outputs: &mut outputs, steps: step + 1..length };
+                Progress { scan, carries: &mut carries, sequences: xs, shared, outputs, steps };
             if executable.can_repeat(&progress) {
-                return Ok([executable.repeat(progress, sizes)?, outputs].concat());
+                executable.repeat(progress, sizes)?;
+                break;
             }
         }
     }

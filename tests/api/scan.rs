@@ -329,6 +329,25 @@ fn carries_may_swap_repeat_and_come_from_a_sequence() -> Result<()> {
 }
 
 #[test]
+fn large_carries_that_change_in_place_leave_the_first_ones_and_their_old_values_whole() -> Result<()>
+{
+    let step = |[sum, old, marked, still]: &[Tensor; 4], x: &Tensor| {
+        let marked = marked.copied()?;
+        marked.i(..8)?.mul_(0.5)?.add_(x)?;
+        Ok([sum.mul(0.9)?.add(still)?, old.mul(0.5)?.add(sum)?, marked, still.clone()])
+    };
+    let (start, xs) = (wave(&[100_000]), wave(&[7, 8]));
+    let first = [(); 4].map(|()| start.clone());
+    let last = jit(|(first, xs): (&[Tensor; 4], &Tensor)| {
+        Ok(scan(first, xs, |carry, x| Ok((step(carry, x)?, ())))?.0)
+    });
+    let want = xs.unbind(0)?.iter().try_fold(first.clone(), |carry, x| step(&carry, x))?;
+    assert_eq!(values(&last.call((&first, &xs))?), values(&want));
+    assert_eq!(values(&start), values(&wave(&[100_000])));
+    Ok(())
+}
+
+#[test]
 fn a_carry_and_a_row_are_never_taken_for_steady_weights() -> Result<()> {
     let step = |state: &Tensor, x: &Tensor| x.matmul(state)?.matmul(x)?.mul(0.01)?.add(x)?.sin();
     let xs = wave(&[12, 192, 192]);

@@ -1,4 +1,4 @@
-//! The steps of a scan with a small body, in one arena. A step binds and allocates nothing: it only moves addresses.
+//! The steps of a scan, in one arena. A step binds and allocates nothing: it only moves addresses.
 
 use std::ops::Range;
 
@@ -8,6 +8,7 @@ use super::Executable;
 use super::launch::FirstFault;
 use super::run::{Addresses, RunContext};
 use super::schedule::Schedule;
+use super::stream;
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Home};
 use crate::runtime::memory::{Array, Buffer};
@@ -15,14 +16,12 @@ use crate::runtime::profile;
 use crate::runtime::threads::Threads;
 use crate::runtime::workers::Workers;
 
-/// Larger carries gain more from a whole run for each step, which updates them in place.
-const MAX_CARRIED_BYTES: usize = 256 << 10;
-
 /// What a scan has reached.
 pub(crate) struct Progress<'a> {
     pub scan: &'a Scan,
-    /// The present carries, the whole sequences and the shared values.
-    pub operands: [&'a [Array]; 3],
+    pub carries: &'a mut [Array],
+    pub sequences: &'a [Array],
+    pub shared: &'a [Array],
     pub outputs: &'a mut [Array],
     /// The steps that are left. They end at the length.
     pub steps: Range<usize>,
@@ -51,52 +50,53 @@ impl Rows {
 
 impl Executable {
     /// Whether [`Self::repeat`] can take this scan on, with this as its body.
-    pub fn can_repeat(&self, Progress { operands, steps, .. }: &Progress) -> bool {
-        let (plan, [carries, xs, _]) = (&self.plan, operands);
+    pub fn can_repeat(
+        &self,
+        Progress { carries, sequences, shared, steps, .. }: &Progress,
+    ) -> bool {
+        let plan = &self.plan;
         let mut checked = plan.interface.preconditions.iter().flat_map(|own| own.params());
         steps.len() > 1
             && self.margin == 0
-            && plan.overwritten.is_empty()
             && plan.calls().next().is_none()
-            && checked.all(|&input| input >= carries.len() + xs.len())
-            && carries.iter().map(Array::bytes).sum::<usize>() <= MAX_CARRIED_BYTES
-            && operands.iter().copied().flatten().all(|operand| operand.gpu().is_none())
+            && plan.overwritten.iter().all(|window| window.view.buffer < carries.len())
+            && checked.all(|&input| input >= carries.len() + sequences.len())
+            && carries
+                .iter()
+                .chain(*sequences)
+                .chain(*shared)
+                .all(|operand| operand.gpu().is_none())
     }
 
-    /// Takes the steps that are left, and gives the last carries.
-    pub fn repeat(&self, progress: Progress, sizes: &[i64]) -> Result<Vec<Array>> {
+    /// Takes the steps that are left. After an error, the carries and the outputs must be dropped.
+    pub fn repeat(&self, progress: Progress, sizes: &[i64]) -> Result<()> {
         assert!(self.can_repeat(&progress), "the body needs a whole run for each step");
-        let Progress { scan, operands: [first, xs, shared], outputs, steps } = progress;
-        let rows = xs.iter().map(|x| x.row(0));
+        let Progress { scan, carries, sequences, shared, outputs, steps } = progress;
+        carries.iter_mut().chain(&mut *outputs).try_for_each(Array::make_exclusive)?;
+        let rows = sequences.iter().map(|x| x.row(0));
         let inputs: Vec<_> =
-            first.iter().cloned().chain(rows).chain(shared.iter().cloned()).collect();
+            carries.iter().cloned().chain(rows).chain(shared.iter().cloned()).collect();
         let (plan, schedule) = (&self.plan, &*self.schedule(&inputs, sizes)?);
         plan.interface.admit(&inputs, &schedule.symbols)?;
-
-        // A step reads one set of carries, and writes the other.
-        let zeros = |like: &Array| Array::zeros(None, like.dtype(), like.dims());
-        let mut carries = first.iter().map(zeros).collect::<Result<Vec<_>>>()?;
-        let mut next = first.iter().map(zeros).collect::<Result<Vec<_>>>()?;
-        outputs.iter_mut().try_for_each(Array::make_exclusive)?;
         self.assert_gives(
             schedule,
-            first.iter().cloned().chain(outputs.iter().map(|own| own.row(0))),
+            carries.iter().cloned().chain(outputs.iter().map(|own| own.row(0))),
         );
-        let sequences: Vec<_> = xs.iter().map(|x| Rows::of(x, steps.end)).collect();
+
+        let sequences: Vec<_> = sequences.iter().map(|x| Rows::of(x, steps.end)).collect();
         let stacks: Vec<_> = outputs.iter().map(|output| Rows::of(output, steps.end)).collect();
         let results: Vec<BufferId> = plan.results[..plan.outputs].iter().map(|own| own.0).collect();
-        let (of_carries, of_outputs) = results.split_at(first.len());
+        let (of_carries, of_outputs) = results.split_at(carries.len());
+        let next = carries.iter().enumerate().map(|(input, carry)| self.next_for(input, carry));
+        let mut next = next.collect::<Result<Vec<_>>>()?;
 
         let threads = Threads::for_work(schedule.is_parallel);
         let (mut addresses, _memory) = addresses(schedule, &inputs, threads.count())?;
-        let (workers, first_steady) = (&Workers::gather(&threads), first.len() + xs.len());
+        let (workers, first_steady) = (&Workers::gather(&threads), carries.len() + sequences.len());
         // SAFETY: the schedule has bound the inputs, and every address is of a live buffer of the planned size: a
-        // carry or a row has the type of the input or the result that it stands for. The plan writes to no input, and
-        // no other array is on the carries or the outputs. A copy is of a finished result, to another buffer.
+        // carry or a row has the type of the input or the result that it stands for. The plan overwrites only
+        // carries, and nothing outside this function is on those or on the outputs. A copy is of a finished result.
         unsafe {
-            for (carry, from) in carries.iter().zip(first) {
-                copy(from.as_ptr(), carry.as_ptr().cast_mut(), carry.bytes());
-            }
             for step in steps.clone() {
                 let position = if scan.is_reversed { steps.end - 1 - step } else { step };
                 let present = carries.iter().map(|carry| carry.as_ptr().cast_mut());
@@ -132,10 +132,21 @@ impl Executable {
                 for (&result, stack) in of_outputs.iter().zip(&stacks) {
                     copy(addresses.get(result), stack.at(position), stack.bytes);
                 }
-                std::mem::swap(&mut carries, &mut next);
+                carries.swap_with_slice(&mut next);
             }
         }
-        Ok(carries)
+        Ok(())
+    }
+
+    /// Where a step puts the successor of `carry`: over it if the plan allows, and else in an array that it swaps with.
+    fn next_for(&self, input: BufferId, carry: &Array) -> Result<Array> {
+        let result = self.plan.results[input].0;
+        let is_recycled =
+            self.plan.recycling.iter().any(|own| own.new == result && own.old.contains(&input));
+        match result == input || (is_recycled && stream::is_aligned(carry.as_ptr())) {
+            true => Ok(carry.clone()),
+            false => Array::zeros(None, carry.dtype(), carry.dims()),
+        }
     }
 
     fn assert_gives(&self, schedule: &Schedule, likes: impl Iterator<Item = Array>) {
