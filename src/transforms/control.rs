@@ -11,8 +11,8 @@ use crate::tensor::{Marks, Tensor};
 
 /// What `then` gives if the one `bool` of `predicate` is true, and else what `otherwise` gives.
 ///
-/// Only the branch that is taken runs, writes, or has a gradient. In a trace, both are traced, and must
-/// give the same structure, shapes and dtypes, but for Rust numbers; the results are fresh tensors.
+/// Only the branch that is taken runs, writes, or has a gradient, and the results are fresh tensors. In a
+/// trace, both are traced, and must give the same structure, shapes and dtypes, but for Rust numbers.
 /// Backward runs the branch again, so an opaque op must then be pure.
 ///
 /// Under [`vmap`](crate::vmap), a branch runs if any example takes it, and each example gets its own.
@@ -33,7 +33,7 @@ pub fn cond<R: Tree>(
 ) -> Result<R> {
     let flag = flag("cond", predicate)?;
     if !trace::is_open() {
-        return if flag.item()? { then() } else { otherwise() };
+        return fresh(&if flag.item()? { then() } else { otherwise() }?);
     }
     let branches = [Branch::of(then)?, Branch::of(otherwise)?];
     let mut results = trace::named("cond", [predicate], || Branch::zeros(&branches))?;
@@ -76,23 +76,23 @@ pub fn while_loop<C: Tree>(
         (last, ()) =
             run_loop(&last, &[], course, |(_, carry), _| Ok((flagged(body(carry)?)?, ())))?;
     } else {
-        // As in a trace, a write to the carry does not reach `init`.
-        last.1 =
-            tree::map(
-                &last.1,
-                |leaf| if leaf.marks().weak { Ok(leaf.clone()) } else { leaf.copied() },
-            )?;
+        last.1 = fresh(&last.1)?;
         for _ in 0..length {
             if !last.0.item::<bool>()? {
                 break;
             }
-            last = flagged(body(&last.1)?)?;
+            last = flagged(fresh(&body(&last.1)?)?)?;
         }
     }
     let (goes_on, carry) = last;
     let fault = format!("the condition still holds after {length} steps");
     trace::named("while_loop", [], || goes_on.ensure(&goes_on.logical_not()?, &fault))?;
     Ok(carry)
+}
+
+/// Tensors that share no storage, as a trace gives them.
+fn fresh<T: Tree>(tensors: &T) -> Result<T> {
+    tree::map(tensors, |leaf| if leaf.marks().weak { Ok(leaf.clone()) } else { leaf.copied() })
 }
 
 /// `predicate`, with rank 0.

@@ -139,3 +139,12 @@ fn shards_keep_tensors_and_metadata_and_stay_in_their_folder() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_size_is_saved_as_a_tensor_is() -> Result<()> {
+    let run = |step: usize| (cranegrad::Size::from(step), Tensor::from(1.5));
+    let archive = Archive::of(&run(500))?;
+    assert_eq!(archive.tensors["0"].item::<i64>()?, 500);
+    assert_eq!(archive.restore(&run(0))?.0.get(), 500);
+    Ok(())
+}

@@ -123,3 +123,15 @@ fn a_guard_prints_and_parses() -> Result<()> {
     assert_eq!(text.parse::<cranegrad::ir::Graph>().unwrap().to_string(), text);
     Ok(())
 }
+
+#[test]
+fn a_result_is_fresh_outside_a_trace_too() -> Result<()> {
+    let total = |x: &Tensor| {
+        let chosen = cond(&x.gt(0)?, || Ok(x.clone()), || x.neg())?;
+        let last = while_loop(&x.neg()?, None, |carry| carry.lt(0), |_| Ok(x.clone()))?;
+        chosen.mul_(3)?.add(last.mul_(5)?)?.add(x)
+    };
+    assert_eq!(total(&scalar(1.0))?.item::<f64>()?, 9.0);
+    assert_eq!(jit(total).call(&scalar(1.0))?.item::<f64>()?, 9.0);
+    Ok(())
+}

@@ -3,8 +3,8 @@
 use cranegrad::custom::{Context, CustomOp, Opaque};
 use cranegrad::ir::Graph;
 use cranegrad::{
-    Backend, DType, ErrorKind, Generator, Result, Tensor, checkpoint, cond, grad, jit, jvp, scan,
-    value_and_grad, vmap,
+    Backend, DType, ErrorKind, Generator, PadMode, Result, Tensor, checkpoint, cond, grad, jit,
+    jvp, scan, value_and_grad, vmap,
 };
 
 use crate::support::{assert_close, assert_every_way, assert_fails, values, vector, wave};
@@ -178,5 +178,34 @@ fn an_opaque_op_has_an_output_of_such_a_size() -> Result<()> {
     assert_eq!(doubled.call(&vector(&[3.0, -1.0, 4.0]))?.to_vec::<f64>()?, [6.0, 8.0]);
     assert_eq!(doubled.call(&vector(&[-3.0, 1.0, 0.0]))?.to_vec::<f64>()?, [2.0]);
     assert_eq!(doubled.compiles(), 1);
+    Ok(())
+}
+
+#[test]
+fn what_an_operation_needs_of_such_a_size_is_checked_when_it_runs() -> Result<()> {
+    let functions: [fn(&Tensor) -> Result<Tensor>; 7] = [
+        |x| x.group_norm(2, None, None, 1e-5),
+        |x| x.batch_norm(None, None, None, None, true),
+        |x| x.prod(0, false),
+        |x| x.cumprod(0),
+        |x| x.transpose(0, 2)?.conv2d(&wave(&[1, 4, 2, 2]), None),
+        |x| x.transpose(0, 2)?.max_pool2d(&[2]),
+        |x| x.transpose(0, 2)?.pad_with([0, 0, 1, 1], PadMode::Reflect),
+    ];
+    let x = wave(&[4, 4, 3, 3]);
+    for (number, function) in functions.into_iter().enumerate() {
+        let of_chosen = |mask: &Tensor| function(&x.index([mask])?);
+        let compiled = jit(of_chosen);
+        for count in [3, 0, 1, 2] {
+            let mask = Tensor::arange(4)?.lt(count)?;
+            match (compiled.call(&mask), of_chosen(&mask)) {
+                (Ok(got), Ok(want)) => assert_close(&got, &values(&want), 1e-5),
+                (got, want) => assert!(
+                    got.is_err() && want.is_err() && count < 2,
+                    "{number}: {got:?}, {want:?}"
+                ),
+            }
+        }
+    }
     Ok(())
 }

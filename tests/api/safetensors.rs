@@ -260,13 +260,15 @@ fn a_load_takes_little_more_than_its_tensors() -> Result<()> {
         return Ok(());
     };
 
-    let bytes = |field: &str| {
+    let peak = || {
         let status = fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+        let bytes = |field: &str| {
+            let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+            line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
+        };
+        // The pages of this program's code come in as it runs, and are not the load's.
+        bytes("VmHWM").saturating_sub(bytes("RssFile"))
     };
-    // The pages of this program's code come in as it runs, in folios of up to 2 MB.
-    let peak = || bytes("VmHWM") - bytes("RssFile");
     let before = peak();
     assert_eq!(load(path)?["x"].shape(), [BYTES as usize / 4]);
     let growth = peak() - before;

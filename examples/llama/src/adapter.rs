@@ -71,8 +71,15 @@ pub fn save(folder: &Path, llama: &Llama, shape: Shape, model: &Path) -> Result<
 
 pub fn load(folder: &Path, llama: Llama) -> Result<Llama> {
     let config: Value = files::read_json(&folder.join(CONFIG))?;
+    // Other ways, such as PiSSA's, also change the base model.
+    let start = &config["init_lora_weights"];
+    if start.as_str().is_some_and(|way| !["gaussian", "orthogonal", "eva"].contains(&way)) {
+        return Err(format!("`init_lora_weights` is {start}, which is not implemented").into());
+    }
     // Other variants show as tensors that have no place.
     for name in [
+        "use_dora",
+        "lora_bias",
         "use_rslora",
         "alpha_pattern",
         "fan_in_fan_out",

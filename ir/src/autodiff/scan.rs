@@ -63,7 +63,9 @@ impl Tangent {
     ) -> Result<Vec<(usize, Value)>> {
         let Scan { body, length, carries, is_reversed, .. } = scan;
         if *length == Scan::ENDLESS {
-            return Err(self.refuse("reverse mode needs a bound on the loop's steps"));
+            return Err(self.refuse(
+                "reverse mode needs a bound on a while loop's steps, such as `max_steps`",
+            ));
         }
         let [first, xs, shared] = scan.parts(operands);
         let history = history(b, scan, operands)?;

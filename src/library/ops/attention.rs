@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cranegrad_ir::{Composite, DType, Shape, Size};
 
 use super::autocast::Precision;
-use super::broadcast::{common_shape, equal};
+use super::broadcast::{agree, common_shape, equal};
 use super::dims::as_size;
 use super::promote::same_dtype;
 use crate::Generator;
@@ -98,7 +98,7 @@ impl Tensor {
                 "each must have two dims or more"
             );
             let ((_, keys), (_, values)) = (key.locate(-2)?, value.locate(-2)?);
-            ensure!(equal(&keys, &values), Shape, "there are {keys} keys but {values} values");
+            ensure!(agree(&keys, &values)?, Shape, "there are {keys} keys but {values} values");
             query.in_wide_float(|query| {
                 let per_head = |x: &Tensor| match options.enable_gqa {
                     true => x.widened()?.shared_by_heads_of(query),
@@ -126,7 +126,7 @@ impl Tensor {
 fn attend(operands: [&Tensor; 3], scale: &Tensor, options: &AttentionOptions) -> Result<Tensor> {
     let [query, key, value] = operands.map(|x| x.extents().split_at(x.rank() - 2));
     let (queries, keys, width) = (&query.1[0], &key.1[0], &query.1[1]);
-    ensure!(equal(width, &key.1[1]), Shape, "the inner sizes {width} and {} differ", key.1[1]);
+    ensure!(agree(width, &key.1[1])?, Shape, "the inner sizes {width} and {} differ", key.1[1]);
     // A static size is the better name for both.
     let width = if width.as_const().is_some() { width } else { &key.1[1] };
     let scores_batch = common_shape(query.0, key.0)?;

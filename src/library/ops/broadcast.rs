@@ -23,6 +23,7 @@ pub(super) fn meets(condition: Condition) -> Result<bool> {
     let (compare, a, b) = match &condition {
         Condition::AtMost(a, b) => (CompareOp::Le, a, b),
         Condition::Equal(a, b) => (CompareOp::Eq, a, b),
+        Condition::Unequal(a, b) => (CompareOp::Ne, a, b),
         _ => return Ok(holds(condition)),
     };
     let [a, b] = [a, b].map(|size| apply(Op::Size(size.clone()), &[]));
@@ -33,6 +34,11 @@ pub(super) fn meets(condition: Condition) -> Result<bool> {
 /// Whether two sizes are equal, where it is an error if not: see [`meets`].
 pub(super) fn agree(a: &Size, b: impl Into<Size>) -> Result<bool> {
     meets(Condition::Equal(a.clone(), b.into()))
+}
+
+/// Whether `size` is not 1, where it is an error if it is: see [`meets`].
+pub(super) fn is_not_one(size: &Size) -> Result<bool> {
+    meets(Condition::Unequal(size.clone(), 1.into()))
 }
 
 /// The shape that both shapes broadcast to.

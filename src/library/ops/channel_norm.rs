@@ -2,7 +2,7 @@
 
 use cranegrad_ir::Size as Extent;
 
-use super::broadcast::equal;
+use super::broadcast::is_not_one;
 use super::dims::{as_size, per_group};
 use super::moments::Moments;
 use super::norm::affine;
@@ -58,8 +58,8 @@ impl Tensor {
         op("group_norm", [self].into_iter().chain(weight).chain(bias), || {
             let channels = Channels::of(self)?;
             let each = per_group(channels.count(), num_groups)?;
-            let is_single = equal(&(channels.per_channel() * &each), 1);
-            ensure!(!is_single, Shape, "each group must have more than one value in the batch");
+            let has_several = is_not_one(&(channels.per_channel() * &each))?;
+            ensure!(has_several, Shape, "each group must have more than one value in the batch");
             let len = each * self.extents()[2..].iter().product::<Extent>();
             self.in_wide_float(|x| {
                 let groups = x.reshape_to(&[x.extents()[0].clone(), num_groups.into(), len])?;
@@ -79,8 +79,8 @@ impl Tensor {
     ) -> Result<Tensor> {
         op("instance_norm", [self].into_iter().chain(weight).chain(bias), || {
             let channels = Channels::of(self)?;
-            let is_single = equal(&self.extents()[2..].iter().product(), 1);
-            ensure!(!is_single, Shape, "each channel must have more than one value in an example");
+            let has_several = is_not_one(&self.extents()[2..].iter().product())?;
+            ensure!(has_several, Shape, "each channel must have more than one value in an example");
             self.in_wide_float(|x| {
                 channels.affine(
                     Moments::of(x, &x.all_dims()[2..], eps)?.normalised()?,
@@ -196,7 +196,7 @@ impl<'a> Channels<'a> {
     /// The statistics of each channel of `x`, which is the widened input.
     fn moments(&self, x: &Tensor, eps: f64) -> Result<Moments> {
         ensure!(
-            !equal(&self.per_channel(), 1),
+            is_not_one(&self.per_channel())?,
             Shape,
             "training needs more than one value a channel"
         );

@@ -4,7 +4,7 @@ use cranegrad_ir::{Convolution, ConvolutionResult, Window};
 
 use super::autocast::layer_op;
 use super::broadcast::equal;
-use super::dims::{at_most, per_group};
+use super::dims::{are_filled, at_most, per_group};
 use super::promote::same_dtype;
 use super::window::WindowOptions;
 use crate::error::{Result, ensure};
@@ -195,7 +195,7 @@ impl Tensor {
         let expected = &weight.extents()[1] * groups;
         let fits = equal(channels, &expected);
         ensure!(fits, Shape, "the weight is for {expected} channels, not {channels}");
-        let has_area = self.extents()[2..].iter().all(|len| at_most(1, len));
+        let has_area = are_filled(&self.extents()[2..])?;
         ensure!(has_area || equal(batch, 0), Shape, "a spatial dim is empty");
         let windows = options.sliding.windows(self, &weight.extents()[2..])?;
 

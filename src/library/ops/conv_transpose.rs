@@ -5,7 +5,7 @@ use cranegrad_ir::{Convolution, ConvolutionResult, Shape, Sliding};
 use super::ConvOptions;
 use super::autocast::layer_op;
 use super::broadcast::equal;
-use super::dims::{at_most, per_group};
+use super::dims::{per_group, within};
 use super::promote::same_dtype;
 use super::window::per_dim;
 use crate::error::{Result, ensure};
@@ -102,7 +102,7 @@ impl Tensor {
                     "the output padding {extra} must be below the stride or the dilation"
                 );
                 let len = (places - 1) * stride + (taps - 1) * dilation + (1 + extra - 2 * padding);
-                ensure!(at_most(1, places) && at_most(1, &len), Shape, "dim {axis} would be empty");
+                ensure!(within(1, places)? && within(1, &len)?, Shape, "dim {axis} would be empty");
                 extents.push(len);
                 if extra >= stride {
                     // A convolution of the result would have more places.

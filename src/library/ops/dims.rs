@@ -19,6 +19,11 @@ pub(super) fn within(a: impl Into<Extent>, b: impl Into<Extent>) -> Result<bool>
     meets(Condition::AtMost(a.into(), b.into()))
 }
 
+/// Whether none of `sizes` is 0, where it is an error if one is: see [`meets`].
+pub(super) fn are_filled<'a>(sizes: impl IntoIterator<Item = &'a Extent>) -> Result<bool> {
+    sizes.into_iter().try_fold(true, |all, size| Ok(all && within(1, size)?))
+}
+
 /// The size of each of `groups` equal groups of `channels`.
 pub(super) fn per_group(channels: &Extent, groups: i64) -> Result<Extent> {
     ensure!(groups > 0, Argument, "the number of groups must be positive, not {groups}");

@@ -6,7 +6,7 @@
 use cranegrad_ir::Shape;
 
 use super::autocast::Precision;
-use super::broadcast::{common_shape, equal};
+use super::broadcast::{agree, common_shape};
 use super::dims::as_dims;
 use super::equation::{Equation, Label};
 use super::promote::result_dtype;
@@ -95,7 +95,7 @@ impl Tensor {
     /// The elements whose coordinates in the two axes agree. `other` is left with size 1.
     fn diagonal_along(&self, axis: usize, other: usize) -> Result<Tensor> {
         let (a, b) = (&self.extents()[axis], &self.extents()[other]);
-        ensure!(equal(a, b), Shape, "a repeated label has the sizes {a} and {b}");
+        ensure!(agree(a, b)?, Shape, "a repeated label has the sizes {a} and {b}");
         let index = self.coordinates(axis)?.broadcast_to(&self.ty().with_size(other, 1).shape)?;
         self.gather(other as i64, &index)
     }

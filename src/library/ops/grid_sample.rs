@@ -3,7 +3,7 @@
 use cranegrad_ir::DType;
 
 use super::Interpolation;
-use super::dims::at_most;
+use super::dims::are_filled;
 use super::promote::same_dtype;
 use crate::error::{Result, ensure, error};
 use crate::library::families::rules::impl_from_str;
@@ -49,7 +49,7 @@ impl Tensor {
                 return Err(error!(Shape, "the input and the grid must have rank 4"));
             };
             ensure!(mode != Interpolation::Cubic, Argument, "cubic sampling is not supported");
-            ensure!(at_most(1, height) && at_most(1, width), Shape, "a spatial dim is empty");
+            ensure!(are_filled([height, width])?, Shape, "a spatial dim is empty");
             let grid = grid.with_shape(
                 &[batch.clone(), rows.clone(), columns.clone(), 2.into()],
                 "the grid",

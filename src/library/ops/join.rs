@@ -4,7 +4,7 @@ use cranegrad_ir::{Op, Size as Extent};
 
 use super::broadcast::equal;
 use super::create::shape_of;
-use super::dims::{as_size, at_most};
+use super::dims::{as_size, within};
 use super::promote::result_dtype;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -115,12 +115,16 @@ impl Tensor {
         amounts: &[Extent; 2],
         value: &Tensor,
     ) -> Result<Tensor> {
-        let [before, after] = amounts.each_ref().map(|amount| match at_most(0, amount) {
-            true => Margin { added: amount.clone(), cropped: 0.into() },
-            false => Margin { added: 0.into(), cropped: -amount },
-        });
+        // An amount that data decides must add.
+        let margin = |amount: &Extent| {
+            within(0, amount).map(|adds| match adds {
+                true => Margin { added: amount.clone(), cropped: 0.into() },
+                false => Margin { added: 0.into(), cropped: -amount },
+            })
+        };
+        let (before, after) = (margin(&amounts[0])?, margin(&amounts[1])?);
         let len = &self.extents()[axis] - &before.cropped - &after.cropped;
-        ensure!(at_most(0, &len), Shape, "{amounts:?} crop more than dim {axis} holds");
+        ensure!(within(0, &len)?, Shape, "{amounts:?} crop more than dim {axis} holds");
         let filling = |margin: &Margin| {
             let shape = self.ty().with_size(axis, &margin.added).shape;
             let filling = || Tensor::full(shape.iter().map(as_size), value, self.dtype());

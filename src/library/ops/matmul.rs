@@ -3,7 +3,7 @@
 use cranegrad_ir::{Composite, DType, Op, Shape, Size as Extent};
 
 use super::autocast::layer_op;
-use super::broadcast::{agree, common_shape, equal};
+use super::broadcast::{agree, common_shape};
 use super::dims::as_dims;
 use super::promote::same_dtype;
 use crate::error::{Result, ensure, error};
@@ -70,7 +70,7 @@ impl Tensor {
             let (leading, inner) = self.extents().split_at(self.rank() - 1);
             let inputs = &levels.extents()[1] * if levels.dtype() == DType::U8 { 2 } else { 1 };
             ensure!(
-                equal(&inner[0], &inputs),
+                agree(&inner[0], &inputs)?,
                 Shape,
                 "the weight is for {inputs} inputs, not {}",
                 inner[0]

@@ -3,7 +3,7 @@
 use cranegrad_ir::Size as Extent;
 
 use super::create::shape_of;
-use super::dims::at_most;
+use super::dims::within;
 use crate::error::{Result, ensure};
 use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
@@ -61,7 +61,7 @@ impl Tensor {
     /// Without the `amounts` before and after `axis`, which are not positive.
     fn cropped(&self, axis: usize, amounts: &[Extent; 2]) -> Result<Tensor> {
         let len = &self.extents()[axis] + &amounts[0] + &amounts[1];
-        ensure!(at_most(0, &len), Shape, "{amounts:?} crop more than dim {axis} holds");
+        ensure!(within(0, &len)?, Shape, "{amounts:?} crop more than dim {axis} holds");
         self.span(axis, -&amounts[0], len)
     }
 
@@ -74,7 +74,7 @@ impl Tensor {
                 PadMode::Circular => amount.clone(),
             };
             ensure!(
-                at_most(&needed, len),
+                within(&needed, len)?,
                 Shape,
                 "to pad by {amount}, dim {axis} needs the size {needed}"
             );

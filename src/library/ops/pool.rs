@@ -3,7 +3,7 @@
 use cranegrad_ir::{BinaryOp, Convolution, ConvolutionResult, DType, Op, ReduceOp, Scalar, Shape};
 use cranegrad_ir::{Size as Extent, Window, WindowArgmax};
 
-use super::dims::{as_size, at_most};
+use super::dims::{are_filled, as_size};
 use super::promote::elementwise;
 use super::window::{WindowOptions, per_dim};
 use crate::error::{Result, ensure};
@@ -200,7 +200,7 @@ impl Tensor {
         mut sliding: WindowOptions,
     ) -> Result<Vec<Window>> {
         ensure!(matches!(self.rank(), 3 | 4), Shape, "the input must have rank 3 or 4");
-        let is_filled = self.extents()[self.rank() - 3..].iter().all(|len| at_most(1, len));
+        let is_filled = are_filled(&self.extents()[self.rank() - 3..])?;
         ensure!(is_filled, Shape, "only the batch dim may be empty");
         let kernel = per_dim(kernel_size, 2, 1, "kernel size")?;
         if sliding.stride.is_empty() {

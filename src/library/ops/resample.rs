@@ -4,7 +4,7 @@ use cranegrad_ir::{DType, Size as Extent};
 
 use super::broadcast::equal;
 use super::create::shape_of;
-use super::dims::{as_size, at_most};
+use super::dims::{are_filled, as_size};
 use crate::error::{Result, ensure};
 use crate::library::families::rules::impl_from_str;
 use crate::tensor::Tensor;
@@ -61,7 +61,7 @@ impl Tensor {
                 Shape,
                 "{size:?} must have a size for each dim after the batch and the channels"
             );
-            let is_filled = self.extents()[2..].iter().chain(&size).all(|len| at_most(1, len));
+            let is_filled = are_filled(self.extents()[2..].iter().chain(&size))?;
             ensure!(is_filled, Shape, "a spatial dim is empty, or would be at {size:?}");
             if mode == Interpolation::Nearest {
                 ensure!(!align_corners, Argument, "the nearest pixel has no corners to align");
@@ -81,7 +81,7 @@ impl Tensor {
         op("adaptive_avg_pool2d", [self], || {
             let size = size?;
             ensure!(matches!(self.rank(), 3 | 4), Shape, "the input must have rank 3 or 4");
-            let is_filled = self.extents()[self.rank() - 2..].iter().all(|len| at_most(1, len));
+            let is_filled = are_filled(&self.extents()[self.rank() - 2..])?;
             ensure!(is_filled, Shape, "a spatial dim is empty");
             self.in_wide_float(|x| x.each_dim(&size, Tensor::cell_means))
         })

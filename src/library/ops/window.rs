@@ -2,7 +2,7 @@
 
 use cranegrad_ir::{Builder, Size as Extent, Sliding, Window};
 
-use super::dims::at_most;
+use super::dims::within;
 use crate::error::{IrResult, Result, ensure, error};
 use crate::tensor::Tensor;
 use crate::tensor::trace::apply;
@@ -71,10 +71,10 @@ impl WindowOptions {
         let window = |(dim, len): (usize, &Extent)| {
             let Sliding { stride, padding, dilation } = moves[dim];
             let taps = kernel[dim].clone();
-            ensure!(at_most(1, &taps), Shape, "the kernel is empty");
+            ensure!(within(1, &taps)?, Shape, "the kernel is empty");
             let reach = (&taps - 1) * dilation + 1;
             let room = len + 2 * padding - &reach + if self.ceil_mode { stride - 1 } else { 0 };
-            let fits = at_most(0, &room);
+            let fits = within(0, &room)?;
             ensure!(fits, Shape, "a window of {reach} exceeds the size {len} padded by {padding}");
             let mut places = room.floor_div(stride) + 1;
             if self.ceil_mode {

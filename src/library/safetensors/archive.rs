@@ -8,10 +8,10 @@ use super::save::write_file;
 use super::shards;
 use crate::error::{Result, ensure, error};
 use crate::tensor::tree::{self, Visitor};
-use crate::{Tensor, Tree};
+use crate::{Size, Tensor, Tree};
 
-/// Saves each tensor of `tree` under its [path](crate::tree), as [`save`](super::save) does. An optimiser's
-/// state is named after its parameters.
+/// Saves each tensor and each [`Size`] of `tree` under its [path](crate::tree), as [`save`](super::save) does. An
+/// optimiser's state is named after its parameters. Structure, such as a `bool` or a static field, is not saved.
 ///
 /// ```
 /// use cranegrad::nn::Linear;
@@ -123,7 +123,10 @@ impl Archive {
         }
         faults.extend(self.tensors.keys().map(|name| format!("`{name}` is extra")));
         ensure!(faults.is_empty(), Format, "{}", faults.join("; "));
-        tree::with_leaves(like, leaves)
+        let sizes = leaves.split_off(tree::leaves(like).len());
+        let sizes =
+            sizes.iter().map(|size| size.item::<i64>().map(Size::from)).collect::<Result<_>>()?;
+        tree::with_parts(like, leaves, sizes)
     }
 
     fn take(&mut self, name: &str, like: &Tensor) -> Result<Tensor, String> {
@@ -154,6 +157,7 @@ fn in_place_of(leaf: &Tensor, loaded: Tensor) -> Result<Tensor> {
     Ok(if leaf.leaf().is_some() { placed.with_grad()? } else { placed }.marked_like(leaf))
 }
 
+/// Those of the tensors, and then of the sizes, each as an `i64`.
 fn entries(tree: &impl Tree) -> Result<Vec<Entry>> {
     let visitor = Visitor::naming(|visitor| tree.visit(visitor));
     visitor.check_depth()?;
@@ -170,5 +174,15 @@ fn entries(tree: &impl Tree) -> Result<Vec<Entry>> {
         };
         Ok(Entry { leaf, parts, is_whole: elements.is_none() })
     };
-    names.dotted_leaves.iter().cloned().zip(visitor.leaves).enumerate().map(entry).collect()
+    let sizes = visitor.sizes.iter().map(|size| Tensor::from_slice(&[size.get()], [0_usize; 0]));
+    let leaves = visitor.leaves.into_iter().chain(sizes.collect::<Result<Vec<_>>>()?);
+    names
+        .dotted_leaves
+        .iter()
+        .chain(&names.dotted_sizes)
+        .cloned()
+        .zip(leaves)
+        .enumerate()
+        .map(entry)
+        .collect()
 }

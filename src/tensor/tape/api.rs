@@ -98,7 +98,8 @@ impl Tensor {
             let target = |(path, input): (String, Tensor)| {
                 let link = input.variable()?.link;
                 link.ok_or_else(|| {
-                    error!(Gradient, "the input `{path}`, {input:?}, is not on the tape")
+                    let name = if path.is_empty() { String::new() } else { format!("`{path}`: ") };
+                    error!(Gradient, "the input {name}{input:?} is not on the tape")
                 })
             };
             let trainable =

@@ -88,8 +88,9 @@ pub(crate) struct Names {
     pub statics: Vec<(String, String)>,
     /// The present path as users write it, with a dot before each step.
     dotted: String,
-    /// That of each leaf, without the first dot.
+    /// That of each leaf and of each size, without the first dot.
     pub dotted_leaves: Vec<String>,
+    pub dotted_sizes: Vec<String>,
     /// For a leaf that is a vector of named elements, its number and those names.
     pub elements: Vec<(usize, Arc<[String]>)>,
 }
@@ -211,6 +212,7 @@ impl Tree for Size {
     fn visit(&self, visitor: &mut Visitor) {
         if let Some(names) = &mut visitor.names {
             names.sizes.push(names.path.clone());
+            names.dotted_sizes.push(names.dotted.get(1..).unwrap_or_default().into());
         }
         visitor.sizes.push(self.clone());
     }

@@ -76,8 +76,10 @@ fn map_leaves<R>(
         std::iter::repeat_n(None, graph.results().len()).chain(functional.written.iter().map(Some));
     let result = |(item, target): (Item, Option<&usize>)| match target {
         Some(&input) if input >= mapped && item.is_batched => {
-            let cause =
-                error!(Alias, "a captured tensor is written with values that differ by example");
+            let cause = error!(
+                Alias,
+                "a captured tensor is written with values that differ by example; so is a captured `Generator` by a draw that only some examples make, so `split` it before the branch or the loop"
+            );
             Err(cause.in_op("vmap", [inputs[input].describe()]))
         }
         Some(&input) if input >= mapped => item.tensor.copied(),

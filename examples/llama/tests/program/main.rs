@@ -52,6 +52,21 @@ fn two_ranks_train_as_one_process_does() {
 }
 
 #[test]
+fn another_kind_of_adapter_is_refused_by_name() {
+    let fixture = Fixture::new();
+    fixture.run("--tune text.txt --length 8 --steps 1");
+    for (name, value) in [
+        ("init_lora_weights", json!("pissa")),
+        ("use_dora", json!(true)),
+        ("use_rslora", json!(true)),
+    ] {
+        fixture
+            .write("adapter/adapter_config.json", json!({ "r": 8, "lora_alpha": 16, name: value }));
+        fixture.assert_refuses("abc --adapter adapter", name);
+    }
+}
+
+#[test]
 fn tokens_from_the_cache_lead_on_as_those_of_a_prompt_do() {
     let fixture = Fixture::new();
     let answer = |prompt: &str, count: usize| {

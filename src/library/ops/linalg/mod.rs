@@ -9,7 +9,7 @@ use cranegrad_ir::Size as Extent;
 use derivatives::{Cholesky, LogDeterminant, Solve, transposed};
 use kernels::Kernel;
 
-use super::broadcast::{common_shape, equal};
+use super::broadcast::{agree, common_shape, equal};
 use super::promote::same_dtype;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -136,7 +136,7 @@ impl Tensor {
             (self.extents().split_at(self.rank() - 2), b.extents().split_at(b.rank() - 2));
         let (rows, columns) = (&square[0], &sides[1]);
         ensure!(
-            equal(rows, &sides[0]),
+            agree(rows, &sides[0])?,
             Shape,
             "there are {rows} equations, but {} right-hand sides",
             sides[0]
