@@ -9,7 +9,8 @@ use crate::support::{Unary, assert_close, assert_every_way, assert_fails, values
 
 #[test]
 fn special_functions_are_accurate_from_tiny_to_huge() -> Result<()> {
-    let cases: [(&str, Unary, fn(f64) -> f64, f64); 13] = [
+    type Reference = fn(f64) -> f64;
+    let cases: [(&str, Unary, Reference, f64); 13] = [
         ("tan", &Tensor::tan, libm::tan, 1e9),
         ("asin", &Tensor::asin, libm::asin, 1.0),
         ("acos", &Tensor::acos, libm::acos, 1.0),
