@@ -123,7 +123,8 @@ impl Interpreter {
                 let mut sums = base.clone();
                 updates.for_each(|at, value| {
                     let target = indexed(label, at, dim, index.at(at), base)?;
-                    sums.update(&target, |sum| add(sum, value));
+                    // As in PyTorch, each update rounds. A back end has no partial sums here either.
+                    sums.update(&target, |sum| add(sum, value).convert(dtype.widened()));
                     Ok(())
                 })?;
                 sums.rounded()
