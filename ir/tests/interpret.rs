@@ -192,3 +192,11 @@ fn threefry_gives_the_known_answers() {
     let graph = graph("(%0: i64[3], %1: i64[3]) { %y: i64[3] = threefry %0, %1 return %y }");
     assert_eq!(interpret(&graph, &[keys, counters]).unwrap(), [expected]);
 }
+
+/// The value is PyTorch's. A sum that rounded once would be 642.46796.
+#[test]
+fn each_update_of_a_scatter_rounds() {
+    let x = 1.856_843_829_154_968_3;
+    let inputs = [vector(F32, &[x]), vector(I64, &[0.0; 345]), vector(F32, &[x; 345])];
+    assert_gives(&inputs, "f32[1] = scatter_add %0, %1, %2 dim=0", &[642.469_54_f32.into()]);
+}
