@@ -209,3 +209,22 @@ fn what_an_operation_needs_of_such_a_size_is_checked_when_it_runs() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn channels_and_sides_from_data_are_checked_as_the_program_runs() -> Result<()> {
+    let functions: [fn(&Tensor) -> Result<Tensor>; 5] = [
+        |x| x.glu(0),
+        |x| x.flatten(1, -1)?.narrow(1, 0, 2)?.inv(),
+        |x| x.conv2d(&wave(&[3, 2, 2, 2]), None),
+        |x| x.conv_transpose2d(&wave(&[2, 3, 2, 2]), None),
+        |x| x.transpose(0, 2)?.layer_norm([2], None, None, 1e-5),
+    ];
+    let x = wave(&[4, 3, 3]);
+    for (number, function) in functions.into_iter().enumerate() {
+        let of_chosen = |mask: &Tensor| function(&x.index([mask])?);
+        let (compiled, first) = (jit(of_chosen), |count| Tensor::arange(4)?.lt(count));
+        assert_close(&compiled.call(&first(2)?)?, &values(&of_chosen(&first(2)?)?), 1e-5);
+        assert!(compiled.call(&first(3)?).is_err(), "{number}");
+    }
+    Ok(())
+}

@@ -5,7 +5,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, SQRT_2};
 
-use super::broadcast::equal;
+use super::broadcast::{agree, equal};
 use super::promote::same_dtype;
 use crate::error::{Result, ensure};
 use crate::library::families::rules::impl_from_str;
@@ -83,7 +83,7 @@ impl Tensor {
         op("glu", [self], || {
             let (axis, len) = self.locate(dim)?;
             let half = len.floor_div(2);
-            ensure!(equal(&len, &half * 2), Shape, "dim {dim} has the odd size {len}");
+            ensure!(agree(&len, &half * 2)?, Shape, "dim {dim} has the odd size {len}");
             self.in_wide_float(|x| {
                 x.span(axis, 0, &half)?.mul(x.span(axis, &half, &half)?.sigmoid()?)
             })

@@ -3,8 +3,8 @@
 use cranegrad_ir::{Convolution, ConvolutionResult, Window};
 
 use super::autocast::layer_op;
-use super::broadcast::equal;
-use super::dims::{are_filled, at_most, per_group};
+use super::broadcast::{agree, equal};
+use super::dims::{are_filled, per_group, within};
 use super::promote::same_dtype;
 use super::window::WindowOptions;
 use crate::error::{Result, ensure};
@@ -180,20 +180,15 @@ impl Tensor {
         bias: Option<&Tensor>,
         options: &ConvOptions,
     ) -> Result<Tensor> {
-        let rank = dims + 2;
-        if self.rank() == rank - 1 {
+        if self.is_unbatched(dims, weight, bias)? {
             return self.with_new_axis(0)?.convolve(dims, weight, bias, options)?.without_axis(0);
         }
-        ensure!(self.rank() == rank, Shape, "the input must have rank {} or {rank}", rank - 1);
-        ensure!(weight.rank() == rank, Shape, "the weight must have rank {rank}");
-        [weight].into_iter().chain(bias).try_for_each(|other| same_dtype(self, other))?;
-
         let (groups, outputs) = (options.groups, &weight.extents()[0]);
         let filters = per_group(outputs, groups)?;
-        ensure!(at_most(1, outputs), Shape, "the weight holds no filter");
+        ensure!(within(1, outputs)?, Shape, "the weight holds no filter");
         let (batch, channels) = (&self.extents()[0], &self.extents()[1]);
         let expected = &weight.extents()[1] * groups;
-        let fits = equal(channels, &expected);
+        let fits = agree(channels, &expected)?;
         ensure!(fits, Shape, "the weight is for {expected} channels, not {channels}");
         let has_area = are_filled(&self.extents()[2..])?;
         ensure!(has_area || equal(batch, 0), Shape, "a spatial dim is empty");
@@ -219,6 +214,21 @@ impl Tensor {
         let output = apply(convolution.into_op(), &[&input, &weight])?;
 
         output.reshape_to(&shape)?.transpose(0, 1)?.with_channel_bias(bias)?.to(self.dtype())
+    }
+
+    /// Checks the ranks and the dtypes of a convolution's operands, and says whether this input lacks its batch dim.
+    pub(super) fn is_unbatched(
+        &self,
+        dims: usize,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+    ) -> Result<bool> {
+        let rank = dims + 2;
+        let has_rank = [rank - 1, rank].contains(&self.rank());
+        ensure!(has_rank, Shape, "the input must have rank {} or {rank}", rank - 1);
+        ensure!(weight.rank() == rank, Shape, "the weight must have rank {rank}");
+        [weight].into_iter().chain(bias).try_for_each(|other| same_dtype(self, other))?;
+        Ok(self.rank() < rank)
     }
 
     /// These widened `[batch, channels, ..]`, plus any `bias` for each channel.

@@ -4,9 +4,8 @@ use cranegrad_ir::{Convolution, ConvolutionResult, Shape, Sliding};
 
 use super::ConvOptions;
 use super::autocast::layer_op;
-use super::broadcast::equal;
+use super::broadcast::agree;
 use super::dims::{per_group, within};
-use super::promote::same_dtype;
 use super::window::per_dim;
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
@@ -71,17 +70,13 @@ impl Tensor {
         bias: Option<&Tensor>,
         options: &ConvOptions,
     ) -> Result<Tensor> {
-        let rank = dims + 2;
-        if self.rank() == rank - 1 {
+        if self.is_unbatched(dims, weight, bias)? {
             return self.with_new_axis(0)?.spread(dims, weight, bias, options)?.without_axis(0);
         }
-        ensure!(self.rank() == rank, Shape, "the input must have rank {} or {rank}", rank - 1);
-        ensure!(weight.rank() == rank, Shape, "the weight must have rank {rank}");
-        [weight].into_iter().chain(bias).try_for_each(|other| same_dtype(self, other))?;
         let (batch, channels, expected) =
             (&self.extents()[0], &self.extents()[1], &weight.extents()[0]);
         ensure!(
-            equal(channels, expected),
+            agree(channels, expected)?,
             Shape,
             "the weight is for {expected} channels, not {channels}"
         );

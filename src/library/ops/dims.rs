@@ -3,7 +3,7 @@
 use cranegrad_ir::{Condition, MAX_ELEMENTS, Shape, Size as Extent};
 use smallvec::SmallVec;
 
-use super::broadcast::{equal, meets};
+use super::broadcast::{agree, meets};
 use crate::error::{Result, ensure};
 use crate::tensor::Tensor;
 use crate::tensor::axis;
@@ -28,7 +28,7 @@ pub(super) fn are_filled<'a>(sizes: impl IntoIterator<Item = &'a Extent>) -> Res
 pub(super) fn per_group(channels: &Extent, groups: i64) -> Result<Extent> {
     ensure!(groups > 0, Argument, "the number of groups must be positive, not {groups}");
     let each = channels.floor_div(groups);
-    let divides = equal(channels, &each * groups);
+    let divides = agree(channels, &each * groups)?;
     ensure!(divides, Shape, "{groups} groups do not divide {channels} channels");
     Ok(each)
 }

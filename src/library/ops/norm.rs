@@ -2,7 +2,7 @@
 
 use cranegrad_ir::Size as Extent;
 
-use super::broadcast::equal;
+use super::broadcast::agree;
 use super::create::shape_of;
 use super::moments::{Moments, rms_normalised};
 use crate::error::{Result, ensure};
@@ -65,7 +65,9 @@ impl Tensor {
 /// The last dims of `input`, which must have the sizes `shape`, and its own names for those sizes.
 fn last_dims<'a>(input: &'a Tensor, shape: &[Extent]) -> Result<(Vec<i64>, &'a [Extent])> {
     let mut pairs = input.extents().iter().rev().zip(shape.iter().rev());
-    let fits = (1..=input.rank()).contains(&shape.len()) && pairs.all(|(a, b)| equal(a, b));
+    let has_rank = (1..=input.rank()).contains(&shape.len());
+    let fits =
+        pairs.try_fold(has_rank, |all, (a, b)| Ok::<_, crate::Error>(all && agree(a, b)?))?;
     ensure!(fits, Shape, "the normalized shape {shape:?} is not that of the last dims");
     Ok(((-(shape.len() as i64)..0).collect(), &input.extents()[input.rank() - shape.len()..]))
 }

@@ -103,7 +103,7 @@ impl Tensor {
 
     /// This tensor, with one name for the sizes of its last two dims.
     fn as_square(&self) -> Result<Tensor> {
-        let is_square = matches!(self.extents(), [.., rows, columns] if equal(rows, columns));
+        let is_square = matches!(self.extents(), [.., rows, columns] if agree(rows, columns)?);
         ensure!(is_square, Shape, "the last two dims must be those of a square matrix");
         self.reshape_to(
             &self.ty().with_size(self.rank() - 1, &self.extents()[self.rank() - 2]).shape,
