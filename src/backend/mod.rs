@@ -21,6 +21,7 @@ pub(crate) fn cpu_target(thresholds: Thresholds) -> Target {
         recompute_cost: 4,
         has_thin_matmuls: true,
         has_composite_kernels: true,
+        has_loops: true,
         has_atomic_adds: false,
         stops_at_failure: true,
         saves_overwritten: true,
@@ -37,6 +38,7 @@ pub(crate) fn cuda_target(architecture: Architecture, thresholds: Thresholds) ->
         recompute_cost: 8,
         has_thin_matmuls: false,
         has_composite_kernels: false,
+        has_loops: false,
         has_atomic_adds: true,
         // A lane must go on, since the others wait for it at barriers.
         stops_at_failure: false,

@@ -14,6 +14,8 @@ pub(crate) struct Target {
     pub has_thin_matmuls: bool,
     /// Whether it has kernels of its own for composites. If not, it takes a convolution as a matmul.
     pub has_composite_kernels: bool,
+    /// Whether its runner takes a loop as a step. If not, each step of a scan is a run of its own.
+    pub has_loops: bool,
     /// Whether several tasks can add to one element.
     pub has_atomic_adds: bool,
     /// Whether a run stops at a bad index. If not, it is never too late for a run with checks to fail.

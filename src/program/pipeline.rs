@@ -81,6 +81,26 @@ impl Pipeline<'_> {
         let graph = rest.as_ref().unwrap_or(graph);
         let pinned = pin::pinned(graph).map(|own| self.run(passes::PIPELINE, &own)).transpose()?;
         let graph = pinned.as_ref().unwrap_or(graph);
+        let (graph, bodies) = self.ready_for_fusion(graph, layouts)?;
+        interface.add_needs_of(&graph);
+        let target = self.options.target();
+        if let Some(report) = &mut self.report {
+            report.internals.fused = Some((graph.clone(), target));
+        }
+        Ok((fusion::fuse(&graph, interface, target), bodies))
+    }
+
+    /// A scan's `body`, as fusion takes it. Its checks stay in its kernels, since what they see may change.
+    pub fn loop_body(mut self, body: &Graph) -> Result<Graph> {
+        let optimised = self.optimised(body, &[])?;
+        Ok(self.ready_for_fusion(&optimised, &vec![Layout::RowMajor; body.params().len()])?.0)
+    }
+
+    fn ready_for_fusion(
+        &mut self,
+        graph: &Graph,
+        layouts: &[Layout],
+    ) -> Result<(Graph, Vec<Arc<Program>>)> {
         let mut graph = self.run(&[&insert_contiguous(graph, layouts)], graph)?;
         if JoinBlocks.applies_to(&graph) {
             graph = self.run(&[&JoinBlocks], &graph)?;
@@ -97,12 +117,7 @@ impl Pipeline<'_> {
         }
 
         let graph = sort::call_all(&graph, is_for_gpu).lift()?;
-        let (graph, bodies) = scan::compile_all(graph, self.options)?;
-        interface.add_needs_of(&graph);
-        if let Some(report) = &mut self.report {
-            report.internals.fused = Some((graph.clone(), target));
-        }
-        Ok((fusion::fuse(&graph, interface, target), bodies))
+        scan::prepare_all(graph, self.options)
     }
 
     /// Takes the optimised `graph`, which defines symbols, the rest of the way.

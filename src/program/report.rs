@@ -7,7 +7,7 @@ use cranegrad_ir::Graph;
 use cranegrad_ir::passes::Pass;
 
 use crate::backend::cpu::MachineCode;
-use crate::lower::plan::{Plan, Step};
+use crate::lower::plan::{LoopStep, OpaqueCall, Plan, Step};
 use crate::lower::target::Target;
 
 thread_local! {
@@ -89,7 +89,9 @@ impl Report {
                 Step::Matmul(_) => self.matmuls += 1,
                 Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
                 Step::Composite(step) => self.composites.push(step.provenance.to_string()),
-                Step::Call(step) => self.opaque_calls.push(step.call.callee.name.clone()),
+                Step::Loop(LoopStep { call, .. }) | Step::Call(OpaqueCall { call, .. }) => {
+                    self.opaque_calls.push(call.callee.name.clone())
+                }
                 Step::Launch(launch) => {
                     self.internals.launched.push(launch.kernel);
                     self.kernels.push(KernelReport {

@@ -1,54 +1,86 @@
-//! Scans: the body is a program of its own, which an opaque call runs for each position.
+//! Scans. Most become loops of their plan. In the rest, the body is a program of its own, which an opaque
+//! call runs for each position.
 
 use std::sync::Arc;
 
 use cranegrad_ir::passes::rewrite_all;
-use cranegrad_ir::{Call, CallKind, Callee, Graph, Guard, Need, Op, Scan, Size, Symbol, Type};
+use cranegrad_ir::{
+    Builder, Call, CallKind, Callee, Graph, Guard, Need, Op, Scan, Size, Symbol, Type, TypeError,
+    Value,
+};
 
-use super::{Engine, Options, Program};
-use crate::backend::cpu::Progress;
+use super::pipeline::Pipeline;
+use super::{Options, Program};
 use crate::error::{IrResult, Result};
-use crate::runtime::cache::Cache;
 use crate::runtime::foreign::Foreign;
 use crate::runtime::memory::{Array, Layout, static_dims};
 
-/// So that a body is compiled once, whatever the length.
-static BODIES: Cache<(Graph, Options, Arc<Program>)> = Cache::new(64);
-
-/// `graph`, with each scan compiled into an opaque call, and the programs of their bodies.
-pub(super) fn compile_all(graph: Graph, options: Options) -> Result<(Graph, Vec<Arc<Program>>)> {
-    let (mut calls, mut bodies) = (Vec::new(), Vec::new());
+/// `graph`, with each scan ready to be lowered, and the programs of those that have become opaque calls.
+pub(super) fn prepare_all(graph: Graph, options: Options) -> Result<(Graph, Vec<Arc<Program>>)> {
+    let (mut ops, mut programs) = (Vec::new(), Vec::new());
     for inst in graph.insts() {
         let Some(scan) = inst.op.as_scan() else { continue };
+        if options.target().has_loops && !needs_arrays(&scan.body) {
+            let body = Pipeline { options, report: None }.loop_body(&scan.body)?;
+            ops.push(Scan { body, length: scan.length.clone(), ..*scan }.into_op());
+            continue;
+        }
+        let layouts = vec![Layout::RowMajor; scan.body.params().len()];
+        let (own, body) =
+            (scan.clone(), Arc::new(Program::compile(&scan.body, &layouts, options)?));
+        programs.push(body.clone());
         let results = inst.results.iter().map(|&result| graph.ty(result).clone()).collect();
-        let body = body_program(&scan.body, options)?;
-        calls.push(call(scan, body.clone(), results));
-        bodies.push(body);
+        ops.push(call_of(scan, results, move |operands, sizes, types| {
+            run(&own, &body, operands, sizes, types)
+        }));
     }
-    if calls.is_empty() {
-        return Ok((graph, bodies));
+    if ops.is_empty() {
+        return Ok((graph, programs));
     }
-    let mut calls = calls.into_iter();
+    let mut ops = ops.into_iter();
     let rewritten = rewrite_all(&graph, |b, inst, operands| {
-        let call = inst.op.as_scan().and_then(|_| calls.next());
-        b.push_all(call.unwrap_or_else(|| inst.op.clone()), operands)
+        let prepared = inst.op.as_scan().and_then(|_| ops.next());
+        b.push_all(prepared.unwrap_or_else(|| inst.op.clone()), operands)
     });
-    Ok((rewritten.lift()?, bodies))
+    Ok((rewritten.lift()?, programs))
 }
 
-/// The opaque call that runs `scan`, whose results have these types.
-pub(crate) fn compile(scan: &Scan, results: Vec<Type>, options: Options) -> Result<Op> {
-    Ok(call(scan, body_program(&scan.body, options)?, results))
+/// An opaque op takes and gives arrays that it may keep, and a size from data needs a new arena.
+fn needs_arrays(body: &Graph) -> bool {
+    body.has_definitions() || body.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. }))
 }
 
-fn call(scan: &Scan, program: Arc<Program>, results: Vec<Type>) -> Op {
-    let own = scan.clone();
-    call_of(scan, results, move |operands, sizes, types| {
-        run(&own, &program, operands, sizes, types)
-    })
+/// All of a scan but its body and its length.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Form {
+    carries: usize,
+    xs: usize,
+    is_reversed: bool,
+    guard: Option<Guard>,
 }
 
-/// The opaque call that has `run` do the work of `scan`.
+impl Form {
+    pub fn of(&Scan { carries, xs, is_reversed, guard, .. }: &Scan) -> Form {
+        Form { carries, xs, is_reversed, guard }
+    }
+
+    /// The graph that is only such a scan of `body`.
+    pub fn around(self, body: Graph, length: Symbol) -> Result<Graph, TypeError> {
+        let (Form { carries, xs, is_reversed, guard }, length) = (self, Size::var(length));
+        let mut b = Builder::new();
+        let param = |(position, &own): (usize, &Value)| {
+            let ty = body.ty(own);
+            let rows = (carries..carries + xs).contains(&position).then_some(&length);
+            b.param(Type::new(ty.dtype, rows.into_iter().chain(&ty.shape)))
+        };
+        let params: Vec<_> = body.params().iter().enumerate().map(param).collect();
+        let scan = Scan { body, length, carries, xs, is_reversed, guard };
+        let results = b.push_all(scan.into_op(), &params)?;
+        Ok(b.finish(results))
+    }
+}
+
+/// The opaque call that has `run` do the work of `scan`. Its sizes are the body's symbols, and then the length.
 pub(crate) fn call_of(
     scan: &Scan,
     results: Vec<Type>,
@@ -69,20 +101,7 @@ pub(crate) fn call_of(
     Op::Call(Arc::new(Call { callee, kind }))
 }
 
-fn body_program(body: &Graph, options: Options) -> Result<Arc<Program>> {
-    let compile = || {
-        Program::compile(body, &vec![Layout::RowMajor; body.params().len()], options).map(Arc::new)
-    };
-    // Equal graphs may call different code.
-    if body.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. })) {
-        return compile();
-    }
-    let make = || Ok((body.clone(), options, compile()?));
-    Ok(BODIES.find_or_insert(|entry| entry.1 == options && entry.0 == *body, make)?.2.clone())
-}
-
-/// `sizes` are the values of the body's symbols, and then the length.
-pub(crate) fn run(
+fn run(
     scan: &Scan,
     body: &Program,
     operands: &[Array],
@@ -93,7 +112,6 @@ pub(crate) fn run(
     let zeros = |ty: &Type| Array::zeros(body.processor.gpu(), ty.dtype, &static_dims(ty)?);
     let outputs = types[first.len()..].iter().map(zeros);
     let (mut outputs, mut carries) = (outputs.collect::<Result<Vec<_>>>()?, first.to_vec());
-    let mut is_first = true;
     for step in 0..length {
         let position = if scan.is_reversed { length - 1 - step } else { step };
         carries.extend(xs.iter().map(|x| x.row(position)).chain(shared.iter().cloned()));
@@ -109,16 +127,6 @@ pub(crate) fn run(
         carries = body.run(&mut carries, sizes)?;
         for (output, row) in outputs.iter_mut().zip(carries.drain(first.len()..)) {
             output.set_row(position, &row)?;
-        }
-        // Only now is it sure that the body's sizes must be legal.
-        if let (true, Engine::Cpu(executable)) = (std::mem::take(&mut is_first), &body.engine) {
-            let (steps, outputs) = (step + 1..length, &mut outputs[..]);
-            let progress =
-                Progress { scan, carries: &mut carries, sequences: xs, shared, outputs, steps };
-            if executable.can_repeat(&progress) {
-                executable.repeat(progress, sizes)?;
-                break;
-            }
         }
     }
     Ok([carries, outputs].concat())

@@ -69,14 +69,13 @@ pub fn while_loop<C: Tree>(
 ) -> Result<C> {
     let length = max_steps.map_or(Scan::ENDLESS, |steps| steps.min(Scan::ENDLESS as usize) as i64);
     let mut flagged = |carry: C| Ok((flag("while_loop", &condition(&carry)?)?, carry));
-    let mut last = flagged(tree::map(init, |leaf| Ok(leaf.clone()))?)?;
+    let mut last = flagged(fresh(init)?)?;
     if trace::is_open() {
         let course =
             Course { length: &length.into(), is_reversed: false, guard: Some(Guard::Carry) };
         (last, ()) =
             run_loop(&last, &[], course, |(_, carry), _| Ok((flagged(body(carry)?)?, ())))?;
     } else {
-        last.1 = fresh(&last.1)?;
         for _ in 0..length {
             if !last.0.item::<bool>()? {
                 break;

@@ -70,6 +70,12 @@ impl Listing<'_> {
                     );
                 }
             }
+            Step::Loop(step) => {
+                let (results, operands) =
+                    (buffers(&step.results), list(step.operands.iter().map(view)));
+                self.add(depth, format!("{results} = loop {} times({operands})", step.length));
+                of(&step.body).lines().for_each(|line| self.add(depth + 1, line));
+            }
             Step::Call(call) => {
                 let (name, operands) =
                     (&call.call.callee.name, list(call.operands.iter().map(view)));

@@ -1,5 +1,6 @@
 //! The engine as a guest in someone else's program: its threads, its stack, its bad input.
 
+mod allocations;
 mod bits;
 #[path = "../support/chains.rs"]
 mod chains;

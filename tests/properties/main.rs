@@ -8,6 +8,7 @@ mod families;
 mod faulty_ops;
 mod gradcheck;
 mod library;
+mod loops;
 mod passes;
 mod strategies;
 #[path = "../support/mod.rs"]

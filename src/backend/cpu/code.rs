@@ -14,7 +14,7 @@ use super::machine::{Machine, refused};
 use super::{prefetch, tile};
 use crate::error::Result;
 use crate::lower::loops::{Index, Kernel};
-use crate::lower::plan::Plan;
+use crate::lower::plan::{LoopStep, Plan};
 use crate::lower::thresholds::Thresholds;
 use crate::runtime::lock;
 
@@ -51,9 +51,25 @@ pub(super) struct CompiledKernels {
     /// Owns the code, which `drop` frees. The lock makes the module `Sync`.
     module: Mutex<Option<JITModule>>,
     kernels: Vec<(KernelFn, Index)>,
+    /// The code of its loops, by the identity of each one's body.
+    bodies: HashMap<u64, CompiledKernels>,
 }
 
 impl CompiledKernels {
+    /// Compiles `plan` and its loops. Only its own kernels are recorded in `listings`.
+    pub fn of_plan(
+        plan: &Plan,
+        machine: &Machine,
+        listings: Option<&mut Listings>,
+    ) -> Result<CompiledKernels> {
+        let verify = |stage: &str, old: &Kernel, new: &Kernel| plan.verify_rewrite(stage, old, new);
+        let mut code = Self::compile(named(plan), &plan.thresholds, machine, verify, listings)?;
+        for LoopStep { body, .. } in plan.loops() {
+            code.bodies.insert(body.identity, Self::of_plan(body, machine, None)?);
+        }
+        Ok(code)
+    }
+
     /// Compiles the `named` kernels, and records each in `listings`. `verify` is shown the name of each
     /// rewrite, the kernel as it came, and what it has become.
     pub fn compile<'a>(
@@ -66,7 +82,8 @@ impl CompiledKernels {
         let module =
             JITModule::new(JITBuilder::with_isa(machine.isa.clone(), default_libcall_names()));
         // From here on, an early return frees what was compiled.
-        let mut code = CompiledKernels { module: Mutex::new(Some(module)), kernels: Vec::new() };
+        let (kernels, bodies) = Default::default();
+        let mut code = CompiledKernels { module: Mutex::new(Some(module)), kernels, bodies };
         let mut guard = lock(&code.module);
         let module = guard.as_mut().expect("only `drop` takes the module");
 
@@ -130,6 +147,10 @@ impl CompiledKernels {
         self.kernels[kernel].0
     }
 
+    pub fn body(&self, identity: u64) -> &CompiledKernels {
+        &self.bodies[&identity]
+    }
+
     /// How much scratch a task of a kernel needs: a whole number of cache lines.
     pub fn scratch_bytes(&self, kernel: usize) -> &Index {
         &self.kernels[kernel].1
@@ -137,7 +158,7 @@ impl CompiledKernels {
 }
 
 /// Each kernel with a name. Under `perf record`, Cranelift writes the names where `perf report` looks.
-pub(super) fn named(plan: &Plan) -> impl Iterator<Item = (&Kernel, String)> {
+fn named(plan: &Plan) -> impl Iterator<Item = (&Kernel, String)> {
     let mut names = vec![None; plan.kernels.len()];
     for launch in plan.launches() {
         let name = || format!("kernel {}: {}", launch.kernel, launch.provenance);

@@ -3,7 +3,7 @@
 //! Each buffer lies between two margins of poison, and holds poison until its first step. The arena
 //! is planned as in any run, so a buffer that is reused too early loses its values at once.
 
-use super::run::Addresses;
+use super::run::RunContext;
 use super::schedule::Schedule;
 use crate::error::{Result, ensure};
 use crate::lower::plan::{Home, Plan, Reuse, Step};
@@ -12,25 +12,18 @@ use crate::runtime::memory::POISON;
 /// More than a kernel stores in one unrolled iteration, and a whole number of cache lines.
 pub(super) const MARGIN: usize = 256;
 
+#[derive(Clone)]
 pub(super) struct Guards {
     /// For each buffer that has margins, its size and whether it is still to be poisoned.
     buffers: Vec<Option<(usize, bool)>>,
-    /// The scratch of each worker, which ends in a margin.
-    scratch_bytes: usize,
-    worker_count: usize,
 }
 
 impl Guards {
-    /// For a run whose inputs lie between margins, and span these numbers of bytes.
-    pub fn new(
-        plan: &Plan,
-        schedule: &Schedule,
-        input_bytes: &[usize],
-        worker_count: usize,
-    ) -> Result<Guards> {
+    /// For a run whose inputs lie between margins, and span these numbers of bytes. A loop's have none.
+    pub fn new(plan: &Plan, schedule: &Schedule, input_bytes: &[usize]) -> Result<Guards> {
         let entry = |(buffer, home): (usize, &Home)| {
             Ok(match home {
-                Home::Input => Some((input_bytes[buffer], false)),
+                Home::Input => input_bytes.get(buffer).map(|&bytes| (bytes, false)),
                 Home::Own(_) | Home::Arena(_) => {
                     Some((plan.buffers[buffer].bytes(&schedule.symbols)?, true))
                 }
@@ -38,14 +31,15 @@ impl Guards {
             })
         };
         let buffers = schedule.arena.homes.iter().enumerate().map(entry).collect::<Result<_>>()?;
-        Ok(Guards { buffers, scratch_bytes: schedule.scratch_bytes, worker_count })
+        Ok(Guards { buffers })
     }
 
     /// Poisons the scratch, and the buffers that `step` is the first to touch.
     ///
     /// # Safety
-    /// The addresses must be those of the run, and no step may be running.
-    pub unsafe fn before(&mut self, step: &Step, addresses: &Addresses) {
+    /// The context must be that of the run, and no step may be running.
+    pub unsafe fn before(&mut self, step: &Step, context: &RunContext) {
+        let addresses = context.addresses;
         let lies_over =
             |own: &&Reuse| own.old.iter().any(|&old| addresses.get(old) == addresses.get(own.new));
         for Reuse { new, .. } in step.reuses().iter().filter(lies_over) {
@@ -63,32 +57,36 @@ impl Guards {
             }
         }
         // SAFETY: the scratch has that size, and carries nothing from step to step.
-        unsafe { addresses.scratch().write_bytes(POISON, self.worker_count * self.scratch_bytes) };
+        unsafe {
+            context
+                .scratch(0)
+                .write_bytes(POISON, context.workers.members() * context.schedule.scratch_bytes)
+        };
     }
 
     /// Checks the margins of all that `step` has touched.
     ///
     /// # Safety
     /// [`Guards::before`] must have come before the step, and its contract applies.
-    pub unsafe fn after(&self, step: &Step, addresses: &Addresses) -> Result<()> {
+    pub unsafe fn after(&self, step: &Step, context: &RunContext) -> Result<()> {
         // SAFETY: each address that this is given starts a margin, which has been poisoned.
         let is_intact = |start: *mut u8| unsafe { std::slice::from_raw_parts(start, MARGIN) } == [POISON; MARGIN];
         let name = match step {
             Step::Launch(_) | Step::Composite(_) => format!("the kernel of {}", step.provenance()),
             Step::Matmul(_) | Step::TiledGroup(_) => "a matrix product".into(),
-            // An opaque call is safe code, and an input that it was to patch may have moved.
-            Step::Call(_) => return Ok(()),
+            Step::Loop(_) | Step::Call(_) => step.provenance().to_string(),
         };
         for buffer in step.buffers() {
-            let (Some((bytes, _)), start) = (self.buffers[buffer], addresses.get(buffer)) else {
+            let (Some((bytes, _)), start) = (self.buffers[buffer], context.addresses.get(buffer))
+            else {
                 continue;
             };
             let (before, past) = (start.wrapping_sub(MARGIN), start.wrapping_add(bytes));
             ensure!(is_intact(before), Internal, "{name} wrote before buffer {buffer}");
             ensure!(is_intact(past), Internal, "{name} wrote past buffer {buffer}");
         }
-        for worker in 1..=self.worker_count {
-            let past = addresses.scratch().wrapping_add(worker * self.scratch_bytes - MARGIN);
+        for worker in 1..=context.workers.members() {
+            let past = context.scratch(worker).wrapping_sub(MARGIN);
             ensure!(is_intact(past), Internal, "{name} wrote past its scratch");
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! A kernel with known sizes, and running its tasks.
 
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
 
 use super::code::{IndexFault, KernelFn};
 use super::run::{Addresses, RunContext};
@@ -109,7 +109,8 @@ impl FirstFault {
     }
 
     pub fn into_result(self, plan: &Plan) -> Result<()> {
-        let first = lock(&self.0).and_then(|(_, fault)| Some((fault.site()?, fault)));
+        let first = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let first = first.and_then(|(_, fault)| Some((fault.site()?, fault)));
         first.map_or(Ok(()), |(site, fault)| Err(plan.sites[site].error(fault.index, fault.bound)))
     }
 }

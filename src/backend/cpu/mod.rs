@@ -14,7 +14,7 @@ mod matmul;
 mod packed;
 mod partials;
 mod prefetch;
-mod repeat;
+mod region;
 mod run;
 mod schedule;
 mod stream;
@@ -28,13 +28,11 @@ use std::sync::Arc;
 pub(crate) use machine::Machine;
 
 use crate::error::Result;
-use crate::lower::loops::Kernel;
 use crate::lower::plan::{BufferId, Plan};
 use crate::runtime::cache::Cache;
 use crate::runtime::memory::{Array, Backup};
 use code::CompiledKernels;
 pub(crate) use listing::{Listings, MachineCode};
-pub(crate) use repeat::Progress;
 use schedule::Schedule;
 
 /// A plan and its machine code.
@@ -53,9 +51,7 @@ impl Executable {
         is_checked: bool,
         listings: Option<&mut Listings>,
     ) -> Result<Self> {
-        let verify = |stage: &str, old: &Kernel, new: &Kernel| plan.verify_rewrite(stage, old, new);
-        let named = code::named(&plan);
-        let code = CompiledKernels::compile(named, &plan.thresholds, machine, verify, listings)?;
+        let code = CompiledKernels::of_plan(&plan, machine, listings)?;
         let margin = if is_checked { guards::MARGIN } else { 0 };
         Ok(Executable { plan, code, margin, schedules: Cache::new(16) })
     }
@@ -101,7 +97,7 @@ impl Executable {
 
     fn schedule(&self, inputs: &[Array], sizes: &[i64]) -> Result<Arc<Schedule>> {
         let symbols = self.plan.interface.bind(inputs, sizes)?;
-        let make = || Schedule::new(&self.plan, &self.code, symbols.clone(), self.margin);
+        let make = || Schedule::new(&self.plan, &self.code, &symbols, self.margin);
         self.schedules.find_or_insert(|schedule| schedule.symbols == symbols, make)
     }
 }

@@ -15,7 +15,6 @@ use crate::lower::plan::{BufferId, Home, OpaqueCall, Plan, Step};
 use crate::runtime::device::Device;
 use crate::runtime::foreign::{Foreign, Outcome};
 use crate::runtime::memory::{Array, Buffer, Dims};
-use crate::runtime::profile;
 use crate::runtime::threads::Threads;
 use crate::runtime::workers::Workers;
 
@@ -31,10 +30,14 @@ pub(super) struct RunContext<'a> {
     pub workers: &'a Workers,
     pub addresses: &'a Addresses,
     pub schedule: &'a Schedule,
+    /// The start of the schedule's arena.
+    pub arena: *mut u8,
+    /// Those of the whole run, in a loop too.
     pub inputs: &'a [Array],
-    /// The inputs before this one are elsewhere: they move with the steps of a scan.
-    pub first_steady: usize,
 }
+
+// SAFETY: as for the addresses, of which the arena's is one more.
+unsafe impl Sync for RunContext<'_> {}
 
 struct PlanRun<'a> {
     plan: &'a Plan,
@@ -57,14 +60,14 @@ pub(super) unsafe fn run(
     destinations: &[Array],
 ) -> Result<Vec<Array>> {
     plan.interface.admit(inputs, &schedule.symbols)?;
-    let threads = Threads::for_work(schedule.is_parallel);
+    let threads = Threads::for_work(schedule.shared_work >= plan.thresholds.shared_work);
     let worker_count = threads.count();
     let margin = schedule.arena.margin;
     let mut guards = None;
     if margin > 0 {
         let input_bytes =
             inputs.iter_mut().map(|input| input.surround(margin)).collect::<Result<Vec<_>>>()?;
-        guards = Some(Guards::new(plan, schedule, &input_bytes, worker_count)?);
+        guards = Some(Guards::new(plan, schedule, &input_bytes)?);
     }
     // Streaming changes the order of some sums, so it must not depend on where an output lies.
     let recycled = plan.recycled(inputs, |input| stream::is_aligned(input.as_ptr()));
@@ -98,7 +101,7 @@ pub(super) unsafe fn run(
 
     // SAFETY: the caller vouches for the inputs and the symbols, and each address is that of a live
     // buffer of the planned size.
-    if let Err(error) = unsafe { run.steps(&threads) } {
+    if let Err(error) = unsafe { run.steps(&threads, memory.as_ptr()) } {
         return run.given.undo().and(Err(error));
     }
     let results = plan.results[..plan.outputs].iter().zip(&schedule.result_dims);
@@ -111,54 +114,23 @@ pub(super) unsafe fn run(
 impl PlanRun<'_> {
     /// # Safety
     /// As for [`run`], and the addresses must be ready, with scratch for each of `threads`.
-    unsafe fn steps(&mut self, threads: &Threads) -> Result<()> {
-        let mut workers = None;
-        let (plan, schedule) = (self.plan, self.schedule);
-        for (number, (step, work)) in plan.steps.iter().zip(&schedule.steps).enumerate() {
-            // SAFETY: the caller vouches for the memory, and the steps run in order.
-            unsafe {
-                if let Some(guards) = &mut self.guards {
-                    guards.before(step, &self.addresses);
-                }
-                let run = || self.step(step, work, &mut workers, threads);
-                profile::timed((plan.identity, number), run, || {
-                    plan.describe(number, &schedule.symbols)
-                })?;
-                if let Some(guards) = &self.guards {
-                    guards.after(step, &self.addresses)?;
-                }
+    unsafe fn steps(&mut self, threads: &Threads, arena: *mut u8) -> Result<()> {
+        let (plan, schedule, mut workers) = (self.plan, self.schedule, None);
+        for (number, step) in plan.steps.iter().enumerate() {
+            if let Step::Call(call) = step {
+                // The callee may want the pool's threads for itself.
+                workers = None;
+                // SAFETY: the steps run in order.
+                plan.timed(number, &schedule.symbols, || unsafe { self.call(call) })?;
+                continue;
             }
+            let workers = workers.get_or_insert_with(|| Workers::gather(threads));
+            let (addresses, inputs) = (&self.addresses, self.given.inputs());
+            let context = RunContext { workers, addresses, schedule, arena, inputs };
+            // SAFETY: the caller vouches for the memory, and the steps run in order.
+            unsafe { context.step(plan, number, &mut self.guards)? };
         }
         Ok(())
-    }
-
-    /// # Safety
-    /// The contract of `steps` applies, and all earlier steps must have finished.
-    unsafe fn step(
-        &mut self,
-        step: &Step,
-        work: &SizedStep,
-        workers: &mut Option<Workers>,
-        threads: &Threads,
-    ) -> Result<()> {
-        if let Step::Call(call) = step {
-            // The callee may want the pool's threads for itself.
-            *workers = None;
-            // SAFETY: by the caller's promise.
-            return unsafe { self.call(call) };
-        }
-        let workers = workers.get_or_insert_with(|| Workers::gather(threads));
-        let context = RunContext {
-            workers,
-            addresses: &self.addresses,
-            schedule: self.schedule,
-            inputs: self.given.inputs(),
-            first_steady: 0,
-        };
-        let faults = FirstFault::default();
-        // SAFETY: the work is this schedule's, and the caller vouches for the rest.
-        unsafe { work.run(&context, &faults) };
-        faults.into_result(self.plan)
     }
 
     /// # Safety
@@ -218,6 +190,31 @@ impl PlanRun<'_> {
 }
 
 impl RunContext<'_> {
+    /// Runs a step that is no opaque call.
+    ///
+    /// # Safety
+    /// The schedule and the guards must be those of `plan`, and the contract of [`SizedStep::run`] applies.
+    pub unsafe fn step(
+        &self,
+        plan: &Plan,
+        number: usize,
+        guards: &mut Option<Guards>,
+    ) -> Result<()> {
+        // SAFETY: by the caller's promise.
+        unsafe {
+            guards.iter_mut().for_each(|guards| guards.before(&plan.steps[number], self));
+            plan.timed(number, &self.schedule.symbols, || match &self.schedule.steps[number] {
+                SizedStep::Loop(own) => own.run(self),
+                work => {
+                    let faults = FirstFault::default();
+                    work.run(self, &faults);
+                    faults.into_result(plan)
+                }
+            })?;
+            guards.iter().try_for_each(|guards| guards.after(&plan.steps[number], self))
+        }
+    }
+
     /// The scratch of one worker.
     pub fn scratch(&self, worker: usize) -> *mut u8 {
         self.addresses.scratch().wrapping_add(worker * self.schedule.scratch_bytes)

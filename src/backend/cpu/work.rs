@@ -1,15 +1,14 @@
 //! A step with known sizes: what it needs, and running it.
 
-use std::collections::BTreeSet;
-
 use super::code::CompiledKernels;
 use super::composite::CompositeTasks;
 use super::launch::{FirstFault, KernelTasks};
 use super::matmul::{MatmulTasks, Matrices};
+use super::region::SizedLoop;
 use super::run::{Addresses, RunContext};
 use super::tiled_group::RowBlocks;
 use crate::error::Result;
-use crate::lower::plan::{BufferId, Plan, Step, TiledGroup};
+use crate::lower::plan::{Arena, BufferId, Plan, Step, TiledGroup};
 
 /// A tiled group with fewer blocks than this would leave threads idle, and saves little memory.
 const MIN_BLOCKS: usize = 4;
@@ -21,6 +20,7 @@ pub(super) enum SizedStep {
     TiledGroup(RowBlocks),
     /// A tiled group's steps, each run whole, and where its blocked buffers are in the shared scratch.
     Unblocked(Vec<SizedStep>, Vec<(BufferId, usize)>, usize),
+    Loop(Box<SizedLoop>),
     Call,
 }
 
@@ -40,8 +40,9 @@ pub(super) struct Sizing<'a> {
     pub plan: &'a Plan,
     pub code: &'a CompiledKernels,
     pub symbols: &'a [i64],
-    /// See [`Plan::used_up`].
-    pub used_up: &'a BTreeSet<BufferId>,
+    pub arena: &'a Arena,
+    /// For each of the plan's inputs, which input of the whole run it is, if that stays as it is.
+    pub steady: &'a [Option<usize>],
 }
 
 impl SizedStep {
@@ -59,6 +60,7 @@ impl SizedStep {
                 _ => SizedStep::unblocked(sizing, tiled_group)?,
             },
             Step::Composite(step) => SizedStep::Composite(CompositeTasks::new(sizing, step)?),
+            Step::Loop(step) => SizedStep::Loop(SizedLoop::new(sizing, step)?.into()),
             Step::Call(_) => SizedStep::Call,
         })
     }
@@ -83,6 +85,7 @@ impl SizedStep {
                 let blocked = Needs { shared_bytes: *shared_bytes, ..Needs::default() };
                 steps.iter().map(|step| step.needs(worker_count)).fold(blocked, Needs::then)
             }
+            SizedStep::Loop(own) => own.needs(worker_count),
             SizedStep::Call => Needs::default(),
         }
     }
@@ -107,7 +110,7 @@ impl SizedStep {
                         step.run(&RunContext { addresses: &addresses, ..*context }, faults);
                     }
                 }
-                SizedStep::Call => unreachable!("a call is made by its run"),
+                SizedStep::Loop(_) | SizedStep::Call => unreachable!("neither is made of tasks"),
             }
         }
     }

@@ -119,7 +119,7 @@ impl GpuRun<'_> {
             }
             if is_timed { gpu.driver.synchronize() } else { Ok(()) }
         };
-        profile::timed((plan.identity, number), run, || plan.describe(number, &schedule.symbols))
+        plan.timed(number, &schedule.symbols, run)
     }
 
     fn array(&self, buffer: BufferId) -> &Array {

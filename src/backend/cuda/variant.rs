@@ -54,7 +54,7 @@ impl Executable {
                 let sizes = symbols.to_vec();
                 Ok((tiles > 0).then_some(LaunchConfig { variant, shape, sizes, scratch_bytes: 0 }))
             }
-            Step::TiledGroup(_) | Step::Composite(_) | Step::Call(_) => Ok(None),
+            Step::TiledGroup(_) | Step::Composite(_) | Step::Loop(_) | Step::Call(_) => Ok(None),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::StepKind;
 use crate::cli::failure::Result;
 use crate::cli::rewrite::with_origins;
 use crate::lower::fusion;
-use crate::lower::plan::{Interface, Plan, Step};
+use crate::lower::plan::{Interface, LoopStep, OpaqueCall, Plan, Step};
 use crate::lower::target::Target;
 use crate::runtime::memory::Layout;
 
@@ -101,8 +101,8 @@ impl StepPart {
             Step::Launch(own) => (StepKind::Kernel, format!("kernel {}", own.kernel), listed()),
             Step::Matmul(_) => (StepKind::Product, "product".into(), listed()),
             Step::Composite(_) => (StepKind::Composite, "composite".into(), listed()),
-            Step::Call(own) => {
-                let is_it = |op: &Op| matches!(op, Op::Call(call) if Arc::ptr_eq(call, &own.call));
+            Step::Loop(LoopStep { call: own, .. }) | Step::Call(OpaqueCall { call: own, .. }) => {
+                let is_it = |op: &Op| matches!(op, Op::Call(call) if Arc::ptr_eq(call, own));
                 let position = graph.insts().iter().position(|inst| is_it(&inst.op));
                 (StepKind::Call, "call".into(), position.into_iter().collect())
             }

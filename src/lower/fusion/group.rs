@@ -13,7 +13,7 @@ use super::dependencies::Dependencies;
 use super::node::{Cuts, Item, Kind, Node, buffer_of};
 use super::{lanes, partition};
 use crate::lower::loops::Index;
-use crate::lower::plan::{BufferId, BufferType, CompositeStep, Matmul, OpaqueCall};
+use crate::lower::plan::{BufferId, BufferType, CompositeStep, LoopStep, Matmul, OpaqueCall};
 use crate::lower::target::Parallelism;
 
 /// The most expressions in a kernel. Compile time grows faster than a function's size.
@@ -43,6 +43,7 @@ pub(super) enum Group<'a> {
     },
     Matmul(&'a Matmul),
     Composite(&'a CompositeStep),
+    Loop(&'a LoopStep),
     Call(&'a OpaqueCall),
 }
 
@@ -83,6 +84,7 @@ impl Group<'_> {
         match self {
             Group::Matmul(matmul) => matmul.buffers(),
             Group::Composite(step) => step.buffers(),
+            Group::Loop(step) => step.buffers(),
             Group::Call(call) => call.buffers(),
             Group::Fused { nodes, .. } => nodes
                 .iter()
@@ -96,6 +98,7 @@ impl Group<'_> {
         match self {
             Group::Matmul(matmul) => vec![matmul.out],
             Group::Composite(step) => step.results.iter().map(|own| own.buffer).collect(),
+            Group::Loop(step) => step.results.clone(),
             Group::Call(call) => call.results.clone(),
             Group::Fused { nodes, .. } => nodes.iter().map(|node| node.target()).collect(),
         }
@@ -331,6 +334,7 @@ impl<'a, 'b> Grouper<'a, 'b> {
         let group = |&cluster: &usize| match &self.items[cluster] {
             Item::Matmul(matmul) => Group::Matmul(matmul),
             Item::Composite(step) => Group::Composite(step),
+            Item::Loop(step) => Group::Loop(step),
             Item::Call(call) => Group::Call(call),
             Item::Node(_) => Group::Fused {
                 nodes: self.nodes(cluster).collect(),

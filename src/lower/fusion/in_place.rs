@@ -1,15 +1,16 @@
-//! Lowering what does not simply fill a new buffer: updates, which store only what they touch, and
+//! Lowering what does not simply fill a new buffer: updates, which store only what they touch, loops, and
 //! opaque calls, which borrow buffers and bring their own.
 
 use std::sync::Arc;
 
-use cranegrad_ir::{Call, CallKind, Inst, Need, Op, Value};
+use cranegrad_ir::{Call, CallKind, Inst, Need, Op, Scan, Value};
 
 use super::element::NodeBuilder;
 use super::lower::{Destination, Location, Lowering};
 use super::node::{Item, Kind, buffer_of};
-use crate::lower::loops::flatten;
-use crate::lower::plan::{BufferId, OpaqueCall, Provenance, Strided, Window};
+use crate::lower::loops::{Index, IndexExt, flatten};
+use crate::lower::plan::{BufferId, Interface, LoopStep, OpaqueCall, Provenance, Strided, Window};
+use crate::runtime::memory::Layout;
 
 impl<'g> Lowering<'g> {
     /// Lowers the update `inst`, which is at `position` in the graph.
@@ -51,6 +52,9 @@ impl<'g> Lowering<'g> {
         {
             return None;
         }
+        if (self.plan.interface.writable..self.graph.params().len()).contains(&buffer) {
+            return None;
+        }
         if buffer < self.graph.params().len() {
             let (base, extents) = (inst.operands[0], self.extents(inst.operands[1]));
             let whole = self.extents(base);
@@ -67,14 +71,10 @@ impl<'g> Lowering<'g> {
         let CallKind::Opaque { needs, .. } = &call.kind else {
             unreachable!("other calls are gone")
         };
-        let operands =
-            inst.operands.iter().zip(needs).map(|(&x, &need)| self.lend(x, need)).collect();
-        let mut results = Vec::new();
-        for &result in &inst.results {
-            let buffer = self.output(result).buffer;
-            self.set_location(result, buffer);
-            results.push(buffer);
-        }
+        let operands: Vec<_> =
+            inst.operands.iter().zip(needs).map(|(&x, &need)| self.window(x, need)).collect();
+        let results = self.buffers_for(&inst.results);
+        self.shared_with_callees.extend(operands.iter().map(|window| window.view.buffer));
         self.shared_with_callees.extend(&results);
         let provenance = Provenance::named(&call.callee.name, inst.origin.as_ref());
         let step =
@@ -82,16 +82,39 @@ impl<'g> Lowering<'g> {
         self.items.push(Item::Call(step));
     }
 
+    pub(super) fn looping(&mut self, inst: &Inst, call: &Arc<Call>, scan: &Scan) {
+        let layouts = vec![Layout::RowMajor; scan.body.params().len()];
+        let interface = Interface { writable: scan.carries, ..Interface::of(&scan.body, &layouts) };
+        let step = LoopStep {
+            call: call.clone(),
+            body: super::fuse(&scan.body, interface, self.target).into(),
+            length: Index::of_size(&scan.length),
+            operands: inst.operands.iter().map(|&x| self.window(x, Need::Contiguous)).collect(),
+            results: self.buffers_for(&inst.results),
+            provenance: Provenance::named(&call.callee.name, inst.origin.as_ref()),
+        };
+        self.items.push(Item::Loop(step));
+    }
+
+    /// Gives each of `values` a new row-major buffer.
+    fn buffers_for(&mut self, values: &[Value]) -> Vec<BufferId> {
+        let buffer = |&value: &Value| {
+            let buffer = self.output(value).buffer;
+            self.set_location(value, buffer);
+            buffer
+        };
+        values.iter().map(buffer).collect()
+    }
+
     /// Where `value` lies. `insert-contiguous` has seen to its layout, but index arithmetic may fail
     /// to find the strides that it did.
-    fn lend(&mut self, value: Value, need: Need) -> Window {
+    fn window(&mut self, value: Value, need: Need) -> Window {
         let extents = self.extents(value);
         let suits = |view: &Strided| {
             is_forward(view) && (need == Need::Strided || view.is_row_major(&extents))
         };
         let view =
             self.strided(value).filter(suits).unwrap_or_else(|| self.stored_row_major(value));
-        self.shared_with_callees.insert(view.buffer);
         Window { view, extents }
     }
 }

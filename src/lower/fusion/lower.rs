@@ -79,7 +79,10 @@ pub(super) fn lower(graph: &Graph, plan: &mut Plan, target: Target) -> Vec<Item>
                 lowering.convolution(inst, own)
             }
             Op::Call(call) => {
-                lowering.opaque(inst, call);
+                match inst.op.as_scan() {
+                    Some(scan) => lowering.looping(inst, call, scan),
+                    None => lowering.opaque(inst, call),
+                }
                 continue;
             }
             Op::Update(views) => lowering.update(inst, position, views),

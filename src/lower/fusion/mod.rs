@@ -76,6 +76,7 @@ pub(crate) fn fuse(graph: &Graph, interface: Interface, target: Target) -> Plan 
             Unit::Alone(number) => match &groups[number] {
                 Group::Matmul(matmul) => plan.steps.push(Step::Matmul(Box::new((*matmul).clone()))),
                 Group::Composite(step) => plan.steps.push(Step::Composite((*step).clone())),
+                Group::Loop(step) => plan.steps.push(Step::Loop((*step).clone())),
                 Group::Call(call) => plan.steps.push(Step::Call((*call).clone())),
                 Group::Fused { nodes, cuts } => {
                     let rows = cuts.last().expect("every node has a cut");
@@ -106,7 +107,7 @@ fn add_tiled_group(plan: &mut Plan, members: Members, groups: &[Group], shared: 
     let step = |(number, role): (usize, _)| match &groups[number] {
         Group::Matmul(matmul) => (Step::Matmul(Box::new((*matmul).clone())), role),
         Group::Fused { nodes, .. } => (kernel::by_rows(plan, nodes, &rows, shared), role),
-        Group::Composite(_) | Group::Call(_) => unreachable!("neither has a role"),
+        _ => unreachable!("no other has a role"),
     };
     let steps = roles.into_iter().map(step).collect();
     plan.steps.push(Step::TiledGroup(TiledGroup { matrices, height, steps, blocked }));

@@ -4,7 +4,9 @@ use cranegrad_ir::{Op, ReduceOp};
 use smallvec::SmallVec;
 
 use crate::lower::loops::{Access, Body, Index, IndexExt, Memory, Store, Var};
-use crate::lower::plan::{BufferId, BufferType, CompositeStep, Matmul, OpaqueCall, Provenance};
+use crate::lower::plan::{
+    BufferId, BufferType, CompositeStep, LoopStep, Matmul, OpaqueCall, Provenance,
+};
 
 /// A piece of the program. The items of a program are in dependency order, and all that write to a
 /// buffer come before all that only read it, up to the next [`Kind::Overwrite`] of it.
@@ -12,6 +14,7 @@ pub(super) enum Item {
     Node(Node),
     Matmul(Matmul),
     Composite(CompositeStep),
+    Loop(LoopStep),
     Call(OpaqueCall),
 }
 
@@ -138,12 +141,18 @@ impl Item {
             Item::Node(node) => [node.target()].into(),
             Item::Matmul(matmul) => [matmul.out].into(),
             Item::Composite(step) => step.results.iter().map(|own| own.buffer).collect(),
-            Item::Call(step) => step.results[..].into(),
+            Item::Loop(LoopStep { results, .. }) | Item::Call(OpaqueCall { results, .. }) => {
+                results[..].into()
+            }
         }
     }
 
     pub fn has_effects(&self) -> bool {
-        matches!(self, Item::Call(step) if Op::Call(step.call.clone()).has_effects())
+        match self {
+            Item::Loop(step) => step.scan().body.has_checks(),
+            Item::Call(step) => Op::Call(step.call.clone()).has_effects(),
+            _ => false,
+        }
     }
 
     /// The buffers whose earlier writers must have finished.
@@ -154,7 +163,9 @@ impl Item {
                 [left.buffer, right.buffer].into_iter().chain(accumulate.then_some(*out)).collect()
             }
             Item::Composite(step) => step.operands.iter().map(|own| own.buffer).collect(),
-            Item::Call(step) => step.operands.iter().map(|window| window.view.buffer).collect(),
+            Item::Loop(LoopStep { operands, .. }) | Item::Call(OpaqueCall { operands, .. }) => {
+                operands.iter().map(|window| window.view.buffer).collect()
+            }
         }
     }
 }

@@ -187,7 +187,7 @@ impl Effects {
         for group in groups {
             all.touched.extend(group.buffers());
             all.written.extend(group.targets());
-            all.has_call |= matches!(group, Group::Call(_));
+            all.has_call |= matches!(group, Group::Loop(_) | Group::Call(_));
         }
         all
     }

@@ -5,18 +5,21 @@
 
 use std::collections::BTreeMap;
 
-use super::{Plan, Reuse};
+use super::{Frame, Plan, Reuse, Step};
 use crate::error::{Result, error};
 
 /// A cache line.
 const ALIGNMENT: usize = 64;
 
+#[derive(Clone)]
 pub(crate) struct Arena {
     /// The home of each buffer of the plan.
     pub homes: Vec<Home>,
     pub bytes: usize,
     /// How many bytes are left free on each side of each buffer, within its home.
     pub margin: usize,
+    /// By the identity of each loop's body, its offset and its frame, or why it cannot run at these sizes.
+    pub frames: BTreeMap<u64, Result<(usize, Frame)>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -50,7 +53,7 @@ impl Arena {
         let mut touches_left = vec![0_usize; homes.len()];
         touched.iter().flatten().for_each(|&buffer| touches_left[buffer] += 1);
 
-        let mut free = FreeList::default();
+        let (mut free, mut frames) = (FreeList::default(), BTreeMap::new());
         for (step, buffers) in plan.steps.iter().zip(&touched) {
             let mut handed_on = Vec::new();
             for Reuse { new, old } in step.reuses() {
@@ -69,6 +72,14 @@ impl Arena {
                     homes[buffer] = Home::Arena(free.take(bytes(buffer)?)?);
                 }
             }
+            if let Step::Loop(own) = step {
+                let placed = own.frame(symbols, margin).and_then(|frame| {
+                    let offset = free.take(frame.bytes)?;
+                    free.give_back(offset, frame.bytes);
+                    Ok((offset, frame))
+                });
+                frames.insert(own.body.identity, placed);
+            }
             for &buffer in buffers.iter().filter(|buffer| !handed_on.contains(buffer)) {
                 touches_left[buffer] -= 1;
                 if let (Home::Arena(offset), 0) = (homes[buffer], touches_left[buffer]) {
@@ -76,7 +87,7 @@ impl Arena {
                 }
             }
         }
-        Ok(Arena { homes, bytes: free.end, margin })
+        Ok(Arena { homes, bytes: free.end, margin, frames })
     }
 }
 
@@ -90,7 +101,7 @@ struct FreeList {
 
 impl FreeList {
     fn take(&mut self, bytes: usize) -> Result<usize> {
-        let bytes = rounded(bytes);
+        let bytes = rounded(bytes.min(isize::MAX as usize));
         let gaps = || self.gaps.iter().map(|(&start, &len)| (start, len));
         let best = gaps().filter(|&(_, len)| len >= bytes).min_by_key(|&(_, len)| len);
         // If none fits, a gap at the very end can still be extended.

@@ -40,6 +40,7 @@ impl Plan {
         };
         let can_fail = |step: &Step| match step {
             Step::Launch(launch) => self.kernels[launch.kernel].has_checks(),
+            Step::Loop(own) => own.can_fail(),
             _ => matches!(step, Step::Call(_)),
         };
         let safe = self.steps.iter().rev().take_while(|step| !step.parts().any(can_fail));

@@ -10,6 +10,8 @@ use crate::runtime::memory::{Array, Layout};
 /// What a plan assumes of its inputs and sizes. Its offsets are in bounds only if all of it holds.
 pub(crate) struct Interface {
     pub inputs: Vec<(Type, Layout)>,
+    /// Only so many of the first inputs may be overwritten.
+    pub writable: usize,
     /// How many symbols the graph has. Further ones follow, for each free stride of the inputs in turn.
     pub symbols: usize,
     pub conditions: IndexSet<Condition>,
@@ -24,8 +26,9 @@ impl Interface {
         let types = graph.params().iter().map(|&param| graph.ty(param).clone());
         let inputs = types.zip(layouts.iter().cloned()).collect();
         let (conditions, types, preconditions) = Default::default();
-        let symbols = graph.symbol_count();
-        let mut interface = Interface { inputs, symbols, conditions, types, preconditions };
+        let (writable, symbols) = (graph.params().len(), graph.symbol_count());
+        let mut interface =
+            Interface { inputs, writable, symbols, conditions, types, preconditions };
         interface.add_needs_of(graph);
         interface
     }

@@ -1,4 +1,4 @@
-//! A compiled program, before any back end: a flat list of kernels and calls over buffers.
+//! A compiled program, before any back end: a list of kernels, loops and calls over buffers.
 
 mod arena;
 mod composite;
@@ -8,6 +8,7 @@ mod matmul;
 mod overflow;
 mod profile;
 mod provenance;
+mod region;
 mod verify;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub(crate) use composite::{Batched, CompositeStep};
 pub(crate) use interface::Interface;
 pub(crate) use matmul::{Axis, Epilogue, Matmul, MatmulOperand, Role, TiledGroup};
 pub(crate) use provenance::Provenance;
+pub(crate) use region::{Frame, LoopStep};
 
 use crate::error::{Error, Result, error};
 use crate::lower::loops::{Index, IndexExt, Kernel, Var};
@@ -74,6 +76,7 @@ pub(crate) enum Step {
     Matmul(Box<Matmul>),
     TiledGroup(TiledGroup),
     Composite(CompositeStep),
+    Loop(LoopStep),
     Call(OpaqueCall),
 }
 
@@ -140,6 +143,13 @@ impl Plan {
         })
     }
 
+    pub fn loops(&self) -> impl Iterator<Item = &LoopStep> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Loop(own) => Some(own),
+            _ => None,
+        })
+    }
+
     pub fn launches(&self) -> impl Iterator<Item = &Launch> {
         self.steps.iter().flat_map(Step::parts).filter_map(|step| match step {
             Step::Launch(launch) => Some(launch),
@@ -167,7 +177,13 @@ impl Plan {
 
     /// Whether a run can stop between its first step and its end.
     pub fn can_fail(&self) -> bool {
-        !self.sites.is_empty() || self.calls().next().is_some()
+        !self.sites.is_empty()
+            || self.calls().next().is_some()
+            || self.loops().any(LoopStep::can_fail)
+    }
+
+    pub fn overwrites(&self, input: BufferId) -> bool {
+        self.overwritten.iter().any(|window| window.view.buffer == input)
     }
 }
 
@@ -235,6 +251,7 @@ impl Step {
             Step::Matmul(matmul) => matmul.buffers(),
             Step::TiledGroup(tiled_group) => tiled_group.buffers(),
             Step::Composite(own) => own.buffers(),
+            Step::Loop(own) => own.buffers(),
             Step::Call(call) => call.buffers(),
         }
     }
@@ -257,6 +274,7 @@ impl Step {
             Step::Launch(launch) => &launch.provenance,
             Step::Matmul(matmul) => &matmul.provenance,
             Step::Composite(own) => &own.provenance,
+            Step::Loop(own) => &own.provenance,
             Step::Call(call) => &call.provenance,
             Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
         });

@@ -25,7 +25,9 @@ impl Plan {
                 }
                 Step::Matmul(matmul) => Intervals::new(symbols).epilogue(matmul),
                 // Rust code works out the offsets of these, with checked arithmetic.
-                Step::TiledGroup(_) | Step::Composite(_) | Step::Call(_) => Some(()),
+                Step::TiledGroup(_) | Step::Composite(_) | Step::Loop(_) | Step::Call(_) => {
+                    Some(())
+                }
             };
             ensure!(proof.is_some(), Shape, "with the sizes {symbols:?}, an offset may overflow");
         }

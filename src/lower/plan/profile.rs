@@ -2,20 +2,25 @@
 
 use std::time::Duration;
 
-use super::{Axis, Plan, Provenance, Step};
+use super::{Axis, LoopStep, OpaqueCall, Plan, Provenance, Step};
 use crate::lower::loops::{Index, IndexExt};
-use crate::runtime::profile::{StepKind, StepProfile};
+use crate::runtime::profile::{self, StepKind, StepProfile};
 
 impl Plan {
+    /// Has `run` do a step, and adds that to the profile if one is being taken.
+    pub fn timed<R>(&self, number: usize, symbols: &[i64], run: impl FnOnce() -> R) -> R {
+        profile::timed((self.identity, number), run, || self.describe(number, symbols))
+    }
+
     /// The profile of one run of a step, with no time yet.
-    pub fn describe(&self, number: usize, symbols: &[i64]) -> StepProfile {
+    fn describe(&self, number: usize, symbols: &[i64]) -> StepProfile {
         let step = &self.steps[number];
         let kind = match step {
             Step::Launch(_) => StepKind::Kernel,
             Step::Matmul(_) => StepKind::Product,
             Step::TiledGroup(_) => StepKind::Band,
             Step::Composite(_) => StepKind::Composite,
-            Step::Call(_) => StepKind::Call,
+            Step::Loop(_) | Step::Call(_) => StepKind::Call,
         };
         let flops = step.parts().filter_map(|part| match part {
             Step::Matmul(matmul) => (matmul.multiply_adds() * 2).at(symbols),
@@ -60,8 +65,8 @@ fn shapes(step: &Step) -> Vec<Vec<Index>> {
                 .map(|operand| [extents(&operand.batch), extents(&operand.dims)].concat())
                 .collect()
         }
-        Step::Call(call) => {
-            call.operands.iter().take(2).map(|window| window.extents.clone()).collect()
+        Step::Loop(LoopStep { operands, .. }) | Step::Call(OpaqueCall { operands, .. }) => {
+            operands.iter().take(2).map(|window| window.extents.clone()).collect()
         }
     }
 }

@@ -5,6 +5,7 @@
 //! - A buffer is reused only by one of its dtype and length, in the last step that touches it.
 //! - A matmul's operands have its dims, lie within their buffers, and are not written by it.
 //! - A composite's operands lie within their buffers, and each of its results fills another.
+//! - A loop's operands lie within their buffers. Its body makes no call, and overwrites only carries.
 //! - The windows that are lent or overwritten lie within their buffers.
 //! - No input is written unless the plan lists it as overwritten.
 
@@ -14,7 +15,8 @@ use std::fmt::Display;
 use cranegrad_ir::{DType, Size, Symbol};
 
 use super::{
-    Batched, BufferId, CompositeStep, Epilogue, Launch, Matmul, Plan, Reuse, Step, Window, evaluate,
+    Batched, BufferId, CompositeStep, Epilogue, Launch, LoopStep, Matmul, Plan, Reuse, Step,
+    Window, evaluate,
 };
 use crate::error::{ErrorKind, Result, ensure};
 use crate::lower::loops::{BufferArgument, Index, IndexExt, Kernel, Loop, Memory, Ranges, Stmt};
@@ -43,7 +45,7 @@ impl Plan {
     pub(super) fn verify_at(&self, stage: &str, symbols: &[i64]) {
         let (verifier, last_steps) = (Verifier { plan: self, symbols }, self.last_steps());
         for (number, step) in self.steps.iter().enumerate() {
-            let is_dead = |&old: &BufferId| last_steps[old] == number || self.is_overwritten(old);
+            let is_dead = |&old: &BufferId| last_steps[old] == number || self.overwrites(old);
             report(stage, format_args!("step {number}"), verifier.reuses(step, is_dead));
             let tiled = if let Step::TiledGroup(group) = step { &group.blocked[..] } else { &[] };
             for part in step.parts() {
@@ -51,6 +53,7 @@ impl Plan {
                     Step::Launch(own) => verifier.launch(own, &self.kernels[own.kernel], tiled),
                     Step::Matmul(own) => verifier.matmul(own),
                     Step::Composite(own) => verifier.composite(own),
+                    Step::Loop(own) => verifier.looping(own),
                     Step::Call(own) => own.operands.iter().try_for_each(|own| verifier.window(own)),
                     Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
                 };
@@ -69,10 +72,6 @@ impl Plan {
         let mut samples =
             samples.iter().map(|(first, step)| (0..count).map(|n| first + n * step).collect());
         samples.find(|sizes: &Vec<_>| self.interface.check(sizes).is_ok()).unwrap_or_default()
-    }
-
-    fn is_overwritten(&self, buffer: BufferId) -> bool {
-        self.overwritten.iter().any(|window| window.view.buffer == buffer)
     }
 }
 
@@ -155,7 +154,7 @@ impl Verifier<'_> {
     }
 
     fn write(&self, buffer: BufferId) -> Result<()> {
-        let is_own = buffer >= self.plan.interface.inputs.len() || self.plan.is_overwritten(buffer);
+        let is_own = buffer >= self.plan.interface.inputs.len() || self.plan.overwrites(buffer);
         ensure!(is_own, Internal, "it writes input {buffer}, which is not listed as overwritten");
         Ok(())
     }
@@ -199,6 +198,15 @@ impl Verifier<'_> {
             ensure!(fills, Internal, "a result does not fill buffer {buffer}");
             self.write(buffer)?;
         }
+        Ok(())
+    }
+
+    fn looping(&self, step: &LoopStep) -> Result<()> {
+        step.operands.iter().try_for_each(|operand| self.window(operand))?;
+        step.results.iter().try_for_each(|&result| self.write(result))?;
+        let is_carry = |window: &Window| window.view.buffer < step.scan().carries;
+        ensure!(step.body.overwritten.iter().all(is_carry), Internal, "its body writes an operand");
+        ensure!(step.body.calls().next().is_none(), Internal, "its body makes an opaque call");
         Ok(())
     }
 

@@ -6,12 +6,13 @@
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use cranegrad_ir::{Builder, DType, Graph, Op, Origin, Size, Type, TypeError};
+use cranegrad_ir::{Builder, DType, Graph, Op, Origin, Size, Symbol, Type, TypeError};
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::error::{IrResult, Result};
 use crate::program::Program;
+use crate::program::scan::Form;
 use crate::runtime::activity;
 use crate::runtime::cache::Cache;
 use crate::runtime::device::Device;
@@ -35,6 +36,8 @@ struct GraphKey {
     device: Device,
     nodes: Vec<KeyNode>,
     results: Vec<usize>,
+    /// Present if the nodes are the body of a scan. Its length is then one more symbol.
+    scan: Option<Form>,
 }
 
 /// One value of a graph. Among the work's numbers, it has its op's sizes and then its own dims.
@@ -64,6 +67,12 @@ impl KeyBuilder {
         self.take(array);
         let operands = SmallVec::new();
         self.key.nodes.push(KeyNode { op: None, operands, origin: None, dtype, rank });
+    }
+
+    /// Makes the nodes the body of such a scan.
+    pub fn scanned(mut self, form: Form) -> KeyBuilder {
+        self.key.scan = Some(form);
+        self
     }
 
     fn take(&mut self, array: Array) {
@@ -139,8 +148,12 @@ pub(super) fn program(
         activity::note_recompile(format!("deferred work ending in `{name}`: {change}"));
     }
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
-    let program = Program::compile(&graph, &layouts, super::OPTIONS.on(device)?)?;
     let sizes = pattern.bind(numbers).expect("a pattern fits the numbers that it was made for");
+    let graph = match key.scan {
+        Some(form) => form.around(graph, Symbol(sizes.len() as u32)).lift()?,
+        None => graph,
+    };
+    let program = Program::compile(&graph, &layouts, super::OPTIONS.on(device)?)?;
     let entry = PROGRAMS.insert(CachedProgram { key, pattern, layouts, program, input_positions });
     Ok(Some((entry, sizes, inputs)))
 }
@@ -210,6 +223,9 @@ impl CachedProgram {
     fn change(&self, key: &GraphKey, numbers: &[i64], inputs: &[Array]) -> String {
         if self.key.device != key.device {
             return format!("the device changed from {} to {}", self.key.device, key.device);
+        }
+        if self.key.scan != key.scan {
+            return "it is the body of another kind of loop".into();
         }
         if self.key != *key {
             let at = self.key.shared_nodes(key);
