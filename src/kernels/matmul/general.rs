@@ -24,6 +24,8 @@ const TRANSPOSED_ROWS: usize = 64 * ROWS;
 const PACKED_ROWS: usize = 16 * ROWS;
 /// The most slabs that packed rows meet.
 const SHARING_SLABS: usize = 6;
+/// A few hundred left rows of more elements than this do not fit in the last cache.
+const LONG_ROW: usize = 32 * DEPTH;
 
 /// The longest stride at which lines of an operand do not crowd each other out of a cache.
 const CLOSE: isize = 512;
@@ -70,11 +72,13 @@ fn slab_columns(matmul: &Matmul) -> usize {
     if matmul.operands[0].element == Element::F64 { singles / 2 } else { singles }
 }
 
-/// The columns that are packed at a time. Where the left rows must be packed too, several slabs share that work.
+/// The columns that are packed at a time. Several slabs share the work of packing the left rows, or of
+/// fetching those that are too long to stay in a cache.
 fn packed_columns(matmul: &Matmul) -> usize {
     let Operand { element, summed, .. } = &matmul.operands[0];
     let packs_left = element.is_narrow() || summed.stride() != Some(1);
-    slab_columns(matmul) * if packs_left && !matmul.is_paired() { SHARING_SLABS } else { 1 }
+    let is_costly = packs_left || summed.len() > LONG_ROW;
+    slab_columns(matmul) * if is_costly && !matmul.is_paired() { SHARING_SLABS } else { 1 }
 }
 
 /// The size of a whole `right` operand, in panels.
