@@ -58,6 +58,8 @@ pub use half::{bf16, f16};
 pub use interop::burn;
 #[cfg(feature = "candle")]
 pub use interop::candle;
+#[cfg(feature = "onnx")]
+pub use interop::onnx;
 pub use interop::{cuda, host};
 pub use library::families::{aqlm, float8, nested, quantized, sparse};
 pub use library::ops::{

@@ -22,9 +22,9 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("tensor", &["runtime", "program"]),
     ("transforms", &["runtime", "program", "tensor"]),
     ("library", &["runtime", "tensor", "transforms"]),
-    ("interop", &["runtime", "program", "tensor", "transforms"]),
+    ("interop", &["runtime", "program", "tensor", "transforms", "library"]),
     ("testing", &["runtime", "lower::thresholds", "program", "tensor", "transforms", "library"]),
-    ("cli", &["runtime", "lower", "backend", "program", "tensor", "library", "testing"]),
+    ("cli", &["runtime", "lower", "backend", "program", "tensor", "library", "interop", "testing"]),
 ];
 
 /// Cargo keeps these from importing any layer.

@@ -1,5 +1,5 @@
-//! Other people's memory and code: a host's buffers, the adapters for candle and burn, and a user's
-//! PTX. It knows nothing of fusion.
+//! Other people's memory, code and models: a host's buffers, the adapters for candle and burn, ONNX files, and a
+//! user's PTX. It knows nothing of fusion.
 
 #[cfg(any(feature = "burn", feature = "candle"))]
 mod adapter;
@@ -9,3 +9,5 @@ pub mod burn;
 pub mod candle;
 pub mod cuda;
 pub mod host;
+#[cfg(feature = "onnx")]
+pub mod onnx;

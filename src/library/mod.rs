@@ -7,4 +7,6 @@ pub(crate) mod ops;
 pub mod optim;
 pub(crate) mod random;
 #[cfg(feature = "safetensors")]
+pub(crate) mod replace;
+#[cfg(feature = "safetensors")]
 pub mod safetensors;

@@ -14,7 +14,6 @@
 
 mod archive;
 mod load;
-mod replace;
 mod save;
 mod shards;
 
@@ -24,7 +23,8 @@ pub use load::load;
 pub use save::save;
 
 use crate::DType;
-use crate::error::{Error, error};
+use crate::error::Error;
+use crate::library::replace::io_error;
 
 /// The entry of the metadata that says how to read the file. Other writers leave it out.
 const VERSION_KEY: &str = "cranegrad_format_version";
@@ -51,10 +51,6 @@ const DTYPES: [(DType, Dtype); 12] = [
     (DType::F32, Dtype::F32),
     (DType::F64, Dtype::F64),
 ];
-
-fn io_error(cause: std::io::Error) -> Error {
-    error!(Io, "{cause}")
-}
 
 /// `error`, with the name of the tensor that it is about.
 fn of_tensor(name: &str, error: Error) -> Error {

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::replace::replace;
 use super::{DTYPES, MAX_HEADER_BYTES, RESERVED, io_error, of_tensor};
 use crate::error::{Result, ensure, error};
+use crate::library::replace::replace;
 use crate::runtime::memory::Array;
 use crate::tensor::{Tensor, deferred, trace};
 
@@ -41,7 +41,8 @@ pub(super) fn write_file(
         file.write_all(&(header.len() as u64).to_le_bytes()).map_err(io_error)?;
         file.write_all(&header).map_err(io_error)?;
         arrays.iter().try_for_each(|(name, array)| {
-            file.write_all(&bytes(array).map_err(|error| of_tensor(name, error))?).map_err(io_error)
+            file.write_all(&array.to_le_bytes().map_err(|error| of_tensor(name, error))?)
+                .map_err(io_error)
         })
     })
 }
@@ -86,14 +87,4 @@ fn header(arrays: &[(String, Array)], metadata: &BTreeMap<String, String>) -> Re
     ensure!(len as u64 <= MAX_HEADER_BYTES, Argument, "a header of {len} bytes is too long");
     header.resize(len, b' ');
     Ok(header)
-}
-
-/// The little-endian elements, in row-major order.
-fn bytes(array: &Array) -> Result<Vec<u8>> {
-    Ok(match array.dtype().bytes() {
-        1 => array.collect(|bits| bits as u8)?,
-        2 => array.collect(|bits| (bits as u16).to_le_bytes())?.into_flattened(),
-        4 => array.collect(|bits| (bits as u32).to_le_bytes())?.into_flattened(),
-        _ => array.collect(u64::to_le_bytes)?.into_flattened(),
-    })
 }

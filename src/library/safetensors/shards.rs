@@ -8,10 +8,10 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::load::read_file;
-use super::replace::replace;
 use super::save::write_file;
 use super::{Archive, VERSION, VERSION_KEY, io_error};
 use crate::error::{Error, Result, ensure, error};
+use crate::library::replace::replace;
 
 const SUFFIX: &str = ".safetensors.index.json";
 

@@ -101,6 +101,17 @@ impl Array {
         Ok(array)
     }
 
+    /// The elements in row-major order, as files hold them.
+    #[cfg(feature = "safetensors")]
+    pub fn to_le_bytes(&self) -> Result<Vec<u8>> {
+        Ok(match self.dtype().bytes() {
+            1 => self.collect(|bits| bits as u8)?,
+            2 => self.collect(|bits| (bits as u16).to_le_bytes())?.into_flattened(),
+            4 => self.collect(|bits| (bits as u32).to_le_bytes())?.into_flattened(),
+            _ => self.collect(u64::to_le_bytes)?.into_flattened(),
+        })
+    }
+
     pub fn scalar(value: Scalar, dtype: DType) -> Result<Array> {
         Array::from_fn(dtype, &[], |_| value.to_bits(dtype))
     }

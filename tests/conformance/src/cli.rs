@@ -13,6 +13,8 @@ use crate::mode::Mode;
 use crate::site::Site;
 
 const USAGE: &str = "conformance [--mode MODE] [--every N] PATH...
+       conformance [--mode MODE] [--every N] --onnx DIR
+       conformance [--threads N] --onnx --bench DIR
        conformance [--mode MODE] [--dynamic] [--threads N] --bench FILE
        conformance [--mode MODE] [--dynamic] [--threads N] --profile FILE
        conformance [--mode MODE] --variants FILE
@@ -25,6 +27,9 @@ pub struct Options {
     /// A suite (.jsonl), or a folder that is searched for suites
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
+    /// Take cases in the layout of ONNX's own tests, each a folder with a model.onnx
+    #[arg(long, conflicts_with_all = ["variants", "inspect", "dynamic"])]
+    onnx: bool,
     /// How to run each case; cuda and ptx-sim are jit with that --device
     #[arg(long, default_value = "jit")]
     mode: ModeName,
@@ -73,6 +78,8 @@ enum ModeName {
 
 pub enum Command<'a> {
     Check { paths: &'a [PathBuf], every: NonZeroUsize },
+    CheckOnnx { folder: &'a Path, every: NonZeroUsize },
+    BenchOnnx { case: &'a Path, is_profiled: bool },
     Bench { suite: &'a Path },
     Profile { suite: &'a Path },
     Variants { suite: &'a Path },
@@ -100,12 +107,16 @@ impl Options {
 
     pub fn command(&self) -> Result<Command<'_>> {
         Ok(match &self.paths[..] {
+            [case] if self.onnx && (self.bench || self.profile) => {
+                Command::BenchOnnx { case, is_profiled: self.profile }
+            }
+            [folder] if self.onnx => Command::CheckOnnx { folder, every: self.every },
             [suite] if self.bench => Command::Bench { suite },
             [suite] if self.profile => Command::Profile { suite },
             [suite] if self.variants => Command::Variants { suite },
             [suite] if self.inspect => Command::Inspect { suite, folder: None },
             [suite, folder] if self.inspect => Command::Inspect { suite, folder: Some(folder) },
-            _ if self.bench || self.profile || self.variants || self.inspect => {
+            _ if self.onnx || self.bench || self.profile || self.variants || self.inspect => {
                 fail!("there are too many paths; see --help")
             }
             paths => Command::Check { paths, every: self.every },

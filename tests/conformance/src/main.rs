@@ -8,6 +8,7 @@
 //! | [`mode`], [`site`] | the ways to run a case, and where |
 //! | [`trial`], [`compare`] | a loaded case, and the verdict on its results |
 //! | [`memory`] | the peak of what is allocated |
+//! | [`onnx`] | cases in the layout of ONNX's own tests |
 //! | [`check`], [`mod@bench`], [`inspect`] | the commands |
 
 mod apply;
@@ -25,6 +26,7 @@ mod inspect;
 mod layer;
 mod memory;
 mod mode;
+mod onnx;
 mod op;
 mod recorded;
 mod site;
@@ -62,6 +64,10 @@ fn run(options: &Options) -> Result<bool> {
     let setting = Setting { mode: options.mode(), device, is_dynamic: options.dynamic };
     match command {
         Command::Check { paths, every } => check::run(paths, every, setting),
+        Command::CheckOnnx { folder, every } => onnx::check(folder, every, setting),
+        Command::BenchOnnx { case, is_profiled } => {
+            onnx::bench(case, setting, options.seconds, is_profiled).map(|()| true)
+        }
         Command::Bench { suite } => Ok(bench::run(suite, setting, options.seconds)),
         Command::Profile { suite } => {
             bench::print_profile(suite, setting, options.seconds).map(|()| true)

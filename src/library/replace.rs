@@ -3,14 +3,13 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use super::io_error;
-use crate::error::{Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
 
 /// Lets `write` fill a new file, which then takes the place of the one that `path` leads to.
-pub(super) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
     let old = fs::metadata(path).ok();
     if let Some(old) = old.as_ref().filter(|old| !old.is_file()) {
         ensure!(!old.is_dir(), Io, "it is a directory");
@@ -52,4 +51,8 @@ fn follow_links(path: &Path) -> Result<PathBuf> {
         path.push(next);
     }
     Err(error!(Io, "there are too many levels of symbolic links"))
+}
+
+pub(crate) fn io_error(cause: std::io::Error) -> Error {
+    error!(Io, "{cause}")
 }
