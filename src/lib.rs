@@ -103,6 +103,7 @@ pub use transforms::vmap::vmap;
 #[doc = include_str!("../docs/float8.md")]
 #[doc = include_str!("../docs/getting-started.md")]
 #[doc = include_str!("../docs/nested.md")]
+#[doc = include_str!("../docs/onnx.md")]
 #[doc = include_str!("../docs/quantized.md")]
 #[doc = include_str!("../docs/sparse.md")]
 #[doc = include_str!("../docs/testing.md")]

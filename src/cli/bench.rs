@@ -6,7 +6,7 @@ use cranegrad_ir::passes::written_params;
 
 use super::failure::Result;
 use super::output::{counted, to_stdout};
-use super::run::{RunArgs, compile};
+use super::run::{Job, RunArgs, compile};
 use super::sizes;
 use crate::program::Program;
 use crate::runtime::memory::Array;
@@ -45,8 +45,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 impl Bench {
     pub fn execute(self) -> Result<()> {
         let device = self.args.device;
-        let (source, options) = self.args.open()?;
-        let (inputs, sizes) = self.args.inputs.bind(&source, sizes::TYPICAL)?;
+        let Job { source, options, inputs, sizes } = self.args.open(sizes::TYPICAL)?;
         let inputs = inputs.iter().map(|input| input.to(device));
         let mut inputs = inputs.collect::<crate::Result<Vec<_>>>()?;
 
@@ -76,7 +75,7 @@ impl Bench {
              compile     {compiling:.2?}\n\
              first call  {first:.2?}\n\
              warm call   {median:.2?}, the median of {} from {least:.2?} to {most:.2?}\n",
-            source.file(),
+            source.file,
             sizes::with(&sizes),
             times.len(),
         ))?;

@@ -7,7 +7,7 @@ use cranegrad_ir::Value;
 use super::failure::{Result, Status};
 use super::output::{counted, list, to_stderr, to_stdout};
 use super::rewrite::{all_insts, functional};
-use super::source::IrFile;
+use super::source::{Source, onnx};
 
 /// Parse and verify programs, and print the signature of each
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ use super::source::IrFile;
   cranegrad check model.ir
   cranegrad check --quiet *.ir")]
 pub(super) struct Check {
-    /// IR files, or `-` for standard input
+    /// IR or ONNX files, or `-` for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Print only errors
@@ -43,8 +43,16 @@ impl Check {
 }
 
 fn summary(path: &Path) -> Result<String> {
-    let source = IrFile::read(path)?;
-    let (graph, file) = (&source.graph, source.file());
+    if onnx::is_model(path) {
+        let model = onnx::load(path)?;
+        return Ok(format!(
+            "{}: {model}; {}\n",
+            path.display(),
+            counted(model.weights.len(), "weight")
+        ));
+    }
+    let source = Source::parse(path)?;
+    let (graph, file) = (&source.graph, &source.file);
     let invalid = |cause: String| Status::Program.because(format_args!("{file}: {cause}"));
     graph.verify().map_err(|cause| invalid(cause.to_string()))?;
     let written = functional(graph).map_err(|cause| invalid(cause.to_string()))?.written;

@@ -8,7 +8,7 @@ use cranegrad_ir::Graph;
 use super::failure::{Result, Status};
 use super::output::{Destination, counted, list, to_stderr};
 use super::sizes::{self, SizeArgs};
-use super::source::IrFile;
+use super::source::Source;
 use super::{assembly, picture};
 use crate::program::{Options, Processor, Program};
 use crate::runtime::device::Architecture;
@@ -25,7 +25,7 @@ use crate::{Backend, Report};
 pub(super) struct Emit {
     /// What to print
     form: Listing,
-    /// An IR file, or `-` for standard input
+    /// An IR or ONNX file, or `-` for standard input
     file: PathBuf,
     /// Compile for a GPU: sm_75, sm_80, sm_89 or sm_90 [default: the CPU, or for ptx sm_80]
     #[arg(short, long)]
@@ -62,7 +62,7 @@ impl Emit {
         if self.only.is_some() && self.form == Listing::Dot {
             return Err(Status::Usage.because("--only does not apply to dot"));
         }
-        let source = IrFile::read(&self.file)?;
+        let source = Source::read(&self.file, &self.sizes, &Default::default())?;
         source.check_calls(false)?;
         let parts = match self.form {
             Listing::Dot => vec![picture::draw(&source, &self.compile(&source.graph)?.1)?],
@@ -94,7 +94,7 @@ impl Emit {
     }
 
     /// The PTX modules, which depend on the sizes.
-    fn modules(&self, source: &IrFile) -> Result<Vec<String>> {
+    fn modules(&self, source: &Source) -> Result<Vec<String>> {
         let sizes = self.sizes.resolve(source, &[], sizes::TYPICAL)?;
         let (program, mut report) = self.compile(&source.labelled()?)?;
         program.describe_for_gpu(&sizes, &mut report)?;

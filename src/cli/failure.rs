@@ -46,8 +46,8 @@ impl Status {
 }
 
 impl Failure {
-    pub fn at(self, location: Location) -> Failure {
-        Failure { location: Some(location), ..self }
+    pub fn at(self, location: impl Into<Option<Location>>) -> Failure {
+        Failure { location: location.into(), ..self }
     }
 }
 

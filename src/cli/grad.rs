@@ -8,7 +8,7 @@ use cranegrad_ir::{Builder, Graph, TypeError, autodiff};
 use super::failure::Result;
 use super::output::Destination;
 use super::rewrite::functional;
-use super::source::IrFile;
+use super::sizes::SizeArgs;
 use crate::error::IrResult;
 
 /// Differentiate a program, and print one that gives its results and then the gradients
@@ -20,7 +20,7 @@ use crate::error::IrResult;
   cranegrad grad layer.ir --cotangents -o backward.ir
   cranegrad grad loss.ir | cranegrad grad - --of x.grad")]
 pub(super) struct Grad {
-    /// An IR file, or `-` for standard input
+    /// An IR or ONNX file, or `-` for standard input
     file: PathBuf,
     /// The parameters to differentiate by [default: every float]
     #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
@@ -38,12 +38,14 @@ pub(super) struct Grad {
     #[arg(long)]
     inline_calls: bool,
     #[command(flatten)]
+    sizes: SizeArgs,
+    #[command(flatten)]
     destination: Destination,
 }
 
 impl Grad {
     pub fn execute(self) -> Result<()> {
-        let source = IrFile::read(&self.file)?;
+        let source = self.sizes.read_symbolic(&self.file)?;
         let mut names = source.names.clone();
         let wrt = source.floats((source.graph.params(), &names.params), &self.wrt, "--wrt")?;
         let mut of = source.floats((source.graph.results(), &names.results), &self.of, "--of")?;

@@ -10,7 +10,7 @@ use super::output::{counted, to_stdout};
 use super::rewrite::{functional, in_f64_at};
 use super::run::tensor_of;
 use super::sizes;
-use super::source::IrFile;
+use super::source::Source;
 use crate::tensor::trace;
 use crate::tensor::tree::Visitor;
 use crate::testing::{Discrepancy, GradcheckOptions, gradcheck_with};
@@ -25,7 +25,7 @@ use crate::{DType, Tensor, Tree};
   cranegrad gradcheck loss.ir --order 2
   cranegrad gradcheck loss.ir --wrt weight --range 0.5..2")]
 pub(super) struct Gradcheck {
-    /// An IR file, or `-` for standard input
+    /// An IR or ONNX file, or `-` for standard input
     file: PathBuf,
     /// The parameters to differentiate by [default: every float]
     #[arg(long, value_delimiter = ',', value_name = "NAME,...")]
@@ -60,11 +60,10 @@ fn positive(text: &str) -> Result<f64, &'static str> {
 
 impl Gradcheck {
     pub fn execute(self) -> Result<()> {
-        let source = IrFile::read(&self.file)?;
-        source.check_calls(true)?;
+        let (source, tensors) = self.inputs.open(&self.file)?;
         let wrt =
             source.floats((source.graph.params(), &source.names.params), &self.wrt, "--wrt")?;
-        let (inputs, sizes) = self.inputs.bind(&source, sizes::SMALL)?;
+        let (inputs, sizes) = self.inputs.bind(&source, &tensors, sizes::SMALL)?;
         let graph = in_f64_at(&InlineCalls.run(&functional(&source.labelled()?)?.graph)?, &sizes)?;
         let param = |(input, varies): (_, bool)| {
             let x = tensor_of(input);
@@ -82,20 +81,21 @@ impl Gradcheck {
         })?;
         let elements = counted(coverage.elements, "element");
         let verdict = format!("the gradients agree at {elements}, up to order {}", self.order);
-        to_stdout(&format!("{}: {verdict}\n", source.file()))
+        to_stdout(&format!("{}: {verdict}\n", source.file))
     }
 }
 
 /// The failure that reports `found` with the names that the file uses.
-fn disagreement(source: &IrFile, params: &Vec<Tensor>, mut found: Discrepancy) -> Failure {
+fn disagreement(source: &Source, params: &Vec<Tensor>, mut found: Discrepancy) -> Failure {
     let visitor = Visitor::naming(|visitor| visitor.field(&"params", |own| params.visit(own)));
     let position = visitor.names.and_then(|own| own.leaves.iter().position(|x| *x == found.name));
     let param = position.map(|position| source.graph.params()[position]);
-    found.name = param.map_or(found.name, |param| source.name(param));
+    found.name =
+        position.map_or(found.name, |position| format!("%{}", source.names.params[position]));
     let hint = match found.expected.is_nan() || found.found.is_nan() {
         true => "; if the inputs are outside a function's domain, try --range",
         false => "",
     };
     let failure = Status::Gradient.because(format_args!("{found}{hint}"));
-    Failure { location: param.map(|param| source.declaration(param)), ..failure }
+    failure.at(param.and_then(|param| source.declaration(param)))
 }

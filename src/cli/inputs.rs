@@ -1,7 +1,6 @@
 //! A value for each parameter: from a file, a constant, or random.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cranegrad_ir::passes::{InlineCalls, Pass};
 use cranegrad_ir::{DType, DTypeKind, Graph, Op, Scalar};
@@ -10,7 +9,8 @@ use super::failure::{Result, Status};
 use super::names;
 use super::output::list;
 use super::sizes::{self, SizeArgs};
-use super::source::IrFile;
+use super::source::Source;
+use crate::interop::onnx::Tensors;
 use crate::library::safetensors;
 use crate::runtime::memory::Array;
 use crate::{Generator, Tensor};
@@ -56,19 +56,32 @@ fn interval(text: &str) -> Result<(f64, f64), &'static str> {
 }
 
 impl Inputs {
-    /// The inputs and the values of the symbols, which are `default_size` if nothing says otherwise.
-    pub fn bind(&self, source: &IrFile, default_size: i64) -> Result<(Vec<Array>, Vec<i64>)> {
-        let (graph, names) = (&source.graph, &source.names.params);
-        let mut tensors = BTreeMap::new();
+    /// The program at `path`, and the tensors of the input files.
+    pub fn open(&self, path: &Path) -> Result<(Source, Tensors)> {
+        let mut tensors = Tensors::new();
         for file in &self.inputs {
             tensors.extend(safetensors::load(file)?);
         }
+        let source = Source::read(path, &self.sizes, &tensors)?;
+        source.check_calls(true)?;
+        Ok((source, tensors))
+    }
+
+    /// The inputs and the values of the symbols, which are `default_size` if nothing says otherwise.
+    pub fn bind(
+        &self,
+        source: &Source,
+        tensors: &Tensors,
+        default_size: i64,
+    ) -> Result<(Vec<Array>, Vec<i64>)> {
+        let (graph, names) = (&source.graph, &source.names.params);
         let mut constants = vec![None; names.len()];
         for (name, value) in &self.fill {
             constants[names::position(names, name, "--fill")?] = Some(*value);
         }
         let stored = names.iter().zip(&constants).map(|(name, constant)| {
-            tensors.get(name).filter(|_| constant.is_none()).map(array_of).transpose()
+            let tensor = tensors.get(name).or(source.stored.get(name));
+            tensor.filter(|_| constant.is_none()).map(array_of).transpose()
         });
         let stored = stored.collect::<crate::Result<Vec<_>>>()?;
         let sizes = self.sizes.resolve(source, &stored, default_size)?;
@@ -146,6 +159,8 @@ fn index_bounds(graph: &Graph, sizes: &[i64]) -> Vec<Option<i64>> {
             ref op if op.is_view() || matches!(op, Op::Convert(_) | Op::Copy) => {
                 (inst.operands[0], bounds[inst.result().index()])
             }
+            // An ONNX model chooses between an index and that index counted from the end.
+            Op::Select => (inst.operands[1], bounds[inst.result().index()]),
             _ => continue,
         };
         bounds[index.index()] = bounds[index.index()].into_iter().chain(bound).min();

@@ -29,6 +29,7 @@ const AFTER_HELP: &str = "\
 Examples:
   cranegrad check model.ir
   cranegrad run model.ir --inputs weights.safetensors -o results.safetensors
+  cranegrad run model.onnx --inputs in.safetensors -o out.safetensors
   cranegrad grad model.ir --wrt w | cranegrad run - --size s0=8
   cranegrad emit dot model.ir | dot -Tsvg > model.svg
 
@@ -43,7 +44,7 @@ Exit status:
   7  the device is absent or has failed
   8  a fault in cranegrad";
 
-/// Checks, transforms, compiles and runs programs in cranegrad's IR
+/// Checks, transforms, compiles and runs programs in cranegrad's IR, and ONNX models
 #[derive(Parser)]
 #[command(name = "cranegrad", version, after_help = AFTER_HELP)]
 struct CommandLine {

@@ -44,7 +44,8 @@ impl Names {
         // A name goes to the first that asks for it, and the numbers ask last.
         let mut order: Vec<_> = (0..wanted.len()).collect();
         order.sort_by_key(|&value| wanted[value].is_none());
-        let name = |&value: &usize| wanted[value].cloned().unwrap_or_else(|| value.to_string());
+        let name =
+            |&value: &usize| wanted[value].map_or_else(|| value.to_string(), |own| legal(own));
         let mut names = vec![String::new(); wanted.len()];
         order.iter().zip(distinct(order.iter().map(name))).for_each(|(&at, own)| names[at] = own);
         Ok(SourceMap::print(graph, &names))
@@ -65,8 +66,14 @@ impl Names {
     }
 }
 
+/// `name`, with `_` for what IR text does not allow, such as the `/` in an ONNX model's.
+fn legal(name: &str) -> String {
+    let legal = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
+    if legal.is_empty() { "_".into() } else { legal }
+}
+
 /// `names`, with `.1`, `.2` and so on after those that are taken.
-fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+pub(super) fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     let (mut taken, mut repeats) = (HashSet::new(), HashMap::<_, usize>::new());
     let free = |name: String| {
         let mut own = name.clone();

@@ -8,7 +8,8 @@ use cranegrad_ir::{CallKind, Graph, Op};
 use super::failure::{Result, Status};
 use super::output::{Destination, to_stderr};
 use super::rewrite::all_insts;
-use super::source::IrFile;
+use super::sizes::SizeArgs;
+use super::source::Source;
 use crate::lower::thresholds::Thresholds;
 
 /// Run passes on a program, and print the result
@@ -20,7 +21,7 @@ use crate::lower::thresholds::Thresholds;
   cranegrad opt model.ir --passes simplify,remove-dead
   cranegrad opt model.ir --passes insert-clones --explain")]
 pub(super) struct Opt {
-    /// An IR file, or `-` for standard input
+    /// An IR or ONNX file, or `-` for standard input
     file: PathBuf,
     /// The passes to run, in order
     #[arg(short, long, value_delimiter = ',', value_name = "PASS,...")]
@@ -29,6 +30,8 @@ pub(super) struct Opt {
     /// Say in comments why each copy was inserted
     #[arg(long)]
     explain: bool,
+    #[command(flatten)]
+    sizes: SizeArgs,
     #[command(flatten)]
     destination: Destination,
 }
@@ -65,7 +68,7 @@ enum PassName {
 
 impl Opt {
     pub fn execute(self) -> Result<()> {
-        let IrFile { mut graph, mut names, .. } = IrFile::read(&self.file)?;
+        let Source { mut graph, mut names, .. } = self.sizes.read_symbolic(&self.file)?;
         let refused = |name, cause| Status::Program.because(format_args!("{name}: {cause}"));
         let (mut comments, mut has_dropped_rule) = (String::new(), false);
         for choice in self.passes {

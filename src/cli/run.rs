@@ -8,7 +8,7 @@ use super::failure::{Result, Status};
 use super::inputs::Inputs;
 use super::output::to_stdout;
 use super::sizes;
-use super::source::IrFile;
+use super::source::Source;
 use crate::library::safetensors;
 use crate::program::{Options, Program};
 use crate::runtime::memory::Array;
@@ -23,6 +23,7 @@ use crate::{Backend, Device, Tensor, Threads};
   cranegrad run model.ir --size s0=8 --seed 1
   cranegrad run model.ir -i weights.safetensors -i batch.safetensors -o results.safetensors
   cranegrad run model.ir -i weights.safetensors --random --device cuda
+  cranegrad run model.onnx --inputs in.safetensors -o out.safetensors
   cranegrad run model.ir --backend interpreter")]
 pub(super) struct RunCommand {
     #[command(flatten)]
@@ -34,10 +35,10 @@ pub(super) struct RunCommand {
 
 #[derive(clap::Args)]
 pub(super) struct RunArgs {
-    /// An IR file, or `-` for standard input
+    /// An IR or ONNX file, or `-` for standard input
     file: PathBuf,
     #[command(flatten)]
-    pub inputs: Inputs,
+    inputs: Inputs,
     /// Where to run: cpu, cuda or cuda:N
     #[arg(short, long, default_value = "cpu")]
     pub device: Device,
@@ -59,11 +60,18 @@ enum BackendName {
     Interpreter,
 }
 
+/// All that a run needs.
+pub(super) struct Job {
+    pub source: Source,
+    pub options: Options,
+    pub inputs: Vec<Array>,
+    pub sizes: Vec<i64>,
+}
+
 impl RunArgs {
-    /// Reads the program, starts the threads and opens the device.
-    pub fn open(&self) -> Result<(IrFile, Options)> {
-        let source = IrFile::read(&self.file)?;
-        source.check_calls(true)?;
+    /// Reads the program and its inputs, starts the threads and opens the device.
+    pub fn open(&self, default_size: i64) -> Result<Job> {
+        let (source, tensors) = self.inputs.open(&self.file)?;
         if let Some(count) = self.threads {
             Threads::new(count.into())?.set_default();
         }
@@ -75,11 +83,13 @@ impl RunArgs {
         if backend != Backend::Compiled && self.device != Device::Cpu {
             return Err(Status::Usage.because("only the compiled back end runs on a GPU"));
         }
-        Ok((source, Options::new(backend).on(self.device)?))
+        let options = Options::new(backend).on(self.device)?;
+        let (inputs, sizes) = self.inputs.bind(&source, &tensors, default_size)?;
+        Ok(Job { source, options, inputs, sizes })
     }
 }
 
-pub(super) fn compile(source: &IrFile, inputs: &[Array], options: Options) -> Result<Program> {
+pub(super) fn compile(source: &Source, inputs: &[Array], options: Options) -> Result<Program> {
     let layouts: Vec<_> = inputs.iter().map(Array::layout).collect();
     Ok(Program::compile(&source.labelled()?, &layouts, options)?)
 }
@@ -90,8 +100,7 @@ pub(super) fn tensor_of(array: Array) -> Tensor {
 
 impl RunCommand {
     pub fn execute(self) -> Result<()> {
-        let (source, options) = self.args.open()?;
-        let (mut inputs, sizes) = self.args.inputs.bind(&source, sizes::SMALL)?;
+        let Job { source, options, mut inputs, sizes } = self.args.open(sizes::SMALL)?;
         let program = compile(&source, &inputs, options)?;
         let results = program.run(&mut inputs, &sizes).map_err(|error| source.blame(error))?;
         let results = results.iter().map(|result| result.to(Device::Cpu).map(tensor_of));

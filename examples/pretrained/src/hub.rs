@@ -82,7 +82,10 @@ impl Snapshot {
         }
         if !path.exists() {
             #[cfg(unix)]
-            std::os::unix::fs::symlink(format!("../../blobs/{etag}"), &path)?;
+            std::os::unix::fs::symlink(
+                "../".repeat(2 + file.matches('/').count()) + "blobs/" + &etag,
+                &path,
+            )?;
             #[cfg(not(unix))]
             fs::rename(&blob, &path)?;
         }

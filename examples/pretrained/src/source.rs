@@ -6,6 +6,7 @@ use crate::Result;
 use crate::hub::{self, Snapshot};
 
 pub const CONFIG: &str = "config.json";
+pub const ONNX: &str = "onnx/model.onnx";
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const WEIGHTS: &str = "model.safetensors";
 
@@ -41,7 +42,7 @@ impl Source {
     /// Like `get`, for a file that a model may lack.
     pub fn find(&self, file: &str) -> Result<Option<PathBuf>> {
         // The name may come from an index of shards.
-        if !hub::is_name(file) || file.contains('/') {
+        if !hub::is_name(file) || (file.contains('/') && file != ONNX) {
             return Err(format!("`{file}` is no plain file name").into());
         }
         match self {

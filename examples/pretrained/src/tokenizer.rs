@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tokenizers::{DecodeOptions, EncodeOptions, Override};
+use tokenizers::{DecodeOptions, EncodeOptions, Override, TruncationParams};
 
 use crate::{Result, files};
 
@@ -22,9 +22,21 @@ impl Tokenizer {
     pub fn encode(&self, text: &str) -> Result<Vec<i64>> {
         let mut options = EncodeOptions::no_specials();
         (options.padding, options.truncation) = (Override::Off, Override::Off);
+        self.encode_with(text, &options)
+    }
+
+    /// The tokens of `text` between an encoder's special ones, cut to `most` in all.
+    pub fn encode_sentence(&self, text: &str, most: usize) -> Result<Vec<i64>> {
+        let mut options = EncodeOptions::default();
+        let truncation = TruncationParams { max_length: most, ..Default::default() };
+        (options.padding, options.truncation) = (Override::Off, Override::With(truncation));
+        self.encode_with(text, &options)
+    }
+
+    fn encode_with(&self, text: &str, options: &EncodeOptions) -> Result<Vec<i64>> {
         let encodings = self
             .inner
-            .encode(text, &options)
+            .encode(text, options)
             .wait()
             .map_err(|error| format!("{}: {error}", self.path.display()))?;
         Ok(encodings.iter().flat_map(|encoding| encoding.ids()).map(|&id| id.into()).collect())

@@ -9,11 +9,11 @@ mod steps;
 mod traced;
 
 use super::failure::Result;
-use super::source::IrFile;
+use super::source::Source;
 use crate::Report;
 use dot::Dot;
 
-pub(super) fn draw(source: &IrFile, report: &Report) -> Result<String> {
+pub(super) fn draw(source: &Source, report: &Report) -> Result<String> {
     let (graph, target) = report.internals.fused.as_ref().expect("it was compiled");
     let mut names = source.names.clone();
     names.add_written(&cranegrad_ir::passes::written_params(&source.graph));

@@ -6,10 +6,10 @@ use cranegrad_ir::{Graph, Inst, Op, Origin};
 use super::dot::Dot;
 use crate::cli::failure::Result;
 use crate::cli::rewrite::{all_insts, with_origins};
-use crate::cli::source::IrFile;
+use crate::cli::source::Source;
 
 /// Draws nothing if it needs no clone.
-pub(super) fn draw(dot: &mut Dot, source: &IrFile) -> Result<()> {
+pub(super) fn draw(dot: &mut Dot, source: &Source) -> Result<()> {
     // A clone takes the origin of its call. So with none for calls, it is the only copy with none.
     let graph = InsertClones.run(&with_origins(&source.graph, &mut |inst| match inst.op {
         Op::Call(_) => None,

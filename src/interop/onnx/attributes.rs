@@ -75,6 +75,10 @@ impl<'a, 'p> NodeReader<'a, 'p> {
         self.importer.opset
     }
 
+    pub fn is_from_pytorch(&self) -> bool {
+        self.importer.is_from_pytorch
+    }
+
     /// Refuses the model, for having this operator with `what`.
     pub fn refuse(&mut self, what: &str) {
         self.importer.unsupported.insert(format!("{} with {what}", self.node.op_type));

@@ -39,12 +39,15 @@ pub(super) struct Facts {
     pub roles: BTreeSet<Role>,
     /// Whether it is the result of a `MatMul`, so that what is added to it is a bias.
     pub is_product: bool,
+    /// Whether it is an initialiser.
+    is_stored: bool,
     /// The position of the last node of its graph that reads it, itself or in a graph that it holds.
     last_use: usize,
 }
 
 pub(super) struct Importer<'a> {
     pub opset: i64,
+    pub is_from_pytorch: bool,
     folder: Option<&'a Folder>,
     /// By slot.
     pub facts: Vec<Facts>,
@@ -58,6 +61,8 @@ struct Frame<'a> {
     first_slot: Slot,
     /// The position of the node that is being read.
     node: usize,
+    /// What that node reads, itself or in a graph that it holds, of this graph and those around it.
+    reads: Vec<Slot>,
 }
 
 pub(super) fn import(model: &proto::Model, folder: Option<&Folder>) -> Result<(Imported, Tensors)> {
@@ -69,8 +74,15 @@ pub(super) fn import(model: &proto::Model, folder: Option<&Folder>) -> Result<(I
         let named = default.map_or("a model with no opset".into(), |_| format!("opset {opset}"));
         unsupported.insert(format!("{named} ({known})"));
     }
-    let mut importer =
-        Importer { opset, folder, facts: Vec::new(), frames: Vec::new(), unsupported };
+    let is_from_pytorch = model.producer_name == "pytorch";
+    let mut importer = Importer {
+        opset,
+        is_from_pytorch,
+        folder,
+        facts: Vec::new(),
+        frames: Vec::new(),
+        unsupported,
+    };
     let (graph, facts) = importer.graph(main)?;
 
     let mut inputs = importer.ports(declared_inputs(main));
@@ -111,7 +123,7 @@ impl<'a> Importer<'a> {
     /// `graph`, and what is known of each of its own values.
     pub fn graph(&mut self, graph: &'a proto::Graph) -> Result<(Graph, Vec<Facts>)> {
         let first_slot = self.facts.len();
-        self.frames.push(Frame { names: HashMap::new(), first_slot, node: 0 });
+        self.frames.push(Frame { names: HashMap::new(), first_slot, node: 0, reads: Vec::new() });
         if graph.sparse_initializer.is_some() {
             self.unsupported.insert("sparse initialisers".into());
         }
@@ -120,7 +132,7 @@ impl<'a> Importer<'a> {
             let constant = self.constant(stored)?;
             self.define(
                 &stored.name,
-                Facts { constant: constant.known().cloned(), ..Facts::default() },
+                Facts { constant: constant.known().cloned(), is_stored: true, ..Facts::default() },
             )?;
             own.constants.push(constant);
         }
@@ -137,20 +149,19 @@ impl<'a> Importer<'a> {
                     format_args!("the {} `{}`: {error}", node.op_type, name_of(node)),
                 )
             })?;
-            slots.extend(read.as_ref().map(|_| start..self.facts.len()));
+            let reads = std::mem::take(&mut self.frame().reads);
+            slots.extend(read.as_ref().map(|_| (reads, start..self.facts.len())));
             own.nodes.extend(read);
             self.frame().node = own.nodes.len();
         }
         own.outputs =
             graph.output.iter().map(|output| self.read(&output.name)).collect::<Result<_>>()?;
 
-        for (node, outputs) in own.nodes.iter().zip(slots).rev() {
+        for (node, (reads, outputs)) in own.nodes.iter().zip(slots).rev() {
             let is_setting =
                 self.facts[outputs].iter().any(|own| own.roles.contains(&Role::Setting));
             if is_setting && !ops::reads_only_shapes(&node.op_type) {
-                for &input in node.inputs.iter().flatten() {
-                    self.pass_setting_to(input, &own);
-                }
+                reads.into_iter().for_each(|input| self.pass_setting_to(input));
             }
         }
         self.frames.pop();
@@ -162,8 +173,8 @@ impl<'a> Importer<'a> {
     }
 
     /// A weight stays one, though data that it has a part in may decide a size.
-    fn pass_setting_to(&mut self, input: Slot, graph: &Graph) {
-        if input >= graph.first_slot + graph.constants.len() {
+    fn pass_setting_to(&mut self, input: Slot) {
+        if !self.facts[input].is_stored {
             self.facts[input].roles.insert(Role::Setting);
         }
     }
@@ -242,8 +253,10 @@ impl<'a> Importer<'a> {
     fn read(&mut self, name: &str) -> Result<Slot> {
         let found = self.frames.iter().rev().find_map(|frame| frame.names.get(name));
         let slot = *found.ok_or_else(|| error!(Format, "`{name}` is used before it is defined"))?;
-        let owner = self.frames.iter().rfind(|frame| frame.first_slot <= slot);
-        self.facts[slot].last_use = owner.expect("the main graph has the first slot").node;
+        let owner = self.frames.iter().rposition(|frame| frame.first_slot <= slot);
+        let within = &mut self.frames[owner.expect("the main graph has the first slot")..];
+        self.facts[slot].last_use = within[0].node;
+        within.iter_mut().for_each(|frame| frame.reads.push(slot));
         Ok(slot)
     }
 }

@@ -28,7 +28,7 @@ use crate::error::{Result, ensure, error};
 use crate::library::replace::{io_error, replace};
 use crate::tensor::trace;
 use crate::tensor::tree::{Leaves, Static, Tree, Visitor};
-use crate::{Jit, Tensor, jit};
+use crate::{ErrorKind, Jit, Tensor, eval, jit};
 use import::Imported;
 use known::Known;
 use value::Value;
@@ -67,7 +67,7 @@ struct Definition {
 
 /// The inputs whose values a trace must know, such as a list of axes. They are part of a program's key.
 #[derive(Clone, Default)]
-struct KnownInputs(BTreeMap<String, Known>);
+pub(crate) struct KnownInputs(BTreeMap<String, Known>);
 
 impl Model {
     /// Reads a model, and any weights that are in files beside it.
@@ -121,23 +121,42 @@ impl Model {
     }
 
     /// [`Model::forward`] as one compiled program, which serves every size of the dims that the file leaves open.
+    ///
+    /// If data decides what a trace must know, as where the branches of an `If` differ in shape, it runs by tape.
     pub fn run(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>,
     ) -> Result<Tensors> {
-        let (mut inputs, mut known) = (named(inputs)?, KnownInputs::default());
+        let inputs = named(inputs)?;
         if trace::is_open() {
-            return self.apply(&inputs, &known);
+            return self.apply(&inputs, &KnownInputs::default());
         }
+        let mut open = inputs.clone();
         for port in self.inputs() {
-            let Some(input) = inputs.get_mut(&port.name) else { continue };
+            let Some(input) = open.get_mut(&port.name) else { continue };
             port.check(input).map_err(|error| error.named("onnx::Model::run"))?;
-            match port.decides_shapes.then(|| Known::read(input)).transpose()?.flatten() {
-                Some(value) => known.0.extend([(port.name.clone(), value)]),
-                None => *input = port.with_open_dims(input)?,
-            }
+            *input = port.with_open_dims(input)?;
         }
-        self.definition.compiled.call((self, &inputs, &known))
+        let known = self.known_inputs(&inputs)?;
+        match self.definition.compiled.call((self, &open, &known)) {
+            // If the fault is in the model or the inputs, the tape finds it too.
+            Err(cause) if matches!(cause.kind(), ErrorKind::TracedData | ErrorKind::Shape) => {
+                let outputs = self.apply(&inputs, &known)?;
+                tracing::debug!(%cause, "ran a model by tape");
+                eval(&outputs).map(|()| outputs)
+            }
+            outputs => outputs,
+        }
+    }
+
+    /// Those of `inputs` that decide shapes. No trace may be open.
+    pub(crate) fn known_inputs(&self, inputs: &Tensors) -> Result<KnownInputs> {
+        let mut known = KnownInputs::default();
+        for port in self.inputs().iter().filter(|port| port.decides_shapes) {
+            let value = inputs.get(&port.name).map(Known::read).transpose()?.flatten();
+            known.0.extend(value.map(|value| (port.name.clone(), value)));
+        }
+        Ok(known)
     }
 
     /// Writes a copy of the file that it came from, with these weights in that file's dtypes. The copy is one
@@ -170,7 +189,7 @@ impl Model {
         }
     }
 
-    fn apply(&self, inputs: &Tensors, known: &KnownInputs) -> Result<Tensors> {
+    pub(crate) fn apply(&self, inputs: &Tensors, known: &KnownInputs) -> Result<Tensors> {
         let Imported { graph, weights, inputs: ports, outputs } = &self.definition.imported;
         let checked = self.check_weights().and_then(|()| port::bound(ports, inputs));
         let bound = checked.map_err(|error| error.named("onnx::Model::forward"))?;

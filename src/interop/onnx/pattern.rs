@@ -29,6 +29,8 @@ pub(super) struct Scores {
     key: Tensor,
     scale: f64,
     mask: Option<Tensor>,
+    /// Whether the mask stands for a `Where`, which gives the scores that it replaces no gradient.
+    replaces: bool,
 }
 
 pub(super) fn noting(result: Tensor, pattern: Option<Pattern>) -> Value {
@@ -41,9 +43,14 @@ pub(super) fn matmul(left: &Value, right: &Value) -> Result<Value> {
     if a.rank() < 3 || b.rank() < 3 || !a.dtype().is_float() {
         return Ok(product.into());
     }
-    if let Some(Pattern::Weights(Scores { query, key, scale, mask })) = left.pattern()
+    if let Some(Pattern::Weights(Scores { query, key, scale, mask, replaces })) = left.pattern()
         && query.dtype() == b.dtype()
     {
+        // Replaced scores have weight only in a row that has no others.
+        let query = match mask.as_ref().filter(|_| *replaces) {
+            Some(mask) => query.r#where(&mask.gt(SWAMPING)?.any(&[-1], true)?, 0)?,
+            None => query.clone(),
+        };
         let options = AttentionOptions::default().scale(*scale).attn_mask(mask.as_ref());
         let key = key.transpose(-2, -1)?;
         return Ok(query.scaled_dot_product_attention_with(&key, &b, options)?.into());
@@ -53,7 +60,7 @@ pub(super) fn matmul(left: &Value, right: &Value) -> Result<Value> {
         _ => (tensor, 1.0),
     };
     let ((query, first), (key, second)) = (unscaled(left, a), unscaled(right, b));
-    let scores = Scores { query, key, scale: first * second, mask: None };
+    let scores = Scores { query, key, scale: first * second, mask: None, replaces: false };
     Ok(noting(product, Some(Pattern::Scores(scores))))
 }
 
@@ -108,9 +115,13 @@ pub(super) fn chosen(
         (None, Some(low)) => (a, [0.0, low]),
         _ => return Ok(None),
     };
-    added(scores, result, || {
+    let mut pattern = added(scores, result, || {
         Tensor::from(terms[0]).to(result.dtype())?.r#where(&condition.tensor()?, terms[1])
-    })
+    })?;
+    if let Some(Pattern::Scores(scores)) = &mut pattern {
+        scores.replaces |= terms.iter().all(|term| term.is_finite());
+    }
+    Ok(pattern)
 }
 
 /// What the softmax of `x` along its last dim is.

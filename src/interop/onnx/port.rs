@@ -31,7 +31,7 @@ pub enum Dim {
 }
 
 impl Port {
-    pub(super) fn check(&self, input: &Tensor) -> Result<()> {
+    pub(crate) fn check(&self, input: &Tensor) -> Result<()> {
         let misfit = || {
             format!("the input `{}` is {}, but must be {}", self.name, input.describe(), self.ty())
         };

@@ -1,13 +1,13 @@
 //! Views of parts of a tensor along one dim.
 
-use cranegrad_ir::{MAX_ELEMENTS, Op, Size as Extent};
+use cranegrad_ir::{Condition, MAX_ELEMENTS, Op, Size as Extent};
 
 use super::broadcast::{agree, equal};
 use super::create::shape_of;
 use super::dims::{as_size, at_most, within};
 use crate::error::{Result, ensure, error};
 use crate::tensor::Tensor;
-use crate::tensor::trace::{Size, apply, named};
+use crate::tensor::trace::{Size, apply, is_up_to_data, named};
 
 impl Tensor {
     /// The `length` positions from `start` along `dim`. A negative `start` counts from the end.
@@ -119,6 +119,10 @@ impl Tensor {
 
 /// `position`, which counts from the end of `size` if it is negative.
 fn from_front(position: &Extent, size: &Extent) -> Extent {
+    if is_up_to_data(&Condition::AtMost(0.into(), position.clone())) {
+        let is_negative = (Extent::from(0) - position).at_least(&0.into()).at_most(&1.into());
+        return position + size * is_negative;
+    }
     if at_most(0, position) { position.clone() } else { position + size }
 }
 

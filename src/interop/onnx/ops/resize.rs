@@ -27,6 +27,8 @@ enum Coordinates {
     HalfPixelSymmetric,
     PytorchHalfPixel,
     AlignCorners,
+    /// With the last corner where it would be if the output's size had not been rounded down.
+    AlignUnroundedCorners,
     Asymmetric,
     CropAndResize,
 }
@@ -71,11 +73,13 @@ pub(super) fn define(node: &mut NodeReader) -> Option<Operation> {
     use Coordinates::*;
     (node.op_type() == "Resize").then_some(())?;
     let cubic = Filter::Cubic(node.float("cubic_coeff_a").unwrap_or(-0.75));
+    // Since opset 19, ONNX's tests use the unrounded size. PyTorch means the rounded one in any opset.
+    let is_rounded = node.opset() < 19 || node.is_from_pytorch();
     let coordinates = [
         ("half_pixel", HalfPixel),
         ("half_pixel_symmetric", HalfPixelSymmetric),
         ("pytorch_half_pixel", PytorchHalfPixel),
-        ("align_corners", AlignCorners),
+        ("align_corners", if is_rounded { AlignCorners } else { AlignUnroundedCorners }),
         ("asymmetric", Asymmetric),
         ("tf_crop_and_resize", CropAndResize),
     ];
@@ -197,17 +201,19 @@ impl Resize {
         let shrunk =
             |x: &Tensor| scale.map_or_else(|| x.mul(&old)?.div(&new), |scale| x.div(scale));
         let centres = || shrunk(&positions.add(0.5)?)?.sub(0.5);
-        let spread = || positions.mul(old.sub(1)?)?.div(new.sub(1)?.clamp_min(1)?);
+        let spread =
+            |over: &Tensor| positions.mul(old.sub(1)?)?.div(over.sub(1)?.r#where(&new.gt(1)?, 1)?);
         match self.coordinates {
             Coordinates::HalfPixel => centres(),
             Coordinates::HalfPixelSymmetric => {
                 centres()?.add(old.sub(old.mul(&new)?.div(unrounded)?)?.mul(0.5)?)
             }
             Coordinates::PytorchHalfPixel => centres()?.r#where(&new.gt(1)?, 0),
-            Coordinates::AlignCorners => spread(),
+            Coordinates::AlignCorners => spread(&new),
+            Coordinates::AlignUnroundedCorners => spread(&unrounded),
             Coordinates::Asymmetric => shrunk(&positions),
             Coordinates::CropAndResize => {
-                let within = spread()?.r#where(&new.gt(1)?, old.sub(1)?.mul(0.5)?)?;
+                let within = spread(&new)?.r#where(&new.gt(1)?, old.sub(1)?.mul(0.5)?)?;
                 within.mul(region[1] - region[0])?.add(old.sub(1)?.mul(region[0])?)
             }
         }
