@@ -1,13 +1,19 @@
-//! Functions as ops of [candle](candle_core), on its CPU device. `docs/candle.md` is the guide.
+//! Functions as ops of [candle](candle_core), on its CPU device, and candle-nn's fused ops with gradients.
+//! `docs/candle.md` is the guide.
 
+mod fused;
 mod graph;
 mod storage;
 
 use candle_core::Tensor;
 
+pub use self::fused::attention::sdpa;
+pub use self::fused::norm::{layer_norm, rms_norm};
+pub use self::fused::rope::{rope, rope_i, rope_thd};
+pub use self::fused::softmax::{cross_entropy, softmax_last_dim};
 use self::storage::Storages;
-use crate::interop::adapter;
-use crate::interop::host::Function;
+use crate::interop::adapter::{self, Filled};
+use crate::interop::host::{Function, Saved};
 
 /// The outputs of `function` for `inputs`, which candle's `backward` differentiates.
 ///
@@ -20,9 +26,12 @@ use crate::interop::host::Function;
 /// a tensor is not on the CPU, or one side lacks its dtype. `backward` gives one too if it meets a gradient
 /// that came from this op, which has no second derivative.
 pub fn apply(function: &Function, inputs: &[&Tensor]) -> candle_core::Result<Vec<Tensor>> {
-    let run = || adapter::forward(function, &Storages::new(inputs.iter().copied()).views()?);
-    let (outputs, saved) = run().map_err(wrap)?;
+    let (outputs, saved) = forward(function, inputs).map_err(wrap)?;
     graph::attach(inputs, outputs, saved)
+}
+
+fn forward(function: &Function, inputs: &[&Tensor]) -> crate::Result<(Vec<Filled>, Saved)> {
+    adapter::forward(function, &Storages::new(inputs.iter().copied()).views()?)
 }
 
 /// Whether `tensor` needs a gradient. `track_op` alone also holds for integers computed from a variable.

@@ -1,5 +1,8 @@
 //! The adapter against candle's own ops.
 
+mod composed;
+mod fused;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
