@@ -153,17 +153,31 @@ fn attention_that_is_written_out_reaches_the_kernel_and_means_the_same() -> Resu
 }
 
 #[test]
-fn pytorch_aligns_the_corners_of_a_rounded_size() -> Result<()> {
+fn corners_are_aligned_to_the_rounded_size_unless_that_is_unclear() -> Result<()> {
     let resized = |opset, producer| {
         let resize = node("y = Resize x _ scale").with("mode", Text("linear"));
         let nodes = [resize.with("coordinate_transformation_mode", Text("align_corners"))];
         let ports = [[port("x", FLOAT, "4")], [port("y", FLOAT, "2")]];
         let file =
             model(opset, graph(&ports[0], &[floats("scale", &[1], &[0.625])], &nodes, &ports[1]));
-        loaded(file.by(producer)).run([("x", vector(&[1.0_f32, 2.0, 3.0, 4.0]))])
+        Model::from_bytes(file.by(producer).0)?.run([("x", vector(&[1.0_f32, 2.0, 3.0, 4.0]))])
     };
     assert_eq!(values(&resized(19, "pytorch")?), [1.0, 4.0]);
     assert_eq!(values(&resized(18, "other")?), [1.0, 4.0]);
-    assert_eq!(values(&resized(19, "other")?), [1.0, 3.0]);
+    assert_fails(
+        resized(19, "other"),
+        ErrorKind::Format,
+        "not supported: Resize with `align_corners`",
+    );
+    Ok(())
+}
+
+#[test]
+fn an_instance_of_one_pixel_normalises_to_its_bias() -> Result<()> {
+    let stored = [floats("scale", &[2], &[1.0, 2.0]), floats("bias", &[2], &[3.0, 4.0])];
+    let ports = ["x", "y"].map(|name| [port(name, FLOAT, "n 2 1")]);
+    let nodes = [node("y = InstanceNormalization x scale bias")];
+    let model = loaded(model(17, graph(&ports[0], &stored, &nodes, &ports[1])));
+    assert_eq!(values(&model.run([("x", rows()?.unsqueeze(2)?)])?), [3.0, 4.0, 3.0, 4.0]);
     Ok(())
 }

@@ -35,7 +35,10 @@ pub(super) fn define(node: &mut NodeReader) -> Option<Operation> {
         "InstanceNormalization" => {
             let eps = epsilon(node);
             Operation::single(3..=3, move |args| {
-                widely(&args.tensor(0)?, |x| by_channel(&x.instance_norm(None, None, eps)?, args))
+                // Unlike `instance_norm`, it takes a channel with one value.
+                widely(&args.tensor(0)?, |x| {
+                    by_channel(&x.layer_norm(x.sizes().into_iter().skip(2), None, None, eps)?, args)
+                })
             })
         }
         "GroupNormalization" if node.opset() >= 21 => {

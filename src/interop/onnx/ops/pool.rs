@@ -35,7 +35,11 @@ pub(super) fn define(node: &mut NodeReader) -> Option<Operation> {
         }
         "MaxUnpool" => {
             let pool = Pool::read(node);
-            Operation::single(2..=3, move |args| pool.unpool(args))
+            // ONNX's releases differ on whether the indices then count in that shape.
+            if node.has_input(2) {
+                node.refuse("an `output_shape`");
+            }
+            Operation::single(2..=2, move |args| pool.unpool(args))
         }
         "Col2Im" => {
             let windows = Windows::read(node, "");
@@ -142,14 +146,7 @@ impl Pool {
                 (&shape[dim] - 1) * window.stride + window.taps - window.pads.iter().sum::<Size>();
         }
         let zeros = Tensor::zeros([shape.iter().product::<Size>()], x.dtype())?;
-        let mut result =
-            zeros.scatter(0, &positions.flatten(0, -1)?, x.flatten(0, -1)?)?.reshape(&shape)?;
-        let wanted = args.get(2).map(Value::sizes).transpose()?.unwrap_or(shape.clone());
-        ensure!(wanted.len() == x.rank(), Shape, "the output's shape must have the input's rank");
-        for (dim, (size, own)) in wanted.into_iter().zip(shape).enumerate() {
-            result = padded(&result, dim, sizes![0, size - own], 0)?;
-        }
-        Ok(result)
+        zeros.scatter(0, &positions.flatten(0, -1)?, x.flatten(0, -1)?)?.reshape(&shape)
     }
 }
 

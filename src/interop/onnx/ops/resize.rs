@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::interop::onnx::attributes::NodeReader;
 use crate::interop::onnx::graph::{Args, Operation};
 use crate::interop::onnx::import::Role;
-use crate::interop::onnx::known::constant;
+use crate::interop::onnx::known::{Known, Number, constant};
 use crate::{DType, Size, Tensor};
 
 /// The most input elements that one output may mix along a dim.
@@ -27,8 +27,6 @@ enum Coordinates {
     HalfPixelSymmetric,
     PytorchHalfPixel,
     AlignCorners,
-    /// With the last corner where it would be if the output's size had not been rounded down.
-    AlignUnroundedCorners,
     Asymmetric,
     CropAndResize,
 }
@@ -73,13 +71,11 @@ pub(super) fn define(node: &mut NodeReader) -> Option<Operation> {
     use Coordinates::*;
     (node.op_type() == "Resize").then_some(())?;
     let cubic = Filter::Cubic(node.float("cubic_coeff_a").unwrap_or(-0.75));
-    // Since opset 19, ONNX's tests use the unrounded size. PyTorch means the rounded one in any opset.
-    let is_rounded = node.opset() < 19 || node.is_from_pytorch();
     let coordinates = [
         ("half_pixel", HalfPixel),
         ("half_pixel_symmetric", HalfPixelSymmetric),
         ("pytorch_half_pixel", PytorchHalfPixel),
-        ("align_corners", if is_rounded { AlignCorners } else { AlignUnroundedCorners }),
+        ("align_corners", AlignCorners),
         ("asymmetric", Asymmetric),
         ("tf_crop_and_resize", CropAndResize),
     ];
@@ -107,8 +103,21 @@ pub(super) fn define(node: &mut NodeReader) -> Option<Operation> {
         excludes_outside: node.flag("exclude_outside", false),
         outside: node.float("extrapolation_value").unwrap_or(0.0),
     };
+    if resize.coordinates == AlignCorners && has_unclear_corners(node) {
+        node.refuse("`align_corners` and scales that may be fractions");
+    }
     node.takes(Role::Setting, &[1, 2, 3]);
     Some(Operation::single(1..=4, move |args| resize.apply(args)))
+}
+
+/// From opset 19 an output's size may be a fraction, and ONNX's releases differ on whether the last corner is
+/// at that or at the rounded size. PyTorch always means the rounded one.
+fn has_unclear_corners(node: &NodeReader) -> bool {
+    let is_whole = |scale: &Number| scale.fixed().is_some_and(|own| own.to_f64().fract() == 0.0);
+    let are_whole = |scales: &Known| scales.elements.iter().all(is_whole);
+    let is_exact =
+        node.facts(2).is_none_or(|scales| scales.constant.as_ref().is_some_and(are_whole));
+    node.opset() >= 19 && !node.is_from_pytorch() && !is_exact
 }
 
 impl Filter {
@@ -201,19 +210,17 @@ impl Resize {
         let shrunk =
             |x: &Tensor| scale.map_or_else(|| x.mul(&old)?.div(&new), |scale| x.div(scale));
         let centres = || shrunk(&positions.add(0.5)?)?.sub(0.5);
-        let spread =
-            |over: &Tensor| positions.mul(old.sub(1)?)?.div(over.sub(1)?.r#where(&new.gt(1)?, 1)?);
+        let spread = || positions.mul(old.sub(1)?)?.div(new.sub(1)?.clamp_min(1)?);
         match self.coordinates {
             Coordinates::HalfPixel => centres(),
             Coordinates::HalfPixelSymmetric => {
                 centres()?.add(old.sub(old.mul(&new)?.div(unrounded)?)?.mul(0.5)?)
             }
             Coordinates::PytorchHalfPixel => centres()?.r#where(&new.gt(1)?, 0),
-            Coordinates::AlignCorners => spread(&new),
-            Coordinates::AlignUnroundedCorners => spread(&unrounded),
+            Coordinates::AlignCorners => spread(),
             Coordinates::Asymmetric => shrunk(&positions),
             Coordinates::CropAndResize => {
-                let within = spread(&new)?.r#where(&new.gt(1)?, old.sub(1)?.mul(0.5)?)?;
+                let within = spread()?.r#where(&new.gt(1)?, old.sub(1)?.mul(0.5)?)?;
                 within.mul(region[1] - region[0])?.add(old.sub(1)?.mul(region[0])?)
             }
         }
