@@ -21,7 +21,7 @@ pub(super) type Recorded = FloatTensor<Autodiff<Flex>>;
 /// `into` makes one of a [`Tensor`] or a reference to one, and `try_into` turns it back. Neither copies
 /// elements, nor leaves the graph.
 #[derive(Clone)]
-pub struct AnyTensor(DispatchTensor);
+pub struct AnyTensor(pub(super) DispatchTensor);
 
 impl AnyTensor {
     /// A tensor that needs no gradient.
@@ -44,12 +44,24 @@ impl AnyTensor {
         self.0.autodiff
     }
 
-    pub(super) fn on_flex(&self) -> Option<&BackendTensor<Flex>> {
-        let backend = match &self.0.kind {
+    /// The tensor as the back end beneath autodiff has it.
+    pub(super) fn backend(&self) -> &Dispatch {
+        match &self.0.kind {
             Dispatch::Autodiff(inner) => inner,
             backend => backend,
-        };
-        if let Dispatch::Flex(tensor) = backend { Some(tensor) } else { None }
+        }
+    }
+
+    pub(super) fn on_flex(&self) -> Option<&BackendTensor<Flex>> {
+        if let Dispatch::Flex(tensor) = self.backend() { Some(tensor) } else { None }
+    }
+
+    /// The same elements, through which no gradient flows.
+    pub(super) fn detached(&self) -> AnyTensor {
+        match self.tracked() {
+            Some(tensor) => AnyTensor::untracked(tensor.primitive().clone(), self.context()),
+            None => self.clone(),
+        }
     }
 
     /// The tensor, if it needs a gradient.

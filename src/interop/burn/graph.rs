@@ -12,6 +12,7 @@
 //! registers the inputs' gradients. burn consumes a step as it runs it, so at most one pass reaches the hub.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use burn_autodiff::NodeId;
@@ -29,13 +30,18 @@ use crate::Result;
 use crate::interop::adapter::{self, Filled};
 use crate::interop::host::Saved;
 
+/// For each tracked input, the outputs that its gradient comes from.
+pub type Reach = Arc<[Vec<usize>]>;
+
 /// The tensors of `outputs`, with the floats joined to the graph of the tracked `inputs`, which were `lent`.
+/// With a `reach`, an input gets no gradient, rather than zeros, unless the loss uses one of its outputs.
 pub fn attach(
     inputs: &[AnyTensor],
     lent: Vec<Input>,
     outputs: Vec<Filled>,
     saved: Saved,
     context: Context,
+    reach: Option<Reach>,
 ) -> Vec<AnyTensor> {
     let tracked: Vec<_> = inputs.iter().filter_map(AnyTensor::tracked).collect();
     let Some((&first, others)) = tracked.split_first() else {
@@ -49,7 +55,7 @@ pub fn attach(
     let (sender, cotangents) = channel();
     let ranks = outputs.iter().map(|output| output.shape.len()).collect();
     let tracked = tracked.iter().map(|input| input.id()).collect();
-    let call = BurnCall { inputs: lent, tracked, saved, ranks, cotangents };
+    let call = BurnCall { inputs: lent, tracked, reach, saved, ranks, cotangents };
     let hub = GraphOp::Hub(Box::new(call)).record([&last], stand_in);
 
     let outlet = |(number, output): (usize, FlexTensor)| {
@@ -87,7 +93,7 @@ impl<const N: usize> Backward<Flex, N> for GraphOp {
                 let results = call
                     .backward()
                     .unwrap_or_else(|error| panic!("cranegrad's backward failed: {error}"));
-                for (&input, gradient) in call.tracked.iter().zip(results) {
+                for (input, gradient) in results {
                     gradients.register::<Flex>(input, adopt(gradient));
                 }
             }
@@ -109,6 +115,7 @@ impl fmt::Debug for GraphOp {
 struct BurnCall {
     inputs: Vec<Input>,
     tracked: Vec<NodeId>,
+    reach: Option<Reach>,
     saved: Saved,
     /// The rank of each output as the function has it, which may be 0.
     ranks: Vec<usize>,
@@ -116,12 +123,18 @@ struct BurnCall {
 }
 
 impl BurnCall {
-    fn backward(&self) -> Result<Vec<Filled>> {
+    fn backward(&self) -> Result<Vec<(NodeId, Filled)>> {
         let given: Vec<_> = self.cotangents.try_iter().collect();
         let mut cotangents = vec![None; self.ranks.len()];
         for &(number, ref cotangent) in &given {
             cotangents[number] = Some(view(number, cotangent, self.ranks[number])?);
         }
-        adapter::backward(&self.saved, &Input::views(&self.inputs)?, &cotangents)
+        let gradients = adapter::backward(&self.saved, &Input::views(&self.inputs)?, &cotangents)?;
+        let is_reached = |input: usize| {
+            let is_used = |&output: &usize| cotangents[output].is_some();
+            self.reach.as_ref().is_none_or(|reach| reach[input].iter().any(is_used))
+        };
+        let all = self.tracked.iter().copied().zip(gradients).enumerate();
+        Ok(all.filter(|&(input, _)| is_reached(input)).map(|(_, gradient)| gradient).collect())
     }
 }

@@ -1,13 +1,25 @@
-//! Functions as ops of [burn](burn_tensor), on its `flex` back end. `docs/burn.md` is the guide.
+//! [burn](burn_tensor)'s modules [compiled](compile), and functions [as its ops](apply), on its `flex` back end.
+//! `docs/burn.md` is the guide.
 
 mod any;
+mod capture;
+mod compiled;
+mod contents;
+mod fields;
 mod graph;
+mod program;
+mod recording;
 mod storage;
+mod tensors;
+mod translate;
 
 use burn_dispatch::DispatchAutodiffContext as Context;
 
 pub use self::any::AnyTensor;
+pub use self::compiled::{Compiled, compile};
+use self::graph::Reach;
 use self::storage::Input;
+pub use self::tensors::Tensors;
 use crate::interop::adapter::{self, refusal};
 use crate::interop::host::Function;
 use crate::{ErrorKind, Result};
@@ -22,11 +34,19 @@ use crate::{ErrorKind, Result};
 /// If the function fails, a tensor is not on `flex`, one side lacks its dtype, or the inputs differ in their
 /// checkpointing. burn's `backward` cannot return an error, so one that arises there is a panic.
 pub fn apply(function: &Function, inputs: &[AnyTensor]) -> Result<Vec<AnyTensor>> {
+    apply_reaching(function, inputs, None)
+}
+
+fn apply_reaching(
+    function: &Function,
+    inputs: &[AnyTensor],
+    reach: Option<Reach>,
+) -> Result<Vec<AnyTensor>> {
     let context = shared_context(inputs)?;
     let read = |(number, input)| Input::new(number, input);
     let lent = inputs.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
     let (outputs, saved) = adapter::forward(function, &Input::views(&lent)?)?;
-    Ok(graph::attach(inputs, lent, outputs, saved, context))
+    Ok(graph::attach(inputs, lent, outputs, saved, context, reach))
 }
 
 fn shared_context(inputs: &[AnyTensor]) -> Result<Context> {

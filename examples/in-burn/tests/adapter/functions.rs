@@ -1,4 +1,4 @@
-//! The adapter against burn's own ops.
+//! Functions as ops, against burn's own ops.
 
 use std::thread;
 
@@ -8,11 +8,9 @@ use cranegrad::burn::{AnyTensor, apply};
 use cranegrad::host::Function;
 use cranegrad::{ErrorKind, Result};
 
-type Matrix = Tensor<2>;
+use crate::{assert_fails, autodiff};
 
-fn autodiff() -> Device {
-    Device::flex().autodiff()
-}
+type Matrix = Tensor<2>;
 
 fn values(shape: [usize; 2], seed: usize, device: &Device) -> Matrix {
     let elements = (0..shape[0] * shape[1]).map(|n| (n as f64 * 0.7 + seed as f64).sin()).collect();
@@ -53,13 +51,6 @@ fn assert_same(
         ours.iter().zip(&theirs).for_each(|(ours, theirs)| assert_close(ours, theirs));
     }
     Ok(())
-}
-
-#[track_caller]
-fn assert_fails<T>(result: Result<T>, kind: ErrorKind, words: &str) {
-    let Err(error) = result else { panic!("no error") };
-    assert_eq!(error.kind(), kind, "{error}");
-    assert!(error.to_string().contains(words), "{error}");
 }
 
 fn on_matrices(function: &Function, inputs: &[Matrix]) -> Result<Vec<Matrix>> {
