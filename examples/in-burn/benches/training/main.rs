@@ -35,6 +35,13 @@ fn main() -> Fallible<()> {
         )?,
     ];
     println!("geometric mean: {:.2} times as fast", ratios.iter().product::<f64>().cbrt());
+    // Here, recording each call and the optimiser take most of the time.
+    compare(
+        "tiny transformer",
+        Transformer::new(32, 2, &device),
+        Transformer::forward,
+        [4, 16, 32],
+    )?;
     Ok(())
 }
 

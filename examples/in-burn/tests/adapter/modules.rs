@@ -5,7 +5,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
 use burn::module::{Lora, ModuleVisitor, Param};
+use burn::nn::transformer::{
+    TransformerEncoder, TransformerEncoderConfig, TransformerEncoderInput,
+};
 use burn::nn::{BatchNorm, BatchNormConfig, Dropout, DropoutConfig, Linear, LinearConfig};
+use burn::nn::{Embedding, EmbeddingConfig, PositionalEncoding, PositionalEncodingConfig};
 use burn::prelude::*;
 use burn::tensor::{Distribution, Gradients, module};
 use cranegrad::burn::{Compiled, compile};
@@ -194,6 +198,54 @@ fn statistics_that_two_layers_share_are_refused() {
     let compiled =
         compile(|norms: &(BatchNorm, BatchNorm), x: Matrix| norms.1.forward(norms.0.forward(x)));
     assert_fails(compiled.forward(&(norm.clone(), norm), x()), ErrorKind::Alias, "2 layers share");
+}
+
+#[test]
+fn a_batch_norm_that_trains_twice_in_a_call_is_refused() {
+    let _generator = generator();
+    let (twice, model) =
+        (compile(|model: &Model, x| model.normalised(model.normalised(x))), Model::new());
+    assert_fails(twice.forward(&model, x()), ErrorKind::Panic, "train one batch norm twice");
+    assert_near(&model.valid().norm.running_mean.value(), &Tensor::zeros([3], &autodiff()));
+}
+
+#[test]
+fn a_call_for_the_statistics_alone_updates_them() -> Result<()> {
+    let _generator = generator();
+    let compiled = compile(|model: &Model, x| drop(model.normalised(x)));
+    let theirs = |model: &Model| {
+        drop(model.normalised(x()));
+        x()
+    };
+    assert_same_outcome(Model::new, |model| compiled.forward(model, x()).map(|()| x()), theirs)
+}
+
+#[test]
+fn tokens_positions_and_a_padding_mask_reach_an_encoder() -> Result<()> {
+    type Parts = (Embedding, PositionalEncoding, TransformerEncoder);
+    fn forward(parts: &Parts, (tokens, mask): (Tensor<2, Int>, Option<Tensor<2, Bool>>)) -> Matrix {
+        let input = TransformerEncoderInput::new(parts.1.forward(parts.0.forward(tokens)));
+        parts
+            .2
+            .forward(mask.into_iter().fold(input, TransformerEncoderInput::mask_pad))
+            .flatten(0, 1)
+    }
+    let (_generator, device) = (generator(), autodiff());
+    let parts = (
+        EmbeddingConfig::new(5, 4).init(&device),
+        PositionalEncodingConfig::new(4).with_max_sequence_size(8).init(&device),
+        TransformerEncoderConfig::new(4, 8, 2, 1).with_dropout(0.0).init(&device),
+    )
+        .valid()
+        .train();
+    let tokens = Tensor::<2, Int>::from_ints([[1, 4, 0], [3, 2, 2]], &device);
+    let (compiled, input) =
+        (compile(forward), || (tokens.clone(), Some(tokens.clone().equal_elem(0))));
+    assert_same_outcome(
+        || parts.clone(),
+        |own| compiled.forward(own, input()),
+        |own| forward(own, input()),
+    )
 }
 
 #[test]

@@ -162,6 +162,7 @@ fn integers_and_bools() {
             + whole(x()).prod_dim(3))
         .float(),
         (whole(x()).cumsum(3) + whole(x()).cummin(2) * 100).float(),
+        whole(x()).powi(whole(other(x()) / 3.0).abs()).float(),
         whole(x()).matmul(whole(x()).swap_dims(2, 3)).float(),
         whole(x())
             .bitwise_and(whole(other(x())))

@@ -107,7 +107,8 @@ pub fn caught<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
         Err(error!(
             Panic,
             "the forward panicked while it was recorded ({message}). It cannot read a computed value, use a \
-             tensor or a device from outside its module and input, or move a tensor to a device or off autodiff"
+             tensor or a device from outside its module and input, move a tensor to a device or off autodiff, or \
+             train one batch norm twice"
         ))
     })
 }
