@@ -1,4 +1,4 @@
-//! Each operation against `flex`: its values with and without autodiff, which burn records differently, and its gradient.
+//! Each operation against `flex`: its gradient, and its values with and without autodiff, whose recordings differ.
 
 use burn::nn::Relu;
 use burn::prelude::*;
