@@ -28,7 +28,8 @@ impl Tokenizer {
     /// The tokens of `text` between an encoder's special ones, cut to `most` in all.
     pub fn encode_sentence(&self, text: &str, most: usize) -> Result<Vec<i64>> {
         let mut options = EncodeOptions::default();
-        let truncation = TruncationParams { max_length: most, ..Default::default() };
+        let mut truncation = TruncationParams::default();
+        truncation.max_length = most;
         (options.padding, options.truncation) = (Override::Off, Override::With(truncation));
         self.encode_with(text, &options)
     }
