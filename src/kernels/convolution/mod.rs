@@ -4,14 +4,16 @@
 //! | --- | --- | --- |
 //! | `direct` | any | filters or channels |
 //! | `winograd` | 3 by 3 with a stride of 1, with 16 multiplications for each 36 | filters or channels |
-//! | `planes` | too few filters or channels for a vector, as when it is depthwise | neighbouring pixels |
+//! | `planes` | too few filters or channels for a vector | neighbouring pixels |
+//! | `depthwise` | the output of groups that have one channel and one filter | neighbouring pixels |
 //!
 //! The first two copy a band of pixels into scratch with its channels last, so they take any layout.
 //!
-//! Only `direct` forms just the products that the definition has. The others can make a NaN of an
-//! infinity, so when they meet one, `direct` does the work again.
+//! `winograd` and `planes` form products that the definition lacks, which can make a NaN of an
+//! infinity. So when they meet one, `direct` does the work again.
 
 mod correlate;
+mod depthwise;
 mod direct;
 mod planes;
 mod stage;
@@ -84,7 +86,7 @@ trait Route: Send + Sync {
 
 struct Routes {
     fastest: Box<dyn Route>,
-    /// The direct route, unless it is the fastest.
+    /// The direct route, unless the fastest is exact.
     exact: Option<Box<dyn Route>>,
 }
 
@@ -110,6 +112,9 @@ impl Convolution {
     }
 
     fn routes<S: Simd>(self, setting: Setting) -> Routes {
+        if depthwise::suits(&self, setting) {
+            return Routes { fastest: depthwise::route::<S>(self, setting), exact: None };
+        }
         let lanes = match self.result {
             ConvolutionResult::Input => self.channels(),
             _ => self.filters(),

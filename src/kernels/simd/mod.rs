@@ -8,7 +8,7 @@ pub(crate) mod read;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
-use std::ops::{Add, Div, Mul, Sub};
+use std::ops::{Add, Div, Mul, Range, Sub};
 
 /// The most lanes in a vector.
 pub(crate) const MAX_LANES: usize = 16;
@@ -190,6 +190,22 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn load_part(from: *const Self::Float, len: usize) -> Self {
         // SAFETY: see the module.
         unsafe { Self::load(padded(from, len).as_ptr()) }
+    }
+
+    /// These `lanes`, and zeros. The others are not read, and may lie outside the allocation.
+    #[inline(always)]
+    unsafe fn load_lanes(from: *const Self::Float, lanes: Range<usize>) -> Self {
+        let mut own = [Self::Float::ZERO; MAX_LANES];
+        // SAFETY: see the module.
+        unsafe {
+            if lanes.len() == Self::LANES {
+                return Self::load(from);
+            }
+            for lane in (0..Self::LANES).filter(|lane| lanes.contains(lane)) {
+                own[lane] = from.wrapping_add(lane).read();
+            }
+            Self::load(own.as_ptr())
+        }
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
+use std::ops::Range;
 
 use super::Simd;
 
@@ -73,6 +74,15 @@ simd! {
 
     unsafe fn store_part(self, to: *mut f32, len: usize) {
         _mm512_mask_storeu_ps(to, first_bits(len), self.0);
+    }
+
+    unsafe fn load_lanes(from: *const f32, lanes: Range<usize>) -> Self {
+        Self(_mm512_maskz_loadu_ps(first_bits(lanes.end) & !first_bits(lanes.start), from))
+    }
+
+    unsafe fn alternate_lanes(self, other: Self) -> Self {
+        let sources = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31);
+        Self(_mm512_permutex2var_ps(self.0, sources, other.0))
     }
 
     unsafe fn widen<const IS_BF16: bool>(from: *const u16) -> Self {
@@ -162,6 +172,11 @@ simd! {
 
     unsafe fn store_part(self, to: *mut f32, len: usize) {
         _mm256_maskstore_ps(to, first_words(len), self.0);
+    }
+
+    unsafe fn load_lanes(from: *const f32, lanes: Range<usize>) -> Self {
+        let mask = _mm256_andnot_si256(first_words(lanes.start), first_words(lanes.end));
+        Self(_mm256_maskload_ps(from, mask))
     }
 
     unsafe fn alternate_lanes(self, other: Self) -> Self {

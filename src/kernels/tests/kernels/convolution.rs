@@ -103,6 +103,15 @@ fn any_windows_give_the_sums_of_the_definition() {
 }
 
 #[test]
+fn depthwise_windows_give_the_sums_of_the_definition() {
+    for_seeds(200, |random| {
+        let sizes = [random.pick(&[1, 3, 5]), 1 + random.below(2), 1, 1];
+        let (dims, is_small) = ([dim(random, 30), dim(random, 70)], random.one_in(2));
+        check(random, sizes, dims, is_small);
+    });
+}
+
+#[test]
 fn winograd_is_exact_on_integers_and_spoils_nothing() {
     for_seeds(60, |random| {
         let is_small = !random.one_in(3);
