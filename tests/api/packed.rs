@@ -10,8 +10,12 @@ type Change<'a> = &'a dyn Fn(&mut Tensor) -> Result<()>;
 fn every_kind_of_write_is_seen_by_the_next_call() -> Result<()> {
     let linear = |args: &[Tensor]| args[0].linear(&args[1], None);
     let convolution = |args: &[Tensor]| args[0].conv2d_with(&args[1], None, ConvOptions::default());
-    let cases: [(Function, &[usize], &[usize]); 2] =
-        [(&linear, &[16, 130], &[140, 130]), (&convolution, &[1, 16, 14, 14], &[16, 16, 3, 3])];
+    let tiled_group = |args: &[Tensor]| linear(args)?.tanh()?.matmul(&args[1]);
+    let cases: [(Function, &[usize], &[usize]); 3] = [
+        (&linear, &[16, 130], &[140, 130]),
+        (&convolution, &[1, 16, 14, 14], &[16, 16, 3, 3]),
+        (&tiled_group, &[1030, 64], &[70, 64]),
+    ];
     let halve = jit(|weight: &Tensor| weight.mul_(0.5).map(drop));
     let replace = jit(|weight: &Tensor| weight.copy_(weight.sin()?).map(drop));
     let changes: [Change; 6] = [

@@ -106,6 +106,16 @@ impl Matrices {
         packable.kept(context, |to| unsafe { self.kernel.pack(operand, to, context) })
     }
 
+    /// [`Matrices::packed`], for blocks that may start at any row. A copy of the left operand would not suit those.
+    ///
+    /// # Safety
+    /// As for [`Matrices::packed`].
+    pub unsafe fn packed_right(&self, context: &RunContext) -> Option<Arc<Buffer>> {
+        self.packable.as_ref().filter(|(side, _)| *side == 1)?;
+        // SAFETY: the caller vouches for the context.
+        unsafe { self.packed(context) }
+    }
+
     /// Computes `block` of one `matrix`. The `addresses` are those of the whole buffers.
     ///
     /// # Safety

@@ -1,5 +1,7 @@
 //! Running a tiled group: each task takes blocks of rows through all its steps.
 
+use std::sync::Arc;
+
 use cranegrad_kernels::Block;
 
 use super::launch::{FirstFault, KernelTasks};
@@ -10,6 +12,7 @@ use super::work::{Needs, Sizing};
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Role, Step, TiledGroup, evaluate};
 use crate::runtime::activity;
+use crate::runtime::memory::Buffer;
 
 /// A block's share of the blocked buffers should stay in a core's own cache.
 const BLOCK_BYTES: usize = 512 << 10;
@@ -50,6 +53,7 @@ impl RowBlocks {
             (BLOCK_BYTES / row_bytes(&tiled_group.blocked)?.max(1)).clamp(fewest, most);
         // Even with no rows, one block must set the sums to zero.
         let blocks = height.div_ceil(block_rows).max(1);
+        let blocks = if matrices == 1 { easily_shared(blocks) } else { blocks };
         let has_sums = tiled_group.steps.iter().any(|(_, role)| *role == Role::Depth);
         let runs =
             if has_sums { (ENOUGH_TASKS / matrices.max(1)).clamp(1, blocks) } else { blocks };
@@ -105,9 +109,14 @@ impl RowBlocks {
     pub unsafe fn run(&self, context: &RunContext, faults: &FirstFault) {
         let kernels = self.steps.iter().filter(|step| matches!(step, GroupStep::Kernel(_))).count();
         activity::count(|counters| counters.kernels += kernels as u64);
+        let packed = Vec::from_iter(self.steps.iter().map(|step| match step {
+            // SAFETY: the caller vouches for the context.
+            GroupStep::Rows(matmul) => unsafe { matmul.packed_right(context) },
+            _ => None,
+        }));
         context.workers.run(self.tasks(), &|worker, task| {
             // SAFETY: each block has one task, as has each part of a matrix's sums.
-            unsafe { self.run_task(context, worker, task, faults) }
+            unsafe { self.run_task(context, &packed, worker, task, faults) }
         });
         for step in self.steps.iter().filter(|_| !faults.has_any()) {
             if let GroupStep::AlongK(_, partials) = step {
@@ -121,6 +130,7 @@ impl RowBlocks {
     unsafe fn run_task(
         &self,
         context: &RunContext,
+        packed: &[Option<Arc<Buffer>>],
         worker: usize,
         task: usize,
         faults: &FirstFault,
@@ -141,7 +151,7 @@ impl RowBlocks {
             };
             // SAFETY: in a blocked buffer, and in any that another step of the tiled group writes, a step
             // touches only the shares of the rows that it is given.
-            let has_fault = self.steps.iter().any(|step| unsafe {
+            let has_fault = self.steps.iter().zip(packed).any(|(step, packed)| unsafe {
                 match step {
                     GroupStep::Kernel(kernel) => {
                         let own: Addresses = kernel.buffers.iter().copied().map(address).collect();
@@ -156,7 +166,7 @@ impl RowBlocks {
                             matrix,
                             block,
                             addresses,
-                            None,
+                            packed.as_deref(),
                             matmul.accumulates,
                             scratch,
                         );
@@ -177,4 +187,10 @@ impl RowBlocks {
             }
         }
     }
+}
+
+/// At most so many `blocks`, in a number that 2, 4 or 8 threads divide evenly. A block grows by at most a half.
+fn easily_shared(blocks: usize) -> usize {
+    let unit = 1 << (blocks / 2).clamp(2, 8).ilog2();
+    (blocks - blocks % unit).max(1)
 }
