@@ -142,11 +142,10 @@ impl Mask {
     fn mix_own_keys(&self, b: &mut Builder, weights: Value, value: Value) -> Result {
         let finite = finite_part(b, value)?;
         let mut output = b.push(Op::Matmul, &[weights, finite])?;
-        let columns = b.transpose(value)?;
-        let is_nan = b.compare(Ne, columns, columns)?;
+        let is_nan = b.compare(Ne, value, value)?;
         for infinity in [f64::INFINITY, f64::NEG_INFINITY] {
             // A NaN counts as both infinities, whose sum it is.
-            let is_infinite = b.compare_with(Eq, columns, infinity)?;
+            let is_infinite = b.compare_with(Eq, value, infinity)?;
             let marked = b.binary(Or, is_infinite, is_nan)?;
             let reached = self.reached_by(b, marked)?;
             let infinities = b.full_like(infinity, output)?;
@@ -159,25 +158,25 @@ impl Mask {
         with_derivative_of(b, output, plain)
     }
 
-    /// The elements of the output that the `marked` ones of the values, `[.., columns, keys]`, reach.
+    /// The elements of the output that the `marked` ones of the values, `[.., keys, columns]`, reach.
     ///
     /// A query that sees no marked key has none. Any other has each column that is marked in a key up
     /// to the last marked one that it sees, which is exact if it sees all of those.
     fn reached_by(&self, b: &mut Builder, marked: Value) -> Result {
         let last = b.ty(marked).rank() - 1;
         // A vector holds twice as many of `i32` as of `i64`.
-        let keys = coordinates(b, marked, last, DType::I32)?;
+        let keys = coordinates(b, marked, last - 1, DType::I32)?;
         let last_seen = if self.is_causal {
             coordinates(b, self.visible, last - 1, DType::I32)?
         } else {
-            let is_marked_key = b.reduce(ReduceOp::Max, marked, &[last - 1])?;
-            let marked_keys = keep_or(b, is_marked_key, keys, -1.0)?;
+            let marks = keep_or(b, marked, keys, -1.0)?;
+            let marked_keys = b.reduce(ReduceOp::Max, marks, &[last])?;
+            let marked_keys = b.transpose(marked_keys)?;
             let seen = keep_or(b, self.visible, marked_keys, -1.0)?;
             b.reduce(ReduceOp::Max, seen, &[last])?
         };
         let marked_keys = keep_or(b, marked, keys, i32::MAX.into())?;
-        let first_marked = b.reduce(ReduceOp::Min, marked_keys, &[last])?;
-        let first_marked = b.transpose(first_marked)?;
+        let first_marked = b.reduce(ReduceOp::Min, marked_keys, &[last - 1])?;
         zip(b, Op::Compare(Le), &[first_marked, last_seen])
     }
 }
