@@ -133,6 +133,21 @@ fn a_scatter_adds_to_the_reduction_that_it_lands_on() {
 }
 
 #[test]
+fn reshapes_around_a_transpose_are_dropped_only_if_they_leave_its_dims_alone() {
+    let reshapes = |function: Function, result: &[usize]| {
+        let args = [noise(&[2, 3, 4, 5])];
+        let report = checked_report(function, &args, &noise(result));
+        report.passes.last().unwrap().ir.matches("reshape").count()
+    };
+    let as_exported: Function =
+        |x| x[0].reshape([6, 4, 5])?.transpose(1, 2)?.reshape([2, 3, 5, 4])?.sin();
+    let regrouped: Function =
+        |x| x[0].reshape([6, 5, 4])?.transpose(1, 2)?.reshape([2, 3, 4, 5])?.sin();
+    assert_eq!(reshapes(as_exported, &[2, 3, 5, 4]), 0);
+    assert!(reshapes(regrouped, &[2, 3, 4, 5]) > 0);
+}
+
+#[test]
 fn the_report_shows_every_stage() {
     let report = checked_report(bias_gelu, &[noise(&[3, 5]), noise(&[5])], &noise(&[3, 5]));
     let (traced, last) = (&report.passes[0], report.passes.last().unwrap());

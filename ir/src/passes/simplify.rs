@@ -191,10 +191,29 @@ fn shortcut(graph: &Graph, op: &Op, operands: &[Value]) -> Option<(Op, SmallVec<
             (Op::Permute(outer), (Op::Permute(inner), source)) => {
                 to(Op::Permute(outer.iter().map(|&dim| inner[dim]).collect()), &[source])
             }
+            (Op::Reshape(shape), (Op::Permute(order), regrouped)) => {
+                let (Op::Reshape(_), source) = definition(graph, regrouped)? else { return None };
+                let [own, other] = [source, regrouped].map(|x| &graph.ty(x).shape[..]);
+                to(Op::Permute(order_without_reshapes(own, other, order, shape)?), &[source])
+            }
             _ => None,
         },
         _ => None,
     }
+}
+
+/// The permutation of `source` that is the same as reshaping it to `regrouped`, permuting that by `order`, and
+/// reshaping it to `result`. There is one if the reshapes only change the leading dims that `order` leaves alone.
+fn order_without_reshapes(
+    source: &[Size],
+    regrouped: &[Size],
+    order: &[usize],
+    result: &[Size],
+) -> Option<SmallVec<[usize; 4]>> {
+    let fixed = order.iter().enumerate().take_while(|(dim, from)| dim == *from).count();
+    let leading = source.strip_suffix(&regrouped[fixed..])?.len();
+    let dims = (0..leading).chain(order[fixed..].iter().map(|dim| dim - fixed + leading));
+    dims.clone().map(|dim| &source[dim]).eq(result).then(|| dims.collect())
 }
 
 /// `x / 2^n → x * 2^-n`, where the dtype holds `2^-n` exactly.

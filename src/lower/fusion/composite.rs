@@ -84,10 +84,12 @@ fn suits_kernel(convolution: &Convolution, operands: &[&Type]) -> bool {
     let [_, weight, output] = convolution.all_three([Some(operands[0]), Some(operands[1])], None);
     let with_filters = weight.or(output).expect("only one is the result");
     let filters = Index::of_size(&with_filters.shape[with_filters.rank() - windows.len() - 2]);
-    // The body of such a convolution is one matmul, of views.
-    let is_pointwise = windows.iter().all(|own| own.taps == 1 && own.sliding.stride == 1)
-        && !convolution.is_padded()
-        && filters.nominal() >= MIN_POINTWISE_FILTERS;
+    // The body of such a convolution is one matmul. With a stride it copies only the pixels that it reads.
+    let is_output = convolution.result == ConvolutionResult::Output;
+    let is_pointwise =
+        windows.iter().all(|own| own.taps == 1 && (own.sliding.stride == 1 || is_output))
+            && !convolution.is_padded()
+            && filters.nominal() >= MIN_POINTWISE_FILTERS;
     // As for a vision transformer's patches or a spectrogram's frames, a matmul reads those in place.
     let has_long_steps = windows.iter().all(|own| {
         let Sliding { stride, dilation, .. } = own.sliding;

@@ -256,9 +256,17 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    /// Where `value` is, once it has a row-major buffer.
+    /// Where `value` is, once it has a row-major buffer. A copy is made before any reshape, whose index would
+    /// take divisions.
     pub(super) fn stored_row_major(&mut self, value: Value) -> Strided {
-        self.row_major(value);
-        self.strided(value).expect("a buffer has strides")
+        let mut source = value;
+        while self.locations[source.index()].is_none()
+            && let Some(Inst { op: Op::Reshape(_), operands, .. }) = self.graph.def(source)
+        {
+            source = operands[0];
+        }
+        let (buffer, extents) = (self.row_major(source), self.extents(value));
+        let strides = (1..=extents.len()).map(|dim| extents[dim..].iter().product()).collect();
+        Strided { buffer, offset: 0.into(), strides }
     }
 }
