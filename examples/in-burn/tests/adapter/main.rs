@@ -52,3 +52,12 @@ fn assert_fails<T>(result: Result<T>, kind: ErrorKind, words: &str) {
     assert_eq!(error.kind(), kind, "{error}");
     assert!(error.to_string().contains(words), "{error}");
 }
+
+#[test]
+fn the_readme_quotes_the_example() {
+    let (_, rest) = include_str!("../../../../README.md").split_once("```rust,ignore\n").unwrap();
+    let mut example = include_str!("../../examples/encoder.rs").lines();
+    for line in rest.lines().take_while(|line| *line != "```") {
+        assert!(example.any(|own| own.trim() == line.trim()), "{line}");
+    }
+}
