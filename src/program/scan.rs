@@ -20,7 +20,7 @@ pub(super) fn prepare_all(graph: Graph, options: Options) -> Result<(Graph, Vec<
     let (mut ops, mut programs) = (Vec::new(), Vec::new());
     for inst in graph.insts() {
         let Some(scan) = inst.op.as_scan() else { continue };
-        if options.target().has_loops && !needs_arrays(&scan.body) {
+        if options.target().has_loops && !needs_arrays(&scan.body) && !shows_values(&scan.body) {
             let body = Pipeline { options, report: None }.loop_body(&scan.body)?;
             ops.push(Scan { body, length: scan.length.clone(), ..*scan }.into_op());
             continue;
@@ -48,6 +48,14 @@ pub(super) fn prepare_all(graph: Graph, options: Options) -> Result<(Graph, Vec<
 /// An opaque op takes and gives arrays that it may keep, and a size from data needs a new arena.
 fn needs_arrays(body: &Graph) -> bool {
     body.has_definitions() || body.has_call(&|call| matches!(call.kind, CallKind::Opaque { .. }))
+}
+
+/// Whether a check names the number at fault. Only a program's preconditions can do that, and no kernel.
+fn shows_values(body: &Graph) -> bool {
+    body.insts().iter().any(|inst| match inst.op.as_call().and_then(Call::region) {
+        Some(inner) => shows_values(inner),
+        None => matches!((&inst.op, &inst.operands[..]), (Op::Check(_), [_, _])),
+    })
 }
 
 /// All of a scan but its body and its length.

@@ -115,8 +115,12 @@ fn a_dynamic_size_must_fit_too() -> Result<()> {
 
 #[test]
 fn a_number_is_checked_within_transforms() -> Result<()> {
-    let transformed: [WithNumber; 4] = [
+    let transformed: [WithNumber; 5] = [
         |x, n| grad(x, |x| x.clamp_min(n)?.sum_all()),
+        |x, n| {
+            let inner = |row: &Tensor| scan(&(), row, |(), x| Ok(((), x.clamp_min(n)?)));
+            Ok(scan(&(), &x.expand([3, 2])?, |(), row| inner(row))?.1)
+        },
         |x, n| vmap(x, |x| x.clamp_min(n)),
         |x, n| Ok(scan(&(), x, |(), x| Ok(((), x.clamp_min(n)?)))?.1),
         |x, n| cranegrad::checkpoint(|| x.clamp_min(n)),
