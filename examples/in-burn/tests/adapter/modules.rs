@@ -388,7 +388,7 @@ fn reading_a_value_is_refused() {
     assert_fails(
         compiled.forward(&Model::new(), x()),
         ErrorKind::Panic,
-        "cannot read a computed value",
+        "read a computed value",
     );
 }
 

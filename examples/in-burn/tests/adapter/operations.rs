@@ -329,6 +329,16 @@ fn indexing() {
             part(x(), [2, 4, 5]),
             Update::Assign
         ),
+        x().scatter_nd(
+            indices(x(), [1, 0, 0, 1]).reshape([2, 2]),
+            part(x(), [2, 4, 5]) + 0.1,
+            Update::Max
+        ),
+        x().scatter_nd(
+            indices(x(), [1, 0, 0, 1]).reshape([2, 2]),
+            part(x(), [2, 4, 5]) + 0.1,
+            Update::Min
+        ),
         module::embedding(part(x(), [6, 3]), indices(x(), [5, 0, 5, 2]).reshape([2, 2])),
     ));
 }

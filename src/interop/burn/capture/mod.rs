@@ -106,9 +106,10 @@ pub fn caught<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
         let message = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
         Err(error!(
             Panic,
-            "the forward panicked while it was recorded ({message}). It cannot read a computed value, use a \
-             tensor or a device from outside its module and input, move a tensor to a device or off autodiff, or \
-             train one batch norm twice"
+            "the forward panicked while it was recorded ({message}). If it works uncompiled, it does what a \
+             recording cannot: read a computed value, as `one_hot` and `CTCLoss` do; use a tensor or a device \
+             from outside its module and input; move a tensor to a device or off autodiff; or train one batch \
+             norm twice"
         ))
     })
 }

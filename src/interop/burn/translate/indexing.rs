@@ -8,7 +8,7 @@ use burn_ir::{ScatterNdOpIr, ScatterOpIr, SelectAssignOpIr, SliceAssignOpIr, Sli
 
 use super::Values;
 use super::pieces::Pieces;
-use crate::error::{Error, Result, error};
+use crate::error::{Result, error};
 use crate::{DType, ScatterReduce, Tensor};
 
 impl Values {
@@ -71,16 +71,15 @@ impl Values {
     }
 
     pub(super) fn scatter_nd(&self, op: &ScatterNdOpIr) -> Result<Tensor> {
-        let accumulate = match op.reduction {
-            Update::Assign => false,
-            Update::Add => true,
-            other => return Err(no_such_update(other)),
-        };
-        self.get(&op.data)?.index_put(
-            self.coordinates(&op.indices)?,
-            self.get(&op.values)?,
-            accumulate,
-        )
+        let (base, values) = (self.get(&op.data)?, self.get(&op.values)?);
+        let coordinates = self.coordinates(&op.indices)?;
+        if matches!(op.reduction, Update::Assign | Update::Add) {
+            return base.index_put(coordinates, values, op.reduction == Update::Add);
+        }
+        let positions = Tensor::arange(base.numel())?.reshape(base.shape())?.index(coordinates)?;
+        let flat = |x: &Tensor| x.flatten(0, -1);
+        scattered(&flat(base)?, 0, &flat(&positions)?, &flat(values)?, op.reduction)?
+            .reshape(base.shape())
     }
 }
 
@@ -96,12 +95,8 @@ fn scattered(
         Update::Add => base.scatter_add(dim, indices, values),
         Update::Min => base.scatter_reduce(dim, indices, values, ScatterReduce::Amin, true),
         Update::Max => base.scatter_reduce(dim, indices, values, ScatterReduce::Amax, true),
-        Update::Mul => Err(no_such_update(update)),
+        Update::Mul => Err(error!(Argument, "its update `Mul` has no counterpart in cranegrad")),
     }
-}
-
-fn no_such_update(update: Update) -> Error {
-    error!(Argument, "its update `{update:?}` has no counterpart in cranegrad")
 }
 
 /// A view of the elements that `slices` pick, in the order that they have in `x`.
