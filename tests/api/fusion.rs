@@ -136,8 +136,9 @@ fn a_scatter_adds_to_the_reduction_that_it_lands_on() {
 fn reshapes_around_a_transpose_are_dropped_only_if_they_leave_its_dims_alone() {
     let reshapes = |function: Function, result: &[usize]| {
         let args = [noise(&[2, 3, 4, 5])];
-        let report = checked_report(function, &args, &noise(result));
-        report.passes.last().unwrap().ir.matches("reshape").count()
+        checked_report(function, &args, &noise(result));
+        let report = jit(function).inspect(&args[..]).unwrap();
+        report.passes.last().unwrap().ir.matches("= reshape").count()
     };
     let as_exported: Function =
         |x| x[0].reshape([6, 4, 5])?.transpose(1, 2)?.reshape([2, 3, 5, 4])?.sin();

@@ -43,6 +43,38 @@ fn training_in_place_reaches_run_and_leaves_statistics_alone() -> Result<()> {
 }
 
 #[test]
+fn a_mask_is_not_trained_but_a_bias_of_its_shape_is() -> Result<()> {
+    let stored = [
+        floats("mask", &[2, 2], &[0.0, f32::NEG_INFINITY, 0.0, 0.0]),
+        floats("bias", &[2, 2], &[0.0; 4]),
+    ];
+    let nodes = ["a = Add x mask", "b = Add a bias", "y = Softmax b"].map(node);
+    let ports = ["x", "y"].map(|name| [port(name, FLOAT, "2 2")]);
+    let (model, x) = (loaded(model(17, graph(&ports[0], &stored, &nodes, &ports[1]))), rows()?);
+    let slopes = grad(&model, |model| model.forward([("x", &x)])?["y"].mul(&x)?.sum_all())?;
+    AdamW::new(&model, AdamWOptions::default())?.step_(&model, &slopes, 0.5)?;
+    assert_eq!(values(&model.weights["mask"]), [0.0, f64::NEG_INFINITY, 0.0, 0.0]);
+    assert_close(&model.weights["bias"], &[0.0, 0.0, 0.5, -0.5], 1e-6);
+    Ok(())
+}
+
+#[test]
+fn each_node_draws_new_noise_at_each_call() -> Result<()> {
+    let nodes = [
+        node("a = RandomNormalLike x"),
+        node("b = RandomNormal").with("shape", Ints(&[4000])),
+        node("y = Sub a b"),
+    ];
+    let ports = ["x", "y"].map(|name| [port(name, FLOAT, "4000")]);
+    let model = loaded(model(17, graph(&ports[0], &[], &nodes, &ports[1])));
+    let draw = || Ok(model.run([("x", wave(&[4000]))])?["y"].clone());
+    let [first, second]: [Result<Tensor>; 2] = [draw(), draw()];
+    // Four independent draws have a variance of 4, and the mean of so many squares is within 0.1 or so of that.
+    assert_close(&first?.sub(second?)?.square()?.mean_all()?, &[4.0], 0.8);
+    Ok(())
+}
+
+#[test]
 fn two_models_with_like_weights_do_not_share_a_program() -> Result<()> {
     let unary = |text| {
         let ports = ["x", "y"].map(|name| [port(name, FLOAT, "1")]);

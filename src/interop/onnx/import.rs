@@ -12,6 +12,8 @@ use crate::error::{Error, Result, ensure, error};
 use crate::{DType, Tensor};
 
 const OPSETS: std::ops::RangeInclusive<i64> = 11..=29;
+/// The least that masks subtract from a score. No training leads to such a weight.
+const HIDING: f32 = -1e4;
 
 pub(super) struct Imported {
     pub graph: Graph,
@@ -113,10 +115,18 @@ impl Imported {
             }
             let weight = std::mem::replace(constant, Known::list([]).into()).tensor()?.copied()?;
             self.weights.insert(stored.name.clone(), (slot, weight.shape()));
-            weights.insert(stored.name.clone(), weight.frozen(roles.contains(&Role::Statistic)));
+            let is_frozen = roles.contains(&Role::Statistic)
+                || (!roles.contains(&Role::Learnt) && is_mask(&weight)?);
+            weights.insert(stored.name.clone(), weight.frozen(is_frozen));
         }
         Ok(weights)
     }
+}
+
+/// Whether `weight` is a square that hides scores of attention. Exporters fold a causal mask into an initialiser.
+fn is_mask(weight: &Tensor) -> Result<bool> {
+    let is_square = matches!(weight.shape()[..], [.., rows, columns] if rows == columns);
+    Ok(is_square && weight.to(DType::F32)?.to_vec::<f32>()?.iter().any(|&x| x <= HIDING))
 }
 
 impl<'a> Importer<'a> {

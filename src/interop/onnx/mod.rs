@@ -49,7 +49,7 @@ pub type Tensors = BTreeMap<String, Tensor>;
 /// ```
 #[derive(Clone)]
 pub struct Model {
-    /// The initialisers that training would change. Running statistics are among them, and are frozen.
+    /// The initialisers that training would change. Running statistics and masks are among them, and are frozen.
     pub weights: Tensors,
     definition: Arc<Definition>,
 }
@@ -134,7 +134,7 @@ impl Model {
         let mut open = inputs.clone();
         for port in self.inputs() {
             let Some(input) = open.get_mut(&port.name) else { continue };
-            port.check(input).map_err(|error| error.named("onnx::Model::run"))?;
+            port.check(input).map_err(|error| error.named("onnx::Model"))?;
             *input = port.with_open_dims(input)?;
         }
         let known = self.known_inputs(&inputs)?;
@@ -192,7 +192,7 @@ impl Model {
     pub(crate) fn apply(&self, inputs: &Tensors, known: &KnownInputs) -> Result<Tensors> {
         let Imported { graph, weights, inputs: ports, outputs } = &self.definition.imported;
         let checked = self.check_weights().and_then(|()| port::bound(ports, inputs));
-        let bound = checked.map_err(|error| error.named("onnx::Model::forward"))?;
+        let bound = checked.map_err(|error| error.named("onnx::Model"))?;
         let argument = |(port, tensor): (&Port, Tensor)| match known.0.get(&port.name) {
             Some(value) => value.clone().into(),
             None => Value::from(tensor),

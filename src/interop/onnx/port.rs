@@ -88,7 +88,7 @@ pub(super) fn bound(ports: &[Port], inputs: &Tensors) -> Result<Vec<Tensor>> {
                 Dim::Open(name) if name.is_empty() => {}
                 Dim::Open(name) => {
                     let first = named.entry(name).or_insert_with(|| size.clone());
-                    if *first == &*size {
+                    if first == size {
                         size.clone_from(first);
                     }
                 }

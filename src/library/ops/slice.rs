@@ -120,7 +120,7 @@ impl Tensor {
 /// `position`, which counts from the end of `size` if it is negative.
 fn from_front(position: &Extent, size: &Extent) -> Extent {
     if is_up_to_data(&Condition::AtMost(0.into(), position.clone())) {
-        let is_negative = (Extent::from(0) - position).at_least(&0.into()).at_most(&1.into());
+        let is_negative = (Extent::from(0) - position).at_least(0).at_most(1);
         return position + size * is_negative;
     }
     if at_most(0, position) { position.clone() } else { position + size }

@@ -149,10 +149,9 @@ fn flat_positions(x: &Tensor, indices: &Tensor, batch: usize) -> Result<(Tensor,
     let ones = vec![Size::from(1); outer.len() - batch];
     let mut positions = examples.reshape([&sizes[..batch], &ones].concat())?.expand(outer)?;
     for (part, size) in sizes[batch..][..tuple].iter().enumerate() {
-        let (own, size) = (from_front(&indices.select(-1, part)?, size)?, size.to_tensor()?);
-        let own =
-            own.ensure(&own.ge(0)?.logical_and(own.lt(&size)?)?, "an index is out of range")?;
-        positions = positions.mul(size)?.add(own)?;
+        // This counts a negative index from the end, and checks each against its own dim.
+        let own = Tensor::arange(size)?.index([indices.select(-1, part)?])?;
+        positions = positions.mul(size.to_tensor()?)?.add(own)?;
     }
     Ok((positions, sizes[batch + tuple..].into()))
 }

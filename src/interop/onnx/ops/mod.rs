@@ -13,6 +13,7 @@ mod loss;
 mod norm;
 mod pool;
 mod product;
+mod random;
 mod recurrent;
 mod reduce;
 mod resize;
@@ -25,7 +26,7 @@ use super::graph::Operation;
 use crate::error::{Result, ensure};
 use crate::{Size, Tensor};
 
-const FAMILIES: [fn(&mut NodeReader) -> Option<Operation>; 18] = [
+const FAMILIES: [fn(&mut NodeReader) -> Option<Operation>; 19] = [
     activation::define,
     arithmetic::define,
     attention::define,
@@ -39,6 +40,7 @@ const FAMILIES: [fn(&mut NodeReader) -> Option<Operation>; 18] = [
     norm::define,
     pool::define,
     product::define,
+    random::define,
     recurrent::define,
     reduce::define,
     resize::define,

@@ -263,7 +263,8 @@ impl Resize {
         let ratio = || scale.unwrap_or_else(|| size.get() as f64 / own.get() as f64);
         let stretch = if self.is_antialiased { ratio().min(1.0) } else { 1.0 };
         let reach = (self.filter.radius() / stretch).ceil();
-        ensure!(reach <= MAX_TAPS / 2.0, Limit, "it would mix over {MAX_TAPS} elements into one");
+        let is_near = reach <= MAX_TAPS / 2.0;
+        ensure!(is_near, Limit, "it would mix over {MAX_TAPS} elements into one");
         let taps = Tensor::arange(2 * reach as i64)?.sub(reach as i64 - 1)?.unsqueeze(1)?;
         let (positions, last) =
             (places.floor()?.to(DType::I64)?.add(taps)?, (own - 1).to_tensor()?);

@@ -87,7 +87,8 @@ pub(super) fn padded(
 fn slice(args: &Args) -> Result<Value> {
     let (mut x, count) =
         (args.value(0)?.clone(), args.value(1)?.shape().into_iter().product::<Size>());
-    ensure!(count <= x.rank(), Shape, "there are more bounds than dims");
+    let has_dims = count <= x.rank();
+    ensure!(has_dims, Shape, "there are more bounds than dims");
     let count = count.get() as usize;
     let steps = args.ints(4)?.unwrap_or(vec![1; count]);
     let fits =
