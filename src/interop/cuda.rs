@@ -48,6 +48,7 @@ impl Kernel {
     }
 
     /// This kernel with so many bytes of dynamic shared memory for each block. By default it has none.
+    /// It may have as much as the GPU allows, which is at least 64 KB with its static memory.
     pub fn shared_bytes(self, shared_bytes: u32) -> Kernel {
         Kernel { shared_bytes, ..self }
     }

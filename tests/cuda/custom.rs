@@ -107,6 +107,39 @@ fn an_op_with_only_a_cpu_body_is_refused() -> Result<()> {
 }
 
 #[test]
+fn a_kernel_has_as_much_shared_memory_as_the_gpu_allows() -> Result<()> {
+    const THROUGH_SHARED: &str = "
+    .version 7.0
+    .target sm_75
+    .address_size 64
+    .extern .shared .align 4 .b8 room[];
+    .visible .entry pass(.param .u64 x, .param .u64 y) {
+        .reg .b64 %from, %to;
+        .reg .f32 %value, %again;
+        ld.param.u64 %from, [x];
+        ld.param.u64 %to, [y];
+        ld.global.f32 %value, [%from];
+        st.shared.f32 [room+61436], %value;
+        ld.shared.f32 %again, [room+61436];
+        st.global.f32 [%to], %again;
+    }";
+    let x = on(gpu(), &vector(&[7.0_f32]));
+    let with_shared = |bytes| {
+        let arguments = [Argument::Input(&x), Argument::Output(DType::F32, &[1])];
+        // SAFETY: these are its parameters, and it uses 60 KB of shared memory.
+        unsafe {
+            Kernel::new(THROUGH_SHARED, "pass")
+                .shared_bytes(bytes)
+                .launch([1; 3], [1; 3], &arguments)
+        }
+    };
+    let refusal = with_shared(1 << 20).unwrap_err().to_string();
+    assert!(refusal.contains("1048576 bytes of shared memory"), "{refusal}");
+    assert_eq!(values(&with_shared(60 << 10)?), [7.0]);
+    Ok(())
+}
+
+#[test]
 fn routes_are_told_to_avoid_cpu_kernels() -> Result<()> {
     let (host, device) = (vector(&[true]), on(gpu(), &vector(&[true])));
     let ask = |x: &Tensor| x.logical_and(is_opaque_welcome([&x.logical_not()?]));

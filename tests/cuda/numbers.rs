@@ -117,3 +117,13 @@ fn uniform_draws_and_dropout_have_the_bits_of_the_cpu() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn only_float8_needs_a_later_driver_on_ada() -> Result<()> {
+    for (dtype, version) in [(DType::F16, ".version 7.8"), (DType::F8E4M3, ".version 8.1")] {
+        let narrow = cranegrad::jit(|x: &Tensor| x.to(dtype));
+        let report = narrow.inspect_ptx(&Tensor::ones([64], DType::F32)?, "sm_89".parse()?)?;
+        assert!(report.ptx[0].starts_with(version), "{}", report.ptx[0]);
+    }
+    Ok(())
+}

@@ -5,6 +5,8 @@
 
 mod gpu;
 #[cfg(feature = "cuda")]
+mod libcuda;
+#[cfg(feature = "cuda")]
 mod nvidia;
 
 pub(crate) use gpu::Gpu;

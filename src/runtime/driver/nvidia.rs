@@ -2,32 +2,36 @@
 //!
 //! All work goes to the default stream of the device's primary context, which other libraries share.
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::null_mut;
+use std::sync::Mutex;
 
-use cudarc::driver::result::{self, DriverError};
-use cudarc::driver::sys::{self, CUdevice_attribute, CUjit_option, CUresult};
 use smallvec::SmallVec;
 
+use super::libcuda::{self, Handle, Libcuda, Status};
 use super::{Argument, Driver, Function, Shape};
-use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::error::{Error, Result, ensure, error};
 use crate::runtime::device::Architecture;
+use crate::runtime::lock;
 
-const STREAM: sys::CUstream = null_mut();
+const STREAM: Handle = null_mut();
 /// How much of the assembler's complaints an error holds.
 const LOG_BYTES: usize = 4096;
 
 /// A primary context. It is never released.
 #[derive(Clone, Copy)]
 pub(super) struct PrimaryContext {
-    handle: sys::CUcontext,
+    libcuda: &'static Libcuda,
+    handle: Handle,
     architecture: Architecture,
 }
 
 struct Module {
     context: PrimaryContext,
-    handle: sys::CUmodule,
-    function: sys::CUfunction,
+    handle: Handle,
+    function: Handle,
+    /// The most dynamic shared memory that the driver has been told to allow. Unasked, it allows 48 KB in all.
+    shared_bytes: Mutex<u32>,
 }
 
 // SAFETY: the driver's handles are valid on any thread, and its calls are thread-safe.
@@ -41,23 +45,21 @@ unsafe impl Sync for Module {}
 
 impl PrimaryContext {
     pub fn open(ordinal: usize) -> Result<PrimaryContext> {
-        let absent =
-            |cause: &dyn std::fmt::Display| error!(Device, "there is no cuda:{ordinal}: {cause}");
-        // SAFETY: this loads NVIDIA's library, as any user of CUDA does. Other calls would panic without it.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(absent(&"NVIDIA's driver (libcuda) was not found"));
-        }
-        let count = result::init().and_then(|()| result::device::get_count());
-        let count = count.map_err(|cause| absent(&failure(cause)))?;
+        let absent = |cause: Error| error!(Device, "there is no cuda:{ordinal}: {cause}");
+        let libcuda = Libcuda::get().map_err(absent)?;
+        let (mut count, mut device, mut capability, mut handle) = (0, 0, [0; 2], null_mut());
+        // SAFETY: it sets a variable.
+        libcuda.check(unsafe { (libcuda.device_count)(&mut count) }).map_err(absent)?;
         if ordinal >= count as usize {
-            return Err(absent(&format_args!("the number of devices is {count}")));
+            return Err(absent(error!(Device, "the number of devices is {count}")));
         }
-        let device = result::device::get(ordinal as i32).map_err(failure)?;
-        // SAFETY: the driver has just given this device.
-        let attribute =
-            |name| unsafe { result::device::get_attribute(device, name) }.map_err(failure);
-        let major = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
-        let minor = attribute(CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+        // SAFETY: it sets a variable.
+        libcuda.check(unsafe { (libcuda.device)(&mut device, ordinal as c_int) })?;
+        for (part, name) in capability.iter_mut().zip(libcuda::COMPUTE_CAPABILITY) {
+            // SAFETY: the driver has just given this device.
+            libcuda.check(unsafe { (libcuda.device_attribute)(part, name, device) })?;
+        }
+        let [major, minor] = capability;
         let runs = |own: &&Architecture| own.capability() as i32 <= 10 * major + minor;
         let &architecture = Architecture::ALL.iter().rfind(runs).ok_or_else(|| {
             error!(
@@ -66,18 +68,19 @@ impl PrimaryContext {
             )
         })?;
         // SAFETY: the driver has just given this device.
-        let handle = unsafe { result::primary_ctx::retain(device) }.map_err(failure)?;
-        Ok(PrimaryContext { handle, architecture })
+        libcuda.check(unsafe { (libcuda.retain_context)(&mut handle, device) })?;
+        Ok(PrimaryContext { libcuda, handle, architecture })
     }
 
     /// Runs `call` in this context, and leaves the thread in the one that it had.
-    fn enter<T>(&self, call: impl FnOnce() -> Result<T, DriverError>) -> Result<T> {
+    fn enter(&self, call: impl FnOnce(&Libcuda) -> Status) -> Result<()> {
+        let libcuda = self.libcuda;
         // SAFETY: the context is never released.
-        unsafe { sys::cuCtxPushCurrent_v2(self.handle) }.result().map_err(failure)?;
-        let outcome = call();
+        libcuda.check(unsafe { (libcuda.push_context)(self.handle) })?;
+        let status = call(libcuda);
         // SAFETY: it pops what was pushed above, into a variable.
-        let popped = unsafe { sys::cuCtxPopCurrent_v2(&mut null_mut()) }.result();
-        outcome.and_then(|value| popped.map(|()| value)).map_err(failure)
+        let popped = unsafe { (libcuda.pop_context)(&mut null_mut()) };
+        libcuda.check(status).and(libcuda.check(popped))
     }
 }
 
@@ -88,34 +91,36 @@ unsafe impl Driver for PrimaryContext {
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64> {
+        let mut address = 0;
         // SAFETY: an allocation touches nothing that exists.
-        self.enter(|| unsafe { result::malloc_sync(bytes) })
+        self.enter(|libcuda| unsafe { (libcuda.allocate)(&mut address, bytes) })?;
+        Ok(address)
     }
 
     unsafe fn free(&self, address: u64) {
         // SAFETY: no work is left that could use it. If the driver has failed, it keeps the memory.
-        let _ =
-            self.synchronize().and_then(|()| self.enter(|| unsafe { result::free_sync(address) }));
+        let free = |libcuda: &Libcuda| unsafe { (libcuda.free)(address) };
+        let _ = self.synchronize().and_then(|()| self.enter(free));
     }
 
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
         // SAFETY: by the caller's promise. The call returns only once it has read the slice.
-        self.enter(|| unsafe { result::memcpy_htod_sync(to, from) })
+        self.enter(|libcuda| unsafe { (libcuda.upload)(to, from.as_ptr(), from.len()) })
     }
 
     unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
         // SAFETY: by the caller's promise. The call returns only once it has filled the slice.
-        self.enter(|| unsafe { result::memcpy_dtoh_sync(to, from) })
+        self.enter(|libcuda| unsafe { (libcuda.download)(to.as_mut_ptr(), from, to.len()) })
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.enter(|| unsafe { result::memcpy_dtod_async(to, from, bytes, STREAM) })
+        self.enter(|libcuda| unsafe { (libcuda.copy)(to, from, bytes, STREAM) })
     }
 
     unsafe fn clear(&self, to: u64, bytes: usize) -> Result<()> {
         // SAFETY: by the caller's promise.
-        self.enter(|| unsafe { result::memset_d8_async(to, 0, bytes, STREAM) })
+        self.enter(|libcuda| unsafe { (libcuda.fill)(to, 0, bytes, STREAM) })
     }
 
     fn load(&self, ptx: &str, entry: &str) -> Result<Box<dyn Function>> {
@@ -123,52 +128,82 @@ unsafe impl Driver for PrimaryContext {
             return Err(error!(Argument, "PTX cannot hold a zero byte"));
         };
         let (mut handle, mut log) = (null_mut(), vec![0_u8; LOG_BYTES + 1]);
-        let mut options = [
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
-            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-        ];
+        let mut options = libcuda::ERROR_LOG;
         let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(LOG_BYTES)];
-        let loaded = self.enter(|| {
+        let loaded = self.enter(|libcuda| {
             let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
             // SAFETY: the text ends in a zero, and the two options describe `log`.
-            unsafe { sys::cuModuleLoadDataEx(&mut handle, ptx.as_ptr().cast(), 2, options, values) }
-                .result()
+            unsafe { (libcuda.load_module)(&mut handle, ptx.as_ptr(), 2, options, values) }
         });
         loaded.map_err(|error| {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
             Error::new(error.kind(), format!("the PTX was not loaded: {error}\n{log}").trim_end())
         })?;
-        let mut module = Module { context: *self, handle, function: null_mut() };
-        // SAFETY: the module has just been loaded.
-        let found = self.enter(|| unsafe { result::module::get_function(handle, name) });
-        ensure!(found.is_ok(), Argument, "the PTX has no entry `{entry}`");
-        module.function = found?;
+        let mut module =
+            Module { context: *self, handle, function: null_mut(), shared_bytes: Mutex::new(0) };
+        let mut is_absent = false;
+        let found = self.enter(|libcuda| {
+            // SAFETY: the module has just been loaded.
+            let status = unsafe { (libcuda.function)(&mut module.function, handle, name.as_ptr()) };
+            is_absent = status == Status::NOT_FOUND;
+            status
+        });
+        ensure!(!is_absent, Argument, "the PTX has no entry `{entry}`");
+        found?;
         Ok(Box::new(module))
     }
 
     fn synchronize(&self) -> Result<()> {
         // SAFETY: every context has a default stream.
-        self.enter(|| unsafe { result::stream::synchronize(STREAM) })
+        self.enter(|libcuda| unsafe { (libcuda.synchronize)(STREAM) })
+    }
+}
+
+impl Module {
+    fn allow_shared(&self, bytes: u32) -> Result<()> {
+        let mut allowed = lock(&self.shared_bytes);
+        if bytes > *allowed {
+            let value = c_int::try_from(bytes).unwrap_or(c_int::MAX);
+            // SAFETY: the module is loaded.
+            let set = self.context.enter(|libcuda| unsafe {
+                (libcuda.set_function_attribute)(
+                    self.function,
+                    libcuda::MAX_DYNAMIC_SHARED_BYTES,
+                    value,
+                )
+            });
+            set.map_err(|cause| {
+                error!(Device, "a block cannot have {bytes} bytes of shared memory: {cause}")
+            })?;
+            *allowed = bytes;
+        }
+        Ok(())
     }
 }
 
 impl Function for Module {
     unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()> {
+        let Shape { grid, block, shared_bytes } = shape;
+        self.allow_shared(shared_bytes)?;
         // The driver reads as many bytes as a parameter has, and every CPU that runs CUDA is little-endian.
         let mut words: SmallVec<[u64; 32]> = arguments.iter().map(|own| own.bits()).collect();
         let mut pointers: SmallVec<[*mut c_void; 32]> =
             words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
-        let (grid, block) = (shape.grid.into(), shape.block.into());
         // SAFETY: the module is loaded, the words are copied before the call returns, and the caller
         // vouches for what the kernel does with them.
-        self.context.enter(|| unsafe {
-            result::launch_kernel(
+        self.context.enter(|libcuda| unsafe {
+            (libcuda.launch)(
                 self.function,
-                grid,
-                block,
-                shape.shared_bytes,
+                grid[0],
+                grid[1],
+                grid[2],
+                block[0],
+                block[1],
+                block[2],
+                shared_bytes,
                 STREAM,
-                &mut pointers,
+                pointers.as_mut_ptr(),
+                null_mut(),
             )
         })
     }
@@ -177,15 +212,7 @@ impl Function for Module {
 impl Drop for Module {
     fn drop(&mut self) {
         // SAFETY: no launch is left that runs its code, and nothing else has the handle.
-        let unload = || unsafe { result::module::unload(self.handle) };
+        let unload = |libcuda: &Libcuda| unsafe { (libcuda.unload_module)(self.handle) };
         let _ = self.context.synchronize().and_then(|()| self.context.enter(unload));
     }
-}
-
-fn failure(error: DriverError) -> Error {
-    let is_full = error.0 == CUresult::CUDA_ERROR_OUT_OF_MEMORY;
-    let kind = if is_full { ErrorKind::OutOfMemory } else { ErrorKind::Device };
-    let [name, meaning] = [error.error_name(), error.error_string()]
-        .map(|text| text.map_or("unknown".into(), CStr::to_string_lossy));
-    Error::new(kind, format_args!("{meaning} ({name})"))
 }

@@ -4,10 +4,11 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::{Parser, ValueEnum};
+use clap::{ArgAction, Parser, ValueEnum};
 use cranegrad::Device;
 use cranegrad::cuda::Architecture;
 
+use crate::check::Tally;
 use crate::failure::{Result, fail};
 use crate::mode::Mode;
 use crate::site::Site;
@@ -42,6 +43,9 @@ pub struct Options {
     /// Run only each Nth case
     #[arg(long, value_name = "N", default_value = "1", conflicts_with = "action")]
     every: NonZeroUsize,
+    /// How many cases passed and failed before the runner restarted
+    #[arg(long, hide = true, num_args = 2, action = ArgAction::Set)]
+    resume: Vec<usize>,
     /// Declare the leading size of the first input dynamic, and any other equal to it
     #[arg(long, requires = "action")]
     pub dynamic: bool,
@@ -94,6 +98,13 @@ impl Options {
             ModeName::Interpreter => Mode::Interpreter,
             ModeName::Tape => Mode::Tape,
             ModeName::Split => Mode::Split,
+        }
+    }
+
+    pub fn tally(&self) -> Tally {
+        match self.resume[..] {
+            [passed, failed] => Tally { passed, failed },
+            _ => Tally::default(),
         }
     }
 

@@ -63,7 +63,7 @@ fn run(options: &Options) -> Result<bool> {
     let device = site.open(options.arch)?;
     let setting = Setting { mode: options.mode(), device, is_dynamic: options.dynamic };
     match command {
-        Command::Check { paths, every } => check::run(paths, every, setting),
+        Command::Check { paths, every } => check::run(paths, every, setting, options.tally()),
         Command::CheckOnnx { folder, every } => onnx::check(folder, every, setting),
         Command::BenchOnnx { case, is_profiled } => {
             onnx::bench(case, setting, options.seconds, is_profiled).map(|()| true)

@@ -36,7 +36,12 @@ fn suite(name: &str, cases: &[Value]) -> PathBuf {
 
 /// The exit code, and all that was printed.
 fn run(options: &[&str], path: &Path) -> (i32, String) {
+    run_with(&[], options, path)
+}
+
+fn run_with(variables: &[(&str, &str)], options: &[&str], path: &Path) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_conformance"));
+    command.envs(variables.iter().copied());
     // What a step allocates grows with the threads that help.
     command.env("RAYON_NUM_THREADS", "2");
     let output = command.args(options).arg(path).output().unwrap();
@@ -252,4 +257,30 @@ fn a_warm_step_allocates_no_buffer() {
     let answer: Value = serde_json::from_str(&text).expect(&text);
     assert!(code == 0 && answer["peak_mb"].as_f64() > Some(1.0), "{text}");
     assert!(answer["warm_kb"].as_f64() < Some(8.0), "{text}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn the_driver_is_called_as_nvidia_defines_it_and_a_fault_costs_one_case() {
+    let mut root = square("x²", "2x");
+    root["steps"][0]["op"] = "sqrt".into();
+    let right = square("x²", "2x");
+    let path = suite("driver", &[right.clone(), root.clone(), right.clone(), root, right]);
+    let built = std::env::current_exe().unwrap().with_file_name("libstand_in_libcuda.so");
+    fs::copy(built, path.with_file_name("libcuda.so.1")).unwrap();
+    let found = ("LD_LIBRARY_PATH", path.parent().unwrap().to_str().unwrap());
+    let on_gpu = |variable, every| {
+        run_with(&[found, variable], &["--mode", "cuda", "--every", every], &path)
+    };
+
+    let faulty = ("STAND_IN_FAULTS_ON", "sqrt");
+    assert_eq!(on_gpu(faulty, "2"), (0, "3 passed, 0 failed\n".into()));
+    let (code, text) = on_gpu(faulty, "1");
+    assert!(code == 1 && text.ends_with("\n3 passed, 2 failed\n"), "{text}");
+    for words in ["CUDA_ERROR_ILLEGAL_ADDRESS, error 700", "until the process restarts"] {
+        assert_eq!(text.matches(words).count(), 2, "{text}");
+    }
+
+    let (code, text) = on_gpu(("STAND_IN_IS_STUB", "1"), "1");
+    assert!(code == 2 && text.contains("error 34") && text.contains("a toolkit's stub"), "{text}");
 }

@@ -16,6 +16,7 @@ const ALLOCATION_ALIGN: usize = 256;
 /// After a launch has failed, memory holds what was written up to the failure, and the device can
 /// be used again.
 pub struct Device {
+    shared_limit: usize,
     memory: Memory,
     clock: Clock,
     capacity: usize,
@@ -35,6 +36,7 @@ impl Device {
     /// A device that can have `capacity` bytes allocated at once.
     pub fn new(capacity: usize) -> Device {
         Device {
+            shared_limit: 48 << 10,
             memory: Memory::new(Space::Global),
             clock: Clock::default(),
             capacity,
@@ -48,6 +50,11 @@ impl Device {
     /// Chooses the order of blocks and warps in later launches.
     pub fn set_order(&mut self, order: Order) {
         self.settings.order = order;
+    }
+
+    /// Sets how much shared memory a block may have. At first it is 48 KB, as for a kernel that has not asked for more.
+    pub fn set_shared_limit(&mut self, bytes: usize) {
+        self.shared_limit = bytes;
     }
 
     /// Sets how many instructions the warps of one block may issue in all. It is 2²⁵ at first.
@@ -140,10 +147,18 @@ impl Device {
         dynamic_shared_bytes: usize,
         parameters: &[&[u8]],
     ) -> Result<()> {
+        let shared_limit = self.shared_limit;
         let kernel = module.kernels.iter().find(|kernel| kernel.name == entry);
         kernel
             .ok_or_else(|| ErrorKind::InvalidLaunch.because("the module has no such entry"))
-            .map(|kernel| Launch { kernel, grid, block, dynamic_shared_bytes, parameters })
+            .map(|kernel| Launch {
+                kernel,
+                grid,
+                block,
+                dynamic_shared_bytes,
+                shared_limit,
+                parameters,
+            })
             .and_then(|launch| self.run(module, &launch))
             .map_err(|error| Error { kernel: Some(entry.to_owned()), ..error })
     }

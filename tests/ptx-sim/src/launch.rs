@@ -8,7 +8,6 @@ const MAX_THREADS: u64 = 1024;
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_GRID: [u32; 3] = [(1 << 31) - 1, 65535, 65535];
 /// What a kernel may have without opting in to more.
-const MAX_SHARED_BYTES: usize = 48 << 10;
 /// What every driver takes.
 const MAX_PARAMETER_BYTES: usize = 4 << 10;
 
@@ -17,6 +16,7 @@ pub(crate) struct Launch<'a> {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub dynamic_shared_bytes: usize,
+    pub shared_limit: usize,
     pub parameters: &'a [&'a [u8]],
 }
 
@@ -47,15 +47,14 @@ impl Launch<'_> {
 
     fn check_memory(&self) -> std::result::Result<(), String> {
         let shared = self.kernel.bytes_in(Space::Shared).saturating_add(self.dynamic_shared_bytes);
-        if shared > MAX_SHARED_BYTES {
-            return Err(format!("{shared} bytes of shared memory exceed {MAX_SHARED_BYTES}"));
+        if shared > self.shared_limit {
+            return Err(format!("{shared} bytes of shared memory exceed {}", self.shared_limit));
         }
         let bytes = self.kernel.bytes_in(Space::Param);
         if bytes > MAX_PARAMETER_BYTES {
             return Err(format!("{bytes} bytes of parameters exceed {MAX_PARAMETER_BYTES}"));
         }
-        let declared = self.kernel.variables_in(Space::Param);
-        let declared: Vec<_> = declared.filter_map(|parameter| parameter.bytes).collect();
+        let declared = self.kernel.parameter_bytes();
         let given: Vec<_> = self.parameters.iter().map(|bytes| bytes.len()).collect();
         if given != declared {
             return Err(format!("the parameters have {declared:?} bytes, but {given:?} are given"));

@@ -24,6 +24,11 @@ impl Module {
     pub fn entries(&self) -> impl Iterator<Item = &str> {
         self.kernels.iter().map(|kernel| kernel.name.as_str())
     }
+
+    /// The size of each parameter of `entry`, if there is such a kernel.
+    pub fn parameter_bytes(&self, entry: &str) -> Option<Vec<usize>> {
+        self.kernels.iter().find(|kernel| kernel.name == entry).map(Kernel::parameter_bytes)
+    }
 }
 
 impl fmt::Debug for Module {
@@ -47,6 +52,10 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
+    pub fn parameter_bytes(&self) -> Vec<usize> {
+        self.variables_in(Space::Param).filter_map(|parameter| parameter.bytes).collect()
+    }
+
     pub fn variables_in(&self, space: Space) -> impl Iterator<Item = &Variable> {
         self.variables.iter().filter(move |variable| variable.space == space)
     }

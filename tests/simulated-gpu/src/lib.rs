@@ -42,6 +42,8 @@ pub fn new(architecture: Architecture) -> Device {
 pub fn with_log(architecture: Architecture, capacity: usize) -> (Device, Arc<Log>) {
     let mut device = ptx_sim::Device::new(capacity);
     device.set_step_budget(1 << 30);
+    // Every GPU that is supported allows so much.
+    device.set_shared_limit(64 << 10);
     let simulator =
         Simulator { architecture, device: Arc::new(device.into()), log: Arc::default() };
     (driver::install(simulator.clone()), simulator.log)

@@ -258,8 +258,10 @@ impl Writer {
         // The oldest version that has all that is used, so that old drivers take it.
         let version = match self.architecture {
             Architecture::Sm75 | Architecture::Sm80 => "7.0",
-            Architecture::Sm89 => "8.1",
-            Architecture::Sm90 => "7.8",
+            Architecture::Sm89 if [&self.body, &code].iter().any(|own| own.contains("e4m3x2")) => {
+                "8.1"
+            }
+            Architecture::Sm89 | Architecture::Sm90 => "7.8",
         };
         let target = self.architecture;
         let mut text = format!(".version {version}\n.target {target}\n.address_size 64\n\n");
