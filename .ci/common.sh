@@ -18,6 +18,13 @@ assemble() {
     python3 tests/ptxas/assemble.py --ptxas "$target"/tools/lib/*/site-packages/nvidia/cuda_nvcc/bin/ptxas "$@"
 }
 
+# Has the programs that follow load the simulator, which `cargo test` builds, as their GPU's driver.
+use_stand_in_driver() {
+    mkdir -p "$target/stand-in"
+    cp "$target/debug/deps/libstand_in_libcuda.so" "$target/stand-in/libcuda.so.1"
+    export LD_LIBRARY_PATH=$target/stand-in
+}
+
 # together FUNCTION...
 # Runs jobs that each keep about one core busy side by side, and fails if one does.
 together() {

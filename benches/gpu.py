@@ -1,18 +1,23 @@
 """Proves the CUDA back end on a real GPU, and times it beside PyTorch there.
 
-It runs the conformance cases, the back end's tests and train_gpt, and then the benchmark driver.
-That needs a PyTorch with CUDA. Each stage runs whether or not an earlier one failed.
+It runs in stages, the most telling first. Each is stopped before 8 minutes, prints as it goes, and
+leaves a log. Each runs whether or not an earlier one failed. Timing needs a PyTorch with CUDA.
 """
 
 import argparse
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum, auto
 from pathlib import Path
 
-from cases.runner import ROOT, Crashed, Mode, Runner, cargo_build
+from cases.runner import ROOT, Mode, cargo_build
 from results import Results
 
 # Each program, and what makes cargo build it.
@@ -21,32 +26,39 @@ PROGRAMS = {
     "cuda": ["--test", "cuda"],
     "train_gpt": ["--example", "train_gpt"],
 }
+KIT = "kit.tar.xz"
+STAGE_SECONDS = 450
 FUSION_SCALE = "3"
+# compute-sanitizer slows each kernel many times.
+SANITIZED_EVERY = 20
 
 
-def build(folder: Path) -> None:
+class Stage(StrEnum):
+    CASES = auto()
+    TESTS = auto()
+    SANITIZER = auto()
+    TRAINING = auto()
+    FUSION = auto()
+    NETWORK = auto()
+    MODELS = auto()
+
+
+def build(folder: Path, suites: list[Path]) -> None:
+    """Packs the stripped programs and the cases into one file."""
     built = cargo_build(*(word for words in PROGRAMS.values() for word in words))
-    folder.mkdir(parents=True, exist_ok=True)
-    for name in PROGRAMS:
-        shutil.copy(built[name], folder / name)
-
-
-def conforms(conformance: Path, suites: list[Path]) -> bool:
-    try:
-        failures = Runner(conformance, "cuda").failures(suites, Mode.JIT, timeout=None)
-    except Crashed as crash:
-        print(f"the conformance runner stopped: {crash}")
-        return False
-    for case, message in failures.items():
-        print(f"FAIL {case}: {message}")
-    disputed = (ROOT / "tests/conformance/disputed.txt").read_text().splitlines()
-    return set(failures) <= set(disputed)
-
-
-def succeeds(*command: object) -> bool:
-    environment = os.environ | {"CRANEGRAD_DEVICE": "cuda"}
-    done = subprocess.run(list(map(str, command)), cwd=ROOT, env=environment, check=False)
-    return done.returncode == 0
+    with tempfile.TemporaryDirectory() as kit:
+        for name in PROGRAMS:
+            subprocess.run(["strip", "-o", Path(kit, name), built[name]], check=True)
+        for number, suite in enumerate([ROOT / "tests/answers", *suites]):
+            copy = Path(kit, "cases", str(number))
+            if suite.is_dir():
+                shutil.copytree(suite, copy)
+            else:
+                copy.mkdir(parents=True)
+                for file in (suite, suite.with_suffix(".safetensors")):
+                    shutil.copy(file, copy)
+        shutil.make_archive(str(folder / "kit"), "xztar", kit)
+    print(f"{folder / KIT} takes {(folder / KIT).stat().st_size / 2**20:.1f} MiB")
 
 
 def copy_bandwidth() -> float:
@@ -65,54 +77,125 @@ def copy_bandwidth() -> float:
     return 2 * (1 << 30) / min(times)
 
 
-def compare(conformance: Path, folder: Path) -> bool:
-    """Prints the driver's tables, and how near each fused workload comes to a plain copy."""
-    driver = [sys.executable, ROOT / "benches/compare.py"]
-    timing = [*driver, "--runner", conformance, "--device", "cuda"]
-    timing += ["--peers", "eager,inductor", "--modes", "jit"]
-    fusion, others = folder / "fusion.json", folder / "others.json"
-    outcomes = [
-        succeeds(*timing, "--only", "fusion", "--scale", FUSION_SCALE, "--json", fusion),
-        succeeds(*timing, "--only", "model,small", "--json", others),
-    ]
-    if not fusion.exists():
-        return False
-    peak = copy_bandwidth()
-    print(f"a copy on the device moves {peak / 1e9:.0f} GB/s")
-    for row in Results.load(fusion).rows:
-        # A suite holds exactly what a step reads and what it writes.
-        write = ["--only", row.name, "--scale", FUSION_SCALE, "--write", folder]
-        if (ours := row.timings[Mode.JIT]) and succeeds(*driver, *write):
-            suite = folder / f"{row.name}.safetensors"
-            rate = suite.stat().st_size / ours.median_ms * 1e3
-            print(f"{row.name:24}{rate / 1e9:6.0f} GB/s{rate / peak:6.0%} of that")
+@dataclass(frozen=True)
+class StageRun:
+    kit: Path
+    log: Path
+    deadline: float
+    is_rehearsal: bool
+
+    def say(self, line: str) -> None:
+        print(line, end="", flush=True)
+        with self.log.open("a") as log:
+            log.write(line)
+
+    def succeeds(self, *command: object) -> bool:
+        left = max(1, round(self.deadline - time.monotonic()))
+        with subprocess.Popen(
+            ["timeout", "--verbose", "--kill-after=10", str(left), *map(str, command)],
+            cwd=ROOT,
+            env=os.environ | {"CRANEGRAD_DEVICE": "cuda"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            for line in process.stdout or []:
+                self.say(line)
+        return process.returncode == 0
+
+    def conforms(self, *wrapper: str, every: int = 1) -> bool:
+        runner = [self.kit / "conformance", "--mode", "cuda", "--every", every, self.kit / "cases"]
+        self.succeeds(*wrapper, *runner)
+        log = self.log.read_text()
+        disputed = (ROOT / "tests/conformance/disputed.txt").read_text().splitlines()
+        failures = re.findall(r"^FAIL (\S+): ", log, re.MULTILINE)
+        has_ended = re.search(r"^\d+ passed, \d+ failed$", log, re.MULTILINE) is not None
+        return has_ended and set(failures) <= set(disputed)
+
+    def is_sanitary(self) -> bool:
+        conforms = self.conforms("compute-sanitizer", every=SANITIZED_EVERY)
+        return conforms and "ERROR SUMMARY: 0 errors" in self.log.read_text()
+
+    def driver(self, workloads: str, *options: object) -> bool:
+        only = ["--only", "tiny_mlp" if self.is_rehearsal else workloads]
+        return self.succeeds(sys.executable, ROOT / "benches/compare.py", *only, *options)
+
+    def compare(self, workloads: str, *options: object) -> bool:
+        ours = ["--runner", self.kit / "conformance", "--device", "cuda", "--modes", "jit"]
+        peers = ["--peers", "" if self.is_rehearsal else "eager,inductor", "--rounds", 1]
+        results = ["--json", self.log.with_suffix(".json")]
+        return self.driver(workloads, *ours, *peers, *results, *options)
+
+    def compare_fusion(self) -> bool:
+        """Also gives the bandwidth of each workload, beside that of a plain copy."""
+        if not self.compare("fusion", "--scale", FUSION_SCALE):
+            return False
+        if not self.is_rehearsal:
+            self.say(f"{'a copy':24}{copy_bandwidth() / 1e9:6.0f} GB/s\n")
+        for row in Results.load(self.log.with_suffix(".json")).rows:
+            # A suite holds exactly what a step reads and what it writes.
+            write = ["--scale", FUSION_SCALE, "--write", self.kit]
+            if not (ours := row.timings[Mode.JIT]) or not self.driver(row.name, *write):
+                return False
+            suite = self.kit / f"{row.name}.safetensors"
+            self.say(f"{row.name:24}{suite.stat().st_size / ours.median_ms / 1e6:6.0f} GB/s\n")
             suite.unlink()
-    return all(outcomes)
+        return True
 
 
-def main() -> int:
+STAGES: dict[Stage, Callable[[StageRun], bool]] = {
+    Stage.CASES: StageRun.conforms,
+    Stage.TESTS: lambda run: run.succeeds(run.kit / "cuda"),
+    Stage.SANITIZER: StageRun.is_sanitary,
+    Stage.TRAINING: lambda run: run.succeeds(run.kit / "train_gpt", "--device", "cuda"),
+    Stage.FUSION: StageRun.compare_fusion,
+    Stage.NETWORK: lambda run: run.compare("network"),
+    Stage.MODELS: lambda run: run.compare("model,small"),
+}
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", type=Path, help="more cases, beside tests/answers")
-    parser.add_argument(
+    add = parser.add_argument
+    add("suites", nargs="*", type=Path, help="more cases to build in, beside tests/answers")
+    add(
         "--programs",
         type=Path,
         default=ROOT / "target/gpu",
-        help="where the programs are built to; with no cargo, they must be there already",
+        help=f"where {KIT} is built to; with no cargo, it must be there already",
     )
-    args = parser.parse_args()
-    programs, suites = args.programs.resolve(), [ROOT / "tests/answers", *args.suites]
-    if shutil.which("cargo"):
-        build(programs)
-    with tempfile.TemporaryDirectory() as folder:
-        outcomes = {
-            "conformance": conforms(programs / "conformance", suites),
-            "tests": succeeds(programs / "cuda"),
-            "train_gpt": succeeds(programs / "train_gpt", "--device", "cuda"),
-            "benchmarks": compare(programs / "conformance", Path(folder)),
-        }
-    for stage, has_passed in outcomes.items():
-        print(f"{stage}: {'passed' if has_passed else 'FAILED'}")
-    return 0 if all(outcomes.values()) else 1
+    add("--out", type=Path, default=ROOT / "target/gpu-results", help="where logs and results go")
+    add(
+        "--stages",
+        type=lambda text: list(map(Stage, text.split(","))),
+        default=",".join(Stage),
+        help="by default %(default)s",
+    )
+    add("--build-only", action="store_true", help=f"only build {KIT}, which needs no GPU")
+    add("--rehearse", action="store_true", help="take tiny workloads and no peers, for a simulator")
+    return parser.parse_args()
+
+
+def main() -> int:
+    args = parse_arguments()
+    if args.build_only or shutil.which("cargo"):
+        build(args.programs.resolve(), args.suites)
+    elif args.suites:
+        sys.exit(f"with no cargo, the cases are those that {KIT} was built with")
+    if args.build_only:
+        return 0
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    outcomes = []
+    with tempfile.TemporaryDirectory() as kit:
+        shutil.unpack_archive(args.programs / KIT, kit, filter="data")
+        for stage in args.stages:
+            log = (args.out / f"{stage}.log").resolve()
+            log.write_text("")
+            run = StageRun(Path(kit), log, time.monotonic() + STAGE_SECONDS, args.rehearse)
+            outcomes.append(STAGES[stage](run))
+            run.say(f"{stage}: {'passed' if outcomes[-1] else 'FAILED'}\n")
+    return 0 if all(outcomes) else 1
 
 
 if __name__ == "__main__":
