@@ -162,17 +162,15 @@ pub extern "system" fn cuMemFree_v2(address: u64) -> Status {
 #[unsafe(no_mangle)]
 pub unsafe extern "system" fn cuMemcpyHtoD_v2(to: u64, from: *const u8, bytes: usize) -> Status {
     // SAFETY: the caller gives so many bytes.
-    on_device(|device| {
-        device.copy_in(to, unsafe { slice::from_raw_parts(from, bytes) }).map(|()| Success)
-    })
+    let from = unsafe { slice::from_raw_parts(from, bytes) };
+    on_device(|device| device.copy_in(to, from).map(|()| Success))
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "system" fn cuMemcpyDtoH_v2(to: *mut u8, from: u64, bytes: usize) -> Status {
     // SAFETY: the caller gives so many bytes.
-    on_device(|device| {
-        device.copy_out(unsafe { slice::from_raw_parts_mut(to, bytes) }, from).map(|()| Success)
-    })
+    let to = unsafe { slice::from_raw_parts_mut(to, bytes) };
+    on_device(|device| device.copy_out(to, from).map(|()| Success))
 }
 
 #[unsafe(no_mangle)]
