@@ -37,8 +37,10 @@ impl Lowering<'_> {
         let (channels, examples) = (spatial - 2, spatial - 1);
 
         let has_runs = |view: &Strided| view.strides.last().is_some_and(|stride| *stride == 1);
-        let Strided { buffer, offset, strides } =
-            self.strided(input).filter(has_runs).unwrap_or_else(|| self.stored_row_major(input));
+        let Strided { buffer, offset, strides } = self
+            .strided(input)
+            .filter(has_runs)
+            .unwrap_or_else(|| self.stored_row_major(input, &extents));
         let [mut seen, mut places] =
             [channels, examples].map(|dim| axis(extents[dim].clone(), strides[dim].clone()));
         for (window, stride) in windows.iter().zip(&strides[spatial..]) {

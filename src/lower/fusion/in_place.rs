@@ -113,8 +113,10 @@ impl<'g> Lowering<'g> {
         let suits = |view: &Strided| {
             is_forward(view) && (need == Need::Strided || view.is_row_major(&extents))
         };
-        let view =
-            self.strided(value).filter(suits).unwrap_or_else(|| self.stored_row_major(value));
+        let view = self
+            .strided(value)
+            .filter(suits)
+            .unwrap_or_else(|| self.stored_row_major(value, &extents));
         Window { view, extents }
     }
 }

@@ -256,17 +256,16 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    /// Where `value` is, once it has a row-major buffer. A copy is made before any reshape, whose index would
-    /// take divisions.
-    pub(super) fn stored_row_major(&mut self, value: Value) -> Strided {
+    /// Where `value` is, reshaped to `extents`, once it has a row-major buffer. A copy is made before any
+    /// reshape, whose index would take divisions.
+    pub(super) fn stored_row_major(&mut self, value: Value, extents: &[Index]) -> Strided {
         let mut source = value;
         while self.locations[source.index()].is_none()
             && let Some(Inst { op: Op::Reshape(_), operands, .. }) = self.graph.def(source)
         {
             source = operands[0];
         }
-        let (buffer, extents) = (self.row_major(source), self.extents(value));
         let strides = (1..=extents.len()).map(|dim| extents[dim..].iter().product()).collect();
-        Strided { buffer, offset: 0.into(), strides }
+        Strided { buffer: self.row_major(source), offset: 0.into(), strides }
     }
 }

@@ -8,7 +8,7 @@ use cranegrad_ir::{DType, Graph, Inst, Op, Value};
 use super::element::extents;
 use super::lower::{Location, Lowering};
 use crate::lower::loops::{Index, IndexExt};
-use crate::lower::plan::{Axis, Batched, BufferId, MatmulOperand, Strided};
+use crate::lower::plan::{Axis, Batched, BufferId, MatmulOperand};
 
 /// The most dims that a row or a column may count through.
 pub(super) const MAX_DIMS: usize = 8;
@@ -52,11 +52,8 @@ impl Lowering<'_> {
         if let Some(operand) = lattice.and_then(Lattice::into_operand) {
             return operand;
         }
-        let view = self.strided(value).filter(|_| !is_reshaped).unwrap_or_else(|| {
-            let strides = (1..=shape.len()).map(|dim| shape[dim..].iter().product()).collect();
-            Strided { strides, ..self.stored_row_major(value) }
-        });
-        MatmulOperand::of(view, shape)
+        let view = self.strided(value).filter(|_| !is_reshaped);
+        MatmulOperand::of(view.unwrap_or_else(|| self.stored_row_major(value, shape)), shape)
     }
 
     /// Where `value` lies, broadcast to `extents`, of which all but the last so many `dims` are a batch.
