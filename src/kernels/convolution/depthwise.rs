@@ -33,13 +33,13 @@ pub(super) fn suits(convolution: &Convolution, setting: Setting) -> bool {
 }
 
 pub(super) fn route<S: Simd>(convolution: Convolution, setting: Setting) -> Box<dyn Route> {
-    let (mut scratch, windows) = (Scratch::default(), convolution.windows());
+    let (mut shared, windows) = (Scratch::default(), convolution.windows());
     let pixels = setting.size(PIXELS, 50);
     let bands = Bands::new([1, windows[0].places, windows[1].places], pixels, ROWS);
     Box::new(Depthwise::<S> {
         groups: (pixels / bands.pixels()).max(1),
-        zeros: scratch.slot(&[windows[1].len]),
-        needs: Needs { scratch_bytes: scratch.bytes, shared_bytes: 0, work: convolution.work() },
+        zeros: shared.slot(&[windows[1].len]),
+        needs: Needs { scratch_bytes: 0, shared_bytes: shared.bytes, work: convolution.work() },
         convolution,
         windows,
         bands,
@@ -159,14 +159,16 @@ impl<S: Simd> Route for Depthwise<S> {
     unsafe fn run(&self, memory: &Memory, workers: &dyn Workers, _: &AtomicBool) {
         let (convolution, groups) = (&self.convolution, self.convolution.groups());
         let tasks = [convolution.output.size(1), groups.div_ceil(self.groups), self.bands.count()];
-        let run = |task: usize, scratch: *mut u8| {
+        let zeros = self.zeros.of(memory.shared);
+        // SAFETY: the slot has room for a row.
+        unsafe { zeros.write_bytes(0, self.windows[1].len) };
+        let run = |task: usize, _: *mut u8| {
             let [example, number, band] = unravel(task, tasks);
-            let ([_, rows, columns], zeros) = (self.bands.get(band), self.zeros.of(scratch));
+            let [_, rows, columns] = self.bands.get(band);
             let [from, to] = [&convolution.input, &convolution.output]
                 .map(|layout| example as isize * layout.stride(1));
-            // SAFETY: the slot has room for a row, and the caller vouches for the arrays.
+            // SAFETY: the caller vouches for the arrays, and no task writes to the zeros.
             unsafe {
-                zeros.write_bytes(0, self.windows[1].len);
                 for group in piece(groups, self.groups, number) {
                     let [input, weight, output] =
                         convolution.arrays(memory, group).map(<*const u8>::cast::<S::Float>);
