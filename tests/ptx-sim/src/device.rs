@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::launch::Launch;
+use crate::launch::{Launch, MAX_SHARED_BYTES};
 use crate::memory::{Clock, Memory, Region, Space};
 use crate::module::{Module, Variable};
 use crate::order::Order;
@@ -36,7 +36,7 @@ impl Device {
     /// A device that can have `capacity` bytes allocated at once.
     pub fn new(capacity: usize) -> Device {
         Device {
-            shared_limit: 48 << 10,
+            shared_limit: MAX_SHARED_BYTES,
             memory: Memory::new(Space::Global),
             clock: Clock::default(),
             capacity,

@@ -7,7 +7,8 @@ use crate::module::Kernel;
 const MAX_THREADS: u64 = 1024;
 const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
 const MAX_GRID: [u32; 3] = [(1 << 31) - 1, 65535, 65535];
-/// What a kernel may have without opting in to more.
+/// What a kernel may have without opting in to more. Only dynamic memory can be more.
+pub(crate) const MAX_SHARED_BYTES: usize = 48 << 10;
 /// What every driver takes.
 const MAX_PARAMETER_BYTES: usize = 4 << 10;
 
@@ -46,9 +47,12 @@ impl Launch<'_> {
     }
 
     fn check_memory(&self) -> std::result::Result<(), String> {
-        let shared = self.kernel.bytes_in(Space::Shared).saturating_add(self.dynamic_shared_bytes);
-        if shared > self.shared_limit {
-            return Err(format!("{shared} bytes of shared memory exceed {}", self.shared_limit));
+        let fixed = self.kernel.bytes_in(Space::Shared);
+        let all = fixed.saturating_add(self.dynamic_shared_bytes);
+        for (shared, limit) in [(fixed, MAX_SHARED_BYTES), (all, self.shared_limit)] {
+            if shared > limit {
+                return Err(format!("{shared} bytes of shared memory exceed {limit}"));
+            }
         }
         let bytes = self.kernel.bytes_in(Space::Param);
         if bytes > MAX_PARAMETER_BYTES {

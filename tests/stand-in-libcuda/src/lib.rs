@@ -53,6 +53,7 @@ pub struct Module {
 static DEVICE: LazyLock<Mutex<Option<Device>>> = LazyLock::new(|| {
     let mut device = Device::new(1 << 32);
     device.set_step_budget(1 << 30);
+    device.set_shared_limit(MAX_SHARED_BYTES);
     Mutex::new(Some(device))
 });
 
@@ -276,7 +277,6 @@ pub unsafe extern "system" fn cuLaunchKernel(
             |(number, &bytes)| unsafe { slice::from_raw_parts(*parameters.add(number), bytes) };
         let parameters = Vec::from_iter(sizes.iter().enumerate().map(read));
         let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        device.set_shared_limit(MAX_SHARED_BYTES);
         match device.launch(parsed, entry, grid, block, shared_bytes as usize, &parameters) {
             Ok(()) => Ok(if *is_faulty { IllegalAddress } else { Success }),
             Err(error) if error.kind == ErrorKind::InvalidLaunch => Err(error),
