@@ -385,7 +385,11 @@ fn what_a_bare_tensor_would_lose_is_refused() {
 fn reading_a_value_is_refused() {
     let _generator = generator();
     let compiled = compile(|_: &Model, x: Matrix| x.clone() * x.sum().into_scalar::<f32>());
-    assert_fails(compiled.forward(&Model::new(), x()), ErrorKind::Panic, "read a computed value");
+    assert_fails(
+        compiled.forward(&Model::new(), x()),
+        ErrorKind::Panic,
+        "cannot: read a computed value",
+    );
 }
 
 #[test]
