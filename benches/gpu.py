@@ -5,8 +5,8 @@ leaves a log. Each runs whether or not an earlier one failed. Timing needs a PyT
 """
 
 import argparse
+import math
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from pathlib import Path
 
-from cases.runner import ROOT, Mode, cargo_build
+from cases.runner import ROOT, Mode, cargo_build, failures_in
 from results import Results
 
 # Each program, and what makes cargo build it.
@@ -106,11 +106,9 @@ class StageRun:
     def conforms(self, *wrapper: str, every: int = 1) -> bool:
         runner = [self.kit / "conformance", "--mode", "cuda", "--every", every, self.kit / "cases"]
         self.succeeds(*wrapper, *runner)
-        log = self.log.read_text()
+        failures = failures_in(self.log.read_text())
         disputed = (ROOT / "tests/conformance/disputed.txt").read_text().splitlines()
-        failures = re.findall(r"^FAIL (\S+): ", log, re.MULTILINE)
-        has_ended = re.search(r"^\d+ passed, \d+ failed$", log, re.MULTILINE) is not None
-        return has_ended and set(failures) <= set(disputed)
+        return failures is not None and set(failures) <= set(disputed)
 
     def is_sanitary(self) -> bool:
         conforms = self.conforms("compute-sanitizer", every=SANITIZED_EVERY)
@@ -127,20 +125,21 @@ class StageRun:
         return self.driver(workloads, *ours, *peers, *results, *options)
 
     def compare_fusion(self) -> bool:
-        """Also gives the bandwidth of each workload, beside that of a plain copy."""
-        if not self.compare("fusion", "--scale", FUSION_SCALE):
+        """Also says how near each workload that was timed comes to a plain copy."""
+        has_passed = self.compare("fusion", "--scale", FUSION_SCALE)
+        if not (results := self.log.with_suffix(".json")).exists():
             return False
-        if not self.is_rehearsal:
-            self.say(f"{'a copy':24}{copy_bandwidth() / 1e9:6.0f} GB/s\n")
-        for row in Results.load(self.log.with_suffix(".json")).rows:
+        peak = math.nan if self.is_rehearsal else copy_bandwidth()
+        self.say(f"a copy on the device moves {peak / 1e9:.0f} GB/s\n")
+        write = ["--scale", FUSION_SCALE, "--write", self.kit]
+        for row in Results.load(results).rows:
             # A suite holds exactly what a step reads and what it writes.
-            write = ["--scale", FUSION_SCALE, "--write", self.kit]
-            if not (ours := row.timings[Mode.JIT]) or not self.driver(row.name, *write):
-                return False
-            suite = self.kit / f"{row.name}.safetensors"
-            self.say(f"{row.name:24}{suite.stat().st_size / ours.median_ms / 1e6:6.0f} GB/s\n")
-            suite.unlink()
-        return True
+            if (ours := row.timings[Mode.JIT]) and self.driver(row.name, *write):
+                suite = self.kit / f"{row.name}.safetensors"
+                rate = suite.stat().st_size / ours.median_ms * 1e3
+                self.say(f"{row.name:24}{rate / 1e9:6.0f} GB/s{rate / peak:6.0%} of that\n")
+                suite.unlink()
+        return has_passed
 
 
 STAGES: dict[Stage, Callable[[StageRun], bool]] = {
@@ -192,6 +191,7 @@ def main() -> int:
         for stage in args.stages:
             log = (args.out / f"{stage}.log").resolve()
             log.write_text("")
+            log.with_suffix(".json").unlink(missing_ok=True)
             run = StageRun(Path(kit), log, time.monotonic() + STAGE_SECONDS, args.rehearse)
             outcomes.append(STAGES[stage](run))
             run.say(f"{stage}: {'passed' if outcomes[-1] else 'FAILED'}\n")

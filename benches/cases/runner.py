@@ -77,6 +77,13 @@ def time_suite(
     return Timing(answer["first_ms"], answer["median_ms"], answer.get("peak_mb"))
 
 
+def failures_in(output: str) -> dict[str, str] | None:
+    """The message of each case that the runner failed, by its id, if it got to the end."""
+    if not re.search(r"^\d+ passed, \d+ failed$", output, re.MULTILINE):
+        return None
+    return dict(re.findall(r"^FAIL (\S+): (.*)$", output, re.MULTILINE))
+
+
 @dataclass(frozen=True)
 class Runner:
     path: Path
@@ -99,7 +106,7 @@ class Runner:
         untuned = {name: value for name, value in os.environ.items() if name not in TUNED_ALLOCATOR}
         return time_suite([*self.command(mode), "--bench"], suite, untuned)
 
-    def failures(self, suites: Sequence[Path], mode: Mode, timeout: float | None) -> dict[str, str]:
+    def failures(self, suites: Sequence[Path], mode: Mode, timeout: float) -> dict[str, str]:
         """The message of each case that fails, by its id."""
         command = [*self.command(mode), *map(str, suites)]
         try:
@@ -108,6 +115,6 @@ class Runner:
             )
         except subprocess.TimeoutExpired:
             raise Crashed(f"no end after {timeout} s") from None
-        if not re.search(r"^\d+ passed, \d+ failed$", done.stdout, re.MULTILINE):
+        if (failures := failures_in(done.stdout)) is None:
             raise Crashed(f"exit status {done.returncode}: {done.stderr[-300:]}")
-        return dict(re.findall(r"^FAIL (\S+): (.*)$", done.stdout, re.MULTILINE))
+        return failures
