@@ -41,8 +41,8 @@ pub use window_argmax::WindowArgmax;
 /// The vector instructions to use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Vectors {
-    /// Whatever the compiler makes of arrays.
-    Portable,
+    /// 128 bits: NEON on AArch64, and elsewhere whatever the compiler makes of arrays.
+    Baseline,
     /// AVX2, FMA and F16C.
     Avx2,
     /// AVX-512 F, DQ, VL and BW.

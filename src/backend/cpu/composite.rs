@@ -23,7 +23,7 @@ impl Sizing<'_> {
     pub fn setting(&self) -> Setting {
         let thresholds = &self.plan.thresholds;
         let vectors = match InstructionSet::current() {
-            InstructionSet::Baseline => Vectors::Portable,
+            InstructionSet::Baseline => Vectors::Baseline,
             InstructionSet::Avx2 => Vectors::Avx2,
             InstructionSet::Avx512 => Vectors::Avx512,
         };

@@ -22,7 +22,7 @@ const PIXELS: usize = 8 << 10;
 pub(super) fn suits(convolution: &Convolution, setting: Setting) -> bool {
     let Convolution { result, input, weight, output, sliding } = convolution;
     // Other vectors would be filled a lane at a time at each edge.
-    let has_masks = setting.vectors != Vectors::Portable && input.element == Element::F32;
+    let has_masks = setting.vectors != Vectors::Baseline && input.element == Element::F32;
     *result == ConvolutionResult::Output
         && (has_masks || setting.is_miniature)
         && [convolution.channels(), convolution.filters()] == [1, 1]

@@ -4,6 +4,10 @@
 //! pointer must be valid for the lanes that are read or written. None needs alignment to a vector.
 
 mod exp;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
+#[cfg(not(target_arch = "aarch64"))]
+pub(crate) mod portable;
 pub(crate) mod read;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
@@ -68,17 +72,21 @@ macro_rules! with_simd {
                 $body
             }
             (_, false) => {
-                type $simd = $crate::simd::Portable<f32, 4>;
+                type $simd = $crate::simd::baseline::Single;
                 $body
             }
             (_, true) => {
-                type $simd = $crate::simd::Portable<f64, 2>;
+                type $simd = $crate::simd::baseline::Double;
                 $body
             }
         }
     };
 }
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use neon as baseline;
+#[cfg(not(target_arch = "aarch64"))]
+pub(crate) use portable as baseline;
 pub(crate) use read::{Native, Reader, Visibility};
 pub(crate) use {vectorised, with_reader, with_simd};
 
@@ -101,10 +109,6 @@ pub(crate) trait Float:
 
     fn nearest(x: f64) -> Self;
     fn is_finite(self) -> bool;
-    /// Rounds once only where that takes one instruction.
-    fn times_plus(self, factor: Self, addend: Self) -> Self;
-    /// The number whose exponent field is the low bits of this one.
-    fn low_bits_as_exponent(self) -> Self;
 }
 
 macro_rules! float {
@@ -122,19 +126,6 @@ macro_rules! float {
             fn is_finite(self) -> bool {
                 self.is_finite()
             }
-
-            #[inline(always)]
-            fn times_plus(self, factor: Self, addend: Self) -> Self {
-                match cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
-                    true => self.mul_add(factor, addend),
-                    false => self * factor + addend,
-                }
-            }
-
-            #[inline(always)]
-            fn low_bits_as_exponent(self) -> Self {
-                <$type>::from_bits(self.to_bits() << (<$type>::MANTISSA_DIGITS - 1))
-            }
         }
     )*};
 }
@@ -148,6 +139,8 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     /// How many vectors of sums a row of a tile has room for in registers.
     const TILE_VECTORS: usize;
     const TILE_WIDTH: usize = Self::TILE_VECTORS * Self::LANES;
+    /// Whether a multiply-add can take one lane of a register for a factor, so that [`Simd::splat_lane`] is free.
+    const MULTIPLIES_BY_LANE: bool = false;
 
     /// Runs `body`, which must be `#[inline(always)]`, as a function with these instructions.
     unsafe fn enabled<R>(body: impl FnOnce() -> R) -> R;
@@ -161,7 +154,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn max(self, other: Self) -> Self;
     /// `yes` where this is less than `other`, and otherwise `no`.
     unsafe fn if_less(self, other: Self, yes: Self, no: Self) -> Self;
-    /// [`Float::low_bits_as_exponent`] of each lane.
+    /// In each lane, the number whose exponent field is the low bits of this one.
     unsafe fn low_bits_as_exponent(self) -> Self;
     unsafe fn mul_add(self, factor: Self, addend: Self) -> Self;
     /// Swaps the upper `DISTANCE` of each `2 * DISTANCE` lanes with the lower ones of `other`.
@@ -171,6 +164,12 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
     unsafe fn zero() -> Self {
         // SAFETY: see the module.
         unsafe { Self::splat(Self::Float::default()) }
+    }
+
+    #[inline(always)]
+    unsafe fn splat_lane(self, lane: usize) -> Self {
+        // SAFETY: see the module. The lane must be one of the vector's.
+        unsafe { Self::splat((&raw const self).cast::<Self::Float>().add(lane).read()) }
     }
 
     #[inline(always)]
@@ -375,6 +374,11 @@ pub(crate) fn prefetch<T>(line: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every AArch64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line.addr(), options(nomem, nostack, preserves_flags));
+    }
     let _ = line;
 }
 
@@ -386,76 +390,10 @@ pub(crate) fn prefetch_outer<T>(line: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: every AArch64 processor has the instruction, and it never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) line.addr(), options(nomem, nostack, preserves_flags));
+    }
     let _ = line;
-}
-
-/// An array, which compilers keep in one 128-bit register.
-#[derive(Clone, Copy)]
-#[repr(C, align(16))]
-pub(crate) struct Portable<T, const LANES: usize>([T; LANES]);
-
-impl<T: Float, const LANES: usize> Simd for Portable<T, LANES> {
-    type Float = T;
-    const TILE_VECTORS: usize = if cfg!(target_arch = "aarch64") { 4 } else { 2 };
-
-    #[inline(never)]
-    unsafe fn enabled<R>(body: impl FnOnce() -> R) -> R {
-        body()
-    }
-
-    #[inline(always)]
-    unsafe fn splat(x: T) -> Self {
-        Self([x; LANES])
-    }
-
-    #[inline(always)]
-    unsafe fn add(self, other: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane] + other.0[lane]))
-    }
-
-    #[inline(always)]
-    unsafe fn sub(self, other: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane] - other.0[lane]))
-    }
-
-    #[inline(always)]
-    unsafe fn mul(self, other: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane] * other.0[lane]))
-    }
-
-    #[inline(always)]
-    unsafe fn div(self, other: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane] / other.0[lane]))
-    }
-
-    #[inline(always)]
-    unsafe fn max(self, other: Self) -> Self {
-        // SAFETY: it needs no instructions.
-        unsafe { other.if_less(self, self, other) }
-    }
-
-    #[inline(always)]
-    unsafe fn if_less(self, other: Self, yes: Self, no: Self) -> Self {
-        let chosen =
-            |lane: usize| if self.0[lane] < other.0[lane] { yes.0[lane] } else { no.0[lane] };
-        Self(std::array::from_fn(chosen))
-    }
-
-    #[inline(always)]
-    unsafe fn low_bits_as_exponent(self) -> Self {
-        Self(self.0.map(T::low_bits_as_exponent))
-    }
-
-    #[inline(always)]
-    unsafe fn mul_add(self, factor: Self, addend: Self) -> Self {
-        Self(std::array::from_fn(|lane| self.0[lane].times_plus(factor.0[lane], addend.0[lane])))
-    }
-
-    #[inline(always)]
-    unsafe fn exchange<const DISTANCE: usize>(mut self, mut other: Self) -> [Self; 2] {
-        for lane in (0..LANES).filter(|lane| lane & DISTANCE != 0) {
-            std::mem::swap(&mut self.0[lane], &mut other.0[lane - DISTANCE]);
-        }
-        [self, other]
-    }
 }

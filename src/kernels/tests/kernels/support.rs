@@ -27,7 +27,7 @@ pub fn available() -> Vec<Vectors> {
     ];
     #[cfg(not(target_arch = "x86_64"))]
     let wide = [];
-    let all = [(Vectors::Portable, true)].into_iter().chain(wide);
+    let all = [(Vectors::Baseline, true)].into_iter().chain(wide);
     all.filter(|own| own.1).map(|own| own.0).collect()
 }
 

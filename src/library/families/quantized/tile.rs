@@ -1,5 +1,7 @@
 //! The innermost loop of the integer matmul: one tile of sums, from two packed panels.
 
+#[cfg(target_arch = "aarch64")]
+use std::{arch::aarch64::*, mem::transmute};
 #[cfg(target_arch = "x86_64")]
 use {cranegrad::custom::InstructionSet, std::arch::x86_64::*, std::mem::transmute};
 
@@ -24,6 +26,13 @@ pub fn accumulate(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]], sums: &mut T
     }
 }
 
+#[cfg(target_arch = "aarch64")]
+fn fastest(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
+    // SAFETY: every AArch64 processor has NEON.
+    unsafe { neon(left, right) }
+}
+
+#[cfg(not(target_arch = "aarch64"))]
 fn fastest(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     #[cfg(target_arch = "x86_64")]
     if InstructionSet::current() >= InstructionSet::Avx512 && is_x86_feature_detected!("avx512vnni")
@@ -38,6 +47,7 @@ fn fastest(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
 }
 
 /// One row at a time, with a sum for each half of a pair: compilers vectorise that shape.
+#[cfg(any(test, not(target_arch = "aarch64")))]
 fn portable(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     std::array::from_fn(|row| {
         let mut sums = [[0; 2]; COLUMNS];
@@ -99,6 +109,23 @@ fn vnni(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
     }
     // SAFETY: the vectors have the size of a tile, and any bits are a valid tile.
     unsafe { transmute(even) }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "neon")]
+fn neon(left: &[[Pair; ROWS]], right: &[[Pair; COLUMNS]]) -> Tile<i32> {
+    let mut sums = [[vdupq_n_s32(0); COLUMNS / 4]; ROWS];
+    for (left, right) in left.iter().zip(right) {
+        for (vector, pairs) in right.as_chunks::<4>().0.iter().enumerate() {
+            // SAFETY: it reads four pairs.
+            let int16x4x2_t(even, odd) = unsafe { vld2_s16(pairs.as_ptr().cast()) };
+            for (sums, pair) in sums.iter_mut().zip(left) {
+                sums[vector] = vmlal_n_s16(vmlal_n_s16(sums[vector], even, pair[0]), odd, pair[1]);
+            }
+        }
+    }
+    // SAFETY: the vectors have the size of a tile, and any bits are a valid tile.
+    unsafe { transmute(sums) }
 }
 
 #[cfg(test)]

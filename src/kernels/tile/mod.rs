@@ -1,6 +1,8 @@
 //! The product of matrices that are in cache, a tile at a time. A tile is a few rows by a few
 //! vectors of sums, held in registers.
 
+mod by_lane;
+
 use crate::scratch::CACHE_LINE;
 use crate::simd::{Simd, prefetch, prefetch_outer, vectorised};
 
@@ -178,15 +180,24 @@ unsafe fn tiles<S: Simd, const PAIRED: bool, const R: usize, const V: usize>(
             }
             let (mut sums, lines) = ([[S::zero(); V]; R], right.start.add(panel * right.stride));
             let is_main = R > ROWS / 2 && V == S::TILE_VECTORS && right.pitch == S::TILE_WIDTH;
+            let by_lane = S::MULTIPLIES_BY_LANE && !PAIRED;
             match left.steps {
                 Steps::Even([_, 1, _]) if is_main => {
                     let fetch = Fetch::of::<S>(product, strip, panel);
                     add_unrolled::<S, PAIRED, R, V>(&mut sums, &rows, 1, lines, depth, fetch);
                 }
-                Steps::Even([_, along, _]) if is_main && along == ROWS_PITCH as isize => {
+                Steps::Even([down, along, _])
+                    if is_main && along == ROWS_PITCH as isize && (down == 1 || !by_lane) =>
+                {
                     let (along, fetch) =
                         (ROWS_PITCH as isize, Fetch::of::<S>(product, strip, panel));
                     add_unrolled::<S, PAIRED, R, V>(&mut sums, &rows, along, lines, depth, fetch);
+                }
+                Steps::Even([1, along, _]) if by_lane => {
+                    for k in 0..depth {
+                        let column = rows[0].wrapping_offset(k as isize * along);
+                        by_lane::add_column(&mut sums, column, lines.add(k * right.pitch));
+                    }
                 }
                 Steps::Even([_, along, _]) => {
                     for k in 0..depth {
@@ -255,6 +266,7 @@ impl<T> Fetch<T> {
 }
 
 /// Adds all positions along K, for a dense panel. With constant steps, a round has little but arithmetic.
+/// For vectors that multiply by a lane, `along` is 1 or the rows are side by side.
 #[inline(always)]
 unsafe fn add_unrolled<S: Simd, const PAIRED: bool, const R: usize, const V: usize>(
     sums: &mut [[S; V]; R],
@@ -271,6 +283,10 @@ unsafe fn add_unrolled<S: Simd, const PAIRED: bool, const R: usize, const V: usi
                 prefetch_outer(start.wrapping_byte_add(line * CACHE_LINE));
             }
             start = start.wrapping_add(step);
+            if S::MULTIPLIES_BY_LANE && !PAIRED {
+                by_lane::add_round(sums, rows, along, lines, round * UNROLLED);
+                continue;
+            }
             for k in 0..UNROLLED {
                 let k = round * UNROLLED + k;
                 add_step::<S, PAIRED, R, V>(
