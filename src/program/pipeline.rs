@@ -1,5 +1,6 @@
 //! The passes that take a functional graph to a plan, and the plan to a back end.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use cranegrad_ir::passes::{
@@ -11,7 +12,7 @@ use super::{AddedPass, Backend, Engine, Options, Program, Segments, attention, p
 use crate::backend::{cpu, cuda};
 use crate::error::{IrResult, Result, ensure};
 use crate::lower::fusion;
-use crate::lower::plan::{Interface, Plan};
+use crate::lower::plan::Interface;
 use crate::program::report::{PassReport, Report, insertions};
 use crate::runtime::memory::Layout;
 
@@ -67,27 +68,25 @@ impl Pipeline<'_> {
         self.run(passes::PIPELINE, &inlined)
     }
 
-    /// The plan of the optimised `graph`, and the programs of its scans.
-    fn planned(&mut self, graph: &Graph, layouts: &[Layout]) -> Result<(Plan, Vec<Arc<Program>>)> {
+    /// The optimised `graph` without the checks that become preconditions, and with its symbols pinned.
+    fn separated<'g>(
+        &mut self,
+        graph: &'g Graph,
+        layouts: &[Layout],
+    ) -> Result<(Cow<'g, Graph>, Box<Interface>)> {
         let is_pending = graph.has_call(&|call| matches!(call.kind, CallKind::Derivative { .. }));
         ensure!(!is_pending, Argument, "the graph has a derivative that was never put in");
-        let mut interface = Interface::of(graph, layouts);
-        let mut rest = None;
+        let mut interface = Box::new(Interface::of(graph, layouts));
+        let mut graph = Cow::Borrowed(graph);
         if graph.has_checks() {
-            let (preconditions, graph) = Preconditions::split_from(graph).lift()?;
+            let (preconditions, rest) = Preconditions::split_from(&graph).lift()?;
             interface.preconditions = preconditions;
-            rest = Some(graph);
+            graph = Cow::Owned(rest);
         }
-        let graph = rest.as_ref().unwrap_or(graph);
-        let pinned = pin::pinned(graph).map(|own| self.run(passes::PIPELINE, &own)).transpose()?;
-        let graph = pinned.as_ref().unwrap_or(graph);
-        let (graph, bodies) = self.ready_for_fusion(graph, layouts)?;
-        interface.add_needs_of(&graph);
-        let target = self.options.target();
-        if let Some(report) = &mut self.report {
-            report.internals.fused = Some((graph.clone(), target));
+        if let Some(pinned) = pin::pinned(&graph) {
+            graph = Cow::Owned(self.run(passes::PIPELINE, &pinned)?);
         }
-        Ok((fusion::fuse(&graph, interface, target), bodies))
+        Ok((graph, interface))
     }
 
     /// A scan's `body`, as fusion takes it. Its checks stay in its kernels, since what they see may change.
@@ -133,7 +132,26 @@ impl Pipeline<'_> {
 
     /// Takes the optimised `graph` the rest of the way.
     pub fn compiled(mut self, graph: &Graph, layouts: &[Layout]) -> Result<Engine> {
-        let (plan, bodies) = self.planned(graph, layouts)?;
+        let (graph, interface) = self.separated(graph, layouts)?;
+        let (graph, bodies) = self.ready_for_fusion(&graph, layouts)?;
+        self.lowered(&graph, interface, bodies)
+    }
+
+    /// Fuses `graph`, whose scans have these `bodies`, and compiles the plan. It is apart from what recurses
+    /// into scans, as plans take much stack.
+    #[inline(never)]
+    fn lowered(
+        mut self,
+        graph: &Graph,
+        mut interface: Box<Interface>,
+        bodies: Vec<Arc<Program>>,
+    ) -> Result<Engine> {
+        interface.add_needs_of(graph);
+        let target = self.options.target();
+        if let Some(report) = &mut self.report {
+            report.internals.fused = Some((graph.clone(), target));
+        }
+        let plan = fusion::fuse(graph, *interface, target);
         if let Some(architecture) = self.options.processor.architecture() {
             if let Some(report) = self.report {
                 report.add_plan(&plan, |_| String::new());

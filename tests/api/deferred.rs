@@ -44,7 +44,7 @@ fn a_long_chain_runs_and_drops_on_a_small_stack() -> Result<()> {
         assert_eq!(values(&chain()?), [20_000.0, 20_000.5]);
         Ok(())
     };
-    thread::Builder::new().stack_size(2 << 20).spawn(run).unwrap().join().unwrap()
+    thread::Builder::new().stack_size(1 << 20).spawn(run).unwrap().join().unwrap()
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn a_long_tape_runs_and_drops_on_a_small_stack() -> Result<()> {
         assert_eq!(values(&x.grad()), [10_001.0]);
         Ok(())
     };
-    thread::Builder::new().stack_size(2 << 20).spawn(run).unwrap().join().unwrap()
+    thread::Builder::new().stack_size(1 << 20).spawn(run).unwrap().join().unwrap()
 }
 
 #[test]

@@ -1,15 +1,16 @@
 //! Each limit of `docs/limits.md`: what is just within it works, and what is past it is refused.
+//! `tests/stack/` has the limits on nesting, on a small stack.
 
 use std::sync::Arc;
 
 use cranegrad::custom::{Context, CustomOp};
 use cranegrad::{Backend, DType, ErrorKind, Result, Size, Tensor, Tree};
-use cranegrad::{checkpoint, eval, grad, jit, jvp, scan, tree, vmap};
+use cranegrad::{checkpoint, eval, grad, jit, scan, tree, vmap};
 use cranegrad_ir::{Builder, Call, CallKind, Callee, Graph, Op, Type, TypeError};
 use cranegrad_ir::{MAX_INSTRUCTIONS, MAX_NESTING, MAX_TEXT_BYTES};
 
+use crate::Kernel;
 use crate::support::{assert_fails, values, vector, wave};
-use crate::{Kernel, STACK, on_a_thread};
 
 #[test]
 fn rank_and_elements() -> Result<()> {
@@ -95,38 +96,6 @@ impl CustomOp for Doll {
     fn backward(&self, _: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         Ok(vec![Some(Doll(self.0).call(grads)?.remove(0))])
     }
-}
-
-type Inner<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
-type Wrapper = fn(&Tensor, Inner) -> Result<Tensor>;
-
-/// Doubles `x`, within `depth` of `wrapper`.
-fn wrapped(x: &Tensor, depth: usize, wrapper: Wrapper) -> Result<Tensor> {
-    if depth == 0 { x.mul(2) } else { wrapper(x, &|x| wrapped(x, depth - 1, wrapper)) }
-}
-
-#[test]
-fn transforms_and_custom_ops_in_each_other() -> Result<()> {
-    let wrappers: [Wrapper; 5] = [
-        |x, inner| grad(x, |y| inner(&y.detach()?)?.mul(y)),
-        |x, inner| Ok(jvp(x, x, |y| inner(&y.detach()?))?.0),
-        |x, inner| vmap(&x.unsqueeze(0)?, inner)?.squeeze(0),
-        |x, inner| Ok(scan(x, &x.unsqueeze(0)?, |carry, _| Ok((inner(carry)?, ())))?.0),
-        |x, inner| checkpoint(|| inner(x)),
-    ];
-    on_a_thread(STACK, move || {
-        let (x, words) = (vector(&[3.0]).squeeze(0)?, "nest deeper than the limit of 32");
-        for wrapper in wrappers {
-            let within = |depth| jit(|x: &Tensor| wrapped(x, depth, wrapper)).call(&x);
-            assert_eq!(values(&within(31)?), [6.0]);
-            assert_fails(within(32), ErrorKind::Limit, words);
-            assert_fails(wrapped(&x, usize::MAX, wrapper), ErrorKind::Limit, words);
-        }
-        assert_eq!(values(&Doll(31).call([&x])?), [6.0]);
-        assert_eq!(values(&grad(&x, |x| Ok(Doll(30).call([x])?.remove(0)))?), [2.0]);
-        assert_fails(Doll(usize::MAX).call([&x]), ErrorKind::Limit, words);
-        Ok(())
-    })
 }
 
 #[derive(Tree)]

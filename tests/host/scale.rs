@@ -22,7 +22,7 @@ fn chains_take_no_stack_for_their_length() {
 
 #[test]
 #[ignore = "takes minutes unless optimised"]
-fn chains_of_100_000_ops_fit_in_the_default_stack() {
+fn chains_of_100_000_ops_fit_in_a_megabyte_of_stack() {
     run_chains(100_000, STACK);
 }
 

@@ -239,7 +239,7 @@ impl Shared {
             if params.iter().any(Tensor::is_trainable) {
                 let function = TracedFunction::new(&params, |leaves| Ok((body(leaves)?, ())))?;
                 return Ok(HostProgram::Split(
-                    SplitPrograms::new(function, settings()?, true)?.into(),
+                    SplitPrograms::new(*function, settings()?, true)?.into(),
                 ));
             }
             let like = params.iter().map(Param::like);

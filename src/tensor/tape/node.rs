@@ -92,7 +92,9 @@ impl TapeNode {
         self.hooks.iter().for_each(Hooks::clear);
     }
 
+    /// Drops all else first. A hook may hold an earlier node, and must not be the last to do so.
     fn take_operands(&mut self) -> SmallVec<[Operand; 2]> {
+        self.hooks.clear();
         lock(&self.record).take().map(|record| record.operands).unwrap_or_default()
     }
 }

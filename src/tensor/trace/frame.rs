@@ -108,18 +108,13 @@ pub(crate) fn record<R>(
     params: impl IntoIterator<Item = Param>,
     body: impl FnOnce(Vec<Tensor>) -> Result<(Vec<Tensor>, R)>,
 ) -> Result<Recording<R>> {
-    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-
     let depth = FRAMES.with_borrow(Vec::len);
     ensure!(
         depth < MAX_NESTING,
         Limit,
         "transforms and custom ops nest deeper than the limit of {MAX_NESTING}"
     );
-    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-    let mut frame = Frame { id, symbols, ..Frame::default() };
-    let params = params.into_iter().map(|param| frame.declare(param)).collect();
-    FRAMES.with_borrow_mut(|frames| frames.push(frame));
+    let params = open(symbols, params);
     let _close = on_exit(|| {
         drop(FRAMES.with_borrow_mut(|frames| frames.split_off(depth.min(frames.len()))));
         if depth == 0 {
@@ -128,13 +123,29 @@ pub(crate) fn record<R>(
     });
 
     let (results, output) = as_user(|| body(params))?;
+    let (graph, captures) = close(&results)?;
+    Ok(Recording { graph, captures, output })
+}
+
+/// Starts a trace, and gives its parameters.
+fn open(symbols: Arc<Symbols>, params: impl IntoIterator<Item = Param>) -> Vec<Tensor> {
+    static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+    let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+    let mut frame = Frame { id, symbols, ..Frame::default() };
+    let params = params.into_iter().map(|param| frame.declare(param)).collect();
+    FRAMES.with_borrow_mut(|frames| frames.push(frame));
+    params
+}
+
+/// Ends the innermost trace, and gives its graph and its captures.
+fn close(results: &[Tensor]) -> Result<(Graph, Vec<Tensor>)> {
     results.iter().try_for_each(check_live)?;
     check_trace()?;
     let mut frame = FRAMES.with_borrow_mut(Vec::pop).expect("the trace is still open");
     let results = results.iter().map(|result| frame.value(result)).collect::<Result<Vec<_>>>()?;
     environment::note_end(&frame);
-    let (graph, captures) = frame.finish(results)?;
-    Ok(Recording { graph, captures, output })
+    frame.finish(results)
 }
 
 /// Checks that the innermost trace is sound so far, and within its limit.

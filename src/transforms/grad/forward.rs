@@ -26,6 +26,15 @@ pub fn jvp<T: Tree, R: Tree>(
     tangents: &T,
     function: impl FnOnce(&T) -> Result<R>,
 ) -> Result<(R, R)> {
+    let (leaves, seeds) = leaves_and_seeds(params, tangents)?;
+    let traced = TracedFunction::new(&leaves, |leaves| {
+        Ok((function(&tree::with_leaves(params, leaves)?)?, ()))
+    })?;
+    push_forward(&traced, &seeds)
+}
+
+/// The leaves of `params`, and the tangent of each that is trainable.
+fn leaves_and_seeds<T: Tree>(params: &T, tangents: &T) -> Result<(Vec<Tensor>, Vec<Tensor>)> {
     let (primals, tangents) = (tree::flatten(params)?, tree::flatten(tangents)?);
     let seeds = trace::named("jvp", &tangents.leaves, || {
         let alike = tangents.is_like(&primals);
@@ -33,15 +42,17 @@ pub fn jvp<T: Tree, R: Tree>(
         let pairs = primals.leaves.iter().zip(&tangents.leaves).filter(|(x, _)| x.is_trainable());
         pairs.map(|(x, tangent)| tangent.with_type(x.ty(), "a tangent")).collect::<Result<Vec<_>>>()
     })?;
-    let traced = TracedFunction::new(&primals.leaves, |leaves| {
-        Ok((function(&tree::with_leaves(params, leaves)?)?, ()))
-    })?;
-    let TracedFunction { inputs, written, output: (output, ()), outputs, .. } = &traced;
+    Ok((primals.leaves, seeds))
+}
+
+/// Applies `traced`, and gives its output and that output's tangent.
+fn push_forward<R: Tree>(traced: &TracedFunction<(R, ())>, seeds: &[Tensor]) -> Result<(R, R)> {
+    let TracedFunction { inputs, written, output: (output, ()), outputs, .. } = traced;
 
     let graph = traced.jvp()?;
     let mut slopes = Vec::new();
     let results = trace::write_back(inputs, written, || {
-        let mut results = trace::replay(&graph, &[&inputs[..], &seeds].concat())?;
+        let mut results = trace::replay(&graph, &[&inputs[..], seeds].concat())?;
         slopes = results.split_off(traced.graph.results().len());
         results.drain(traced.seeded.clone());
         Ok(results)

@@ -94,17 +94,30 @@ pub fn vjp_with_aux<T: Tree, R: Tree, Aux: Tree>(
     params: &T,
     function: impl FnOnce(&T) -> Result<(R, Aux)>,
 ) -> Result<((R, Aux), Pullback<T, R>)> {
+    let leaves = differentiable_leaves(params)?;
+    let traced =
+        TracedFunction::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?))?;
+    run_forward(params, leaves, traced)
+}
+
+fn differentiable_leaves(params: &impl Tree) -> Result<Vec<Tensor>> {
     let leaves = tree::flatten(params)?.leaves;
     trace::named("grad", &leaves, || {
         let has_float = leaves.is_empty() || leaves.iter().any(|leaf| leaf.dtype().is_float());
         ensure!(has_float, DType, "only floats have gradients, and no leaf is one");
         Ok(())
     })?;
+    Ok(leaves)
+}
 
-    let traced =
-        TracedFunction::new(&leaves, |leaves| function(&tree::with_leaves(params, leaves)?))?;
+/// Applies the forward half of `traced`, and keeps the other.
+fn run_forward<T: Tree, R: Tree, Aux: Tree>(
+    params: &T,
+    leaves: Vec<Tensor>,
+    traced: Box<TracedFunction<(R, Aux)>>,
+) -> Result<((R, Aux), Pullback<T, R>)> {
     let halves = traced.vjp()?;
-    let TracedFunction { inputs, written, output, outputs, cotangents, .. } = traced;
+    let TracedFunction { inputs, written, output, outputs, cotangents, .. } = *traced;
     let mut residuals = Vec::new();
     let results = trace::write_back(&inputs, &written, || {
         let mut results = trace::replay(&halves.forward, &inputs)?;

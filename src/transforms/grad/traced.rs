@@ -1,4 +1,6 @@
 //! A function that has been traced to be differentiated, but not yet applied.
+//!
+//! What is large is boxed, or made after the function has returned, so that nested transforms take little stack.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +12,7 @@ use cranegrad_ir::{Graph, Type};
 use super::reach::Reach;
 use crate::error::{IrResult, Result};
 use crate::tensor::trace::{self, Mode, Outputs, Param, Recording, Size};
-use crate::tensor::tree::{self, Structure, Tree};
+use crate::tensor::tree::{self, Structure, Tree, Visitor};
 use crate::tensor::{Access, Tensor};
 
 pub(crate) struct TracedFunction<R> {
@@ -40,12 +42,33 @@ pub(crate) struct Cotangents {
     pub reach: Arc<Reach>,
 }
 
+/// How a function's output is made of its graph's results, and what its [`Cotangents`] must be like.
+struct Form {
+    outputs: Outputs,
+    structure: Structure,
+    sizes: Vec<Size>,
+    types: Vec<Option<Type>>,
+}
+
+impl Form {
+    /// The results for the graph of a function of so many `params`, and the form of its `output`.
+    fn of(output: &(impl Tree, impl Tree), params: usize) -> Result<(Vec<Tensor>, Box<Form>)> {
+        let outputs = Outputs::new(output, params)?;
+        let Visitor { leaves, structure, sizes, .. } = tree::flatten(&output.0)?;
+        let seed_type = |leaf: &Tensor| leaf.is_trainable().then(|| leaf.ty().clone());
+        let types = leaves.iter().map(seed_type).collect();
+        let seeded = leaves.into_iter().filter(Tensor::is_trainable);
+        let results = outputs.results.iter().cloned().chain(seeded).collect();
+        Ok((results, Box::new(Form { outputs, structure, sizes, types })))
+    }
+}
+
 impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
     /// Traces `function`, which gets a tensor for each of `leaves`.
     pub fn new(
         leaves: &[Tensor],
         function: impl FnOnce(Vec<Tensor>) -> Result<(R, Aux)>,
-    ) -> Result<Self> {
+    ) -> Result<Box<Self>> {
         let trainable: Vec<_> = leaves.iter().filter(|leaf| leaf.is_trainable()).cloned().collect();
         let param = |leaf| {
             let param = Param::like(leaf);
@@ -55,18 +78,20 @@ impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
 
         let body = |params: Vec<Tensor>| {
             let output = function(replacing_trainable(leaves, params))?;
-            let outputs = Outputs::new(&output, trainable.len())?;
-            let primary = tree::flatten(&output.0)?;
-            let seed_type = |leaf: &Tensor| leaf.is_trainable().then(|| leaf.ty().clone());
-            let types = primary.leaves.iter().map(seed_type).collect();
-            let seeded = primary.leaves.into_iter().filter(Tensor::is_trainable);
-            let results = outputs.results.iter().cloned().chain(seeded).collect();
-            Ok((results, (output, outputs, (primary.structure, primary.sizes, types))))
+            let (results, form) = Form::of(&output, trainable.len())?;
+            Ok((results, (output, form)))
         };
         let mode = Mode { records_grad: true, in_backward: false, ..Mode::current() };
         let recording = mode.run(|| trace::record_nested(trainable.iter().map(param), body))?;
-        let Recording { graph, captures, output: (output, outputs, form) } = recording;
+        Self::of(recording, trainable)
+    }
 
+    fn of(
+        recording: Recording<((R, Aux), Box<Form>)>,
+        trainable: Vec<Tensor>,
+    ) -> Result<Box<Self>> {
+        let Recording { graph, captures, output: (output, form) } = recording;
+        let Form { outputs, structure, sizes, types } = *form;
         let seeded = outputs.results.len()..graph.results().len();
         let wrt: Vec<_> = (0..graph.params().len()).map(|param| param < trainable.len()).collect();
         let inputs = [trainable, captures].concat();
@@ -75,9 +100,18 @@ impl<R: Tree, Aux: Tree> TracedFunction<(R, Aux)> {
         let of: Vec<_> = (0..graph.results().len()).map(|at| seeded.contains(&at)).collect();
         let by_any = autodiff::reached(&graph, &of);
         let reach = Arc::new(Reach { graph: graph.clone(), seeded: seeded.clone(), by_any });
-        let (structure, sizes, types) = form;
         let cotangents = Cotangents { structure, sizes, types, reach };
-        Ok(TracedFunction { graph, wrt, of, seeded, inputs, written, output, outputs, cotangents })
+        Ok(Box::new(TracedFunction {
+            graph,
+            wrt,
+            of,
+            seeded,
+            inputs,
+            written,
+            output,
+            outputs,
+            cotangents,
+        }))
     }
 
     /// Reverse mode. Forward gives the outputs' results, the values to write, and the residuals.

@@ -97,7 +97,7 @@ impl<F> Jit<F> {
                 Ok((self.apply(args, leaves, Some(sizes))?, ()))
             })?;
             let programs =
-                self.in_own_mode(|| SplitPrograms::new(function, self.settings(), false))?;
+                self.in_own_mode(|| SplitPrograms::new(*function, self.settings(), false))?;
             Ok((Vec::new(), programs))
         })?;
         Ok((signature, recording.output))
