@@ -25,6 +25,16 @@ use_stand_in_driver() {
     export LD_LIBRARY_PATH=$target/stand-in
 }
 
+# install_packages DEBIAN_PACKAGE...
+install_packages() {
+    if ! dpkg -s "$@" >/dev/null 2>&1; then
+        local apt=(apt-get --quiet --yes)
+        ((EUID == 0)) || apt=(sudo "${apt[@]}")
+        "${apt[@]}" update
+        DEBIAN_FRONTEND=noninteractive "${apt[@]}" install --no-install-recommends "$@"
+    fi
+}
+
 # together FUNCTION...
 # Runs jobs that each keep about one core busy side by side, and fails if one does.
 together() {

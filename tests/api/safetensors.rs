@@ -253,7 +253,7 @@ fn a_load_takes_little_more_than_its_tensors() -> Result<()> {
         write_raw(&path, &entry("F32", &format!("[{}]", BYTES / 4), &format!("[0,{BYTES}]")), &[]);
         let file = fs::File::options().write(true).open(&path).unwrap();
         file.set_len(file.metadata().unwrap().len() + BYTES).unwrap();
-        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let mut child = crate::support::process::command(std::env::current_exe().unwrap());
         let output = child.args(["--exact", NAME]).env(FILE, path).output().unwrap();
         let text = String::from_utf8(output.stdout).unwrap();
         assert!(text.contains("1 passed"), "{text}");

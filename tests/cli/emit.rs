@@ -30,6 +30,16 @@ fn each_kernel_is_listed_with_its_operations() {
 }
 
 #[test]
+#[cfg(target_arch = "aarch64")]
+fn assembly_has_neon_vectors() {
+    let listing = output("emit asm -", LAYER);
+    assert!(
+        listing.lines().any(|line| line.contains("fmul v") && line.contains(".4s")),
+        "{listing}"
+    );
+}
+
+#[test]
 #[cfg(target_arch = "x86_64")]
 fn assembly_has_the_wide_loops() {
     let listing =

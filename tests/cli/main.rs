@@ -2,6 +2,8 @@
 
 mod derivatives;
 mod emit;
+#[path = "../support/process.rs"]
+mod process;
 mod run;
 mod text;
 
@@ -59,7 +61,7 @@ struct Outcome {
 
 /// The binary with these `arguments`, which hold no spaces, and a pipe for each stream.
 fn command(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cranegrad"));
+    let mut command = process::command(env!("CARGO_BIN_EXE_cranegrad"));
     command.args(arguments.split_whitespace()).current_dir(path("")).env_remove("RUST_LOG");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -1,27 +1,52 @@
 //! The host's floating-point mode stays as it was, and changes no result.
 
-use std::arch::asm;
-
 use cranegrad::{ErrorKind, Result, Tensor, jit};
 
 use crate::support::{assert_fails, vector, wave};
 use crate::{Kernel, pool};
+use register::{STANDARD, UNUSUAL, mode, set_mode};
 
-const STANDARD: u32 = 0x1f80;
-/// Subnormals are flushed and read as zero, as audio hosts have it, and rounding is towards zero.
-const UNUSUAL: u32 = STANDARD | 0xe040;
+#[cfg(target_arch = "x86_64")]
+mod register {
+    use std::arch::asm;
 
-/// MXCSR, without the bits that only record exceptions.
-fn mode() -> u32 {
-    let mut bits = 0_u32;
-    // SAFETY: it stores four bytes, to `bits`.
-    unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut bits) };
-    bits & !0x3f
+    pub const STANDARD: u32 = 0x1f80;
+    /// Subnormals are flushed and read as zero, as audio hosts have it, and rounding is towards zero.
+    pub const UNUSUAL: u32 = STANDARD | 0xe040;
+
+    /// MXCSR, without the bits that only record exceptions.
+    pub fn mode() -> u32 {
+        let mut bits = 0_u32;
+        // SAFETY: it stores four bytes, to `bits`.
+        unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut bits) };
+        bits & !0x3f
+    }
+
+    pub fn set_mode(bits: u32) {
+        // SAFETY: exceptions stay masked, and this test does no arithmetic of its own in that mode.
+        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const bits) };
+    }
 }
 
-fn set_mode(bits: u32) {
-    // SAFETY: exceptions stay masked, and this test does no arithmetic of its own in that mode.
-    unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const bits) };
+#[cfg(target_arch = "aarch64")]
+mod register {
+    use std::arch::asm;
+
+    pub const STANDARD: u64 = 0;
+    /// Subnormals are flushed, and rounding is towards zero.
+    pub const UNUSUAL: u64 = 0b111 << 22;
+
+    pub fn mode() -> u64 {
+        let bits;
+        // SAFETY: it only reads a register.
+        unsafe { asm!("mrs {}, fpcr", out(reg) bits) };
+        bits
+    }
+
+    pub fn set_mode(bits: u64) {
+        // SAFETY: no exception traps, and this test does no arithmetic of its own in that mode.
+        unsafe { asm!("msr fpcr, {}", in(reg) bits) };
+    }
 }
 
 #[test]

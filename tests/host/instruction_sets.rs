@@ -1,13 +1,11 @@
 //! Processors with less than this one has. The choice is made once, so each gets a process.
 
-use std::process::Command;
-
 use cranegrad::custom::InstructionSet;
 use cranegrad::ir::generate::{Choices, Failure, Flavour, Options, search};
 use cranegrad::testing::compiled_code_agrees;
 use cranegrad::{ErrorKind, Tensor, jit};
 
-use crate::support::{assert_fails, assert_like_interpreter, vector, wave};
+use crate::support::{assert_fails, assert_like_interpreter, process, vector, wave};
 
 const LIMIT: &str = "CRANEGRAD_INSTRUCTION_SET";
 
@@ -17,7 +15,7 @@ pub fn is_limited_to(limit: &str) -> bool {
         return true;
     }
     let test = std::thread::current().name().expect("a test's thread has its name").to_owned();
-    let mut child = Command::new(std::env::current_exe().unwrap());
+    let mut child = process::command(std::env::current_exe().unwrap());
     let output = child.args(["--exact", &test]).env(LIMIT, limit).output().unwrap();
     let text = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success() && text.contains("1 passed"), "{}\n{text}", output.status);

@@ -5,7 +5,7 @@ mod bits;
 #[path = "../support/chains.rs"]
 mod chains;
 mod failure;
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod float_mode;
 mod instruction_sets;
 mod limits;
@@ -37,8 +37,8 @@ fn on_a_thread<R: Send + 'static>(stack: usize, body: impl FnOnce() -> R + Send 
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }
 
-/// The stack of a thread that Rust spawns.
-const STACK: usize = 2 << 20;
+/// The stack of Windows' main thread.
+const STACK: usize = 1 << 20;
 
 fn pool(threads: usize) -> rayon::ThreadPool {
     rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap()

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::panic::resume_unwind;
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier};
 use std::{env, thread};
@@ -10,7 +9,7 @@ use std::{env, thread};
 use cranegrad::custom::in_parallel;
 use cranegrad::{AttentionOptions, ErrorKind, Result, Tensor, Threads, jit};
 
-use crate::support::{assert_fails, wave, with_gradients};
+use crate::support::{assert_fails, process, wave, with_gradients};
 use crate::{STACK, bits, on_a_thread};
 
 /// A band, products of each kind, and sums across rows.
@@ -76,7 +75,7 @@ fn a_process_that_cannot_start_threads_computes_on_the_caller() -> Result<()> {
     const FIRST_TO_TRY: &str = "CRANEGRAD_TEST_FIRST_TO_TRY";
     let Ok(first) = env::var(FIRST_TO_TRY) else {
         for first in ["cranegrad", "host"] {
-            let mut child = Command::new(env::current_exe().unwrap());
+            let mut child = process::command(env::current_exe().unwrap());
             child.args(["--exact", NAME, "--test-threads=1", "--nocapture"]);
             // No system grants such a stack.
             child.env(FIRST_TO_TRY, first).env("RUST_MIN_STACK", (1_u64 << 60).to_string());

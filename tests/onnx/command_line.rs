@@ -1,12 +1,11 @@
 //! A `.onnx` file in place of IR.
 
 use std::fs;
-use std::process::Command;
 
 use cranegrad::{Result, Tensor, safetensors};
 use tempfile::TempDir;
 
-use crate::support::values;
+use crate::support::{process, values};
 use crate::writer::*;
 
 fn folder_with(model: Message) -> TempDir {
@@ -18,7 +17,7 @@ fn folder_with(model: Message) -> TempDir {
 /// Asserts that the command ends with `status`, and says `words` on either stream.
 #[track_caller]
 fn assert_ends(folder: &TempDir, arguments: &str, status: i32, words: &str) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_cranegrad"));
+    let mut command = process::command(env!("CARGO_BIN_EXE_cranegrad"));
     let output = command.args(arguments.split(' ')).current_dir(folder).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(

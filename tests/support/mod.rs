@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+pub mod process;
+
 use cranegrad::{Backend, DType, Element, ErrorKind, Result, Tensor, Tree, eval, jit, tree, vjp};
 
 pub fn vector<T: Element>(elements: &[T]) -> Tensor {

@@ -1,8 +1,10 @@
 //! The runner's verdicts, on tiny suites that the tests write.
 
+#[path = "../../support/process.rs"]
+mod process;
+
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -40,7 +42,7 @@ fn run(options: &[&str], path: &Path) -> (i32, String) {
 }
 
 fn run_with(variables: &[(&str, &str)], options: &[&str], path: &Path) -> (i32, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_conformance"));
+    let mut command = process::command(env!("CARGO_BIN_EXE_conformance"));
     command.envs(variables.iter().copied());
     // What a step allocates grows with the threads that help.
     command.env("RAYON_NUM_THREADS", "2");
