@@ -108,11 +108,21 @@ fn the_deepest_scans_are_transformed() -> Result<()> {
     assert_transforms(&[Way::Jit], |x| doubled(x, TRANSFORMED, SCAN))
 }
 
+/// It would never end if each branch doubled the work on those within it.
+#[test]
+fn the_deepest_branches_are_differentiated() -> Result<()> {
+    on_a_small_stack(|| {
+        let function = |args: &[Tensor]| doubled(&args[0], TRANSFORMED, COND);
+        assert_eq!(values(&Way::Interpreter.run(&function, &[three()])?), [6.0, 2.0]);
+        Ok(())
+    })
+}
+
 #[test]
 #[ignore = "takes minutes unless optimised"]
 fn the_deepest_branches_and_while_loops_are_transformed() -> Result<()> {
     for wrapper in [COND, WHILE] {
-        assert_transforms(&Way::ALL, |x| doubled(x, TRANSFORMED, wrapper))?;
+        assert_transforms(&[Way::Jit], |x| doubled(x, TRANSFORMED, wrapper))?;
     }
     Ok(())
 }

@@ -111,6 +111,7 @@ fn differentiable_leaves(params: &impl Tree) -> Result<Vec<Tensor>> {
 }
 
 /// Applies the forward half of `traced`, and keeps the other.
+#[allow(clippy::boxed_local, reason = "unboxing it would enlarge the caller, which recurses")]
 fn run_forward<T: Tree, R: Tree, Aux: Tree>(
     params: &T,
     leaves: Vec<Tensor>,

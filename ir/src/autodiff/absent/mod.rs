@@ -23,6 +23,18 @@ use crate::{Builder, Call, CallKind, Graph, Op, Results, Value};
 /// Whether an opaque call is a hand-written backward, which gives nothing if it is given nothing.
 type IsBackward<'a> = &'a dyn Fn(&Call) -> bool;
 
+/// The state of one pass over a graph.
+struct Walk<'a> {
+    is_backward: IsBackward<'a>,
+    gated_bodies: scan::GatedBodies,
+}
+
+impl Walk<'_> {
+    fn new(is_backward: IsBackward) -> Walk {
+        Walk { is_backward, gated_bodies: scan::GatedBodies::default() }
+    }
+}
+
 /// `backward`, without the work on the cotangents that `absent` marks. It still takes them.
 ///
 /// `absent` has an entry for each cotangent, and those are the leading parameters. `is_backward`
@@ -60,7 +72,7 @@ fn rebuilt(
         let value = b.param(graph.ty(param).clone());
         args.push(MaybeAbsent::new(&mut b, value, presence(number))?);
     }
-    let results = inline(&mut b, graph, args, is_backward)?;
+    let results = inline(&mut b, graph, args, &mut Walk::new(is_backward))?;
     RemoveDead.run(&b.finish(results.iter().map(|result| result.value)))
 }
 
@@ -68,11 +80,11 @@ fn inline(
     b: &mut Builder,
     graph: &Graph,
     args: Vec<MaybeAbsent>,
-    is_backward: IsBackward,
+    walk: &mut Walk,
 ) -> Result<Vec<MaybeAbsent>> {
     graph.replay(args, |inst, operands| {
         b.set_origin(inst.origin.clone());
-        push(b, &inst.op, operands, is_backward)
+        push(b, &inst.op, operands, walk)
     })
 }
 
@@ -80,7 +92,7 @@ fn push(
     b: &mut Builder,
     op: &Op,
     operands: &[MaybeAbsent],
-    is_backward: IsBackward,
+    walk: &mut Walk,
 ) -> Result<Results<MaybeAbsent>> {
     let values: Vec<Value> = operands.iter().map(|operand| operand.value).collect();
     let presence = match op.as_call() {
@@ -91,9 +103,9 @@ fn push(
             return Ok([gated(b, values[1], presence)?].into());
         }
         Some(call) => match &call.kind {
-            CallKind::Scan(own) => return scan::push(b, own, operands, is_backward),
+            CallKind::Scan(own) => return scan::push(b, own, operands, walk),
             CallKind::Traced { body, .. } => {
-                return inline(b, body, operands.to_vec(), is_backward).map(Into::into);
+                return inline(b, body, operands.to_vec(), walk).map(Into::into);
             }
             CallKind::Composite(composite) => {
                 let is_linear = |(position, operand): (usize, &MaybeAbsent)| {
@@ -101,11 +113,13 @@ fn push(
                 };
                 if !operands.iter().enumerate().all(is_linear) {
                     let body = composite.body_in(b, &b.types(&values))?;
-                    return inline(b, &body, operands.to_vec(), is_backward).map(Into::into);
+                    // This body does not outlive the walk, so its addresses must not be remembered.
+                    let walk = &mut Walk::new(walk.is_backward);
+                    return inline(b, &body, operands.to_vec(), walk).map(Into::into);
                 }
                 operands.iter().try_fold(Primal, |all, operand| all.and(b, operand.presence))?
             }
-            CallKind::Opaque { .. } if !is_backward(call) => Always,
+            CallKind::Opaque { .. } if !(walk.is_backward)(call) => Always,
             CallKind::Opaque { .. } | CallKind::Derivative { .. } => {
                 sum(b, operands.iter().filter(|operand| operand.presence != Primal))?
             }

@@ -3,7 +3,7 @@
 use crate::autodiff::Result;
 use crate::{BinaryOp, Builder, DType, Graph, Scalar, Type, Value};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Presence<Flag = Value> {
     /// The value is computed from no tangent or cotangent.
     Primal,

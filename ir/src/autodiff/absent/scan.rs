@@ -6,21 +6,30 @@
 //!
 //! A loop that its carry ends may have any length, so it has no flags: it takes zeros for present.
 
+use std::collections::HashMap;
+
 use super::presence::Presence::{Always, Never, Primal, When};
 use super::presence::{MaybeAbsent, Presence};
-use super::{IsBackward, inline};
+use super::{Walk, inline};
 use crate::passes::{Pass, RemoveDead, needed_for};
 use crate::{Builder, CompareOp, DType, Graph, Guard, Op, ReduceOp, Scan, Size, Type};
 use crate::{Result, Results, UnaryOp, Value};
+
+/// Each gated graph so far and the presence of its results, by its scan's address and the presence of its
+/// parameters. A scan tries its body more than once, so without these, nested scans would take exponential time.
+#[derive(Default)]
+pub struct GatedBodies(HashMap<(*const Scan, Presences), (Graph, Presences)>);
+
+type Presences = Vec<Presence<()>>;
 
 /// Appends `scan`, with the gates that it needs.
 pub fn push(
     b: &mut Builder,
     scan: &Scan,
     operands: &[MaybeAbsent],
-    is_backward: IsBackward,
+    walk: &mut Walk,
 ) -> Result<Results<MaybeAbsent>> {
-    let step = GatedBody::settled(b.graph(), scan, operands, is_backward)?;
+    let step = GatedBody::settled(b.graph(), scan, operands, walk)?;
     let flags = step.flags(b, operands)?;
     let values: Vec<_> = operands.iter().map(|operand| operand.value).collect();
     let values = step.values(b, &values, &flags.operands)?;
@@ -55,12 +64,12 @@ impl<'a> GatedBody<'a> {
         outer: &Graph,
         scan: &'a Scan,
         operands: &[MaybeAbsent],
-        is_backward: IsBackward,
+        walk: &mut Walk,
     ) -> Result<Self> {
         let mut params: Vec<_> =
             operands.iter().map(|x| told(scan, x.presence.map_flag(drop))).collect();
         loop {
-            let step = GatedBody::new(scan, params.clone(), is_backward)?;
+            let step = GatedBody::new(scan, params.clone(), walk)?;
             for carry in 0..scan.carries {
                 params[carry] = match (params[carry], step.results[carry]) {
                     (own, next) if own == next => own,
@@ -75,16 +84,31 @@ impl<'a> GatedBody<'a> {
         }
     }
 
-    fn new(scan: &'a Scan, params: Vec<Presence<()>>, is_backward: IsBackward) -> Result<Self> {
+    fn new(scan: &'a Scan, params: Vec<Presence<()>>, walk: &mut Walk) -> Result<Self> {
+        let key = (std::ptr::from_ref(scan), params.clone());
+        if !walk.gated_bodies.0.contains_key(&key) {
+            let gated = Self::graph_and_results(scan, &params, walk)?;
+            walk.gated_bodies.0.insert(key.clone(), gated);
+        }
+        let (graph, results) = walk.gated_bodies.0[&key].clone();
+        let flagged = (0..params.len()).filter(|&at| params[at] == When(())).collect();
+        Ok(GatedBody { scan, graph, flagged, params, results })
+    }
+
+    fn graph_and_results(
+        scan: &Scan,
+        params: &[Presence<()>],
+        walk: &mut Walk,
+    ) -> Result<(Graph, Presences)> {
         let body = &scan.body;
         let mut b = Builder::new();
         let values = b.params_like(body, body.params());
         let mut args = Vec::new();
-        for (&value, presence) in values.iter().zip(&params) {
+        for (&value, presence) in values.iter().zip(params) {
             let presence = presence.map_flag(|()| b.param(Type::scalar(DType::Bool)));
             args.push(MaybeAbsent::new(&mut b, value, presence)?);
         }
-        let items = inline(&mut b, body, args, is_backward)?;
+        let items = inline(&mut b, body, args, walk)?;
 
         let mut results = Vec::new();
         let mut flags = Vec::new();
@@ -94,9 +118,7 @@ impl<'a> GatedBody<'a> {
             results.push(told(scan, presence.map_flag(drop)));
             flags.push(presence.flag(&mut b)?);
         }
-        let graph = b.finish(items.iter().map(|item| item.value).chain(flags));
-        let flagged = (0..params.len()).filter(|&at| params[at] == When(())).collect();
-        Ok(GatedBody { scan, graph, flagged, params, results })
+        Ok((b.finish(items.iter().map(|item| item.value).chain(flags)), results))
     }
 
     /// Appends the scan itself. `flags` are those of [`Flags::operands`].
