@@ -20,6 +20,12 @@ pub(super) fn batched(scan: &Scan, operands: &[Item], size: &Size) -> Result<Vec
             |guard: Guard, part: &[Item]| scan.guard == Some(guard) && part[0].is_batched;
         let (by_carry, by_sequence) =
             (diverges(Guard::Carry, &first), diverges(Guard::Sequence, xs));
+        if by_carry || by_sequence {
+            // Every carry will differ. To learn that by tracing would double the work at each level of nesting.
+            for carry in first.iter_mut().filter(|carry| !carry.is_batched) {
+                *carry = carry.widened(size)?;
+            }
+        }
         let mut starts: Vec<_> = first.iter().map(|item| item.tensor.clone()).collect();
         let mut sequences = xs.iter().map(swapped).collect::<Result<Vec<_>>>()?;
         if by_carry {
