@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
+use crate::counts::Counts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::launch::{Launch, MAX_SHARED_BYTES};
 use crate::memory::{Clock, Memory, Region, Space};
@@ -24,6 +25,7 @@ pub struct Device {
     loaded: Vec<LoadedGlobals>,
     settings: Settings,
     instructions: u64,
+    counts: Vec<Counts>,
 }
 
 /// Where one module's `.global` variables are.
@@ -42,8 +44,9 @@ impl Device {
             capacity,
             allocated: 0,
             loaded: Vec::new(),
-            settings: Settings { order: Order::Forward, step_budget: 1 << 25, global_races: true },
+            settings: Settings { order: Order::Forward, step_budget: 1 << 25, global_races: true, is_counting: false },
             instructions: 0,
+            counts: Vec::new(),
         }
     }
 
@@ -66,6 +69,16 @@ impl Device {
     /// a kernel whose blocks hand each other data by means of fences.
     pub fn set_global_race_check(&mut self, on: bool) {
         self.settings.global_races = on;
+    }
+
+    /// Has later launches counted, which slows them.
+    pub fn start_counting(&mut self) {
+        self.settings.is_counting = true;
+    }
+
+    /// The counts of each launch that has succeeded since this was last called.
+    pub fn take_counts(&mut self) -> Vec<Counts> {
+        std::mem::take(&mut self.counts)
     }
 
     /// How many bytes are allocated, with each allocation rounded up to 256.
@@ -166,8 +179,10 @@ impl Device {
     fn run(&mut self, module: &Module, launch: &Launch) -> Result<()> {
         launch.check()?;
         let globals = self.load_globals(&module.globals)?;
-        self.instructions +=
+        let (instructions, counts) =
             run::grid(launch, self.settings, &globals, &mut self.memory, &mut self.clock)?;
+        self.instructions += instructions;
+        self.counts.extend(counts);
         Ok(())
     }
 

@@ -41,6 +41,7 @@ pub(crate) struct Condition {
 pub(crate) enum Op {
     Lane(LaneOp),
     Memory(MemoryOp),
+    Copy(CopyOp),
     /// Waits for the lanes that `members` names.
     Warp {
         op: WarpOp,
@@ -50,6 +51,8 @@ pub(crate) enum Op {
     Barrier {
         number: u64,
         aligned: bool,
+        /// A register that learns whether a condition holds in any thread.
+        any: Option<(Reg, Condition)>,
     },
     Branch {
         target: usize,
@@ -92,6 +95,15 @@ pub(crate) enum MemoryOp {
         at: Address,
         src: [Reg; 2],
     },
+}
+
+/// The forms of `cp.async`.
+pub(crate) enum CopyOp {
+    /// So many bytes as `taken` holds are read, and the rest are zeros.
+    Start { to: Address, from: Address, bytes: usize, taken: Reg },
+    Commit,
+    /// Waits for all committed groups but so many of the newest, or else for every copy.
+    Wait { spared: Option<u64> },
 }
 
 #[derive(Clone, Copy)]

@@ -46,8 +46,8 @@
 //! | `f32`, `f64` | `add sub mul fma mad div rcp sqrt` with `.rn`; `neg abs min max copysign` |
 //! | choice | `setp selp` |
 //! | conversion | `cvt` among integers and `f64 f32 f16 bf16 f16x2 bf16x2 e4m3x2 e5m2x2` |
-//! | movement | `mov ld st atom red`, `cvta` for `.global` |
-//! | control | `bra ret exit trap bar.sync barrier.sync bar.warp.sync membar fence` |
+//! | movement | `mov ld st atom red cp.async`, `cvta` for `.global` |
+//! | control | `bra ret exit trap bar.sync barrier.sync bar.red.or bar.warp.sync membar fence` |
 //! | warps | `shfl vote ldmatrix`; `mma` as `m16n8k8` and `m16n8k16`, `f16` or `bf16` into `f32` |
 //!
 //! Blocks run one after another, in an [`Order`] of the caller's choice. In a block, each warp runs
@@ -74,6 +74,12 @@
 //!   order nothing. `atom`, `red`, `ld.volatile` and accesses with a scope, as `ld.relaxed.gpu`,
 //!   are atomic. `st.volatile` is not, so code that counts on a warp's lockstep fails. `ld.nc`
 //!   races with any earlier store of its launch.
+//! - **An asynchronous copy** leaves its destination unwritten until its thread waits for it, and that
+//!   wait is a store.
+//!
+//! # What is counted
+//!
+//! On request, a device keeps the [`Counts`] of each launch.
 //!
 //! # What is not modelled
 //!
@@ -88,6 +94,8 @@
 //! - The rounding of `mma`, which the ISA leaves open. Here it sums in `f64` and rounds once, so a
 //!   GPU may differ in the last bits.
 
+mod blas;
+mod counts;
 mod device;
 mod error;
 mod inst;
@@ -101,6 +109,8 @@ mod text;
 mod types;
 mod value;
 
+pub use blas::{Float, Matrices};
+pub use counts::Counts;
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use module::Module;

@@ -93,9 +93,12 @@ impl Step<'_, '_> {
         mut action: impl FnMut(usize, &mut Region, usize) -> Result<()>,
     ) -> Outcome {
         let bases: &Lanes = self.registers.read(at.base, lanes)?;
+        let address = |lane: usize| at.ty.truncate(bases[lane].wrapping_add(at.offset));
+        if let (Some(counter), Some(access), 1..) = (&mut self.spaces.counter, access, lanes) {
+            counter.add(at.space, access, &lanes::map(lanes, address), lanes, bytes);
+        }
         for lane in lanes::each(lanes) {
-            let address = at.ty.truncate(bases[lane].wrapping_add(at.offset));
-            let span = Span { space: at.space, address, bytes };
+            let span = Span { space: at.space, address: address(lane), bytes };
             self.spaces
                 .locate(Thread { warp: self.warp, lane }, span, access)
                 .and_then(|(region, offset)| action(lane, region, offset))

@@ -3,6 +3,7 @@
 use super::paths::{Path, Paths};
 use super::warp::{Meter, Warp};
 use super::{Fault, Registers, Settings, Spaces};
+use crate::counts::Counts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::inst::{Inst, Op};
 use crate::lanes::{self, Mask, WARP_SIZE};
@@ -54,10 +55,32 @@ impl<'a> Block<'a> {
                 return Ok(meter.thread_instructions);
             };
             self.check_member_masks()?;
-            self.check_barrier(first.pc)?;
+            let pc = first.pc;
+            self.check_barrier(pc)?;
+            self.reduce(pc)?;
             self.spaces.clock.pass_barrier();
             self.warps.iter_mut().for_each(|warp| warp.paths.release());
         }
+    }
+
+    pub fn counts(&self) -> Option<Counts> {
+        self.spaces.counter.as_ref().map(|counter| counter.counts)
+    }
+
+    /// Gives every thread the result of the barrier at `pc`, if that has one.
+    fn reduce(&mut self, pc: usize) -> Result<()> {
+        let Op::Barrier { any: Some((dst, condition)), .. } = self.insts[pc].op else {
+            return Ok(());
+        };
+        let mut holds = false;
+        for warp in &self.warps {
+            let lanes = warp.registers.test(condition, warp.launched);
+            holds |= lanes.map_err(|fault| self.place(warp.index, fault))? != 0;
+        }
+        for warp in &mut self.warps {
+            warp.registers.write(dst, warp.launched, &[holds.into(); WARP_SIZE]);
+        }
+        Ok(())
     }
 
     /// Every path that is left when no warp can go on, with its warp.
@@ -77,7 +100,7 @@ impl<'a> Block<'a> {
     /// Every thread must wait at the barrier at `pc`, or at one that may stand for it.
     fn check_barrier(&self, pc: usize) -> Result<()> {
         let unaligned = |pc: usize| match self.insts[pc].op {
-            Op::Barrier { number, aligned: false } => Some(number),
+            Op::Barrier { number, aligned: false, any: None } => Some(number),
             _ => None,
         };
         let agrees =

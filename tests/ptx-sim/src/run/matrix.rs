@@ -55,6 +55,9 @@ impl Step<'_, '_> {
     }
 
     pub fn multiply_matrices(&mut self, mma: &Mma) -> Outcome {
+        if let Some(counter) = &mut self.spaces.counter {
+            counter.counts.tensor_products += 1;
+        }
         let mut products = [[[-0.0; TILE]; TILE]; 2];
         for (a, &b) in mma.a.chunks(2).zip(&mma.b) {
             let columns = self.tile(b, mma.format)?;

@@ -1,12 +1,13 @@
 //! Executing a launch, a warp at a time.
 //!
 //! `block` takes the warps of a block from barrier to barrier, and `warp` takes the lanes of a warp
-//! along their `paths`. A [`Step`] executes one instruction, in `compute`, `access`, `exchange` or
-//! `matrix`.
+//! along their `paths`. A [`Step`] executes one instruction, in `compute`, `access`, `copy`,
+//! `exchange` or `matrix`.
 
 mod access;
 mod block;
 mod compute;
+mod copy;
 mod exchange;
 mod matrix;
 mod paths;
@@ -18,6 +19,7 @@ use block::Block;
 use registers::Registers;
 use spaces::Spaces;
 
+use crate::counts::Counts;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lanes::{self, Mask};
 use crate::launch::{Launch, position, volume};
@@ -29,24 +31,26 @@ pub(crate) struct Settings {
     pub order: Order,
     pub step_budget: u64,
     pub global_races: bool,
+    pub is_counting: bool,
 }
 
-/// Runs every block, and returns how many instructions the threads reached.
+/// Runs every block, and returns how many instructions the threads reached, and any counts.
 pub(crate) fn grid(
     launch: &Launch,
     settings: Settings,
     globals: &[u64],
     memory: &mut Memory,
     clock: &mut Clock,
-) -> Result<u64> {
+) -> Result<(u64, Option<Counts>)> {
     clock.start_launch();
-    let spaces = Spaces::new(launch, memory, clock, settings.global_races)?;
+    let spaces = Spaces::new(launch, memory, clock, settings)?;
     let mut block = Block::new(launch, settings, globals, spaces);
     let blocks = settings.order.arrange(volume(launch.grid));
-    blocks
+    let instructions = blocks
         .map(|index| position(index, launch.grid))
         .map(|at| block.run(at).map_err(|error| Error { block: Some(at), ..error }))
-        .sum()
+        .sum::<Result<_>>()?;
+    Ok((instructions, block.counts()))
 }
 
 /// One instruction's view of the machine.

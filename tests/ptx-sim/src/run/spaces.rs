@@ -1,11 +1,17 @@
 //! The memory that a block can reach, and the checks on each thread's access to it.
 
+use super::Settings;
+use super::copy::InFlight;
+use crate::counts::Counter;
 use crate::error::{ErrorKind, Result};
 use crate::launch::{Launch, volume};
 use crate::memory::{Access, Clock, Memory, Region, Space, Span, Thread};
 
 pub(super) struct Spaces<'a> {
     pub clock: &'a mut Clock,
+    pub counter: Option<Counter>,
+    /// One for each thread.
+    pub copies: Vec<InFlight>,
     global: &'a mut Memory,
     global_races: bool,
     param: Memory,
@@ -20,7 +26,7 @@ impl<'a> Spaces<'a> {
         launch: &Launch,
         global: &'a mut Memory,
         clock: &'a mut Clock,
-        global_races: bool,
+        Settings { global_races, is_counting, .. }: Settings,
     ) -> Result<Self> {
         let declare = |space| {
             let mut memory = Memory::new(space);
@@ -34,11 +40,15 @@ impl<'a> Spaces<'a> {
         let (constant, shared) = (declare(Space::Const)?, declare(Space::Shared)?);
         let local = (0..volume(launch.block)).map(|_| declare(Space::Local));
         let local = local.collect::<Result<_>>()?;
-        Ok(Spaces { clock, global, global_races, param, constant, shared, local })
+        let counter = is_counting.then(Counter::default);
+        let copies = vec![InFlight::default(); volume(launch.block) as usize];
+        Ok(Spaces { clock, counter, copies, global, global_races, param, constant, shared, local })
     }
 
     pub fn start_block(&mut self) {
         self.clock.start_block();
+        self.counter.iter_mut().for_each(Counter::start_block);
+        self.copies.fill_with(InFlight::default);
         for region in self.local.iter_mut().chain([&mut self.shared]).flat_map(Memory::regions) {
             region.forget(0, region.len());
         }

@@ -56,6 +56,7 @@ impl<'a> Warp<'a> {
         match inst.op {
             Op::Lane(ref op) => self.step(spaces, active).compute(op).map(|()| 0),
             Op::Memory(ref op) => self.step(spaces, active).access(op).map(|()| 0),
+            Op::Copy(ref op) => self.step(spaces, active).copy(op).map(|()| 0),
             Op::Warp { ref op, members } if self.have_arrived(op, members, active)? => {
                 self.step(spaces, active).exchange(op, members).map(|()| 0)
             }

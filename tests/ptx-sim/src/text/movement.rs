@@ -6,7 +6,7 @@ use super::arithmetic::{BITS, FLOATS, INTEGERS};
 use super::operands::{Fit, Role};
 use super::statement::Statement;
 use crate::error::{ErrorKind, Result};
-use crate::inst::{LaneOp, MemoryOp, Reg, Vector};
+use crate::inst::{CopyOp, LaneOp, MemoryOp, Reg, Vector};
 use crate::memory::{Access, Space, Span};
 use crate::types::*;
 use crate::value::AtomicOp;
@@ -97,6 +97,36 @@ impl Statement<'_, '_, '_> {
         let (len, ty) = self.element_types()?;
         let to = self.address(space)?;
         Ok(MemoryOp::Store { to, src: self.elements(Role::Source, len, ty)?.0, ty, access })
+    }
+
+    pub fn copy(&mut self) -> Result<CopyOp> {
+        self.require(80, (7, 0))?;
+        self.needs(&["async"])?;
+        if self.has("commit_group") {
+            return Ok(CopyOp::Commit);
+        } else if self.has("wait_all") {
+            return Ok(CopyOp::Wait { spared: None });
+        } else if self.has("wait_group") {
+            return Ok(CopyOp::Wait { spared: Some(self.immediate()?) });
+        }
+        let sizes: &[u64] = self.choice(&[("ca", &[4, 8, 16][..]), ("cg", &[16])])?;
+        if !self.is_spelled_with(&["shared", "global"]) {
+            return Err(self.error(ErrorKind::Type, "must be `.shared.global`"));
+        }
+        self.needs(&["shared", "global"])?;
+        let (to, from) = (self.address(Space::Shared)?, self.address(Space::Global)?);
+        let bytes = self.immediate()?;
+        if !sizes.contains(&bytes) {
+            return Err(self.error(ErrorKind::Type, &format!("cannot copy {bytes} bytes")));
+        }
+        let taken =
+            if self.cursor.starts_with(',') { self.src(U32)? } else { self.scope.constant(bytes) };
+        Ok(CopyOp::Start { to, from, bytes: bytes as usize, taken })
+    }
+
+    fn immediate(&mut self) -> Result<u64> {
+        let operand = self.src(U32)?;
+        self.scope.constant_in(operand).ok_or_else(|| self.error(ErrorKind::Type, "needs a literal"))
     }
 
     /// Takes one of `orderings`, if any is there, and the scope that must come with it.

@@ -56,6 +56,7 @@ impl Statement<'_, '_, '_> {
             "mul" | "mad" => &["lo", "hi", "wide"],
             "shf" => &["l", "r"],
             "bar" => &["warp"],
+            "cp" => &["async"],
             "cvta" => &["to"],
             _ => &[],
         })?;
@@ -68,6 +69,7 @@ impl Statement<'_, '_, '_> {
             "ld" => Op::Memory(self.load()?),
             "st" => Op::Memory(self.store()?),
             "atom" | "red" => Op::Memory(self.atomic()?),
+            "cp" => Op::Copy(self.copy()?),
             "bar" | "barrier" => self.barrier()?,
             "membar" | "fence" => self.fence()?,
             "shfl" => self.shuffle()?,

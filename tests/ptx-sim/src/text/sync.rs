@@ -12,14 +12,21 @@ const BARRIERS: u64 = 16;
 
 impl Statement<'_, '_, '_> {
     pub fn barrier(&mut self) -> Result<Op> {
-        self.needs(&["sync"])?;
-        if self.opcode == "bar" && self.has("warp") {
+        let reduces = self.choice(&[("sync", false), ("red", true)])?;
+        if !reduces && self.opcode == "bar" && self.has("warp") {
             return self.among_members(WarpOp::Sync);
         }
         let aligned = self.opcode == "bar" || self.has("aligned");
-        let number = self.src(U32)?;
+        let (number, any) = if reduces {
+            self.needs(&["or", "pred"])?;
+            let (dst, number) = (self.dst(PRED)?, self.src(U32)?);
+            self.next_operand()?;
+            (number, Some((dst, self.bare_condition()?)))
+        } else {
+            (self.src(U32)?, None)
+        };
         match self.scope.constant_in(number).filter(|_| !self.cursor.starts_with(',')) {
-            Some(number @ ..BARRIERS) => Ok(Op::Barrier { number, aligned }),
+            Some(number @ ..BARRIERS) => Ok(Op::Barrier { number, aligned, any }),
             Some(_) => Err(self.error(ErrorKind::Type, "needs a barrier from 0 to 15")),
             None => Err(self.error(ErrorKind::Unsupported, "is simulated only with one literal")),
         }

@@ -5,6 +5,8 @@
 
 mod cases;
 mod conversions;
+mod copies;
+mod counts;
 mod driver;
 mod failures;
 mod kernels;
