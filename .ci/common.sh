@@ -18,10 +18,11 @@ assemble() {
     python3 tests/ptxas/assemble.py --ptxas "$target"/tools/lib/*/site-packages/nvidia/cuda_nvcc/bin/ptxas "$@"
 }
 
-# Has the programs that follow load the simulator, which `cargo test` builds, as their GPU's driver.
+# Has the programs that follow load the simulator, which `cargo test` builds, as their GPU's driver and as cuBLAS.
 use_stand_in_driver() {
     mkdir -p "$target/stand-in"
     cp "$target/debug/deps/libstand_in_libcuda.so" "$target/stand-in/libcuda.so.1"
+    ln -sf libcuda.so.1 "$target/stand-in/libcublas.so.12"
     export LD_LIBRARY_PATH=$target/stand-in
 }
 

@@ -3,10 +3,11 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+mod given;
 
 use cranegrad_ir::DType;
 
-use crate::lower::target::{MatmulFusion, Parallelism, Target};
+use crate::lower::target::{CompositeKernels, MatmulFusion, Parallelism, Target};
 use crate::lower::thresholds::Thresholds;
 use crate::runtime::device::Architecture;
 use crate::runtime::isa::InstructionSet;
@@ -20,7 +21,8 @@ pub(crate) fn cpu_target(thresholds: Thresholds) -> Target {
         },
         recompute_cost: 4,
         has_thin_matmuls: true,
-        has_composite_kernels: true,
+        composite_kernels: CompositeKernels::All,
+        has_prologues: false,
         has_loops: true,
         has_atomic_adds: false,
         stops_at_failure: true,
@@ -37,7 +39,8 @@ pub(crate) fn cuda_target(architecture: Architecture, thresholds: Thresholds) ->
         // A maths function takes less time than a trip through memory.
         recompute_cost: 8,
         has_thin_matmuls: false,
-        has_composite_kernels: false,
+        composite_kernels: CompositeKernels::Attention,
+        has_prologues: true,
         has_loops: false,
         has_atomic_adds: true,
         // A lane must go on, since the others wait for it at barriers.

@@ -12,8 +12,9 @@ pub(crate) struct Target {
     pub recompute_cost: u32,
     /// Whether its matmul suits a single row or column. If not, such a matmul becomes a reduction.
     pub has_thin_matmuls: bool,
-    /// Whether it has kernels of its own for composites. If not, it takes a convolution as a matmul.
-    pub has_composite_kernels: bool,
+    pub composite_kernels: CompositeKernels,
+    /// Whether a matmul can decode an operand as it reads it, in a [`Prologue`](super::plan::Prologue).
+    pub has_prologues: bool,
     /// Whether its runner takes a loop as a step. If not, each step of a scan is a run of its own.
     pub has_loops: bool,
     /// Whether several tasks can add to one element.
@@ -25,6 +26,14 @@ pub(crate) struct Target {
     pub matmul_fusion: MatmulFusion,
     pub parallelism: Parallelism,
     pub thresholds: Thresholds,
+}
+
+/// The composites that a back end has kernels of its own for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum CompositeKernels {
+    All,
+    /// Only attention with narrow heads, whose scale and mask are prologues. A convolution is taken as a matmul.
+    Attention,
 }
 
 /// How a matmul's result reaches its readers without a trip through memory.

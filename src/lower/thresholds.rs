@@ -57,6 +57,8 @@ pub(crate) struct GpuTuning {
     pub busy_matmul: i64,
     /// The shortest part of a split matmul's K dimension.
     pub min_part_k: i64,
+    /// The least size, and the fewest multiply-adds, of a matmul that goes to cuBLAS.
+    pub blas_matmul: [i64; 2],
 }
 
 impl Thresholds {
@@ -79,13 +81,14 @@ impl Thresholds {
             plenty_of_rows: 1024,
             busy_lanes: 1 << 16,
             short_chain: 32,
-            reads_per_partial: 8,
+            reads_per_partial: 12,
             warp_span: 512,
             long_work: 1 << 12,
             shared_bytes: 48 << 10,
             max_blocks: 1 << 20,
             busy_matmul: 1 << 19,
             min_part_k: 256,
+            blas_matmul: [128, 1 << 30],
         },
     };
 
@@ -115,8 +118,9 @@ impl Thresholds {
             long_work: 16,
             shared_bytes: 256,
             max_blocks: 3,
-            busy_matmul: 1 << 9,
+            busy_matmul: 1 << 12,
             min_part_k: 3,
+            blas_matmul: [1, 1],
         },
     };
 }

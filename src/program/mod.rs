@@ -154,7 +154,9 @@ impl Program {
             array.device() != device && !self.takes_by_value(*input, array)
         });
         let moved = strays.try_for_each(|(input, array)| {
-            array.to(device).map(|there| originals.push((input, std::mem::replace(array, there))))
+            array
+                .for_use_on(device)
+                .map(|there| originals.push((input, std::mem::replace(array, there))))
         });
         let results = moved.and_then(|()| self.run_in_place(inputs, sizes, destinations));
         originals.into_iter().for_each(|(input, array)| inputs[input] = array);

@@ -111,8 +111,7 @@ impl Pipeline<'_> {
         }
         let is_for_gpu = self.options.processor.architecture().is_some();
         if is_for_gpu {
-            let split = cuda::SplitMatmuls(target.thresholds.gpu_tuning);
-            graph = self.run(&[&cuda::FitScatters, &split], &graph)?;
+            graph = self.run(&[&cuda::FitScatters], &graph)?;
         }
 
         let graph = sort::call_all(&graph, is_for_gpu).lift()?;

@@ -150,7 +150,6 @@ impl Foreign {
                 Device,
                 "it runs only on the CPU, not on {device}; {remedy}"
             );
-            ensure!(self.patches.is_empty(), Device, "an output cannot be a patch on {device}");
         }
         Ok(())
     }

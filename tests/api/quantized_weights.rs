@@ -89,3 +89,17 @@ fn the_largest_float_stays_finite() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn one_function_takes_layers_of_different_sizes() -> Result<()> {
+    let forward = jit(|(layer, x): (&Linear, &Tensor)| layer.forward(x));
+    for bits in [Bits::Eight, Bits::Four] {
+        for (outputs, inputs, group) in [(3, 8, 4), (5, 12, 4), (7, 12, 3), (7, 16, 16)] {
+            let layer = Linear::quantize(&wave(&[outputs, inputs]), None, bits, group)?;
+            let x = wave(&[2, inputs]);
+            let want = x.linear(&layer.weight()?, None)?;
+            assert_close(&forward.call((&layer, &x))?, &values(&want), 1e-5);
+        }
+    }
+    Ok(())
+}

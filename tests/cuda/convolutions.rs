@@ -7,10 +7,9 @@ use crate::support::{wave, with_gradients};
 use crate::{assert_same, gpu, on};
 
 #[test]
-fn a_long_sum_is_split_by_examples_by_channels_or_else_by_windows() -> Result<()> {
+fn a_long_sum_over_examples_channels_or_windows_is_split() -> Result<()> {
     let convolution = |args: &[Tensor]| args[0].conv1d(&args[1], None);
     let integers = |shape: &[usize]| wave(shape).mul(3)?.round();
-    // Seven examples do not divide into four parts, so one convolution is left over.
     for (input, weight) in [
         ([6, 2, 200], [2, 2, 3]),
         ([7, 2, 160], [2, 2, 3]),
@@ -21,8 +20,7 @@ fn a_long_sum_is_split_by_examples_by_channels_or_else_by_windows() -> Result<()
         let args = [integers(&input)?, integers(&weight)?];
         assert_same(&step.call(&on(gpu(), &args)[..])?, &step.call(&args[..])?, 0.0);
         let report = step.inspect_ptx(&args[..], Architecture::Sm80)?;
-        let [.., before, after] = &report.passes[..] else { panic!("{report}") };
-        assert!(after.name == "split-matmuls" && after.instructions > before.instructions);
+        assert!(report.ptx.iter().any(|module| module.contains(".entry epilogue")), "{report}");
     }
     Ok(())
 }

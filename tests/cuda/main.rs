@@ -1,21 +1,29 @@
 //! The CUDA back end, in the simulator. With `CRANEGRAD_DEVICE=cuda`, most of it runs on a real GPU.
 
+mod attention;
 mod comparisons;
 mod convolutions;
+mod counts;
 mod custom;
 mod devices;
+mod families;
 mod kernels;
+mod library;
 mod matmuls;
 mod numbers;
 mod programs;
 mod runtime;
 #[path = "../support/mod.rs"]
 mod support;
+mod workloads;
 
-use std::sync::LazyLock;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, LazyLock};
 
 use cranegrad::cuda::Architecture;
 use cranegrad::{Device, Result, Tensor, Tree, tree};
+
+use simulated_gpu::{Counts, Log};
 
 use support::{Function, Way, is_close, scale, values};
 
@@ -32,6 +40,43 @@ fn gpus() -> &'static [Device] {
 /// The latest of those.
 fn gpu() -> Device {
     gpus()[gpus().len() - 1]
+}
+
+/// A simulated GPU that counts what its kernels do.
+struct Meter {
+    device: Device,
+    log: Arc<Log>,
+}
+
+impl Meter {
+    fn new() -> Meter {
+        let (device, log) = simulated_gpu::counting(Architecture::Sm80);
+        Meter { device, log }
+    }
+
+    /// What `work` gives, and the counts of each of its kernels.
+    fn kernels<T: Tree>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Counts>)> {
+        self.log.kernels.lock().unwrap().clear();
+        let results = work()?;
+        cranegrad::eval(&results)?;
+        Ok((results, std::mem::take(&mut self.log.kernels.lock().unwrap())))
+    }
+
+    /// Their sums. Copies that are no kernels count as bytes that are moved.
+    fn total<T: Tree>(&self, work: impl FnOnce() -> Result<T>) -> Result<(T, Counts)> {
+        self.log.copied_bytes.store(0, Ordering::Relaxed);
+        let (results, kernels) = self.kernels(work)?;
+        let moved_bytes = self.log.copied_bytes.load(Ordering::Relaxed);
+        Ok((
+            results,
+            kernels.into_iter().chain([Counts { moved_bytes, ..Counts::default() }]).sum(),
+        ))
+    }
+}
+
+/// The size of all the elements of `tensors`.
+fn bytes(tensors: &impl Tree) -> u64 {
+    tree::leaves(tensors).iter().map(|x| x.numel().get() as u64 * x.dtype().bytes() as u64).sum()
 }
 
 fn on<T: Tree>(device: Device, tensors: &T) -> T {

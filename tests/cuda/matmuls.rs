@@ -111,3 +111,27 @@ fn an_operand_need_not_be_aligned() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn slabs_are_copied_asynchronously_from_sm_80_on() -> Result<()> {
+    for &architecture in Architecture::ALL {
+        for dtype in [DType::F16, DType::F32, DType::F64] {
+            let x = integers(&[64, 64], dtype)?;
+            let report = jit(|x: &Tensor| x.matmul(x)).inspect_ptx(&x, architecture)?;
+            assert_eq!(report.ptx[0].contains("cp.async.cg"), architecture >= Architecture::Sm80);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_split_product_keeps_its_epilogue() -> Result<()> {
+    let layer = |args: &[Tensor]| args[0].linear(&args[1], Some(&args[2]))?.tanh();
+    for (dtype, tolerance) in [(DType::F32, 1e-4), (DType::BF16, 2e-2)] {
+        let args =
+            [&[9, 1000][..], &[131, 1000], &[131]].map(|shape| wave(shape).to(dtype).unwrap());
+        assert_eq!(jit(layer).inspect_ptx(&args[..], Architecture::Sm80)?.ptx.len(), 2);
+        assert_like_cpu(gpu(), Way::Jit, &layer, &args, tolerance)?;
+    }
+    Ok(())
+}

@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use cranegrad::cuda::Architecture;
 use cranegrad::{DType, ErrorKind, Result, Size, StepKind, Tensor, jit, profile, release_memory};
+use cranegrad::{tree, value_and_grad};
 use simulated_gpu::Log;
 
-use crate::support::{assert_fails, matrix, values, vector, wave};
+use crate::support::{Classifier, assert_fails, matrix, values, vector, wave};
 use crate::{assert_same, gpu, on};
 
 /// The loads, launches, waits and allocations that `work` takes.
@@ -30,9 +31,60 @@ fn a_warm_call_only_launches_whatever_its_sizes_and_scalars() -> Result<()> {
     assert_eq!(cost(&log, || function.call((&shorter, &w, 3.0)))?[..3], [0, 2, 0]);
     // Another function finds the modules loaded.
     assert_eq!(cost(&log, || jit(step).call((&x, &w, 2.0)))?[..3], [0, 2, 0]);
+    assert_eq!(cost(&log, || function.call((&x, &w, 2.0)))?[..3], [0, 1, 0]);
     // Another test may release the pool once.
     let allocations = [(); 2].map(|()| cost(&log, || function.call((&x, &w, 4.0))).unwrap()[3]);
     assert!(allocations.contains(&0));
+    Ok(())
+}
+
+#[test]
+fn a_warm_training_step_is_one_launch_that_follows_its_scalars_and_addresses() -> Result<()> {
+    let (device, log) = simulated_gpu::with_log(Architecture::Sm80, 1 << 24);
+    let step =
+        jit(|(model, (features, labels), rate): (&Classifier, &(Tensor, Tensor), &Tensor)| {
+            let (loss, gradients) = value_and_grad(model, |model| model.loss(features, labels))?;
+            for (weight, gradient) in tree::leaves(model).iter().zip(tree::leaves(&gradients)) {
+                weight.sub_(gradient.mul(rate)?)?;
+            }
+            Ok(loss)
+        });
+    for device in [device, gpu()] {
+        let (host, model) = (Classifier::new(), on(device, &Classifier::new()));
+        // What is kept alive makes each step's addresses new.
+        let mut kept = Vec::new();
+        for number in 0..4 {
+            let (features, labels) = Classifier::batch(10);
+            let batch = (features.add(number)?, labels);
+            let (moved, rate) = (on(device, &batch), 0.1 / f64::from(number + 1));
+            cranegrad::eval(&moved)?;
+            let [_, launches, ..] = cost(&log, || {
+                step.call((&model, &moved, rate)).map(|loss| kept.push((loss, moved)))
+            })?;
+            assert!(
+                device == gpu() || (launches == 1) == (number > 0),
+                "{launches} at step {number}"
+            );
+            assert_same(&kept[number as usize].0, &step.call((&host, &batch, rate))?, 1e-5);
+        }
+        assert_same(&model, &host, 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_constant_is_uploaded_once_and_again_when_it_changes() -> Result<()> {
+    let (device, log) = simulated_gpu::with_log(Architecture::Sm80, 1 << 24);
+    let (x, ramp) = (on(device, &vector(&[1.0_f32; 3])), Tensor::arange(3)?.to(DType::F32)?);
+    cranegrad::eval(&ramp)?;
+    let function =
+        jit(|(x, ramp): (&Tensor, &Tensor)| x.mul(vector(&[2.0_f32, 3.0, 4.0]))?.add(ramp));
+    let uploads = || cost(&log, || function.call((&x, &ramp))).map(|counts| counts[2]);
+    assert_eq!(uploads()?, 2);
+    // Another test may release the copies once.
+    assert!([uploads()?, uploads()?].contains(&0));
+    cranegrad::eval(&ramp.add_(10)?)?;
+    assert_eq!(values(&function.call((&x, &ramp))?), [12.0, 14.0, 16.0]);
     Ok(())
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 
-use crate::lower::plan::{BufferId, Launch, Matmul, MatmulOperand, Plan, Role, Step, Window};
+use crate::lower::plan::{
+    BufferId, Launch, Matmul, MatmulOperand, Plan, Prologue, Role, Step, Window,
+};
 
 pub fn of(plan: &Plan) -> String {
     let mut listing = Listing { plan, lines: Vec::new(), shown: BTreeSet::new() };
@@ -93,6 +95,9 @@ impl Listing<'_> {
         for reuse in &launch.reuses {
             head += &format!("; b{} may reuse {}", reuse.new, buffers(&reuse.old));
         }
+        if let Some(condition) = &launch.condition {
+            head += &format!("; if {condition} > 0");
+        }
         for &number in &kernel.contended {
             head += &format!("; atomic on b{}", launch.buffers[number]);
         }
@@ -106,7 +111,15 @@ impl Listing<'_> {
         let Matmul { batch, m, n, k, out, .. } = matmul;
         let (sign, batch) = (if matmul.accumulate { "+=" } else { "=" }, list(batch));
         self.add(depth, format!("b{out} {sign} matmul batch=[{batch}] m={m} n={n} k={k}"));
-        for MatmulOperand { buffer, offset, batch_strides, axes } in &matmul.operands {
+        for MatmulOperand { buffer, offset, batch_strides, axes, prologue } in &matmul.operands {
+            if let Some(Prologue { actions, value, .. }) = prologue {
+                self.add(
+                    depth + 1,
+                    format!("{value} of a prologue, at matrix i0, row i1 and column i2"),
+                );
+                actions.iter().for_each(|action| self.add(depth + 2, action));
+                continue;
+            }
             let [rows, columns] =
                 axes.each_ref().map(|axis| dims(axis.iter().map(|dim| (&dim.0, &dim.1))));
             let batch = list(batch_strides);

@@ -15,7 +15,6 @@ from workloads import GROUP_OF, Group
 from workloads.workload import Workload
 
 BYTES = {DType.BF16: 2, DType.F32: 4, DType.I64: 8}
-GROUPS = {Group.FUSION, Group.MODEL, Group.SMALL}
 
 
 def write_zeros(path: Path, workload: Workload) -> None:
@@ -38,11 +37,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the sizes")
+    parser.add_argument("--networks", action="store_true", help="include the whole networks")
     args = parser.parse_args()
 
     args.folder.mkdir(parents=True, exist_ok=True)
     for name, group in GROUP_OF.items():
-        if group in GROUPS:
+        if group is not Group.NETWORK or args.networks:
             workload = workloads.build(name, args.scale)
             case = json.dumps(workload.case_fields(name))
             (args.folder / f"{name}.jsonl").write_text(case + "\n")

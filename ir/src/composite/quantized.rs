@@ -66,14 +66,18 @@ pub(super) fn body(b: &mut Builder, is_gradient: bool, operands: &[Value]) -> Re
 
 /// The two signed halves of each byte, the low one first, along a new last dim.
 fn nibbles(b: &mut Builder, bytes: Value) -> Result {
+    let rank = b.ty(bytes).rank();
     let bytes = b.reshape(bytes, &[&b.ty(bytes).shape[..], &[1.into()]].concat())?;
     let bytes = b.convert(bytes, DType::I32)?;
-    let [four, eight, fifteen] = [4.0, 8.0, 15.0].map(|number| b.full_like(number, bytes));
-    let (eight, mut halves) =
-        (eight?, [b.binary(And, bytes, fifteen?)?, b.binary(Shr, bytes, four?)?]);
-    for half in &mut halves {
-        let offset = b.binary(Xor, *half, eight)?;
-        *half = b.binary(Sub, offset, eight)?;
+    let halves = b.push(Op::Iota(2.into()), &[])?;
+    let halves = b.convert(halves, DType::I32)?;
+    let four = b.full_like(4.0, halves)?;
+    let shifts = b.binary(Mul, halves, four)?;
+    let shifts = b.along(shifts, rank, rank + 1)?;
+    let mut levels = zip(b, Op::Binary(Shr), &[bytes, shifts])?;
+    for (op, number) in [(And, 15.0), (Xor, 8.0), (Sub, 8.0)] {
+        let number = b.full_like(number, levels)?;
+        levels = b.binary(op, levels, number)?;
     }
-    b.push(Op::Concat(b.ty(bytes).rank() - 1), &halves)
+    Ok(levels)
 }

@@ -4,7 +4,6 @@ mod code;
 mod composite;
 mod emit;
 mod fission;
-mod given;
 mod guards;
 mod launch;
 mod listing;

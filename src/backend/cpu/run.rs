@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::given::Given;
 use super::guards::Guards;
 use super::launch::FirstFault;
 use super::schedule::Schedule;
 use super::stream;
 use super::work::SizedStep;
+use crate::backend::given::Given;
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Home, OpaqueCall, Plan, Step};
 use crate::runtime::device::Device;
-use crate::runtime::foreign::{Foreign, Outcome};
 use crate::runtime::memory::{Array, Buffer, Dims};
 use crate::runtime::threads::Threads;
 use crate::runtime::workers::Workers;
@@ -165,23 +164,7 @@ impl PlanRun<'_> {
                 }
             });
         }
-        let mut in_place = Vec::new();
-        let outcomes = Foreign::call(&step.call, &operands, symbols, Device::Cpu)?;
-        for (&result, outcome) in step.results.iter().zip(outcomes) {
-            match outcome {
-                Outcome::Patched(operand, patch)
-                    if step.donated.contains(&step.operands[operand].view.buffer) =>
-                {
-                    in_place.push((step.operands[operand].view.buffer, patch, result));
-                }
-                outcome => self.given.put(result, outcome.whole(&operands)?),
-            }
-        }
-        // The operands share the buffers that are about to be patched, which would then be copied.
-        drop(operands);
-        for (base, patch, result) in in_place {
-            self.given.patch(base, patch, result)?;
-        }
+        self.given.call(step, operands, symbols, Device::Cpu)?;
         for &result in &step.results {
             self.addresses.0[result] = self.given.get(result).as_ptr().cast_mut();
         }

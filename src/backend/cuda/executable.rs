@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::schedule::{LoadedKernel, Schedule};
-use super::variant::Variant;
+use super::variant::{Circumstances, Variant};
 use crate::error::Result;
 use crate::lower::plan::{Arena, BufferId, Plan, Step};
 use crate::runtime::cache::Cache;
@@ -32,6 +32,7 @@ impl Executable {
     pub fn new(plan: Plan, architecture: Architecture) -> Executable {
         let addressed = plan.steps.iter().flat_map(|step| match step {
             Step::Matmul(matmul) => matmul.operands.iter().map(|operand| operand.buffer).collect(),
+            Step::Composite(own) => own.operands.iter().map(|operand| operand.buffer).collect(),
             Step::Call(call) => call.buffers(),
             _ => Vec::new(),
         });
@@ -49,19 +50,22 @@ impl Executable {
         self.scalars.get(buffer) == Some(&true)
     }
 
-    /// The size of the arena of a run with these `symbols`.
+    /// The size of the arena and the scratch of a run with these `symbols`.
     pub fn planned_bytes(&self, symbols: &[i64]) -> Result<usize> {
         self.plan.check_sizes(symbols)?;
-        Ok(Arena::plan(&self.plan, symbols, 0)?.bytes)
+        let given = Circumstances { symbols, is_aligned: &|_| true, has_blas: &|| false };
+        let scratch = |most: usize, step| Ok(most.max(self.choose(step, &given)?.scratch_bytes));
+        let scratch: Result<_> = self.plan.steps.iter().try_fold(0, scratch);
+        Ok(Arena::plan(&self.plan, symbols, 0)?.bytes.saturating_add(scratch?))
     }
 
-    /// The PTX of each step that a run with these `symbols` launches.
+    /// The PTX of each step that a run with these `symbols` launches, where there is no cuBLAS.
     pub fn modules(&self, symbols: &[i64]) -> Result<Vec<String>> {
         let mut modules = Vec::new();
+        let given = Circumstances { symbols, is_aligned: &|_| true, has_blas: &|| false };
         for step in &self.plan.steps {
-            if let Some(config) = self.choose(step, symbols, |_| true)? {
-                modules.push(self.emit(step, config.variant).text);
-            }
+            let launches = self.choose(step, &given)?.launches;
+            modules.extend(launches.iter().map(|launch| self.emit(step, launch.variant).text));
         }
         Ok(modules)
     }

@@ -1,18 +1,11 @@
-//! The passes that only a GPU needs.
+//! The pass that only a GPU needs.
 
-use cranegrad_ir::passes::{Pass, rewrite, rewrite_all};
+use cranegrad_ir::passes::{Pass, rewrite};
 use cranegrad_ir::{
-    BinaryOp, Builder, CompareOp, Composite, ConvolutionResult, DType, Graph, MAX_RANK, Op,
-    ReduceOp, ScatterOp, Size, Type, TypeError, Value,
+    BinaryOp, Builder, CompareOp, Composite, DType, Graph, Op, ScatterOp, TypeError, Value,
 };
 
-use crate::lower::thresholds::GpuTuning;
-
 type Result<T = Value> = std::result::Result<T, TypeError>;
-
-const MAX_PARTS: i64 = 128;
-/// How many parts a matmul has if its K dimension is dynamic.
-const DYNAMIC_PARTS: i64 = 16;
 
 /// Has each scatter combine in at least 32 bits, as atomics do, or if no two updates can meet, not be one. No
 /// result changes.
@@ -91,110 +84,4 @@ fn choose(b: &mut Builder, dim: usize, [base, index, updates]: [Value; 3]) -> Re
     let (is_chosen, sums) =
         (b.compare(CompareOp::Eq, positions, chosen?)?, b.binary(BinaryOp::Add, base, updates?)?);
     b.select(is_chosen, sums, base)
-}
-
-/// Splits the K dimension of a matmul or a convolution whose result has too few tiles to fill a GPU, as a
-/// weight's gradient may. That regroups its sums.
-pub(crate) struct SplitMatmuls(pub GpuTuning);
-
-impl Pass for SplitMatmuls {
-    fn name(&self) -> &'static str {
-        "split-matmuls"
-    }
-
-    fn run(&self, graph: &Graph) -> Result<Graph> {
-        rewrite_all(graph, |b, inst, operands| {
-            let Some(contraction) = Contraction::of(&inst.op, operands, b) else {
-                return b.push_all(inst.op.clone(), operands);
-            };
-            let wanted = self.wanted_parts(&contraction, graph.ty(inst.result()));
-            let len = contraction.len(b).as_const();
-            let most = wanted.min(len.unwrap_or(DYNAMIC_PARTS));
-            // A number that leaves nothing over spares a second matmul.
-            let divides = |parts: &i64| len.is_some_and(|len| len % parts == 0);
-            let parts = (most / 2 + 1..=most).rfind(divides).unwrap_or(most);
-            match inst.op.as_composite() {
-                _ if parts > 2 => Ok([contraction.split(b, parts)?].into()),
-                // With too few channels or examples to deal out, the windows are stored and then split.
-                Some(composite) if most < wanted && wanted > 2 => {
-                    let body = composite.body(&[b.ty(operands[0]), b.ty(operands[1])])?;
-                    Ok(b.inline(&self.run(&body)?, operands)?.into())
-                }
-                _ => b.push_all(inst.op.clone(), operands),
-            }
-        })
-    }
-}
-
-impl SplitMatmuls {
-    fn wanted_parts(&self, contraction: &Contraction, result: &Type) -> i64 {
-        let GpuTuning { busy_matmul, min_part_k, .. } = self.0;
-        let (rows, columns) = result.shape[contraction.batch..].split_at(1);
-        let is_thin = rows[0] == 1 || columns.iter().all(|size| *size == 1);
-        let has_tiles = result.dtype.is_float() && !is_thin && result.rank() < MAX_RANK;
-        let most = contraction.k.as_const().map_or(DYNAMIC_PARTS, |k| k / min_part_k);
-        match result.numel().as_const() {
-            Some(elements @ 1..) if has_tiles => (busy_matmul / elements).min(most).min(MAX_PARTS),
-            _ => 1,
-        }
-    }
-}
-
-/// An op that sums over a dim of each of its two operands, which have so many leading `batch` dims.
-struct Contraction<'a> {
-    op: &'a Op,
-    /// Each operand, and that dim of it.
-    operands: [(Value, usize); 2],
-    batch: usize,
-    /// How many products each sum has. A convolution's also run over its windows.
-    k: Size,
-}
-
-impl<'a> Contraction<'a> {
-    fn of(op: &'a Op, operands: &[Value], b: &Builder) -> Option<Self> {
-        let &[first, second] = operands else { return None };
-        let shape = &b.ty(second).shape;
-        let (batch, dims) = match op.as_composite() {
-            None if *op == Op::Matmul => (shape.len() - 2, [1, 0]),
-            Some(Composite::Convolution(own)) => {
-                let is_by_examples = own.result == ConvolutionResult::Weight;
-                (shape.len() - own.sliding.len() - 2, [usize::from(is_by_examples), 1])
-            }
-            _ => return None,
-        };
-        let operands = [(first, batch + dims[0]), (second, batch + dims[1])];
-        let k = shape[batch + 2..].iter().chain([&shape[batch + dims[1]]]).product();
-        Some(Contraction { op, operands, batch, k })
-    }
-
-    fn len(&self, b: &Builder) -> Size {
-        b.ty(self.operands[0].0).shape[self.operands[0].1].clone()
-    }
-
-    /// The op on so many `parts` of the summed dim as one more batch dim, and the sum of those.
-    fn split(&self, b: &mut Builder, parts: i64) -> Result {
-        let len = self.len(b);
-        let each = len.floor_div(parts);
-        let taken = &each * parts;
-        let [first, second] = self.operands.map(|(x, dim)| {
-            let mut shape = b.ty(x).with_size(dim, &each).shape;
-            shape.insert(dim, parts.into());
-            let mut order: Vec<_> = (0..shape.len()).collect();
-            order[self.batch..=dim].rotate_right(1);
-            let x = b.narrow(x, dim, 0.into(), taken.clone())?;
-            b.view(x, &[Op::Reshape(shape), Op::Permute(order.into())])
-        });
-        let partials = b.push(self.op.clone(), &[first?, second?])?;
-        let sum = b.reduce(ReduceOp::Sum, partials, &[self.batch])?;
-        let mut shape = b.ty(sum).shape.clone();
-        shape.remove(self.batch);
-        let sum = b.reshape(sum, &shape)?;
-        if taken == len {
-            return Ok(sum);
-        }
-        let [first, second] =
-            self.operands.map(|(x, dim)| b.narrow(x, dim, taken.clone(), &len - &taken));
-        let rest = b.push(self.op.clone(), &[first?, second?])?;
-        b.binary(BinaryOp::Add, sum, rest)
-    }
 }

@@ -6,15 +6,15 @@
 use std::sync::Arc;
 
 use cranegrad_ir::Scalar;
-use smallvec::SmallVec;
 
 use super::executable::is_aligned;
-use super::schedule::{ReadyLaunch, Schedule};
+use super::queue::Queue;
+use super::schedule::{ReadyLaunch, ReadyStep, Schedule};
 use crate::backend::cuda::ptx::{FAULT_WORDS, Parameter, table_bytes};
+use crate::backend::given::Given;
 use crate::error::Result;
 use crate::lower::plan::{BufferId, Home, OpaqueCall, Plan, Step};
-use crate::runtime::driver::{Argument, Gpu};
-use crate::runtime::foreign::Foreign;
+use crate::runtime::driver::{Argument, Gpu, Launch};
 use crate::runtime::memory::{Array, Buffer, Dims};
 use crate::runtime::{activity, profile};
 
@@ -24,8 +24,10 @@ struct GpuRun<'a> {
     plan: &'a Plan,
     gpu: &'static Gpu,
     schedule: &'a Schedule,
-    /// The array of each buffer that is not in the arena, once it exists.
-    arrays: Vec<Option<Array>>,
+    given: Given<'a>,
+    /// The array of each buffer that has an allocation of its own.
+    own: Vec<Option<Array>>,
+    queue: Queue<'a>,
     /// The addresses of the arena, of a step's scratch and parameter table, and of the report of faults.
     arena: u64,
     scratch: u64,
@@ -47,7 +49,6 @@ pub(super) unsafe fn run(
     let recycled = plan.recycled(inputs, is_aligned);
     let array = |(buffer, home): (usize, &Home)| match (home, recycled.get(&buffer)) {
         (_, Some(&input)) => Ok(Some(inputs[input].clone())),
-        (Home::Input, _) => Ok(Some(inputs[buffer].clone())),
         (&Home::Own(bytes), _) => {
             let memory = Arc::new(Buffer::on(Some(gpu), bytes)?);
             let dtype = plan.buffers[buffer].dtype;
@@ -57,19 +58,17 @@ pub(super) unsafe fn run(
         }
         _ => Ok(None),
     };
-    let arrays = schedule.arena.homes.iter().enumerate().map(array).collect::<Result<_>>()?;
+    let own = schedule.arena.homes.iter().enumerate().map(array).collect::<Result<_>>()?;
 
-    let launches = || schedule.launches.iter().flatten();
-    let scratch_bytes = launches().map(|launch| launch.scratch_bytes).max().unwrap_or(0);
-    let table_bytes = launches().map(|x| table_bytes(&x.kernel.parameters)).max().unwrap_or(0);
-    let parts = [schedule.arena.bytes, scratch_bytes, table_bytes, FAULT_BYTES];
+    let parts = [schedule.arena.bytes, schedule.scratch_bytes, schedule.table_bytes, FAULT_BYTES];
     let memory = Buffer::transient(Some(gpu), parts.into_iter().fold(0, usize::saturating_add))?;
     let arena = memory.remote().expect("it is on the GPU").1;
     let scratch = arena + schedule.arena.bytes as u64;
-    let table = scratch + scratch_bytes as u64;
-    let fault = table + table_bytes as u64;
+    let table = scratch + schedule.scratch_bytes as u64;
+    let fault = table + schedule.table_bytes as u64;
+    let (given, queue, must_check) = (Given::new(inputs), Queue::new(gpu, &schedule.graphs), false);
     let mut run =
-        GpuRun { plan, gpu, schedule, arrays, arena, scratch, table, fault, must_check: false };
+        GpuRun { plan, gpu, schedule, given, own, queue, arena, scratch, table, fault, must_check };
 
     // SAFETY: the caller vouches for the inputs and the symbols, and each buffer has its planned size.
     unsafe { run.all_or_nothing()? };
@@ -92,10 +91,12 @@ impl GpuRun<'_> {
             if !self.plan.sites.is_empty() {
                 self.gpu.driver.clear(self.fault, FAULT_BYTES)?;
             }
-            (0..saved).try_for_each(|number| self.step(number))?;
-            let outcome = (saved..all - saved).try_for_each(|number| self.step(number));
+            let outcome = (0..all - saved).try_for_each(|number| self.step(number));
             let outcome = outcome.and_then(|()| self.read_report());
-            if outcome.is_err() {
+            // Each of the first steps is one launch, and nothing is overwritten before they have all started.
+            if outcome.is_err() && self.queue.started >= saved {
+                self.queue.abandon();
+                self.given.undo()?;
                 (all - saved..all).try_for_each(|number| self.step(number))?;
             }
             outcome
@@ -104,26 +105,28 @@ impl GpuRun<'_> {
 
     unsafe fn step(&mut self, number: usize) -> Result<()> {
         let GpuRun { plan, schedule, gpu, .. } = *self;
+        let (step, ready) = (&plan.steps[number], &schedule.steps[number]);
         let is_timed = profile::is_on();
-        let run = || {
-            match (&plan.steps[number], &schedule.launches[number]) {
-                // SAFETY: the caller vouches for the inputs, and all earlier steps have started.
-                (Step::Call(call), _) => unsafe { self.call(call)? },
-                (step, Some(launch)) => {
-                    let is_kernel = matches!(step, Step::Launch(_));
-                    activity::count(|counters| counters.kernels += u64::from(is_kernel));
-                    // SAFETY: the caller vouches for the inputs, and all earlier steps have started.
-                    unsafe { self.launch(launch)? }
+        let mut run = || {
+            let is_kernel = matches!(step, Step::Launch(_));
+            activity::count(|counters| counters.kernels += u64::from(is_kernel));
+            // SAFETY: the caller vouches for the inputs, and all earlier steps are in the queue or have started.
+            unsafe {
+                match step {
+                    Step::Call(call) => self.call(call)?,
+                    _ => self.start(ready)?,
                 }
-                _ => {}
             }
             if is_timed { gpu.driver.synchronize() } else { Ok(()) }
         };
-        plan.timed(number, &schedule.symbols, run)
+        match step {
+            Step::Launch(_) if ready.launches.is_empty() => Ok(()),
+            _ => plan.timed(number, &schedule.symbols, &mut run),
+        }
     }
 
     fn array(&self, buffer: BufferId) -> &Array {
-        self.arrays[buffer].as_ref().expect("it is not in the arena")
+        self.own[buffer].as_ref().unwrap_or_else(|| self.given.get(buffer))
     }
 
     /// The address and the size of `buffer`, unless it is a scalar in CPU memory.
@@ -131,44 +134,63 @@ impl GpuRun<'_> {
         if let Home::Arena(offset) = self.schedule.arena.homes[buffer] {
             return Some((self.arena + offset as u64, self.schedule.bytes[buffer]));
         }
-        let array = self.arrays[buffer].as_ref()?;
+        let array = self.array(buffer);
         Some((array.remote()?.1, array.span_bytes()))
     }
 
-    unsafe fn launch(&mut self, launch: &ReadyLaunch) -> Result<()> {
-        let ReadyLaunch { kernel, shape, sizes, scratch_bytes, fresh } = launch;
+    unsafe fn start(&mut self, step: &ReadyStep) -> Result<()> {
         let driver = &self.gpu.driver;
-        for (address, bytes) in fresh.iter().filter_map(|&buffer| self.range(buffer)) {
-            driver.discard(address, bytes);
+        if self.queue.is_immediate() {
+            let fresh = step.fresh.iter().filter_map(|&buffer| self.range(buffer));
+            for (address, bytes) in fresh.chain([(self.scratch, step.scratch_bytes)]) {
+                driver.discard(address, bytes);
+            }
         }
-        driver.discard(self.scratch, *scratch_bytes);
-        let mut arguments = SmallVec::<[_; 32]>::with_capacity(sizes.len());
+        if let Some(product) = &step.product {
+            self.queue.flush()?;
+            let address = |buffer| self.range(buffer).expect("a matrix is on the GPU").0;
+            let blas = driver.blas().expect("it was there when the step was scheduled");
+            // SAFETY: the matrices lie in their buffers, and the result is this run's own.
+            unsafe { blas.multiply(&product.at(address, self.scratch))? };
+        }
+        // SAFETY: the caller vouches for the inputs.
+        step.launches
+            .iter()
+            .try_for_each(|launch| unsafe { self.launch(launch, step.scratch_bytes) })
+    }
+
+    unsafe fn launch(&mut self, launch: &ReadyLaunch, scratch_bytes: usize) -> Result<()> {
+        let ReadyLaunch { kernel, shape, sizes } = launch;
+        let mut arguments = Vec::with_capacity(sizes.len());
         for (parameter, &size) in kernel.parameters.iter().zip(sizes) {
             arguments.push(match *parameter {
                 Parameter::Buffer(buffer) => self
                     .range(buffer)
                     .map_or(Argument::Wide(0), |(at, bytes)| Argument::Range(at, bytes)),
                 Parameter::Bits(buffer) => Argument::Wide(bits_on_cpu(self.array(buffer))?),
-                Parameter::Size(_) => Argument::Wide(size as u64),
-                Parameter::Scratch => Argument::Range(self.scratch, *scratch_bytes),
+                Parameter::Size(_) | Parameter::Split => Argument::Wide(size as u64),
+                Parameter::Scratch => Argument::Range(self.scratch, scratch_bytes),
                 Parameter::Fault => Argument::Range(self.fault, FAULT_BYTES),
             });
         }
         self.must_check |= kernel.parameters.contains(&Parameter::Fault);
-        // SAFETY: the table has room. The kernel stays within its buffers and its scratch for these sizes,
-        // and writes only to those that are this run's own.
+        // SAFETY: the table has room, and its last reader has started. The kernel stays within its buffers and
+        // its scratch for these sizes, and writes only to those that are this run's own. The schedule alone
+        // decides what is pushed, and when it is flushed.
         unsafe {
             if table_bytes(&kernel.parameters) > 0 {
                 let table: Vec<_> = arguments.iter().flat_map(|x| x.bits().to_le_bytes()).collect();
-                driver.upload(self.table, &table)?;
-                arguments = SmallVec::from_elem(Argument::Range(self.table, table.len()), 1);
+                self.queue.flush()?;
+                self.gpu.driver.upload(self.table, &table)?;
+                arguments = vec![Argument::Range(self.table, table.len())];
             }
-            kernel.function.launch(*shape, &arguments)
+            self.queue.push(Launch { function: kernel.function.clone(), shape: *shape, arguments })
         }
     }
 
-    /// Waits for the device if a check may have failed, and gives the error if one has.
+    /// Starts what is queued. Then waits for the device if a check may have failed, and gives the error if one has.
     fn read_report(&mut self) -> Result<()> {
+        self.queue.flush()?;
         let mut report = [[0; 8]; FAULT_WORDS];
         if std::mem::take(&mut self.must_check) {
             // SAFETY: the report lies in this run's memory.
@@ -189,11 +211,7 @@ impl GpuRun<'_> {
             Ok(unsafe { self.array(window.view.buffer).rearranged(dims, strides, offset) })
         });
         let operands = operands.collect::<Result<Vec<_>>>()?;
-        let outcomes = Foreign::call(&step.call, &operands, symbols, self.gpu.device)?;
-        for (&result, outcome) in step.results.iter().zip(outcomes) {
-            self.arrays[result] = Some(outcome.whole(&operands)?);
-        }
-        Ok(())
+        self.given.call(step, operands, symbols, self.gpu.device)
     }
 }
 

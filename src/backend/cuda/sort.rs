@@ -26,7 +26,7 @@ pub(crate) fn argsort(keys: &Array) -> Result<Array> {
             Parameter::Buffer(number) => [keys, &positions][number].as_argument(),
             _ => Argument::Wide(size as u64),
         };
-        let sizes = sizes_of(&module.parameters, &launch.symbols(count / len, len))?;
+        let sizes = sizes_of(&module.parameters, &launch.symbols(count / len, len), 0)?;
         let arguments: Vec<_> = module.parameters.iter().zip(sizes).map(argument).collect();
         let blocks = (count / len * launch.pieces).min(Thresholds::REAL.gpu_tuning.max_blocks);
         // SAFETY: the kernel stays within rows of that length, and nothing else has the positions yet.

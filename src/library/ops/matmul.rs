@@ -68,13 +68,27 @@ impl Tensor {
             ensure!(scales.dtype().is_float(), DType, "the scales must be floats");
             bias.map(|bias| same_dtype(self, bias)).transpose()?;
             let (leading, inner) = self.extents().split_at(self.rank() - 1);
-            let inputs = &levels.extents()[1] * if levels.dtype() == DType::U8 { 2 } else { 1 };
+            let per_element = if levels.dtype() == DType::U8 { 2 } else { 1 };
+            let width = |levels: &Tensor| &levels.extents()[1] * per_element;
+            let inputs = width(levels);
             ensure!(
                 agree(&inner[0], &inputs)?,
                 Shape,
                 "the weight is for {inputs} inputs, not {}",
                 inner[0]
             );
+            // Dynamic sizes seldom show that they make equal groups, and are then fixed.
+            let has_groups = inputs.exact_div(&scales.extents()[1]).is_some();
+            let with_known_width = |x: &Tensor| match has_groups {
+                true => Ok(x.clone()),
+                false => x.reshape_to(&[x.extents()[0].clone(), x.size(1)?.get().into()]),
+            };
+            let (levels, mut scales) = (&with_known_width(levels)?, with_known_width(scales)?);
+            if agree(&levels.extents()[0], &scales.extents()[0])? {
+                scales = scales
+                    .reshape_to(&[levels.extents()[0].clone(), scales.extents()[1].clone()])?;
+            }
+            let inputs = width(levels);
             self.in_wide_float(|x| {
                 let rows = x.reshape_to(&[leading.iter().product(), inputs.clone()])?;
                 let linear = Composite::QuantizedLinear { is_gradient: false };

@@ -1,5 +1,7 @@
 //! Handing composites to a back end's own kernels, with their operands where they lie.
 
+use std::ops::Range;
+
 use cranegrad_ir::{
     Composite, Convolution, ConvolutionResult, DType, Graph, Inst, Op, Sliding, Type, Value,
 };
@@ -10,7 +12,7 @@ use super::node::Item;
 use super::operand::{MAX_DIMS, Need};
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::plan::{Batched, CompositeStep, Provenance};
-use crate::lower::target::Target;
+use crate::lower::target::{CompositeKernels, Target};
 
 /// The position of attention's scale, after the query, the key and the value.
 const SCALE: usize = 3;
@@ -28,6 +30,8 @@ const MAX_OVERLAP: i64 = 3;
 const MIN_PLACES: i64 = 4;
 /// A mask that is made from positions is stored only if each matrix has at most so many elements.
 const MAX_STORED_MASK: i64 = 1 << 18;
+/// A GPU's lanes keep 16 rows of attention's result in their registers, and each may have so many bytes.
+const MAX_HEAD_BYTES: i64 = 1024;
 /// How many values are looked at to find what an operand is made from.
 const MAX_VISITS: usize = 64;
 
@@ -39,16 +43,18 @@ pub(crate) fn takes(
     graph: &Graph,
 ) -> bool {
     let types: Vec<_> = operands.iter().map(|&operand| graph.ty(operand)).collect();
+    let is_for_cpu = target.composite_kernels == CompositeKernels::All;
     match composite {
         // The kernel would use one lane of its softmax, and the body's scores are only one row.
         Composite::Attention { .. }
-            if types[0].shape[types[0].rank() - 2] == 1 && !is_repeated(graph, operands[1]) =>
+            if types[0].shape[types[0].rank() - 2] == 1
+                && !(is_for_cpu && is_repeated(graph, operands[1])) =>
         {
             false
         }
         _ if has_kernel(target, composite, &types) => {
-            let mask = given_mask(composite, operands);
-            mask.is_none_or(|mask| is_small_or_stored(graph, mask))
+            let mut mask = with_scores(composite, operands.len()).skip(1);
+            !is_for_cpu || mask.all(|position| is_small_or_stored(graph, operands[position]))
         }
         Composite::Convolution(own) => convolution::is_matmul(target, own, &types),
         _ => false,
@@ -76,7 +82,37 @@ pub(super) fn has_kernel(target: &Target, composite: &Composite, operands: &[&Ty
         }
         _ => false,
     };
-    target.has_composite_kernels && suits && first.rank() - own_dims(composite) <= MAX_DIMS
+    let exists = match target.composite_kernels {
+        CompositeKernels::All => true,
+        CompositeKernels::Attention => is_narrow_attention(composite, operands),
+    };
+    exists && suits && first.rank() - own_dims(composite) <= MAX_DIMS
+}
+
+fn is_narrow_attention(composite: &Composite, operands: &[&Type]) -> bool {
+    let is_narrow = |ty: &&Type| {
+        let most = MAX_HEAD_BYTES / ty.dtype.bytes() as i64;
+        ty.numel() != 0 && ty.shape[ty.rank() - 1].as_const().is_some_and(|width| width <= most)
+    };
+    matches!(composite, Composite::Attention { .. } | Composite::AttentionGradients { .. })
+        && operands[..SCALE].iter().all(is_narrow)
+}
+
+/// The positions, among so many operands, of those that broadcast to attention's scores: its scale and any mask.
+fn with_scores(composite: &Composite, count: usize) -> Range<usize> {
+    match composite {
+        Composite::Attention { .. } => SCALE..count,
+        Composite::AttentionGradients { .. } => SCALE..count - 1,
+        _ => 0..0,
+    }
+}
+
+/// The positions of the operands of `inst` that its kernel computes, and so does not need in memory.
+pub(super) fn prologues(target: &Target, inst: &Inst) -> Range<usize> {
+    match (inst.op.as_composite(), target.composite_kernels) {
+        (Some(own), CompositeKernels::Attention) => with_scores(own, inst.operands.len()),
+        _ => 0..0,
+    }
 }
 
 fn suits_kernel(convolution: &Convolution, operands: &[&Type]) -> bool {
@@ -112,14 +148,6 @@ fn own_dims(composite: &Composite) -> usize {
     }
 }
 
-fn given_mask(composite: &Composite, operands: &[Value]) -> Option<Value> {
-    match (composite, operands) {
-        (Composite::Attention { .. }, &[_, _, _, _, mask]) => Some(mask),
-        (Composite::AttentionGradients { .. }, &[_, _, _, _, mask, _]) => Some(mask),
-        _ => None,
-    }
-}
-
 /// Whether `value` is a view that repeats elements, as are keys that several heads share.
 fn is_repeated(graph: &Graph, mut value: Value) -> bool {
     for _ in 0..MAX_VISITS {
@@ -135,7 +163,7 @@ fn is_repeated(graph: &Graph, mut value: Value) -> bool {
     false
 }
 
-/// A kernel needs its mask in memory. The body computes one from positions a tile at a time, so that
+/// The CPU's kernel needs its mask in memory. The body computes one from positions a tile at a time, so that
 /// memory grows only linearly with the length.
 fn is_small_or_stored(graph: &Graph, mask: Value) -> bool {
     let matrix = &graph.ty(mask).shape[graph.ty(mask).rank() - 2..];
@@ -167,9 +195,13 @@ impl Lowering<'_> {
     pub(super) fn composite(&mut self, inst: &Inst, composite: &Composite) {
         let dims = own_dims(composite);
         let batch = self.graph.ty(inst.operands[0]).rank() - dims;
-        let mut operands = Vec::new();
+        let (mut operands, mut computed) = (Vec::new(), Vec::new());
         for (position, &operand) in inst.operands.iter().enumerate() {
             let extents = self.broadcast_extents(composite, &inst.operands, position);
+            if prologues(&self.target, inst).contains(&position) {
+                computed.push(self.prologue(operand, &extents));
+                continue;
+            }
             let need = match (composite, position) {
                 (Composite::TopK { .. }, _) | (Composite::QuantizedLinear { .. }, 0) => {
                     Need::OwnDType
@@ -185,6 +217,7 @@ impl Lowering<'_> {
         self.items.push(Item::Composite(CompositeStep {
             composite,
             operands,
+            prologues: computed,
             results,
             provenance,
         }));
@@ -197,12 +230,7 @@ impl Lowering<'_> {
         operands: &[Value],
         position: usize,
     ) -> Vec<Index> {
-        let with_scores = match composite {
-            Composite::Attention { .. } => SCALE..operands.len(),
-            Composite::AttentionGradients { .. } => SCALE..operands.len() - 1,
-            _ => 0..0,
-        };
-        if !with_scores.contains(&position) {
+        if !with_scores(composite, operands.len()).contains(&position) {
             return self.extents(operands[position]);
         }
         let (mut scores, keys) = (self.extents(operands[0]), self.extents(operands[1]));

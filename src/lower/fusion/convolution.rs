@@ -57,8 +57,8 @@ impl Lowering<'_> {
         let mut shape = self.extents(other)[..=channels].to_vec();
         shape.push(k);
         let left = self.operand(other, &shape);
-        let right =
-            MatmulOperand { buffer, offset, batch_strides: strides[..channels].into(), axes };
+        let batch_strides = strides[..channels].into();
+        let right = MatmulOperand { buffer, offset, batch_strides, axes, prologue: None };
         self.add_matmul(inst, [left, right], shape, n)
     }
 }

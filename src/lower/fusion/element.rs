@@ -12,7 +12,7 @@ use super::node::{Item, Kind, Node, access_to, buffer_of};
 use crate::lower::loops::{
     Access, Body, Class, Expr, Index, IndexExt, Ranges, Reg, Store, Var, flatten, unflatten,
 };
-use crate::lower::plan::{Provenance, Site, Strided};
+use crate::lower::plan::{Prologue, Provenance, Site, Strided};
 
 pub(super) type Position = Vec<Index>;
 
@@ -39,6 +39,12 @@ pub(super) fn moved(position: &[Index], dim: usize, coordinate: Index) -> Positi
     position
 }
 
+/// The position that a broadcast reads `at`, in an operand with the extents `source`.
+fn unbroadcast(at: &[Index], source: &[Index]) -> Position {
+    let trailing = at[at.len() - source.len()..].iter().zip(source);
+    trailing.map(|(i, extent)| if *extent == 1 { 0.into() } else { i.clone() }).collect()
+}
+
 impl<'g> Lowering<'g> {
     /// Adds a node that loops over `extents`, and stores to `out` the element that `element` gives
     /// at the position that it gives.
@@ -59,6 +65,17 @@ impl<'g> Lowering<'g> {
         let store = Store { access, value, combine };
         let node = Node { extents: b.extents, body: b.body, store, kind, provenance: b.provenance };
         self.items.push(Item::Node(node));
+    }
+
+    /// The code for an element of `value`, broadcast to the matrices of `shape`.
+    pub(super) fn prologue(&mut self, value: Value, shape: &[Index]) -> Prologue {
+        let (batch, matrix) = shape.split_at(shape.len() - 2);
+        let extents = [batch.iter().product(), matrix[0].clone(), matrix[1].clone()];
+        let source = self.extents(value);
+        let mut b = NodeBuilder::new(self, extents.to_vec());
+        let at = [&unflatten(&b.at[0], batch, &b.ranges), &b.at[1..]].concat();
+        let value = b.element(value, &unbroadcast(&at, &source));
+        Prologue { extents, actions: b.body.into_actions(Vec::new()), value }
     }
 
     /// Where `value` is, if it is a strided view of a buffer.
@@ -110,6 +127,12 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
         self.credit(inst);
         self.known.insert(key, reg);
         reg
+    }
+
+    /// The element at `position` of a buffer that holds no value of the graph.
+    pub fn load(&mut self, from: &Destination, position: &[Index]) -> Reg {
+        let dtype = self.lowering.plan.buffers[from.buffer].dtype;
+        self.body.load(dtype, access_to(from.buffer, flatten(position, &from.extents)))
     }
 
     /// The coordinate that `index` holds at `position`, checked against `bound` on behalf of `inst`.
@@ -170,12 +193,7 @@ impl<'a, 'g> NodeBuilder<'a, 'g> {
     fn view(&self, op: &Op, at: Position, source: &[Index]) -> Position {
         match op {
             Op::Detach | Op::Barrier => at,
-            Op::Broadcast(_) => {
-                let trailing = at[at.len() - source.len()..].iter().zip(source);
-                trailing
-                    .map(|(i, extent)| if *extent == 1 { 0.into() } else { i.clone() })
-                    .collect()
-            }
+            Op::Broadcast(_) => unbroadcast(&at, source),
             Op::Reshape(shape) => self.unreshaped(&at, &extents(shape), source),
             Op::Permute(order) => {
                 let mut position = at.clone();

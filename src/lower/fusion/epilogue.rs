@@ -48,7 +48,7 @@ pub(super) fn add(plan: &mut Plan, members: Members, groups: &[Group], shared: &
         unreachable!("an epilogue follows its matmul")
     };
     let (out, mut ranges) = (&plan.buffers[matmul.out], Ranges::default());
-    let extents = [matmul.matrices(), matmul.m.clone(), matmul.n.clone()];
+    let extents = matmul.extents();
     let position =
         [0, 1, 2].map(|dim| ranges.declare(Epilogue::POSITION[dim], extents[dim].clone()));
     let offset = flatten(&position, &extents);

@@ -7,10 +7,11 @@
 use cranegrad_ir::{DType, ReduceOp};
 use indexmap::{IndexMap, IndexSet};
 
+use super::lanes;
 use super::memories::{Finishing, Memories, Narrowed};
 use super::nest::{self, IsShared, ROW};
 use super::node::{Kind, Node, buffer_of};
-use super::partition::{self, Bounds, Rows};
+use super::partition::{self, Bounds, Rows, Tasks};
 use super::reuse::Accesses;
 use crate::lower::loops::{Access, Action, Body, Index, IndexExt, Kernel, Loop, Stmt, Store, Var};
 use crate::lower::plan::{BufferId, BufferType, Launch, Plan, Provenance, Reuse, Step};
@@ -36,14 +37,20 @@ pub(super) fn add(
     let rows = &contended.map_or_else(|| rows.clone(), |scatter| scatter.iterations());
     let mut builder =
         KernelBuilder::new(plan, nodes, rows, shared, Tasks::MayOverlap, target.parallelism);
+    if let Some(apart_if) = builder.rows.apart_if.clone() {
+        let ways = [(Tasks::Overlap, -&apart_if + 1), (Tasks::Apart, apart_if)];
+        for (tasks, condition) in ways {
+            let builder = KernelBuilder::new(plan, nodes, rows, shared, tasks, target.parallelism);
+            builder.add_if(plan, &condition);
+        }
+        return;
+    }
     builder.contended = contended.map(|scatter| scatter.target());
     let nests = builder.rows.nests.iter().map(|(nest, _)| nest).collect();
     builder.reuses = Accesses { nodes, nests, rows, buffers: &plan.buffers }
         .reuses(dying, plan.thresholds.reused_elements);
     builder.reuses.retain(|reuse| shared(reuse.new));
-    let (step, finishing) = builder.launch(plan, IndexMap::new());
-    plan.steps.push(step);
-    finish(plan, finishing, target.parallelism);
+    builder.add(plan);
 }
 
 /// Adds what combines partial results. For lanes, each element of a result is a row.
@@ -71,16 +78,6 @@ fn finish(plan: &mut Plan, finishing: Finishing, parallelism: Parallelism) {
 pub(super) fn by_rows(plan: &mut Plan, nodes: &[&Node], rows: &Index, shared: &IsShared) -> Step {
     let builder = KernelBuilder::new(plan, nodes, rows, shared, Tasks::Rows, Parallelism::Cores);
     builder.launch(plan, IndexMap::new()).0
-}
-
-/// How a kernel's work may be dealt out.
-#[derive(Clone, Copy, PartialEq)]
-enum Tasks {
-    /// Several may add to one element, by way of partial results.
-    MayOverlap,
-    Apart,
-    /// Task `n` is row `n`.
-    Rows,
 }
 
 /// A kernel whose nodes have become loop nests, and whose rows are yet to be dealt out.
@@ -134,8 +131,7 @@ impl<'a> KernelBuilder<'a> {
                 reductions.contains_key(buffer).then(|| plan.buffers[*buffer].len.clone())
             };
             let lengths: Vec<_> = targets.iter().map(len).collect();
-            let (rows, overlaps) =
-                partition::rows_from_loops(nest, &lengths, tasks == Tasks::MayOverlap, parallelism);
+            let (rows, overlaps) = partition::rows_from_loops(nest, &lengths, tasks, parallelism);
             for (buffer, overlaps) in targets.iter().zip(overlaps) {
                 let reach = if overlaps { RowReach::Any } else { RowReach::Loops };
                 reductions.entry(*buffer).and_modify(|reduction| reduction.1 = reach);
@@ -148,10 +144,34 @@ impl<'a> KernelBuilder<'a> {
         KernelBuilder { nodes, shared, rows, tasks, parallelism, contended, reductions, reuses }
     }
 
+    /// Adds to `plan` the kernel, and any that combine its partial results.
+    fn add(self, plan: &mut Plan) {
+        let parallelism = self.parallelism;
+        let (step, finishing) = self.launch(plan, IndexMap::new());
+        plan.steps.push(step);
+        finish(plan, finishing, parallelism);
+    }
+
+    /// Adds those, to run and to take memory only where `condition` is positive.
+    fn add_if(self, plan: &mut Plan, condition: &Index) {
+        let (steps, buffers) = (plan.steps.len(), plan.buffers.len());
+        self.add(plan);
+        for step in &mut plan.steps[steps..] {
+            let Step::Launch(launch) = step else { unreachable!("only kernels were added") };
+            launch.condition = Some(condition.clone());
+        }
+        let copies = condition.at_least(0).at_most(1);
+        plan.buffers[buffers..].iter_mut().for_each(|own| own.len = &own.len * &copies);
+    }
+
     /// Adds the kernel to `plan`, and gives its step and what combines its partial results. The
     /// reductions in `narrowed` are rounded into their other buffers once they are complete.
     fn launch(self, plan: &mut Plan, mut narrowed: Narrowed) -> (Step, Finishing) {
-        let Rows { count: rows, nests, work, length, span } = self.rows;
+        let shared_span = match self.parallelism {
+            Parallelism::Lanes(_) => lanes::shared_span(&self.rows),
+            Parallelism::Cores => self.rows.span.clone(),
+        };
+        let Rows { count: rows, nests, work, length, span, .. } = self.rows;
         let provenance: Provenance = self.nodes.iter().map(|node| &node.provenance).collect();
         let longest = self.nodes.iter().rev().max_by_key(|node| node.iterations().nominal());
         let extents = longest.expect("a kernel has a node").extents.clone();
@@ -258,8 +278,9 @@ impl<'a> KernelBuilder<'a> {
         kernel.verify("the kernel builder");
         let (sizes, kernel) = (kernel.parameterise(), plan.kernels.insert_full(kernel).0);
         let (buffers, work) = (buffers.into_iter().collect(), rows * work);
+        let (span, reuses, condition) = (shared_span, self.reuses, None);
         let launch =
-            Launch { kernel, buffers, sizes, work, span, extents, provenance, reuses: self.reuses };
+            Launch { kernel, buffers, sizes, work, span, extents, provenance, reuses, condition };
         (Step::Launch(launch), finishing)
     }
 }

@@ -6,8 +6,8 @@ use cranegrad_ir::{Composite, DType, Graph, Inst, Op, ReduceOp, ScatterOp, Size,
 
 use super::element::{NodeBuilder, Position, extents, moved};
 use super::node::{Item, Kind};
-use super::{composite, stored};
-use crate::lower::loops::{Class, Expr, Index, Reg};
+use super::{composite, decoded, stored};
+use crate::lower::loops::{Index, Reg};
 use crate::lower::plan::{BufferId, Plan, Strided};
 use crate::lower::target::Target;
 
@@ -15,6 +15,8 @@ pub(super) struct Lowering<'g> {
     pub graph: &'g Graph,
     pub plan: &'g mut Plan,
     pub target: Target,
+    /// For each value, whether a matmul [decodes](decoded) it.
+    pub decoded: Vec<bool>,
     pub uses: Vec<u32>,
     pub last_reads: Vec<usize>,
     /// For each value, the position of the last instruction that has it as an operand.
@@ -43,11 +45,14 @@ pub(super) struct Destination {
 
 /// The items of `graph`. `plan` gets their buffers, results, overwritten windows and check sites.
 pub(super) fn lower(graph: &Graph, plan: &mut Plan, target: Target) -> Vec<Item> {
-    let stored = stored::choose(graph, target);
+    let decoded =
+        if target.has_prologues { decoded::find(graph) } else { vec![false; graph.value_count()] };
+    let stored = stored::choose(graph, target, &decoded);
     let mut lowering = Lowering {
         graph,
         plan,
         target,
+        decoded,
         uses: graph.use_counts(),
         last_reads: stored::last_reads(graph, &stored),
         last_users: last_users(graph),
@@ -134,9 +139,11 @@ impl<'g> Lowering<'g> {
 
     /// A new buffer for `value`.
     pub(super) fn output(&mut self, value: Value) -> Destination {
-        let extents = self.extents(value);
-        let buffer = self.plan.add_buffer(self.graph.ty(value).dtype, extents.iter().product());
-        Destination { buffer, extents }
+        self.destination(self.graph.ty(value).dtype, self.extents(value))
+    }
+
+    pub(super) fn destination(&mut self, dtype: DType, extents: Vec<Index>) -> Destination {
+        Destination { buffer: self.plan.add_buffer(dtype, extents.iter().product()), extents }
     }
 
     /// Computes `value` into a new buffer.
@@ -240,22 +247,6 @@ impl<'g> Lowering<'g> {
         out.buffer
     }
 
-    fn cumsum(&mut self, inst: &'g Inst, x: Value, dim: usize) -> BufferId {
-        let (out, dtype) = (self.output(inst.result()), self.graph.ty(x).dtype);
-        let wide = if dtype.is_float() { DType::F64 } else { DType::I64 };
-        let mut extents = out.extents.clone();
-        extents[dim..].rotate_left(1);
-        self.node(&out, extents, (Kind::Scan, None), |b, mut at| {
-            b.credit(inst);
-            at[dim..].rotate_right(1);
-            let element = b.element(x, &at);
-            let element = b.body.convert(element, dtype, wide);
-            let sum = b.body.push(Class::of(wide), Expr::Running(element));
-            (b.body.convert(sum, wide, dtype), at)
-        });
-        out.buffer
-    }
-
     /// Where `value` is, reshaped to `extents`, once it has a row-major buffer. A copy is made before any
     /// reshape, whose index would take divisions.
     pub(super) fn stored_row_major(&mut self, value: Value, extents: &[Index]) -> Strided {
@@ -265,7 +256,6 @@ impl<'g> Lowering<'g> {
         {
             source = operands[0];
         }
-        let strides = (1..=extents.len()).map(|dim| extents[dim..].iter().product()).collect();
-        Strided { buffer: self.row_major(source), offset: 0.into(), strides }
+        Strided::row_major(self.row_major(source), extents)
     }
 }

@@ -106,7 +106,7 @@ impl<'g> Lowering<'g> {
         let touches =
             |item: &&mut Item| item.targets().iter().chain(&item.sources()).any(is_addend);
         let Some(Item::Matmul(matmul)) = recent.find(touches) else { return None };
-        if matmul.operands.iter().any(|operand| is_addend(&operand.buffer)) {
+        if matmul.sources().any(|source| is_addend(&source)) {
             return None;
         }
         let sum = addends[1 - addends.iter().position(|&addend| addend == matmul.out)?];

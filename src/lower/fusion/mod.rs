@@ -15,6 +15,8 @@ mod backup;
 mod bits;
 mod composite;
 mod convolution;
+mod cumsum;
+mod decoded;
 mod dependencies;
 mod element;
 mod epilogue;

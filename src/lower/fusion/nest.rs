@@ -118,6 +118,10 @@ impl LoopNest {
         self.stores = self.body.import(&old, &self.stores, index, |_| None);
     }
 
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.body.loads().chain(self.stores.iter().map(|store| &store.access))
+    }
+
     fn indices(&self) -> impl Iterator<Item = &Index> {
         let stored = self.stores.iter().map(|store| &store.access.offset);
         self.body.exprs().filter_map(Expr::index).chain(stored)

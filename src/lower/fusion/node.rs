@@ -159,10 +159,8 @@ impl Item {
     pub fn sources(&self) -> SmallVec<[BufferId; 4]> {
         match self {
             Item::Node(node) => node.reads().map(buffer_of).collect(),
-            Item::Matmul(Matmul { operands: [left, right], out, accumulate, .. }) => {
-                [left.buffer, right.buffer].into_iter().chain(accumulate.then_some(*out)).collect()
-            }
-            Item::Composite(step) => step.operands.iter().map(|own| own.buffer).collect(),
+            Item::Matmul(own) => own.sources().chain(own.accumulate.then_some(own.out)).collect(),
+            Item::Composite(step) => step.sources().collect(),
             Item::Loop(LoopStep { operands, .. }) | Item::Call(OpaqueCall { operands, .. }) => {
                 operands.iter().map(|window| window.view.buffer).collect()
             }

@@ -8,7 +8,7 @@ use cranegrad_ir::{DType, Graph, Inst, Op, Value};
 use super::element::extents;
 use super::lower::{Location, Lowering};
 use crate::lower::loops::{Index, IndexExt};
-use crate::lower::plan::{Axis, Batched, BufferId, MatmulOperand};
+use crate::lower::plan::{Axis, Batched, BufferId, MatmulOperand, Strided};
 
 /// The most dims that a row or a column may count through.
 pub(super) const MAX_DIMS: usize = 8;
@@ -51,6 +51,11 @@ impl Lowering<'_> {
         }
         if let Some(operand) = lattice.and_then(Lattice::into_operand) {
             return operand;
+        }
+        if self.decoded[value.index()] && !is_reshaped {
+            let view = Strided::row_major(self.output(value).buffer, shape);
+            let prologue = Some(self.prologue(value, shape));
+            return MatmulOperand { prologue, ..MatmulOperand::of(view, shape) };
         }
         let view = self.strided(value).filter(|_| !is_reshaped);
         MatmulOperand::of(view.unwrap_or_else(|| self.stored_row_major(value, shape)), shape)
@@ -130,7 +135,13 @@ impl Lattice {
         };
         let most_dims = matrix[0].len().max(matrix[1].len());
         let fits = most_dims <= 1 || (most_dims <= MAX_DIMS && matrix.iter().any(has_runs));
-        fits.then_some(MatmulOperand { buffer, offset, batch_strides, axes: matrix })
+        fits.then_some(MatmulOperand {
+            buffer,
+            offset,
+            batch_strides,
+            axes: matrix,
+            prologue: None,
+        })
     }
 
     fn into_batched(mut self, extents: &[Index], dims: usize) -> Option<Batched> {

@@ -15,6 +15,10 @@ const BLOCK: i64 = 4096;
 /// The length of those pieces where each element is read from another cache line. So many lines stay in
 /// cache, even at a stride that is a power of two.
 const TRANSPOSED_BLOCK: i64 = 32;
+/// Their length on a GPU, and how much of one its lanes take at a time. A warp then has as many neighbouring
+/// pieces as fill a sector of memory, whatever the dtype.
+const TRANSPOSED_PIECE: i64 = 64;
+const TRANSPOSED_SPAN: i64 = 16;
 /// From this stride on, elements are in different cache lines.
 const FAR_STRIDE: i64 = 16;
 /// With this many rows, there is no need to cut the innermost loop for more.
@@ -40,6 +44,18 @@ const ROWS_PER_PARTIAL: i64 = 64;
 /// A loop that has been given its bounds.
 pub(super) type Bounds = (Var, Index, Index);
 
+/// How a kernel's work may be dealt out.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Tasks {
+    /// Several may add to one element, by way of partial results.
+    MayOverlap,
+    /// They do so wherever they can.
+    Overlap,
+    Apart,
+    /// Task `n` is row `n`.
+    Rows,
+}
+
 /// The rows of a kernel.
 pub(super) struct Rows {
     pub count: Index,
@@ -49,8 +65,10 @@ pub(super) struct Rows {
     pub work: Index,
     /// The most iterations that a loop nest makes in a row.
     pub length: Index,
-    /// The most iterations that an innermost loop makes.
+    /// The most iterations that an innermost loop makes, or that a GPU's lanes should take at a time.
     pub span: Index,
+    /// If dynamic sizes decide whether a GPU's tasks should be apart, what is then positive.
+    pub apart_if: Option<Index>,
 }
 
 /// So many rows, each of which runs all the loops of `nests`.
@@ -60,7 +78,8 @@ pub(super) fn rows_around(nests: Vec<LoopNest>, rows: &Index) -> Rows {
     let innermost = nests.iter().filter_map(|nest| nest.loops.last());
     let span = innermost.fold(Index::from(1), |span, (_, extent)| span.at_least(extent));
     let bounds: Vec<_> = nests.iter().map(|nest| whole(&nest.loops)).collect();
-    Rows { count: rows.clone(), nests: nests.into_iter().zip(bounds).collect(), work, length, span }
+    let nests = nests.into_iter().zip(bounds).collect();
+    Rows { count: rows.clone(), nests, work, length, span, apart_if: None }
 }
 
 /// Takes rows out of the loops of a kernel's only loop nest, in which any order is legal. `targets`
@@ -69,7 +88,7 @@ pub(super) fn rows_around(nests: Vec<LoopNest>, rows: &Index) -> Rows {
 pub(super) fn rows_from_loops(
     mut nest: LoopNest,
     targets: &[Option<Index>],
-    may_overlap: bool,
+    tasks: Tasks,
     parallelism: Parallelism,
 ) -> (Rows, Vec<bool>) {
     let mut loops = nest.loops.clone();
@@ -85,21 +104,34 @@ pub(super) fn rows_from_loops(
     let (free, bound): (Vec<_>, Vec<_>) = loops.iter().cloned().partition(|(var, _)| is_free(*var));
     let (apart, chain, is_along_rows) = (count(&free), count(&bound), !is_free(vector));
     let reduction = SumLoops { apart, chain, length: length.clone(), is_along_rows };
-    let (block, plenty_of_rows, keeps_whole) = match parallelism {
-        Parallelism::Lanes(own) if is_along_rows => {
-            (own.summed_piece, own.plenty_of_rows, own.keeps_whole(&reduction))
+    let (block, plenty_of_rows, apart_if) = match parallelism {
+        Parallelism::Lanes(own) => {
+            let piece = if is_along_rows { own.summed_piece } else { own.piece };
+            (piece, own.plenty_of_rows, own.keeps_whole(&reduction))
         }
-        Parallelism::Lanes(own) => (own.piece, own.plenty_of_rows, own.keeps_whole(&reduction)),
-        Parallelism::Cores => (BLOCK, PLENTY_OF_ROWS, keeps_whole(&reduction, rounds(&nest))),
+        Parallelism::Cores => {
+            (BLOCK, PLENTY_OF_ROWS, i64::from(keeps_whole(&reduction, rounds(&nest))).into())
+        }
     };
-    let is_map = targets.iter().all(Option::is_none) && matches!(parallelism, Parallelism::Cores);
-    let across = transposing_loop(&nest).filter(|_| is_map);
-    let block = if across.is_some() { TRANSPOSED_BLOCK } else { block };
-    let (blocks, keeps_whole) = (length.ceil_div(block), keeps_whole || !may_overlap);
+    let keeps_whole = match tasks {
+        Tasks::MayOverlap => apart_if.as_const().is_some_and(|number| number > 0),
+        Tasks::Overlap => false,
+        Tasks::Apart | Tasks::Rows => true,
+    };
+    let apart_if = apart_if.as_const().is_none().then_some(apart_if);
+    let is_for_lanes = matches!(parallelism, Parallelism::Lanes(_));
+    let across =
+        transposing_loop(&nest, is_for_lanes).filter(|_| targets.iter().all(Option::is_none));
+    let block = match across {
+        Some(_) if is_for_lanes => TRANSPOSED_PIECE,
+        Some(_) => TRANSPOSED_BLOCK,
+        None => block,
+    };
+    let blocks = length.ceil_div(block);
     let (mut outer, inner) = if keeps_whole { (free, bound) } else { (loops, Vec::new()) };
 
     // A dynamic size may be small, which would leave most lanes idle, and such a cut costs them nothing.
-    let is_cheap = matches!(parallelism, Parallelism::Lanes(_)) && is_free(vector);
+    let is_cheap = is_for_lanes && (is_free(vector) || tasks == Tasks::Overlap);
     let rows = if is_cheap { count(&outer).least() } else { count(&outer).nominal() };
     let is_short_of_rows = rows < plenty_of_rows && (!keeps_whole || is_free(vector));
     let is_cut = blocks != 1 && (is_short_of_rows || across.is_some());
@@ -130,19 +162,25 @@ pub(super) fn rows_from_loops(
     let length = count(&inner) * &span;
     let inner = whole(&inner).into_iter().chain([(vector, start, end)]).collect();
     let work = &length * nest.cost();
-    (Rows { count: count(&outer), nests: vec![(nest, inner)], work, length, span }, overlaps)
+    let span = if across.is_some() && is_for_lanes { TRANSPOSED_SPAN.into() } else { span };
+    let nests = vec![(nest, inner)];
+    (Rows { count: count(&outer), nests, work, length, span, apart_if }, overlaps)
 }
 
 /// The outer loop along which `nest` reads consecutive elements, if its long innermost loop reads each from
-/// another cache line.
-fn transposing_loop(nest: &LoopNest) -> Option<Var> {
+/// another cache line. For lanes, a short loop counts too, and so does a store.
+fn transposing_loop(nest: &LoopNest, is_for_lanes: bool) -> Option<Var> {
     let ((vector, length), outer) = nest.loops.split_last()?;
     let is_far = |access: &&Access| {
         access.offset.data().is_empty()
             && access.offset.slope(*vector).is_some_and(|stride| stride.nominal() >= FAR_STRIDE)
     };
-    let far =
-        nest.body.loads().find(is_far).filter(|_| length.nominal() >= 8 * TRANSPOSED_BLOCK)?;
+    let far = match is_for_lanes {
+        true => nest.accesses().find(is_far).filter(|_| length.nominal() >= TRANSPOSED_SPAN),
+        false => {
+            nest.body.loads().find(is_far).filter(|_| length.nominal() >= 8 * TRANSPOSED_BLOCK)
+        }
+    }?;
     outer
         .iter()
         .map(|(var, _)| *var)

@@ -6,7 +6,7 @@
 
 use cranegrad_ir::{BinaryOp, Graph, Inst, Op, UnaryOp, Value};
 
-use super::{numeric, operand};
+use super::{composite, numeric, operand};
 use crate::lower::loops::{Index, IndexExt};
 use crate::lower::target::Target;
 
@@ -26,6 +26,8 @@ const MAX_DEPTH: u32 = 32;
 
 /// The most reshapes of rearranged elements in a chain with no buffer. Each multiplies the size of an index.
 const MAX_SHUFFLES: u32 = 2;
+/// That limit for a weight that a matmul decodes, whose codes may be packed and whose entries are blocks.
+const MAX_DECODED_SHUFFLES: u32 = 5;
 
 /// How a value is used, directly or through views.
 #[derive(Clone, Copy, Default)]
@@ -62,9 +64,9 @@ enum Reads {
     Several,
 }
 
-/// For each value, whether it has a buffer.
-pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
-    let demands = demands(graph);
+/// For each value, whether it has a buffer, given which are [decoded](super::decoded) by a matmul.
+pub(super) fn choose(graph: &Graph, target: Target, decoded: &[bool]) -> Vec<bool> {
+    let demands = demands(graph, &target);
     let mut stored = vec![true; graph.value_count()];
     let load = |value| Effort { reads: Reads::One(value), ..Effort::default() };
     let mut efforts = vec![Effort::default(); graph.value_count()];
@@ -83,8 +85,11 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
         }
         effort.follow(graph, inst);
         let demand = demands[inst.result().index()];
+        let is_decoded = decoded[inst.result().index()] && !demand.in_memory;
+        let max_shuffles = if is_decoded { MAX_DECODED_SHUFFLES } else { MAX_SHUFFLES };
         let is_stored = match &inst.op {
-            _ if effort.depth > MAX_DEPTH || effort.shuffles > MAX_SHUFFLES => true,
+            _ if effort.depth > MAX_DEPTH || effort.shuffles > max_shuffles => true,
+            _ if is_decoded => false,
             Op::Permute(dims) => {
                 let is_large = nominal_len(graph, inst.result()) >= MIN_TRANSPOSED;
                 let is_looped_over = !demand.multiplied && !demand.in_memory;
@@ -109,7 +114,7 @@ pub(super) fn choose(graph: &Graph, target: Target) -> Vec<bool> {
     stored
 }
 
-fn demands(graph: &Graph) -> Vec<Demand> {
+fn demands(graph: &Graph, target: &Target) -> Vec<Demand> {
     let mut demands = vec![Demand::default(); graph.value_count()];
     for &result in graph.results() {
         // A result can share the buffer of what it reshapes; any other view is copied.
@@ -132,6 +137,10 @@ fn demands(graph: &Graph) -> Vec<Demand> {
         };
         passed_on.repeated |= repeats_operand(graph, inst);
         for (position, &operand) in inst.operands.iter().enumerate() {
+            let passed_on = match composite::prologues(target, inst).contains(&position) {
+                true => Demand { uses: 1, repeated: true, ..Demand::default() },
+                false => passed_on,
+            };
             // The two operands of a square are one computation.
             if position == 0 || operand != inst.operands[0] || !inst.op.is_elementwise() {
                 let demand = &mut demands[operand.index()];
@@ -167,7 +176,7 @@ pub(super) fn without_reshapes(graph: &Graph, mut value: Value) -> Value {
     value
 }
 
-fn nominal_len(graph: &Graph, value: Value) -> i64 {
+pub(super) fn nominal_len(graph: &Graph, value: Value) -> i64 {
     Index::of_size(&graph.ty(value).numel()).nominal()
 }
 

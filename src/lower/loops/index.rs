@@ -31,6 +31,8 @@ pub(crate) trait IndexExt {
     fn data(&self) -> SmallVec<[Reg; 2]>;
     fn has(&self, var: Var) -> bool;
     fn replace(&self, var: Var, with: &Index) -> Index;
+    /// How far it moves as `var` goes from 0 to `by`, while all other variables but the sizes are 0.
+    fn first_step(&self, var: Var, by: i64) -> Index;
 }
 
 impl IndexExt for Index {
@@ -65,6 +67,16 @@ impl IndexExt for Index {
 
     fn replace(&self, var: Var, with: &Index) -> Index {
         self.substitute(|other| if other == var { with.clone() } else { Index::var(other) })
+    }
+
+    fn first_step(&self, var: Var, by: i64) -> Index {
+        let at = |value: i64| {
+            self.substitute(|own| match own {
+                Var::Size(_) => Index::var(own),
+                _ => Index::from(if own == var { value } else { 0 }),
+            })
+        };
+        at(by) - at(0)
     }
 }
 

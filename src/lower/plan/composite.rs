@@ -2,7 +2,7 @@
 
 use cranegrad_ir::Composite;
 
-use super::{Axis, BufferId, Provenance};
+use super::{Axis, BufferId, Prologue, Provenance};
 use crate::lower::loops::Index;
 
 #[derive(Clone)]
@@ -10,6 +10,8 @@ pub(crate) struct CompositeStep {
     pub composite: Composite,
     /// For `f32` results, floats may be in buffers of `f16` or `bf16`.
     pub operands: Vec<Batched>,
+    /// Attention's scale and any mask, if the target computes those. They are then not among the operands.
+    pub prologues: Vec<Prologue>,
     /// Each fills its buffer, and its last dim is contiguous.
     pub results: Vec<Batched>,
     pub provenance: Provenance,
@@ -28,7 +30,12 @@ pub(crate) struct Batched {
 impl CompositeStep {
     /// The operands' buffers, and then the results'.
     pub fn buffers(&self) -> Vec<BufferId> {
-        self.operands.iter().chain(&self.results).map(|own| own.buffer).collect()
+        self.sources().chain(self.results.iter().map(|own| own.buffer)).collect()
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = BufferId> {
+        let computed_from = self.prologues.iter().flat_map(Prologue::buffers);
+        self.operands.iter().map(|own| own.buffer).chain(computed_from)
     }
 
     /// The multiply-adds of its definition, though a kernel may do fewer.
@@ -51,11 +58,15 @@ impl CompositeStep {
 
     /// Attention's pairs of a query and a key.
     fn pairs(&self) -> Index {
-        self.operands[3].len()
+        self.operands[0].matrices() * &self.operands[0].dims[0].0 * &self.operands[1].dims[0].0
     }
 }
 
 impl Batched {
+    pub fn matrices(&self) -> Index {
+        self.batch.iter().map(|dim| &dim.0).product()
+    }
+
     pub fn len(&self) -> Index {
         self.batch.iter().chain(&self.dims).map(|dim| &dim.0).product()
     }

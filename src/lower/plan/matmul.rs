@@ -1,6 +1,7 @@
 //! Matmuls in a plan, alone and in tiled groups.
 
-use super::{BufferId, Provenance, Step, Strided};
+use super::prologue::buffers_of;
+use super::{BufferId, Prologue, Provenance, Step, Strided};
 use crate::lower::loops::{Access, Action, Index, Memory, Var};
 
 /// A batch of matmuls, into a row-major `[batch.., m, n]`.
@@ -45,6 +46,8 @@ pub(crate) struct MatmulOperand {
     pub batch_strides: Vec<Index>,
     /// The axis of its rows, and the axis of its columns.
     pub axes: [Axis; 2],
+    /// If this gives the elements, nothing touches the buffer, and so it takes no memory.
+    pub prologue: Option<Prologue>,
 }
 
 /// The extent and the stride of each dim that an axis counts through, outermost first.
@@ -74,21 +77,34 @@ pub(crate) enum Role {
 impl Matmul {
     /// The operands' buffers, and then the result's or else the epilogue's.
     pub fn buffers(&self) -> Vec<BufferId> {
-        let accesses = self.epilogue.iter().flat_map(|own| &own.actions).filter_map(Action::access);
-        let finishing = accesses.filter_map(|access| match access.memory {
-            Memory::Buffer(buffer) => Some(buffer),
-            Memory::Scratch(_) => None,
-        });
-        let operands = self.operands.iter().map(|operand| operand.buffer);
-        operands.chain(self.epilogue.is_none().then_some(self.out)).chain(finishing).collect()
+        let finishing = self.epilogue.iter().flat_map(|own| buffers_of(&own.actions));
+        self.sources().chain(self.epilogue.is_none().then_some(self.out)).chain(finishing).collect()
+    }
+
+    /// The buffers that the operands are read from.
+    pub fn sources(&self) -> impl Iterator<Item = BufferId> {
+        self.operands.iter().flat_map(|MatmulOperand { buffer, prologue, .. }| {
+            let stored = prologue.is_none().then_some(*buffer);
+            prologue.iter().flat_map(Prologue::buffers).chain(stored)
+        })
+    }
+
+    /// How many matrices, rows and columns the result has.
+    pub fn extents(&self) -> [Index; 3] {
+        [self.matrices(), self.m.clone(), self.n.clone()]
     }
 
     pub fn matrices(&self) -> Index {
         self.batch.iter().product()
     }
 
+    /// How many elements the result has.
+    pub fn len(&self) -> Index {
+        self.matrices() * &self.m * &self.n
+    }
+
     pub fn multiply_adds(&self) -> Index {
-        self.matrices() * &self.m * &self.n * &self.k
+        self.len() * &self.k
     }
 }
 
@@ -97,7 +113,13 @@ impl MatmulOperand {
     pub fn of(Strided { buffer, offset, strides }: Strided, extents: &[Index]) -> MatmulOperand {
         let rows = extents.len() - 2;
         let axes = [rows, rows + 1].map(|dim| vec![(extents[dim].clone(), strides[dim].clone())]);
-        MatmulOperand { buffer, offset, batch_strides: strides[..rows].into(), axes }
+        MatmulOperand {
+            buffer,
+            offset,
+            batch_strides: strides[..rows].into(),
+            axes,
+            prologue: None,
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod interface;
 mod matmul;
 mod overflow;
 mod profile;
+mod prologue;
 mod provenance;
 mod region;
 mod verify;
@@ -20,6 +21,7 @@ pub(crate) use arena::{Arena, Home};
 pub(crate) use composite::{Batched, CompositeStep};
 pub(crate) use interface::Interface;
 pub(crate) use matmul::{Axis, Epilogue, Matmul, MatmulOperand, Role, TiledGroup};
+pub(crate) use prologue::Prologue;
 pub(crate) use provenance::Provenance;
 pub(crate) use region::{Frame, LoopStep};
 
@@ -99,12 +101,14 @@ pub(crate) struct Launch {
     pub sizes: Vec<Index>,
     /// Roughly how many operations on elements the launch does.
     pub work: Index,
-    /// The length of the kernel's longest vector loop.
+    /// The length of the kernel's longest vector loop, or how much of that a GPU's lanes should take at a time.
     pub span: Index,
     /// The extents of the most loops that any of its parts makes.
     pub extents: Vec<Index>,
     pub provenance: Provenance,
     pub reuses: Vec<Reuse>,
+    /// On a GPU, the launch is left out unless this is positive. Others then do its work in another way.
+    pub condition: Option<Index>,
 }
 
 /// A `new` buffer that a launch fills, and the `old` ones, read there for the last time, whose memory it
@@ -187,6 +191,12 @@ impl Plan {
     }
 }
 
+impl Launch {
+    pub fn is_due(&self, symbols: &[i64]) -> Result<bool> {
+        self.condition.as_ref().map_or(Ok(true), |own| Ok(evaluate(own, symbols)? > 0))
+    }
+}
+
 impl BufferType {
     pub fn bytes(&self, symbols: &[i64]) -> Result<usize> {
         Ok(evaluate(&(&self.len * self.dtype.bytes() as i64), symbols)? as usize)
@@ -210,6 +220,11 @@ impl Strided {
         let strides = vars.map(|var| offset.slope(var)).collect::<Option<Vec<_>>>()?;
         let offset = offset - strides.iter().zip(at).map(|(s, i)| s * i).sum::<Index>();
         Some(Strided { buffer, offset, strides })
+    }
+
+    pub fn row_major(buffer: BufferId, extents: &[Index]) -> Strided {
+        let strides = (1..=extents.len()).map(|dim| extents[dim..].iter().product()).collect();
+        Strided { buffer, offset: 0.into(), strides }
     }
 
     pub fn is_row_major(&self, extents: &[Index]) -> bool {
@@ -263,6 +278,14 @@ impl Step {
             _ => (&[][..], Some(self)),
         };
         inner.iter().map(|(step, _)| step).chain(own)
+    }
+
+    pub fn prologues(&self) -> Vec<&Prologue> {
+        match self {
+            Step::Matmul(own) => own.operands.iter().flat_map(|own| &own.prologue).collect(),
+            Step::Composite(own) => own.prologues.iter().collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn reuses(&self) -> &[Reuse] {

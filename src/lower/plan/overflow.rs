@@ -8,7 +8,7 @@
 use cranegrad_ir::poly::{Atom, Function};
 use smallvec::SmallVec;
 
-use super::{Epilogue, Matmul, Plan, Step, evaluate};
+use super::{Epilogue, Plan, Prologue, Step, evaluate};
 use crate::error::{Result, ensure};
 use crate::lower::loops::{Action, Def, Expr, Index, Kernel, Loop, Stmt, Var};
 
@@ -18,17 +18,24 @@ impl Plan {
         self.interface.check(symbols)?;
         for step in self.steps.iter().flat_map(Step::parts) {
             let proof = match step {
+                Step::Launch(launch) if !launch.is_due(symbols)? => Some(()),
                 Step::Launch(launch) => {
                     let sizes = launch.sizes.iter().map(|size| evaluate(size, symbols));
                     let sizes = sizes.collect::<Result<SmallVec<[_; 8]>>>()?;
                     Intervals::new(&sizes).kernel(&self.kernels[launch.kernel])
                 }
-                Step::Matmul(matmul) => Intervals::new(symbols).epilogue(matmul),
+                Step::Matmul(matmul) => matmul.epilogue.iter().try_for_each(|own| {
+                    Intervals::new(symbols).each_element(&matmul.extents(), &own.actions)
+                }),
                 // Rust code works out the offsets of these, with checked arithmetic.
                 Step::TiledGroup(_) | Step::Composite(_) | Step::Loop(_) | Step::Call(_) => {
                     Some(())
                 }
             };
+            let is_exact = |Prologue { extents, actions, .. }: &Prologue| {
+                Intervals::new(symbols).each_element(extents, actions)
+            };
+            let proof = proof.and_then(|()| step.prologues().into_iter().try_for_each(is_exact));
             ensure!(proof.is_some(), Shape, "with the sizes {symbols:?}, an offset may overflow");
         }
         // A static plan was verified at its only sizes when it was made.
@@ -66,9 +73,8 @@ impl Intervals<'_> {
         self.block(&kernel.body)
     }
 
-    fn epilogue(&mut self, matmul: &Matmul) -> Option<()> {
-        let Some(Epilogue { actions }) = &matmul.epilogue else { return Some(()) };
-        let extents = [&matmul.matrices(), &matmul.m, &matmul.n];
+    /// Follows the `actions` of a prologue or an epilogue.
+    fn each_element(&mut self, extents: &[Index; 3], actions: &[Action]) -> Option<()> {
         for (var, extent) in Epilogue::POSITION.into_iter().zip(extents) {
             self.declare(var, extent)?;
         }

@@ -1,7 +1,7 @@
 //! The invariants of a plan, and their verifier. It runs only with debug assertions.
 //!
 //! - A launch gives its kernel different buffers of the right dtypes, and a value for each symbol. The
-//!   kernel then has the invariants of `loops::verify`, and so has a matmul's epilogue.
+//!   kernel then has the invariants of `loops::verify`, and so has a prologue or an epilogue.
 //! - A buffer is reused only by one of its dtype and length, in the last step that touches it.
 //! - A matmul's operands have its dims, lie within their buffers, and are not written by it.
 //! - A composite's operands lie within their buffers, and each of its results fills another.
@@ -15,12 +15,12 @@ use std::fmt::Display;
 use cranegrad_ir::{DType, Size, Symbol};
 
 use super::{
-    Batched, BufferId, CompositeStep, Epilogue, Launch, LoopStep, Matmul, Plan, Reuse, Step,
-    Window, evaluate,
+    Batched, BufferId, CompositeStep, Epilogue, Launch, LoopStep, Matmul, Plan, Prologue, Reuse,
+    Step, Window, evaluate,
 };
 use crate::error::{ErrorKind, Result, ensure};
-use crate::lower::loops::{BufferArgument, Index, IndexExt, Kernel, Loop, Memory, Ranges, Stmt};
-use crate::lower::loops::{Var, unflatten};
+use crate::lower::loops::{Action, BufferArgument, Index, IndexExt, Kernel, Loop, Memory, Ranges};
+use crate::lower::loops::{Stmt, Var, unflatten};
 use crate::runtime::memory::Layout;
 
 impl Plan {
@@ -57,6 +57,9 @@ impl Plan {
                     Step::Call(own) => own.operands.iter().try_for_each(|own| verifier.window(own)),
                     Step::TiledGroup(_) => unreachable!("tiled groups do not nest"),
                 };
+                let prologues =
+                    || part.prologues().into_iter().try_for_each(|own| verifier.prologue(own));
+                let outcome = outcome.and_then(|()| prologues());
                 report(stage, format_args!("step {number}, of {}", part.provenance()), outcome);
             }
         }
@@ -129,6 +132,9 @@ impl Verifier<'_> {
         kernel.check_structure(launch.sizes.len(), self.plan.sites.len())?;
         self.writes(kernel, |number| buffers[number])?;
 
+        if !launch.is_due(self.symbols)? {
+            return Ok(());
+        }
         let mut arguments = Vec::new();
         for (number, buffer) in buffers.iter().enumerate() {
             let old =
@@ -183,16 +189,32 @@ impl Verifier<'_> {
         }
         let Some(epilogue) = &matmul.epilogue else { return Ok(()) };
         // Only some tasks are followed, so rows that collide are sought apart from elements that do.
-        self.epilogue(matmul, epilogue, 2).and(self.epilogue(matmul, epilogue, 3))
+        for dims in [2, 3] {
+            let mut kernel = self.as_kernel(&matmul.extents(), &epilogue.actions, dims);
+            kernel.scratch.push((result.dtype, n.clone()));
+            self.over_plan(&kernel, 0)?;
+            let is_operand = |memory| matmul.sources().any(|own| memory == Memory::Buffer(own));
+            let is_clobbered =
+                kernel.vector_loops()[0].stores().any(|store| is_operand(store.access.memory));
+            ensure!(!is_clobbered, Internal, "its epilogue writes an operand");
+        }
+        Ok(())
     }
 
-    fn composite(&self, CompositeStep { operands, results, .. }: &CompositeStep) -> Result<()> {
+    fn prologue(&self, Prologue { extents, actions, .. }: &Prologue) -> Result<()> {
+        let kernel = self.as_kernel(extents, actions, 2);
+        ensure!(kernel.vector_loops()[0].stores().count() == 0, Internal, "its prologue stores");
+        self.over_plan(&kernel, self.plan.sites.len())
+    }
+
+    fn composite(&self, step: &CompositeStep) -> Result<()> {
+        let CompositeStep { operands, results, .. } = step;
         for Batched { buffer, offset, batch, dims } in operands.iter().chain(results) {
             self.view(*buffer, offset, batch.iter().chain(dims).map(|dim| (&dim.0, &dim.1)))?;
         }
         for result in results {
             let buffer = result.buffer;
-            let is_read = operands.iter().any(|operand| operand.buffer == buffer);
+            let is_read = step.sources().any(|source| source == buffer);
             ensure!(!is_read, Internal, "buffer {buffer} is both an operand and a result");
             let fills = self.value(&result.len())? == self.len(buffer)?;
             ensure!(fills, Internal, "a result does not fill buffer {buffer}");
@@ -210,35 +232,33 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    /// Checks `epilogue` as a kernel over the plan's buffers, whose tasks count through the first `dims`
-    /// of its position.
-    fn epilogue(&self, matmul: &Matmul, epilogue: &Epilogue, dims: usize) -> Result<()> {
-        let extents = [matmul.matrices(), matmul.m.clone(), matmul.n.clone()];
+    /// The `actions` of a prologue or an epilogue as a kernel over the plan's buffers, whose tasks count through
+    /// the first `dims` of its position.
+    fn as_kernel(&self, extents: &[Index; 3], actions: &[Action], dims: usize) -> Kernel {
         let position = unflatten(&Index::var(Var::Task), &extents[..dims], &Ranges::default());
         let bounds = |dim: usize| match position.get(dim) {
             Some(at) => (Epilogue::POSITION[dim], at.clone(), at + 1),
             None => (Epilogue::POSITION[dim], 0.into(), extents[dim].clone()),
         };
         let (var, start, end) = bounds(2);
-        let mut stmt = Stmt::VectorLoop(Loop { var, start, end, body: epilogue.actions.clone() });
+        let mut stmt = Stmt::VectorLoop(Loop { var, start, end, body: actions.to_vec() });
         for (var, start, end) in [1, 0].map(bounds) {
             stmt = Stmt::Loop(Loop { var, start, end, body: vec![stmt] });
         }
-        let kernel = Kernel {
+        Kernel {
             buffers: self.plan.buffers.iter().map(|buffer| buffer.dtype).collect(),
             overwriting: Vec::new(),
             contended: Vec::new(),
-            scratch: vec![(self.plan.buffers[matmul.out].dtype, matmul.n.clone())],
+            scratch: Vec::new(),
             tasks: extents[..dims].iter().product(),
             body: vec![stmt],
-        };
-        kernel.check_structure(self.plan.interface.symbols_before(usize::MAX), 0)?;
-        self.writes(&kernel, |buffer| buffer)?;
-        let is_operand =
-            |memory| matmul.operands.iter().any(|own| memory == Memory::Buffer(own.buffer));
-        let is_clobbered =
-            kernel.vector_loops()[0].stores().any(|store| is_operand(store.access.memory));
-        ensure!(!is_clobbered, Internal, "its epilogue writes an operand");
+        }
+    }
+
+    /// Checks such a `kernel`, which may name so many check `sites`.
+    fn over_plan(&self, kernel: &Kernel, sites: usize) -> Result<()> {
+        kernel.check_structure(self.plan.interface.symbols_before(usize::MAX), sites)?;
+        self.writes(kernel, |buffer| buffer)?;
         let argument = |buffer| {
             Ok(BufferArgument { len: self.len(buffer)?, is_tiled: false, overwrites: Vec::new() })
         };

@@ -19,8 +19,19 @@ pub(super) const MAX_DYNAMIC_SHARED_BYTES: c_uint = 8;
 /// The options that give the assembler a buffer for its complaints, and the size of that.
 pub(super) const ERROR_LOG: [c_uint; 2] = [5, 6];
 
-/// A context, a module, a function or a stream.
+/// A context, a module, a function, a stream, a graph or one of its nodes.
 pub(super) type Handle = *mut c_void;
+
+/// A launch, as the first version of `CUDA_KERNEL_NODE_PARAMS` has it. The functions without a suffix take that.
+#[repr(C)]
+pub(super) struct KernelNode {
+    pub function: Handle,
+    pub grid: [c_uint; 3],
+    pub block: [c_uint; 3],
+    pub shared_bytes: c_uint,
+    pub parameters: *mut *mut c_void,
+    pub extra: *mut *mut c_void,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 #[must_use]
@@ -28,7 +39,7 @@ pub(super) type Handle = *mut c_void;
 pub(super) struct Status(c_uint);
 
 impl Status {
-    const SUCCESS: Status = Status(0);
+    pub const SUCCESS: Status = Status(0);
     const OUT_OF_MEMORY: Status = Status(2);
     const STUB_LIBRARY: Status = Status(34);
     pub const NOT_FOUND: Status = Status(500);
@@ -85,6 +96,13 @@ functions! {
     launch = cuLaunchKernel(
         Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle, *mut *mut c_void, *mut *mut c_void
     );
+    create_graph = cuGraphCreate(*mut Handle, c_uint);
+    add_kernel = cuGraphAddKernelNode(*mut Handle, Handle, *const Handle, usize, *const KernelNode);
+    instantiate = cuGraphInstantiate_v2(*mut Handle, Handle, *mut Handle, *mut c_char, usize);
+    set_kernel = cuGraphExecKernelNodeSetParams(Handle, Handle, *const KernelNode);
+    launch_graph = cuGraphLaunch(Handle, Handle);
+    destroy_executable = cuGraphExecDestroy(Handle);
+    destroy_graph = cuGraphDestroy(Handle);
     synchronize = cuStreamSynchronize(Handle);
 }
 

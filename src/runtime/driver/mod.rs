@@ -3,12 +3,21 @@
 //! A driver does what it is asked in order, as one stream does. So memory may be given to later work
 //! as soon as the earlier work on it has been *started*.
 
+mod blas;
+#[cfg(feature = "cuda")]
+mod cublas;
 mod gpu;
+#[cfg(feature = "cuda")]
+mod graph;
 #[cfg(feature = "cuda")]
 mod libcuda;
 #[cfg(feature = "cuda")]
 mod nvidia;
 
+use std::any::Any;
+use std::sync::Arc;
+
+pub use blas::{Blas, Gemm, Matrices};
 pub(crate) use gpu::Gpu;
 #[cfg(feature = "unstable-driver")]
 pub use gpu::install;
@@ -63,17 +72,47 @@ pub unsafe trait Driver: Send + Sync {
     /// Compiles `ptx`, and finds its `entry`.
     fn load(&self, ptx: &str, entry: &str) -> Result<Box<dyn Function>>;
 
+    /// A graph that does `launches` of this driver's kernels, one after another.
+    fn record(&self, launches: &[Launch]) -> Result<Box<dyn Graph>>;
+
+    /// A library of matmuls, if the machine has one.
+    fn blas(&self) -> Option<&dyn Blas>;
+
     /// Waits for the work that has been started.
     fn synchronize(&self) -> Result<()>;
 }
 
 /// A kernel that has been loaded.
-pub trait Function: Send + Sync {
+pub trait Function: Any + Send + Sync {
     /// Starts the kernel.
     ///
     /// # Safety
     /// The arguments must be like its parameters, and it must write only to what is free to change.
     unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()>;
+}
+
+/// Launches that start as one.
+pub trait Graph: Send {
+    /// Gives the launch of this `number` the arguments of `launch`, which has the same kernel and shape. What has
+    /// already started keeps its own.
+    fn replace(&mut self, number: usize, launch: &Launch) -> Result<()>;
+
+    /// Starts the launches.
+    ///
+    /// # Safety
+    /// Each must be safe to [start](Function::launch) after those before it.
+    unsafe fn launch(&mut self) -> Result<()>;
+}
+
+/// A kernel, with what it is started with.
+#[derive(Clone)]
+pub struct Launch {
+    /// The kernel.
+    pub function: Arc<dyn Function>,
+    /// Its threads.
+    pub shape: Shape,
+    /// The value of each of its parameters.
+    pub arguments: Vec<Argument>,
 }
 
 /// The threads of a launch.
@@ -89,7 +128,7 @@ pub struct Shape {
 }
 
 /// The value of one parameter.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(dead_code, reason = "only a simulator reads how far a range reaches")]
 pub enum Argument {
     /// An address, from which the kernel reaches no more than so many bytes.

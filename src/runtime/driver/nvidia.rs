@@ -2,31 +2,35 @@
 //!
 //! All work goes to the default stream of the device's primary context, which other libraries share.
 
+use std::any::Any;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use smallvec::SmallVec;
 
-use super::libcuda::{self, Handle, Libcuda, Status};
-use super::{Argument, Driver, Function, Shape};
+use super::cublas::Cublas;
+use super::graph::Chain;
+use super::libcuda::{self, Handle, KernelNode, Libcuda, Status};
+use super::{Argument, Blas, Driver, Function, Graph, Launch, Shape};
 use crate::error::{Error, Result, ensure, error};
 use crate::runtime::device::Architecture;
 use crate::runtime::lock;
 
-const STREAM: Handle = null_mut();
+pub(super) const STREAM: Handle = null_mut();
 /// How much of the assembler's complaints an error holds.
 const LOG_BYTES: usize = 4096;
 
 /// A primary context. It is never released.
 #[derive(Clone, Copy)]
 pub(super) struct PrimaryContext {
-    libcuda: &'static Libcuda,
+    pub libcuda: &'static Libcuda,
+    blas: &'static OnceLock<Option<Cublas>>,
     handle: Handle,
     architecture: Architecture,
 }
 
-struct Module {
+pub(super) struct Module {
     context: PrimaryContext,
     handle: Handle,
     function: Handle,
@@ -69,11 +73,11 @@ impl PrimaryContext {
         })?;
         // SAFETY: the driver has just given this device.
         libcuda.check(unsafe { (libcuda.retain_context)(&mut handle, device) })?;
-        Ok(PrimaryContext { libcuda, handle, architecture })
+        Ok(PrimaryContext { libcuda, blas: Box::leak(Box::default()), handle, architecture })
     }
 
     /// Runs `call` in this context, and leaves the thread in the one that it had.
-    fn enter(&self, call: impl FnOnce(&Libcuda) -> Status) -> Result<()> {
+    pub fn enter(&self, call: impl FnOnce(&Libcuda) -> Status) -> Result<()> {
         let libcuda = self.libcuda;
         // SAFETY: the context is never released.
         libcuda.check(unsafe { (libcuda.push_context)(self.handle) })?;
@@ -153,6 +157,14 @@ unsafe impl Driver for PrimaryContext {
         Ok(Box::new(module))
     }
 
+    fn record(&self, launches: &[Launch]) -> Result<Box<dyn Graph>> {
+        Ok(Box::new(Chain::new(*self, launches)?))
+    }
+
+    fn blas(&self) -> Option<&dyn Blas> {
+        self.blas.get_or_init(|| Cublas::open(*self)).as_ref().map(|own| own as _)
+    }
+
     fn synchronize(&self) -> Result<()> {
         // SAFETY: every context has a default stream.
         self.enter(|libcuda| unsafe { (libcuda.synchronize)(STREAM) })
@@ -160,6 +172,27 @@ unsafe impl Driver for PrimaryContext {
 }
 
 impl Module {
+    pub fn of(function: &dyn Function) -> &Module {
+        (function as &dyn Any).downcast_ref().expect("this driver has loaded it")
+    }
+
+    /// Gives `call` a launch of the kernel in the driver's terms, which are valid until it returns.
+    pub fn describe(
+        &self,
+        Shape { grid, block, shared_bytes }: Shape,
+        arguments: &[Argument],
+        call: impl FnOnce(&Libcuda, &KernelNode) -> Status,
+    ) -> Result<()> {
+        self.allow_shared(shared_bytes)?;
+        // The driver reads as many bytes as a parameter has, and every CPU that runs CUDA is little-endian.
+        let mut words: SmallVec<[u64; 32]> = arguments.iter().map(|own| own.bits()).collect();
+        let mut pointers: SmallVec<[*mut c_void; 32]> =
+            words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
+        let (function, parameters, extra) = (self.function, pointers.as_mut_ptr(), null_mut());
+        let kernel = KernelNode { function, grid, block, shared_bytes, parameters, extra };
+        self.context.enter(|libcuda| call(libcuda, &kernel))
+    }
+
     fn allow_shared(&self, bytes: u32) -> Result<()> {
         let mut allowed = lock(&self.shared_bytes);
         if bytes > *allowed {
@@ -183,28 +216,26 @@ impl Module {
 
 impl Function for Module {
     unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()> {
-        let Shape { grid, block, shared_bytes } = shape;
-        self.allow_shared(shared_bytes)?;
-        // The driver reads as many bytes as a parameter has, and every CPU that runs CUDA is little-endian.
-        let mut words: SmallVec<[u64; 32]> = arguments.iter().map(|own| own.bits()).collect();
-        let mut pointers: SmallVec<[*mut c_void; 32]> =
-            words.iter_mut().map(|word| std::ptr::from_mut(word).cast()).collect();
-        // SAFETY: the module is loaded, the words are copied before the call returns, and the caller
-        // vouches for what the kernel does with them.
-        self.context.enter(|libcuda| unsafe {
-            (libcuda.launch)(
-                self.function,
-                grid[0],
-                grid[1],
-                grid[2],
-                block[0],
-                block[1],
-                block[2],
-                shared_bytes,
-                STREAM,
-                pointers.as_mut_ptr(),
-                null_mut(),
-            )
+        self.describe(shape, arguments, |libcuda, kernel| {
+            let &KernelNode { function, grid, block, shared_bytes, parameters, extra } = kernel;
+            let ([x, y, z], [width, height, depth]) = (grid, block);
+            // SAFETY: the module is loaded, the parameters are copied before the call returns, and the caller
+            // vouches for what the kernel does with them.
+            unsafe {
+                (libcuda.launch)(
+                    function,
+                    x,
+                    y,
+                    z,
+                    width,
+                    height,
+                    depth,
+                    shared_bytes,
+                    STREAM,
+                    parameters,
+                    extra,
+                )
+            }
         })
     }
 }

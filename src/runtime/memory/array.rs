@@ -43,8 +43,13 @@ impl Array {
     ///
     /// # Safety
     /// Before the array is read, each of its positions must be a valid element in `buffer`.
-    pub(super) unsafe fn strided(buffer: Buffer, dtype: DType, dims: Dims, strides: Dims) -> Array {
-        Array { buffer: Arc::new(buffer), dtype, dims, strides, offset: 0 }
+    pub(super) unsafe fn strided(
+        buffer: Arc<Buffer>,
+        dtype: DType,
+        dims: Dims,
+        strides: Dims,
+    ) -> Array {
+        Array { buffer, dtype, dims, strides, offset: 0 }
     }
 
     /// A row-major array whose element `n` has the bits `bits(n)`. The dims must be a legal shape.

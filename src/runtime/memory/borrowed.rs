@@ -17,7 +17,9 @@ impl Array {
     /// The elements must be valid and aligned, and must not change while the array or a clone exists.
     pub unsafe fn borrowed(first: *const u8, dtype: DType, dims: Dims, strides: Dims) -> Array {
         // SAFETY: by the caller's promise.
-        unsafe { Array::strided(Buffer::borrowed(first.cast_mut(), false), dtype, dims, strides) }
+        unsafe {
+            Array::strided(Buffer::borrowed(first.cast_mut(), false).into(), dtype, dims, strides)
+        }
     }
 
     /// A vector of `len` elements from `first` on, for a run to put a result in.

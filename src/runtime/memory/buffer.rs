@@ -140,7 +140,7 @@ impl Drop for Buffer {
 ///
 /// Large buffers are kept when their tensors are dropped, up to the most that was ever in use at
 /// once, so that the next step finds them ready. So are up to 256 MiB of weights that the CPU has packed
-/// for its kernels, until those weights are written or dropped.
+/// for its kernels and of constants that have been uploaded to a GPU, until those are written or dropped.
 pub fn release_memory() {
     super::derived::release();
     POOL.release();

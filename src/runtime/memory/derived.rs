@@ -1,4 +1,4 @@
-//! Copies that kernels derive from an array, such as a packed weight, kept while its buffer is unchanged.
+//! Copies that kernels derive from an array, such as a packed weight or a constant on a GPU, kept while its buffer is unchanged.
 //!
 //! A copy is made at the second time that it is wanted, so what changes at each step never gets one. Once
 //! the copies reach their limit, no more are made: to replace some would only thrash on a model that is too large.
@@ -9,6 +9,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 use rustc_hash::FxHashMap;
 
 use super::{Array, Buffer};
+use crate::error::Result;
+use crate::runtime::device::Device;
 use crate::runtime::lock;
 
 /// The most that all copies take together.
@@ -46,6 +48,31 @@ impl Array {
     /// The copy that `recipe` makes of this array in CPU memory, if one is kept or is now worth making.
     /// `make` fills the recipe's bytes.
     pub fn derived(&self, recipe: &Arc<Recipe>, make: impl FnOnce(*mut u8)) -> Option<Arc<Buffer>> {
+        self.kept(recipe, || {
+            Buffer::new(recipe.bytes).ok().inspect(|own| make(own.as_ptr())).map(Arc::new)
+        })
+    }
+
+    /// This array on `device`, with the same strides. What is uploaded for that is kept, and so is shared.
+    pub fn for_use_on(&self, device: Device) -> Result<Array> {
+        if self.gpu().is_some() || device == Device::Cpu {
+            return self.to(device);
+        }
+        let recipe = Recipe { key: device.to_string(), bytes: self.span_bytes(), is_eager: true };
+        match self.kept(&recipe.into(), || self.to(device).ok().map(|copy| copy.buffer)) {
+            // SAFETY: the buffer starts with a copy of as many bytes as this array spans, from its first element on.
+            Some(copy) => Ok(unsafe {
+                Array::strided(copy, self.dtype(), self.dims().into(), self.strides().into())
+            }),
+            None => self.to(device),
+        }
+    }
+
+    fn kept(
+        &self,
+        recipe: &Arc<Recipe>,
+        make: impl FnOnce() -> Option<Arc<Buffer>>,
+    ) -> Option<Arc<Buffer>> {
         // A host may write its memory at any time between calls.
         if self.buffer.is_borrowed() {
             return None;
@@ -70,8 +97,7 @@ impl Array {
                 return None;
             }
         }
-        let copy = Arc::new(Buffer::new(recipe.bytes).ok()?);
-        make(copy.as_ptr());
+        let copy = make()?;
         let Copies { entries, bytes } = &mut *lock(&COPIES);
         // Another thread may have made one meanwhile, or have taken the room.
         if let Some(entry) = entries.get_mut(&address).and_then(|own| own.iter_mut().find(is_it))

@@ -4,12 +4,17 @@ use cranegrad_ir::DType;
 
 use super::{Array, prefetch};
 use crate::error::{Result, ensure};
+use crate::runtime::device::Device;
+use crate::runtime::driver::{Argument, Gpu, Shape};
 use crate::runtime::workers::in_parallel;
 
 /// About how many bytes are worth a task.
 const TASK_BYTES: usize = 256 << 10;
 /// How many rows ahead to prefetch.
 const LOOKAHEAD: usize = 16;
+/// The threads of a block on a GPU, and the most blocks.
+const THREADS: usize = 256;
+const MAX_BLOCKS: usize = 1 << 16;
 
 /// Rows of an array, by their strictly increasing positions along dim 0.
 pub(crate) struct Patch {
@@ -18,7 +23,7 @@ pub(crate) struct Patch {
 }
 
 impl Patch {
-    /// Checks that these row-major arrays are a patch for `base`.
+    /// Checks that these row-major arrays, which are on one device, are a patch for `base`.
     pub fn new(base: &Array, rows: Array, values: Array) -> Result<Patch> {
         let (ty, given) = (base.ty(), values.ty());
         let is_list = rows.dtype() == DType::I64 && rows.dims().len() == 1;
@@ -33,11 +38,16 @@ impl Patch {
         );
         let is_dense = [base, &rows, &values].into_iter().all(Array::is_row_major);
         ensure!(is_dense, Argument, "only a contiguous input can be patched");
+        let positions = rows.to(Device::Cpu)?;
         let bounded =
-            [-1].into_iter().chain(rows.span().iter().copied()).chain([base.dims()[0] as i64]);
+            [-1].into_iter().chain(positions.span().iter().copied()).chain([base.dims()[0] as i64]);
         let is_increasing = bounded.is_sorted_by(|a, b| a < b);
         ensure!(is_increasing, Index, "a patch's rows must increase, and be within {ty}");
         Ok(Patch { rows, values })
+    }
+
+    pub fn device(&self) -> Device {
+        self.values.device()
     }
 
     /// The positions and the values.
@@ -48,7 +58,11 @@ impl Patch {
     /// Swaps these rows with those of `base`, which must be like the array that they were checked
     /// for. So a second swap undoes the first. After an error, neither has changed.
     pub fn swap(&mut self, base: &mut Array) -> Result<()> {
-        assert_eq!(base.dtype(), self.values.dtype(), "the patch is for another array");
+        let is_alike = (base.dtype(), base.device()) == (self.values.dtype(), self.device());
+        assert!(is_alike, "the patch is for another array");
+        if let Some(gpu) = base.gpu() {
+            return self.swap_on(gpu, base);
+        }
         let (rows, values) = (self.rows.span::<i64>(), self.values.bytes_mut()?);
         if values.is_empty() {
             return Ok(());
@@ -69,5 +83,24 @@ impl Patch {
             }
         });
         Ok(())
+    }
+
+    fn swap_on(&mut self, gpu: &Gpu, base: &mut Array) -> Result<()> {
+        if self.values.numel() == 0 {
+            return Ok(());
+        }
+        base.make_exclusive().and(self.values.make_exclusive())?;
+        let unit = base.dtype().bytes().min(4);
+        let ptx = include_str!("swap_rows.ptx").replace("UNIT", &format!("u{}", 8 * unit));
+        let function =
+            gpu.function(&ptx.replace("SHIFT", &unit.ilog2().to_string()), "swap_rows")?;
+        let count = self.values.bytes() / unit;
+        let sizes = [count / self.rows.numel(), count].map(|size| Argument::Wide(size as u64));
+        let arrays = [&*base, &self.values, &self.rows].map(Array::as_argument);
+        let blocks = count.div_ceil(THREADS).min(MAX_BLOCKS) as u32;
+        let shape = Shape { grid: [blocks, 1, 1], block: [THREADS as u32, 1, 1], shared_bytes: 0 };
+        // SAFETY: the rows were checked to differ and to be within `base`, and no other array is on the two that
+        // are written.
+        unsafe { function.launch(shape, &[&arrays[..], &sizes].concat()) }
     }
 }

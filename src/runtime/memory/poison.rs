@@ -17,7 +17,8 @@ impl Array {
         *self = unsafe {
             buffer.as_ptr().write_bytes(POISON, bytes + 2 * margin);
             buffer.as_ptr().add(margin).copy_from_nonoverlapping(self.as_ptr(), bytes);
-            let start = Array::strided(buffer, dtype, self.dims().into(), self.strides().into());
+            let start =
+                Array::strided(buffer.into(), dtype, self.dims().into(), self.strides().into());
             start.shifted(margin / dtype.bytes())
         };
         Ok(bytes)

@@ -55,7 +55,7 @@ impl Array {
         // it holds each position of the new array.
         unsafe {
             let (dims, strides) = (self.dims().into(), self.strides().into());
-            let copy = Array::strided(buffer, self.dtype(), dims, strides);
+            let copy = Array::strided(buffer.into(), self.dtype(), dims, strides);
             self.copy_span_to(&copy).map(|()| copy)
         }
     }

@@ -8,7 +8,6 @@ use smallvec::smallvec;
 
 use super::{LazyValue, Progress, Recipe, arrays, row_major};
 use crate::error::Result;
-use crate::runtime::device::Device;
 use crate::runtime::foreign::{Foreign, Outcome};
 use crate::runtime::lock;
 use crate::runtime::memory::{Array, Patch};
@@ -21,7 +20,7 @@ pub(super) fn call(call: &Call, operands: &[LazyValue]) -> Result<Results<LazyVa
     };
     let laid_out = operands.iter().enumerate().map(laid_out).collect::<Result<Vec<_>>>()?;
     let device = LazyValue::common_placement(operands)?.unwrap_or_default();
-    let there = arrays(&laid_out)?.into_iter().map(|array| array.to(device));
+    let there = arrays(&laid_out)?.into_iter().map(|array| array.for_use_on(device));
     let outcomes = Foreign::call(call, &there.collect::<Result<Vec<_>>>()?, &[], device)?;
     drop(laid_out);
     let lazy = |outcome| match outcome {
@@ -65,7 +64,8 @@ fn patched(base: &LazyValue, mut patch: Patch) -> Result<LazyValue> {
     let mut state = lock(&base.0.state);
     let total = base.0.undo_share.as_ref().map(|share| share.total.clone()).unwrap_or_default();
     if let Progress::Known(array) = &mut *state
-        && base.placement() == Some(Device::Cpu)
+        && base.placement() == Some(patch.device())
+        && array.device() == patch.device()
         && array.is_row_major()
         && array.is_exclusive()
         && total.load(Ordering::Relaxed) <= array.bytes()
@@ -82,14 +82,14 @@ fn patched(base: &LazyValue, mut patch: Patch) -> Result<LazyValue> {
         return Ok(new);
     }
     drop(state);
-    let mut copy = row_major(base)?.array()?.to(Device::Cpu)?;
+    let mut copy = row_major(base)?.array()?.to(patch.device())?;
     patch.swap(&mut copy).map(|()| LazyValue::known(copy))
 }
 
 /// The op that gives its first operand, of the type `ty`, with the patch that the other two are.
 fn unpatch(ty: &Type) -> Op {
     let body = |operands: &[Array], _: &[i64], _: &[Type]| Ok(operands[1..].to_vec());
-    let mut foreign = Foreign::new("unpatch".into(), body);
+    let mut foreign = Foreign::new("unpatch".into(), body).accepting_cuda();
     foreign.patches.push((0, 0));
     let handler = Arc::new(foreign);
     let callee = Callee { name: "unpatch".into(), handler: Some(handler), ..Callee::default() };

@@ -44,7 +44,12 @@ impl Device {
             capacity,
             allocated: 0,
             loaded: Vec::new(),
-            settings: Settings { order: Order::Forward, step_budget: 1 << 25, global_races: true, is_counting: false },
+            settings: Settings {
+                order: Order::Forward,
+                step_budget: 1 << 25,
+                global_races: true,
+                is_counting: false,
+            },
             instructions: 0,
             counts: Vec::new(),
         }

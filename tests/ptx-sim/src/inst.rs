@@ -100,10 +100,17 @@ pub(crate) enum MemoryOp {
 /// The forms of `cp.async`.
 pub(crate) enum CopyOp {
     /// So many bytes as `taken` holds are read, and the rest are zeros.
-    Start { to: Address, from: Address, bytes: usize, taken: Reg },
+    Start {
+        to: Address,
+        from: Address,
+        bytes: usize,
+        taken: Reg,
+    },
     Commit,
     /// Waits for all committed groups but so many of the newest, or else for every copy.
-    Wait { spared: Option<u64> },
+    Wait {
+        spared: Option<u64>,
+    },
 }
 
 #[derive(Clone, Copy)]

@@ -2,21 +2,23 @@
 //!
 //! A launch gets a copy of each range that it is given, in an allocation of its own. So a kernel that
 //! strays into its neighbour in the arena fails, as does one that reads what an earlier tenant left.
-//! Blocks and warps run in another order at each launch.
+//! Blocks and warps run in another order at each launch. An `sm_89` one has a library of matmuls.
 //!
 //! If `CRANEGRAD_SAVE_PTX` names a folder, each module is also written there, for NVIDIA's assembler.
 
 mod confined;
 
+use std::any::Any;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use cranegrad::cuda::Architecture;
-use cranegrad::driver::{self, Argument, Driver, Function, Shape};
-use cranegrad::{Device, Error, ErrorKind, Result};
-use ptx_sim::{Module, Order};
+use cranegrad::driver::{self, Argument, Blas, Driver, Function, Gemm, Graph, Launch, Shape};
+use cranegrad::{DType, Device, Error, ErrorKind, Result};
+pub use ptx_sim::Counts;
+use ptx_sim::{Float, Matrices, Module, Order};
 
 use confined::Confined;
 
@@ -25,12 +27,20 @@ use confined::Confined;
 pub struct Log {
     /// How many modules it has loaded.
     pub loads: AtomicU64,
-    /// How many kernels it has launched.
+    /// How many graphs it has launched, and kernels that are in none.
     pub launches: AtomicU64,
     /// How often a real one would have had to finish its work first: for a copy to or from the host, say.
     pub waits: AtomicU64,
     /// How many allocations it has made.
     pub allocations: AtomicU64,
+    /// How many launches in graphs have been given new arguments.
+    pub replacements: AtomicU64,
+    /// How many matmuls its library has done.
+    pub library_products: AtomicU64,
+    /// How many bytes it has copied or cleared without a kernel.
+    pub copied_bytes: AtomicU64,
+    /// The counts of each kernel that has run, if it is [counting].
+    pub kernels: Mutex<Vec<Counts>>,
 }
 
 /// A new simulated GPU of this `architecture`, with ample memory.
@@ -40,7 +50,17 @@ pub fn new(architecture: Architecture) -> Device {
 
 /// The same, with `capacity` bytes of memory, and its log.
 pub fn with_log(architecture: Architecture, capacity: usize) -> (Device, Arc<Log>) {
-    let mut device = ptx_sim::Device::new(capacity);
+    install(architecture, ptx_sim::Device::new(capacity))
+}
+
+/// A slower one, whose log has the counts of each kernel.
+pub fn counting(architecture: Architecture) -> (Device, Arc<Log>) {
+    let mut device = ptx_sim::Device::new(1 << 32);
+    device.start_counting();
+    install(architecture, device)
+}
+
+fn install(architecture: Architecture, mut device: ptx_sim::Device) -> (Device, Arc<Log>) {
     device.set_step_budget(1 << 30);
     // Every GPU that is supported allows so much.
     device.set_shared_limit(64 << 10);
@@ -90,18 +110,22 @@ unsafe impl Driver for Simulator {
     }
 
     unsafe fn upload(&self, to: u64, from: &[u8]) -> Result<()> {
+        self.log.copied_bytes.fetch_add(from.len() as u64, Ordering::Relaxed);
         self.after_waiting().copy_in(to, from).map_err(failure)
     }
 
     unsafe fn download(&self, to: &mut [u8], from: u64) -> Result<()> {
+        self.log.copied_bytes.fetch_add(to.len() as u64, Ordering::Relaxed);
         self.after_waiting().copy_out(to, from).map_err(failure)
     }
 
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        self.log.copied_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
         self.device().copy(to, from, bytes).map_err(failure)
     }
 
     unsafe fn clear(&self, to: u64, bytes: usize) -> Result<()> {
+        self.log.copied_bytes.fetch_add(bytes as u64, Ordering::Relaxed);
         self.device().fill(to, 0, bytes).map_err(failure)
     }
 
@@ -121,15 +145,74 @@ unsafe impl Driver for Simulator {
         }))
     }
 
+    fn record(&self, launches: &[Launch]) -> Result<Box<dyn Graph>> {
+        Ok(Box::new(Recording { log: self.log.clone(), launches: launches.into() }))
+    }
+
+    fn blas(&self) -> Option<&dyn Blas> {
+        (self.architecture == Architecture::Sm89).then_some(self)
+    }
+
     fn synchronize(&self) -> Result<()> {
         drop(self.after_waiting());
         Ok(())
     }
 }
 
+impl Blas for Simulator {
+    unsafe fn multiply(&self, gemm: &Gemm) -> Result<()> {
+        self.log.library_products.fetch_add(1, Ordering::Relaxed);
+        let matrices = gemm.matrices.map(|own| {
+            let float = match own.dtype {
+                DType::F16 => Float::F16,
+                DType::BF16 => Float::Bf16,
+                DType::F32 => Float::F32,
+                _ => Float::F64,
+            };
+            let (leading, stride) = (own.leading as u64, own.stride as u64);
+            Matrices {
+                address: own.address,
+                float,
+                is_transposed: own.is_transposed,
+                leading,
+                stride,
+            }
+        });
+        self.device().gemm(gemm.sizes.map(|size| size as u64), matrices).map_err(failure)
+    }
+}
+
+struct Recording {
+    log: Arc<Log>,
+    launches: Vec<Launch>,
+}
+
+impl Graph for Recording {
+    fn replace(&mut self, number: usize, launch: &Launch) -> Result<()> {
+        self.log.replacements.fetch_add(1, Ordering::Relaxed);
+        self.launches[number].arguments.clone_from(&launch.arguments);
+        Ok(())
+    }
+
+    unsafe fn launch(&mut self) -> Result<()> {
+        let first = self.log.launches.fetch_add(1, Ordering::Relaxed);
+        (first..).zip(&self.launches).try_for_each(|(number, launch)| {
+            let function: &dyn Any = &*launch.function;
+            let kernel: &Kernel = function.downcast_ref().expect("a simulator has loaded it");
+            kernel.run(number, launch.shape, &launch.arguments)
+        })
+    }
+}
+
 impl Function for Kernel {
     unsafe fn launch(&self, shape: Shape, arguments: &[Argument]) -> Result<()> {
-        let number = self.simulator.log.launches.fetch_add(1, Ordering::Relaxed);
+        self.run(self.simulator.log.launches.fetch_add(1, Ordering::Relaxed), shape, arguments)
+    }
+}
+
+impl Kernel {
+    /// `number` picks the order of blocks and warps.
+    fn run(&self, number: u64, shape: Shape, arguments: &[Argument]) -> Result<()> {
         let device = &mut *self.simulator.device();
         device.set_order(
             [Order::Forward, Order::Reverse, Order::Seeded(number)][number as usize % 3],
@@ -146,6 +229,12 @@ impl Function for Kernel {
             &parameters,
         );
         confined.release(device)?;
+        self.simulator
+            .log
+            .kernels
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(device.take_counts());
         outcome.map_err(|error| failure_in(&self.ptx, error))
     }
 }

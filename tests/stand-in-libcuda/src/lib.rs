@@ -1,4 +1,5 @@
 //! The PTX simulator as a `libcuda.so.1`, with one device of compute capability 9.0. It is for tests.
+//! A link to it is a cuBLAS too.
 //!
 //! As NVIDIA's driver does, it needs a context, allows 48 KB of shared memory unless it is asked for more, and
 //! reports a kernel's fault from the next call on, for good.
@@ -15,6 +16,10 @@
     reason = "`cuda.h` has the names and contracts"
 )]
 
+mod cublas;
+mod graph;
+mod launch;
+
 use std::cell::Cell;
 use std::env;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
@@ -22,6 +27,8 @@ use std::slice;
 use std::sync::{LazyLock, Mutex};
 
 use ptx_sim::{Device, ErrorKind};
+
+use launch::{KernelNode, Launch};
 
 const DEFAULT_SHARED_BYTES: usize = 48 << 10;
 const MAX_SHARED_BYTES: usize = 227 << 10;
@@ -263,29 +270,12 @@ pub unsafe extern "system" fn cuLaunchKernel(
     shared_bytes: c_uint,
     _: usize,
     parameters: *const *const u8,
-    _: *const c_void,
+    extra: *const c_void,
 ) -> Status {
-    on_device(|device| {
-        // SAFETY: the caller gives a function, which is used only while the device is locked.
-        let Module { parsed, entry, is_faulty, shared_bytes: allowed } = unsafe { &*function };
-        if shared_bytes as usize > *allowed {
-            return Ok(InvalidValue);
-        }
-        let sizes = parsed.parameter_bytes(entry).expect("the entry was found");
-        // SAFETY: the caller gives a pointer to each parameter.
-        let read =
-            |(number, &bytes)| unsafe { slice::from_raw_parts(*parameters.add(number), bytes) };
-        let parameters = Vec::from_iter(sizes.iter().enumerate().map(read));
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
-        match device.launch(parsed, entry, grid, block, shared_bytes as usize, &parameters) {
-            Ok(()) => Ok(if *is_faulty { IllegalAddress } else { Success }),
-            Err(error) if error.kind == ErrorKind::InvalidLaunch => Err(error),
-            Err(error) => {
-                eprintln!("stand-in libcuda: {error}");
-                Ok(IllegalAddress)
-            }
-        }
-    })
+    let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+    let node = KernelNode { function, grid, block, shared_bytes, parameters, extra };
+    // SAFETY: the caller gives a function, and its parameters.
+    on_device(|device| unsafe { Launch::of(&node).map_or(Ok(InvalidValue), |own| own.run(device)) })
 }
 
 #[unsafe(no_mangle)]

@@ -53,6 +53,8 @@ pub(super) enum Shuffle {
     /// The lane that many before it, or itself if there is none.
     Up(u32),
     Last,
+    /// The lane of that number, which has 32 bits, among its own four.
+    OfQuad(Value),
 }
 
 impl Emitter {
@@ -63,6 +65,22 @@ impl Emitter {
             ..=WARP => emit!(self.w, "bar.warp.sync {}", self.group.mask),
             _ => emit!(self.w, "bar.sync 0"),
         }
+    }
+
+    /// A barrier for the whole block, which gives the predicate that `condition` holds in any of its threads.
+    pub(super) fn barrier_any(&mut self, condition: Value) -> Value {
+        self.w.op(RegKind::Pred, "bar.red.or.pred", &[0.into(), condition])
+    }
+
+    /// `len` bits of the thread's number, from bit `first` on, times `factor`, plus `addend`.
+    pub(super) fn thread_bits(
+        &mut self,
+        (first, len): (u32, u32),
+        factor: u32,
+        addend: Value,
+    ) -> Value {
+        let bits = self.w.field(self.group.thread, first, len);
+        self.w.scaled(bits, factor.into(), addend)
     }
 
     pub(super) fn shuffle(&mut self, value: Value, shuffle: Shuffle) -> Value {
@@ -76,12 +94,14 @@ impl Emitter {
             return whole;
         }
         let (mode, source, limit) = match shuffle {
-            Shuffle::Xor(bits) => ("bfly", bits, WARP - 1),
-            Shuffle::Up(distance) => ("up", distance, 0),
-            Shuffle::Last => ("idx", self.group.width() - 1, WARP - 1),
+            Shuffle::Xor(bits) => ("bfly", bits.into(), WARP - 1),
+            Shuffle::Up(distance) => ("up", distance.into(), 0),
+            Shuffle::Last => ("idx", (self.group.width() - 1).into(), WARP - 1),
+            Shuffle::OfQuad(lane) => ("idx", lane, WARP - 1),
         };
-        let segments = (WARP - self.group.width()) << 8;
-        let operands = [value, source.into(), (segments | limit).into(), self.group.mask];
+        let width = if matches!(shuffle, Shuffle::OfQuad(_)) { 4 } else { self.group.width() };
+        let segments = (WARP - width) << 8;
+        let operands = [value, source, (segments | limit).into(), self.group.mask];
         self.w.op(kind, format_args!("shfl.sync.{mode}.b32"), &operands)
     }
 

@@ -4,7 +4,7 @@ use cranegrad_ir::poly::{Atom, Function};
 
 use super::writer::{RegKind, Value, emit};
 use super::{Emitter, Parameter};
-use crate::lower::loops::{Index, Loop, Stmt, Var, is_ranged};
+use crate::lower::loops::{Index, Loop, Ranges, Stmt, Var, is_ranged, unflatten};
 
 /// Whether the assembler may unroll a loop. That overlaps the iterations' loads, but takes long to compile.
 #[derive(Clone, Copy, PartialEq)]
@@ -13,7 +13,36 @@ pub(super) enum Unroll {
     Allowed,
 }
 
+/// A position along one axis.
+const ALONG: Var = Var::Loop(4);
+
 impl Emitter {
+    /// The offset of the position `at` along an `axis` of extents and strides.
+    pub(super) fn offset_along(&mut self, axis: &[(Index, Index)], at: Value) -> Value {
+        let (extents, strides): (Vec<_>, Vec<_>) = axis.iter().cloned().unzip();
+        let mut ranges = Ranges::default();
+        let position =
+            unflatten(&ranges.declare(ALONG, extents.iter().product()), &extents, &ranges);
+        let offset = position.iter().zip(&strides).map(|(i, stride)| i * stride).sum();
+        self.with_var(ALONG, at, |e| e.index(&offset))
+    }
+
+    /// Runs `body` at each position within `counts`, which the blocks of the grid share out.
+    pub(super) fn each_block<const N: usize>(
+        &mut self,
+        counts: &[Index; N],
+        body: impl FnOnce(&mut Self, [Value; N]),
+    ) {
+        let [block, blocks] = ["%ctaid.x", "%nctaid.x"].map(|name| self.w.special(name));
+        let tasks = self.index(&counts.iter().product());
+        self.repeat([block, tasks, blocks], Unroll::Never, |e, task| {
+            e.bind(Var::Task, task);
+            let position = unflatten(&Index::var(Var::Task), counts, &Ranges::default());
+            let position = std::array::from_fn(|dim| e.index(&position[dim]));
+            body(e, position);
+        });
+    }
+
     /// Runs `body`, and then forgets the atoms that it bound or computed.
     pub(super) fn scoped<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
         let known = self.atoms.len();

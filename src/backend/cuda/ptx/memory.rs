@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 use super::writer::{Guard, List, RegKind, Value, emit};
 use super::{Binding, Emitter, Parameter, Usage, VECTOR_BYTES};
 use crate::lower::loops::{Class, Memory};
+use crate::lower::plan::BufferId;
 
 /// An instruction holds a displacement of 24 bits.
 const MAX_DISPLACEMENT: i64 = 1 << 20;
@@ -102,6 +103,22 @@ impl Emitter {
         self.pointers.insert(memory, Pointer::new(space, address, dtype));
     }
 
+    /// Has the memory of each plan's buffer in `bindings` stand for it.
+    pub(super) fn bind_plan(
+        &mut self,
+        bindings: &[Binding],
+        is_written: impl Fn(BufferId) -> bool,
+    ) {
+        for &binding in bindings {
+            self.bind_buffer(Memory::Buffer(binding.buffer), binding, is_written(binding.buffer));
+        }
+    }
+
+    /// The start of the step's scratch in global memory.
+    pub(super) fn global_scratch(&mut self, dtype: DType) -> Pointer {
+        Pointer::new(StateSpace::Global, self.w.parameter(Parameter::Scratch), dtype)
+    }
+
     /// The element that is `offset` further on than `pointer`.
     pub(super) fn advance(&mut self, pointer: Pointer, offset: impl Into<Value>) -> Pointer {
         let Address(base, bytes) = pointer.address;
@@ -170,6 +187,30 @@ impl Emitter {
         }
     }
 
+    /// Stores in a slab the `values` of `count` elements of `dtype`, which were loaded [as they move](as_moved).
+    pub(super) fn store_moved(
+        &mut self,
+        to: Pointer,
+        dtype: DType,
+        count: u32,
+        mut values: Values,
+        guard: Guard,
+    ) {
+        if dtype != to.dtype {
+            values = values.into_iter().map(|bits| self.decode(dtype, bits)).collect();
+        }
+        self.store(as_moved(to, count, to.dtype).0, &values, guard);
+    }
+
+    /// Starts to copy 4, 8 or 16 `bytes` from global memory to shared memory, or zeros unless the source `exists`.
+    pub(super) fn copy_async(&mut self, to: Pointer, from: Pointer, bytes: u32, exists: Value) {
+        let taken = self.w.choose(RegKind::B32, exists, [bytes.into(), 0.into()]);
+        // Only whole vectors can bypass the nearest cache.
+        let cache = if bytes as usize == VECTOR_BYTES { "cg" } else { "ca" };
+        let (to, from) = (to.address, from.address);
+        emit!(self.w, "cp.async.{cache}.shared.global {to}, {from}, {bytes}, {taken}");
+    }
+
     /// Adds to an element of at least 32 bits, whatever other lanes add to it.
     pub(super) fn add_atomically(&mut self, pointer: Pointer, value: Value, guard: Guard) {
         let Pointer { space, address, dtype } = pointer;
@@ -194,6 +235,20 @@ impl Emitter {
         });
         emit!(self.w, "{positive}red.{space}.max.s{width} {address}, {bits}");
         emit!(self.w, "{negative}red.{space}.min.u{width} {address}, {bits}");
+    }
+}
+
+/// The distance between lines of `len` elements in shared memory, so that each starts in other banks.
+pub(super) fn padded(len: u32, dtype: DType) -> u32 {
+    len + (VECTOR_BYTES / dtype.bytes()) as u32
+}
+
+/// `count` elements from `pointer` on, as they move to or from a slab of the dtype `slab`. Tensor cores take the
+/// bits as they are, so pairs move as words.
+pub(super) fn as_moved(pointer: Pointer, count: u32, slab: DType) -> (Pointer, usize) {
+    match slab.bytes() == 2 && count > 1 {
+        true => (pointer.cast(DType::I32), count as usize / 2),
+        false => (pointer, count as usize),
     }
 }
 

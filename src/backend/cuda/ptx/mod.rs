@@ -1,8 +1,9 @@
-//! PTX, from the loop IR and from matmuls. It is only text: nothing here needs a GPU.
+//! PTX, from the loop IR, matmuls and attention. It is only text: nothing here needs a GPU.
 //!
 //! A *group* of lanes runs each task, and shares out the iterations of each vector loop. Sizes are
 //! parameters. Every float instruction names its rounding, so that the assembler contracts none.
 
+mod attention;
 mod check;
 mod group;
 mod index;
@@ -10,9 +11,11 @@ mod kernel;
 mod math;
 mod matmul;
 mod memory;
+mod prologue;
 mod scalar;
 mod scan;
 mod sort;
+mod tensor_cores;
 mod unrolled;
 mod vector_loop;
 mod writer;
@@ -21,9 +24,10 @@ use cranegrad_ir::DType;
 use cranegrad_ir::poly::Atom;
 use rustc_hash::FxHashMap;
 
+pub(crate) use attention::{AttentionTiling, attention};
 pub(crate) use check::FAULT_WORDS;
 pub(crate) use kernel::{Grouping, kernel};
-pub(crate) use matmul::{Tiling, matmul};
+pub(crate) use matmul::{Tiling, epilogue, epilogue_launch, matmul};
 pub(crate) use sort::{SortLaunch, sort};
 pub(crate) use writer::table_bytes;
 
@@ -37,6 +41,8 @@ use writer::{Value, Writer};
 const WARP: u32 = 32;
 /// The size of the widest load or store.
 const VECTOR_BYTES: usize = 16;
+/// The shared memory that every supported GPU allows a block.
+const MAX_SHARED_BYTES: u32 = 64 << 10;
 
 /// A module with one kernel.
 pub(crate) struct PtxModule {
@@ -53,7 +59,9 @@ pub(crate) enum Parameter {
     /// The value of a [scalar](Usage::Scalar) whose address is 0, as a register holds it.
     Bits(BufferId),
     Size(Index),
-    /// The address of scratch in global memory, for each group of the grid.
+    /// How much of the K dimension each part of a split matmul has, or for its epilogue, how many parts there are.
+    Split,
+    /// The address of scratch in global memory, which the launches of a step share.
     Scratch,
     /// The address of [`FAULT_WORDS`] words, which are zero until a check fails.
     Fault,

@@ -51,7 +51,7 @@ impl Emitter {
     }
 
     /// A bool, as a predicate.
-    fn condition(&mut self, value: Value) -> Value {
+    pub(super) fn condition(&mut self, value: Value) -> Value {
         if value.kind() == RegKind::Pred { value } else { self.w.test("ne", value, 0) }
     }
 
@@ -174,7 +174,7 @@ impl Emitter {
         self.w.op(RegKind::F32, "cvt.f32.f16", &[half])
     }
 
-    fn encode(&mut self, dtype: DType, x: Value) -> Value {
+    pub(super) fn encode(&mut self, dtype: DType, x: Value) -> Value {
         let half = self.w.register(RegKind::B16);
         match dtype {
             DType::F8E4M3 => emit!(self.w, "cvt.rn.satfinite.e4m3x2.f32 {half}, 0f00000000, {x}"),

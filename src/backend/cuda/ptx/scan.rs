@@ -34,7 +34,7 @@ impl Emitter {
         });
     }
 
-    fn plain_actions(&mut self, unrolled: &mut Unrolled, actions: &[Action]) {
+    pub(super) fn plain_actions(&mut self, unrolled: &mut Unrolled, actions: &[Action]) {
         for action in actions {
             match action {
                 Action::Let(reg, def) => self.define(unrolled, *reg, def),

@@ -42,15 +42,17 @@ enum StoreKind {
     Serial,
 }
 
-/// How many iterations of `vector_loop` a lane takes at once.
+/// How many iterations of `vector_loop` a lane takes at once. Each access must be one instruction, or
+/// neighbouring lanes would touch memory that is apart. Atomics have no vectors.
 pub(super) fn width(vector_loop: &VectorLoop, dtype: impl Fn(Memory) -> DType) -> usize {
-    if vector_loop.has_running_sum() {
+    let is_atomic =
+        |store: &Store| store.combine.is_some() && !store.access.offset.data().is_empty();
+    if vector_loop.has_running_sum() || vector_loop.stores().any(is_atomic) {
         return 1;
     }
     let varying = vector_loop.varying();
-    let sizes = || contiguous(vector_loop, &varying).map(|access| dtype(access.memory).bytes());
-    let (Some(narrowest), Some(widest)) = (sizes().min(), sizes().max()) else { return 1 };
-    let fitting = (VECTOR_BYTES / narrowest).min(2 * VECTOR_BYTES / widest);
+    let sizes = contiguous(vector_loop, &varying).map(|access| dtype(access.memory).bytes());
+    let Some(fitting) = sizes.max().map(|widest| VECTOR_BYTES / widest) else { return 1 };
     let calls = vector_loop.defs().filter(|(_, def)| matches!(def.expr, Expr::Call(..))).count();
     let affordable = MAX_UNROLLED_SIZE / (vector_loop.body.len() + calls * CALL_SIZE);
     let count = vector_loop.count().map_or(usize::MAX, |count| count.max(1) as usize);
@@ -176,7 +178,7 @@ impl Emitter {
                 }
                 all = self.w.int("or", all, step);
             }
-            let stray = self.w.int("and", all, (width * bytes).min(VECTOR_BYTES) as u32 - 1);
+            let stray = self.w.int("and", all, (width * bytes) as u32 - 1);
             stray_bits = self.w.int("or", stray, stray_bits);
         }
         let count = self.index(&(&vector_loop.end - &vector_loop.start).at_least(0));

@@ -157,6 +157,11 @@ impl Writer {
         self.op(RegKind::Pred, format_args!("setp.{comparison}.{ty}"), &[a, b.into()])
     }
 
+    /// The predicate that both predicates hold.
+    pub fn both(&mut self, a: Value, b: Value) -> Value {
+        self.op(RegKind::Pred, "and.pred", &[a, b])
+    }
+
     pub fn choose(&mut self, kind: RegKind, condition: Value, [a, b]: [Value; 2]) -> Value {
         self.op(kind, format_args!("selp.{kind}"), &[a, b, condition])
     }
@@ -289,9 +294,7 @@ pub(super) struct Guard(pub Option<Value>);
 impl Guard {
     /// Where `condition` holds as well.
     pub fn and(self, w: &mut Writer, condition: Value) -> Guard {
-        Guard(Some(
-            self.0.map_or(condition, |own| w.op(RegKind::Pred, "and.pred", &[own, condition])),
-        ))
+        Guard(Some(self.0.map_or(condition, |own| w.both(own, condition))))
     }
 }
 

@@ -43,7 +43,11 @@ impl Step<'_, '_> {
             [bytes as u64, 0].map(|len| self.active & lanes::those_where(|i| taken[i] == len));
         if whole | empty != self.active {
             let reason = "a copy is simulated only if it takes all its bytes or none";
-            return Err(Fault::among(self.active ^ (whole | empty), ErrorKind::Unsupported, reason));
+            return Err(Fault::among(
+                self.active ^ (whole | empty),
+                ErrorKind::Unsupported,
+                reason,
+            ));
         }
         let data = self.load(from, whole, bytes, Access::Load)?;
         let mut addresses = [0; WARP_SIZE];

@@ -126,7 +126,9 @@ impl Statement<'_, '_, '_> {
 
     fn immediate(&mut self) -> Result<u64> {
         let operand = self.src(U32)?;
-        self.scope.constant_in(operand).ok_or_else(|| self.error(ErrorKind::Type, "needs a literal"))
+        self.scope
+            .constant_in(operand)
+            .ok_or_else(|| self.error(ErrorKind::Type, "needs a literal"))
     }
 
     /// Takes one of `orderings`, if any is there, and the scope that must come with it.

@@ -37,7 +37,9 @@ fn a_sector_moves_once_each_way_while_it_is_cached() {
 
 #[test]
 fn different_words_of_one_bank_conflict() {
-    for (ty, stride, turns) in [("u32", 4, [1, 0]), ("u32", 8, [1, 1]), ("u8", 1, [1, 0]), ("u64", 8, [2, 0])] {
+    for (ty, stride, turns) in
+        [("u32", 4, [1, 0]), ("u32", 8, [1, 1]), ("u8", 1, [1, 0]), ("u64", 8, [2, 0])]
+    {
         let body = format!(
             "mov.u32 %r, tile; mad.lo.u32 %r, %t, {stride}, %r; st.shared.{ty} [%r], %out;"
         );

@@ -136,8 +136,9 @@ fn mma_follows_the_fragment_layouts() {
 #[test]
 fn a_barrier_tells_every_warp_whether_any_thread_has_a_condition() {
     for (thread, any) in [(70, 1), (96, 0)] {
-        let body =
-            format!("setp.eq.u32 %p, %t, {thread}; bar.red.or.pred %p1, 0, %p; selp.u32 %r, 1, 0, %p1;");
+        let body = format!(
+            "setp.eq.u32 %p, %t, {thread}; bar.red.or.pred %p1, 0, %p; selp.u32 %r, 1, 0, %p1;"
+        );
         assert_eq!(values(96, &body), [any; 96]);
     }
 }

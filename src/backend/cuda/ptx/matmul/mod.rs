@@ -1,34 +1,37 @@
 //! Matmuls, by tiles.
 //!
 //! A block takes a tile of the result, and each of its warps 32 by 32 of that. The block loads a *slab* of
-//! each operand, a slice of the K dimension, into shared memory, and fetches the next while it multiplies.
-//! The sums go through shared memory too, so that the epilogue is an ordinary vector loop along each row.
+//! each operand, a slice of the K dimension, into shared memory. That has room for a few *stages*, so later
+//! slabs arrive while one is multiplied. The sums go through shared memory too, so that the epilogue is an
+//! ordinary vector loop along each row.
+//!
+//! With too few tiles to fill a GPU, the K dimension is split into *parts*, along the grid's second dim. Each
+//! stores its sums in scratch, and the epilogue is a kernel of its own.
 
+mod epilogue;
 mod fetch;
 mod multiply;
 mod tiling;
 
-use cranegrad_ir::{DType, ReduceOp};
+use cranegrad_ir::DType;
 
+pub(crate) use epilogue::{epilogue, epilogue_launch};
 pub(crate) use tiling::Tiling;
 
-use super::group::LaneGroup;
 use super::index::Unroll;
 use super::memory::{Pointer, StateSpace, Values};
-use super::vector_loop::LaneLoop;
 use super::writer::{RegKind, Value, emit};
-use super::{Binding, Emitter, PtxModule};
-use crate::lower::loops::{Access, Action, Body, Class, Index, Memory, Ranges, Store, Var};
-use crate::lower::loops::{VectorLoop, flatten, unflatten};
-use crate::lower::plan::{Epilogue, Matmul};
+use super::{Binding, Emitter, Parameter, PtxModule};
+use crate::lower::loops::Class;
+use crate::lower::plan::Matmul;
 use crate::runtime::device::Architecture;
+use epilogue::PARTS;
+use fetch::Fetcher;
 
 /// The height and the width of a warp's tile.
 const WARP_TILE: u32 = 32;
-/// The first column of a tile.
-const LEFT: Var = Var::Loop(3);
 
-/// The module of `matmul`, which touches `bindings`, for a grid of any size.
+/// The module of `matmul`, which touches `bindings`, for a grid of any width.
 pub(crate) fn matmul(
     matmul: &Matmul,
     bindings: &[Binding],
@@ -36,104 +39,79 @@ pub(crate) fn matmul(
     architecture: Architecture,
 ) -> PtxModule {
     let mut e = Emitter::new(architecture, tiling.threads());
-    let epilogue = epilogue_loop(matmul, tiling);
-    for &binding in bindings {
-        let memory = Memory::Buffer(binding.buffer);
-        let is_stored = epilogue.stores().any(|store| store.access.memory == memory);
-        e.bind_buffer(memory, binding, is_stored || binding.buffer == matmul.out);
-    }
+    e.bind_matmul(matmul, bindings);
     let shared = Pointer::new(StateSpace::Shared, e.w.shared(), DType::U8);
-    let [block, blocks] = ["%ctaid.x", "%nctaid.x"].map(|name| e.w.special(name));
-    let counts = tiling.counts(matmul);
-    let tiles = e.index(&counts.iter().product());
-    let k = e.index(&matmul.k);
+    let mut range = [0.into(), e.index(&matmul.k)];
+    if tiling.is_split {
+        let (part, part_len) = (e.w.special("%ctaid.y"), e.w.parameter(Parameter::Split));
+        let start = e.w.int("mul.lo", part, part_len);
+        let end = e.w.int("add", start, part_len);
+        range = [start, e.w.int("min", end, range[1])];
+        let (scratch, len) = (e.global_scratch(tiling.dtype), e.index(&matmul.len()));
+        let offset = e.w.int("mul.lo", part, len);
+        let own = e.advance(scratch, offset);
+        e.pointers.insert(PARTS, own);
+    }
 
-    e.repeat([block, tiles, blocks], Unroll::Never, |e, tile| {
-        e.bind(Var::Task, tile);
-        let position = unflatten(&Index::var(Var::Task), &counts, &Ranges::default());
-        let matrix = e.index(&position[0]);
-        e.bind(Epilogue::POSITION[0], matrix);
+    e.each_block(&tiling.counts(matmul), |e, [matrix, down, across]| {
+        e.enter_matrix(matrix, matmul.operands.iter().flat_map(|own| &own.prologue));
         let corner =
-            [0, 1].map(|side| e.index(&(&position[side + 1] * i64::from(tiling.extent(side)))));
-        let fetchers = [0, 1].map(|side| e.fetcher(matmul, tiling, side, corner[side], shared));
-        let kind = RegKind::of(Class::of(tiling.dtype));
-        let sums: Values = (0..WARP_TILE).map(|_| e.w.constant(kind, 0)).collect();
-
-        let first = e.w.copy(RegKind::B64, 0.into());
-        let [again, done] = e.w.labels();
-        for fetcher in &fetchers {
-            let loaded = e.fetch(fetcher, first, k);
-            e.put(fetcher, loaded);
-        }
-        e.w.put_label(again);
-        e.barrier();
-        emit!(e.w, "add.s64 {first}, {first}, {}", tiling.depth());
-        let next = fetchers.each_ref().map(|fetcher| e.fetch(fetcher, first, k));
-        e.multiply(tiling, shared, &sums);
-        e.barrier();
-        let is_done = e.w.test("ge", first, k);
-        emit!(e.w, "@{is_done} bra {done}");
-        fetchers.iter().zip(next).for_each(|(fetcher, loaded)| e.put(fetcher, loaded));
-        emit!(e.w, "bra {again}");
-
-        e.w.put_label(done);
+            [0, 1].map(|side| e.w.int("mul.lo", [down, across][side], tiling.extent(side)));
+        let fetchers = [0, 1].map(|side| e.fetcher(matmul, tiling, side, [matrix, corner[side]]));
+        let sums = e.sum_slabs(tiling, &fetchers, shared, range);
         let result = shared.cast(tiling.dtype);
+        e.barrier();
         e.put_sums(tiling, result, &sums);
         e.barrier();
-        e.epilogue(&epilogue, &matmul.m, tiling, result, corner);
-        e.barrier();
+        e.finish_tile(matmul, tiling, result, corner);
     });
+    e.report_fault();
     e.w.finish("product", tiling.threads())
 }
 
 impl Emitter {
-    /// Runs `row_loop` on each row of the tile in `result`, whose first row and column are `top` and `left`.
-    fn epilogue(
+    /// This lane's sums over a range of the K dimension. The first turns of the loop only fetch.
+    fn sum_slabs(
         &mut self,
-        row_loop: &VectorLoop,
-        height: &Index,
         tiling: Tiling,
-        result: Pointer,
-        [top, left]: [Value; 2],
-    ) {
-        self.bind(LEFT, left);
-        // In the epilogue, a group is the few lanes that share a row.
-        let lanes = tiling.extent(1) / 4;
-        let block = std::mem::replace(&mut self.group, LaneGroup::new(&mut self.w, lanes));
-        let height = self.index(height);
-        let bottom = self.w.int("add", top, tiling.extent(0));
-        let first = self.w.int("add", top, self.group.number);
-        let end = self.w.int("min", bottom, height);
-        self.repeat([first, end, (tiling.threads() / lanes).into()], Unroll::Never, |e, row| {
-            e.bind(Epilogue::POSITION[1], row);
-            let down = e.w.int("sub", row, top);
-            let back = e.w.int("sub", 0.into(), left);
-            let offset = e.w.scaled(down, tiling.result_pitch().into(), back);
-            let pointer = e.advance(result, offset);
-            e.pointers.insert(Epilogue::element().memory, pointer);
-            e.lane_loop(&LaneLoop::new(row_loop, &[]));
+        fetchers: &[Fetcher; 2],
+        shared: Pointer,
+        [start, end]: [Value; 2],
+    ) -> Values {
+        let kind = RegKind::of(Class::of(tiling.dtype));
+        let sums: Values = (0..WARP_TILE).map(|_| self.w.constant(kind, 0)).collect();
+        let (stages, depth) = (tiling.stages(), tiling.depth());
+        let stage = self.w.copy(RegKind::B64, 0.into());
+        let last = self.w.int("add", end, (stages - 1) * depth);
+        self.repeat([start, last, depth.into()], Unroll::Never, |e, first| {
+            if tiling.is_asynchronous() {
+                emit!(e.w, "cp.async.wait_group {}", stages - 2);
+            }
+            e.barrier();
+            let (filled, has_slab) = (e.advance(shared, stage), e.w.test("lt", first, end));
+            let mut loaded = Vec::new();
+            e.when(has_slab, |e| {
+                loaded.extend(fetchers.iter().map(|own| e.fetch(own, filled, [first, end])))
+            });
+            if tiling.is_asynchronous() {
+                emit!(e.w, "cp.async.commit_group");
+            }
+
+            // The stage after the one that is being filled has the oldest slabs.
+            let next = e.w.int("add", stage, tiling.stage_bytes());
+            let wraps = e.w.test("eq", next, stages * tiling.stage_bytes());
+            let next = e.w.choose(RegKind::B64, wraps, [0.into(), next]);
+            let fetched = e.w.int("sub", first, start);
+            let is_full = e.w.test("ge", fetched, (stages - 1) * depth);
+            e.when(is_full, |e| {
+                let oldest = e.advance(shared, next);
+                e.multiply(tiling, oldest, &sums)
+            });
+            e.when(has_slab, |e| {
+                fetchers.iter().zip(loaded).for_each(|(own, loaded)| e.put(own, filled, loaded))
+            });
+            e.w.assign(stage, next);
         });
-        self.group = block;
+        sums
     }
-}
-
-/// The loop of the epilogue along one row of a tile.
-fn epilogue_loop(matmul: &Matmul, tiling: Tiling) -> VectorLoop {
-    let body = match &matmul.epilogue {
-        Some(epilogue) => epilogue.actions.clone(),
-        None => plain_epilogue(matmul, tiling.dtype),
-    };
-    let end = (Index::var(LEFT) + i64::from(tiling.extent(1))).at_most(&matmul.n);
-    VectorLoop { var: Epilogue::POSITION[2], start: Index::var(LEFT), end, body }
-}
-
-/// The epilogue that only stores the sums, or adds them to what is there.
-fn plain_epilogue(matmul: &Matmul, dtype: DType) -> Vec<Action> {
-    let mut body = Body::default();
-    let value = body.load(dtype, Epilogue::element());
-    let extents = [matmul.matrices(), matmul.m.clone(), matmul.n.clone()];
-    let offset = flatten(&Epilogue::POSITION.map(Index::var), &extents);
-    let access = Access { memory: Memory::Buffer(matmul.out), offset };
-    let combine = matmul.accumulate.then_some(ReduceOp::Sum);
-    body.into_actions(vec![Store { access, value, combine }])
 }

@@ -3,22 +3,13 @@
 //! With plain arithmetic, a lane has four neighbouring columns of eight rows, in two sets of four rows. With
 //! tensor cores the tile is two by four fragments of 16 by 8, as `mma` deals them out.
 
-use cranegrad_ir::DType;
-
 use super::WARP_TILE;
 use super::tiling::Tiling;
 use crate::backend::cuda::ptx::memory::{Pointer, Values};
-use crate::backend::cuda::ptx::writer::{Guard, List, RegKind, Value, emit};
+use crate::backend::cuda::ptx::writer::{Guard, Value, emit};
 use crate::backend::cuda::ptx::{Emitter, WARP};
-use crate::runtime::device::Architecture;
 
 impl Emitter {
-    /// `len` bits of the thread's number, from bit `first` on, times `factor`, plus `addend`.
-    fn thread_bits(&mut self, (first, len): (u32, u32), factor: u32, addend: Value) -> Value {
-        let bits = self.w.field(self.group.thread, first, len);
-        self.w.scaled(bits, factor.into(), addend)
-    }
-
     /// The first row and column of this warp's tile.
     fn warp_corner(&mut self, tiling: Tiling) -> [Value; 2] {
         let [down, across] = tiling.warps.map(u32::ilog2);
@@ -35,8 +26,8 @@ impl Emitter {
         }
     }
 
-    pub(super) fn multiply(&mut self, tiling: Tiling, shared: Pointer, sums: &[Value]) {
-        let slabs = [0, 1].map(|side| self.slab(tiling, side, shared));
+    pub(super) fn multiply(&mut self, tiling: Tiling, stage: Pointer, sums: &[Value]) {
+        let slabs = [0, 1].map(|side| self.slab(tiling, side, stage));
         match tiling.has_tensor_cores() {
             true => self.multiply_fragments(tiling, slabs, sums),
             false => self.multiply_elements(tiling, slabs, sums),
@@ -45,18 +36,41 @@ impl Emitter {
 
     fn multiply_elements(&mut self, tiling: Tiling, slabs: [Pointer; 2], sums: &[Value]) {
         let corner = self.lane_corner(tiling);
-        let starts = [0, 1].map(|side| self.advance(slabs[side], corner[side]));
-        for k in 0..tiling.depth() {
+        let starts = [0, 1].map(|side| {
+            let offset = self.slab_offset(tiling, side, [corner[side], 0.into()]);
+            self.advance(slabs[side], offset)
+        });
+        for k in (0..tiling.depth()).step_by(4) {
             let parts = [(0, 0), (0, WARP_TILE / 2), (1, 0)];
-            let [upper, lower, columns] = parts.map(|(side, outer)| {
-                let pointer = self.advance(starts[side], outer + k * tiling.slab_strides(side)[1]);
-                self.load(pointer, 4, Guard::default())
-            });
-            for (a, row) in upper.iter().chain(&lower).zip(sums.chunks(4)) {
-                for (b, sum) in columns.iter().zip(row) {
-                    emit!(self.w, "fma.rn.{} {sum}, {a}, {b}, {sum}", sum.kind());
+            let [upper, lower, columns] =
+                parts.map(|(side, outer)| self.load_square(tiling, side, starts[side], [outer, k]));
+            for k in 0..4 {
+                for (a, row) in upper[k].iter().chain(&lower[k]).zip(sums.chunks(4)) {
+                    for (b, sum) in columns[k].iter().zip(row) {
+                        emit!(self.w, "fma.rn.{} {sum}, {a}, {b}, {sum}", sum.kind());
+                    }
                 }
             }
+        }
+    }
+
+    /// For each of four positions along K, four elements along the outer axis, from a corner after `start`.
+    fn load_square(
+        &mut self,
+        tiling: Tiling,
+        side: usize,
+        start: Pointer,
+        [outer, k]: [u32; 2],
+    ) -> [Values; 4] {
+        let [outer_stride, k_stride] = tiling.slab_strides(side);
+        let corner = outer * outer_stride + outer / 4 * tiling.skew(side) + k * k_stride;
+        let lines = [0, 1, 2, 3].map(|line| {
+            let pointer = self.advance(start, corner + line * outer_stride.max(k_stride));
+            self.load(pointer, 4, Guard::default())
+        });
+        match k_stride {
+            1 => [0, 1, 2, 3].map(|k| lines.iter().map(|line| line[k]).collect()),
+            _ => lines,
         }
     }
 
@@ -85,24 +99,6 @@ impl Emitter {
                     self.mma(tiling.slab_dtype, a, [b[column % 2], b[column % 2 + 2]], sums);
                 }
             }
-        }
-    }
-
-    fn load_blocks(&mut self, Pointer { address, .. }: Pointer, is_transposed: bool) -> Values {
-        let blocks: Values = (0..4).map(|_| self.w.register(RegKind::B32)).collect();
-        let trans = if is_transposed { ".trans" } else { "" };
-        let list = List(&blocks);
-        emit!(self.w, "ldmatrix.sync.aligned.m8n8.x4{trans}.shared.b16 {{{list}}}, {address}");
-        blocks
-    }
-
-    /// Multiplies 16 positions of the K dimension into a fragment. Turing takes only eight at a time.
-    fn mma(&mut self, dtype: DType, a: &[Value], b: [Value; 2], sums: &[Value]) {
-        let blocks = if self.w.architecture >= Architecture::Sm80 { 2 } else { 1 };
-        let name = format!("mma.sync.aligned.m16n8k{}.row.col.f32.{dtype}.{dtype}.f32", 8 * blocks);
-        let sums = List(sums);
-        for (a, b) in a.chunks(2 * blocks).map(List).zip(b.chunks(blocks).map(List)) {
-            emit!(self.w, "{name} {{{sums}}}, {{{a}}}, {{{b}}}, {{{sums}}}");
         }
     }
 

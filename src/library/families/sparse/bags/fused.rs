@@ -1,9 +1,10 @@
 //! Pooling one table, with an optimiser's step in backward.
 
-use cranegrad::custom::{Context, CustomOp, Opaque, named};
-use cranegrad::{Error, ErrorKind, Result, Tensor};
+use cranegrad::custom::{Context, CustomOp, Opaque, is_opaque_welcome, named};
+use cranegrad::{Device, Error, ErrorKind, Result, Tensor};
 
 use super::float::for_dtype;
+use super::lookups::Lookups;
 use super::sums::Bags;
 use super::{NAME, kernels};
 
@@ -17,13 +18,15 @@ pub struct Update {
 /// [`Bags::pool`], whose backward does the `update` in place of giving the table a gradient.
 pub fn pool(bags: &Bags, table: &Tensor, factors: &Tensor, update: &Update) -> Result<Tensor> {
     let inputs = [table, factors, &bags.indices, &bags.bounds, &update.rate, &update.eps];
-    let fused = Fused { has_kernels: bags.has_kernels };
+    let fused = Fused { has_kernels: bags.has_kernels, patches: is_opaque_welcome([]) };
     Ok(fused.call(inputs.into_iter().chain(&update.state))?.remove(0))
 }
 
 /// Takes the table, the factors, the indices, the bounds, the learning rate, `eps` and any state.
 struct Fused {
     has_kernels: bool,
+    /// Whether the step gives only the rows that change, as it can on any device.
+    patches: bool,
 }
 
 const STATE: usize = 6;
@@ -50,7 +53,7 @@ impl CustomOp for Fused {
             let old = live.iter().map(Tensor::detach).collect::<Result<Vec<_>>>()?;
             let operands = saved[1..].iter().chain(grads).map(Tensor::detach);
             let operands = operands.collect::<Result<Vec<_>>>()?;
-            let new = match self.has_kernels {
+            let new = match self.patches {
                 true => StepKernel.call([operands, old].concat())?,
                 false => dense_step(&bags, &operands, &old)?,
             };
@@ -84,6 +87,25 @@ fn dense_step(bags: &Bags, operands: &[Tensor], old: &[Tensor]) -> Result<Vec<Te
     Ok([stepped.r#where(&is_touched, &old[0])?].into_iter().chain(new_state).collect())
 }
 
+/// The patches of a [`StepKernel`] on a GPU: the dense step of a table that has only the rows which are used.
+fn compact_step(inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let lookups = Lookups::new([&inputs[1], &inputs[2]], inputs[TABLE].shape()[0])?;
+    let own = lookups.positions(0..lookups.bags());
+    let (mut rows, mut indices) = (Vec::new(), vec![0; own.len()]);
+    for uses in lookups.by_row().chunk_by(|a, b| a.row == b.row) {
+        uses.iter().for_each(|used| indices[used.position - own.start] = rows.len() as i64);
+        rows.push(uses[0].row as i64);
+    }
+    let uploaded =
+        |list: &[i64]| Tensor::from_slice(list, [list.len()])?.to_device(inputs[TABLE].device());
+    let (rows, indices) = (uploaded(&rows)?, uploaded(&indices)?);
+    let bags = Bags { indices, bounds: inputs[2].sub(own.start as i64)?, has_kernels: false };
+    let operands = [&[inputs[0].narrow(0, own.start, own.len())?], &inputs[1..TABLE]].concat();
+    let old = inputs[TABLE..].iter().map(|whole| whole.index_select(0, &rows));
+    let new = dense_step(&bags, &operands, &old.collect::<Result<Vec<_>>>()?)?;
+    Ok(new.into_iter().flat_map(|values| [rows.clone(), values]).collect())
+}
+
 /// The optimiser's step as a kernel, which gives only the rows that change. It takes the factors, the
 /// indices, the bounds, the learning rate, `eps`, the pooled gradient, the table and any state.
 struct StepKernel;
@@ -93,10 +115,13 @@ const TABLE: usize = 6;
 impl CustomOp for StepKernel {
     fn opaque(&self, inputs: &[Tensor]) -> Result<Option<Opaque>> {
         let patch = |declared: Opaque, input| declared.output_patching(inputs, input);
-        (TABLE..inputs.len()).try_fold(Opaque::default().pure(), patch).map(Some)
+        (TABLE..inputs.len()).try_fold(Opaque::default().pure().accepts_cuda(), patch).map(Some)
     }
 
     fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if inputs[TABLE].device() != Device::Cpu {
+            return compact_step(inputs);
+        }
         let (rate, eps) = (inputs[3].clone(), inputs[4].clone());
         let update = Update { rate, eps, state: inputs.get(TABLE + 1).cloned() };
         let step = for_dtype!(inputs[TABLE].dtype(), kernels::step);

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::error::Result;
-use crate::lower::plan::BufferId;
+use crate::lower::plan::{BufferId, OpaqueCall};
+use crate::runtime::device::Device;
+use crate::runtime::foreign::{Foreign, Outcome};
 use crate::runtime::memory::{Array, Patch};
 
 pub(super) struct Given<'a> {
@@ -30,13 +32,33 @@ impl<'a> Given<'a> {
         self.inputs
     }
 
-    /// Keeps what an opaque call has returned.
-    pub fn put(&mut self, buffer: BufferId, array: Array) {
-        self.returned.insert(buffer, array);
+    /// Makes the call of `step` on `device`, and keeps what it returns.
+    pub fn call(
+        &mut self,
+        step: &OpaqueCall,
+        operands: Vec<Array>,
+        symbols: &[i64],
+        device: Device,
+    ) -> Result<()> {
+        let mut in_place = Vec::new();
+        let outcomes = Foreign::call(&step.call, &operands, symbols, device)?;
+        for (&result, outcome) in step.results.iter().zip(outcomes) {
+            match outcome {
+                Outcome::Patched(operand, patch)
+                    if step.donated.contains(&step.operands[operand].view.buffer) =>
+                {
+                    in_place.push((step.operands[operand].view.buffer, patch, result));
+                }
+                outcome => _ = self.returned.insert(result, outcome.whole(&operands)?),
+            }
+        }
+        // The operands share the buffers that are about to be patched, which would then be copied.
+        drop(operands);
+        in_place.into_iter().try_for_each(|(base, patch, result)| self.patch(base, patch, result))
     }
 
     /// Makes `result` from the whole of the row-major `base`, which is used up.
-    pub fn patch(&mut self, base: BufferId, mut patch: Patch, result: BufferId) -> Result<()> {
+    fn patch(&mut self, base: BufferId, mut patch: Patch, result: BufferId) -> Result<()> {
         let holder = self.holder(base);
         self.swap(holder, &mut patch)?;
         self.holders.insert(result, holder);
@@ -45,7 +67,7 @@ impl<'a> Given<'a> {
     }
 
     /// Gives the inputs back what they held before any patch.
-    pub fn undo(mut self) -> Result<()> {
+    pub fn undo(&mut self) -> Result<()> {
         while let Some((holder, mut old_rows)) = self.journal.pop() {
             self.swap(holder, &mut old_rows)?;
         }
