@@ -7,6 +7,7 @@ leaves a log. Each runs whether or not an earlier one failed. Timing needs a PyT
 import argparse
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -89,7 +90,8 @@ class StageRun:
         with self.log.open("a") as log:
             log.write(line)
 
-    def succeeds(self, *command: object) -> bool:
+    def succeeds(self, *command: object, until: str | None = None) -> bool:
+        """Reads the output up to the first line that matches `until`, and then closes it."""
         left = max(1, round(self.deadline - time.monotonic()))
         with subprocess.Popen(
             ["timeout", "--verbose", "--kill-after=10", str(left), *map(str, command)],
@@ -101,6 +103,8 @@ class StageRun:
         ) as process:
             for line in process.stdout or []:
                 self.say(line)
+                if until and re.match(until, line):
+                    break
         return process.returncode == 0
 
     def conforms(self, *wrapper: str, every: int = 1) -> bool:
@@ -113,6 +117,13 @@ class StageRun:
     def is_sanitary(self) -> bool:
         conforms = self.conforms("compute-sanitizer", every=SANITIZED_EVERY)
         return conforms and "ERROR SUMMARY: 0 errors" in self.log.read_text()
+
+    def trains(self) -> bool:
+        """A rehearsal stops reading after one step, and train_gpt then ends after the next."""
+        command = [self.kit / "train_gpt", "--device", "cuda"]
+        if self.is_rehearsal:
+            return self.succeeds(*command, "--steps", 3, until=r"step +1/")
+        return self.succeeds(*command)
 
     def driver(self, workloads: str, *options: object) -> bool:
         only = ["--only", "tiny_mlp" if self.is_rehearsal else workloads]
@@ -146,7 +157,7 @@ STAGES: dict[Stage, Callable[[StageRun], bool]] = {
     Stage.CASES: StageRun.conforms,
     Stage.TESTS: lambda run: run.succeeds(run.kit / "cuda"),
     Stage.SANITIZER: StageRun.is_sanitary,
-    Stage.TRAINING: lambda run: run.succeeds(run.kit / "train_gpt", "--device", "cuda"),
+    Stage.TRAINING: StageRun.trains,
     Stage.FUSION: StageRun.compare_fusion,
     Stage.NETWORK: lambda run: run.compare("network"),
     Stage.MODELS: lambda run: run.compare("model,small"),

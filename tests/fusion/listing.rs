@@ -112,7 +112,7 @@ impl Listing<'_> {
         let (sign, batch) = (if matmul.accumulate { "+=" } else { "=" }, list(batch));
         self.add(depth, format!("b{out} {sign} matmul batch=[{batch}] m={m} n={n} k={k}"));
         for MatmulOperand { buffer, offset, batch_strides, axes, prologue } in &matmul.operands {
-            if let Some(Prologue { actions, value, .. }) = prologue {
+            if let Some(Prologue { actions, value, .. }) = prologue.as_deref() {
                 self.add(
                     depth + 1,
                     format!("{value} of a prologue, at matrix i0, row i1 and column i2"),

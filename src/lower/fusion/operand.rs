@@ -54,7 +54,7 @@ impl Lowering<'_> {
         }
         if self.decoded[value.index()] && !is_reshaped {
             let view = Strided::row_major(self.output(value).buffer, shape);
-            let prologue = Some(self.prologue(value, shape));
+            let prologue = Some(self.prologue(value, shape).into());
             return MatmulOperand { prologue, ..MatmulOperand::of(view, shape) };
         }
         let view = self.strided(value).filter(|_| !is_reshaped);

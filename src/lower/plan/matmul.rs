@@ -47,7 +47,7 @@ pub(crate) struct MatmulOperand {
     /// The axis of its rows, and the axis of its columns.
     pub axes: [Axis; 2],
     /// If this gives the elements, nothing touches the buffer, and so it takes no memory.
-    pub prologue: Option<Prologue>,
+    pub prologue: Option<Box<Prologue>>,
 }
 
 /// The extent and the stride of each dim that an axis counts through, outermost first.
@@ -85,7 +85,7 @@ impl Matmul {
     pub fn sources(&self) -> impl Iterator<Item = BufferId> {
         self.operands.iter().flat_map(|MatmulOperand { buffer, prologue, .. }| {
             let stored = prologue.is_none().then_some(*buffer);
-            prologue.iter().flat_map(Prologue::buffers).chain(stored)
+            prologue.iter().flat_map(|own| own.buffers()).chain(stored)
         })
     }
 

@@ -282,7 +282,9 @@ impl Step {
 
     pub fn prologues(&self) -> Vec<&Prologue> {
         match self {
-            Step::Matmul(own) => own.operands.iter().flat_map(|own| &own.prologue).collect(),
+            Step::Matmul(own) => {
+                own.operands.iter().filter_map(|own| own.prologue.as_deref()).collect()
+            }
             Step::Composite(own) => own.prologues.iter().collect(),
             _ => Vec::new(),
         }

@@ -54,7 +54,7 @@ pub(crate) fn matmul(
     }
 
     e.each_block(&tiling.counts(matmul), |e, [matrix, down, across]| {
-        e.enter_matrix(matrix, matmul.operands.iter().flat_map(|own| &own.prologue));
+        e.enter_matrix(matrix, matmul.operands.iter().filter_map(|own| own.prologue.as_deref()));
         let corner =
             [0, 1].map(|side| e.w.int("mul.lo", [down, across][side], tiling.extent(side)));
         let fetchers = [0, 1].map(|side| e.fetcher(matmul, tiling, side, [matrix, corner[side]]));
