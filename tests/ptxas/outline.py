@@ -11,7 +11,7 @@ from pathlib import Path
 
 import workloads
 from cases.op import DType
-from workloads import GROUP_OF, Group
+from workloads import GROUP_OF
 from workloads.workload import Workload
 
 BYTES = {DType.BF16: 2, DType.F32: 4, DType.I64: 8}
@@ -37,16 +37,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the sizes")
-    parser.add_argument("--networks", action="store_true", help="include the whole networks")
     args = parser.parse_args()
 
     args.folder.mkdir(parents=True, exist_ok=True)
-    for name, group in GROUP_OF.items():
-        if group is not Group.NETWORK or args.networks:
-            workload = workloads.build(name, args.scale)
-            case = json.dumps(workload.case_fields(name))
-            (args.folder / f"{name}.jsonl").write_text(case + "\n")
-            write_zeros(args.folder / f"{name}.safetensors", workload)
+    for name in GROUP_OF:
+        workload = workloads.build(name, args.scale)
+        case = json.dumps(workload.case_fields(name))
+        (args.folder / f"{name}.jsonl").write_text(case + "\n")
+        write_zeros(args.folder / f"{name}.safetensors", workload)
 
 
 if __name__ == "__main__":
