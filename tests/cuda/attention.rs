@@ -3,7 +3,7 @@
 use cranegrad::cuda::Architecture;
 use cranegrad::{AttentionOptions, DType, Result, Tensor, jit};
 
-use crate::support::{Way, wave, with_gradients};
+use crate::support::{Way, assert_close, values, wave, with_gradients};
 use crate::{Meter, assert_like_cpu, assert_same, gpu, gpus, on};
 
 /// Queries, keys and values of two heads.
@@ -108,6 +108,42 @@ fn a_value_that_is_not_finite_reaches_only_the_queries_that_see_it() -> Result<(
             args[2] = args[2].masked_fill(&numbers.eq(16 * row + column)?, stray)?;
         }
         assert_same(&forward.call(&on(gpu(), &args)[..])?, &forward.call(&args[..])?, tolerance);
+    }
+    Ok(())
+}
+
+#[test]
+fn an_infinite_value_is_the_output_however_small_its_weight() -> Result<()> {
+    // The first key's weight is 0, within the first tile or once a later one has raised the peak.
+    for (dtype, peak) in
+        [(DType::F32, 1), (DType::F32, 35), (DType::F64, 35), (DType::BF16, 1), (DType::F16, 35)]
+    {
+        let positions = Tensor::arange(40)?.unsqueeze(1)?;
+        let ones = Tensor::ones([40, 1], dtype)?;
+        let key = ones.masked_fill(&positions.eq(peak)?, 1000)?;
+        let value = ones.masked_fill(&positions.eq(0)?, f64::NEG_INFINITY)?;
+        let args = on(gpu(), &[ones, key, value]);
+        let mask = positions.ge(positions.transpose(0, 1)?)?;
+        for (is_causal, args) in [(true, args.to_vec()), (false, [&args[..], &[mask]].concat())] {
+            let output = jit(|x: &[Tensor]| attention(is_causal)(x)).call(&args[..])?;
+            assert_eq!(
+                values(&output),
+                [f64::NEG_INFINITY; 40],
+                "{dtype}, with its peak at {peak}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mean_of_huge_values_does_not_overflow() -> Result<()> {
+    let huge = 2_f64.powi(126);
+    for (dtype, is_causal) in [(DType::F32, false), (DType::F32, true), (DType::BF16, true)] {
+        let ones = Tensor::ones([70, 4], dtype)?;
+        let args = on(gpu(), &[ones.clone(), ones.clone(), ones.mul(huge)?]);
+        let output = jit(|x: &[Tensor]| attention(is_causal)(x)).call(&args[..])?;
+        assert_close(&output, &[huge; 280], 1e-5);
     }
     Ok(())
 }

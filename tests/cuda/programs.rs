@@ -48,6 +48,12 @@ fn programs_at_the_edges_agree() -> Result<(), Failure> {
 }
 
 #[test]
+fn a_program_that_gives_an_infinite_value_no_weight_agrees() -> Result<(), Failure> {
+    let options = Options::new(Flavour::Edge).max_elements(300);
+    search(Choices::from_seed(8609), &options, agrees)
+}
+
+#[test]
 fn failing_programs_keep_their_error_and_change_nothing() -> Result<(), Failure> {
     let failing = |flavour| Options::new(flavour).max_elements(300).failing();
     Flavour::ALL.iter().try_for_each(|&flavour| holds(40, failing(flavour), agrees))

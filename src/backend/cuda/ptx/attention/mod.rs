@@ -149,7 +149,7 @@ impl<'s> Block<'s> {
             let has_strays = self.fill_others(e, first);
             let weights = self.weights(e, &others, &sights);
             if let Some(mixed) = self.tiling.mixed() {
-                let marked = |(weight, sight): (_, &Sight)| e.seen_or(sight.is_seen, weight, -0.0);
+                let marked = |(weight, sight): (_, &Sight)| e.keep_or(sight.is_seen, weight, -0.0);
                 let weights: Values = weights.into_iter().zip(&sights).map(marked).collect();
                 e.mix(self.tiling, &weights, (&self.other_slabs[mixed], has_strays), &self.sums);
             }
@@ -175,9 +175,12 @@ impl<'s> Block<'s> {
         Sight { is_seen: e.w.both(exist, is_shown), bias }
     }
 
-    /// Loads the other rows. If tensor cores would mix some, gives the predicate that one of those is not finite.
+    /// Loads the other rows. Where that matters, gives the predicate that one which will be mixed is not finite.
     fn fill_others(&self, e: &mut Emitter, first: Value) -> Option<Value> {
-        let watched = self.tiling.mixed().filter(|_| self.tiling.has_tensor_cores());
+        let watched = self
+            .tiling
+            .mixed()
+            .filter(|_| self.tiling.has_tensor_cores() || self.tiling.keeps_infinities);
         let strays = watched.map(|_| e.zeros(DType::I32, 1)[0]);
         for (number, slab) in self.other_slabs.iter().enumerate() {
             e.fill(slab, first, strays.filter(|_| watched == Some(number)));
@@ -199,7 +202,7 @@ impl<'s> Block<'s> {
             let Sight { is_seen, bias } = sights[number];
             let scaled = e.float_op(Mul, dots[0][number], scale);
             let biased = bias.map_or(scaled, |bias| e.float_op(Add, scaled, bias));
-            e.seen_or(is_seen, biased, f64::NEG_INFINITY)
+            e.keep_or(is_seen, biased, f64::NEG_INFINITY)
         };
         let backward = |e: &mut Emitter, number: usize, query: Statistics| {
             let score = score(e, number, query.scale);
@@ -219,7 +222,9 @@ impl<'s> Block<'s> {
         for (row, (query, scale)) in queries.into_iter().enumerate() {
             let own = || pairs.clone().filter(|&number| pair(number).0 == row);
             let scores: Values = own().map(|number| score(e, number, scale)).collect();
-            let shift = e.raise_peak(query, &scores, &self.sums_of(row));
+            let shift = e.raise_peak(query, &scores);
+            let earlier =
+                (self.tiling.pass == Pass::Output).then(|| e.across_quad("add.rn", query.total));
             for (number, score) in own().zip(scores) {
                 weights[number] = e.exponential(score, shift);
                 let total = e.float_op(Add, query.total, weights[number]);
@@ -228,6 +233,11 @@ impl<'s> Block<'s> {
                     let is_seen = Guard(Some(sights[number].is_seen));
                     e.add_product(is_seen, query.weighted, [weights[number], cotangent]);
                 }
+            }
+            if let Some(earlier) = earlier {
+                let factor =
+                    e.renormalise(query, earlier, &self.sums_of(row), self.tiling.keeps_infinities);
+                own().for_each(|number| weights[number] = e.float_op(Mul, weights[number], factor));
             }
         }
         weights
@@ -257,22 +267,19 @@ impl<'s> Block<'s> {
 
     /// Stores what the pass has found for the own rows.
     fn finish(&self, e: &mut Emitter) {
-        for row in 0..2 {
-            let mut sums = self.sums_of(row);
-            if let Queries::Running(queries) = self.queries {
-                let Statistics { shift, reciprocal, mean, scale } =
-                    e.statistics(queries[row].0, queries[row].1);
-                if self.tiling.pass == Pass::Statistics {
-                    let (pointer, exists) = self.statistics_of(e, self.rows[row]);
-                    let lane = e.thread_bits((0, 2), 1, 0.into());
-                    let is_first = e.w.test("eq", lane, 0);
-                    let guard = exists.and(&mut e.w, is_first);
-                    e.store(pointer, &[shift, reciprocal, mean, scale], guard);
-                    continue;
-                }
-                sums = sums.into_iter().map(|sum| e.float_op(Mul, sum, reciprocal)).collect();
-            }
-            self.store_row(e, self.rows[row], &sums);
+        for (number, &row) in self.rows.iter().enumerate() {
+            let (Pass::Statistics, Queries::Running(queries)) = (self.tiling.pass, &self.queries)
+            else {
+                self.store_row(e, row, &self.sums_of(number));
+                continue;
+            };
+            let (query, scale) = queries[number];
+            let Statistics { shift, reciprocal, mean, scale } = e.statistics(query, scale);
+            let (pointer, exists) = self.statistics_of(e, row);
+            let lane = e.thread_bits((0, 2), 1, 0.into());
+            let is_first = e.w.test("eq", lane, 0);
+            let guard = exists.and(&mut e.w, is_first);
+            e.store(pointer, &[shift, reciprocal, mean, scale], guard);
         }
     }
 

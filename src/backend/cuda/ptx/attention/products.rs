@@ -113,11 +113,15 @@ impl Emitter {
         (other, has_strays): (&Slab, Option<Value>),
         sums: &[Value],
     ) {
+        let plain = AttentionTiling { keeps_infinities: false, ..tiling };
         let Some(has_strays) = has_strays else {
-            return self.mix_elements(tiling, weights, other, sums);
+            return self.mix_elements(plain, weights, other, sums);
         };
         let is_finite = self.w.op(RegKind::Pred, "not.pred", &[has_strays]);
-        self.when(is_finite, |e| e.mix_fragments(weights, other, sums));
+        self.when(is_finite, |e| match tiling.has_tensor_cores() {
+            true => e.mix_fragments(weights, other, sums),
+            false => e.mix_elements(plain, weights, other, sums),
+        });
         self.when(has_strays, |e| e.mix_elements(tiling, weights, other, sums));
     }
 
@@ -149,7 +153,13 @@ impl Emitter {
                     let elements = e.load(pointer, run as usize, Guard::default());
                     for (at, bits) in elements.into_iter().enumerate() {
                         let element = e.decode(pointer.dtype, bits);
+                        let is_finite = tiling.keeps_infinities.then(|| e.is_finite(element));
                         for (sums, (weight, is_seen)) in sums.chunks(run as usize).zip(factors) {
+                            let weight = is_finite.map_or(weight, |is_finite| {
+                                let one = e.w.float(kind, 1.0);
+                                let raised = e.float_op(BinaryOp::Add, weight, one);
+                                e.w.choose(kind, is_finite, [weight, raised])
+                            });
                             e.add_product(is_seen, sums[at], [weight, element]);
                         }
                     }
@@ -162,6 +172,10 @@ impl Emitter {
     fn mix_fragments(&mut self, weights: &[Value], other: &Slab, sums: &[Value]) {
         let dtype = other.start.dtype;
         let scales = [0, 1].map(|row| {
+            // `bf16` has the range of `f32`, so its weights fit, and larger ones could overflow a sum.
+            if dtype == DType::BF16 {
+                return [self.w.float(RegKind::F32, 1.0); 2];
+            }
             let own = weights.iter().enumerate().filter(|&(number, _)| pair(number).0 == row);
             self.weight_scales(own.map(|(_, &weight)| weight))
         });

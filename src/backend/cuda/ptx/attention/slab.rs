@@ -42,7 +42,7 @@ impl Emitter {
         offsets.into_iter().fold(buffer, |pointer, offset| self.advance(pointer, offset))
     }
 
-    /// Fills `slab` with the rows from `first` on. If it is narrow, `strays` gets a bit that is set for any
+    /// Fills `slab` with the rows from `first` on. `strays` gets a bit that is set for any
     /// element of this thread's that is not finite.
     pub(super) fn fill(&mut self, slab: &Slab, first: Value, strays: Option<Value>) {
         let &Slab { operand, from, start, rows, pitch, width, vector } = slab;
@@ -71,7 +71,13 @@ impl Emitter {
             };
             for (to, values, in_slab) in Vec::from_iter((0..at_once).map(load)) {
                 if let Some(strays) = strays {
-                    values.iter().for_each(|&pair| e.note_strays(start.dtype, pair, strays));
+                    for &bits in &values {
+                        let found = match start.dtype.bytes() {
+                            2 => e.strays_of_pair(start.dtype, bits),
+                            _ => e.stray(from.dtype, bits),
+                        };
+                        emit!(e.w, "or.b32 {strays}, {strays}, {found}");
+                    }
                 }
                 e.store_moved(to, from.dtype, vector, values, in_slab);
             }
@@ -79,13 +85,18 @@ impl Emitter {
     }
 
     /// An exponent of all ones carries into the sign's place if one is added to it.
-    fn note_strays(&mut self, dtype: DType, pair: Value, strays: Value) {
+    fn strays_of_pair(&mut self, dtype: DType, pair: Value) -> Value {
         let one: u32 = if dtype == DType::F16 { 0x400 } else { 0x80 };
         let [exponents, ones, signs] =
             [0x8000 - one, one, 0x8000].map(|half| Value::from(half * 0x1_0001));
         let exponents = self.w.op(RegKind::B32, "and.b32", &[pair, exponents]);
         let sums = self.w.op(RegKind::B32, "add.u32", &[exponents, ones]);
-        let carries = self.w.op(RegKind::B32, "and.b32", &[sums, signs]);
-        emit!(self.w, "or.b32 {strays}, {strays}, {carries}");
+        self.w.op(RegKind::B32, "and.b32", &[sums, signs])
+    }
+
+    fn stray(&mut self, dtype: DType, bits: Value) -> Value {
+        let element = self.decode(dtype, bits);
+        let is_finite = self.is_finite(element);
+        self.w.choose(RegKind::B32, is_finite, [0.into(), 1.into()])
     }
 }

@@ -1,6 +1,7 @@
 //! The softmax of a query whose scores come a tile at a time, and the gradients of those scores.
 
 use cranegrad_ir::BinaryOp::{self, Add, Div, Mul, Sub};
+use cranegrad_ir::UnaryOp;
 
 use crate::backend::cuda::ptx::Emitter;
 use crate::backend::cuda::ptx::writer::{RegKind, Value};
@@ -37,10 +38,16 @@ impl Emitter {
         self.binary(op, class_of(a), a, b)
     }
 
-    /// `value` where `is_seen` holds, and elsewhere `number`.
-    pub(super) fn seen_or(&mut self, is_seen: Value, value: Value, number: f64) -> Value {
+    /// `value` where `condition` holds, and elsewhere `number`.
+    pub(super) fn keep_or(&mut self, condition: Value, value: Value, number: f64) -> Value {
         let number = self.w.float(value.kind(), number);
-        self.w.choose(value.kind(), is_seen, [value, number])
+        self.w.choose(value.kind(), condition, [value, number])
+    }
+
+    pub(super) fn is_finite(&mut self, x: Value) -> Value {
+        let (magnitude, infinity) =
+            (self.unary(UnaryOp::Abs, x), self.w.float(x.kind(), f64::INFINITY));
+        self.w.test("lt", magnitude, infinity)
     }
 
     pub(super) fn exponential(&mut self, score: Value, shift: Value) -> Value {
@@ -54,14 +61,9 @@ impl Emitter {
         Running { peak, total, weighted }
     }
 
-    /// Raises the peak of `query` to its quad's `scores`, and shrinks its sums and `others` to match. Gives what
-    /// to subtract from the scores.
-    pub(super) fn raise_peak(
-        &mut self,
-        query: Running,
-        scores: &[Value],
-        others: &[Value],
-    ) -> Value {
+    /// Raises the peak of `query` to its quad's `scores`, and shrinks its sums to match. Gives what to subtract
+    /// from the scores.
+    pub(super) fn raise_peak(&mut self, query: Running, scores: &[Value]) -> Value {
         let kind = query.peak.kind();
         // `max` passes over a NaN, which reaches the sums through its exponential.
         let peak = scores.iter().fold(query.peak, |peak, &score| {
@@ -70,7 +72,7 @@ impl Emitter {
         let peak = self.across_quad("max", peak);
         let shift = self.shift_for(peak);
         let factor = self.exponential(query.peak, shift);
-        for &sum in [query.total, query.weighted].iter().chain(others) {
+        for sum in [query.total, query.weighted] {
             let shrunk = self.float_op(Mul, sum, factor);
             self.w.assign(sum, shrunk);
         }
@@ -78,13 +80,40 @@ impl Emitter {
         shift
     }
 
+    /// Makes room in the weighted `means` of `query` for the latest keys, before which its quad's total was
+    /// `earlier`. Gives the factor of their exponentials. Plain sums could overflow where the output does not.
+    pub(super) fn renormalise(
+        &mut self,
+        query: Running,
+        earlier: Value,
+        means: &[Value],
+        keeps_infinities: bool,
+    ) -> Value {
+        let (total, one) = (self.divisor(query), self.w.float(earlier.kind(), 1.0));
+        let share = self.float_op(Div, earlier, total);
+        for &mean in means {
+            let mut shrunk = self.float_op(Mul, mean, share);
+            if keeps_infinities {
+                let is_finite = self.is_finite(mean);
+                shrunk = self.w.choose(mean.kind(), is_finite, [shrunk, mean]);
+            }
+            self.w.assign(mean, shrunk);
+        }
+        self.float_op(Div, one, total)
+    }
+
+    /// The total of the quad, or 1 if `query` has seen no key.
+    fn divisor(&mut self, query: Running) -> Value {
+        let total = self.across_quad("add.rn", query.total);
+        let zero = self.w.float(total.kind(), 0.0);
+        let has_keys = self.w.test("neu", total, zero);
+        self.keep_or(has_keys, total, 1.0)
+    }
+
     /// The statistics of `query` after all its keys. If it sees none, its weights are zeros.
     pub(super) fn statistics(&mut self, query: Running, scale: Value) -> Statistics {
-        let [total, weighted] =
-            [query.total, query.weighted].map(|own| self.across_quad("add.rn", own));
-        let [zero, one] = [0.0, 1.0].map(|own| self.w.float(total.kind(), own));
-        let has_keys = self.w.test("neu", total, zero);
-        let total = self.seen_or(has_keys, total, 1.0);
+        let (total, weighted) = (self.divisor(query), self.across_quad("add.rn", query.weighted));
+        let one = self.w.float(total.kind(), 1.0);
         let reciprocal = self.float_op(Div, one, total);
         let (shift, mean) = (self.shift_for(query.peak), self.float_op(Mul, weighted, reciprocal));
         Statistics { shift, reciprocal, mean, scale }
@@ -111,6 +140,6 @@ impl Emitter {
     fn shift_for(&mut self, peak: Value) -> Value {
         let lowest = self.w.float(peak.kind(), f64::NEG_INFINITY);
         let has_keys = self.w.test("neu", peak, lowest);
-        self.seen_or(has_keys, peak, 0.0)
+        self.keep_or(has_keys, peak, 0.0)
     }
 }

@@ -6,8 +6,8 @@ use crate::backend::cuda::ptx::memory::padded;
 use crate::backend::cuda::ptx::tensor_cores::factor_dtype;
 use crate::backend::cuda::ptx::{MAX_SHARED_BYTES, VECTOR_BYTES, WARP};
 use crate::error::Result;
-use crate::lower::loops::Index;
-use crate::lower::plan::{Batched, BufferId, CompositeStep, Plan, evaluate};
+use crate::lower::loops::{Action, Index, IndexExt};
+use crate::lower::plan::{Batched, BufferId, CompositeStep, Epilogue, Plan, Prologue, evaluate};
 use crate::runtime::device::Architecture;
 
 /// The positions of the operands that are in memory.
@@ -42,7 +42,10 @@ pub(crate) struct AttentionTiling {
     pub(super) dtype: DType,
     /// The dtype of the slabs. If it is narrow, tensor cores multiply them.
     pub(super) slab_dtype: DType,
-    warps: u32,
+    pub(super) warps: u32,
+    /// Whether an infinite value that a query sees is its output even at a weight of 0. The composite's body has
+    /// it so where queries see different keys.
+    pub(super) keeps_infinities: bool,
     /// How many other rows there are in a tile.
     pub(super) others: u32,
     /// The width of queries and keys, and that of values and cotangents.
@@ -82,12 +85,25 @@ impl AttentionTiling {
                 .collect(),
             _ => vec![Pass::Output],
         };
+        let by_query = |mask: &Prologue| {
+            let is_by_row = |index: &Index| index.has(Epilogue::POSITION[1]);
+            mask.actions.iter().any(
+                |own| matches!(own, Action::Let(_, def) if def.expr.index().is_some_and(is_by_row)),
+            )
+        };
+        let keeps_infinities = match step.composite {
+            Composite::Attention { is_causal } => {
+                is_causal || step.prologues.get(1).is_some_and(by_query)
+            }
+            _ => false,
+        };
         let tiling = |pass| {
             let shaped = |[warps, others]: [u32; 2]| AttentionTiling {
                 pass,
                 dtype,
                 slab_dtype,
                 warps,
+                keeps_infinities,
                 others,
                 widths,
                 vectors,
