@@ -3,13 +3,8 @@
 use cranegrad::{DType, Result, Tensor, jit};
 use simulated_gpu::Counts;
 
-use crate::support::{Unary, wave};
+use crate::support::{Unary, integers};
 use crate::{Meter, assert_same, bytes, on};
-
-/// Small integers, whose sums are exact.
-fn integers(shape: &[usize], dtype: DType) -> Result<Tensor> {
-    wave(shape).mul(3)?.round()?.to(dtype)
-}
 
 /// The counts of each kernel of `function`, which must give what it does on the CPU. The `dynamic` dims are such.
 fn kernels(function: Unary, x: &Tensor, dynamic: &[i64]) -> Result<Vec<Counts>> {

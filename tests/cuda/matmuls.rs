@@ -3,13 +3,8 @@
 use cranegrad::cuda::Architecture;
 use cranegrad::{DType, Device, Result, Tensor, jit};
 
-use crate::support::{Way, wave};
+use crate::support::{Way, integers, wave};
 use crate::{assert_like_cpu, assert_same, gpu, gpus, on};
-
-/// Small integers, whose products every dtype sums exactly.
-fn integers(shape: &[usize], dtype: DType) -> Result<Tensor> {
-    wave(shape).mul(3)?.round()?.to(dtype)
-}
 
 fn assert_exact(
     device: Device,

@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use cranegrad::custom::{Context, CustomOp};
+use cranegrad::custom::CustomOp;
 use cranegrad::{Backend, DType, ErrorKind, Result, Size, Tensor, Tree};
 use cranegrad::{checkpoint, eval, grad, jit, scan, tree, vmap};
 use cranegrad_ir::{Builder, Call, CallKind, Callee, Graph, Op, Type, TypeError};
 use cranegrad_ir::{MAX_INSTRUCTIONS, MAX_NESTING, MAX_TEXT_BYTES};
 
 use crate::Kernel;
-use crate::support::{assert_fails, values, vector, wave};
+use crate::support::{Doll, assert_fails, values, vector, wave};
 
 #[test]
 fn rank_and_elements() -> Result<()> {
@@ -83,19 +83,6 @@ fn text() {
     let text = String::from_utf8(vec![0; MAX_TEXT_BYTES + 1]).unwrap();
     let message = text.parse::<Graph>().unwrap_err().message;
     assert_eq!(message, "the text exceeds the limit of 1073741824 bytes");
-}
-
-/// Doubles its input, within so many of itself.
-struct Doll(usize);
-
-impl CustomOp for Doll {
-    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        if self.0 == 0 { Ok(vec![inputs[0].mul(2)?]) } else { Doll(self.0 - 1).call(inputs) }
-    }
-
-    fn backward(&self, _: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
-        Ok(vec![Some(Doll(self.0).call(grads)?.remove(0))])
-    }
 }
 
 #[derive(Tree)]

@@ -1,12 +1,12 @@
 //! Transforms, control flow and custom ops within each other.
 
-use cranegrad::custom::{Context, CustomOp};
+use cranegrad::custom::CustomOp;
 use cranegrad::{Backend, Device, ErrorKind, Result, Tensor};
 use cranegrad::{checkpoint, cond, grad, jit, jvp, scan, vmap, while_loop};
 use cranegrad_ir::{Graph, MAX_NESTING};
 
 use crate::on_a_small_stack;
-use crate::support::{Unary, Way, assert_fails, values, vector};
+use crate::support::{Doll, Unary, Way, assert_fails, values, vector};
 
 const TOO_DEEP: &str = "deeper than the limit of 32";
 
@@ -125,19 +125,6 @@ fn the_deepest_branches_and_while_loops_are_transformed() -> Result<()> {
         assert_transforms(&[Way::Jit], |x| doubled(x, TRANSFORMED, wrapper))?;
     }
     Ok(())
-}
-
-/// Doubles its input, within so many of itself.
-struct Doll(usize);
-
-impl CustomOp for Doll {
-    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        if self.0 == 0 { Ok(vec![inputs[0].mul(2)?]) } else { Doll(self.0 - 1).call(inputs) }
-    }
-
-    fn backward(&self, _: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
-        Ok(vec![Some(Doll(self.0).call(grads)?.remove(0))])
-    }
 }
 
 #[test]

@@ -4,6 +4,7 @@
 
 pub mod process;
 
+use cranegrad::custom::{Context, CustomOp};
 use cranegrad::{Backend, DType, Element, ErrorKind, Result, Tensor, Tree, eval, jit, tree, vjp};
 
 pub fn vector<T: Element>(elements: &[T]) -> Tensor {
@@ -19,6 +20,24 @@ pub fn matrix() -> Tensor {
 pub fn wave(shape: &[usize]) -> Tensor {
     let angles = (0..shape.iter().product()).map(|n: usize| (n * n + shape[0]) as f32);
     Tensor::from_slice(&angles.map(f32::sin).collect::<Vec<_>>(), shape).unwrap()
+}
+
+/// Small integers, whose sums and products are exact.
+pub fn integers(shape: &[usize], dtype: DType) -> Result<Tensor> {
+    wave(shape).mul(3)?.round()?.to(dtype)
+}
+
+/// Doubles its input, within so many of itself.
+pub struct Doll(pub usize);
+
+impl CustomOp for Doll {
+    fn forward(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if self.0 == 0 { Ok(vec![inputs[0].mul(2)?]) } else { Doll(self.0 - 1).call(inputs) }
+    }
+
+    fn backward(&self, _: &Context, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        Ok(vec![Some(Doll(self.0).call(grads)?.remove(0))])
+    }
 }
 
 /// The elements of all the leaves, in order.
